@@ -1,0 +1,76 @@
+"""What trialrun raises, and how it speaks when it must not raise."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+
+class TrialrunError(Exception):
+    """Something that trialrun could not do. The message says why, and needs no traceback."""
+
+
+class UsageError(TrialrunError, ValueError):
+    """Bad input. The message gives the rule, the value and the remedy."""
+
+
+class Pruned(BaseException):
+    """The search gave up on this trial. Not an `Exception`, so `except Exception` lets it by."""
+
+
+class Rejected(BaseException):
+    """A trial's flags turned out to be forbidden or a repeat. It is dropped before it trains."""
+
+
+def say(message: str) -> None:
+    with suppress(OSError, ValueError):  # stderr may be closed
+        print(f"trialrun: {message}", file=sys.stderr, flush=True)
+
+
+class Warner:
+    """Warns once for each topic. Not `warnings.warn`, which a filter can turn into an error."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def __call__(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            say(f"warning: {message}")
+
+    @contextmanager
+    def guard(self, what: str) -> Iterator[None]:
+        """Keep a fault in recording `what` away from the training."""
+        try:
+            yield
+        except Exception as error:
+            self.fault(what, error)
+
+    def fault(self, what: str, error: Exception) -> None:
+        if isinstance(error, OSError) and error.errno:  # a full disk fails everything: say it once
+            self(
+                f"errno {error.errno}",
+                f"cannot write to the record ({error.strerror}). Training goes on, but {what} "
+                "and whatever follows are not being recorded until writing works again.",
+            )
+        else:
+            self(what, f"could not record {what} ({type(error).__name__}: {error}).")
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    import difflib
+
+    folded = {each.lower().replace("-", "_"): each for each in known}
+    close = difflib.get_close_matches(name.lower().replace("-", "_"), folded, n=1, cutoff=0.5)
+    return folded[close[0]] if close else None
+
+
+def suggest(name: str, known: Iterable[str], what: str) -> str:
+    """The sentences that follow "there is no such name": the nearest one, and the others."""
+    names = sorted(known)
+    if not names:
+        return f"There are no {what}."
+    close = nearest(name, names)
+    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    return (f"Did you mean {close!r}? " if close else "") + f"Known {what}: {listed}."

@@ -1,0 +1,24 @@
+"""What a pruner is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from trialrun._space.search import Search, Trial
+
+
+@runtime_checkable
+class Pruner(Protocol):
+    """Decides whether a running trial goes on. Any object with this method will do."""
+
+    def judge(self, search: Search, trial: Trial) -> str | None:
+        """The reason to stop `trial` now, or `None`. Called after each new point of its curve."""
+
+
+@dataclass(frozen=True)
+class Never:
+    """Lets every trial train to its end."""
+
+    def judge(self, search: Search, trial: Trial) -> None:
+        return None

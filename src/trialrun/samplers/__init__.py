@@ -1,0 +1,8 @@
+"""Samplers decide what to try next."""
+
+from trialrun._space.domains import Choice, Range
+from trialrun._space.search import Search, Trial
+from trialrun.samplers._base import Sampler
+from trialrun.samplers._random import Random
+
+__all__ = ["Choice", "Random", "Range", "Sampler", "Search", "Trial"]
