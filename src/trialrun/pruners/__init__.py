@@ -2,5 +2,7 @@
 
 from trialrun._space.search import Search, Trial
 from trialrun.pruners._base import Never, Pruner
+from trialrun.pruners._bayesian import Bayesian
+from trialrun.pruners._percentile import Median, Percentile
 
-__all__ = ["Never", "Pruner", "Search", "Trial"]
+__all__ = ["Bayesian", "Median", "Never", "Percentile", "Pruner", "Search", "Trial"]

@@ -3,6 +3,7 @@
 from trialrun._space.domains import Choice, Range
 from trialrun._space.search import Search, Trial
 from trialrun.samplers._base import Sampler
+from trialrun.samplers._bayesian import Bayesian
 from trialrun.samplers._random import Random
 
-__all__ = ["Choice", "Random", "Range", "Sampler", "Search", "Trial"]
+__all__ = ["Bayesian", "Choice", "Random", "Range", "Sampler", "Search", "Trial"]

@@ -1,0 +1,1 @@
+"""The model of learning curves that the default sampler and pruner share."""

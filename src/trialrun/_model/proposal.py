@@ -1,0 +1,54 @@
+"""The next point to try: an opening design at first, then the most expected improvement."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.random import Generator
+
+from trialrun._model.climb import climb
+from trialrun._model.encoding import Array, Encoding
+from trialrun._model.evidence import has_score
+from trialrun._model.opening import opening_size
+from trialrun._model.surrogate import Surrogate, encoding_of
+from trialrun._space.search import Point, Search
+
+_LEADERS = 5
+_CENTRE = True
+
+
+def propose(search: Search, rng: Generator, startup_trials: int | None) -> Point:
+    encoding = encoding_of(search)
+    opening = opening_size(search) if startup_trials is None else startup_trials
+    if len(search.trials) < opening or not any(map(has_score, search.trials)):
+        return _first_allowed(search, encoding, _spread(search, encoding, opening, rng))
+    model = Surrogate(search, search.trials)
+    units = model.evidence.units
+    leaders = units[np.argsort(model.forecast(units).mean, kind="stable")[:_LEADERS]]
+    return _first_allowed(search, encoding, climb(model.acquisition(), encoding, leaders, rng))
+
+
+def _spread(search: Search, encoding: Encoding, count: int, rng: Generator) -> Array:
+    """Rows that put each flag where it has been tried least: a Latin hypercube, row by row."""
+    width = len(encoding.names)
+    tried = np.array([encoding.units(trial.flags) for trial in search.trials[-100:]])
+    rows = rng.random((32, width))
+    for column, units in enumerate(tried.reshape(-1, width).T):
+        strata = int(min(max(count, 2), encoding.domains[column].size))
+        visits, _ = np.histogram(units[~np.isnan(units)], strata, (0.0, 1.0))
+        cells = rng.choice(np.flatnonzero(visits == visits.min()), size=16)
+        rows[:16, column] = (cells + rows[:16, column]) / strata
+    if _CENTRE and len(search.trials) == 1:
+        rows[0, encoding.ordinal] = 0.5
+    return rows
+
+
+def _first_allowed(search: Search, encoding: Encoding, rows: Iterable[Array]) -> Point:
+    """With none allowed, the last: the caller refuses it, and knows how to find the few left."""
+    point: Point = {}
+    for row in rows:
+        point = encoding.point(row)
+        if search.allows(point):
+            break
+    return point

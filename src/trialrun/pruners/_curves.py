@@ -1,0 +1,86 @@
+"""Reading curves for the pruners that follow a rule: fold for fold, at any steps."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import Any
+
+from trialrun._model.memo import remember
+from trialrun._model.schedule import Schedule, fold_of, learn_schedule, witnesses
+from trialrun._space.search import Search, Trial
+
+PEERS = 100  # a trial is compared with at most this many others, the latest
+
+
+class Curve:
+    """One fold of one trial, as losses. NaN and infinities count as infinitely bad."""
+
+    def __init__(self) -> None:
+        self.steps: list[float] = []
+        self.losses: list[float] = []
+        self.bests: list[float] = []  # the lowest loss so far
+
+    def add(self, step: float, loss: float) -> None:
+        loss = loss if math.isfinite(loss) else math.inf
+        self.steps.append(step)
+        self.losses.append(loss)
+        self.bests.append(min(loss, self.bests[-1]) if self.bests else loss)
+
+    def best_by(self, step: float) -> float | None:
+        """The lowest loss up to `step`, or `None` if the curve does not span that step."""
+        if not self.steps or not self.steps[0] <= step <= self.steps[-1]:
+            return None
+        return self.bests[bisect_right(self.steps, step) - 1]
+
+
+def curve_of(search: Search, trial: Trial, fold: Any) -> Curve:
+    """Each point is read once, however long the curve grows."""
+    kept: dict[Trial, tuple[int, dict[Any, Curve]]] = search.cache.setdefault("curves", {})
+    read, curves = kept.pop(trial, (0, {}))
+    if read > len(trial.steps):
+        read, curves = 0, {}
+    for index in range(read, len(trial.steps)):
+        key = fold_of(trial, index)
+        if key not in curves:
+            curves[key] = Curve()
+        curves[key].add(trial.steps[index], search.sign * trial.values[index])
+    kept[trial] = (len(trial.steps), curves)
+    if len(kept) > 8 * PEERS:
+        del kept[next(iter(kept))]
+    return curves.get(fold) or Curve()
+
+
+def own_curve(search: Search, trial: Trial) -> Curve:
+    return curve_of(search, trial, fold_of(trial, -1))
+
+
+def bests_at(search: Search, peers: Iterable[Trial], fold: Any, step: float) -> list[float]:
+    """The lowest losses of the peers that got as far as `step` in `fold`, in order."""
+    bests = (curve_of(search, peer, fold).best_by(step) for peer in peers)
+    return sorted(best for best in bests if best is not None)
+
+
+def schedule_of(search: Search) -> Schedule | None:
+    return remember(
+        search,
+        "schedule",
+        len(search.trials),
+        lambda: learn_schedule(search, witnesses(search.trials)),
+    )
+
+
+def may_be_over(search: Search, trial: Trial) -> bool:
+    schedule = schedule_of(search)
+    return schedule is not None and schedule.may_be_over(trial)
+
+
+def where(trial: Trial) -> str:
+    fold = fold_of(trial, -1)
+    return f"step {trial.steps[-1]:.10g}" + ("" if fold is None else f" of fold {fold}")
+
+
+def shown(search: Search, loss: float) -> str:
+    """A loss as the user logged it."""
+    return f"{search.sign * loss:.6g}" if math.isfinite(loss) else "not finite"

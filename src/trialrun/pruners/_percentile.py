@@ -1,0 +1,85 @@
+"""Stopping a trial that falls behind the completed ones."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import islice
+
+from trialrun._model.memo import remember
+from trialrun._model.schedule import fold_of
+from trialrun._space.search import Search, Trial
+from trialrun.pruners._curves import PEERS, bests_at, may_be_over, own_curve, shown, where
+from trialrun.pruners._settings import check
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Behind:
+    startup_trials: int = 5
+    warmup_steps: float = 0
+    min_trials: int = 2
+
+    def __post_init__(self) -> None:
+        check("startup_trials", self.startup_trials, 0, whole=True, example=5)
+        check("warmup_steps", self.warmup_steps, 0, example=3)
+        check("min_trials", self.min_trials, 1, whole=True, example=2)
+
+    def _judge(self, search: Search, trial: Trial, keep: float, bar_name: str) -> str | None:
+        step, curve = trial.steps[-1], own_curve(search, trial)
+        if step < self.warmup_steps or not _is_due(len(curve.steps)):
+            return None
+        count = max(PEERS, self.startup_trials, self.min_trials)
+        peers = remember(
+            search, "completed", (len(search.trials), count), lambda: _completed(search, count)
+        )
+        if len(peers) < self.startup_trials:
+            return None
+        bests = bests_at(search, peers, fold_of(trial, -1), step)
+        if len(bests) < self.min_trials:
+            return None
+        place = keep / 100 * (len(bests) - 1)
+        low, high = bests[math.floor(place)], bests[math.ceil(place)]
+        bar = high if high in (low, math.inf) else low + (high - low) * (place % 1)
+        if curve.bests[-1] <= bar or may_be_over(search, trial):
+            return None
+        return (
+            f"its best value by {where(trial)} was {shown(search, curve.bests[-1])}, worse than "
+            f"{shown(search, bar)}, {bar_name} of {len(bests)} completed trials"
+        )
+
+
+def _is_due(reports: int) -> bool:
+    """Each of the first 128 reports, then about every hundredth part of the training so far."""
+    return reports % (1 << max(reports.bit_length() - 7, 0)) == 0
+
+
+def _completed(search: Search, count: int) -> list[Trial]:
+    return list(islice((t for t in reversed(search.trials) if t.status == "completed"), count))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Median(_Behind):
+    """Stops a trial whose best value so far is worse than the completed trials' median there.
+
+    It waits for `startup_trials` completed trials, judges no step below `warmup_steps`, and needs
+    `min_trials` of them to have reached the step in question.
+    """
+
+    def judge(self, search: Search, trial: Trial) -> str | None:
+        return self._judge(search, trial, 50, "the median")
+
+
+@dataclass(frozen=True)
+class Percentile(_Behind):
+    """Like `Median`, but a trial must be among the best `percentile` per cent to go on."""
+
+    percentile: float = 25
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check("percentile", self.percentile, 0, 100, example=25)
+
+    def judge(self, search: Search, trial: Trial) -> str | None:
+        return self._judge(
+            search, trial, self.percentile, f"the bar for the best {self.percentile:g}%"
+        )

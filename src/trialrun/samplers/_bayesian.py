@@ -1,0 +1,38 @@
+"""The default sampler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from trialrun._errors import UsageError
+from trialrun._space.search import Point, Search
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bayesian:
+    """Proposes the point with the most expected improvement under a model of learning curves.
+
+    The model learns from completed, pruned, failed and running trials. The first `startup_trials`
+    are spread over the space instead; by default their number follows the budget.
+    """
+
+    startup_trials: int | None = None
+
+    def __post_init__(self) -> None:
+        count = self.startup_trials
+        if count is not None and (type(count) is not int or count < 0):
+            raise UsageError(
+                f"startup_trials is a whole number from 0 up, got {count!r}; "
+                "leave it out to have it chosen for you"
+            )
+
+    def propose(self, search: Search, rng: Generator) -> Point:
+        if not search.space:
+            return {}
+        from trialrun._model.proposal import propose
+
+        return propose(search, rng, self.startup_trials)
