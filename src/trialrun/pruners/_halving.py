@@ -1,0 +1,121 @@
+"""Successive halving and Hyperband, asynchronous: no trial waits for another."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+
+from trialrun._model.schedule import fold_of
+from trialrun._space.search import Search, Trial
+from trialrun.pruners._curves import (
+    PEERS,
+    curve_of,
+    may_be_over,
+    own_curve,
+    schedule_of,
+    shown,
+    where,
+)
+from trialrun.pruners._settings import check
+
+_RUNGS = 3  # below the full length, when the first is not given
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Halving:
+    min_steps: float | None = None
+    factor: float = 3
+
+    def __post_init__(self) -> None:
+        check("factor", self.factor, 1.5, 1000, example=3)
+        if self.min_steps is not None:
+            check("min_steps", self.min_steps, 1e-6, 1e15, example=1)
+
+    def _first_rung(self, search: Search) -> float | None:
+        if self.min_steps is not None:
+            return self.min_steps
+        schedule = schedule_of(search)
+        if schedule is None:
+            return None
+        rung = (schedule.origin + schedule.length) / self.factor**_RUNGS
+        return rung if rung > 0 else None
+
+    def _rung_reached(self, search: Search, trial: Trial, first: float) -> float | None:
+        """The highest rung that the latest report was the first to reach."""
+        steps, rung, reached = own_curve(search, trial).steps, first, None
+        while rung <= steps[-1] < math.inf:
+            reached, rung = rung, rung * self.factor
+        return reached if reached and (len(steps) == 1 or steps[-2] < reached) else None
+
+    def _judge(
+        self, search: Search, trial: Trial, rung: float, rivals: Iterable[Trial]
+    ) -> str | None:
+        fold = fold_of(trial, -1)
+        far = (t for t in rivals if t.steps and (fold is not None or t.steps[-1] >= rung))
+        bests = []
+        for rival in islice(far, PEERS):
+            curve = curve_of(search, rival, fold)
+            index = bisect_left(curve.steps, rung)
+            if rival is not trial and index < len(curve.steps):
+                bests.append(curve.bests[index])
+        if len(bests) < 2 or may_be_over(search, trial):
+            return None
+        keep = math.ceil((len(bests) + 1) / self.factor)
+        own, bar = own_curve(search, trial).bests[-1], sorted(bests)[keep - 1]
+        if own <= bar:
+            return None
+        return (
+            f"its best value by {where(trial)} was {shown(search, own)}; only the best {keep} of "
+            f"the {len(bests) + 1} trials that got there go on, which took {shown(search, bar)}"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuccessiveHalving(_Halving):
+    """At each rung, only the best one in `factor` of the trials that reached it goes on.
+
+    Rungs lie at `min_steps`, `min_steps * factor`, and so on. By default they lie at a 27th, a 9th
+    and a 3rd of a completed trial's length.
+    """
+
+    def judge(self, search: Search, trial: Trial) -> str | None:
+        first = self._first_rung(search)
+        rung = first and self._rung_reached(search, trial, first)
+        return self._judge(search, trial, rung, reversed(search.trials)) if rung else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hyperband(_Halving):
+    """Successive halving in `brackets` separate contests, each starting one rung later.
+
+    The later brackets get fewer trials and spare slow starters.
+    """
+
+    brackets: int = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check("brackets", self.brackets, 1, 16, whole=True, example=4)
+
+    def judge(self, search: Search, trial: Trial) -> str | None:
+        first = self._first_rung(search)
+        rung = first and self._rung_reached(search, trial, first)
+        if not first or not rung:
+            return None
+        # Hyperband's shares of the trials, which give each bracket about the same training.
+        weights = [self.factor**rungs / (rungs + 1) for rungs in reversed(range(self.brackets))]
+        borders = [sum(weights[: i + 1]) / sum(weights) for i in range(self.brackets)]
+
+        def bracket(each: Trial) -> int:
+            return bisect_left(borders, each.number * _GOLDEN % 1)
+
+        own = bracket(trial)
+        if round(math.log(rung / first, self.factor)) < own:
+            return None
+        rivals = (each for each in reversed(search.trials) if bracket(each) == own)
+        reason = self._judge(search, trial, rung, rivals)
+        return reason and f"{reason} in bracket {own + 1}"

@@ -1,0 +1,54 @@
+"""Stopping a trial that has stopped improving."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from trialrun._model.memo import remember
+from trialrun._model.schedule import fold_of
+from trialrun._space.search import Search, Trial
+from trialrun.pruners._curves import PEERS, curve_of, may_be_over, own_curve, shown, where
+from trialrun.pruners._settings import check
+
+
+@dataclass(frozen=True)
+class Patience:
+    """Stops a trial whose best value has gained no more than `min_delta` in `patience` reports.
+
+    A pruned trial cannot win, so one that has learnt something and leads is left to finish.
+    """
+
+    patience: int = 5
+    min_delta: float = 0.0
+
+    def __post_init__(self) -> None:
+        check("patience", self.patience, 1, whole=True, example=5)
+        check("min_delta", self.min_delta, 0, example=0.001)
+
+    def judge(self, search: Search, trial: Trial) -> str | None:
+        bests = own_curve(search, trial).bests
+        if len(bests) <= self.patience or bests[-1] < bests[-1 - self.patience] - self.min_delta:
+            return None
+        fold = fold_of(trial, -1)
+        record = remember(
+            search, ("record", fold), len(search.trials), lambda: _record(search, fold)
+        )
+        if bests[-1] < min(bests[0], record) or may_be_over(search, trial):
+            return None
+        gain = f"by more than {self.min_delta:g} " if self.min_delta else ""
+        return (
+            f"by {where(trial)} its best value, {shown(search, bests[-1])}, had not improved "
+            f"{gain}in {self.patience} reports"
+        )
+
+
+def _record(search: Search, fold: object) -> float:
+    """The lowest loss that the best completed trials reached in `fold`."""
+    scores = {
+        trial: search.sign * trial.score
+        for trial in search.trials
+        if trial.status == "completed" and trial.score is not None and math.isfinite(trial.score)
+    }
+    curves = (curve_of(search, t, fold) for t in sorted(scores, key=scores.__getitem__)[:PEERS])
+    return min((curve.bests[-1] for curve in curves if curve.bests), default=math.inf)

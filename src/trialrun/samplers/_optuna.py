@@ -1,0 +1,44 @@
+"""Any Optuna sampler, as a trialrun sampler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from trialrun._errors import UsageError
+from trialrun._space.search import Point, Search
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+
+@dataclass(frozen=True)
+class Optuna:
+    """Proposes with an Optuna sampler, such as `optuna.samplers.TPESampler()`.
+
+    The sampler is copied and seeded from the study, so its own seed does not matter.
+    """
+
+    sampler: Any
+
+    def __post_init__(self) -> None:
+        try:
+            from optuna.samplers import BaseSampler
+        except ImportError:
+            raise UsageError(
+                "an Optuna sampler needs Optuna, which is not installed; "
+                "run: pip install 'trialrun[optuna]'"
+            ) from None
+        if not isinstance(self.sampler, BaseSampler):
+            raise UsageError(
+                f"Optuna() takes an instance of an Optuna sampler, got {self.sampler!r}; "
+                "try Optuna(optuna.samplers.TPESampler())"
+            )
+
+    def propose(self, search: Search, rng: Generator) -> Point:
+        from trialrun._model.memo import remember
+        from trialrun.samplers._optuna_mirror import Mirror
+
+        inputs = (self.sampler, list(search.space.items()))
+        mirror = remember(search, "optuna", inputs, lambda: Mirror(search, self.sampler))
+        return mirror.propose(search, rng)
