@@ -15,6 +15,10 @@ class UsageError(TrialrunError, ValueError):
     """Bad input. The message gives the rule, the value and the remedy."""
 
 
+class FlagError(UsageError):
+    """A flag that cannot be as given or declared. Every trial would meet it, so a search ends."""
+
+
 class Pruned(BaseException):
     """The search gave up on this trial. Not an `Exception`, so `except Exception` lets it by."""
 
