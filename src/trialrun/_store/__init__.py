@@ -1,0 +1,1 @@
+"""Run folders, event logs, records, the index and queries. `docs/format.md` has the format."""

@@ -1,0 +1,101 @@
+"""Owning one attempt at a run: making its folder, keeping it alive, and ending it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+from time import time
+from typing import Any
+
+from trialrun._errors import Warner
+from trialrun._store import layout, liveness
+from trialrun._store.encoding import dumps
+from trialrun._store.events import EventLog
+from trialrun._store.secrets import Secrets
+
+_RESERVE = ".reserve"  # given back at the end, so that a full disk has room for the last event
+_RESERVE_BYTES = bytes(8192)
+
+
+class Attempt:
+    def __init__(self, folder: Path, number: int, file: FileIO, secrets: Secrets) -> None:
+        self.dir, self.number = folder, number
+        self.warn = Warner()
+        self.log = EventLog(str(folder), number, secrets, self.warn, file)
+        self._beat = f"{folder}/{layout.owner_log(number)}"
+        self._pid = os.getpid()
+        self.ended = False
+        self.log.set(pid=self._pid, host=liveness.host_name(), locked_on=liveness.hold(file))
+        liveness.start_beating(self._beat)
+
+    @classmethod
+    def create(
+        cls, root: Path, header: Mapping[str, Any], secrets: Secrets, id: str | None = None
+    ) -> Attempt:
+        """A new run. Its folder is made under another name, so no reader meets half of one."""
+        id = id or layout.new_id()
+        draft = f"{root}/.{id}.new"
+        header = {"format": layout.FORMAT, "id": id, "start": time(), **secrets.hide_fields(header)}
+        attempt = None
+        try:
+            layout.prepare_root(root)
+            os.mkdir(draft)
+            with open(f"{draft}/{layout.HEADER}", "wb") as file:
+                file.write(dumps(header))
+            attempt = cls(root / id, 1, FileIO(f"{draft}/{layout.owner_log(1)}", "a"), secrets)
+            os.rename(draft, attempt.dir)
+        except OSError as error:
+            if attempt is not None:
+                attempt._release()
+            delete_folder(Path(draft))
+            raise layout.unwritable(root, error) from None
+        attempt._reserve()
+        return attempt
+
+    @classmethod
+    def claim(cls, folder: Path, number: int, secrets: Secrets) -> Attempt | None:
+        """A further attempt at a dead run, or `None` if another process took it first."""
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+        try:
+            descriptor = os.open(folder / layout.owner_log(number), flags, 0o666)
+        except FileExistsError:
+            return None
+        except OSError as error:
+            raise layout.unwritable(folder, error) from None
+        attempt = cls(folder, number, FileIO(descriptor, "a"), secrets)
+        attempt._reserve()
+        return attempt
+
+    def end(self, status: str, **fields: Any) -> None:
+        if self.ended or self._pid != os.getpid():  # a forked child does not end its parent's run
+            return
+        with suppress(OSError):
+            os.unlink(f"{self.dir}/{_RESERVE}")
+        self.log.set(status=status, **{k: v for k, v in fields.items() if v is not None})
+        self._release()
+
+    def discard(self) -> None:
+        """Remove a run that never trained."""
+        self._release()
+        delete_folder(self.dir)
+
+    def _reserve(self) -> None:
+        with suppress(OSError), open(f"{self.dir}/{_RESERVE}", "wb", buffering=0) as file:
+            file.write(_RESERVE_BYTES)
+
+    def _release(self) -> None:
+        self.ended = True
+        liveness.stop_beating(self._beat)
+        self.log.close()
+
+
+def delete_folder(folder: Path) -> None:
+    import shutil
+
+    doomed = folder.with_name(f".{layout.new_id()}.gone")  # first out of the readers' sight
+    with suppress(FileNotFoundError, NotADirectoryError):
+        folder.rename(doomed)
+        shutil.rmtree(doomed, ignore_errors=True)

@@ -1,0 +1,120 @@
+"""Finding runs in a runs folder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from trialrun._errors import UsageError, nearest, suggest
+from trialrun._store import index, layout
+from trialrun._store.query import Names, select
+from trialrun._store.record import Record, read_record, stored
+from trialrun._store.studies import StudyFolder, ranking, study_names
+from trialrun._store.tables import Records
+
+RunRef = str | layout.StrPath | Record
+
+
+class Catalog:
+    """One look at a runs folder."""
+
+    def __init__(self, root: Path, progress: index.Progress = iter) -> None:
+        self.root, self._progress = root, progress
+
+    @cached_property
+    def everything(self) -> list[Record]:
+        """Newest first, the archived too."""
+        try:
+            summaries = index.summaries(self.root, self._progress)
+        except OSError as error:
+            raise UsageError(f"cannot read {self.root}: {error.strerror}.") from None
+        records = [Record(self.root / name, summary) for name, summary in summaries.items()]
+        return sorted(records, key=lambda record: stored(record).get("start") or 0, reverse=True)
+
+    def select(
+        self,
+        where: str | None = None,
+        sort: str | Sequence[str] | None = None,
+        limit: int | None = None,
+        study: str | None = None,
+        archived: bool = False,
+    ) -> Records:
+        if limit is not None and limit < 0:
+            raise UsageError(f"limit is a count of runs, got {limit}.")
+        records = self.everything if study is None else self.trials(study)
+        chosen = [record for record in records if record.archived == archived]
+        if where is not None or sort:
+            chosen = select(chosen, Names(records), where, sort)
+        return Records(chosen[:limit])
+
+    def trials(self, study: str) -> list[Record]:
+        records = [record for record in self.everything if record.study == study]
+        if not records and not StudyFolder(self.root, study).exists():
+            known = suggest(study, self.studies(), "studies")
+            raise UsageError(f"there is no study {study!r} in {self.root}. {known}")
+        return records
+
+    def studies(self) -> list[str]:
+        named = {record.study for record in self.everything if record.study}
+        return sorted(named.union(study_names(self.root)))
+
+    def get(self, ref: RunRef) -> Record:
+        """By id, unique prefix, name (the newest of that name), folder, `latest` or `best:STUDY`."""
+        if isinstance(ref, Record):
+            return read_record(ref.dir)
+        text = str(ref)
+        if layout.RUN_ID.fullmatch(text) and _is_run(self.root / text):
+            return read_record(self.root / text)
+        if text == "latest":
+            return self.latest(1)[0]
+        if text.startswith("best:"):
+            return self._best(text.removeprefix("best:"))
+        for matches in (
+            [record for record in self.everything if record.id == text],
+            [record for record in self.everything if record.name == text],
+        ):
+            if matches:
+                return min(matches, key=lambda record: record.archived)
+        if text and _is_run(Path(text)):
+            return read_record(Path(text).absolute())
+        return self._by_prefix(text)
+
+    def latest(self, count: int) -> list[Record]:
+        records = [record for record in self.everything if not record.archived][:count]
+        if len(records) < count:
+            raise UsageError(
+                f"there {'is only one run' if records else 'are no runs'} in {self.root}. "
+                "Record one with `trialrun run SCRIPT`, or name another folder with --dir."
+            )
+        return records
+
+    def _best(self, study: str) -> Record:
+        ranked = ranking(self.trials(study), StudyFolder(self.root, study).settings())
+        if not ranked:
+            raise UsageError(
+                f"study {study!r} has no completed trial with a finite score. "
+                f"See `trialrun ls --study {study}`."
+            )
+        return ranked[0][1]
+
+    def _by_prefix(self, text: str) -> Record:
+        matches = [record for record in self.everything if text and record.id.startswith(text)]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            ids = ", ".join(record.id for record in matches[:8])
+            raise UsageError(f"{text!r} starts {len(matches)} ids ({ids}). Give more of it.")
+        close = nearest(text, {record.name for record in self.everything if record.name})
+        raise UsageError(
+            f"there is no run {text!r} in {self.root}. "
+            + (f"Did you mean {close!r}? " if close else "")
+            + "Give an id, a name, a folder, `latest` or `best:STUDY`; `trialrun ls` lists them."
+        )
+
+
+def _is_run(folder: Path) -> bool:
+    try:
+        return (folder / layout.HEADER).exists() or (folder / layout.owner_log(1)).exists()
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,63 @@
+"""Files that many runs share, such as source: stored once, and hard-linked into each run."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from trialrun._store.layout import BLOBS, replace_file
+
+READ_ONLY = 0o444  # an edit through one link would change every run
+
+
+class Bundle:
+    """Some files' contents, by their paths inside a run's folder."""
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self.files = files
+        self.digests = {path: hashlib.sha256(data).hexdigest()[:32] for path, data in files.items()}
+        folders = {str(parent) for path in files for parent in Path(path).parents[:-1]}
+        self._folders = sorted(folders)
+        self._checked: set[str] = set()
+
+    def link_into(self, folder: str) -> None:
+        blobs = os.path.join(os.path.dirname(folder), BLOBS)
+        for name in self._folders:
+            os.makedirs(f"{folder}/{name}", exist_ok=True)
+        for path, data in self.files.items():
+            blob, target = f"{blobs}/{self.digests[path]}", f"{folder}/{path}"
+            if blob not in self._checked and not _holds(blob, data):
+                _store(blob, data)
+            self._checked.add(blob)
+            try:
+                os.link(blob, target)
+            except FileExistsError:
+                continue
+            except OSError:  # swept meanwhile, out of links, or a file system that has none
+                with open(target, "wb") as file:
+                    file.write(data)
+                with suppress(OSError):
+                    os.unlink(blob)
+                self._checked.discard(blob)
+
+
+def _holds(blob: str, data: bytes) -> bool:
+    with suppress(OSError), open(blob, "rb") as file:
+        return file.read(len(data) + 1) == data
+    return False
+
+
+def _store(blob: str, data: bytes) -> None:
+    os.makedirs(os.path.dirname(blob), exist_ok=True)
+    replace_file(Path(blob), data, READ_ONLY)
+
+
+def sweep(root: Path) -> None:
+    """Delete the content that no run links to any more."""
+    with suppress(OSError):
+        for entry in os.scandir(root / BLOBS):
+            if entry.stat().st_nlink == 1 and not entry.name.startswith("."):
+                os.unlink(entry)

@@ -1,0 +1,150 @@
+"""Writing an event log: one unbuffered `write` for each event, from one process."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from io import FileIO
+from time import time
+from typing import Any
+
+from orjson import OPT_APPEND_NEWLINE
+from orjson import dumps as fast_dumps
+
+from trialrun._errors import Warner
+from trialrun._store.encoding import clean_text, dumps, number_text
+from trialrun._store.layout import new_id
+from trialrun._store.secrets import Secrets
+
+# Where a metric can come from. Of several sources for one name, only the first is read.
+SOURCES = ("log", "framework", "pattern", "tensorboard", "printed")
+
+_logs: weakref.WeakSet[EventLog] = weakref.WeakSet()
+
+
+def scalar(value: Any) -> float:
+    """A Python number from a Python, NumPy, torch, TensorFlow or JAX scalar."""
+    if type(value) not in (int, float):
+        if hasattr(value, "item"):
+            value = value.item()
+        elif hasattr(value, "numpy"):
+            value = value.numpy().item()
+        if isinstance(value, str | bytes):
+            raise TypeError("text is not a number")
+    return int(value) if isinstance(value, int) and abs(value) < 2**63 else float(value)
+
+
+class EventLog:
+    """Appends are atomic on one machine, so threads share a log without a lock.
+
+    They are not atomic between machines, so every other process, a forked child included, opens
+    a log of its own at its first event.
+    """
+
+    def __init__(
+        self, folder: str, attempt: int, secrets: Secrets, warn: Warner, file: FileIO | None = None
+    ) -> None:
+        self.folder, self.attempt, self.secrets, self.warn = folder, attempt, secrets, warn
+        self.file = file
+        self._closed = self._torn = False
+        _logs.add(self)
+
+    def metrics(
+        self, values: Any, step: Any = None, epoch: Any = None, fold: Any = None, via: str = "log"
+    ) -> dict[str, Any]:
+        """Write the values that are numbers, and return the event as written."""
+        event = {"t": time(), "m": values}
+        if step is not None:
+            event["step"] = step if type(step) is int else self._position("step", step)
+        if epoch is not None:
+            event["epoch"] = epoch if type(epoch) is int else self._position("epoch", epoch)
+        if fold is not None:
+            event["fold"] = clean_text(fold) if type(fold) is str else self._position("fold", fold)
+        if via != "log":
+            event["via"] = via
+        try:  # the usual case, plain finite numbers, costs little more than the write
+            for value in values.values():
+                if (type(value) is not float and type(value) is not int) or value - value:
+                    raise TypeError
+            line = fast_dumps(event, option=OPT_APPEND_NEWLINE)
+        except (TypeError, AttributeError):
+            event["m"] = self._numbers(values)
+            line = dumps(event)
+        self._write(line)
+        return event
+
+    def set(self, **fields: Any) -> bool:
+        """Set fields of the record; a mapping is merged into what is there. False if it failed."""
+        return self._write(dumps({"t": time(), "set": self.secrets.hide_fields(fields)}))
+
+    def mute(self) -> None:
+        """For a process that only repeats what another records, such as a second rank."""
+        self.file = FileIO(os.devnull, "w")
+
+    def close(self) -> None:
+        self._closed = True
+        if self.file is not None:
+            self.file.close()
+
+    def _numbers(self, values: Any) -> dict[str, Any]:
+        numbers: dict[str, Any] = {}
+        if not hasattr(values, "items"):
+            self.warn("log", f"log takes a dict such as {{'loss': 0.5}}, got {values!r:.60}.")
+            return numbers
+        for name, value in values.items():
+            if isinstance(value, dict):
+                numbers |= self._numbers({f"{name}/{key}": each for key, each in value.items()})
+                continue
+            try:
+                number = scalar(value)
+            except Exception:
+                self.warn(
+                    f"metric {name}",
+                    f"a metric is one number, but {name!r} got {value!r:.60}. It is left out.",
+                )
+            else:
+                numbers[clean_text(str(name))] = number_text(number) if number - number else number
+        return numbers
+
+    def _position(self, what: str, value: Any) -> float | None:
+        try:
+            number = scalar(value)
+            return int(number) if number == int(number) else number
+        except Exception:
+            self.warn(what, f"{what} is a finite number, got {value!r:.60}. It is left out.")
+            return None
+
+    def _write(self, line: bytes) -> bool:
+        try:
+            file = self.file or self._open()
+            if self._torn:  # end the broken line, or it would take this one with it
+                line = b"\n" + line
+            while (written := file.write(line)) != len(line):
+                line = line[written:]  # the next write raises the cause, if it is still there
+            self._torn = False
+        except OSError as error:
+            self._torn = True
+            self.warn.fault("metrics", error)
+            return False
+        except ValueError:
+            self.warn("closed", "this run has ended, so what is logged to it now is not recorded.")
+            return False
+        return True
+
+    def _open(self) -> FileIO:
+        if self._closed:
+            raise ValueError
+        name = f"events-{self.attempt}-{new_id()}.jsonl"
+        self.file = FileIO(os.path.join(self.folder, name), "a")
+        return self.file
+
+
+def _after_fork() -> None:
+    for log in _logs:
+        if log.file is not None:
+            log.file.close()  # the child must not hold the lock that says the parent lives
+            log.file = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

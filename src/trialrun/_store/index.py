@@ -1,0 +1,110 @@
+"""The SQLite cache of run summaries. The folders are the truth, so every fault here is survived."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+from trialrun import __version__
+from trialrun._store import layout
+from trialrun._store.encoding import dumps, loads
+from trialrun._store.summary import Summary, settle, summarise
+
+Progress = Callable[[Sequence[str]], Iterable[str]]
+
+
+def summaries(root: Path, progress: Progress = iter) -> dict[str, Summary]:
+    """Every run's summary by folder name, reading only the folders that changed."""
+    stamps = _stamps(root)
+    if not stamps:
+        return {}
+    cached = _load(root)
+    found: dict[str, Summary] = {}
+    for name, stamp in stamps.items():
+        if name in cached and cached[name][0] == stamp:
+            with suppress(ValueError, TypeError):
+                summary = loads(cached[name][1])
+                if summary["status"]:
+                    found[name] = summary
+    rows = []
+    for name in progress([name for name in stamps if name not in found]):
+        found[name] = summarise(root / name)
+        if found[name]["status"] != "damaged":  # damage may be a passing fault
+            rows.append((name, stamps[name], dumps(found[name])))
+        elif not (root / name).exists():
+            del found[name]
+    _save(root, rows, gone=cached.keys() - stamps.keys())
+    for name, summary in found.items():
+        if summary["status"] == "running":
+            found[name] = settle(root / name, summary)
+    return found
+
+
+def run_folders(root: Path) -> list[str]:
+    with suppress(FileNotFoundError):
+        return [entry.name for entry in os.scandir(root) if _may_be_run(entry)]
+    return []
+
+
+def _may_be_run(entry: os.DirEntry[str]) -> bool:
+    return entry.name[0] not in "._" and entry.is_dir()
+
+
+def _stamps(root: Path) -> dict[str, str]:
+    """For each run, text that changes when any file that its summary depends on does."""
+    stamps = {}
+    for name in run_folders(root):
+        parts = []
+        try:
+            for entry in os.scandir(f"{root}/{name}"):
+                file = entry.name
+                if file in (layout.HEADER, layout.LABELS) or file.startswith("events-"):
+                    stat = entry.stat()
+                    parts.append(f"{file} {stat.st_size} {stat.st_mtime_ns} {stat.st_ino}")
+        except FileNotFoundError:
+            continue
+        except OSError:
+            parts.append("unreadable")
+        if parts:
+            stamps[name] = f"{__version__} {' '.join(sorted(parts))}"
+    return stamps
+
+
+def _connect(root: Path) -> closing[sqlite3.Connection]:
+    # The default rollback journal, not WAL, which breaks on network disks.
+    return closing(sqlite3.connect(root / layout.INDEX, timeout=0.5))
+
+
+def _load(root: Path) -> dict[str, tuple[str, bytes]]:
+    try:
+        with _connect(root) as db:
+            rows = db.execute("SELECT folder, stamp, summary FROM runs")
+            return {name: (stamp, summary) for name, stamp, summary in rows}
+    except sqlite3.Error as error:
+        _drop_if_corrupt(root, error)
+        return {}
+
+
+def _save(root: Path, rows: list[tuple[str, str, bytes]], gone: set[str]) -> None:
+    if not rows and not gone:
+        return
+    try:
+        with _connect(root) as db, db:
+            db.execute("PRAGMA synchronous = OFF")
+            db.execute("PRAGMA secure_delete = ON")  # a purged run leaves nothing behind
+            db.execute("CREATE TABLE IF NOT EXISTS runs (folder TEXT PRIMARY KEY, stamp, summary)")
+            db.executemany("REPLACE INTO runs VALUES (?, ?, ?)", rows)
+            db.executemany("DELETE FROM runs WHERE folder = ?", [(name,) for name in gone])
+    except sqlite3.Error as error:
+        _drop_if_corrupt(root, error)
+    except UnicodeError:  # a folder's name that SQLite cannot hold: go without the cache
+        pass
+
+
+def _drop_if_corrupt(root: Path, error: sqlite3.Error) -> None:
+    if "BUSY" not in getattr(error, "sqlite_errorname", "") and "no such table" not in str(error):
+        with suppress(OSError):
+            os.unlink(root / layout.INDEX)

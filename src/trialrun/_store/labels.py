@@ -1,0 +1,41 @@
+"""What can be said of a run afterwards: its tags, its note, and whether it is archived."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from trialrun._errors import UsageError
+from trialrun._store import layout
+from trialrun._store.encoding import dumps
+
+
+def as_tags(tags: str | Iterable[str]) -> list[str]:
+    tags = [tags] if isinstance(tags, str) else list(tags)
+    for tag in tags:
+        if not isinstance(tag, str) or not tag.strip():
+            raise UsageError(f"a tag is some text, got {tag!r}.")
+    return list(dict.fromkeys(tags))
+
+
+def set_labels(folder: Path, **changes: Any) -> None:
+    labels = _read(folder / layout.LABELS) | changes | {"format": layout.FORMAT}
+    _read(folder / layout.HEADER)  # refuses a newer format
+    try:
+        layout.replace_file(folder / layout.LABELS, dumps(labels))
+    except OSError as error:
+        raise layout.unwritable(folder, error) from None
+
+
+def change_tags(folder: Path, add: Iterable[str] = (), remove: Iterable[str] = ()) -> None:
+    now = (_read(folder / layout.HEADER) | _read(folder / layout.LABELS)).get("tags") or []
+    removed = as_tags(remove)
+    set_labels(folder, tags=[tag for tag in as_tags([*now, *as_tags(add)]) if tag not in removed])
+
+
+def _read(path: Path) -> dict[str, Any]:
+    with suppress(FileNotFoundError, ValueError):
+        return layout.read_document(path)
+    return {}

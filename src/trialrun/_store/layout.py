@@ -1,0 +1,124 @@
+"""Where things are in a runs folder, and the file operations that keep them whole."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from trialrun._errors import TrialrunError, UsageError
+from trialrun._store.encoding import loads
+
+FORMAT = 1
+
+HEADER = "run.json"
+LABELS = "labels.json"
+ENVIRONMENT = "environment.json"
+SOURCE = "source"
+FILES = "files"
+PLOTS = "plots"
+BLOBS = "_content"
+STUDIES = "_studies"
+INDEX = "_index.sqlite"
+MARKER = "_trialrun"  # so that a runs folder inside a project is never taken for its source
+
+LOG = re.compile(r"events-(\d+)(-\w+)?\.jsonl")
+RUN_ID = re.compile(r"[a-z][a-z0-9]{9}")
+_LETTERS = "abcdefghjkmnpqrstuvwxyz"
+_SYMBOLS = _LETTERS + "123456789"
+
+StrPath = str | os.PathLike[str]
+
+
+class NewerFormat(TrialrunError):
+    """Written by a later version: it is neither read nor changed."""
+
+
+def runs_root(dir: StrPath | None = None) -> Path:
+    root = Path(dir or os.environ.get("TRIALRUN_DIR") or "trialruns").expanduser().absolute()
+    if root.exists() and not root.is_dir():
+        raise UsageError(f"runs are kept in a folder, but {root} is a file. Name another (--dir).")
+    return root
+
+
+def prepare_root(root: Path) -> None:
+    if not (root / MARKER).exists():
+        root.mkdir(parents=True, exist_ok=True)
+        if not any(root.iterdir()):  # never hide a folder of the user's own from git
+            (root / ".gitignore").write_text("*\n")
+        (root / MARKER).write_text(f"format {FORMAT}\n")
+
+
+def unwritable(root: Path, error: OSError) -> TrialrunError:
+    return TrialrunError(
+        f"cannot write to {root}: {error.strerror}. Fix that, or name another folder with --dir."
+    )
+
+
+def new_id() -> str:
+    """About 50 random bits, untouched by any seed, and never readable as a number."""
+    first, *rest = os.urandom(10)
+    return _LETTERS[first % len(_LETTERS)] + "".join(_SYMBOLS[byte % 32] for byte in rest)
+
+
+def owner_log(attempt: int) -> str:
+    return f"events-{attempt}.jsonl"
+
+
+def console_log(attempt: int) -> str:
+    return f"console-{attempt}.log"
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """A JSON object that names a format we can read. Damage is an OSError or a ValueError."""
+    document = loads(path.read_bytes())
+    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+        raise ValueError("it names no format version")
+    if document["format"] > FORMAT:
+        raise NewerFormat(
+            f"{path} has format {document['format']}, and this trialrun reads up to {FORMAT}. "
+            "Upgrade trialrun."
+        )
+    return document
+
+
+def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """Readers see the old content or the new, never a part."""
+    draft = _draft(path, data, mode)
+    try:
+        os.replace(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
+
+
+def claim_file(path: Path, data: bytes) -> bool:
+    """Create `path` whole. Of several processes that try, on any machine, exactly one succeeds."""
+    draft = _draft(path, data, 0o666)
+    try:
+        os.link(draft, path)
+    except FileExistsError:
+        return False
+    except OSError:  # no hard links here: still exclusive, but empty for a moment
+        try:
+            with open(path, "xb") as file:
+                file.write(data)
+        except FileExistsError:
+            return False
+    finally:
+        os.unlink(draft)
+    return True
+
+
+def _draft(path: Path, data: bytes, mode: int) -> str:
+    draft = os.path.join(os.path.dirname(path), f".{new_id()}.tmp")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+    except OSError:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
+    return draft

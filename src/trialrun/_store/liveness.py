@@ -1,0 +1,99 @@
+"""Telling a live run from a dead one, with no help from the dead.
+
+The process that owns an attempt holds a lock on its log, which the kernel drops the moment that
+it dies. Locks cannot be trusted between machines, so it also touches the log as a heartbeat.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+from io import FileIO
+from pathlib import Path
+
+from trialrun._store.layout import LOG, new_id
+
+if sys.platform != "win32":
+    import fcntl
+
+BEAT_SECONDS = 10.0
+SILENT_SECONDS = 120.0  # well past the minute for which NFS may cache a file's times
+
+_beating: set[str] = set()
+_thread_pid = 0
+
+
+def host_name() -> str:
+    return os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "")
+
+
+@cache
+def machine() -> str:
+    """Names this kernel's locks: host names alone are often shared."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return host_name()
+
+
+def hold(file: FileIO) -> str | None:
+    """Lock an owner's log until it closes. Returns the machine on which that lock can be seen."""
+    with suppress(OSError):
+        if sys.platform != "win32":
+            fcntl.flock(file, fcntl.LOCK_EX)
+            return machine()
+    return None
+
+
+def is_alive(log: Path, locked_on: str | None) -> bool:
+    try:
+        with open(log, "rb") as file:  # opening also makes NFS fetch fresh times
+            if locked_on == machine() and sys.platform != "win32":
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return False
+            beat = os.fstat(file.fileno()).st_mtime
+    except BlockingIOError:
+        return True
+    except OSError:
+        return False
+    return _server_time(log.parent.parent) - beat < SILENT_SECONDS
+
+
+def _server_time(folder: Path) -> float:
+    """The clock that stamps the heartbeats, which ours may not agree with."""
+    probe = folder / f".{new_id()}.tmp"
+    try:
+        probe.touch()
+        now = probe.stat().st_mtime
+        probe.unlink()
+    except OSError:
+        return time.time()
+    return now
+
+
+def start_beating(log: str) -> None:
+    global _thread_pid
+    if _thread_pid != os.getpid():  # the first run of this process, which may be a fork
+        _thread_pid = os.getpid()
+        _beating.clear()
+        threading.Thread(target=_beat, name="trialrun-heartbeat", daemon=True).start()
+    _beating.add(log)
+
+
+def stop_beating(log: str) -> None:
+    _beating.discard(log)
+
+
+def _beat() -> None:
+    while True:
+        time.sleep(BEAT_SECONDS)
+        for log in _beating.copy():
+            with suppress(OSError):
+                os.utime(log)
+                for entry in os.scandir(os.path.dirname(log)):
+                    if LOG.fullmatch(entry.name):
+                        with open(entry, "rb") as file:
+                            os.fsync(file.fileno())

@@ -1,0 +1,156 @@
+"""A run as it is read back."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from time import time
+from typing import Any
+
+from trialrun._errors import TrialrunError, UsageError, suggest
+from trialrun._store import console, layout
+from trialrun._store.history import History, build_history
+from trialrun._store.reader import read_series
+from trialrun._store.summary import Summary, settle, summarise
+
+FIELDS = (
+    *("id", "dir", "name", "status", "script", "start", "end", "duration", "flags", "metrics"),
+    *("study", "trial", "score", "tags", "note", "properties", "error", "reason", "exit_code"),
+    *("attempt", "archived", "command", "host", "context", "git", "model", "left_out"),
+)
+
+
+class Record:
+    """What a run's folder said when it was read. `tr.get(record)` reads it afresh."""
+
+    def __init__(self, dir: Path, summary: Summary) -> None:
+        get = summary.get
+        self._summary = summary
+        self.dir = dir
+        self.id: str = summary["id"]
+        self.name: str | None = get("name")
+        self.status: str = summary["status"]
+        self.script: str | None = get("script")
+        self.flags: dict[str, Any] = get("flags") or {}
+        self.study: str | None = get("study")
+        self.trial: int | None = get("trial")
+        self.score: float | None = get("score")
+        self.tags: list[str] = get("tags") or []
+        self.note: str | None = get("note")
+        self.properties: dict[str, Any] = get("properties") or {}
+        #: Why the run failed, with the traceback if there is one; or what is damaged.
+        self.error: str | None = get("error")
+        if "damage" in summary:
+            self.error = f"cannot read {dir}: {summary['damage']}"
+        #: Why the run was pruned, interrupted or lost.
+        self.reason: str | None = get("reason")
+        self.exit_code: int | None = get("exit_code")
+        self.attempt: int = get("attempt", 1)
+        self.archived: bool = bool(get("archived"))
+        self.command: list[str] = get("command") or []
+        self.host: str | None = get("host")
+        self.context: dict[str, Any] = get("context") or {}
+        self.git: dict[str, Any] | None = get("git")
+        self.model: dict[str, Any] = get("model") or {}
+        #: What was not copied into `source` and `files`: for each, the reason by path.
+        self.left_out: dict[str, dict[str, str]] = get("left_out") or {}
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """Each metric's last value."""
+        return {name: each[0] for name, each in self._summary.get("statistics", {}).items()}
+
+    @property
+    def start(self) -> datetime | None:
+        return _moment(self._summary.get("start"))
+
+    @property
+    def end(self) -> datetime | None:
+        return _moment(self._summary.get("end"))
+
+    @property
+    def duration(self) -> float | None:
+        """Seconds from the start to the end, or to now while it runs."""
+        start = self._summary.get("start")
+        end = time() if self.status == "running" else self._summary.get("end")
+        return None if start is None or end is None else round(float(end - start), 6)
+
+    @cached_property
+    def environment(self) -> dict[str, Any]:
+        """`python`, `platform`, and `packages` with their versions."""
+        with suppress(OSError, ValueError, TrialrunError):
+            document = layout.read_document(self.dir / layout.ENVIRONMENT)
+            return {name: value for name, value in document.items() if name != "format"}
+        return {}
+
+    @property
+    def source(self) -> dict[str, Path]:
+        """The recorded source files, by their paths in the project."""
+        return self._listing(layout.SOURCE)
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return self._listing(layout.FILES)
+
+    @property
+    def plots(self) -> dict[str, Path]:
+        return self._listing(layout.PLOTS)
+
+    def history(self, name: str) -> History:
+        """Every value of one metric."""
+        try:
+            points = read_series(self.dir, name)[0].get(name)
+        except (OSError, TypeError) as error:
+            raise TrialrunError(f"cannot read {self.dir}: {error}") from None
+        if not points:
+            known = suggest(name, self.metrics, "metrics")
+            raise UsageError(f"run {self.id} has no metric {name!r}. {known}")
+        return build_history(name, points)
+
+    def output(self) -> str:
+        """The console, with redraws folded and without colours."""
+        return "".join(console.folded(console.raw_output(self.dir)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The record as plain data, as `show --json` prints it."""
+        return {name: field(self, name) for name in FIELDS}
+
+    def _listing(self, part: str) -> dict[str, Path]:
+        top = self.dir / part
+        paths = sorted(path for path in top.rglob("*") if path.is_file())
+        return {path.relative_to(top).as_posix(): path for path in paths}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Record) and other.dir == self.dir
+
+    def __hash__(self) -> int:
+        return hash(self.dir)
+
+    def __repr__(self) -> str:
+        name = f" {self.name!r}" if self.name else ""
+        score = "" if self.score is None else f" score={self.score:.6g}"
+        return f"<Record {self.id}{name} {self.status}{score} flags={self.flags}>"
+
+
+def read_record(folder: Path) -> Record:
+    return Record(folder, settle(folder, summarise(folder)))
+
+
+def stored(record: Record) -> Summary:
+    """Everything in the summary, including what is not public."""
+    return record._summary
+
+
+def field(record: Record, name: str) -> Any:
+    value = getattr(record, name)
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="microseconds")
+    return str(value) if isinstance(value, Path) else value
+
+
+def _moment(seconds: float | None) -> datetime | None:
+    with suppress(TypeError, ValueError, OverflowError, OSError):
+        return datetime.fromtimestamp(seconds, UTC)  # type: ignore[arg-type]
+    return None

@@ -1,0 +1,124 @@
+"""Recognising secrets, and keeping them out of everything that is stored."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+MASK = "***"
+SHORTEST = 6  # a shorter secret is hidden only under its own name: it would match too much else
+
+_LAST_WORDS = {"token", "secret", "password", "passwd", "passphrase", "apikey", "credentials"}
+_KEYS = {"api", "access", "secret", "private", "auth", "license", "wandb", "openai", "account"}
+_TEXT_TOKENS = {
+    *("bos", "cls", "end", "eos", "image", "mask", "max", "min", "next", "num", "pad", "per"),
+    *("sep", "sos", "special", "start", "stop", "unk", "oov", "padding", "first", "last"),
+}
+# Each pattern's group is a secret wherever it stands. They run only where a hint occurs.
+_SHAPES = (
+    ("://", r"://[^/\s:@'\"]*:([^/\s@'\"{}$%]{3,})@"),
+    ("sk-", r"\b(sk-[\w-]{20,})"),
+    ("hf_", r"\b(hf_[A-Za-z0-9]{30,})"),
+    ("gh", r"\b(gh[pousr]_[A-Za-z0-9]{30,})"),
+    ("AKIA", r"\b(AKIA[A-Z0-9]{16})\b"),
+)
+_HINTS = ("token", "secret", "passw", "passphrase", "key", "credentials")
+_ASSIGNED = r"""(?<![\w.-])([\w.-]{1,80})["'\]]*[ \t]*(?::[ \t]*str[ \t]*=|[:=])[ \t]*"""
+_QUOTED = r"""["']([^"'\s{}$]+)["']"""
+_BARE = r"""["']?([^"'\s{}$#,]+)"""
+
+
+@lru_cache(maxsize=4096)
+def _last_words(name: str) -> tuple[str, str]:
+    words = ["", "", *re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    return words[-2].lower(), words[-1].lower()
+
+
+def is_secret(name: str) -> bool:
+    """`hf_token` and `apiKey` are; `max_tokens`, `tokenizer` and `pad_token` are not."""
+    before, last = _last_words(name)
+    if last == "key":
+        return before in _KEYS
+    return last in _LAST_WORDS and not (last == "token" and before in _TEXT_TOKENS)
+
+
+def holds_secret(name: str, value: str) -> bool:
+    """Under a name such as `label_key` or `COMET_KEY`, it is the value that tells."""
+    if is_secret(name):
+        return bool(value)
+    return _last_words(name)[1] == "key" and bool(re.fullmatch(r"(?=.*\d)[\w+=-]{20,}", value))
+
+
+class Secrets:
+    """The secret values known so far. It learns from what it is asked to hide."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self.known: list[str] = []  # longest first, since one can contain another
+        self.add(*known)
+
+    @classmethod
+    def from_environment(cls) -> Secrets:
+        secrets = cls()
+        for name, value in os.environ.items():
+            if holds_secret(name, value) and not os.path.isabs(value):
+                secrets.add(value)
+        return secrets
+
+    def add(self, *values: str) -> None:
+        new = {value for value in values if len(value) >= SHORTEST}.difference(self.known)
+        if new:
+            self.known = sorted([*self.known, *new], key=len, reverse=True)
+
+    def learn(self, text: str, code: bool = False) -> None:
+        """Find what a file assigns to secret names. In `code` only a quoted value is a literal."""
+        self._learn_shapes(text)
+        lowered = text.lower()
+        if any(hint in lowered for hint in _HINTS):
+            for name, value in re.findall(_ASSIGNED + (_QUOTED if code else _BARE), text):
+                names_another = value.isupper() and "_" in value and is_secret(value)
+                if holds_secret(name, value) and not names_another:
+                    self.add(value)
+
+    def _learn_shapes(self, text: str) -> None:
+        for hint, shape in _SHAPES:
+            if hint in text:
+                self.add(*re.findall(shape, text))
+
+    def hide(self, text: str) -> str:
+        self._learn_shapes(text)
+        for secret in self.known:
+            text = text.replace(secret, MASK)
+        return text
+
+    def hide_bytes(self, data: bytes) -> bytes:
+        for secret in self.known:
+            data = data.replace(os.fsencode(secret), MASK.encode())
+        return data
+
+    def hide_fields(self, value: Any, name: str = "") -> Any:
+        """A copy of JSON-like data, without the text under secret names or any known secret."""
+        if isinstance(value, str):
+            if holds_secret(name, value):
+                self.add(value)
+                return MASK
+            return self.hide(value)
+        if isinstance(value, Mapping):
+            return {key: self.hide_fields(each, str(key)) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.hide_fields(each, name) for each in value]
+        return value
+
+    def hide_arguments(self, arguments: Iterable[str]) -> list[str]:
+        """A command line without the values of `token=X`, `--token=X` and `--token X`."""
+        hidden, option = [], ""
+        for argument in arguments:
+            name, equals, value = argument.partition("=")
+            if equals and not option:
+                hidden.append(f"{self.hide(name)}={self.hide_fields(value, name)}")
+            else:
+                hidden.append(self.hide_fields(argument, "" if argument[:2] == "--" else option))
+            option = name if argument[:1] == "-" and not equals and is_secret(name) else ""
+        return hidden

@@ -1,0 +1,105 @@
+"""A study's folder: its settings, and a claim for each trial number."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from trialrun._errors import TrialrunError, UsageError, suggest
+from trialrun._store import layout
+from trialrun._store.attempt import delete_folder
+from trialrun._store.encoding import dumps
+from trialrun._store.record import Record, stored
+
+SETTINGS = "study.json"
+
+
+class StudyFolder:
+    def __init__(self, root: Path, name: str) -> None:
+        safe = quote(name, safe="", errors="backslashreplace").replace(".", "%2E")
+        if not name.strip() or len(safe) > 200:
+            raise UsageError(f"a study's name is 1 to about 60 characters, got {name!r:.80}.")
+        self.root, self.name = root, name
+        self.path = root / layout.STUDIES / safe
+
+    def exists(self) -> bool:
+        return (self.path / SETTINGS).exists()
+
+    def settings(self) -> dict[str, Any]:
+        if not self.exists():
+            known = suggest(self.name, study_names(self.root), "studies")
+            raise UsageError(f"there is no study {self.name!r} in {self.root}. {known}")
+        try:
+            settings = layout.read_document(self.path / SETTINGS)
+            if not {"objective", "direction"} <= settings.keys():
+                raise ValueError("it names no objective")
+        except (OSError, ValueError) as error:
+            raise TrialrunError(
+                f"cannot read {self.path / SETTINGS}: {error}. The study's runs still list; "
+                "delete that file and give the study's command again to carry on."
+            ) from None
+        return settings
+
+    def create(self, settings: dict[str, Any]) -> bool:
+        """False if the study is there already."""
+        return not self.exists() and self._claim(SETTINGS, settings, first=True)
+
+    def claim(self, number: int, trial: dict[str, Any]) -> bool:
+        """False if another process has this trial number."""
+        return self._claim(f"trial-{number}.json", trial)
+
+    def claimed(self, number: int) -> dict[str, Any] | None:
+        """What was claimed under `number`: `None` if nothing, and `{}` if it cannot be read."""
+        try:
+            return layout.read_document(self.path / f"trial-{number}.json")
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError):
+            return {}
+
+    def release(self, number: int) -> None:
+        """Give up the claim of a trial that never trained."""
+        with suppress(OSError):
+            (self.path / f"trial-{number}.json").unlink()
+
+    def delete(self) -> None:
+        delete_folder(self.path)
+
+    def _claim(self, name: str, content: dict[str, Any], first: bool = False) -> bool:
+        try:
+            if first:
+                layout.prepare_root(self.root)
+                self.path.mkdir(parents=True, exist_ok=True)
+            return layout.claim_file(self.path / name, dumps({"format": layout.FORMAT, **content}))
+        except OSError as error:
+            raise layout.unwritable(self.root, error) from None
+
+
+def study_names(root: Path) -> list[str]:
+    found = (root / layout.STUDIES).glob(f"[!.]*/{SETTINGS}")
+    return sorted(unquote(path.parent.name) for path in found)
+
+
+def sign_of(settings: dict[str, Any]) -> int:
+    """What turns a score into a loss."""
+    return -1 if settings["direction"] == "maximize" else 1
+
+
+def ranking(trials: Iterable[Record], settings: dict[str, Any]) -> list[tuple[float, Record]]:
+    """Scores with their trials, best first. Repeats give their mean, and their first trial."""
+    groups: dict[Any, list[tuple[float, Record]]] = {}
+    for trial in sorted(trials, key=lambda trial: trial.trial or 0):
+        score = trial.score
+        if trial.status == "completed" and not trial.archived and score is not None:
+            groups.setdefault(stored(trial).get("repeat_of", trial.id), []).append((score, trial))
+    means = [
+        (sum(score / len(group) for score, _ in group), group[0][1])
+        for group in groups.values()
+        if len(group) >= settings.get("repeats", 1)
+    ]
+    sign = sign_of(settings)
+    return sorted((m for m in means if math.isfinite(m[0])), key=lambda mean: sign * mean[0])

@@ -1,0 +1,80 @@
+"""Records as tables: a DataFrame or CSV."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TextIO, overload
+
+from trialrun._errors import TrialrunError
+from trialrun._space.values import spell
+from trialrun._store.query import Names, value_getter
+from trialrun._store.record import Record
+
+if TYPE_CHECKING:
+    import pandas
+
+_FIELDS = ("id", "name", "status", "script", "start", "duration", "study", "trial", "score", "tags")
+
+
+class Records(Sequence[Record]):
+    """A sequence of records."""
+
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self._records = list(records)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    @overload
+    def __getitem__(self, at: int) -> Record: ...
+    @overload
+    def __getitem__(self, at: slice) -> Records: ...
+    def __getitem__(self, at: int | slice) -> Record | Records:
+        return Records(self._records[at]) if isinstance(at, slice) else self._records[at]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._records == list(other)
+
+    def __repr__(self) -> str:
+        more = [f"... {len(self) - 10} more"] if len(self) > 10 else []
+        return "Records([" + ",\n         ".join([*map(repr, self[:10]), *more]) + "])"
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """A row for each run, and a column for each field, flag, metric and property."""
+        pandas = import_pandas()
+        header, *rows = table(self)
+        frame: pandas.DataFrame = pandas.DataFrame(rows, columns=header)
+        frame["start"] = pandas.to_datetime(frame["start"], utc=True)
+        return frame
+
+
+def table(records: Sequence[Record]) -> list[list[Any]]:
+    """A header and the rows. A name that two scopes share is written as in a query."""
+    names = Names(records)
+    names.scopes["run"] = dict.fromkeys((*_FIELDS, "note"))
+    columns = [(scope, name) for scope, each in names.scopes.items() for name in each]
+    getters = [value_getter(*column) for column in columns]
+    header: list[Any] = [names.label(*column) for column in columns]
+    return [header, *([get(record) for get in getters] for record in records)]
+
+
+def write_csv(rows: Iterable[Iterable[Any]], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerows([_cell(value) for value in row] for row in rows)
+
+
+def _cell(value: Any) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = "" if value is None else spell(value).replace("\r", "\n")
+    if isinstance(value, str) and (text[:1] in ("\t", "\n") or text.lstrip()[:1] in tuple("=+-@")):
+        return f"'{text}"
+    return text
+
+
+def import_pandas() -> Any:
+    try:
+        import pandas
+    except ImportError:
+        raise TrialrunError("this needs pandas: pip install 'trialrun[pandas]'") from None
+    return pandas
