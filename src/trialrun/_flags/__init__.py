@@ -1,0 +1,1 @@
+"""Where flags come from: declarations, flags files, and a script's own arguments."""

@@ -1,0 +1,134 @@
+"""Top-level constants as flags: `batch_size = 25`, `LR: float = 1e-3`."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from trialrun._space.flag import Flag
+from trialrun._space.values import plain
+
+_OPERATORS: dict[type, Any] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+}
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
+_KINDS = {"int": "int", "float": "float", "bool": "bool", "str": "str", "list": "list"}
+
+
+class Constant(NamedTuple):
+    flag: Flag
+    node: ast.expr  # its value
+
+
+def literal(node: ast.expr, known: Mapping[str, Any] | None = None) -> Any:
+    """The value of a literal, of arithmetic on literals, or of a `known` name; or a ValueError."""
+    if isinstance(node, ast.Name) and known and node.id in known:
+        return known[node.id]
+    try:
+        if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
+            left, right = literal(node.left, known), literal(node.right, known)
+            small = not isinstance(node.op, ast.Pow) or (abs(right) <= 64 and abs(left) < 2**64)
+            if small and {type(left), type(right)} <= {int, float}:
+                return _OPERATORS[type(node.op)](left, right)
+        return ast.literal_eval(node)
+    except (TypeError, ArithmeticError, RecursionError):
+        raise ValueError from None
+
+
+def is_main_guard(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and "'__main__'" in ast.dump(node.test)
+
+
+def find_constants(tree: ast.Module) -> tuple[dict[str, Constant], set[str]]:
+    """The constants that are flags, and the names that are not since they are assigned again."""
+    bound, updated = _bindings(tree)
+    constants, rebound = {}, set()
+    for name, node, annotation in _assignments(tree.body):
+        try:
+            value = literal(node)
+        except ValueError:
+            continue
+        if name.startswith("_") or not _is_setting(value):
+            continue
+        # `lr *= 0.5` goes on from a setting; `total += x` from zero is a counter.
+        if bound[name] > 1 or (name in updated and not value):
+            rebound.add(name)
+        else:
+            constants[name] = Constant(_annotated(name, plain(value), annotation), node)
+    return constants, rebound
+
+
+def _is_setting(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and len(value) <= 100 and all(map(_is_setting, value))
+    if isinstance(value, str):
+        return len(value) <= 500 and "\n" not in value
+    return value is None or isinstance(value, int | float)
+
+
+def _annotated(name: str, value: Any, annotation: ast.expr | None) -> Flag:
+    flag = Flag.like(name, value, "constant")
+    words = ast.unparse(annotation).lower() if annotation else ""
+    for mark in "[]|,.'":
+        words = words.replace(mark, " ")
+    kinds = [_KINDS[word] for word in words.replace("tuple", "list").split() if word in _KINDS]
+    if not kinds:
+        return flag
+    if kinds[0] == "list":
+        return flag._replace(kind="list", item=kinds[1] if kinds[1:] else flag.item)
+    return flag._replace(kind="float" if "float" in kinds else kinds[0])
+
+
+def _assignments(body: list[ast.stmt]) -> Iterator[tuple[str, ast.expr, ast.expr | None]]:
+    for statement in body:
+        match statement:
+            case ast.If() if is_main_guard(statement):
+                yield from _assignments(statement.body)
+            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
+                yield name, value, statement.annotation
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                yield name, value, None
+            case ast.Assign(targets=[ast.Tuple(elts=names)], value=ast.Tuple(elts=values)):
+                for target, value in zip(names, values, strict=False):
+                    if isinstance(target, ast.Name) and len(names) == len(values):
+                        yield target.id, value, None
+
+
+def _bindings(tree: ast.Module) -> tuple[Counter[str], set[str]]:
+    """How often each global is assigned afresh, and which are updated from their own value."""
+    bound: Counter[str] = Counter()
+    updated: set[str] = set()
+
+    def visit(node: ast.AST, visible: set[str] | None) -> None:
+        if isinstance(node, _SCOPES):
+            declared = (n.names for n in ast.walk(node) if isinstance(n, ast.Global))
+            visible = {name for names in declared for name in names}
+            if not visible:
+                return
+        match node:
+            case ast.AugAssign(target=ast.Name(id=name)):
+                own = True
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                own = any(isinstance(n, ast.Name) and n.id == name for n in ast.walk(value))
+            case ast.Name(id=name, ctx=ast.Store()):
+                own = False
+            case _:
+                for child in ast.iter_child_nodes(node):
+                    visit(child, visible)
+                return
+        if visible is None or name in visible:
+            if own:
+                updated.add(name)
+            else:
+                bound[name] += 1
+
+    visit(tree, None)
+    return bound, updated

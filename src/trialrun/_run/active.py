@@ -1,0 +1,140 @@
+"""Which run the module-level calls go to, and what they do when there is none."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from trialrun._errors import UsageError, Warner
+from trialrun._run.flags import Flags
+from trialrun._run.hp import Declarer, HyperParameters, restore
+from trialrun._run.link import Link
+from trialrun._run.resolver import Resolver
+from trialrun._run.run import Run
+from trialrun._space.flag import Flag, Given
+from trialrun._space.values import plain
+from trialrun._store.events import EventLog
+from trialrun._store.secrets import Secrets
+
+# Set for a script's own subprocesses, as ATTEMPT:FOLDER, so that they record into its run.
+INHERITED = "TRIALRUN_RUN"
+
+T = TypeVar("T")
+
+_open: list[tuple[Run, int]] = []  # each with the thread that opened it
+
+
+def push(run: Run) -> None:
+    _open.append((run, threading.get_ident()))
+
+
+def pop(run: Run) -> None:
+    for entry in list(_open):
+        if entry[0] is run:
+            _open.remove(entry)
+
+
+def current() -> Run | None:
+    """The innermost run that this thread opened, else the latest that any did."""
+    opened = _open[:]
+    if len(opened) == 1:
+        return opened[0][0]
+    if not opened:
+        return _inherit() if INHERITED in os.environ else None
+    thread = threading.get_ident()
+    return next((run for run, opener in reversed(opened) if opener == thread), opened[-1][0])
+
+
+def _inherit() -> Run | None:
+    from trialrun._store.reader import read_series
+
+    attempt, _, folder = os.environ[INHERITED].partition(":")
+    if not attempt.isdigit() or not os.path.isdir(folder):
+        return None
+
+    def given() -> dict[str, Given]:
+        inputs = read_series(Path(folder), only="")[1].fields.get("inputs", {})
+        return {name: Given(value, "the parent process") for name, value in inputs.items()}
+
+    run = Run(EventLog(folder, int(attempt), Secrets.from_environment(), Warner()), given, Link())
+    push(run)
+    return run
+
+
+def ambient() -> Mapping[str, Given]:
+    from trialrun._flags.ambient import ambient_flags
+
+    return _as_a_command(ambient_flags)
+
+
+def _as_a_command(call: Callable[[], T]) -> T:
+    """A script under plain `python` answers bad input as a command does, with no traceback."""
+    try:
+        return call()
+    except UsageError as error:
+        from trialrun._errors import say
+        from trialrun._flags.ambient import main_script
+
+        if main_script() is None:
+            raise
+        say(f"error: {error}")
+        raise SystemExit(2) from None
+
+
+class _Unrecorded:
+    """Flags with no run. Nothing is kept from call to call, since notebook cells get edited."""
+
+    def __init__(self) -> None:
+        self.received: dict[str, Any] = {}
+
+    def declare(self, flag: Flag) -> Any:
+        resolver = Resolver(ambient, Link(), lambda **fields: None)
+        self.received[flag.name] = _as_a_command(lambda: resolver.declare(flag))
+        return self.received[flag.name]
+
+
+_unrecorded = _Unrecorded()
+
+
+def _declarer() -> Declarer:
+    run = current()
+    return _unrecorded if run is None else run._resolver
+
+
+hp = HyperParameters(_declarer)
+
+
+def flags(**defaults: Any) -> Flags:
+    """Declare flags by their defaults, whose types they keep, and return their values."""
+    declarer = _declarer()
+    return Flags(
+        (name, restore(declarer.declare(Flag.like(name, plain(default))), default))
+        for name, default in defaults.items()
+    )
+
+
+def log(
+    values: Mapping[str, Any],
+    step: float | None = None,
+    *,
+    epoch: float | None = None,
+    fold: int | str | None = None,
+) -> None:
+    """`Run.log` on the active run. With none, nothing happens."""
+    run = current()
+    if run is not None:
+        run.log(values, step, epoch=epoch, fold=fold)
+
+
+def run_dir() -> Path:
+    """The folder for the active run's own files. With none, the working folder."""
+    run = current()
+    return Path.cwd() if run is None else run.run_dir()
+
+
+def active_run() -> Run | None:
+    """The run that is being recorded, if there is one."""
+    return current()

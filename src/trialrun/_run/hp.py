@@ -1,0 +1,157 @@
+"""Hyperparameters, in KerasTuner's spelling: flags that have a range."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from trialrun._errors import UsageError, suggest
+from trialrun._flags.declare import hp_flag
+from trialrun._space.domains import identity
+from trialrun._space.flag import Flag
+from trialrun._space.values import plain
+
+T = TypeVar("T")
+
+
+class Declarer(Protocol):
+    received: dict[str, Any]
+
+    def declare(self, flag: Flag) -> Any: ...
+
+
+class _Scopes(threading.local):
+    inactive = 0
+    prefix = ""
+
+
+_scopes = _Scopes()
+
+
+class HyperParameters:
+    """Each call declares a flag and returns its value: `None` inside an inactive scope.
+
+    Bounds are included. Outside a search, a flag with no default is its minimum or first choice.
+    """
+
+    def __init__(self, declarer: Callable[[], Declarer]) -> None:
+        self._declarer = declarer
+
+    def Int(
+        self,
+        name: str,
+        min_value: int,
+        max_value: int,
+        step: int | None = None,
+        sampling: str | None = "linear",
+        default: int | None = None,
+        parent_name: str | None = None,
+        parent_values: Any = None,
+    ) -> int:
+        """A whole number. With `log` or `reverse_log` sampling, `step` multiplies."""
+        flag = hp_flag("Int", name, min_value, max_value, step, sampling, default)
+        return self._value(flag, parent_name, parent_values)  # type: ignore[no-any-return]
+
+    def Float(
+        self,
+        name: str,
+        min_value: float,
+        max_value: float,
+        step: float | None = None,
+        sampling: str | None = "linear",
+        default: float | None = None,
+        parent_name: str | None = None,
+        parent_values: Any = None,
+    ) -> float:
+        """A number. With `log` or `reverse_log` sampling, `step` multiplies."""
+        flag = hp_flag("Float", name, min_value, max_value, step, sampling, default)
+        return self._value(flag, parent_name, parent_values)  # type: ignore[no-any-return]
+
+    def Choice(
+        self,
+        name: str,
+        values: Iterable[T],
+        ordered: bool | None = None,
+        default: T | None = None,
+        parent_name: str | None = None,
+        parent_values: Any = None,
+    ) -> T:
+        """One of `values`. A tuple or a class comes back as it is, and is recorded plainly."""
+        values = list(values) if isinstance(values, Iterator) else values
+        flag = hp_flag("Choice", name, values, ordered, default)
+        value = self._value(flag, parent_name, parent_values)
+        return next((each for each in values if identity(plain(each)) == identity(value)), value)
+
+    def Boolean(
+        self,
+        name: str,
+        default: bool = False,
+        parent_name: str | None = None,
+        parent_values: Any = None,
+    ) -> bool:
+        flag = hp_flag("Boolean", name, default)
+        return self._value(flag, parent_name, parent_values)  # type: ignore[no-any-return]
+
+    def Fixed(
+        self, name: str, value: T, parent_name: str | None = None, parent_values: Any = None
+    ) -> T:
+        """A flag that is not searched unless it is given a range."""
+        received = self._value(hp_flag("Fixed", name, value), parent_name, parent_values)
+        return restore(received, value)
+
+    @contextmanager
+    def conditional_scope(self, parent_name: str, parent_values: Any) -> Iterator[None]:
+        """Flags declared inside exist only while the parent has one of these values."""
+        inactive = not _scopes.inactive and not self._holds(parent_name, parent_values)
+        _scopes.inactive += inactive
+        try:
+            yield
+        finally:
+            _scopes.inactive -= inactive
+
+    @contextmanager
+    def name_scope(self, name: str) -> Iterator[None]:
+        """Flags declared inside are called `name/...`."""
+        outer, _scopes.prefix = _scopes.prefix, f"{_scopes.prefix}{name}/"
+        try:
+            yield
+        finally:
+            _scopes.prefix = outer
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The flags declared so far."""
+        return dict(self._declarer().received)
+
+    def get(self, name: str) -> Any:
+        values = self.values
+        for spelling in (_scopes.prefix + name, name):
+            if spelling in values:
+                return values[spelling]
+        known = suggest(name, values, "flags")
+        raise UsageError(f"flag {name!r} is inactive, or has yet to be declared. {known}")
+
+    __getitem__ = get
+
+    def __contains__(self, name: str) -> bool:
+        return _scopes.prefix + name in self._declarer().received
+
+    def _holds(self, parent: str, values: Any) -> bool:
+        values = plain(values)
+        allowed = values if isinstance(values, list) else [values]
+        return identity(self.get(parent)) in map(identity, allowed)
+
+    def _value(self, flag: Flag, parent: str | None, parent_values: Any) -> Any:
+        if _scopes.inactive or (parent is not None and not self._holds(parent, parent_values)):
+            return None
+        return self._declarer().declare(flag._replace(name=_scopes.prefix + flag.name))
+
+
+def restore(value: Any, default: T) -> T:
+    """A flag's plain value in the type of its default: a tuple stays one, and so does a path."""
+    if value is not None and identity(value) == identity(plain(default)):
+        return default
+    rebuilt = isinstance(default, tuple) or hasattr(default, "__fspath__")
+    return type(default)(value) if rebuilt and value is not None else value  # type: ignore[call-arg,no-any-return]

@@ -1,0 +1,46 @@
+"""Matplotlib figures as files under a run's `plots/`."""
+
+from __future__ import annotations
+
+import threading
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from trialrun._store import layout
+
+_SAVED_AS = "_trialrun_plot"
+
+drawing = threading.local()  # set while we draw, so that our own `savefig` is not captured
+
+
+def save_figure(folder: Path, figure: Any, name: str | None, **options: Any) -> None:
+    """Without a `name`, a figure replaces its own earlier picture, or takes the next number."""
+    if figure is None:
+        from matplotlib import pyplot
+
+        figure = pyplot.gcf()
+    if not hasattr(figure, "savefig"):
+        figure = figure.figure  # axes
+    plots = folder / layout.PLOTS
+    earlier: Path | None = getattr(figure, _SAVED_AS, None)
+    if name:
+        path = plots / f"{name.removesuffix('.png')}.png"
+    elif earlier is not None and earlier.is_relative_to(plots):
+        path = earlier
+    else:
+        path = plots / f"figure-{len(list(plots.glob('figure-*'))) + 1:03}.png"
+    image = BytesIO()
+    drawing.now = True
+    try:
+        figure.savefig(image, format="png", **options)
+    finally:
+        drawing.now = False
+    path.parent.mkdir(parents=True, exist_ok=True)
+    layout.replace_file(path, image.getvalue())
+    setattr(figure, _SAVED_AS, path)
+
+
+def forget(figure: Any) -> None:
+    """What is drawn on `figure` next is a new picture."""
+    setattr(figure, _SAVED_AS, None)

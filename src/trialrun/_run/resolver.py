@@ -1,0 +1,70 @@
+"""Giving each declared flag its value, and recording what the script really received."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from trialrun._flags.declare import fallback
+from trialrun._run.link import ABSENT, Link
+from trialrun._space.domains import identity
+from trialrun._space.flag import Flag, Given, canonical
+from trialrun._space.values import plain
+
+SEARCH = "the search"
+
+
+class Resolver:
+    def __init__(
+        self, given: Callable[[], Mapping[str, Given]], link: Link, record: Callable[..., object]
+    ) -> None:
+        self._read_given, self.link, self._record = given, link, record
+        self._given: dict[str, Given] | None = None
+        self.received: dict[str, Any] = {}
+        self.declared: dict[str, Flag] = {}  # by canonical name
+
+    @property
+    def given(self) -> dict[str, Given]:
+        if self._given is None:  # not before a flag is asked for: it may mean reading files
+            self._given = {canonical(name): each for name, each in self._read_given().items()}
+        return self._given
+
+    def declare(self, flag: Flag) -> Any:
+        """The flag's value. A flag declared twice keeps its first."""
+        earlier = self.declared.get(canonical(flag.name))
+        if earlier is not None and earlier.origin == flag.origin and flag.name in self.received:
+            return self.received[flag.name]
+        value = self.offer(flag)
+        inputs = {} if value is ABSENT else {flag.name: value}
+        value = fallback(flag) if value is ABSENT else value
+        self.receive({flag.name: value}, inputs)
+        return value
+
+    def offer(self, flag: Flag) -> Any:
+        """The value that the user or the search has for `flag`, or `ABSENT`."""
+        name = canonical(flag.name)
+        self.declared[name] = flag
+        given, value, asked = self.given.get(name), ABSENT, flag
+        if given is not None and given.role == "recalled":
+            if identity(fallback(flag)) != identity(given.value):
+                value = given.value
+        elif given is not None:
+            value = flag.accept(given)
+        if given is not None and value is not ABSENT:
+            asked = flag._replace(default=value, required=False)
+            asked = asked if given.role == "default" else asked._replace(domain=None)
+        chosen = self.link.choose(asked)
+        return value if chosen is ABSENT else flag.accept(Given(chosen, SEARCH))
+
+    def receive(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
+        """Record `values` as the script has them, and the `inputs` that would give them again."""
+        values = {name: plain(value) for name, value in values.items()}
+        self.received.update(values)
+        if values:
+            self._record(flags=values, **({"inputs": dict(inputs)} if inputs else {}))
+
+    def unclaimed(self) -> dict[str, str]:
+        """The source of each name that was given, and that the script has not declared."""
+        sources = {name: each.source for name, each in self.given.items() if each.role != "recalled"}
+        sources |= dict.fromkeys(map(canonical, self.link.searched), SEARCH)
+        return {name: source for name, source in sources.items() if name not in self.declared}
