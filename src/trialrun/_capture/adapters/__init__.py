@@ -1,0 +1,1 @@
+"""One small adapter for each library that a script may use. None imports its library."""

@@ -1,0 +1,182 @@
+"""argparse: values go through each option's own type and action, as if they had been typed."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+from trialrun._capture.binder import COMMAND, Binder, called_by_project
+from trialrun._capture.patches import Patches
+from trialrun._errors import FlagError
+from trialrun._run.link import ABSENT
+from trialrun._space.flag import Flag
+from trialrun._space.values import common_kind, kind_of, plain, spell
+
+_TYPES: dict[Any, str] = {int: "int", float: "float", bool: "bool", str: "str"}
+_NOT_FLAGS = (argparse._HelpAction, argparse._VersionAction)
+_LISTS = (argparse._AppendAction, argparse._AppendConstAction)
+
+
+def patch(patches: Patches, module: ModuleType, binder: Binder) -> None:
+    depth = 0  # a sub-command's parser is called by its parent's
+    whole = False
+
+    def parse_args(original: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal whole
+        whole = True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            whole = False
+
+    def parse_known_args(original: Any, parser: Any, args: Any = None, namespace: Any = None) -> Any:
+        nonlocal depth
+        if not (depth or called_by_project(1) or _reads_the_command_line(args, binder)):
+            return original(parser, args, namespace)
+        final = not depth and (whole or binder.interface.parser != "whole")
+        if not depth:
+            binder.survey(_all_flags(parser), final)
+        depth += 1
+        try:
+            result = _parse(original, parser, args, namespace, binder)
+        finally:
+            depth -= 1
+        if final:
+            binder.settle()
+        return result
+
+    patches.wrap(module.ArgumentParser, "parse_args", parse_args)
+    patches.wrap(module.ArgumentParser, "parse_known_args", parse_known_args)
+
+
+def _reads_the_command_line(args: Any, binder: Binder) -> bool:
+    """A library's parser counts if it is the script's front end, not one run at some import."""
+    frame: Any = sys._getframe()
+    while frame is not None:
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return False
+        frame = frame.f_back
+    return args is None or list(args) == sys.argv[1:]
+
+
+def _parse(original: Any, parser: Any, args: Any, namespace: Any, binder: Binder) -> Any:
+    args = list(sys.argv[1:] if args is None else args)
+    namespace = argparse.Namespace() if namespace is None else namespace
+    offered, applied = {}, {}
+    with ExitStack() as restore:
+        for name, actions in _by_name(parser).items():
+            aliases = [option for action in actions for option in action.option_strings]
+            value = offered[name] = binder.offer(_flag(parser, name, actions), aliases)
+            if isinstance(actions[0], argparse._SubParsersAction):
+                typed = next((arg for arg in args if arg in actions[0].choices), ABSENT)
+                if typed is ABSENT and value is not ABSENT:
+                    args.insert(0, value)
+                offered[name] = value if typed is ABSENT else typed
+            elif value is not ABSENT:
+                try:
+                    _apply(parser, namespace, actions, value)
+                except argparse.ArgumentError as error:
+                    raise binder.refusal(name, value, f"{error.message}.") from None
+                applied[name] = getattr(namespace, name, None)
+                _excuse(parser, actions, restore)
+        namespace, rest = original(parser, args, namespace)
+    values = {name: getattr(namespace, name) for name in offered if hasattr(namespace, name)}
+    for name, value in applied.items():
+        if plain(values.get(name)) != plain(value) and value == value and binder.insists(name):
+            raise FlagError(
+                f"flag {name!r} is set both as {name}={spell(offered[name])} and by the script's "
+                "raw arguments. Keep one."
+            )
+    if offered.get(COMMAND, ABSENT) is not ABSENT:
+        values.setdefault(COMMAND, offered[COMMAND])
+    binder.receive(values, offered)
+    return namespace, rest
+
+
+def _apply(parser: Any, namespace: Any, actions: list[Any], value: Any) -> None:
+    action = next((each for each in actions if each.nargs != 0), actions[0])
+    if action.nargs == 0 or value is None or action.type is bool:  # bool("false") would be True
+        exact = (each.const for each in actions if each.nargs == 0 and plain(each.const) == value)
+        setattr(namespace, action.dest, next(exact, value))
+        return
+    listed = _is_list(action) and isinstance(value, list)
+    uses = [value if listed else [value]]
+    if isinstance(action, argparse._AppendAction):
+        setattr(namespace, action.dest, [])
+        uses = [each if isinstance(each, list) else [each] for each in uses[0]]
+    for words in uses:
+        if isinstance(action.nargs, int) and len(words) != action.nargs:
+            raise argparse.ArgumentError(action, f"it takes {action.nargs} values")
+        values = parser._get_values(action, [_word(action, word) for word in words])
+        action(parser, namespace, values, next(iter(action.option_strings), None))
+
+
+def _word(action: Any, value: Any) -> str:
+    # Types such as `eval` and `strtobool` all read Python's own spelling.
+    return str(value) if isinstance(value, bool) and action.type else spell(value)
+
+
+def _excuse(parser: Any, actions: list[Any], restore: ExitStack) -> None:
+    """For this one parse, the command line need not hold what was given as a flag."""
+    groups = [g for g in parser._mutually_exclusive_groups if set(g._group_actions) & set(actions)]
+    for each in (*actions, *groups):
+        restore.callback(setattr, each, "required", each.required)
+        each.required = False
+    restore.callback(setattr, parser, "_actions", parser._actions)
+    parser._actions = [a for a in parser._actions if a.option_strings or a not in actions]
+
+
+def _by_name(parser: Any) -> dict[str, list[Any]]:
+    """`--cuda` and `--no-cuda` may be two actions, and are one flag."""
+    found: dict[str, list[Any]] = {}
+    for action in parser._actions:
+        if not isinstance(action, _NOT_FLAGS):
+            name = COMMAND if action.dest == argparse.SUPPRESS else action.dest
+            found.setdefault(name, []).append(action)
+    return found
+
+
+def _all_flags(parser: Any, under: str = "") -> Iterator[Flag]:
+    for name, actions in _by_name(parser).items():
+        flag = _flag(parser, name, actions)
+        yield flag._replace(help=f"{under}{flag.help}".strip(), required=flag.required and not under)
+        if isinstance(actions[0], argparse._SubParsersAction):
+            for command, child in actions[0].choices.items():
+                yield from _all_flags(child, f"{under}({command}) ")
+
+
+def _is_list(action: Any) -> bool:
+    return isinstance(action, _LISTS) or action.nargs not in (None, 0, "?", argparse.PARSER)
+
+
+def _flag(parser: Any, name: str, actions: list[Any]) -> Flag:
+    action = next((each for each in actions if each.nargs != 0), actions[0])
+    default = parser.get_default(action.dest)
+    default = None if default is argparse.SUPPRESS else plain(default)
+    choices = plain(list(action.choices)) if len(action.choices or ()) <= 1000 and action.choices else []
+    if isinstance(action, argparse._CountAction):
+        kind = "int"
+    elif action.nargs == 0:
+        constants = [plain(each.const) for each in actions if each.const is not None]
+        kind = common_kind(constants) if constants else "bool"
+    elif action.type is None:
+        kind = "any" if isinstance(default, int | float) else "str"
+    else:  # the script's own function reads the text, so the text must reach it untouched
+        kind = _TYPES.get(action.type) or _guess(action, default)
+    about = "" if action.help in (None, argparse.SUPPRESS) else action.help
+    flag = Flag(name, kind, default, required=action.required, help=about, origin="argparse")
+    if _is_list(action):
+        nested = isinstance(action, _LISTS) and action.nargs not in (None, 0)
+        return flag._replace(kind="list", item="any" if nested else kind)
+    return flag._replace(choices=tuple(choices) if action.type in (None, *_TYPES) else ())
+
+
+def _guess(action: Any, default: Any) -> str:
+    kind = kind_of(default)
+    if kind in ("bool", "float") or getattr(action.type, "__name__", "").endswith("Path"):
+        return kind if kind in ("bool", "float") else "str"
+    return "str" if kind in ("str", "list") else "any"

@@ -1,0 +1,127 @@
+"""click and Typer, which has its own copy of click: values arrive as if they had been typed."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Iterator
+from enum import Enum
+from types import ModuleType
+from typing import Any
+
+from trialrun._capture.binder import COMMAND, Binder, called_by_project
+from trialrun._capture.patches import Patches
+from trialrun._errors import FlagError
+from trialrun._run.link import ABSENT
+from trialrun._space.flag import Flag
+from trialrun._space.values import plain, spell
+
+_KINDS = {"integer": "int", "int": "int", "float": "float", "boolean": "bool", "bool": "bool"}
+
+
+def patch(patches: Patches, core: ModuleType, binder: Binder) -> None:
+    offered: dict[str, Any] = {}
+    ours: set[Any] = set()  # the commands of the script, not those of a library that it calls
+
+    def make_context(
+        original: Any, command: Any, info_name: Any, args: Any, parent: Any = None, **extra: Any
+    ) -> Any:
+        if parent is None and called_by_project(1):
+            ours.add(command)
+            binder.survey(_all_flags(command), final=True)
+        elif parent is None or parent.command not in ours:
+            return original(command, info_name, args, parent, **extra)
+        ours.add(command)
+        flags = {param.name: (_flag(param), param.opts) for param in _params(command)}
+        offered.clear()
+        offered.update({name: binder.offer(*each) for name, each in flags.items()})
+        args, chosen = list(args), {}
+        if children := getattr(command, "commands", None):
+            name = COMMAND if parent is None else f"{command.name}_{COMMAND}"
+            typed = next((arg for arg in args if arg in children), ABSENT)
+            value = binder.offer(Flag(name, "str", choices=tuple(children), origin="click"))
+            if typed is ABSENT and value is not ABSENT:
+                args.insert(0, typed := value)
+            chosen = {} if typed is ABSENT else {name: typed}
+        context = original(command, info_name, args, parent, **extra)
+        values = {name: context.params.get(name) for name in flags}
+        binder.receive(values | chosen, offered | chosen)
+        offered.clear()
+        if not children:
+            binder.settle()
+        return context
+
+    def handle_parse_result(original: Any, param: Any, context: Any, opts: Any, args: Any) -> Any:
+        value = offered.get(param.name, ABSENT)
+        if value is ABSENT:
+            return original(param, context, opts, args)
+        if _was_typed(opts.get(param.name)):
+            if binder.insists(param.name):
+                raise FlagError(
+                    f"flag {param.name!r} is set both as {param.name}={spell(value)} and by the "
+                    "script's raw arguments. Keep one."
+                )
+            return original(param, context, opts, args)
+        try:
+            return original(param, context, {**opts, param.name: _words(value)}, args)
+        except core.UsageError as error:
+            raise binder.refusal(param.name, value, error.message) from None
+
+    patches.wrap(core.Command, "make_context", make_context)
+    patches.wrap(core.Parameter, "handle_parse_result", handle_parse_result)
+
+
+def _was_typed(value: Any) -> bool:
+    return value is not None and value != () and not _is_unset(value)
+
+
+def _is_unset(value: Any) -> bool:
+    return isinstance(value, Enum) and value.name == "UNSET"
+
+
+def _words(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_words, value))
+    return value if value is None or isinstance(value, bool) else spell(value)
+
+
+def _params(command: Any) -> list[Any]:
+    return [param for param in command.params if param.expose_value and param.name]
+
+
+def _all_flags(command: Any, under: str = "") -> Iterator[Flag]:
+    for flag in map(_flag, _params(command)):
+        yield flag._replace(help=f"{under}{flag.help}".strip(), required=flag.required and not under)
+    if children := getattr(command, "commands", None):
+        name = f"{command.name}_{COMMAND}" if under else COMMAND
+        yield Flag(name, "str", choices=tuple(children), help=under.strip(), origin="click")
+        for word, child in children.items():
+            yield from _all_flags(child, f"{under}({word}) ")
+
+
+def _flag(param: Any) -> Flag:
+    default = None if _is_unset(param.default) or callable(param.default) else plain(param.default)
+    kind, choices = _type_of(param)
+    switch = getattr(param, "is_flag", False) and isinstance(getattr(param, "flag_value", True), bool)
+    if switch or getattr(param, "count", False):
+        kind = "bool" if switch else "int"
+        default = default or (False if switch else 0)
+    about = getattr(param, "help", None) or ""
+    flag = Flag(param.name, kind, default, required=param.required, help=about, origin="click")
+    if param.multiple or param.nargs != 1:
+        return flag._replace(kind="list", item="any" if param.multiple and param.nargs > 1 else kind)
+    return flag._replace(choices=tuple(plain(list(choices))))
+
+
+def _type_of(param: Any) -> tuple[str, Any]:
+    if hasattr(param, "type"):
+        words = str(param.type.name).split()
+        choices = getattr(param.type, "choices", ())
+        exact = getattr(param.type, "case_sensitive", True)
+        exact = exact and not any(isinstance(choice, Enum) for choice in choices)
+        return _KINDS.get(words[0], "str") if words else "str", choices if exact else ()
+    annotation = param.type_descriptor.annotation  # newer Typer keeps only the annotation
+    while typing.get_origin(annotation) not in (None, typing.Literal):
+        annotation = typing.get_args(annotation)[0]
+    if isinstance(annotation, type) and issubclass(annotation, Enum):
+        return "str", list(annotation)
+    return _KINDS.get(getattr(annotation, "__name__", ""), "str"), typing.get_args(annotation)

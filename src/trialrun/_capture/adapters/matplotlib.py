@@ -1,0 +1,70 @@
+"""Matplotlib: figures that are shown or saved."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from trialrun._capture.patches import Patches
+from trialrun._run import plots
+from trialrun._run.active import current
+
+_LOOKS = ("dpi", "bbox_inches", "pad_inches", "facecolor", "transparent")
+_WINDOWLESS = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
+
+
+def patch_figure(patches: Patches, module: ModuleType) -> None:
+    patches.wrap(module.Figure, "savefig", _savefig)
+    patches.wrap(module.Figure, "show", _show_one)
+
+
+def patch_pyplot(patches: Patches, pyplot: ModuleType) -> None:
+    def show(original: Any, *args: Any, **kwargs: Any) -> Any:
+        from matplotlib._pylab_helpers import Gcf
+
+        figures = [each.canvas.figure for each in Gcf.get_all_fig_managers()]
+        for figure in sorted(figures, key=lambda figure: figure.number):
+            _record(figure)
+        result = _without_complaint(original, *args, **kwargs)
+        if kwargs.get("block") is not False and not pyplot.isinteractive():
+            for figure in figures:
+                plots.forget(figure)
+                if pyplot.get_backend().lower() in _WINDOWLESS:
+                    pyplot.close(figure)  # as the user would have, so the next plot starts clean
+        return result
+
+    patches.wrap(pyplot, "show", show)
+
+
+def _savefig(original: Any, figure: Any, fname: Any, *args: Any, **kwargs: Any) -> Any:
+    result = original(figure, fname, *args, **kwargs)
+    # Saving to memory is how animations and notebooks draw, a frame at a time.
+    if isinstance(fname, str | os.PathLike) and not getattr(plots.drawing, "now", False):
+        _record(figure, _name(Path(fname)), **{k: kwargs[k] for k in _LOOKS if k in kwargs})
+    return result
+
+
+def _name(path: Path) -> str:
+    """With its folder, since `a/loss.png` and `b/loss.png` are two plots."""
+    outside = path.is_absolute() or ".." in path.parts
+    return path.stem if outside else "-".join((*path.parts[:-1], path.stem))
+
+
+def _show_one(original: Any, figure: Any, *args: Any, **kwargs: Any) -> Any:
+    _record(figure)
+    return _without_complaint(original, figure, *args, **kwargs)
+
+
+def _without_complaint(show: Any, *args: Any, **kwargs: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*non-interactive.*")
+        return show(*args, **kwargs)
+
+
+def _record(figure: Any, name: str | None = None, **looks: Any) -> None:
+    if (run := current()) is not None:
+        with run._log.warn.guard("a figure"):
+            plots.save_figure(run.dir, figure, name, **looks)

@@ -1,0 +1,91 @@
+"""Writing a run's console log."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from io import FileIO
+from typing import Any, TextIO
+
+from trialrun._store import layout
+from trialrun._store.attempt import Attempt
+
+
+class ConsoleLog:
+    """One attempt's console, as raw bytes less the secrets."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._secrets = attempt, attempt.log.secrets
+        self._file: FileIO | None = None
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        if self._secrets.known:
+            data = self._secrets.hide_bytes(self._held + data)
+            cut = len(data) - self._unfinished(data)
+            data, self._held = data[:cut], data[cut:]
+        self._append(data)
+
+    def close(self) -> None:
+        self._append(self._held)
+        if self._file is not None:
+            self._file.close()
+
+    def _unfinished(self, data: bytes) -> int:
+        """How many bytes at the end might be the start of a secret that the next write ends."""
+        if data.endswith(b"\n"):
+            return 0
+        starts = (
+            size
+            for secret in map(os.fsencode, self._secrets.known)
+            for size in range(1, len(secret))
+            if data.endswith(secret[:size])
+        )
+        return max(starts, default=0)
+
+    def _append(self, data: bytes) -> None:
+        try:
+            while data:
+                if self._file is None:
+                    name = layout.console_log(self._attempt.number)
+                    self._file = FileIO(self._attempt.dir / name, "a")
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            self._attempt.warn.fault("the console", error)
+        except ValueError:  # closed: a thread is still printing
+            pass
+
+
+class Tee:
+    """Stands in for `sys.stdout` or `sys.stderr`, for a run inside the caller's process."""
+
+    def __init__(self, stream: TextIO, log: Callable[[], ConsoleLog | None]) -> None:
+        self.stream, self._log = stream, log
+
+    def write(self, text: str) -> int:
+        written = self.stream.write(text)
+        if (log := self._log()) is not None and not text.startswith("trialrun: warning"):
+            log.write(text.encode(errors="backslashreplace"))
+        return written
+
+    def writelines(self, lines: Any) -> None:
+        for line in lines:
+            self.write(line)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "stream"), name)
+
+
+def tee_streams(log: Callable[[], ConsoleLog | None]) -> Callable[[], None]:
+    """Returns what undoes it."""
+    tees = {name: Tee(s, log) for name in ("stdout", "stderr") if (s := getattr(sys, name))}
+    for name, tee in tees.items():
+        setattr(sys, name, tee)
+
+    def undo() -> None:
+        for name, tee in tees.items():
+            if getattr(sys, name) is tee:
+                setattr(sys, name, tee.stream)
+
+    return undo

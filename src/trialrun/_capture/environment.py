@@ -1,0 +1,118 @@
+"""Where a run happened: Python and its packages, the git commit, and the cluster job."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from trialrun import __version__
+from trialrun._capture.ignore import repository
+from trialrun._store.encoding import dumps
+from trialrun._store.layout import FORMAT
+
+_SLURM = {
+    "job_id": "SLURM_JOB_ID",
+    "job_name": "SLURM_JOB_NAME",
+    "array_job_id": "SLURM_ARRAY_JOB_ID",
+    "array_task_id": "SLURM_ARRAY_TASK_ID",
+    "node": "SLURMD_NODENAME",
+    "nodes": "SLURM_JOB_NODELIST",
+    "partition": "SLURM_JOB_PARTITION",
+    "cluster": "SLURM_CLUSTER_NAME",
+}
+
+
+def describe_python() -> bytes:
+    """The content of a run's `environment.json`."""
+    system = os.uname() if hasattr(os, "uname") else None
+    return dumps(
+        {
+            "format": FORMAT,
+            "python": sys.version.split()[0],
+            "executable": sys.executable,
+            "platform": f"{system[0]} {system[2]} {system[4]}" if system else sys.platform,
+            "trialrun": __version__,
+            "packages": _packages(),
+        }
+    )
+
+
+def _packages() -> dict[str, str]:
+    """From folder names alone: `importlib.metadata` would open every package's metadata."""
+    found: dict[str, str] = {}
+    for folder in reversed(sys.path):
+        if folder.endswith("-packages") or folder in os.environ.get("PYTHONPATH", ""):
+            with suppress(OSError):
+                for name in os.listdir(folder):
+                    if name.endswith((".dist-info", ".egg-info")) and "-" in name[:-10]:
+                        package, version = name.rpartition(".")[0].split("-")[:2]
+                        found[package.lower().replace("_", "-")] = version
+    return dict(sorted(found.items()))
+
+
+def git_stamp(root: Path) -> tuple[int, ...] | None:
+    """Changes when a commit is made or checked out. `None` where that cannot be seen cheaply."""
+    top = repository(root)
+    if top is None:
+        return ()
+    with suppress(OSError):
+        return tuple(os.stat(f"{top}/.git/{name}").st_mtime_ns for name in ("HEAD", "logs/HEAD"))
+    return None
+
+
+def git_state(root: Path, source: Iterable[str]) -> dict[str, Any] | None:
+    """Dirty means that a tracked file has changed, or that some of the `source` is untracked."""
+    top = repository(root)
+    if top is None:
+        return None
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "status"]
+    status = _ask([*command, "--porcelain=v2", "--branch", "-z", "--untracked-files=normal"], root)
+    if not status:
+        return None
+    entries = status.split("\0")
+    heads = dict(entry[2:].split(" ", 1) for entry in entries if entry.startswith("# "))
+    untracked = tuple(f"{top}/{entry[2:]}" for entry in entries if entry.startswith("? "))
+    changed = any(entry[:2] in ("1 ", "2 ", "u ") for entry in entries)
+    commit, branch = heads.get("branch.oid"), heads.get("branch.head")
+    return {
+        "commit": None if commit == "(initial)" else commit,
+        "branch": None if branch == "(detached)" else branch,
+        "dirty": changed or any(f"{root}/{path}".startswith(untracked) for path in source),
+    }
+
+
+def context() -> dict[str, Any]:
+    job = {name: os.environ[key] for name, key in _SLURM.items() if key in os.environ}
+    if "job_id" not in job:
+        return {"type": "local"}
+    return {"type": "slurm", **job, "log": _slurm_log(job)}
+
+
+def _slurm_log(job: dict[str, str]) -> str:
+    """Slurm sets no variable for it. Ask; else our own stdout if that is a file; else its default."""
+    answer = _ask(["scontrol", "show", "job", job["job_id"]], Path.cwd())
+    if match := re.search(r"^\s*StdOut=(.+)$", answer, re.MULTILINE):
+        return match[1]
+    stdout = os.path.realpath("/proc/self/fd/1")
+    if os.path.isfile(stdout):
+        return stdout
+    name = job["job_id"]
+    if "array_task_id" in job:
+        name = f"{job.get('array_job_id', name)}_{job['array_task_id']}"
+    return os.path.join(os.environ.get("SLURM_SUBMIT_DIR", ""), f"slurm-{name}.out")
+
+
+def _ask(command: list[str], folder: Path) -> str:
+    import subprocess
+
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=5
+        )
+        return os.fsdecode(done.stdout) if done.returncode == 0 else ""
+    return ""

@@ -1,0 +1,70 @@
+"""Patterns in the syntax of `.gitignore`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+
+class Patterns:
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._lines = tuple(line for line in lines if line.strip() and not line.startswith("#"))
+
+    def verdict(self, path: str) -> bool | None:
+        """True if `path` matches, False if a `!` pattern spares it, and None if none applies."""
+        return _compiled(self._lines).check_file(path).include if self._lines else None
+
+
+@lru_cache(maxsize=256)
+def _compiled(lines: tuple[str, ...]) -> GitIgnoreSpec:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        return GitIgnoreSpec.from_lines(lines)
+    except ValueError:  # as git does, pass over the lines that make no sense
+        sound = []
+        for line in lines:
+            with suppress(ValueError):
+                GitIgnoreSpec.from_lines([line])
+                sound.append(line)
+        return GitIgnoreSpec.from_lines(sound)
+
+
+def repository(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+
+
+class GitIgnore:
+    """The `.gitignore` files of a project, and those above it in its repository."""
+
+    def __init__(self, root: Path) -> None:
+        self._top = repository(root) or root
+        self._prefix = "".join(f"{part}/" for part in root.relative_to(self._top).parts)
+        self._patterns: dict[str, Patterns] = {}
+        if self._prefix and self.ignores(""):  # the whole project is: those rules are not its own
+            self._top, self._prefix, self._patterns = root, "", {}
+
+    def ignores(self, path: str) -> bool:
+        path = folder = self._prefix + path
+        while folder:  # the nearest file decides
+            folder = folder[: folder.rfind("/", 0, -1) + 1]
+            verdict = self._in(folder).verdict(path[len(folder) :])
+            if verdict is not None:
+                return verdict
+        return False
+
+    def _in(self, folder: str) -> Patterns:
+        if folder not in self._patterns:
+            lines: list[str] = []
+            for name in (".gitignore",) if folder else (".git/info/exclude", ".gitignore"):
+                with suppress(OSError):
+                    text = (self._top / folder / name).read_text("utf-8-sig", errors="replace")
+                    lines += text.splitlines()
+            self._patterns[folder] = Patterns(lines)
+        return self._patterns[folder]

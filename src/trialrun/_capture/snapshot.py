@@ -1,0 +1,84 @@
+"""What is known of a run before it trains: its source and its surroundings."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from trialrun._capture import environment
+from trialrun._capture.source import mask_file, read_source
+from trialrun._store import layout
+from trialrun._store.attempt import Attempt
+from trialrun._store.content import Bundle
+from trialrun._store.secrets import Secrets
+
+NOTEBOOK = "notebook-cells.py"
+
+_git_states: dict[Any, dict[str, Any] | None] = {}
+
+
+class Snapshot:
+    """Taken once, and written into each of any number of runs."""
+
+    def __init__(self, root: Path, entry: str | None, secrets: Secrets) -> None:
+        self.root, self.secrets = root, secrets
+        self.source = read_source(root, entry, secrets)
+        files = {f"{layout.SOURCE}/{path}": data for path, data in self.source.files.items()}
+        self._bundle = Bundle(files | {layout.ENVIRONMENT: environment.describe_python()})
+        self.digests = {path: self._bundle.digests[f"source/{path}"] for path in self.source.files}
+        self._fields: dict[str, Any] | None = None
+
+    def record(self, attempt: Attempt) -> None:
+        with attempt.warn.guard("the source"):
+            if attempt.number > 1:
+                _set_aside(attempt, self._bundle)
+            self._bundle.link_into(str(attempt.dir))
+        with attempt.warn.guard("the environment"):
+            attempt.log.set(**self.fields())
+
+    def fields(self) -> dict[str, Any]:
+        if self._fields is None:
+            self._fields = {
+                "git": self._git(),
+                "context": environment.context(),
+                "left_out": {"source": self.source.left_out},
+                "masked": self.source.masked,
+            }
+        return self._fields
+
+    def _git(self) -> dict[str, Any] | None:
+        stamp = environment.git_stamp(self.root)
+        key = (self.root, stamp, *self.digests.items())
+        if stamp is None or key not in _git_states:
+            _git_states.clear()
+            _git_states[key] = environment.git_state(self.root, self.digests)
+        return _git_states[key]
+
+
+def _set_aside(attempt: Attempt, bundle: Bundle) -> None:
+    """`source/` is the latest attempt's. An earlier one's, if it differs, stays beside it."""
+    source = attempt.dir / layout.SOURCE
+    held = {
+        path.relative_to(attempt.dir).as_posix(): path.read_bytes()
+        for path in source.rglob("*")
+        if path.is_file()
+    }
+    if any(bundle.files.get(path) != data for path, data in held.items()):
+        source.rename(f"{source}-{attempt.number - 1}")
+    (attempt.dir / layout.ENVIRONMENT).unlink(missing_ok=True)
+
+
+def record_notebook(attempt: Attempt) -> None:
+    """The cells executed so far, in order, as one script."""
+    module = sys.modules.get("IPython")
+    shell = module and getattr(module, "get_ipython", lambda: None)()
+    if not shell:
+        return
+    with attempt.warn.guard("the notebook's cells"):
+        cells = [cell for cell in shell.history_manager.input_hist_raw if cell.strip()]
+        text = "".join(f"# %% [{number}]\n{cell}\n\n" for number, cell in enumerate(cells, 1))
+        attempt.log.secrets.learn(text, code=True)
+        data = mask_file(text.encode(errors="replace"), attempt.log.secrets)
+        (attempt.dir / layout.SOURCE / NOTEBOOK).unlink(missing_ok=True)
+        Bundle({f"{layout.SOURCE}/{NOTEBOOK}": data}).link_into(str(attempt.dir))

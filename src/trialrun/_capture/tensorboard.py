@@ -1,0 +1,93 @@
+"""Scalars from TensorBoard event files, read as they grow."""
+
+from __future__ import annotations
+
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from trialrun._capture.printed import Emit
+from trialrun._capture.walk import walk
+from trialrun._errors import Warner
+
+MAX_RECORD = 2**28
+_SCAN_SHARE = 50  # looking for new files takes at most this fraction of the time: 1 in 50
+_PACKED = {1: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}  # by TensorFlow's DataType
+_PREFIXES = {"validation": "val_", "val": "val_", "valid": "val_", "eval": "eval_", "test": "test_"}
+
+
+class EventFiles:
+    """Watches some folders for events written after `since`, whoever writes them."""
+
+    def __init__(self, folders: list[Path], since: int, emit: Emit, warn: Warner) -> None:
+        self._folders, self._since, self._emit, self._warn = folders, since / 1e9, emit, warn
+        self._offsets: dict[str, int] = {}
+        self._next_scan = time.monotonic() + 0.2
+
+    def poll(self, last: bool = False) -> None:
+        if last or time.monotonic() >= self._next_scan:
+            started = time.monotonic()
+            self._scan()
+            now = time.monotonic()
+            self._next_scan = now + (now - started) * _SCAN_SHARE
+        for path in self._offsets:
+            with suppress(OSError):
+                for record in self._new_records(path):
+                    self._read(record, _PREFIXES.get(Path(path).parent.name, ""))
+
+    def _scan(self) -> None:
+        for folder in self._folders:
+            for _, entry in walk(folder, lambda path: None, {}, self._since):
+                if "tfevents" in entry.name and entry.stat().st_ctime >= self._since:
+                    self._offsets.setdefault(entry.path, 0)
+
+    def _new_records(self, path: str) -> Iterator[bytes]:
+        """Each is a length, a checksum, the data and a checksum. The last may be unfinished."""
+        with open(path, "rb") as file:
+            file.seek(self._offsets[path])
+            while len(head := file.read(12)) == 12:
+                (length,) = struct.unpack_from("<Q", head)
+                if length > MAX_RECORD or len(body := file.read(length + 4)) < length + 4:
+                    return
+                self._offsets[path] = file.tell()
+                yield body[:-4]
+
+    def _read(self, record: bytes, prefix: str) -> None:
+        try:
+            from tensorboardX.proto.event_pb2 import Event
+        except ImportError:
+            self._warn(
+                "tensorboard",
+                "the script writes TensorBoard events. To record them: "
+                "pip install 'trialrun[tensorboard]'",
+            )
+            return
+        event = Event.FromString(record)
+        if event.wall_time < self._since - 1:  # an earlier run's, in a file that is appended to
+            return
+        values = {}
+        for value in event.summary.value:
+            tag = value.tag
+            # Keras's own callback: `epoch_loss` is `loss`, and it repeats itself by iteration.
+            if (number := _scalar(value)) is not None and not tag.endswith("_vs_iterations"):
+                tag = tag.removeprefix("epoch_")
+                values[tag if tag.startswith(prefix[:-1]) else prefix + tag] = number
+        if values:
+            self._emit(values, event.step, None, "tensorboard")
+
+
+def _scalar(value: Any) -> float | None:
+    if value.WhichOneof("value") == "simple_value":
+        return float(value.simple_value)
+    tensor = value.tensor
+    if not value.HasField("tensor") or any(dim.size != 1 for dim in tensor.tensor_shape.dim):
+        return None
+    for numbers in (tensor.float_val, tensor.double_val, tensor.int_val, tensor.int64_val):
+        if len(numbers) == 1:
+            return float(numbers[0])
+    with suppress(KeyError, struct.error):
+        return float(struct.unpack(_PACKED[tensor.dtype], tensor.tensor_content)[0])
+    return None

@@ -1,0 +1,83 @@
+"""Walking a project at a bounded cost, however much data lies in it."""
+
+from __future__ import annotations
+
+import heapq
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from trialrun._store.layout import MARKER
+
+SUBTREE_ENTRIES = 2_000  # looked at under each top-level folder
+TOTAL_ENTRIES = 20_000
+BULK = "too many entries to look through"
+
+_TOOLING = {"__pycache__", "node_modules", "site-packages"}
+_SIGNS = {
+    "pyvenv.cfg": "a virtual environment",
+    "conda-meta": "a conda environment",
+    MARKER: "a runs folder",
+}
+
+# Given a path in the project, with a trailing slash for a folder: why to leave it out, if at all.
+Skip = Callable[[str], str | None]
+
+
+def walk(
+    root: Path, skip: Skip, left_out: dict[str, str], fresh_since: float = float("inf")
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Files with their paths from `root`. Links to folders and hidden folders are not followed.
+
+    Recently changed folders come first, and one that changed after `fresh_since` may spend what
+    is left of the whole budget.
+    """
+    queue = [(0.0, "")]
+    spent: dict[str, int] = {}
+    total = 0
+    while queue:
+        age, folder = heapq.heappop(queue)
+        top = folder.partition("/")[0]
+        room = TOTAL_ENTRIES - total
+        if folder and -age < fresh_since:
+            room = min(room, SUBTREE_ENTRIES - spent.get(top, 0))
+        entries = _entries(f"{root}/{folder}", room + 1) if room > 0 else None
+        if entries is None or len(entries) > room:
+            left_out[f"{top or '.'}/"] = BULK
+        if not entries:
+            continue
+        if folder and (sign := next((e.name for e in entries if e.name in _SIGNS), None)):
+            left_out[folder] = _SIGNS[sign]
+            continue
+        spent[top] = spent.get(top, 0) + len(entries)
+        total += len(entries) if folder else len(entries) // 2  # a full root spares its folders
+        for entry in entries:
+            with suppress(OSError):
+                if not entry.is_dir():
+                    if entry.is_file():
+                        yield folder + entry.name, entry
+                elif entry.name[0] != "." and entry.name not in _TOOLING:
+                    path = f"{folder}{entry.name}/"
+                    if reason := "a link" if entry.is_symlink() else _sign(entry) or skip(path):
+                        left_out[path] = reason
+                    else:
+                        heapq.heappush(queue, (-entry.stat().st_mtime, path))
+
+
+def _sign(folder: os.DirEntry[str]) -> str | None:
+    return _SIGNS[MARKER] if os.path.exists(f"{folder.path}/{MARKER}") else None
+
+
+def _entries(folder: str, most: int) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as listing:
+        return list(islice(listing, most))
+    return []
+
+
+def capped(left_out: dict[str, str], most: int = 100) -> dict[str, str]:
+    """A list of what was left out that stays short."""
+    if len(left_out) <= most:
+        return left_out
+    return dict(islice(left_out.items(), most)) | {"...": f"and {len(left_out) - most} more"}
