@@ -1,0 +1,1 @@
+"""Where a run executes: in this process, or in one of its own."""

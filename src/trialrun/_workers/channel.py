@@ -1,0 +1,70 @@
+"""A script's side of the link: requests and answers as JSON lines, on a Unix socket."""
+
+from __future__ import annotations
+
+import os
+import threading
+from _socket import AF_UNIX, socket  # a tenth of the import time of `socket`
+from typing import Any
+
+from trialrun._errors import FlagError, Rejected
+from trialrun._run.link import ABSENT, Link
+from trialrun._space.flag import Flag
+from trialrun._store.encoding import dumps, loads
+
+ADDRESS = "TRIALRUN_LINK"
+
+
+class Channel:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._pid = self._count = 0
+
+    def ask(self, op: str, **fields: Any) -> dict[str, Any]:
+        """The supervisor's answer; empty if it is gone."""
+        try:
+            if self._pid != os.getpid():  # each process has a connection of its own
+                self._connect()
+            with self._lock:
+                self._count += 1
+                self._socket.sendall(dumps({"op": op, "id": self._count, **fields}))
+                while True:
+                    answer: dict[str, Any] = loads(self._line())
+                    if answer["id"] == self._count:  # else it is to one that a signal cut short
+                        return answer
+        except (OSError, EOFError):
+            return {}
+
+    def _connect(self) -> None:
+        self._lock, self._unread = threading.Lock(), b""
+        self._socket = socket(AF_UNIX)
+        self._socket.settimeout(None)
+        self._socket.connect(self._address)
+        self._pid = os.getpid()
+
+    def _line(self) -> bytes:
+        while b"\n" not in self._unread:
+            if not (data := self._socket.recv(1 << 20)):
+                raise EOFError
+            self._unread += data
+        line, _, self._unread = self._unread.partition(b"\n")
+        return line
+
+
+class RemoteLink(Link):
+    def __init__(self, channel: Channel, objective: str | None, searched: list[str]) -> None:
+        self._channel, self.objective, self.searched = channel, objective, tuple(searched)
+
+    def choose(self, flag: Flag) -> Any:
+        if self.objective is None:
+            return ABSENT
+        answer = self._channel.ask("choose", flag=flag.to_json())
+        if "refused" in answer:
+            raise FlagError(answer["refused"])
+        if "rejected" in answer:
+            raise Rejected
+        return answer.get("value", ABSENT)
+
+    def report(self, value: float, step: Any, epoch: Any, fold: Any, via: str) -> str | None:
+        answer = self._channel.ask("report", point=[value, step, epoch, fold, via])
+        return answer.get("stop")

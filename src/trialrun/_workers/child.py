@@ -1,0 +1,156 @@
+"""Inside a script's own process: join the run, set the flags, execute, and say how it ended."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from trialrun._capture.binder import Binder
+from trialrun._capture.frameworks import watch_frameworks, watch_parsers
+from trialrun._capture.patches import Patches
+from trialrun._errors import Pruned, Warner
+from trialrun._flags.constants import find_constants
+from trialrun._flags.interface import Interface, declares_flags
+from trialrun._run import active
+from trialrun._run.link import ABSENT
+from trialrun._run.run import Run
+from trialrun._space.flag import Flag, Given
+from trialrun._store.events import EventLog
+from trialrun._store.secrets import Secrets
+from trialrun._workers import launch
+from trialrun._workers.channel import ADDRESS, Channel, RemoteLink
+from trialrun._workers.job import outcome_of, users_traceback
+
+PRUNE = signal.SIGUSR2  # for a script that has no `log` call to raise from
+
+
+class _SharedSecrets(Secrets):
+    """Tells the supervisor of each new secret, so that the console is masked too."""
+
+    def __init__(self, known: list[str], channel: Channel) -> None:
+        self.known, self._channel = known, channel
+
+    def add(self, *values: str) -> None:
+        before = len(self.known)
+        super().add(*values)
+        if len(self.known) > before:
+            self._channel.ask("secrets", values=self.known)
+
+
+def main(leads: bool = True) -> None:
+    channel = Channel(os.environ[ADDRESS])
+    spec = channel.ask("hello")
+    if not spec:  # the command was refused while we started
+        return
+    os.chdir(spec["cwd"])
+    os.environ.update(spec["environment"])
+    if "probe" in spec:
+        from trialrun._workers.probe import probe_here
+
+        probe_here(spec, channel)
+    run = _join(spec, channel, leads)
+    error = returned = None
+    pid = os.getpid()
+    try:
+        if leads and spec["objective"] is not None:
+            signal.signal(PRUNE, _stop)
+        returned = _execute(spec, run, leads)
+        signal.signal(PRUNE, signal.SIG_IGN)
+    except BaseException as raised:
+        signal.signal(PRUNE, signal.SIG_IGN)
+        error = raised
+    outcome = outcome_of(error, returned)
+    if run._pruned is not None and outcome.status != "interrupted":
+        outcome = outcome_of(Pruned(run._pruned))
+    if leads and pid == os.getpid():
+        channel.ask("end", outcome=list(outcome._replace(exception=None)))
+    _exit(error, outcome.status)
+
+
+def follow() -> None:
+    """A further process of the same script: it gets the same flags, and records nothing."""
+    main(leads=False)
+
+
+def _stop(number: int, frame: Any) -> None:
+    run = active.current()
+    if run is not None:
+        run._pruned = "stopped by the search"
+    raise Pruned
+
+
+def _join(spec: dict[str, Any], channel: Channel, leads: bool) -> Run:
+    log = EventLog(spec["dir"], spec["attempt"], _SharedSecrets(spec["secrets"], channel), Warner())
+    link = RemoteLink(channel, spec["objective"], spec["searched"])
+    if not leads:
+        log.mute()
+    given = {name: Given(*each) for name, each in spec["given"].items()}
+    run = Run(log, lambda: given, link)
+    run._joinable = True
+    run._objective = link.objective if leads else None
+    os.environ[active.INHERITED] = f"{spec['attempt']}:{spec['dir']}"
+    active.push(run)
+    return run
+
+
+def _execute(spec: dict[str, Any], run: Run, leads: bool) -> Any:
+    patches = Patches()
+    watch_frameworks(patches)
+    binder = Binder(run._resolver, interface_from(spec))
+    watch_parsers(patches, binder)
+    try:
+        run_script(spec, patches, lambda tree: _constants(tree, run))
+    except SystemExit as exit:
+        if exit.code:
+            raise
+    if leads:
+        binder.settle(ended=True)
+
+
+def interface_from(spec: dict[str, Any]) -> Interface:
+    interface = Interface(spec["label"])
+    vars(interface).update(spec["interface"])
+    interface.flags = {name: Flag(name) for name in spec["interface"].get("flags", ())}
+    return interface
+
+
+def run_script(spec: dict[str, Any], patches: Patches, constants: Callable[[Any], Any]) -> None:
+    path, module = spec["path"], spec["module"]
+    sys.argv = [path if module else os.path.relpath(path), *spec["arguments"]]
+    sys.path.insert(0, spec["cwd"] if module else os.path.dirname(os.path.realpath(path)))
+    tree = launch.read_tree(path)
+    values = constants(tree)
+    launch.carry_to_children(patches, path, module, values)
+    launch.execute(launch.compile_with(tree, path, values), module)
+
+
+def _constants(tree: Any, run: Run) -> dict[str, Any]:
+    """Record the script's constants, and return those that are to change.
+
+    Beside flags that the script declares on purpose, only those that were given count.
+    """
+    resolver = run._resolver
+    flags = {name: constant.flag for name, constant in find_constants(tree)[0].items()}
+    if flags and declares_flags(tree):
+        wanted = resolver.unclaimed().keys() | resolver.given.keys()
+        flags = {name: flag for name, flag in flags.items() if name in wanted}
+    offered = {name: resolver.offer(flag) for name, flag in flags.items()}
+    changed = {name: value for name, value in offered.items() if value is not ABSENT}
+    resolver.receive({name: flag.default for name, flag in flags.items()} | changed, changed)
+    return changed
+
+
+def _exit(error: BaseException | None, status: str) -> None:
+    """End as Python would have, but with no frame of ours in the traceback."""
+    if isinstance(error, SystemExit):
+        raise error
+    if error is None or isinstance(error, Pruned) or status == "rejected":
+        return
+    if status == "refused":
+        raise SystemExit(2)
+    frames = users_traceback(error)
+    sys.excepthook(type(error), error.with_traceback(frames), frames)
+    raise SystemExit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)

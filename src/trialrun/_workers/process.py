@@ -1,0 +1,137 @@
+"""A script's process, from outside: its streams, its socket, its signals and its exit."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+from _socket import AF_UNIX, socket, socketpair
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from typing import Self
+
+from trialrun._errors import TrialrunError
+
+# `-c` puts the working folder on the path, where the user's modules could shadow ours.
+_BOOT = (
+    "import sys; del sys.path[0]; from trialrun._workers import keeper; "
+    "keeper.{}(int(sys.argv[1])); from trialrun._workers import child; child.main()"
+)
+
+# Starts a trial's keeper, given its output, its lifeline, and additions to its environment.
+Starter = Callable[[int, int, dict[str, str]], None]
+
+
+class Process:
+    """Started at once, so that it loads while the run is prepared. It then waits for its job.
+
+    A trial is kept apart: it has a keeper, no terminal, and no input. A single run shares the
+    user's terminal, as it would under `python`.
+    """
+
+    def __init__(
+        self, trial: bool, environment: Mapping[str, str] = {}, starter: Starter | None = None
+    ) -> None:
+        if sys.platform == "win32":
+            raise TrialrunError("running a script needs Linux, macOS or WSL. tr.start works here.")
+        from trialrun._workers.streams import open_streams
+
+        self.trial, self.pid, self.code = trial, 0, None
+        self.code: int | None
+        self._popen: subprocess.Popen[bytes] | None = None
+        self._heard = b""
+        self.shares_terminal = not trial and _in_foreground()
+        with ExitStack() as self._cleanup, ExitStack() as theirs:
+            address = self._listen()
+            self.streams = open_streams(echo=not trial)
+            self._lifeline, lifeline = socketpair()
+            self._cleanup.callback(self._lifeline.close)
+            theirs.callback(lifeline.close)
+            for stream in self.streams:
+                self._cleanup.callback(os.close, stream.reader)
+                theirs.callback(os.close, stream.writer)
+            added = {**environment, "TRIALRUN_LINK": address, "PYTHONUNBUFFERED": "1"}
+            if starter is not None:
+                starter(self.streams[0].writer, lifeline.fileno(), added)
+            else:
+                self._spawn(lifeline.fileno(), added)
+            self._lifeline.setblocking(False)
+            self._cleanup = self._cleanup.pop_all()
+
+    def _listen(self) -> str:
+        temporary = os.environ.get("TMPDIR", "")
+        usable = 0 < len(temporary) < 60 and os.access(temporary, os.W_OK)  # socket paths are short
+        folder = os.path.abspath(f"{temporary if usable else '/tmp'}/trialrun-{os.urandom(6).hex()}")
+        os.mkdir(folder, 0o700)
+        self._cleanup.callback(_quietly, os.rmdir, folder)
+        self.listener = socket(AF_UNIX)
+        self._cleanup.callback(self.listener.close)
+        self.listener.bind(address := f"{folder}/link")
+        self._cleanup.callback(_quietly, os.unlink, address)
+        self.listener.listen(64)
+        return address
+
+    def _spawn(self, lifeline: int, added: dict[str, str]) -> None:
+        boot = _BOOT.format("fork_under_keeper" if self.trial else "die_with_supervisor")
+        self._popen = subprocess.Popen(
+            [sys.executable, "-c", boot, str(lifeline)],
+            stdin=subprocess.DEVNULL if self.trial else None,
+            stdout=self.streams[0].writer,
+            stderr=self.streams[-1].writer,
+            env=os.environ | added,
+            pass_fds=[lifeline],
+            start_new_session=not self.shares_terminal,
+        )
+        self.pid = 0 if self.trial else self._popen.pid
+
+    def exit_watch(self) -> int | None:
+        """A descriptor that is readable when `poll` may have news."""
+        if self.trial:
+            return self._lifeline.fileno()
+        with suppress(AttributeError, OSError):
+            descriptor = os.pidfd_open(self.pid)
+            self._cleanup.callback(os.close, descriptor)
+            return descriptor
+        return None
+
+    def poll(self) -> int | None:
+        """The exit code, negative for a signal, once it has ended."""
+        if self.code is None and self._popen is not None and not self.trial:
+            self.code = self._popen.poll()
+        elif self.code is None:
+            with suppress(BlockingIOError):
+                self._heard += (data := self._lifeline.recv(64))
+                numbers = [int(line) for line in self._heard.split()]
+                self.pid = numbers[0] if numbers else 0
+                if not data:  # the keeper itself was killed
+                    self.send(signal.SIGKILL)
+                    numbers = [self.pid, -signal.SIGKILL]
+                self.code = numbers[1] if numbers[1:] else None
+        return self.code
+
+    def send(self, number: int, group: bool = True) -> None:
+        if self.pid and self.code is None:
+            with suppress(ProcessLookupError, PermissionError):
+                (os.killpg if group and not self.shares_terminal else os.kill)(self.pid, number)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.send(signal.SIGKILL)
+        self._cleanup.close()
+        if self._popen is not None:
+            self._popen.wait()
+
+
+def _quietly(remove: Callable[[str], None], path: str) -> None:
+    with suppress(OSError):
+        remove(path)
+
+
+def _in_foreground() -> bool:
+    """Whether Ctrl-C at a terminal reaches us, and so would reach a child in our group."""
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False

@@ -1,0 +1,185 @@
+"""Recording one job that runs in a process of its own."""
+
+from __future__ import annotations
+
+import math
+import signal
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trialrun._capture.console import ConsoleLog
+from trialrun._capture.files import FileRules, file_system_now, record_files
+from trialrun._capture.printed import PrintedMetrics
+from trialrun._capture.tensorboard import EventFiles
+from trialrun._errors import FlagError, Rejected
+from trialrun._run.link import ABSENT
+from trialrun._space.flag import Flag
+from trialrun._store import layout
+from trialrun._store.console import Lines
+from trialrun._workers.conversation import converse
+from trialrun._workers.job import Job, Outcome
+from trialrun._workers.process import Process
+from trialrun._workers.signals import STOPS, signal_name
+from trialrun._workers.streams import Stream
+
+GRACE_SECONDS = 30.0  # to save and stop, once asked to
+HURRIED_SECONDS = 3.0  # the same, past a time limit
+
+
+class Capture(NamedTuple):
+    """What the user may set about how a script is recorded."""
+
+    files: FileRules = FileRules()
+    patterns: Mapping[str, str] = {}  # a regex for each metric that the grammar does not read
+    watch: tuple[str, ...] = ()  # further folders that hold TensorBoard events
+    timeout: float | None = None
+
+
+class Supervisor:
+    def __init__(self, process: Process, job: Job, spec: dict[str, Any], capture: Capture) -> None:
+        self.process, self.job, self.spec, self.capture = process, job, spec, capture
+        self.attempt, self.cwd = job.attempt, Path(spec["cwd"])
+        self.console = ConsoleLog(job.attempt)
+        self.printed = PrintedMetrics(self._measured, capture.patterns, job.link.objective)
+        self.lines = {stream: Lines() for stream in process.streams}
+        self.tail = b""
+        self.told: Outcome | None = None  # by the script
+        self.verdict: Outcome | None = None  # ours, which stands whatever the script says
+        self.pruned: str | None = None
+        self.kill_at = self.time_out_at = math.inf
+        self.signals = 0
+
+    def run(self) -> Outcome:
+        attempt, guard = self.attempt, self.attempt.warn.guard
+        self.job.snapshot.record(attempt)
+        since = file_system_now(self.cwd)
+        folders = [self.cwd, attempt.dir / layout.FILES, *map(Path, self.capture.watch)]
+        self.events = EventFiles(folders, since, self._measured, attempt.warn)
+        try:
+            code = converse(self.process, self._answer, self._hear, self._tick)
+            with guard("printed metrics"):
+                for lines in self.lines.values():
+                    self.printed.feed(lines.close())
+        finally:
+            self.console.close()
+        with guard("TensorBoard events"):
+            self.events.poll(last=True)
+        outcome = self._outcome(code)._replace(exit_code=code)
+        if outcome.status != "rejected":
+            with guard("files"):
+                self.keep_files(since)
+        return outcome
+
+    def keep_files(self, since: int) -> None:
+        record_files(self.attempt, self.cwd, since, self.capture.files)
+
+    def interrupt(self, number: int) -> None:
+        self.signals += 1
+        if self.told is None:
+            self.verdict = self.verdict or Outcome("interrupted", reason=signal_name(number))
+        if self.process.shares_terminal and number == signal.SIGINT:
+            # The terminal has told the script already, and a debugger may carry on from it.
+            if self.signals > 1:
+                self.process.send(signal.SIGINT if self.signals == 2 else signal.SIGKILL)
+        elif self.signals > 1 and number == signal.SIGINT:
+            self.process.send(signal.SIGKILL)
+        else:
+            self._stop(number, GRACE_SECONDS if self.process.trial else math.inf)
+
+    def _stop(self, number: int, grace: float, group: bool = True) -> None:
+        self.process.send(number, group)
+        self.kill_at = min(self.kill_at, time.monotonic() + grace)
+
+    def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        link = self.job.link
+        match request["op"]:
+            case "hello":
+                return self._brief()
+            case "choose":
+                try:
+                    value = link.choose(Flag.from_json(request["flag"]))
+                except FlagError as error:
+                    return {"refused": str(error)}
+                except Rejected:
+                    self.verdict = Outcome("rejected")
+                    return {"rejected": True}
+                return {} if value is ABSENT else {"value": value}
+            case "report":
+                if self.pruned is None and (reason := link.report(*request["point"])):
+                    self.pruned = reason
+                    self.kill_at = time.monotonic() + 10 * GRACE_SECONDS
+                return {"stop": self.pruned}
+            case "secrets":
+                self.attempt.log.secrets.add(*request["values"])
+            case "end":
+                self.told = Outcome(*request["outcome"])
+        return {}
+
+    def _brief(self) -> dict[str, Any]:
+        if self.verdict is not None:  # stopped before it began
+            self.process.poll()
+            self.process.send(signal.SIGKILL)
+        self.time_out_at = min(self.time_out_at, time.monotonic() + (self.capture.timeout or math.inf))
+        return self.spec | {
+            "dir": str(self.attempt.dir),
+            "attempt": self.attempt.number,
+            "given": {name: list(each) for name, each in self.job.given().items()},
+            "secrets": self.attempt.log.secrets.known,
+            "objective": self.job.link.objective,
+            "searched": list(self.job.link.searched),
+        }
+
+    def _hear(self, stream: Stream, data: bytes) -> None:
+        self.console.write(data)
+        self.tail = data[-2000:] if len(data) > 2000 else self.tail[-2000:] + data
+        with self.attempt.warn.guard("printed metrics"):
+            self.printed.feed(self.lines[stream].feed(data))
+
+    def _measured(self, values: dict[str, float], step: Any, epoch: Any, via: str) -> None:
+        """A metric that we saw from outside, so the script is stopped from outside too."""
+        link = self.job.link
+        self.attempt.log.metrics(values, step, epoch, None, via)
+        if link.objective in values and self.pruned is None and self.process.code is None:
+            self.pruned = link.report(values[link.objective], step, epoch, None, via)
+            if self.pruned is not None and self.told is None:
+                self._stop(signal.SIGUSR2, GRACE_SECONDS, group=False)
+
+    def _tick(self) -> None:
+        for stream in self.process.streams:
+            stream.fit()
+        with self.attempt.warn.guard("TensorBoard events"):
+            self.events.poll()
+        now = time.monotonic()
+        if now >= self.time_out_at and self.verdict is None and self.told is None:
+            error = f"timed out: it ran past the limit of {self.capture.timeout:g} s"
+            self.verdict = Outcome("failed", error=error)
+            self._stop(signal.SIGTERM, HURRIED_SECONDS)
+        if now >= self.kill_at:
+            self.process.send(signal.SIGKILL)
+
+    def _outcome(self, code: int) -> Outcome:
+        told = self.told
+        if self.verdict is not None:
+            return self.verdict
+        # A script that had finished by the time that our signal came is complete.
+        if self.pruned is not None and not (told and told.status == "completed"):
+            return Outcome("pruned", reason=self.pruned)
+        if told is not None and (told.status != "completed" or code == 0):
+            return self._with_tail(told) if (told.error or "").startswith("exited") else told
+        if -code in STOPS:
+            return Outcome("interrupted", reason=signal_name(-code))
+        if -code == signal.SIGKILL:
+            return Outcome("lost", reason="killed by SIGKILL: by kill -9, or for lack of memory")
+        if code == 0:
+            return Outcome("completed")
+        error = f"exited with code {code}" if code > 0 else f"crashed with {signal_name(-code)}"
+        return self._with_tail(Outcome("failed", error=error))
+
+    def _with_tail(self, outcome: Outcome) -> Outcome:
+        """With no traceback to show, the last lines printed are the best clue."""
+        from trialrun._store.console import folded
+
+        tail = "".join(folded([self.tail])).strip().splitlines()[-5:]
+        return outcome._replace(error="\n".join([*tail, outcome.error or ""]))
