@@ -20,6 +20,9 @@ from trialrun._space.search import Search, Trial
 _BELIEVE_PRUNED = False
 _NOISY = False
 _BOWL = 0.0
+_XI = 0.0
+_WIDE = 1.0
+_INFLATE = 1.0
 
 
 def encoding_of(search: Search) -> Encoding:
@@ -67,7 +70,7 @@ class Surrogate:
         def worth(units: Array) -> Array:
             features, hints = self._inputs(units)
             forecast = chain.forecast(features, hints, noisy=_NOISY)
-            gain = log_expected_improvement(best - forecast.mean, forecast.variance)
+            gain = log_expected_improvement(best - _XI - forecast.mean, _INFLATE * forecast.variance)
             if hazard is not None:
                 risk = hazard.forecast(features, hints[:, :0], noisy=True)
                 gain += log_ndtr(-risk.mean / np.sqrt(risk.variance))
@@ -104,9 +107,9 @@ class Surrogate:
         none = features[:, :0]
         if self.warm is None:
             if _BOWL:
-                return _BOWL * (features[:, : len(self.encoding.ordinal)] ** 2).sum(
-                    axis=1, keepdims=True
-                )
+                e = self.encoding
+                w = np.array([min(max(np.log10(d.high / d.low) - 1, 0), 1.5) if getattr(d, "sampling", "") == "log" else 0 for d in (e.domains[c] for c in e.ordinal)])
+                return _BOWL * (features[:, : len(e.ordinal)] ** 2 @ (_WIDE * w + (1 - _WIDE)))[:, None]
             return none
         return self.warm.chain.forecast(features, none).mean[:, None]
 

@@ -10,10 +10,13 @@ from trialrun._model.surrogate import Surrogate
 from trialrun._space.search import Search, Trial
 
 
+_XI = 0.0
+
+
 def prospects(search: Search, trial: Trial) -> tuple[float, float, bool]:
     model = Surrogate(search, search.trials)
     _, now = model.outlook(trial)
-    chance = float(ndtr((model.best - now.mean) / np.sqrt(now.variance))[0])
+    chance = float(ndtr((model.best - _XI - now.mean) / np.sqrt(now.variance))[0])
     losses = model.evidence.losses
     row = model.evidence.trials.index(trial)
     level = max(int((~np.isnan(losses[row])).sum()) - 1, 0)
