@@ -1,1 +1,79 @@
+"""Record, tune and compare machine-learning training runs."""
+
 __version__ = "0.1.0"
+
+TYPE_CHECKING = False  # importing `typing` would take longer than all of this
+
+if TYPE_CHECKING:
+    from trialrun import pruners as pruners
+    from trialrun import samplers as samplers
+    from trialrun._api.launching import run as run
+    from trialrun._api.managing import archive as archive
+    from trialrun._api.managing import copy as copy
+    from trialrun._api.managing import note as note
+    from trialrun._api.managing import purge as purge
+    from trialrun._api.managing import restore as restore
+    from trialrun._api.managing import tag as tag
+    from trialrun._api.reading import diff as diff
+    from trialrun._api.reading import get as get
+    from trialrun._api.reading import runs as runs
+    from trialrun._api.recording import start as start
+    from trialrun._api.repeating import rerun as rerun
+    from trialrun._api.repeating import resume as resume
+    from trialrun._api.study import Study as Study
+    from trialrun._api.study import studies as studies
+    from trialrun._api.tuning import tune as tune
+    from trialrun._errors import Exhausted as Exhausted
+    from trialrun._errors import Pruned as Pruned
+    from trialrun._errors import TrialrunError as TrialrunError
+    from trialrun._errors import UsageError as UsageError
+    from trialrun._run.active import active_run as active_run
+    from trialrun._run.active import flags as flags
+    from trialrun._run.active import hp as hp
+    from trialrun._run.active import log as log
+    from trialrun._run.active import run_dir as run_dir
+    from trialrun._run.flags import Flags as Flags
+    from trialrun._run.hp import HyperParameters as HyperParameters
+    from trialrun._run.run import Run as Run
+    from trialrun._store.diff import Diff as Diff
+    from trialrun._store.history import History as History
+    from trialrun._store.record import Record as Record
+    from trialrun._store.tables import Records as Records
+
+# Each public name is loaded from its module at first use, so that `import trialrun` costs nothing.
+_HOMES = {
+    "_api.launching": ("run",),
+    "_api.managing": ("archive", "copy", "note", "purge", "restore", "tag"),
+    "_api.reading": ("diff", "get", "runs"),
+    "_api.recording": ("start",),
+    "_api.repeating": ("rerun", "resume"),
+    "_api.study": ("Study", "studies"),
+    "_api.tuning": ("tune",),
+    "_errors": ("Exhausted", "Pruned", "TrialrunError", "UsageError"),
+    "_run.active": ("active_run", "flags", "hp", "log", "run_dir"),
+    "_run.flags": ("Flags",),
+    "_run.hp": ("HyperParameters",),
+    "_run.run": ("Run",),
+    "_store.diff": ("Diff",),
+    "_store.history": ("History",),
+    "_store.record": ("Record",),
+    "_store.tables": ("Records",),
+}
+_PACKAGES = ("pruners", "samplers")
+
+if not TYPE_CHECKING:
+    __all__ = sorted([*_PACKAGES, *(name for names in _HOMES.values() for name in names)])
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name in _PACKAGES:
+            return import_module(f"trialrun.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"trialrun.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'trialrun' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

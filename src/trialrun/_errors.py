@@ -19,6 +19,10 @@ class FlagError(UsageError):
     """A flag that cannot be as given or declared. Every trial would meet it, so a search ends."""
 
 
+class Exhausted(TrialrunError):
+    """`Study.ask` has no further trial to give. The message says why."""
+
+
 class Pruned(BaseException):
     """The search gave up on this trial. Not an `Exception`, so `except Exception` lets it by."""
 

@@ -71,7 +71,7 @@ def git_state(root: Path, source: Iterable[str]) -> dict[str, Any] | None:
     if top is None:
         return None
     command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "status"]
-    status = _ask([*command, "--porcelain=v2", "--branch", "-z", "--untracked-files=normal"], root)
+    status = ask([*command, "--porcelain=v2", "--branch", "-z", "--untracked-files=normal"], root)
     if not status:
         return None
     entries = status.split("\0")
@@ -94,8 +94,8 @@ def context() -> dict[str, Any]:
 
 
 def _slurm_log(job: dict[str, str]) -> str:
-    """Slurm sets no variable for it. Ask; else our own stdout if that is a file; else its default."""
-    answer = _ask(["scontrol", "show", "job", job["job_id"]], Path.cwd())
+    """No variable holds it. Ask Slurm; else our own stdout, if a file; else Slurm's default."""
+    answer = ask(["scontrol", "show", "job", job["job_id"]], Path.cwd())
     if match := re.search(r"^\s*StdOut=(.+)$", answer, re.MULTILINE):
         return match[1]
     stdout = os.path.realpath("/proc/self/fd/1")
@@ -107,7 +107,7 @@ def _slurm_log(job: dict[str, str]) -> str:
     return os.path.join(os.environ.get("SLURM_SUBMIT_DIR", ""), f"slurm-{name}.out")
 
 
-def _ask(command: list[str], folder: Path) -> str:
+def ask(command: list[str], folder: Path | str) -> str:
     import subprocess
 
     with suppress(OSError, subprocess.SubprocessError):

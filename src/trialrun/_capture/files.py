@@ -39,6 +39,7 @@ class FileRules(NamedTuple):
     enabled: bool = True
     exclude: tuple[str, ...] = ()  # in the syntax of .gitignore
     limit: int = 10**9  # bytes, for one run
+    disposable: bool = False  # the folder is about to be deleted, so a file needs no second copy
 
 
 def changed_files(
@@ -87,7 +88,7 @@ def record_files(attempt: Attempt, folder: Path, since: int, rules: FileRules) -
             continue
         room -= size
         try:
-            _copy(folder / path, attempt.dir / layout.FILES / path, attempt.log.secrets)
+            _copy(folder / path, attempt.dir / layout.FILES / path, attempt.log.secrets, rules)
         except OSError as error:
             left_out[path] = str(error.strerror)
             attempt.warn.fault("files", error)
@@ -101,18 +102,28 @@ def record_files(attempt: Attempt, folder: Path, since: int, rules: FileRules) -
         )
 
 
-def _copy(source: Path, target: Path, secrets: Secrets) -> None:
+def _copy(source: Path, target: Path, secrets: Secrets, rules: FileRules) -> None:
     import shutil
 
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
+        target.unlink(missing_ok=True)  # an earlier attempt's may be a link to `source`
         if (masked := masked_text(source, secrets)) is not None:
             target.write_bytes(masked)
         else:
-            shutil.copy2(source, target)
+            (link_or_copy if rules.disposable else shutil.copy2)(source, target)
     except OSError:
         target.unlink(missing_ok=True)  # half a model is worse than none
         raise
+
+
+def link_or_copy(source: Path | str, target: Path | str) -> None:
+    import shutil
+
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
 
 
 def masked_text(path: Path, secrets: Secrets) -> bytes | None:

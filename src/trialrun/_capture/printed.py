@@ -59,7 +59,9 @@ def read_patterns(patterns: Mapping[str, str]) -> dict[str, re.Pattern[str]]:
         try:
             compiled[name] = re.compile(pattern)
         except (re.error, RecursionError, OverflowError) as error:
-            raise UsageError(f"the pattern for {name!r} is not a regex ({error}): {pattern}") from None
+            raise UsageError(
+                f"the pattern for {name!r} is not a regex ({error}): {pattern}"
+            ) from None
         if compiled[name].groups < 1:
             raise UsageError(
                 f"the pattern for {name!r} needs a group around the number, as in "
@@ -92,7 +94,11 @@ class PrintedMetrics:
         step = next((places[name] for name in _STEPS if name in places), None)
         epoch = next((places[name] for name in _EPOCHS if name in places), self._epoch)
         if step is not None:
-            if epoch != self._epoch and step + self._offset <= self._step and self._epoch is not None:
+            if (
+                epoch != self._epoch
+                and step + self._offset <= self._step
+                and self._epoch is not None
+            ):
                 self._offset = self._step + (step == 0)  # its steps start again in each epoch
             step = self._step = step + self._offset
         self._epoch = epoch
@@ -144,9 +150,9 @@ def _flattened(data: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[
     for name, value in data.items():
         if isinstance(value, dict) and depth:
             yield from _flattened(value, "" if name == "metrics" else f"{prefix}{name}/", depth - 1)
-        elif type(value) in (int, float) or value in ("NaN", "Infinity", "-Infinity"):
-            if _is_measured(name, float(value)):
-                yield prefix + name, float(value) if isinstance(value, str) else value
+        number = type(value) in (int, float) or value in ("NaN", "Infinity", "-Infinity")
+        if number and _is_measured(name, float(value)):
+            yield prefix + name, float(value) if isinstance(value, str) else value
 
 
 def _text_pairs(line: str, spelling: Mapping[str, str]) -> Iterator[tuple[str, float]]:

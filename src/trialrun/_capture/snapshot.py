@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trialrun._capture import environment
-from trialrun._capture.source import mask_file, read_source
+from trialrun._capture.source import Source, mask_file, read_source
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.content import Bundle
@@ -21,9 +21,11 @@ _git_states: dict[Any, dict[str, Any] | None] = {}
 class Snapshot:
     """Taken once, and written into each of any number of runs."""
 
-    def __init__(self, root: Path, entry: str | None, secrets: Secrets) -> None:
+    def __init__(
+        self, root: Path, entry: str | None, secrets: Secrets, source: Source | None = None
+    ) -> None:
         self.root, self.secrets = root, secrets
-        self.source = read_source(root, entry, secrets)
+        self.source = source or read_source(root, entry, secrets)
         files = {f"{layout.SOURCE}/{path}": data for path, data in self.source.files.items()}
         self._bundle = Bundle(files | {layout.ENVIRONMENT: environment.describe_python()})
         self.digests = {path: self._bundle.digests[f"source/{path}"] for path in self.source.files}
@@ -37,13 +39,18 @@ class Snapshot:
         with attempt.warn.guard("the environment"):
             attempt.log.set(**self.fields())
 
+    @property
+    def originals(self) -> dict[str, bytes]:
+        """The source as it must be to run, secrets included."""
+        return self.source.files | self.source.masked
+
     def fields(self) -> dict[str, Any]:
         if self._fields is None:
             self._fields = {
                 "git": self._git(),
                 "context": environment.context(),
                 "left_out": {"source": self.source.left_out},
-                "masked": self.source.masked,
+                "masked": list(self.source.masked),
             }
         return self._fields
 

@@ -28,7 +28,7 @@ _PRIVATE = re.compile(r"(?i)^\.?env(\.|$)|\.env$|credential|secret|^kaggle\.json
 class Source(NamedTuple):
     files: dict[str, bytes]  # by path in the project
     left_out: dict[str, str]
-    masked: list[str]  # the files that differ from the user's own
+    masked: dict[str, bytes]  # the user's own content, of the files that held a secret
 
 
 def is_private(name: str) -> bool:
@@ -70,7 +70,7 @@ def read_source(root: Path, entry: str | None, secrets: Secrets) -> Source:
     for path, data in files.items():
         secrets.learn(data.decode(errors="replace"), code=not path.lower().endswith(CONFIG))
     safe = {path: mask_file(data, secrets) for path, data in files.items()}
-    return Source(safe, capped(left_out), [path for path in files if safe[path] != files[path]])
+    return Source(safe, capped(left_out), {p: data for p, data in files.items() if safe[p] != data})
 
 
 def _limit(name: str) -> int:

@@ -16,7 +16,7 @@ TOTAL_ENTRIES = 20_000
 BULK = "too many entries to look through"
 
 _TOOLING = {"__pycache__", "node_modules", "site-packages"}
-_SIGNS = {
+SIGNS = {
     "pyvenv.cfg": "a virtual environment",
     "conda-meta": "a conda environment",
     MARKER: "a runs folder",
@@ -48,8 +48,8 @@ def walk(
             left_out[f"{top or '.'}/"] = BULK
         if not entries:
             continue
-        if folder and (sign := next((e.name for e in entries if e.name in _SIGNS), None)):
-            left_out[folder] = _SIGNS[sign]
+        if folder and (sign := next((e.name for e in entries if e.name in SIGNS), None)):
+            left_out[folder] = SIGNS[sign]
             continue
         spent[top] = spent.get(top, 0) + len(entries)
         total += len(entries) if folder else len(entries) // 2  # a full root spares its folders
@@ -67,7 +67,7 @@ def walk(
 
 
 def _sign(folder: os.DirEntry[str]) -> str | None:
-    return _SIGNS[MARKER] if os.path.exists(f"{folder.path}/{MARKER}") else None
+    return SIGNS[MARKER] if os.path.exists(f"{folder.path}/{MARKER}") else None
 
 
 def _entries(folder: str, most: int) -> list[os.DirEntry[str]]:

@@ -61,7 +61,8 @@ def _resolve(profiles: dict[str, Profile], name: str, path: Path) -> Profile:
 
 
 def _profiles(path: Path) -> dict[str, Profile]:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     text = read_text(path, "flags file", megabytes=1).replace("\xa0", " ")
     try:

@@ -56,7 +56,7 @@ class Interface:
         """Refuse now what the script is sure to refuse later."""
         sources = {name: each.source for name, each in given.items() if each.role != "recalled"}
         for name, source in (sources | dict(searched or {})).items():
-            if not (self.foresees(name) or self.dynamic or self.parser):
+            if not (self.foresees(name) or self.dynamic or (self.parser and not self.probed)):
                 raise self.unknown(name, source, given.get(name))
             if name in given and not (self.parser and self.flag(name).origin == "constant"):
                 self.flag(name).accept(given[name])
@@ -136,7 +136,7 @@ class _Scanner:
                 self.interface.parser = max(self.interface.parser, parser)
 
     def _spellings_of_flags(self) -> set[str]:
-        spellings = set()
+        spellings: set[str] = set()
         for node in self.nodes:
             if isinstance(node, ast.Import):
                 names = (a.asname or a.name for a in node.names if a.name == "trialrun")

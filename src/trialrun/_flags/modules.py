@@ -57,11 +57,11 @@ def project_modules(script: Path, roots: Iterable[Path]) -> dict[Path, ast.Modul
         if tree is not None:
             if path != script:
                 tree.body = [node for node in tree.body if not is_main_guard(node)]
-            queue += filter(None, _imported(tree, path, folders))
+            queue += filter(None, imported_files(tree, path, folders))
     return trees | dict.fromkeys(path for path in queue if path not in trees)
 
 
-def _imported(tree: ast.Module, path: Path, folders: list[Path]) -> Iterator[Path | None]:
+def imported_files(tree: ast.AST, path: Path, folders: list[Path]) -> Iterator[Path | None]:
     for node in ast.walk(tree):
         if not isinstance(node, ast.Import | ast.ImportFrom):
             continue

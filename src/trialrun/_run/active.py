@@ -49,19 +49,25 @@ def current() -> Run | None:
 
 
 def _inherit() -> Run | None:
-    from trialrun._store.reader import read_series
+    from trialrun._run.channel import ADDRESS, Channel, RemoteLink
 
     attempt, _, folder = os.environ[INHERITED].partition(":")
     if not attempt.isdigit() or not os.path.isdir(folder):
         return None
-
-    def given() -> dict[str, Given]:
-        inputs = read_series(Path(folder), only="")[1].fields.get("inputs", {})
-        return {name: Given(value, "the parent process") for name, value in inputs.items()}
-
-    run = Run(EventLog(folder, int(attempt), Secrets.from_environment(), Warner()), given, Link())
+    channel = Channel(os.environ.get(ADDRESS, ""))
+    spec = channel.ask("hello")
+    given = {name: Given(*each) for name, each in spec.get("given", {}).items()}
+    log = EventLog(folder, int(attempt), Secrets(spec.get("secrets", ())), Warner())
+    run = Run(log, lambda: given, RemoteLink(channel, spec) if spec else Link())
+    if is_further_rank():
+        run._follow()
     push(run)
     return run
+
+
+def is_further_rank() -> bool:
+    """Whether this is one of a distributed job's processes, other than the one that records."""
+    return os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ
 
 
 def ambient() -> Mapping[str, Given]:
@@ -97,6 +103,10 @@ class _Unrecorded:
 
 
 _unrecorded = _Unrecorded()
+
+
+def declared_without_a_run() -> dict[str, Any]:
+    return _unrecorded.received
 
 
 def _declarer() -> Declarer:

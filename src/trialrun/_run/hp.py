@@ -154,4 +154,4 @@ def restore(value: Any, default: T) -> T:
     if value is not None and identity(value) == identity(plain(default)):
         return default
     rebuilt = isinstance(default, tuple) or hasattr(default, "__fspath__")
-    return type(default)(value) if rebuilt and value is not None else value  # type: ignore[call-arg,no-any-return]
+    return type(default)(value) if rebuilt and value is not None else value  # type: ignore[call-arg]

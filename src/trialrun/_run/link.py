@@ -12,11 +12,11 @@ ABSENT: Any = object()  # no value was given, which `None` cannot say
 class Link:
     """The link of a run that is no trial. A search's link overrides all of it."""
 
-    objective: str | None = None
+    objective: str | None = None  # empty in a trial of a grid that has none
     searched: tuple[str, ...] = ()  # flags that the user gave a range or choices
 
-    def named(self) -> list[str]:
-        """The flags that were given by name, and that no `hp` call is known to declare."""
+    def named(self, ending: bool) -> list[str]:
+        """The flags that were given by name. When `ending`, only those that no `hp` call owns."""
         return []
 
     def choose(self, flag: Flag) -> Any:

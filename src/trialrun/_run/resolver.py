@@ -65,6 +65,8 @@ class Resolver:
 
     def unclaimed(self) -> dict[str, str]:
         """The source of each name that was given, and that the script has not declared."""
-        sources = {name: each.source for name, each in self.given.items() if each.role != "recalled"}
+        sources = {
+            name: each.source for name, each in self.given.items() if each.role != "recalled"
+        }
         sources |= dict.fromkeys(map(canonical, self.link.searched), SEARCH)
         return {name: source for name, source in sources.items() if name not in self.declared}

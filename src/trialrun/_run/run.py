@@ -48,7 +48,7 @@ class Run:
     def flags(self) -> Flags:
         """The flags declared so far, and those that were given to this run by name."""
         if not self._joinable:  # a script's flags wait for its own declarations
-            self._declare_given()
+            self._declare_given(ending=False)
         return Flags(self._resolver.received)
 
     def log(
@@ -145,11 +145,16 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
 
-    def _declare_given(self) -> None:
+    def _declare_given(self, ending: bool) -> None:
         declared = self._resolver.declared
-        for name in self._link.named():
+        for name in self._link.named(ending):
             if canonical(name) not in declared:
                 self._resolver.declare(Flag(name, origin="given"))
+
+    def _follow(self) -> None:
+        """This process repeats what another records: it gets the same flags, and writes nothing."""
+        self._log.mute()
+        self._objective = None
 
     def _measure(self, values: Mapping[str, Any], step: Any, epoch: Any, via: str) -> None:
         """`log`, for the adapters."""

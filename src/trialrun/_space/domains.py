@@ -21,7 +21,7 @@ def identity(value: Any) -> Hashable:
     if isinstance(value, dict):
         return frozenset((name, identity(each)) for name, each in value.items())
     if isinstance(value, bool) or value != value:
-        return (type(value), str(value))
+        return (type(value).__name__, str(value), None)
     return value  # type: ignore[no-any-return]
 
 

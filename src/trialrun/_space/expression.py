@@ -110,7 +110,7 @@ class _Parser:
         rest = self.text[self.start :][:30]
         return UsageError(
             f"cannot read the {self.what} {self.text[:200]!r}: expected {expected} at "
-            f"{repr(rest) if rest else 'its end'}. Write it like: lr < 0.3 and opt == \"adam\", "
+            f'{repr(rest) if rest else "its end"}. Write it like: lr < 0.3 and opt == "adam", '
             "with backticks around unusual names."
         )
 

@@ -92,7 +92,7 @@ class Flag(NamedTuple):
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Flag:
         domain = data["domain"] and domain_from_json(data["domain"])
-        return cls(**data | {"domain": domain, "choices": tuple(data["choices"])})
+        return cls(**data)._replace(domain=domain, choices=tuple(data["choices"]))
 
 
 def canonical(name: str) -> str:

@@ -57,16 +57,19 @@ def _read_text(text: str, source: str) -> Spec | Given:
         return Spec(source, range=_read_range(match))
     parts = split(text)
     if not all(parts):
-        raise FlagError(f"{text!r} leaves a value empty; write \"\" for empty text")
+        raise FlagError(f'{text!r} leaves a value empty; write "" for empty text')
     choices = tuple(
-        Given(part, source, typed=False) if (inner := unquote(part)) is None else Given(inner, source)
+        Given(part, source, typed=False)
+        if (inner := unquote(part)) is None
+        else Given(inner, source)
         for part in parts
     )
     return Spec(source, choices) if len(choices) > 1 else choices[0]
 
 
 def _read_range(match: re.Match[str]) -> Range:
-    numbers, samplings = [match[1], match[2]], []
+    numbers = [match[1], match[2]]
+    samplings: list[str] = []
     for option in match[3].split(":")[1:]:
         if option in SAMPLINGS and not samplings:
             samplings.append(option)

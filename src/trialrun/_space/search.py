@@ -42,8 +42,9 @@ class Tried:
         self._shapes: dict[tuple[str, ...], Counter[tuple[Hashable, ...]]] = {}
 
     def add(self, point: Mapping[str, Any], count: int = 1) -> None:
-        names = tuple(sorted(point))
-        self._shapes.setdefault(names, Counter())[tuple(identity(point[n]) for n in names)] += count
+        if names := tuple(sorted(point)):  # a trial that asked for nothing says nothing
+            values = tuple(identity(point[name]) for name in names)
+            self._shapes.setdefault(names, Counter())[values] += count
 
     def remove(self, point: Mapping[str, Any]) -> None:
         self.add(point, -1)

@@ -60,7 +60,7 @@ class Catalog:
         return sorted(named.union(study_names(self.root)))
 
     def get(self, ref: RunRef) -> Record:
-        """By id, unique prefix, name (the newest of that name), folder, `latest` or `best:STUDY`."""
+        """By id, unique prefix, name (its newest run), folder, `latest` or `best:STUDY`."""
         if isinstance(ref, Record):
             return read_record(ref.dir)
         text = str(ref)

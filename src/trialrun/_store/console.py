@@ -16,6 +16,11 @@ def strip_escapes(text: str) -> str:
     return re.sub(_ESCAPE, "", text) if "\x1b" in text else text
 
 
+def printable(text: str) -> str:
+    """A user's text on one line, with nothing that a terminal would act on."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
 def last_state(line: bytes) -> bytes:
     """What stands on a line after its redraws: the last one that drew anything."""
     if b"\r" in line or b"\b" in line:

@@ -32,7 +32,9 @@ class History:
 
         arrays = (self.steps, self.epochs, self.folds, self.times, self.values)
         names = ("step", "epoch", "fold", "time", "value")
-        return import_pandas().DataFrame(dict(zip(names, arrays, strict=True)))
+        columns = dict(zip(names, arrays, strict=True))
+        frame: pandas.DataFrame = import_pandas().DataFrame(columns)
+        return frame
 
 
 def build_history(name: str, points: Sequence[Point]) -> History:

@@ -21,6 +21,7 @@ FILES = "files"
 PLOTS = "plots"
 BLOBS = "_content"
 STUDIES = "_studies"
+VIEWS = "_views"
 INDEX = "_index.sqlite"
 MARKER = "_trialrun"  # so that a runs folder inside a project is never taken for its source
 

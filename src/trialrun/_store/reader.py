@@ -85,7 +85,7 @@ class LogReader:
                 if "status" in event["set"]:
                     fields["end"] = event["t"]
         if attempt == self.attempt:
-            self.fields, self.last_time = fields, event and event["t"]
+            self.fields, self.last_time = fields, event["t"] if event else None
             return
         for name in ("flags", "inputs", "properties", "model"):  # these outlive an attempt
             if isinstance(fields.get(name), dict):

@@ -16,6 +16,7 @@ from trialrun._store.encoding import dumps
 from trialrun._store.record import Record, stored
 
 SETTINGS = "study.json"
+NOTES = "space.json"
 
 
 class StudyFolder:
@@ -61,6 +62,21 @@ class StudyFolder:
         except (OSError, ValueError):
             return {}
 
+    def numbers(self) -> list[int]:
+        """Those that are claimed."""
+        stems = (path.stem.removeprefix("trial-") for path in self.path.glob("trial-*.json"))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+    def notes(self) -> dict[str, Any]:
+        """What the latest command knew: the space, and its limits. Any of it may be missing."""
+        with suppress(OSError, ValueError):
+            return layout.read_document(self.path / NOTES)
+        return {}
+
+    def keep_notes(self, notes: dict[str, Any]) -> None:
+        with suppress(OSError):  # trials teach the space again
+            layout.replace_file(self.path / NOTES, dumps({"format": layout.FORMAT, **notes}))
+
     def release(self, number: int) -> None:
         """Give up the claim of a trial that never trained."""
         with suppress(OSError):
@@ -91,6 +107,8 @@ def sign_of(settings: dict[str, Any]) -> int:
 
 def ranking(trials: Iterable[Record], settings: dict[str, Any]) -> list[tuple[float, Record]]:
     """Scores with their trials, best first. Repeats give their mean, and their first trial."""
+    if settings["objective"] is None:
+        return []
     groups: dict[Any, list[tuple[float, Record]]] = {}
     for trial in sorted(trials, key=lambda trial: trial.trial or 0):
         score = trial.score

@@ -69,7 +69,9 @@ def _read_logs(folder: Path) -> Summary:
         name: [tally.last.value, tally.least, tally.greatest, tally.count, tally.last.step]
         for name, tally in tallies.items()
         # A script that prints its own flags has not measured them.
-        if not (tally.last.rank == rank_of("printed") and name in flags and tally.echoes(flags[name]))
+        if not (
+            tally.last.rank == rank_of("printed") and name in flags and tally.echoes(flags[name])
+        )
     }
     state = {"status": "running", "attempt": reader.attempt, "last_event": reader.last_time}
     return state | fields | {"statistics": statistics}

@@ -42,10 +42,10 @@ class Records(Sequence[Record]):
 
     def to_pandas(self) -> pandas.DataFrame:
         """A row for each run, and a column for each field, flag, metric and property."""
-        pandas = import_pandas()
+        module = import_pandas()
         header, *rows = table(self)
-        frame: pandas.DataFrame = pandas.DataFrame(rows, columns=header)
-        frame["start"] = pandas.to_datetime(frame["start"], utc=True)
+        frame: pandas.DataFrame = module.DataFrame(rows, columns=header)
+        frame["start"] = module.to_datetime(frame["start"], utc=True)
         return frame
 
 

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from trialrun._capture.binder import Binder
@@ -15,13 +16,13 @@ from trialrun._errors import Pruned, Warner
 from trialrun._flags.constants import find_constants
 from trialrun._flags.interface import Interface, declares_flags
 from trialrun._run import active
+from trialrun._run.channel import ADDRESS, Channel, RemoteLink
 from trialrun._run.link import ABSENT
 from trialrun._run.run import Run
 from trialrun._space.flag import Flag, Given
-from trialrun._store.events import EventLog
+from trialrun._store.events import EventLog, scalar
 from trialrun._store.secrets import Secrets
 from trialrun._workers import launch
-from trialrun._workers.channel import ADDRESS, Channel, RemoteLink
 from trialrun._workers.job import outcome_of, users_traceback
 
 PRUNE = signal.SIGUSR2  # for a script that has no `log` call to raise from
@@ -46,7 +47,8 @@ def main(leads: bool = True) -> None:
     if not spec:  # the command was refused while we started
         return
     os.chdir(spec["cwd"])
-    os.environ.update(spec["environment"])
+    if spec.get("ranks") and "LOCAL_RANK" not in os.environ:
+        launch.become_torchrun(spec["ranks"])
     if "probe" in spec:
         from trialrun._workers.probe import probe_here
 
@@ -65,7 +67,7 @@ def main(leads: bool = True) -> None:
     outcome = outcome_of(error, returned)
     if run._pruned is not None and outcome.status != "interrupted":
         outcome = outcome_of(Pruned(run._pruned))
-    if leads and pid == os.getpid():
+    if (leads or outcome.status == "failed") and pid == os.getpid():
         channel.ask("end", outcome=list(outcome._replace(exception=None)))
     _exit(error, outcome.status)
 
@@ -73,6 +75,10 @@ def main(leads: bool = True) -> None:
 def follow() -> None:
     """A further process of the same script: it gets the same flags, and records nothing."""
     main(leads=False)
+
+
+def rank() -> None:
+    main(leads=not active.is_further_rank())
 
 
 def _stop(number: int, frame: Any) -> None:
@@ -84,13 +90,17 @@ def _stop(number: int, frame: Any) -> None:
 
 def _join(spec: dict[str, Any], channel: Channel, leads: bool) -> Run:
     log = EventLog(spec["dir"], spec["attempt"], _SharedSecrets(spec["secrets"], channel), Warner())
-    link = RemoteLink(channel, spec["objective"], spec["searched"])
-    if not leads:
-        log.mute()
     given = {name: Given(*each) for name, each in spec["given"].items()}
-    run = Run(log, lambda: given, link)
-    run._joinable = True
-    run._objective = link.objective if leads else None
+
+    def ending(error: BaseException | None, score: Any) -> bool:
+        if score is not None:  # the run itself ends with the process
+            run._notes["score"] = score
+        return False
+
+    run = Run(log, lambda: given, RemoteLink(channel, spec), ending)
+    run._joinable = "function" not in spec
+    if not leads:
+        run._follow()
     os.environ[active.INHERITED] = f"{spec['attempt']}:{spec['dir']}"
     active.push(run)
     return run
@@ -99,6 +109,12 @@ def _join(spec: dict[str, Any], channel: Channel, leads: bool) -> Run:
 def _execute(spec: dict[str, Any], run: Run, leads: bool) -> Any:
     patches = Patches()
     watch_frameworks(patches)
+    if "view" in spec:
+        from trialrun._workers.isolation import enter_view
+
+        enter_view(spec["view"], patches)
+    if "function" in spec:
+        return _call(spec, run)
     binder = Binder(run._resolver, interface_from(spec))
     watch_parsers(patches, binder)
     try:
@@ -108,6 +124,17 @@ def _execute(spec: dict[str, Any], run: Run, leads: bool) -> Any:
             raise
     if leads:
         binder.settle(ended=True)
+    return run._notes.get("score")
+
+
+def _call(spec: dict[str, Any], run: Run) -> Any:
+    from trialrun._workers.functions import load_function
+
+    returned = load_function(spec)(run)
+    run._declare_given(ending=True)
+    with suppress(Exception):
+        return returned if isinstance(returned, tuple | list) else scalar(returned)
+    return run._notes.get("score") if returned is None else repr(returned)
 
 
 def interface_from(spec: dict[str, Any]) -> Interface:

@@ -36,7 +36,7 @@ def open_run(job: Job, settle: Callable[[Outcome], bool]) -> Run:
                 return False
             if error is None:  # flags that were given are recorded even if they were never read
                 with suppress(BaseException):
-                    run._declare_given()
+                    run._declare_given(ending=True)
             _open.pop(run)[1].close()
             active.pop(run)
             if not _open:

@@ -22,7 +22,6 @@ class Job(NamedTuple):
     snapshot: Snapshot
     given: Callable[[], Mapping[str, Given]]
     link: Link
-    environment: Mapping[str, str] = {}
 
 
 class Outcome(NamedTuple):

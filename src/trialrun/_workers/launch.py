@@ -16,6 +16,14 @@ from trialrun._flags.constants import find_constants
 
 # The relaunch of a script, by a library that starts one process for each device.
 FOLLOW = "import sys; del sys.path[0]; from trialrun._workers.child import follow; follow()"
+_RANK = FOLLOW.replace("follow", "rank")
+
+
+def become_torchrun(ranks: int) -> None:
+    """Each rank comes back to `child.main`. They meet on loopback, at a port that is free."""
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    os.execv(sys.executable, [*torchrun, *meeting, "--no-python", sys.executable, "-c", _RANK])
 
 
 def read_tree(path: str) -> ast.Module:
@@ -25,7 +33,9 @@ def read_tree(path: str) -> ast.Module:
 
 def compile_with(tree: ast.Module, path: str, values: Mapping[str, Any]) -> CodeType:
     constants = find_constants(tree)[0] if values else {}
-    new = {constants[name].node: _node(value, constants[name].node) for name, value in values.items()}
+    new = {
+        constants[name].node: _node(value, constants[name].node) for name, value in values.items()
+    }
 
     class Replace(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> Any:
@@ -51,13 +61,16 @@ def execute(code: CodeType, module: str | None, name: str = "__main__") -> dict[
     main = ModuleType(name)
     path = code.co_filename
     vars(main).update(
-        __file__=path, __cached__=None, __builtins__=builtins, __loader__=SourceFileLoader(name, path)
+        __file__=path,
+        __cached__=None,
+        __builtins__=builtins,
+        __loader__=SourceFileLoader(name, path),
     )
     if module:
         from importlib.util import find_spec
 
         main.__spec__ = find_spec(f"{module}.__main__" if path.endswith("__main__.py") else module)
-        main.__package__ = main.__spec__ and main.__spec__.parent
+        main.__package__ = main.__spec__.parent if main.__spec__ else None
     sys.modules[name] = main
     exec(code, vars(main))
     return vars(main)

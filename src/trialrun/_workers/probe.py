@@ -21,27 +21,34 @@ from trialrun._capture.patches import Patches
 from trialrun._capture.printed import PrintedMetrics
 from trialrun._flags.interface import Interface
 from trialrun._flags.modules import is_installed
+from trialrun._run.channel import Channel
 from trialrun._run.link import Link
 from trialrun._run.resolver import Resolver
 from trialrun._space.flag import Flag, canonical
 from trialrun._store.console import Lines
-from trialrun._workers.channel import Channel
+from trialrun._workers.process import Process, Starter
 from trialrun._workers.script import Script
 
 TIME_LIMIT = 60.0
 
-_TRAINING = {"fit", "partial_fit", "backward", "apply_gradients", "train_on_batch", "train", "learn"}
+_TRAINING = {
+    "fit",
+    "partial_fit",
+    "backward",
+    "apply_gradients",
+    "train_on_batch",
+    "train",
+    "learn",
+}
 
 
-def complete(script: Script, interface: Interface) -> None:
+def complete(script: Script, interface: Interface, starter: Starter | None = None) -> None:
     """Add the parser's flags. If they could all be read, nothing is left open for a parser."""
     from trialrun._workers.conversation import converse
-    from trialrun._workers.process import Process
-    from trialrun._workers.scripts import script_spec
 
     if not interface.parser_reached:
         return
-    spec = script_spec(script, interface) | {"probe": True}
+    spec = script.spec(interface) | {"probe": True}
     deadline = time.monotonic() + TIME_LIMIT
 
     def answer(request: dict[str, Any]) -> dict[str, Any]:
@@ -65,7 +72,7 @@ def complete(script: Script, interface: Interface) -> None:
             process.send(signal.SIGKILL)
 
     lines, printed = Lines(), PrintedMetrics(stop_at_a_curve, {}, None)
-    with Process(trial=True, environment={"MPLBACKEND": "Agg"}) as process:
+    with Process(True, {"MPLBACKEND": "Agg"}, starter) as process:
         converse(process, answer, lambda stream, data: printed.feed(lines.feed(data)), tick)
 
 

@@ -37,8 +37,8 @@ class Process:
             raise TrialrunError("running a script needs Linux, macOS or WSL. tr.start works here.")
         from trialrun._workers.streams import open_streams
 
-        self.trial, self.pid, self.code = trial, 0, None
-        self.code: int | None
+        self.trial, self.pid = trial, 0
+        self.code: int | None = None
         self._popen: subprocess.Popen[bytes] | None = None
         self._heard = b""
         self.shares_terminal = not trial and _in_foreground()
@@ -52,17 +52,19 @@ class Process:
                 self._cleanup.callback(os.close, stream.reader)
                 theirs.callback(os.close, stream.writer)
             added = {**environment, "TRIALRUN_LINK": address, "PYTHONUNBUFFERED": "1"}
-            if starter is not None:
-                starter(self.streams[0].writer, lifeline.fileno(), added)
-            else:
-                self._spawn(lifeline.fileno(), added)
+            try:
+                (starter or self._spawn)(self.streams[0].writer, lifeline.fileno(), added)
+            except ConnectionError:  # the warm parent has died
+                self._spawn(self.streams[0].writer, lifeline.fileno(), added)
             self._lifeline.setblocking(False)
             self._cleanup = self._cleanup.pop_all()
 
     def _listen(self) -> str:
         temporary = os.environ.get("TMPDIR", "")
         usable = 0 < len(temporary) < 60 and os.access(temporary, os.W_OK)  # socket paths are short
-        folder = os.path.abspath(f"{temporary if usable else '/tmp'}/trialrun-{os.urandom(6).hex()}")
+        folder = os.path.abspath(
+            f"{temporary if usable else '/tmp'}/trialrun-{os.urandom(6).hex()}"
+        )
         os.mkdir(folder, 0o700)
         self._cleanup.callback(_quietly, os.rmdir, folder)
         self.listener = socket(AF_UNIX)
@@ -72,12 +74,12 @@ class Process:
         self.listener.listen(64)
         return address
 
-    def _spawn(self, lifeline: int, added: dict[str, str]) -> None:
+    def _spawn(self, output: int, lifeline: int, added: dict[str, str]) -> None:
         boot = _BOOT.format("fork_under_keeper" if self.trial else "die_with_supervisor")
         self._popen = subprocess.Popen(
             [sys.executable, "-c", boot, str(lifeline)],
             stdin=subprocess.DEVNULL if self.trial else None,
-            stdout=self.streams[0].writer,
+            stdout=output,
             stderr=self.streams[-1].writer,
             env=os.environ | added,
             pass_fds=[lifeline],

@@ -39,6 +39,21 @@ class Script(NamedTuple):
             roots.append(self.path.parents[self.module.count(".") + (self.path.stem == "__main__")])
         return read_interface(self.path, self.label, roots)
 
+    def spec(self, interface: Interface | None) -> dict[str, Any]:
+        """What the process that executes it needs to know."""
+        known: dict[str, Any] = {}
+        if interface is not None:
+            known = {name: getattr(interface, name) for name in ("patterns", "dynamic", "parser")}
+            known["flags"] = list(interface.flags)
+        return {
+            "path": str(self.path),
+            "module": self.module,
+            "label": self.label,
+            "arguments": list(self.arguments),
+            "cwd": str(self.cwd),
+            "interface": known,
+        }
+
     def header(self) -> dict[str, Any]:
         """What a run keeps, to be run again."""
         return {
@@ -71,10 +86,14 @@ def _script_path(name: str | os.PathLike[str] | None, cwd: Path) -> Path:
     if path.is_file() and path.suffix != ".ipynb":
         return path
     if path.exists():
-        what = "a folder; for a package use -m" if path.is_dir() else "a notebook; use tr.start in it"
+        what = (
+            "a folder; for a package use -m" if path.is_dir() else "a notebook; use tr.start in it"
+        )
         raise UsageError(f"a script is a Python file, and {name} is {what}.")
     if str(name).startswith("python"):
-        raise UsageError(f"leave out `{name}`: give the script alone, as in `trialrun run train.py`.")
+        raise UsageError(
+            f"leave out `{name}`: give the script alone, as in `trialrun run train.py`."
+        )
     close = nearest(path.name, _scripts(path.parent))
     hint = f"Did you mean {close}?" if close else "Check the name and the working folder."
     raise UsageError(f"there is no script {name} in {cwd}. {hint}")

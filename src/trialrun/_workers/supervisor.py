@@ -38,7 +38,11 @@ class Capture(NamedTuple):
 
 
 class Supervisor:
-    def __init__(self, process: Process, job: Job, spec: dict[str, Any], capture: Capture) -> None:
+    def __init__(
+        self, process: Process, job: Job, spec: dict[str, Any], capture: Capture, since: int | None
+    ) -> None:
+        """Files changed after `since`, by default now, are the job's."""
+        self.since = since
         self.process, self.job, self.spec, self.capture = process, job, spec, capture
         self.attempt, self.cwd = job.attempt, Path(spec["cwd"])
         self.console = ConsoleLog(job.attempt)
@@ -48,14 +52,17 @@ class Supervisor:
         self.told: Outcome | None = None  # by the script
         self.verdict: Outcome | None = None  # ours, which stands whatever the script says
         self.pruned: str | None = None
+        self.cut_short = False  # `log` raised in some process of the job
         self.kill_at = self.time_out_at = math.inf
         self.signals = 0
 
     def run(self) -> Outcome:
         attempt, guard = self.attempt, self.attempt.warn.guard
         self.job.snapshot.record(attempt)
-        since = file_system_now(self.cwd)
-        folders = [self.cwd, attempt.dir / layout.FILES, *map(Path, self.capture.watch)]
+        since = file_system_now(self.cwd) if self.since is None else self.since
+        folders = [attempt.dir / layout.FILES, *(self.cwd / each for each in self.capture.watch)]
+        if "view" in self.spec or not self.process.trial or self.capture.files.enabled:
+            folders.append(self.cwd)  # unless other trials write their events there too
         self.events = EventFiles(folders, since, self._measured, attempt.warn)
         try:
             code = converse(self.process, self._answer, self._hear, self._tick)
@@ -69,11 +76,9 @@ class Supervisor:
         outcome = self._outcome(code)._replace(exit_code=code)
         if outcome.status != "rejected":
             with guard("files"):
-                self.keep_files(since)
+                rules = self.capture.files._replace(disposable="view" in self.spec)
+                record_files(attempt, self.cwd, since, rules)
         return outcome
-
-    def keep_files(self, since: int) -> None:
-        record_files(self.attempt, self.cwd, since, self.capture.files)
 
     def interrupt(self, number: int) -> None:
         self.signals += 1
@@ -108,20 +113,27 @@ class Supervisor:
                 return {} if value is ABSENT else {"value": value}
             case "report":
                 if self.pruned is None and (reason := link.report(*request["point"])):
-                    self.pruned = reason
+                    self.pruned, self.cut_short = reason, True
                     self.kill_at = time.monotonic() + 10 * GRACE_SECONDS
                 return {"stop": self.pruned}
             case "secrets":
                 self.attempt.log.secrets.add(*request["values"])
             case "end":
-                self.told = Outcome(*request["outcome"])
+                if self.told is None or self.told.status == "completed":  # the first fault stands
+                    self.told = Outcome(*request["outcome"])
+                if self.spec.get("ranks") and self.told.status != "completed":
+                    self._stop(signal.SIGTERM, HURRIED_SECONDS)  # the other ranks wait for this one
+            case "named":
+                return {"names": link.named(request["ending"])}
         return {}
 
     def _brief(self) -> dict[str, Any]:
         if self.verdict is not None:  # stopped before it began
             self.process.poll()
             self.process.send(signal.SIGKILL)
-        self.time_out_at = min(self.time_out_at, time.monotonic() + (self.capture.timeout or math.inf))
+        self.time_out_at = min(
+            self.time_out_at, time.monotonic() + (self.capture.timeout or math.inf)
+        )
         return self.spec | {
             "dir": str(self.attempt.dir),
             "attempt": self.attempt.number,
@@ -164,7 +176,7 @@ class Supervisor:
         if self.verdict is not None:
             return self.verdict
         # A script that had finished by the time that our signal came is complete.
-        if self.pruned is not None and not (told and told.status == "completed"):
+        if self.pruned is not None and (self.cut_short or not told or told.status != "completed"):
             return Outcome("pruned", reason=self.pruned)
         if told is not None and (told.status != "completed" or code == 0):
             return self._with_tail(told) if (told.error or "").startswith("exited") else told

@@ -4,7 +4,8 @@ from trialrun._space.domains import Choice, Range
 from trialrun._space.search import Search, Trial
 from trialrun.samplers._base import Sampler
 from trialrun.samplers._bayesian import Bayesian
+from trialrun.samplers._grid import Grid
 from trialrun.samplers._optuna import Optuna
 from trialrun.samplers._random import Random
 
-__all__ = ["Bayesian", "Choice", "Optuna", "Random", "Range", "Sampler", "Search", "Trial"]
+__all__ = ["Bayesian", "Choice", "Grid", "Optuna", "Random", "Range", "Sampler", "Search", "Trial"]

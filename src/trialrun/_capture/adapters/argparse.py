@@ -33,7 +33,9 @@ def patch(patches: Patches, module: ModuleType, binder: Binder) -> None:
         finally:
             whole = False
 
-    def parse_known_args(original: Any, parser: Any, args: Any = None, namespace: Any = None) -> Any:
+    def parse_known_args(
+        original: Any, parser: Any, args: Any = None, namespace: Any = None
+    ) -> Any:
         nonlocal depth
         if not (depth or called_by_project(1) or _reads_the_command_line(args, binder)):
             return original(parser, args, namespace)
@@ -143,7 +145,9 @@ def _by_name(parser: Any) -> dict[str, list[Any]]:
 def _all_flags(parser: Any, under: str = "") -> Iterator[Flag]:
     for name, actions in _by_name(parser).items():
         flag = _flag(parser, name, actions)
-        yield flag._replace(help=f"{under}{flag.help}".strip(), required=flag.required and not under)
+        yield flag._replace(
+            help=f"{under}{flag.help}".strip(), required=flag.required and not under
+        )
         if isinstance(actions[0], argparse._SubParsersAction):
             for command, child in actions[0].choices.items():
                 yield from _all_flags(child, f"{under}({command}) ")
@@ -157,7 +161,9 @@ def _flag(parser: Any, name: str, actions: list[Any]) -> Flag:
     action = next((each for each in actions if each.nargs != 0), actions[0])
     default = parser.get_default(action.dest)
     default = None if default is argparse.SUPPRESS else plain(default)
-    choices = plain(list(action.choices)) if len(action.choices or ()) <= 1000 and action.choices else []
+    choices = (
+        plain(list(action.choices)) if len(action.choices or ()) <= 1000 and action.choices else []
+    )
     if isinstance(action, argparse._CountAction):
         kind = "int"
     elif action.nargs == 0:

@@ -90,7 +90,9 @@ def _params(command: Any) -> list[Any]:
 
 def _all_flags(command: Any, under: str = "") -> Iterator[Flag]:
     for flag in map(_flag, _params(command)):
-        yield flag._replace(help=f"{under}{flag.help}".strip(), required=flag.required and not under)
+        yield flag._replace(
+            help=f"{under}{flag.help}".strip(), required=flag.required and not under
+        )
     if children := getattr(command, "commands", None):
         name = f"{command.name}_{COMMAND}" if under else COMMAND
         yield Flag(name, "str", choices=tuple(children), help=under.strip(), origin="click")
@@ -101,14 +103,18 @@ def _all_flags(command: Any, under: str = "") -> Iterator[Flag]:
 def _flag(param: Any) -> Flag:
     default = None if _is_unset(param.default) or callable(param.default) else plain(param.default)
     kind, choices = _type_of(param)
-    switch = getattr(param, "is_flag", False) and isinstance(getattr(param, "flag_value", True), bool)
+    switch = getattr(param, "is_flag", False) and isinstance(
+        getattr(param, "flag_value", True), bool
+    )
     if switch or getattr(param, "count", False):
         kind = "bool" if switch else "int"
         default = default or (False if switch else 0)
     about = getattr(param, "help", None) or ""
     flag = Flag(param.name, kind, default, required=param.required, help=about, origin="click")
     if param.multiple or param.nargs != 1:
-        return flag._replace(kind="list", item="any" if param.multiple and param.nargs > 1 else kind)
+        return flag._replace(
+            kind="list", item="any" if param.multiple and param.nargs > 1 else kind
+        )
     return flag._replace(choices=tuple(plain(list(choices))))
 
 

@@ -65,7 +65,9 @@ class Fitting:
 
 def evaluated(run: Run, values: Mapping[str, Any]) -> None:
     if found := numbers(values):
-        run._measure({f"eval_{name}": each for name, each in found.items()}, None, None, "framework")
+        run._measure(
+            {f"eval_{name}": each for name, each in found.items()}, None, None, "framework"
+        )
 
 
 def numbers(values: Mapping[str, Any]) -> dict[str, float]:

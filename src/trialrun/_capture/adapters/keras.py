@@ -43,7 +43,10 @@ def _with_callback(original: Any, args: Any, kwargs: Any, callback: Any) -> Any:
     call = inspect.signature(original).bind(*args, **kwargs)
     given = call.arguments.get("callbacks") or []
     given = getattr(given, "callbacks", given)  # a CallbackList
-    call.arguments["callbacks"] = [*(given if isinstance(given, list | tuple) else [given]), callback]
+    call.arguments["callbacks"] = [
+        *(given if isinstance(given, list | tuple) else [given]),
+        callback,
+    ]
     return call
 
 
@@ -62,7 +65,10 @@ def _fit(keras: ModuleType, original: Any, *args: Any, **kwargs: Any) -> Any:
         _state.fitting = False
     with fitting.guard():
         for callback in call.arguments["callbacks"]:
-            if getattr(callback, "restore_best_weights", False) and callback.best_weights is not None:
+            if (
+                getattr(callback, "restore_best_weights", False)
+                and callback.best_weights is not None
+            ):
                 run._log.set(kept=recorder.by_epoch.get(callback.best_epoch))
     fitting.finish()
     return history

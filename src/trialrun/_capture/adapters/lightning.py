@@ -71,7 +71,9 @@ def _recorder_type(package: str) -> Any:
 
         def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
             if self.fitting is not None:
-                self.fitting.end_batch(outputs.get("loss") if isinstance(outputs, dict) else outputs)
+                self.fitting.end_batch(
+                    outputs.get("loss") if isinstance(outputs, dict) else outputs
+                )
             if trainer.world_size == 1:
                 self._stop_if_pruned(trainer)
 

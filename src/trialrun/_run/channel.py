@@ -52,8 +52,13 @@ class Channel:
 
 
 class RemoteLink(Link):
-    def __init__(self, channel: Channel, objective: str | None, searched: list[str]) -> None:
-        self._channel, self.objective, self.searched = channel, objective, tuple(searched)
+    def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
+        self._channel, self._by_name = channel, "function" in spec
+        self.objective, self.searched = spec["objective"], tuple(spec["searched"])
+
+    def named(self, ending: bool) -> list[str]:
+        """A script's flags wait for its own declarations."""
+        return self._channel.ask("named", ending=ending).get("names", []) if self._by_name else []
 
     def choose(self, flag: Flag) -> Any:
         if self.objective is None:

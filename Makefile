@@ -1,0 +1,33 @@
+PYTHON ?= python3
+PIP = -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint system bench
+
+demo: .venv-demo/installed
+	cd examples/digits && ../../.venv-demo/bin/trialrun tune train.py --minimize val_loss --trials 30
+	@echo "To look further: . .venv-demo/bin/activate && cd examples/digits"
+
+test: lint system
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/installed
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check --quiet
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+system:
+	@sh tests/install-system-packages.sh
+
+bench: .venv/installed
+	.venv/bin/python benchmarks/speed $(ONLY)
+
+.venv-demo/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python $(PIP) --no-compile --editable '.[demo]'
+	touch $@
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP) --editable '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""The public functions: they wire the layers below together."""

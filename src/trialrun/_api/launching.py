@@ -1,0 +1,134 @@
+"""Recording one run of a script."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from trialrun._api.arguments import capture_of, header_of, recording_root, secrets_among, with_file
+from trialrun._capture.snapshot import Snapshot
+from trialrun._errors import FlagError, UsageError
+from trialrun._run.link import Link
+from trialrun._space.flag import Given
+from trialrun._store.attempt import Attempt
+from trialrun._store.layout import StrPath
+from trialrun._store.reader import LogReader
+from trialrun._workers.job import Job, Outcome
+from trialrun._workers.process import Process
+from trialrun._workers.processes import ProcessWorker
+from trialrun._workers.script import Script, find_script
+from trialrun._workers.signals import on_stop
+
+if TYPE_CHECKING:
+    from trialrun._flags.interface import Interface
+    from trialrun._store.record import Record
+
+
+def run(
+    script: StrPath | None = None,
+    flags: Mapping[str, Any] | None = None,
+    *,
+    module: str | None = None,
+    args: Iterable[str] = (),
+    flags_file: StrPath | None = None,
+    profile: str | None = None,
+    name: str | None = None,
+    tags: str | Iterable[str] = (),
+    note: str | None = None,
+    properties: Mapping[str, Any] | None = None,
+    metrics: Mapping[str, str] | None = None,
+    tensorboard: StrPath | Iterable[StrPath] = (),
+    files: bool = True,
+    exclude: str | Iterable[str] = (),
+    max_files_size: int | str | None = None,
+    ranks: int | None = None,
+    dir: StrPath | None = None,
+) -> Record:
+    """Run a script in a process of its own, in the working folder, and return its record.
+
+    A script that fails gives a record whose status is `failed`. Bad flags raise `UsageError`.
+    """
+    return recorded(*launch(locals()))
+
+
+def launch(
+    options: Mapping[str, Any], process: Process | None = None, started: Any = None
+) -> tuple[Attempt, Outcome]:
+    """`process` is one that is loading already. `started` is told of the attempt once it exists."""
+    with ExitStack() as cleanup:
+        process = process or cleanup.enter_context(Process(trial=False))
+        script = find_script(options["script"], options["module"], options["args"])
+        given, interface = script_flags(script, options)
+        if interface is not None:
+            interface.check(given)
+        worker = ProcessWorker(spec_of(script, interface, options), capture_of(options))
+        secrets = secrets_among(given)
+        root, header = recording_root(options["dir"]), header_of(options, secrets)
+        snapshot = Snapshot(script.root, script.entry, secrets)
+        attempt = Attempt.create(root, script_header(script, snapshot, options) | header, secrets)
+        if started is not None:
+            started(attempt)
+        return attempt, supervise(worker, process, Job(attempt, snapshot, lambda: given, Link()))
+
+
+def script_flags(
+    script: Script, options: Mapping[str, Any], always_read: bool = False
+) -> tuple[dict[str, Given], Interface | None]:
+    """What is given; and what the script takes, if that needs reading."""
+    given = with_file(options, [script.cwd, script.path.parent])
+    interface = script.interface() if given or always_read else None
+    flagless = interface and not (interface.flags or interface.parser or interface.declares)
+    if flagless and not options.get("flags_file"):  # that file is another script's
+        given = {name: each for name, each in given.items() if each.role != "default"}
+    return given, interface
+
+
+def spec_of(script: Script, interface: Interface | None, options: Mapping[str, Any]) -> Any:
+    ranks = options.get("ranks")
+    if ranks is not None:
+        from importlib.util import find_spec
+
+        if type(ranks) is not int or ranks < 1:
+            raise UsageError(f"ranks is a whole number from 1 up, got {ranks!r}.")
+        if find_spec("torch") is None:
+            raise UsageError(
+                "ranks are started by torchrun, which needs PyTorch: pip install torch"
+            )
+    return script.spec(interface) | {"ranks": ranks}
+
+
+def script_header(script: Script, snapshot: Snapshot, options: Mapping[str, Any]) -> dict[str, Any]:
+    """With the options that a rerun needs to record the same."""
+    kept = {name: options[name] for name in ("metrics", "ranks") if options.get(name)}
+    arguments = snapshot.secrets.hide_arguments(script.arguments)
+    return script.header() | {"arguments": arguments, "options": kept}
+
+
+def supervise(worker: ProcessWorker, process: Process, job: Job) -> Outcome:
+    """Run the job to its end, and end its attempt."""
+    attempt = job.attempt
+    with on_stop(worker.interrupt):
+        try:
+            outcome = worker.supervise(process, job)
+        except BaseException as error:
+            attempt.end("interrupted", reason=f"its recording failed: {error}")
+            raise
+        status = outcome.status.replace("refused", "failed")
+        trained = outcome.status != "refused" or next(LogReader(attempt.dir).points(), None)
+        if trained or attempt.number > 1:
+            fields = {"error": outcome.error, "reason": outcome.reason, "score": outcome.returned}
+            attempt.end(status, **fields, exit_code=outcome.exit_code)
+        else:
+            attempt.discard()
+    if outcome.status == "refused":
+        raise FlagError(outcome.error)
+    return outcome
+
+
+def recorded(attempt: Attempt, outcome: Outcome) -> Record:
+    from trialrun._store.record import read_record
+
+    if outcome.reason == "Ctrl-C":  # a loop of runs must stop too
+        raise KeyboardInterrupt
+    return read_record(attempt.dir)

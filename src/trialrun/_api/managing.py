@@ -1,0 +1,145 @@
+"""Labelling, copying and removing runs. Each function takes runs, a query, or both."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from trialrun._errors import TrialrunError, UsageError
+from trialrun._store import content, index, layout
+from trialrun._store.attempt import delete_folder
+from trialrun._store.catalog import Catalog, RunRef
+from trialrun._store.labels import change_tags, set_labels
+from trialrun._store.record import Record, read_record, stored
+from trialrun._store.secrets import Secrets
+from trialrun._store.tables import Records
+
+Runs = RunRef | Iterable[RunRef] | None
+Dir = layout.StrPath | None
+
+
+def tag(
+    runs: Runs = None,
+    *tags: str,
+    remove: str | Iterable[str] = (),
+    where: str | None = None,
+    dir: Dir = None,
+) -> Records:
+    """Add `tags`, and `remove` others."""
+    records = chosen(runs, where, dir)
+    for record in records:
+        change_tags(record.dir, tags, remove)
+    return _afresh(records)
+
+
+def note(
+    runs: Runs = None, text: str = "", *, where: str | None = None, dir: Dir = None
+) -> Records:
+    """Replace the note. Empty text removes it."""
+    records, hidden = chosen(runs, where, dir), Secrets.from_environment().hide(str(text))
+    for record in records:
+        set_labels(record.dir, note=hidden or None)
+    return _afresh(records)
+
+
+def archive(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> Records:
+    """Hide runs from listings, and from their studies' results. `restore` undoes it."""
+    records = _not_running(chosen(runs, where, dir), "archived")
+    for record in records:
+        set_labels(record.dir, archived=True)
+    return _afresh(records)
+
+
+def restore(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> Records:
+    """Bring archived runs back. `where` selects among the archived."""
+    records = chosen(runs, where, dir, archived=True)
+    for record in records:
+        set_labels(record.dir, archived=False)
+    return _afresh(records)
+
+
+def purge(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> Records:
+    """Delete archived runs for good: those named or matched, or else all of them."""
+    records = to_purge(runs, where, dir)
+    for record in records:
+        try:
+            delete_folder(record.dir)
+            delete_folder(record.dir.parent / layout.VIEWS / record.dir.name)
+        except OSError as error:
+            raise layout.unwritable(record.dir, error) from None
+    for root in {record.dir.parent for record in records}:
+        content.sweep(root)
+        index.summaries(root)  # which forgets them
+    return Records(records)
+
+
+def copy(
+    runs: Runs,
+    to: layout.StrPath,
+    *,
+    files_only: bool = False,
+    where: str | None = None,
+    dir: Dir = None,
+) -> list[Path]:
+    """Copy a run to the new folder `to`; or several, each to a new folder inside it."""
+    records = chosen(runs, where, dir)
+    alone = where is None and isinstance(runs, str | os.PathLike | Record)
+    targets = [Path(to) if alone else Path(to) / record.id for record in records]
+    sources = [record.dir / layout.FILES if files_only else record.dir for record in records]
+    for record, source, target in zip(records, sources, targets, strict=True):
+        if os.path.lexists(target):
+            raise UsageError(
+                f"a copy never replaces anything, and {target} exists. Name a new folder."
+            )
+        if target.resolve().is_relative_to(record.dir.resolve()):
+            raise UsageError(f"{target} lies inside the run. Name a folder outside it.")
+        if alone and not source.is_dir():
+            raise UsageError(f"run {record.id} has no files. Copy it whole instead.")
+    for source, target in zip(sources, targets, strict=True):
+        draft = target.with_name(f".{layout.new_id()}.new")
+        try:
+            if source.is_dir():
+                shutil.copytree(source, draft, symlinks=True)
+                draft.rename(target)
+        except OSError as error:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise TrialrunError(f"cannot copy to {target}: {error.strerror or error}.") from None
+    return [target for target in targets if target.exists()]
+
+
+def chosen(runs: Runs, where: str | None, dir: Dir, archived: bool = False) -> list[Record]:
+    if runs is None and where is None:
+        raise UsageError("name a run, such as `latest`, or give a query with --where.")
+    catalog = Catalog(layout.runs_root(dir))
+    refs = [runs] if isinstance(runs, str | os.PathLike | Record) else runs or ()
+    matched = () if where is None else catalog.select(where, archived=archived)
+    records = list(dict.fromkeys([*map(catalog.get, refs), *matched]))
+    for record in records:
+        if stored(record).get("newer"):
+            raise TrialrunError(stored(record)["damage"])
+    return records
+
+
+def to_purge(runs: Runs, where: str | None, dir: Dir) -> list[Record]:
+    everything = runs is None and where is None
+    records = chosen(runs, "true" if everything else where, dir, archived=True)
+    for record in _not_running(records, "purged"):
+        if not record.archived:
+            raise UsageError(
+                f"only archived runs are purged, and {record.id} is not. "
+                f"First: trialrun archive {record.id}"
+            )
+    return records
+
+
+def _not_running(records: list[Record], verb: str) -> list[Record]:
+    for record in records:
+        if record.status == "running":
+            raise UsageError(f"run {record.id} is running, so it cannot be {verb}. Stop it first.")
+    return records
+
+
+def _afresh(records: list[Record]) -> Records:
+    return Records(read_record(record.dir) for record in records)

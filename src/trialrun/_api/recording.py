@@ -1,0 +1,82 @@
+"""Recording a run in the caller's own process."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from trialrun._api.arguments import given_flags, header_of, recording_root, secrets_among
+from trialrun._capture.snapshot import Snapshot
+from trialrun._flags.ambient import main_script
+from trialrun._run import active
+from trialrun._run.link import Link
+from trialrun._run.run import Run
+from trialrun._store.attempt import Attempt
+from trialrun._store.events import scalar
+from trialrun._store.layout import StrPath
+from trialrun._store.secrets import Secrets
+from trialrun._workers.inprocess import open_run
+from trialrun._workers.job import Job, Outcome
+from trialrun._workers.script import find_script
+
+
+def start(
+    name: str | None = None,
+    flags: Any = None,
+    *,
+    tags: str | Iterable[str] = (),
+    note: str | None = None,
+    properties: Mapping[str, Any] | None = None,
+    dir: StrPath | None = None,
+) -> Run:
+    """Begin a run, and make it the active one. End it with a `with` block, or `finish()`.
+
+    In a script that `trialrun run` or `trialrun tune` started, the first call joins that run.
+    """
+    given = given_flags(flags)
+    values = {flag: each.value for flag, each in given.items()}
+    secrets = secrets_among(given)
+    header = header_of(
+        {"name": name, "note": note, "tags": tags, "properties": properties}, secrets
+    )
+    outer = active.current()
+    if outer is not None and outer._joinable:
+        return _join(outer, header, values)
+    root = recording_root(dir or (outer.dir.parent if outer else None))
+    snapshot, origin = caller_snapshot(secrets)
+    attempt = Attempt.create(root, origin | header, secrets)
+
+    def settle(outcome: Outcome) -> bool:
+        score = None
+        with attempt.warn.guard("the score"):
+            score = None if outcome.returned is None else scalar(outcome.returned)
+        status = outcome.status.replace("refused", "failed")
+        attempt.end(status, error=outcome.error, reason=outcome.reason, score=score)
+        return False
+
+    run = open_run(Job(attempt, snapshot, lambda: {**active.ambient(), **given}, Link()), settle)
+    earlier = active.declared_without_a_run() if origin else {}  # a notebook's may be stale
+    run._resolver.receive(earlier | values, earlier)
+    return run
+
+
+def caller_snapshot(secrets: Secrets) -> tuple[Snapshot, dict[str, Any]]:
+    """The source of the program that is running, and what a run keeps of its script."""
+    path = main_script()
+    if path is None or not path.is_file():
+        return Snapshot(Path.cwd(), None, secrets), {}
+    script = find_script(path, None, secrets.hide_arguments(sys.argv[1:]))
+    return Snapshot(script.root, script.entry, secrets), script.header()
+
+
+def _join(run: Run, header: dict[str, Any], values: dict[str, Any]) -> Run:
+    run._joinable = False
+    run._resolver.receive(values, {})
+    run._log.set(**{part: header[part] for part in ("name", "note") if part in header})
+    if header["properties"]:
+        run.set_properties(header["properties"])
+    if header["tags"]:
+        run.tag(*header["tags"])
+    return run

@@ -1,0 +1,178 @@
+"""Running a recorded script again: as a new run, or as a further attempt at the same one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from trialrun._api.arguments import capture_of, given_flags, header_of, secrets_among
+from trialrun._api.launching import recorded, spec_of, supervise
+from trialrun._capture.snapshot import Snapshot
+from trialrun._capture.source import Source, read_source
+from trialrun._errors import UsageError, say
+from trialrun._run.link import Link
+from trialrun._space.flag import Given, canonical
+from trialrun._space.values import spell
+from trialrun._store import layout
+from trialrun._store.attempt import Attempt
+from trialrun._store.catalog import Catalog, RunRef
+from trialrun._store.record import Record, stored
+from trialrun._store.secrets import MASK, Secrets
+from trialrun._workers.job import Job, Outcome
+from trialrun._workers.process import Process
+from trialrun._workers.processes import ProcessWorker
+from trialrun._workers.script import Script, find_script
+from trialrun._workers.view import Project
+
+_KEPT = ("script", "entry", "module", "arguments", "project", "cwd", "options")
+
+
+def rerun(
+    run: RunRef,
+    flags: Mapping[str, Any] | None = None,
+    *,
+    name: str | None = None,
+    tags: str | Iterable[str] = (),
+    note: str | None = None,
+    properties: Mapping[str, Any] | None = None,
+    dir: layout.StrPath | None = None,
+) -> Record:
+    """A new run of the recorded source, with the recorded flags except for these.
+
+    It runs in a private view of the project, so the files that it writes are in its record alone.
+    """
+    return recorded(*launch_again(locals()))
+
+
+def resume(
+    run: RunRef, flags: Mapping[str, Any] | None = None, *, dir: layout.StrPath | None = None
+) -> Record:
+    """A further attempt at a run that was cut off. It keeps its id and its `run_dir()`.
+
+    `flags` is for secrets, which the record does not hold.
+    """
+    return recorded(*carry_on(locals()))
+
+
+def launch_again(options: Mapping[str, Any]) -> tuple[Attempt, Outcome]:
+    record = Catalog(layout.runs_root(options["dir"])).get(options["run"])
+    summary, script = stored(record), _script_of(record)
+    overrides = given_flags(options["flags"])
+    given = _recalled(record, overrides)
+    secrets = secrets_among(given)
+    source = _recorded_source(record, script, secrets)
+    frozen = script._replace(root=record.dir / layout.SOURCE, cwd=record.dir / layout.SOURCE)
+    if script.entry:
+        frozen = frozen._replace(path=frozen.root / script.entry)
+    interface = frozen.interface()
+    interface.check(overrides)
+    snapshot = Snapshot(script.root, script.entry, secrets, source)
+    snapshot.fields()["git"] = record.git
+    kept = summary.get("options", {})
+    project = Project(script.root, script.cwd, snapshot.originals)
+    worker = ProcessWorker(spec_of(script, interface, kept), capture_of(kept), project)
+    header = {part: summary.get(part) for part in _KEPT} | header_of(options, secrets)
+    with Process(trial=False) as process:
+        attempt = Attempt.create(record.dir.parent, header | {"rerun_of": record.id}, secrets)
+        return attempt, supervise(worker, process, Job(attempt, snapshot, lambda: given, Link()))
+
+
+def carry_on(options: Mapping[str, Any]) -> tuple[Attempt, Outcome]:
+    record = Catalog(layout.runs_root(options["dir"])).get(options["run"])
+    script, again = _script_of(record), f"To train it afresh: trialrun rerun {record.id}"
+    if record.status not in ("interrupted", "lost", "failed"):
+        raise UsageError(
+            f"only an interrupted, lost or failed run can be resumed, and {record.id} is "
+            f"{record.status}. {again}"
+        )
+    if record.study is not None:
+        raise UsageError(
+            f"run {record.id} is a trial. Give its study's command again, with "
+            f"--study {record.study}, to resume it. {again}"
+        )
+    overrides = given_flags(options["flags"])
+    for name in overrides:
+        if MASK not in spell(record.flags.get(name, record.flags.get(canonical(name)))):
+            raise UsageError(f"a resumed run keeps its flags, so {name!r} cannot change. {again}")
+    given = _recalled(record, overrides)
+    secrets = secrets_among(given)
+    project = None
+    if "rerun_of" in stored(record):
+        source = _recorded_source(record, script, secrets)
+        project = Project(script.root, script.cwd, source.files | source.masked)
+    elif script.path.is_file():
+        source = read_source(script.root, script.entry, secrets)
+        edited = [
+            p for p, file in record.source.items() if source.files.get(p) != file.read_bytes()
+        ]
+        if edited:
+            say(f"warning: {', '.join(edited[:5])} changed since run {record.id} began.")
+    else:
+        raise UsageError(f"a run resumes in its project, and {script.path} is gone. {again}")
+    kept = stored(record).get("options", {})
+    interface = script.interface() if project is None else None
+    worker = ProcessWorker(spec_of(script, interface, kept), capture_of(kept), project)
+    snapshot = Snapshot(script.root, script.entry, secrets, source)
+    with Process(trial=False) as process:
+        attempt = Attempt.claim(record.dir, record.attempt + 1, secrets)
+        if attempt is None:
+            raise UsageError(f"another command has just resumed run {record.id}.")
+        return attempt, supervise(worker, process, Job(attempt, snapshot, lambda: given, Link()))
+
+
+def _script_of(record: Record) -> Script:
+    """In its project as it was; or, if that has gone, in the working folder."""
+    summary = stored(record)
+    entry, module = summary.get("entry"), summary.get("module")
+    if record.status == "damaged":
+        raise UsageError(f"run {record.id} is damaged: {record.error}")
+    if summary.get("function") or not (module or entry in record.source):
+        raise UsageError(
+            f"only a script's run can be run again, and {record.id} came from a function or a "
+            f"notebook. Its source is in {record.dir / layout.SOURCE}."
+        )
+    arguments = tuple(summary.get("arguments") or ())
+    if any(MASK in each for each in arguments):
+        raise UsageError(
+            f"run {record.id} had a secret among its raw arguments, which the record does not "
+            "hold. Run the script itself, and give the secret as a flag."
+        )
+    root, cwd = Path(summary["project"]), Path(summary["cwd"])
+    if not (root.is_dir() and cwd.is_dir()):
+        root = cwd = Path.cwd()
+    path = root / entry if entry else find_script(None, module).path
+    return Script(path, module, arguments, cwd, root)
+
+
+def _recalled(record: Record, overrides: Mapping[str, Given]) -> dict[str, Given]:
+    source = f"run {record.id}"
+    layers = (
+        {name: Given(value, source, role="recalled") for name, value in record.flags.items()},
+        {n: Given(v, source, role="default") for n, v in stored(record).get("inputs", {}).items()},
+        overrides,
+    )
+    given = {canonical(name): each for layer in layers for name, each in layer.items()}
+    for name, each in list(given.items()):
+        if each.source == source and MASK in spell(each.value):
+            if each.role != "recalled":
+                raise UsageError(
+                    f"the record does not hold the secret {name!r}. Give {name}=VALUE."
+                )
+            del given[name]
+    return given
+
+
+def _recorded_source(record: Record, script: Script, secrets: Secrets) -> Source:
+    """A file that held a secret runs as the project has it, if it is otherwise unchanged."""
+    files = {path: file.read_bytes() for path, file in record.source.items()}
+    now = read_source(script.root, script.entry, secrets)
+    originals = {}
+    for path in stored(record).get("masked", ()):
+        with suppress(KeyError):
+            if now.files[path] == files[path]:
+                originals[path] = now.masked[path]
+        if path not in originals:
+            say(f"warning: {path} held a secret, and runs with {MASK} in its place.")
+    return Source(files, record.left_out.get("source", {}), originals)

@@ -1,0 +1,182 @@
+"""Searching for the best flags of a script or a function."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from trialrun._api import launching
+from trialrun._api.arguments import header_of, secrets_among
+from trialrun._api.pool import Pool, runs_apart
+from trialrun._api.study import Constraint, Study, for_function, wrap
+from trialrun._capture.snapshot import Snapshot
+from trialrun._errors import UsageError
+from trialrun._run.run import Run
+from trialrun._store.layout import StrPath, runs_root
+from trialrun._study import display
+from trialrun._study.advice import Adviser
+from trialrun._study.coordinator import Coordinator
+from trialrun._study.driver import Driver
+from trialrun._study.plan import read_plan
+from trialrun._study.retention import Retention, read_keep
+from trialrun._study.ticket import Ticket
+from trialrun._workers.inprocess import FunctionWorker
+from trialrun._workers.job import Outcome, Worker
+from trialrun._workers.script import Script, find_script
+
+if TYPE_CHECKING:
+    from trialrun.pruners import Pruner
+    from trialrun.samplers import Sampler
+
+
+def tune(
+    train: Callable[[Run], Any] | StrPath | None = None,
+    space: Mapping[str, Any] | None = None,
+    *,
+    # What is better, and when to stop.
+    minimize: str | None = None,
+    maximize: str | None = None,
+    objective: str | None = None,
+    score: str = "last",
+    trials: int | None = None,
+    timeout: float | str | None = None,
+    target: float | None = None,
+    patience: int | None = None,
+    # How to search.
+    study: str | None = None,
+    seed: int | None = None,
+    sampler: Sampler | str | None = None,
+    pruner: Pruner | str | None = None,
+    sample: float | None = None,
+    candidates: Any = None,
+    first: Any = None,
+    constraint: Constraint | Iterable[Constraint] | None = None,
+    repeats: int = 1,
+    warm_start: Any = None,
+    # Where trials run.
+    workers: int | None = None,
+    gpus: str | Iterable[int] | None = None,
+    gpus_per_trial: float | None = None,
+    cpus_per_trial: float | None = None,
+    ranks: int | None = None,
+    ray: str | None = None,
+    cold: bool = False,
+    in_place: bool = False,
+    share: StrPath | Iterable[StrPath] = (),
+    trial_timeout: float | str | None = None,
+    retries: int = 0,
+    keep_files: str = "all",
+    # As in `run`.
+    flags: Mapping[str, Any] | None = None,
+    module: str | None = None,
+    args: Iterable[str] = (),
+    flags_file: StrPath | None = None,
+    profile: str | None = None,
+    tags: str | Iterable[str] = (),
+    properties: Mapping[str, Any] | None = None,
+    metrics: Mapping[str, str] | None = None,
+    tensorboard: StrPath | Iterable[StrPath] = (),
+    files: bool = True,
+    exclude: str | Iterable[str] = (),
+    max_files_size: int | str | None = None,
+    verbose: bool = True,
+    dir: StrPath | None = None,
+) -> Study:
+    """Search the flags of a script, or of a function that takes a `Run`.
+
+    The space is what the code declares with `hp`, and the ranges or lists of choices in `space`.
+    `trials` is the study's total, so the same call with the same `study` finishes it. With no
+    limit, every combination is run. `docs/tuning.md` describes each argument.
+    """
+    study_ = search(locals())
+    if verbose:
+        print(f"\n{study_.summary()}", file=sys.stderr)
+    return study_
+
+
+def search(options: Mapping[str, Any], confirm: Callable[[int], None] | None = None) -> Study:
+    """`confirm` is told how many runs a grid has yet to make, and may raise."""
+    train, root = options["train"], runs_root(options["dir"])
+    keep = read_keep(options["keep_files"])
+    with ExitStack() as cleanup:
+        pool = None
+        if callable(train):
+            _refuse_script_options(options)
+            study, work = for_function(options, train), train
+            if runs_apart(options):
+                pool = Pool(options, None, cleanup)
+                pool.warm_up()
+        else:
+            script = find_script(train, options["module"], options["args"])
+            pool = Pool(options, script, cleanup)
+            study, work = _for_script(options, script, pool)
+        if keep and study.plan.objective is None:
+            raise UsageError("keeping the best trials' files needs a metric: give --minimize NAME.")
+        workers: list[Worker] = (
+            pool.workers(work, study.snapshot) if pool else [FunctionWorker(work)]
+        )
+        study.open(root, options["study"])
+        cleanup.callback(study.close)
+        total = study.agenda.total()
+        if confirm is not None and study.plan.exhaustive and total:
+            confirm((total - study.ledger.count) * study.plan.repeats)
+        shown = display.Lines(study) if options["verbose"] else display.Silent()
+        if options["verbose"] and pool is not None and sys.stderr.isatty():
+            shown = display.Live(study)
+        shown.start(total)
+        cleanup.callback(shown.close)
+        _drive(study, workers, pool, shown, keep, options["pruner"] is not None)
+    return wrap(study)
+
+
+def _drive(
+    study: Coordinator,
+    workers: list[Worker],
+    pool: Pool | None,
+    shown: display.Silent,
+    keep: int | None,
+    pruner_asked_for: bool,
+) -> None:
+    adviser, retention = Adviser(study, pruner_asked_for), Retention(study.ledger, keep)
+
+    def ended(ticket: Ticket, outcome: Outcome) -> None:
+        shown.ended(ticket, outcome)
+        adviser.after(ticket)
+        retention.apply()
+
+    awaits_data = bool(pool and pool.project and pool.project.awaits_data)
+    driver = Driver(study, workers, ended, head_start=awaits_data)
+    if pool is None:
+        driver.run_here()
+    else:
+        driver.run(lambda: shown.tick(driver.tickets))
+    adviser.finish()
+
+
+def _for_script(options: Mapping[str, Any], script: Script, pool: Pool) -> tuple[Coordinator, Any]:
+    from trialrun._workers.probe import complete
+
+    given, interface = launching.script_flags(script, options, always_read=True)
+    assert interface is not None
+    plan = read_plan(options, given)
+    searched = {name: spec.source for name, spec in plan.specs.items()}
+    searched |= {name: each.source for row in plan.rows for name, each in row.values.items()}
+    interface.check(plan.given, searched)  # what can be refused before the imports, is
+    pool.warm_up()
+    complete(script, interface, pool.starter)
+    interface.check(plan.given, searched)
+    secrets = secrets_among(plan.given)
+    snapshot = Snapshot(script.root, script.entry, secrets)
+    header = launching.script_header(script, snapshot, options) | header_of(options, secrets)
+    study = Coordinator(plan, snapshot, header, interface)
+    if study.constraint is not None:
+        interface.check({}, dict.fromkeys(study.constraint.names, "the constraint"))
+    return study, launching.spec_of(script, interface, options)
+
+
+def _refuse_script_options(options: Mapping[str, Any]) -> None:
+    for name in ("module", "args", "share", "in_place", "exclude", "max_files_size"):
+        if options[name]:
+            raise UsageError(f"{name} is for a script, and a function was given. Leave it out.")

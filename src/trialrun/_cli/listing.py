@@ -1,0 +1,159 @@
+"""`ls` and `studies`."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from trialrun._cli import options
+from trialrun._cli.table import GAP, clip, print_table, terminal_width, width_of
+from trialrun._errors import TrialrunError, UsageError, say
+from trialrun._space.domains import identity
+from trialrun._space.values import brief, span, split
+from trialrun._store.encoding import strict_json
+from trialrun._store.query import Names, value_getter
+from trialrun._store.record import Record
+from trialrun._store.studies import StudyFolder, ranking
+from trialrun._store.tables import table, write_csv
+
+SCREENFUL = 50
+MOST_COLUMNS = 40
+_LONGEST = 32
+
+Getter = Callable[[Record], Any]
+
+
+@click.command()
+@options.where_option
+@click.option("--sort", multiple=True, metavar="KEY", help="--sort=-KEY descends.")
+@click.option("--limit", type=int, metavar="N", help=f"[default: all; {SCREENFUL} on a terminal]")
+@click.option("--study", metavar="NAME", help="Its trials.", shell_complete=options.complete_study)
+@click.option("--columns", metavar="A,B,...", help="These, such as lr,min(val_loss).")
+@click.option("--all", "everything", is_flag=True, help="Every row and column.")
+@click.option("--archived", is_flag=True, help="The archived runs.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@options.dir_option
+def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **query: Any) -> None:
+    """List runs, newest first, with the columns that differ."""
+    if as_json and (as_csv or columns):
+        raise UsageError("--json prints whole records. Leave out --csv and --columns.")
+    catalog = options.catalog(query.pop("dir"))
+    records = catalog.select(**query)
+    if as_json:
+        click.echo(strict_json([record.to_dict() for record in records]))
+        return
+    asked = [*filter(None, split(columns or "")), *(key.lstrip("-") for key in query["sort"])]
+    names = Names(catalog.everything if asked else ())
+    wanted = {"id": value_getter("run", "id")} | {k: names.expression(k, "column") for k in asked}
+    if as_csv:
+        rows = ([get(record) for get in wanted.values()] for record in records)
+        write_csv([list(wanted), *rows] if columns else table(records), sys.stdout)
+        return
+    if not records:
+        say(f"no {'run matches' if catalog.everything else 'runs yet'} in {catalog.root}.")
+        return
+    width = None if everything else terminal_width()
+    shown = records[:SCREENFUL] if width and query["limit"] is None else records
+    _print_runs(
+        shown, wanted, {} if columns else _differing(shown, everything), width, query["where"]
+    )
+    if len(shown) < len(records):
+        say(f"{len(records) - len(shown)} more runs: give --limit or --all.")
+    for record in shown:
+        if record.status == "damaged":
+            say(f"warning: {record.error}")
+
+
+def _differing(records: Sequence[Record], everything: bool) -> dict[str, Getter]:
+    """In the order shown. Past `MOST_COLUMNS`, flags and metrics are not even looked at."""
+    names = Names(records)
+    names.scopes["run"] = dict.fromkeys(("name", "script", "study", "trial", "score", "tags"))
+    found: dict[str, Getter] = {"status": value_getter("run", "status")}
+    for scope, each in names.scopes.items():
+        limit = len(found) + MOST_COLUMNS // 2
+        for name in each:
+            get = value_getter(scope, name)
+            first = identity(get(records[0]))
+            alone = (len(records) == 1 or everything or scope == "metrics") and first not in (
+                None,
+                (),
+            )
+            if alone or any(identity(get(record)) != first for record in records):
+                found[names.label(scope, name)] = get
+            if len(found) >= limit and not everything:
+                break
+    found["start"] = lambda record: record.start and f"{record.start.astimezone():%m-%d %H:%M}"
+    found["duration"] = lambda record: None if record.duration is None else span(record.duration)
+    return found
+
+
+def _print_runs(
+    records: Sequence[Record],
+    wanted: dict[str, Getter],
+    optional: dict[str, Getter],
+    width: int | None,
+    where: str | None,
+) -> None:
+    getters = (
+        {"id": wanted["id"]} | optional | {k: v for k, v in wanted.items() if k not in optional}
+    )
+    cells = {name: [_cell(get(record)) for record in records] for name, get in getters.items()}
+    if width is not None:
+        sure = {*wanted, "status", "score", *re.findall(r"[\w/@.]+", where or "")}
+        judged = [name for name in cells if re.match("(val|eval|test)", name)][:2]
+        room = width + len(GAP)
+        for name in sorted(cells, key=lambda name: (name not in sure, name not in judged)):
+            needed = max(map(width_of, [name, *cells[name]])) + len(GAP)
+            if needed <= room or name in wanted:
+                room -= needed
+            else:
+                del cells[name]
+    print_table(list(cells), list(zip(*cells.values(), strict=True)))
+    if hidden := [name for name in getters if name not in cells]:
+        say(f"no room for {clip(', '.join(hidden), 120)}: give --columns or --all.")
+
+
+def _cell(value: Any) -> str:
+    return "" if value is None or value == [] else clip(brief(value), _LONGEST)
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=options.complete_study)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@options.dir_option
+def studies(name: str | None, as_json: bool, dir: str | None) -> None:
+    """List studies, or sum one up."""
+    if name is not None and not as_json:
+        from trialrun._api.study import Study
+
+        click.echo(Study(name, dir=dir).summary())
+        return
+    catalog = options.catalog(dir)
+    found: list[dict[str, Any]] = []
+    for study in catalog.studies() if name is None else [name]:
+        trials = catalog.select(study=study)
+        settings: dict[str, Any] = {"objective": None, "direction": None}
+        with suppress(TrialrunError):
+            settings = StudyFolder(catalog.root, study).settings()
+        score, best = next(iter(ranking(trials, settings)), (None, None))
+        found.append(
+            {"name": study, "objective": settings["objective"], "direction": settings["direction"]}
+            | {"trials": len(trials), "statuses": dict(Counter(trial.status for trial in trials))}
+            | {"score": score, "best": best and best.id}
+        )
+    if as_json:
+        click.echo(strict_json(found))
+    elif found:
+        for each in found:
+            each["statuses"] = ", ".join(f"{n} {status}" for status, n in each["statuses"].items())
+        rows = [["" if cell is None else brief(cell) for cell in each.values()] for each in found]
+        print_table(list(found[0]), rows, longest=60)
+    else:
+        say(f"no studies yet in {catalog.root}. Begin one with `trialrun tune`.")

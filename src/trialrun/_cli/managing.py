@@ -1,0 +1,103 @@
+"""`tag`, `note`, `copy`, `archive`, `restore` and `purge`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence, Sized
+from typing import Any
+
+import click
+
+from trialrun._api import managing
+from trialrun._cli import options
+from trialrun._errors import UsageError, say
+
+_selecting = options.together(options.where_option, options.dir_option)
+
+
+def _words(metavar: str) -> Callable[[Any], Any]:
+    return click.argument("words", nargs=-1, metavar=metavar, shell_complete=options.complete_run)
+
+
+def _runs(count: Sized) -> str:
+    return f"{len(count)} run{'s' * (len(count) != 1)}"
+
+
+def _run_first(words: Sequence[str], where: str | None) -> tuple[str | None, Sequence[str]]:
+    """With a query, no word names a run."""
+    return (words[0], words[1:]) if words and where is None else (None, words)
+
+
+@click.command()
+@_words("RUN [TAG]...")
+@click.option("--remove", is_flag=True, help="Remove the tags.")
+@_selecting
+def tag(words: tuple[str, ...], remove: bool, where: str | None, dir: str | None) -> None:
+    """Tag a run, or those that match --where."""
+    run, tags = _run_first(words, where)
+    if not tags:
+        raise UsageError("give a run and at least one tag, as in `trialrun tag latest baseline`.")
+    added, removed = ((), tags) if remove else (tags, ())
+    changed = managing.tag(run, *added, remove=removed, where=where, dir=dir)
+    say(f"{'untagged' if remove else 'tagged'} {_runs(changed)}.")
+
+
+@click.command()
+@_words("RUN [TEXT]")
+@_selecting
+def note(words: tuple[str, ...], where: str | None, dir: str | None) -> None:
+    """Set a run's note, or with no text print it. Empty text removes it."""
+    run, text = _run_first(words, where)
+    if text:
+        say(f"noted on {_runs(managing.note(run, ' '.join(text), where=where, dir=dir))}.")
+        return
+    for record in managing.chosen(run, where, dir):
+        if record.note:
+            click.echo(record.note)
+
+
+@click.command()
+@options.runs_argument
+@click.argument("to", type=click.Path())
+@click.option("--files-only", is_flag=True, help="Only the files that the run wrote.")
+@_selecting
+def copy(
+    runs: tuple[str, ...], to: str, files_only: bool, where: str | None, dir: str | None
+) -> None:
+    """Copy a run to the new folder TO, or several into it."""
+    named = runs[0] if len(runs) == 1 else runs or None
+    copies = managing.copy(named, to, files_only=files_only, where=where, dir=dir)
+    say(f"copied {_runs(copies)} to {to}.")
+
+
+@click.command()
+@options.runs_argument
+@_selecting
+def archive(runs: tuple[str, ...], where: str | None, dir: str | None) -> None:
+    """Hide runs from listings and from their studies."""
+    archived = managing.archive(runs or None, where=where, dir=dir)
+    say(f"archived {_runs(archived)}. `trialrun restore` undoes it.")
+
+
+@click.command()
+@options.runs_argument
+@_selecting
+def restore(runs: tuple[str, ...], where: str | None, dir: str | None) -> None:
+    """Bring archived runs back."""
+    say(f"restored {_runs(managing.restore(runs or None, where=where, dir=dir))}.")
+
+
+@click.command()
+@options.runs_argument
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@_selecting
+def purge(runs: tuple[str, ...], yes: bool, where: str | None, dir: str | None) -> None:
+    """Delete archived runs for good: those named, or all."""
+    records = managing.to_purge(runs or None, where, dir)
+    if records and not yes:
+        if sys.stdin is None or not sys.stdin.isatty():
+            raise UsageError(
+                f"this would delete {_runs(records)}, and nobody can be asked. Give --yes."
+            )
+        options.confirm(f"Delete {_runs(records)} for good?")
+    say(f"deleted {_runs(managing.purge(records, dir=dir))}.")

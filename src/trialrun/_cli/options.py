@@ -1,0 +1,182 @@
+"""Options and arguments that several commands share."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trialrun._errors import FlagError, TrialrunError, UsageError, say
+
+if TYPE_CHECKING:
+    from trialrun._space.flag import Given
+    from trialrun._store.catalog import Catalog
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _dir(ctx: click.Context, param: Any, value: str | None) -> str | None:
+    return value or (ctx.parent.params.get("dir") if ctx.parent else None)
+
+
+def _pairs(ctx: click.Context, param: Any, values: Sequence[str]) -> dict[str, str]:
+    for value in values:
+        if not all(value.partition("=")[:2]):
+            raise UsageError(f"{param.opts[0]} takes {param.metavar}, got {value!r}.")
+    return dict(value.split("=", 1) for value in values)
+
+
+def _properties(ctx: click.Context, param: Any, values: Sequence[str]) -> dict[str, Any]:
+    from trialrun._space.values import infer, spell
+
+    texts = _pairs(ctx, param, values)  # `3` is a number, but the version `1.10` stays as it is
+    return {n: infer(text) if spell(infer(text)) == text else text for n, text in texts.items()}
+
+
+def complete_run(ctx: click.Context, param: Any, start: str) -> list[str]:
+    with suppress(TrialrunError):
+        found = catalog(ctx.params.get("dir"))
+        words = ["latest", *(f"best:{name}" for name in found.studies())]
+        words += [word for record in found.everything for word in (record.id, record.name) if word]
+        return [word for word in dict.fromkeys(words) if word.startswith(start)]
+    return []
+
+
+def complete_study(ctx: click.Context, param: Any, start: str) -> list[str]:
+    return [word[5:] for word in complete_run(ctx, param, f"best:{start}")]
+
+
+def complete_words(ctx: click.Context, param: Any, start: str) -> list[Any]:
+    """First a script, and then its flags, as far as its source tells."""
+    from click.shell_completion import CompletionItem
+
+    from trialrun._workers.script import find_script
+
+    words = ctx.params.get("words")
+    if not isinstance(words, tuple) or not words:
+        return [CompletionItem(start, type="file")]
+    with suppress(TrialrunError):
+        flags = find_script(words[0]).interface().flags
+        return [f"{name}=" for name in flags if name.startswith(start)]
+    return []
+
+
+dir_option = click.option(
+    "--dir",
+    metavar="FOLDER",
+    callback=_dir,
+    help="Where runs are kept.  [default: $TRIALRUN_DIR, else ./trialruns]",
+)
+where_option = click.option("--where", metavar="QUERY", help="Such as 'val_loss < 0.3'.")
+run_argument = click.argument("run", default="latest", shell_complete=complete_run)
+runs_argument = click.argument("runs", nargs=-1, shell_complete=complete_run)
+module_option = click.option("-m", "--module", metavar="MODULE", help="As `python -m` runs it.")
+label_options = together(
+    click.option("--tag", "tags", multiple=True, metavar="TAG", help="May be repeated."),
+    click.option("--property", "properties", multiple=True, metavar="NAME=VALUE",
+                 callback=_properties, help="A fact that is no flag or metric."),
+)  # fmt: skip
+name_options = together(
+    click.option("--name", metavar="NAME", help="A name for the run."),
+    click.option("--note", metavar="TEXT", help="A note on the run."),
+    label_options,
+)
+script_options = together(
+    click.argument("words", nargs=-1, metavar="[SCRIPT] [FLAG=VALUE]... [-- ARGUMENTS]",
+                   shell_complete=complete_words),
+    module_option,
+    click.option("--flags", "flags_file", metavar="FILE", help="Not flags.yml; `none` for none."),
+    click.option("--profile", metavar="NAME", help="A profile of the flags file."),
+    click.option("--metric", "metrics", multiple=True, metavar="NAME=REGEX", callback=_pairs,
+                 help="Read a metric from printed lines."),
+    click.option("--tensorboard", multiple=True, metavar="FOLDER",
+                 help="Read event files here too."),
+    click.option("--files/--no-files", default=True, help="Record the files that it writes."),
+    click.option("--exclude", multiple=True, metavar="PATTERN", help="Files not to record."),
+    click.option("--max-files-size", metavar="SIZE", help="For each run.  [default: 1GB]"),
+    click.option("--ranks", type=int, metavar="N", help="Start N processes with torchrun."),
+)  # fmt: skip
+
+
+class ScriptCommand(click.Command):
+    """What follows `--` is the script's own."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        try:
+            rest = super().parse_args(ctx, args[:cut])
+        except click.NoSuchOption as error:
+            name = error.option_name
+            close = f" Did you mean {error.possibilities[0]}?" if error.possibilities else ""
+            raise UsageError(
+                f"there is no option {name}.{close} Give the script's flags as "
+                f"{name.lstrip('-')}=VALUE, or its raw arguments after `--`."
+            ) from None
+        ctx.params["args"] = args[cut + 1 :]
+        return rest
+
+
+def script_and_pairs(words: Sequence[str], module: str | None) -> tuple[str | None, dict[str, str]]:
+    named = bool(words) and module is None and ("=" not in words[0] or _is_file(words[0]))
+    if named and words[0].startswith("python") and not _is_file(words[0]):
+        return words[0], {}  # which is refused, with the remedy
+    return words[0] if named else None, flag_pairs(words[named:])
+
+
+def _is_file(word: str) -> bool:
+    import os
+
+    return os.path.isfile(word)
+
+
+def flag_pairs(words: Iterable[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not (name and equals):
+            raise FlagError(
+                f"a flag is given as NAME=VALUE, with no spaces; got {word!r}. "
+                "The script's raw arguments go after `--`."
+            )
+        if name.replace("-", "_") in (each.replace("-", "_") for each in pairs):
+            raise FlagError(f"flag {name!r} is given twice. Keep one.")
+        pairs[name] = value
+    return pairs
+
+
+def as_given(pairs: dict[str, str]) -> dict[str, Given]:
+    from trialrun._space.flag import COMMAND_LINE, Given
+
+    return {name: Given(text, COMMAND_LINE, typed=False) for name, text in pairs.items()}
+
+
+def confirm(question: str) -> None:
+    if not click.confirm(question, err=True):
+        say("nothing was done.")
+        raise click.exceptions.Exit(1)
+
+
+def catalog(dir: str | None) -> Catalog:
+    from trialrun._store.catalog import Catalog
+    from trialrun._store.layout import runs_root
+
+    return Catalog(runs_root(dir), _with_progress)
+
+
+def _with_progress(names: Sequence[str]) -> Iterable[str]:
+    if len(names) < 1_000 or not sys.stderr.isatty():
+        return names
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(names, "Indexing runs", console=Console(stderr=True), transient=True)

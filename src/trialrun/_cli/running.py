@@ -1,0 +1,113 @@
+"""`run`, `rerun`, `resume` and `flags`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from trialrun._cli import options
+from trialrun._errors import say
+from trialrun._store.attempt import Attempt
+from trialrun._workers.job import Outcome
+
+
+@click.command(cls=options.ScriptCommand)
+@options.script_options
+@options.name_options
+@options.dir_option
+@click.pass_obj
+def run(process: Any, /, words: tuple[str, ...], **given: Any) -> int:
+    """Run a script and record it.
+
+    With no script named, it is train.py, or the only one here. Exits with the script's code.
+    """
+    from trialrun._api.launching import launch
+
+    script, pairs = options.script_and_pairs(words, given["module"])
+    return _report(*launch(given | {"script": script, "flags": options.as_given(pairs)}, process))
+
+
+@click.command()
+@click.argument(
+    "words", nargs=-1, metavar="[RUN] [FLAG=VALUE]...", shell_complete=options.complete_run
+)
+@options.name_options
+@options.where_option
+@options.dir_option
+def rerun(words: tuple[str, ...], where: str | None, **given: Any) -> int:
+    """Run a run's recorded source and flags again."""
+    from trialrun._api.managing import chosen
+    from trialrun._api.repeating import launch_again
+
+    runs = [word for word in words if "=" not in word]
+    given["flags"] = options.as_given(options.flag_pairs(word for word in words if "=" in word))
+    code = 0
+    for record in chosen(runs or (None if where else "latest"), where, given["dir"]):
+        attempt, outcome = launch_again(given | {"run": record})
+        code = _report(attempt, outcome) or code
+        if outcome.status == "interrupted":
+            break
+    return code
+
+
+@click.command()
+@options.run_argument
+@click.argument("secrets", nargs=-1, metavar="[SECRET=VALUE]...")
+@options.dir_option
+def resume(secrets: tuple[str, ...], **given: Any) -> int:
+    """Carry on with a run that was cut off, in the same record."""
+    from trialrun._api.repeating import carry_on
+
+    return _report(*carry_on(given | {"flags": options.as_given(options.flag_pairs(secrets))}))
+
+
+@click.command()
+@click.argument("script", required=False, type=click.Path())
+@options.module_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def flags(script: str | None, module: str | None, as_json: bool) -> None:
+    """List a script's flags, without training."""
+    from trialrun._cli.table import print_table
+    from trialrun._flags.declare import fallback
+    from trialrun._space.values import spell
+    from trialrun._store.encoding import strict_json
+    from trialrun._store.secrets import Secrets
+    from trialrun._workers.probe import complete
+    from trialrun._workers.script import find_script
+
+    found = find_script(script, module)
+    interface = found.interface()
+    complete(found, interface)
+    secrets = Secrets.from_environment()
+    described = [
+        {
+            "name": flag.name,
+            "type": flag.kind,
+            "default": secrets.hide_fields(fallback(flag), flag.name),
+            "required": flag.required,
+            "values": str(flag.domain or "") or ",".join(map(spell, flag.choices)),
+            "from": flag.origin,
+            "help": " ".join(flag.help.split()),
+        }
+        for flag in interface.flags.values()
+    ]
+    if as_json:
+        click.echo(strict_json(described))
+    elif described:
+        for each in described:
+            each["default"] = "(required)" if each.pop("required") else spell(each["default"], True)
+        print_table(list(described[0]), [list(each.values()) for each in described], longest=80)
+    else:
+        say(f"found no flags in {found.label}.")
+    if interface.patterns:
+        say(f"it also declares, as it runs: {', '.join(interface.patterns).replace('.*', '*')}")
+    if interface.dynamic or (interface.parser and not interface.probed):
+        say("it may take more flags, which show only when it runs.")
+
+
+def _report(attempt: Attempt, outcome: Outcome) -> int:
+    reason = f" ({outcome.reason})" if outcome.reason else ""
+    say(f"run {attempt.dir.name} {outcome.status}{reason}. See: trialrun show {attempt.dir.name}")
+    code = outcome.exit_code or 0
+    return 128 - code if code < 0 else code

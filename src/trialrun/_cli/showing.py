@@ -1,0 +1,151 @@
+"""`show`, `history`, `output` and `diff`."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+from trialrun._cli import options
+from trialrun._cli.table import COLOURS, width_of
+from trialrun._errors import UsageError, suggest
+from trialrun._space.values import brief, span, spell
+from trialrun._store import console
+from trialrun._store.encoding import strict_json
+from trialrun._store.record import Record, stored
+
+_LISTED = 15
+
+
+@click.command()
+@options.run_argument
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@options.dir_option
+def show(run: str, as_json: bool, dir: str | None) -> None:
+    """Describe a run.
+
+    RUN is an id, a unique prefix, a name, a folder, `latest` or `best:STUDY`.
+    """
+    record = options.catalog(dir).get(run)
+    click.echo(strict_json(record.to_dict()) if as_json else "\n".join(_describe(record)))
+
+
+def _describe(record: Record) -> Iterator[str]:
+    status = click.style(record.status, fg=COLOURS.get(record.status), bold=True)
+    yield console.printable(" ".join(filter(None, [record.id, record.name]))) + f"  {status}"
+    if problem := record.error or record.reason:
+        yield from (f"  {console.printable(line)}" for line in problem.splitlines())
+    yield from _section("", _facts(record))
+    yield from _section("flags", record.flags)
+    statistics = stored(record).get("statistics", {})
+    yield from _section("metrics", {name: _metric(*each[:4]) for name, each in statistics.items()})
+    yield from _section("properties", record.properties)
+    yield from _section("model", {k: v for k, v in record.model.items() if k != "summary"})
+    for part in ("files", "plots"):
+        yield from _section(part, dict.fromkeys(getattr(record, part), ""), _LISTED)
+    left_out = {path: why for part in record.left_out.values() for path, why in part.items()}
+    yield from _section("left out", left_out, _LISTED)
+
+
+def _facts(record: Record) -> dict[str, Any]:
+    git, context, summary = record.git or {}, record.context, stored(record)
+    facts = {
+        "script": record.script,
+        "command": shlex.join(record.command),
+        "study": record.study and f"{record.study}, trial {record.trial}",
+        "score": record.score,
+        "start": record.start and f"{record.start.astimezone():%Y-%m-%d %H:%M:%S}",
+        "duration": None if record.duration is None else span(record.duration),
+        "exit code": record.exit_code or None,
+        "attempt": record.attempt if record.attempt > 1 else None,
+        "rerun of": summary.get("rerun_of"),
+        "tags": ", ".join(record.tags),
+        "note": record.note,
+        "archived": record.archived or None,
+        "git": git.get("commit") and git["commit"][:10] + " with changes" * bool(git.get("dirty")),
+        "host": record.host,
+        "context": ", ".join(f"{k} {v}" for k, v in context.items()) if len(context) > 1 else None,
+        "files": summary.get("dropped"),
+        "dir": str(record.dir),
+    }
+    return {name: value for name, value in facts.items() if value not in (None, "")}
+
+
+def _metric(last: float, least: float, greatest: float, count: int) -> str:
+    more = f"  (min {brief(least)}, max {brief(greatest)}, {count} values)" if count > 1 else ""
+    return f"{last:.6g}{more}"
+
+
+def _section(title: str, rows: Mapping[str, Any], most: int | None = None) -> Iterator[str]:
+    if not rows:
+        return
+    yield f"\n{click.style(title, bold=True)}" if title else ""
+    names = list(rows)[:most]
+    width = max(map(width_of, names))
+    for name in names:
+        gap = " " * (width - width_of(name))
+        yield console.printable(f"  {name}{gap}  {spell(rows[name])}").rstrip()
+    if len(names) < len(rows):
+        yield f"  and {len(rows) - len(names)} more"
+
+
+@click.command()
+@options.run_argument
+@click.argument("metrics", nargs=-1)
+@options.dir_option
+def history(run: str, metrics: tuple[str, ...], dir: str | None) -> None:
+    """Print a run's metrics as CSV, a row for each step."""
+    from trialrun._store.history import rows_by_step
+    from trialrun._store.reader import read_series
+    from trialrun._store.tables import write_csv
+
+    record = options.catalog(dir).get(run)
+    for name in metrics:
+        if name not in record.metrics:
+            known = suggest(name, record.metrics, "metrics")
+            raise UsageError(f"run {record.id} has no metric {name!r}. {known}")
+    series = read_series(record.dir)[0]
+    names = [name for name in metrics or record.metrics if name in series]
+    write_csv(rows_by_step({name: series[name] for name in names}), sys.stdout)
+
+
+@click.command()
+@options.run_argument
+@click.option("--raw", is_flag=True, help="Every byte, with redraws and escapes.")
+@options.dir_option
+def output(run: str, raw: bool, dir: str | None) -> None:
+    """Print a run's console."""
+    chunks = console.raw_output(options.catalog(dir).get(run).dir)
+    if raw:
+        sys.stdout.buffer.writelines(chunks)
+    else:
+        sys.stdout.writelines(console.folded(chunks, colours=sys.stdout.isatty()))
+
+
+@click.command()
+@options.runs_argument
+@options.where_option
+@options.dir_option
+def diff(runs: tuple[str, ...], where: str | None, dir: str | None) -> None:
+    """Show what differs between two runs.
+
+    With one run, the other is the latest. With none, they are the latest two.
+    """
+    from trialrun._api import managing, reading
+
+    pair: Any = runs if where is None else managing.chosen(runs, where, dir)[::-1]
+    if len(pair) > 2 or (where is not None and len(pair) < 2):
+        raise UsageError(f"diff takes two runs, got {len(pair)}. For more, use `trialrun compare`.")
+    styles: dict[str, dict[str, Any]] = {
+        r"(\+\+\+|---) |\w": {"bold": True},
+        r"\+": {"fg": "green"},
+        "-": {"fg": "red"},
+        "@@": {"fg": "cyan"},
+    }
+    for line in str(reading.diff(*pair, dir=dir)).split("\n"):
+        style = next((each for start, each in styles.items() if re.match(start, line)), {})
+        click.echo(click.style(console.printable(line.expandtabs()), **style))

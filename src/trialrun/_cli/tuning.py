@@ -1,0 +1,108 @@
+"""`tune`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from trialrun._cli import options
+from trialrun._errors import TrialrunError
+from trialrun._space.flag import COMMAND_LINE, Given
+from trialrun._space.ranges import read_spec
+from trialrun._space.values import split
+
+
+def _option(name: str, metavar: str, help: str, **settings: Any) -> Callable[[Any], Any]:
+    return click.option(name, metavar=metavar, help=help, **settings)
+
+
+def _switch(name: str, help: str) -> Callable[[Any], Any]:
+    return click.option(name, is_flag=True, help=help)
+
+
+@click.command(cls=options.ScriptCommand)
+@_option("--minimize", "METRIC", "The metric to lower.", multiple=True)
+@_option("--maximize", "METRIC", "The metric to raise.", multiple=True)
+@_option("--objective", "METRIC", "Either, where the name tells which.", multiple=True)
+@_option("--score", "last|best", "Which value of its curve scores a trial.", default="last")
+@_option("--trials", "N", "The study's total. With no limit: every combination.", type=int)
+@_option("--timeout", "TIME", "Start no trial after this long, such as 2h.")
+@_option("--target", "SCORE", "Stop at this score.", type=float)
+@_option("--patience", "N", "Stop after N trials with no gain.", type=int)
+@_option(
+    "--study", "NAME", "Resume this study, or begin it.", shell_complete=options.complete_study
+)
+@_option("--seed", "N", "Makes the search repeatable.", type=int)
+@_option("--sampler", "NAME", "bayesian, random, grid, tpe or cmaes.")
+@_option(
+    "--pruner",
+    "NAME[:SETTING=VALUE,...]",
+    "bayesian, median, percentile, halving, hyperband, patience, threshold or none.",
+)
+@_option("--sample", "FRACTION", "Run this part of a grid.", type=float)
+@_option("--candidates", "CSV", "Run exactly these rows.")
+@_option("--first", "'A=1 B=2'|CSV", "Try these points first.", multiple=True)
+@_option("--constraint", "RULE", "Such as 'width % heads == 0'.", multiple=True)
+@_option("--repeats", "N", "Average N seeds for each point.", type=int, default=1)
+@_option("--warm-start", "STUDY|QUERY", "Learn from earlier runs.", multiple=True)
+@_option("--workers", "N", "Trials at once.", type=int)
+@_option("--gpus", "IDS|all", "Devices to divide among them, such as 0,1.")
+@_option("--gpus-per-trial", "N", "Such as 2, or 0.5 for two trials on a device.", type=float)
+@_option("--cpus-per-trial", "N", "By default, the cores are divided evenly.", type=float)
+@_option("--ray", "ADDRESS", "Run trials on this Ray cluster.")
+@_switch("--cold", "Start each trial as a fresh process, not as a fork.")
+@_switch("--in-place", "Run in this folder, not in private views of it.")
+@_option("--share", "PATH", "A folder that trials share, as they do data/.", multiple=True)
+@_option("--trial-timeout", "TIME", "Fail a trial that runs longer.")
+@_option("--retries", "N", "Further attempts at a failed trial.", type=int, default=0)
+@_option("--keep-files", "best:K", "Only the best K trials keep their files.", default="all")
+@options.script_options
+@options.label_options
+@click.option("-y", "--yes", is_flag=True, help="Start a grid without asking.")
+@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+@options.dir_option
+def tune(words: tuple[str, ...], yes: bool, quiet: bool, **given: Any) -> None:
+    """Search for a script's best flags.
+
+    \b
+    lr=1e-4..1e-1:log   a range, on a log scale
+    units=32..256:32    a range with a step
+    opt=adam,sgd        choices
+    epochs=20           one value
+    """
+    from trialrun._api.tuning import search
+
+    script, pairs = options.script_and_pairs(words, given["module"])
+    given |= {
+        "train": script,
+        "space": {name: read_spec(name, text, COMMAND_LINE) for name, text in pairs.items()},
+        "first": [row for text in given["first"] for row in _points(text)] or None,
+        "constraint": given["constraint"] or None,
+        "warm_start": given["warm_start"] or None,
+        "verbose": not quiet,
+    }
+    asks = not yes and sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+    study = search(given, _confirm if asks else None)
+    click.echo(f"\n{study.summary()}")
+    trials = study.trials
+    if trials and all(trial.status in ("failed", "lost") for trial in trials):
+        raise TrialrunError(
+            f"every trial failed. The last:\n{trials[-1].error or trials[-1].reason}"
+        )
+
+
+def _points(text: str) -> list[dict[str, Given]]:
+    from trialrun._study.rows import read_rows
+
+    if "=" not in text:
+        return [row.values for row in read_rows(text, "first")]
+    words = [word for part in split(text, " ") for word in split(part) if word]
+    return [options.as_given(options.flag_pairs(words))]
+
+
+def _confirm(count: int) -> None:
+    if count > 0:
+        options.confirm(f"This will train {count} run{'s' * (count != 1)}. Go on?")

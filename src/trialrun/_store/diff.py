@@ -1,0 +1,80 @@
+"""What differs between two runs."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trialrun._space.domains import identity, is_number
+from trialrun._space.values import brief, spell
+from trialrun._store.record import Record
+
+Changes = dict[str, tuple[Any, Any]]
+
+
+@dataclass(frozen=True)
+class Diff:
+    """Each name that differs, with its old and new value; `None` where a run lacks it."""
+
+    old: Record
+    new: Record
+    flags: Changes
+    metrics: Changes
+    packages: Changes
+    source: dict[str, str]  # a unified diff for each file that was added, changed or deleted
+
+    def __bool__(self) -> bool:
+        return bool(self.flags or self.metrics or self.packages or self.source)
+
+    def __str__(self) -> str:
+        lines = [f"{self.old.id} -> {self.new.id}"]
+        for title in ("flags", "metrics", "packages"):
+            changes: Changes = getattr(self, title)
+            width = max(map(len, changes), default=0)
+            lines.append(f"\n{title}" + ("" if changes else ": the same"))
+            for name, pair in changes.items():
+                show = brief if title == "metrics" and brief(pair[0]) != brief(pair[1]) else spell
+                old, new = ("-" if value is None else show(value) for value in pair)
+                change = ""
+                if title == "metrics" and all(map(is_number, pair)):
+                    change = f"  ({pair[1] - pair[0]:+.4g})"
+                lines.append(f"  {name:{width}}  {old} -> {new}{change}")
+        lines.append("\nsource" + ("" if self.source else ": the same"))
+        return "\n".join([*lines, *self.source.values()])
+
+
+def compare(old: Record, new: Record) -> Diff:
+    before, after = old.source, new.source
+    texts = (
+        (path, _patch(path, before.get(path), after.get(path))) for path in sorted(before | after)
+    )
+    return Diff(
+        old,
+        new,
+        flags=changes(old.flags, new.flags),
+        metrics=changes(old.metrics, new.metrics),
+        packages=changes(_versions(old), _versions(new)),
+        source={path: text for path, text in texts if text},
+    )
+
+
+def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Changes:
+    pairs = {name: (old.get(name), new.get(name)) for name in {**old, **new}}
+    return {name: pair for name, pair in pairs.items() if identity(pair[0]) != identity(pair[1])}
+
+
+def _versions(record: Record) -> dict[str, Any]:
+    return {"python": record.environment.get("python"), **record.environment.get("packages", {})}
+
+
+def _patch(path: str, old: Path | None, new: Path | None) -> str:
+    data = [file.read_bytes() if file else None for file in (old, new)]
+    if data[0] == data[1]:
+        return ""
+    before, after = ((each or b"").decode(errors="replace").splitlines() for each in data)
+    names = f"a/{path}" if old else "/dev/null", f"b/{path}" if new else "/dev/null"
+    lines = list(difflib.unified_diff(before, after, *names, lineterm=""))
+    return "\n".join(lines or [f"--- {names[0]}", f"+++ {names[1]}", "(no line differs)"])

@@ -1,0 +1,1 @@
+"""The coordinator: ask, launch, answer reports, resume, stop."""

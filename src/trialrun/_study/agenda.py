@@ -1,0 +1,106 @@
+"""What to start next: a repeat that is owed, a listed point, the defaults, or a proposal."""
+
+from __future__ import annotations
+
+from collections import deque
+from random import Random
+from typing import Any
+
+from trialrun._errors import UsageError
+from trialrun._space.flag import Flag, Given
+from trialrun._space.search import Point
+from trialrun._study.ledger import Ledger
+from trialrun._study.proposals import any_allowed, propose
+from trialrun._study.rows import Row
+from trialrun._study.space import Space
+from trialrun.samplers._grid import Grid, sample_size
+
+
+class Agenda:
+    def __init__(self, space: Space, ledger: Ledger, rng: Random, edited: bool) -> None:
+        self._space, self._ledger = space, ledger
+        self._plan, self._search = ledger.plan, ledger.search
+        rows = self._plan.rows
+        if self._plan.sampler is None and self._plan.sample is not None:
+            chosen = rng.sample(range(len(rows)), sample_size(len(rows), self._plan.sample))
+            rows = [rows[at] for at in sorted(chosen)]
+        self._queue = deque(rows)
+        self._rows = {row.key: row for row in self._plan.rows}
+        # A space that looks used up may have been widened in the code: one trial goes to look.
+        self._may_scout = edited or self._plan.trials is not None
+
+    def total(self) -> int | None:
+        """How many trials the study will have, as far as that is known."""
+        plan, counts = self._plan, [self._plan.trials]
+        points = [self._typed(row) for row in self._queue]  # so that a bad cell is refused now
+        if plan.sampler is None:
+            counts.append(sum(map(self._search.constraint, points)))
+        elif isinstance(plan.sampler, Grid) and self._search.space:
+            counts.append(plan.sampler.count(self._search))
+        return min(filter(None, counts), default=None)
+
+    def pinned(self, claim: dict[str, Any]) -> dict[str, Given]:
+        row = self._rows.get(claim.get("row", ""))
+        return {} if row is None else row.values
+
+    def next(self, salt: int, busy: bool) -> dict[str, Any] | None:
+        """The claim for a new run, if there is anything to run."""
+        plan, search, ledger = self._plan, self._search, self._ledger
+        if ledger.unrepeated:
+            first = ledger.unrepeated[0]
+            taken = {each.claim.get("repeat") for each in first.repeats}
+            repeat = next(k for k in range(1, plan.repeats) if k not in taken)
+            row = {"row": first.claim["row"]} if "row" in first.claim else {}
+            return {"point": first.point, "repeat_of": first.id, "repeat": repeat, **row}
+        while self._queue:
+            point = self._typed(self._queue[0])
+            if self._queue[0].key not in ledger.rows and search.constraint(point):
+                searched = {name: point[name] for name in point if name in search.space}
+                return {"point": searched, "row": self._queue[0].key, "defaults": True}
+            self._queue.popleft()
+        if plan.sampler is None:
+            return self._nothing_left()
+        opening = not search.trials and not plan.exhaustive
+        if not search.space:  # only the trial can tell what there is to search
+            pointless = plan.exhaustive and search.trials
+            return None if pointless else {"point": {}, "defaults": opening}
+        number = ledger.highest + 1
+        if opening:
+            return self._defaults(Random(f"{search.seed} {salt}"))
+        if (proposal := propose(plan.sampler, search, number, salt)) is not None:
+            return {"point": proposal}
+        if self._may_scout and not busy and self._space.recalled.difference(plan.specs):
+            self._may_scout = False
+            return {"point": {}}
+        return self._nothing_left()
+
+    def used_up(self) -> str:
+        if self._plan.sampler is None:
+            return "every candidate has been tried"
+        if self._plan.sample is not None:
+            return "the sample is complete"
+        return "the space is used up: every allowed combination has been tried"
+
+    def _defaults(self, rng: Random) -> dict[str, Any] | None:
+        search = self._search
+        point = any_allowed(search, rng)
+        if point is None:
+            return self._nothing_left()
+        defaults = {name: self._space.flags[name].default for name in point}
+        known = {n: v for n, v in defaults.items() if v is not None and v in search.space[n]}
+        return {"point": point | known if search.allows(point | known) else point, "defaults": True}
+
+    def _nothing_left(self) -> dict[str, Any] | None:
+        if not self._search.trials and self._plan.constraint is not None:
+            space = " ".join(f"{name}={domain}" for name, domain in self._search.space.items())
+            rule = self._plan.constraint
+            shown = f" {rule!r}" if isinstance(rule, str | tuple) else ""
+            raise UsageError(
+                f"no combination of {space:.300} satisfies the constraint{shown}. "
+                "Loosen it, or widen the ranges."
+            )
+        return None
+
+    def _typed(self, row: Row) -> Point:
+        flags = self._space.flags
+        return {name: flags.get(name, Flag(name)).accept(each) for name, each in row.values.items()}

@@ -1,0 +1,188 @@
+"""Everything that a user asked of a search, checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from trialrun import pruners, samplers
+from trialrun._errors import FlagError, UsageError
+from trialrun._space.domains import is_number
+from trialrun._space.flag import Given, canonical
+from trialrun._space.ranges import Spec, read_spec
+from trialrun._study.rows import Row, read_rows
+from trialrun._study.settings import read_algorithm, read_count, read_duration, read_objective
+from trialrun.samplers._grid import sample_size
+
+
+def _optuna(name: str) -> samplers.Sampler:
+    try:
+        module = import_module("optuna.samplers")
+    except ImportError:
+        raise UsageError("this sampler needs Optuna: pip install 'trialrun[optuna]'") from None
+    return samplers.Optuna(getattr(module, name)())
+
+
+SAMPLERS = {
+    "bayesian": samplers.Bayesian,
+    "random": samplers.Random,
+    "grid": samplers.Grid,
+    "tpe": lambda: _optuna("TPESampler"),
+    "cmaes": lambda: _optuna("CmaEsSampler"),
+}
+PRUNERS = {
+    "bayesian": pruners.Bayesian,
+    "median": pruners.Median,
+    "percentile": pruners.Percentile,
+    "halving": pruners.SuccessiveHalving,
+    "hyperband": pruners.Hyperband,
+    "patience": pruners.Patience,
+    "threshold": pruners.Threshold,
+    "none": pruners.Never,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    objective: str | None
+    direction: str
+    score: str
+    seed: int | None
+    specs: dict[str, Spec]  # the ranges and choices that were given, by canonical name
+    given: dict[str, Given]  # single values
+    rows: list[Row]  # tried before the sampler is asked
+    sample: float | None
+    sampler: samplers.Sampler | None  # none if the rows are all
+    pruner: pruners.Pruner
+    constraint: Any
+    repeats: int
+    retries: int
+    warm_start: Any
+    trials: int | None
+    timeout: float | None
+    target: float | None
+    patience: int | None
+
+    @property
+    def exhaustive(self) -> bool:
+        """Whether it runs a set of points that is known beforehand."""
+        return self.sampler is None or isinstance(self.sampler, samplers.Grid)
+
+    @property
+    def searches_declared(self) -> bool:
+        """Whether `hp` ranges are searched. A grid of given values leaves them alone."""
+        return not (self.exhaustive and self.specs)
+
+
+def read_plan(options: Mapping[str, Any], given: Mapping[str, Given], asking: bool = False) -> Plan:
+    """From `tune`'s arguments. A caller that is `asking` for each trial needs no limit."""
+    get: Any = options.get
+    objective, direction = read_objective(get("minimize"), get("maximize"), get("objective"))
+    specs, given = _read_space(get("space") or {}, given)
+    limits: dict[str, Any] = {
+        "trials": read_count("trials", get("trials")),
+        "timeout": read_duration("timeout", get("timeout")),
+        "patience": read_count("patience", get("patience")),
+        "target": get("target"),
+    }
+    if get("target") is not None and not (
+        is_number(get("target")) and math.isfinite(get("target"))
+    ):
+        raise UsageError(f"target is a score, got {get('target')!r}.")
+    if get("score") not in (None, "last", "best"):
+        raise UsageError(f"score is 'last' or 'best', got {get('score')!r}.")
+    limited = asking or any(limit is not None for limit in limits.values())
+    sampler = _read_sampler(options, limited)
+    if sampler is None:
+        rows = read_rows(get("candidates"), "candidates")
+        _add_columns(rows, specs, given)
+    else:
+        rows = read_rows(get("first"), "first") if get("first") is not None else []
+    exhaustive = sampler is None or isinstance(sampler, samplers.Grid)
+    default_pruner = "none" if exhaustive or objective is None else "bayesian"
+    plan = Plan(
+        objective=objective,
+        direction=direction,
+        score=get("score") or "last",
+        seed=read_count("seed", get("seed"), least=0),
+        specs=specs,
+        given=given,
+        rows=rows,
+        sample=get("sample"),
+        sampler=sampler,
+        pruner=read_algorithm("pruner", get("pruner") or default_pruner, PRUNERS, "judge"),
+        constraint=get("constraint"),
+        repeats=read_count("repeats", get("repeats", 1)),
+        retries=read_count("retries", get("retries", 0), least=0),
+        warm_start=get("warm_start"),
+        **limits,
+    )
+    if objective is None and _needs_objective(plan):
+        raise UsageError(
+            "a search needs a metric to improve. Give one, as in --minimize val_loss or "
+            "--maximize val_accuracy (in Python, minimize= or maximize=)."
+        )
+    return plan
+
+
+def _needs_objective(plan: Plan) -> bool:
+    blind = plan.exhaustive or isinstance(plan.sampler, samplers.Random)
+    judged = (plan.target, plan.patience, plan.warm_start)
+    pruned = not isinstance(plan.pruner, pruners.Never)
+    return not blind or pruned or any(each is not None for each in judged)
+
+
+def _read_space(
+    space: Mapping[str, Any], given: Mapping[str, Given]
+) -> tuple[dict[str, Spec], dict[str, Given]]:
+    if not isinstance(space, Mapping):
+        raise UsageError(f"space is a dict such as {{'lr': '1e-4..1e-1:log'}}, got {space!r:.60}.")
+    specs, single = {}, {canonical(name): each for name, each in given.items()}
+    for name, value in space.items():
+        read = value if isinstance(value, Spec | Given) else read_spec(name, value, "space=")
+        name = canonical(name)
+        if name in specs or (name in single and single[name].role == "fixed"):
+            raise FlagError(f"flag {name!r} is given twice. Keep one.")
+        if isinstance(read, Spec):
+            specs[name] = read
+        else:
+            single[name] = read
+    return specs, single
+
+
+def _read_sampler(options: Mapping[str, Any], limited: bool) -> samplers.Sampler | None:
+    sampler, sample = options.get("sampler"), options.get("sample")
+    sample_size(1, sample)
+    if options.get("candidates") is not None:
+        if sampler is not None or options.get("first") is not None:
+            raise UsageError("candidates are all that is tried. Leave out the sampler and `first`.")
+        return None
+    if sampler is None:
+        sampler = "bayesian" if limited and sample is None else "grid"
+    if type(sampler).__module__.startswith("optuna"):
+        sampler = samplers.Optuna(sampler)
+    chosen: samplers.Sampler = read_algorithm("sampler", sampler, SAMPLERS, "propose")
+    if isinstance(chosen, samplers.Grid):
+        return chosen if sample is None else samplers.Grid(sample=sample)
+    if sample is not None:
+        raise UsageError("sample is for a grid or candidates. For a search, give trials instead.")
+    if not limited and isinstance(sampler, str):
+        raise UsageError(f"a {sampler} search needs an end. Give trials, or a timeout.")
+    return chosen
+
+
+def _add_columns(rows: list[Row], specs: dict[str, Spec], given: Mapping[str, Given]) -> None:
+    """A table's columns are the space."""
+    if specs:
+        raise FlagError(
+            f"candidates are all that is tried, but {next(iter(specs))!r} is given several values. "
+            "Make it a column, or give it one."
+        )
+    for name in dict.fromkeys(name for row in rows for name in row.values):
+        cells = tuple(row.values[name] for row in rows if name in row.values)
+        if name in given and given[name].role == "fixed":
+            raise FlagError(f"flag {name!r} is both given and in {cells[0].source}. Keep one.")
+        specs[name] = Spec(cells[0].source, cells)

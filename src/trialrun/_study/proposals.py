@@ -1,0 +1,64 @@
+"""The next point: the sampler's if it is allowed, else any that is."""
+
+from __future__ import annotations
+
+import math
+from itertools import islice
+from random import Random
+from typing import Any
+
+from trialrun._errors import UsageError
+from trialrun._space.domains import Domain
+from trialrun._space.search import Point, Search
+from trialrun._space.values import plain
+from trialrun.samplers import Sampler
+
+_REFUSALS = 3
+_DRAWS = 20_000
+_ENUMERABLE = 200_000
+
+
+def propose(sampler: Sampler, search: Search, number: int, salt: int) -> Point | None:
+    """`None` if nothing is left. Randomness depends on the trial's number, not on who asks."""
+    from numpy.random import default_rng
+
+    rng = default_rng([search.seed, number, salt])
+    for _ in range(_REFUSALS):
+        proposed = sampler.propose(search, rng)
+        if proposed is None:
+            return None
+        point = {
+            name: _checked(sampler, name, plain(proposed[name]), domain)
+            if name in proposed
+            else domain.from_unit(rng.random())
+            for name, domain in search.space.items()
+        }
+        if search.allows(point):
+            return point
+    return any_allowed(search, Random(rng.random()))
+
+
+def any_allowed(search: Search, rng: Random) -> Point | None:
+    for _ in range(50 if search.size <= _ENUMERABLE else _DRAWS):
+        point = {name: domain.from_unit(rng.random()) for name, domain in search.space.items()}
+        if search.allows(point):
+            return point
+    left = list(islice(search.untried(iter), 100)) if search.size <= _ENUMERABLE else []
+    return rng.choice(left) if left else None
+
+
+def values_to_try(domain: Domain, rng: Random, in_order: bool) -> Any:
+    """For a flag first met in mid-trial."""
+    if not in_order:
+        yield from (domain.from_unit(rng.random()) for _ in range(200))
+    if domain.size < math.inf:
+        yield from islice(domain, _ENUMERABLE)
+
+
+def _checked(sampler: Sampler, name: str, value: Any, domain: Domain) -> Any:
+    if value not in domain:
+        raise UsageError(
+            f"{type(sampler).__name__} proposed {name}={value!r}, which is outside {domain}. "
+            "A sampler keeps to `search.space`."
+        )
+    return value

@@ -1,0 +1,72 @@
+"""What a trial's folder says: its curve, its flags and its score."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trialrun._space.domains import is_number
+from trialrun._space.flag import canonical
+from trialrun._store import layout
+from trialrun._store.reader import read_series
+from trialrun._store.summary import settle
+
+
+class Result(NamedTuple):
+    fields: dict[str, Any]
+    steps: list[float]
+    values: list[float]
+    folds: list[Any]
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        """As they were handed over, before any parser's own conversion."""
+        flags = {**self.fields.get("flags", {}), **self.fields.get("inputs", {})}
+        return {canonical(name): value for name, value in flags.items()}
+
+    def score(self, objective: str | None, mode: str, sign: int) -> float | None:
+        """The curve's score. With folds, the mean of theirs."""
+        kept: Any = (self.fields.get("kept") or {}).get(objective)
+        if is_number(kept) and mode == "last":  # Keras restored the weights of that epoch
+            return float(kept)
+        scores: dict[Any, float] = {}
+        for value, fold in zip(self.values, self.folds, strict=True):
+            held = scores.get(fold, math.nan)
+            better = math.isfinite(value) and sign * value < sign * held
+            if mode == "last" or better or not math.isfinite(held):
+                scores[fold] = value
+        if any(fold is not None for fold in scores) and None in scores:
+            return scores[None]  # the script summed its folds up itself
+        return sum(score / len(scores) for score in scores.values()) if scores else None
+
+
+def read_result(folder: Path, objective: str | None) -> Result:
+    """Trials are compared by epoch where there is one, else by step."""
+    series, reader = read_series(folder, objective or "")
+    points = series.get(objective or "", [])
+    fields = {"status": "running", "attempt": reader.attempt, "last_event": reader.last_time}
+    return Result(
+        fields | reader.fields,
+        [point.step if point.epoch is None else point.epoch for point in points],
+        [float(point.value) for point in points],
+        [point.fold for point in points],
+    )
+
+
+def read_foreign(folder: Path, objective: str | None) -> Result | None:
+    """The result of a trial that is not ours. `None` if it is archived or damaged."""
+    try:
+        layout.read_document(folder / layout.HEADER)
+        labels = folder / layout.LABELS
+        if labels.exists() and layout.read_document(labels).get("archived"):
+            return None
+        result = read_result(folder, objective)
+        if result.fields["attempt"] <= 1 and "pid" not in result.fields:
+            return None
+        status = settle(folder, result.fields)["status"]
+        if status not in (result.fields["status"], "lost"):  # it ended as we read it
+            return read_result(folder, objective)
+        return result._replace(fields=result.fields | {"status": status})
+    except (OSError, ValueError, TypeError, layout.NewerFormat):
+        return None

@@ -1,0 +1,74 @@
+"""From how a trial ended to its status and score."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from trialrun._errors import Warner, suggest
+from trialrun._store.attempt import Attempt
+from trialrun._store.events import scalar
+from trialrun._store.summary import summarise
+from trialrun._study.plan import Plan
+from trialrun._study.results import Result
+from trialrun._workers.job import Outcome
+
+NO_SCORE = "the trial gave no score"
+
+
+class Scorer:
+    def __init__(self, plan: Plan, sign: int, warn: Warner) -> None:
+        self._plan, self._sign, self._warn = plan, sign, warn
+        self._previous: tuple[float, float] | None = None
+        self._agreement = 0
+
+    def score(self, attempt: Attempt, outcome: Outcome, result: Result) -> tuple[Outcome, Any]:
+        """A completed trial's score is what it returned, else what its curve says."""
+        plan, returned = self._plan, outcome.returned
+        if outcome.status != "completed":
+            return outcome, None
+        logged = result.score(plan.objective, plan.score, self._sign)
+        if returned is None and (logged is not None or plan.objective is None):
+            return outcome, logged
+        if returned is None:
+            return outcome._replace(status="failed", error=self._no_score(attempt)), None
+        try:
+            if isinstance(returned, tuple | list):
+                raise TypeError
+            score = float(scalar(returned))
+        except Exception:
+            if plan.objective is None:
+                return outcome, None
+            several = isinstance(returned, tuple | list)
+            error = (
+                f"a trial returns one number or None, got {returned!r:.80}. A study has one "
+                "objective: return that, and log the rest."
+            )
+            return outcome._replace(status="refused" if several else "failed", error=error), None
+        if logged is not None:
+            self._compare(score, logged)
+        return outcome, score
+
+    def _no_score(self, attempt: Attempt) -> str:
+        objective, logged = str(self._plan.objective), summarise(attempt.dir).get("statistics", {})
+        hint = suggest(objective, logged, "metrics").replace("Known metrics", "It logged")
+        if not logged:
+            hint = (
+                f"It logged no metric: log {objective} with tr.log, or print `{objective}: 0.25`."
+            )
+        return f"{NO_SCORE}: it returned nothing, and never logged {objective!r}. {hint}"
+
+    def _compare(self, returned: float, logged: float) -> None:
+        if self._previous is not None:
+            together = (returned - self._previous[0]) * (logged - self._previous[1])
+            if together and math.isfinite(together):
+                self._agreement += 3 if together > 0 else -1
+        self._previous = returned, logged
+        if self._agreement <= -2:
+            plan = self._plan
+            self._warn(
+                "against",
+                f"the values returned run against the logged {plan.objective!r}: as one rises, the "
+                f"other falls. The study will {plan.direction} both, so it prunes its best trials. "
+                f"Return {plan.objective} itself, or nothing.",
+            )

@@ -1,0 +1,61 @@
+"""Grid search."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from trialrun._errors import FlagError, UsageError
+from trialrun._space.domains import is_number
+from trialrun._space.search import Point, Search
+from trialrun.samplers._random import Random
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+MAX_COMBINATIONS = 100_000
+
+
+def sample_size(count: int, fraction: float | None) -> int:
+    if fraction is not None and not (is_number(fraction) and 0 < fraction <= 1):
+        raise UsageError(f"sample is a fraction above 0 and at most 1, got {fraction!r}.")
+    return count if fraction is None else math.ceil(count * fraction - 1e-9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid:
+    """Tries every combination in order, or a random `sample` of them (0.5 for half)."""
+
+    sample: float | None = None
+
+    def __post_init__(self) -> None:
+        sample_size(1, self.sample)
+
+    def count(self, search: Search) -> int:
+        """How many trials it asks for. Flags that some branches never use make that fewer."""
+        for name, domain in search.space.items():
+            if domain.size == math.inf:
+                raise FlagError(
+                    f"a grid takes a finite set of values, but {name} is the range {domain}. "
+                    "Give a number of trials to search it, or give it a step or a few choices."
+                )
+        if search.size > MAX_COMBINATIONS:
+            raise FlagError(
+                f"a grid has at most {MAX_COMBINATIONS:,} combinations, and this one has "
+                f"{search.size:,}. Give a number of trials to search it, or fewer values."
+            )
+        fresh = Search(search.space, constraint=search.constraint)
+        return sample_size(sum(1 for _ in fresh.untried(iter)), self.sample)
+
+    def propose(self, search: Search, rng: Generator) -> Point | None:
+        space, count, points, head = search.cache.get(Grid) or (None, 0, iter(()), None)
+        if space != search.space:
+            space, count, points = dict(search.space), self.count(search), search.untried(iter)
+            head = next(points, None)
+        while head is not None and not search.allows(head):  # it may have gone to no trial
+            head = next(points, None)
+        search.cache[Grid] = space, count, points, head
+        if self.sample is None:
+            return head
+        return Random().propose(search, rng) if len(search.trials) < count else None
