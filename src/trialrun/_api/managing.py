@@ -66,7 +66,8 @@ def purge(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> Re
     for record in records:
         try:
             delete_folder(record.dir)
-            delete_folder(record.dir.parent / layout.VIEWS / record.dir.name)
+            for part in (layout.VIEWS, layout.CACHE):
+                delete_folder(record.dir.parent / part / record.dir.name)
         except OSError as error:
             raise layout.unwritable(record.dir, error) from None
     for root in {record.dir.parent for record in records}:

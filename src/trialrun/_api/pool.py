@@ -44,6 +44,11 @@ class Pool:
         self._capture = capture_of(
             options, read_duration("trial_timeout", options["trial_timeout"])
         )
+        if options["ray"] is not None and (options["gpus"] is not None or options["in_place"]):
+            raise UsageError(
+                "on Ray, the cluster picks the devices and the folder. Leave out --gpus and "
+                "--in-place, and ask with --gpus-per-trial."
+            )
         self._slots: list[dict[str, str]] = []
         if options["ray"] is None:
             slots = device_slots(options["gpus"], self._gpus, self._count)

@@ -13,13 +13,14 @@ from trialrun._api.pool import Pool, runs_apart
 from trialrun._api.study import Constraint, Study, for_function, wrap
 from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import UsageError
+from trialrun._flags.interface import Interface
 from trialrun._run.run import Run
 from trialrun._store.layout import StrPath, runs_root
 from trialrun._study import display
 from trialrun._study.advice import Adviser
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.driver import Driver
-from trialrun._study.plan import read_plan
+from trialrun._study.plan import Plan, read_plan
 from trialrun._study.retention import Retention, read_keep
 from trialrun._study.ticket import Ticket
 from trialrun._workers.inprocess import FunctionWorker
@@ -161,12 +162,10 @@ def _for_script(options: Mapping[str, Any], script: Script, pool: Pool) -> tuple
     given, interface = launching.script_flags(script, options, always_read=True)
     assert interface is not None
     plan = read_plan(options, given)
-    searched = {name: spec.source for name, spec in plan.specs.items()}
-    searched |= {name: each.source for row in plan.rows for name, each in row.values.items()}
-    interface.check(plan.given, searched)  # what can be refused before the imports, is
+    _check(plan, interface)  # what can be refused before the imports, is
     pool.warm_up()
     complete(script, interface, pool.starter)
-    interface.check(plan.given, searched)
+    _check(plan, interface)
     secrets = secrets_among(plan.given)
     snapshot = Snapshot(script.root, script.entry, secrets)
     header = launching.script_header(script, snapshot, options) | header_of(options, secrets)
@@ -174,6 +173,13 @@ def _for_script(options: Mapping[str, Any], script: Script, pool: Pool) -> tuple
     if study.constraint is not None:
         interface.check({}, dict.fromkeys(study.constraint.names, "the constraint"))
     return study, launching.spec_of(script, interface, options)
+
+
+def _check(plan: Plan, interface: Interface) -> None:
+    plan.match_names(interface.flags)
+    searched = {name: spec.source for name, spec in plan.specs.items()}
+    searched |= {name: each.source for row in plan.rows[:100] for name, each in row.values.items()}
+    interface.check(plan.given, searched)
 
 
 def _refuse_script_options(options: Mapping[str, Any]) -> None:

@@ -26,9 +26,9 @@ class Binder:
         """A parser is about to parse. `final` if no other comes after it."""
         self.others |= {canonical(flag.name): flag for flag in flags}
 
-    def offer(self, flag: Flag, aliases: Iterable[str] = ()) -> Any:
+    def offer(self, flag: Flag) -> Any:
         """The value for `flag`, given under its name or under one of its option strings."""
-        for alias in aliases:
+        for alias in flag.aliases:
             alias = canonical(alias.lstrip("-"))
             if alias not in self.others and alias in self.resolver.unclaimed():
                 return self.resolver.offer(flag._replace(name=alias))

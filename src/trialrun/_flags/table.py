@@ -68,11 +68,11 @@ def _lines(text: str, separator: str, path: Path) -> Iterator[Line]:
         ) from None
 
 
-def _fit(lines: Iterator[Line]) -> int:
-    """How well a separator splits the table: the width of its header."""
+def _fit(lines: Iterator[Line]) -> tuple[bool, int]:
+    """How well a separator splits the table: whether it gives several names, and how many."""
     found = _without_margins(list(lines))
     header = found[_header_place(found)][1] if found else []
-    return 0 if any(map(_is_number, header)) else len(header)
+    return len(header) > 1 and not any(map(_is_number, header)), len(header)
 
 
 def _without_margins(lines: list[Line]) -> list[Line]:

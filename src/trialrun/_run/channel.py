@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from _socket import AF_UNIX, socket  # a tenth of the import time of `socket`
-from typing import Any
+from typing import Any, Protocol
 
 from trialrun._errors import FlagError, Rejected
 from trialrun._run.link import ABSENT, Link
@@ -13,6 +13,10 @@ from trialrun._space.flag import Flag
 from trialrun._store.encoding import dumps, loads
 
 ADDRESS = "TRIALRUN_LINK"
+
+
+class Asks(Protocol):
+    def ask(self, op: str, **fields: Any) -> dict[str, Any]: ...
 
 
 class Channel:
@@ -52,7 +56,7 @@ class Channel:
 
 
 class RemoteLink(Link):
-    def __init__(self, channel: Channel, spec: dict[str, Any]) -> None:
+    def __init__(self, channel: Asks, spec: dict[str, Any]) -> None:
         self._channel, self._by_name = channel, "function" in spec
         self.objective, self.searched = spec["objective"], tuple(spec["searched"])
 

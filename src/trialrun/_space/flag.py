@@ -30,6 +30,7 @@ class Flag(NamedTuple):
     required: bool = False
     help: str = ""
     origin: str = "trialrun"  # or "argparse", "click", "constant"
+    aliases: tuple[str, ...] = ()  # a parser's option strings
 
     @classmethod
     def like(cls, name: str, default: Any, origin: str = "trialrun") -> Flag:
@@ -92,7 +93,8 @@ class Flag(NamedTuple):
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Flag:
         domain = data["domain"] and domain_from_json(data["domain"])
-        return cls(**data)._replace(domain=domain, choices=tuple(data["choices"]))
+        choices, aliases = tuple(data["choices"]), tuple(data.get("aliases", ()))
+        return cls(**data)._replace(domain=domain, choices=choices, aliases=aliases)
 
 
 def canonical(name: str) -> str:

@@ -22,6 +22,7 @@ PLOTS = "plots"
 BLOBS = "_content"
 STUDIES = "_studies"
 VIEWS = "_views"
+CACHE = "_cache"
 INDEX = "_index.sqlite"
 MARKER = "_trialrun"  # so that a runs folder inside a project is never taken for its source
 

@@ -23,7 +23,10 @@ def describe(
     settings = folder.settings()
     counts = Counter(record.status for record in records)
     tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
-    lines = [f"Study {folder.name}: {len(records)} trials" + (f" ({tally})." if tally else ".")]
+    lines = [
+        f"Study {folder.name}: {len(records)} trial{'s' * (len(records) != 1)}"
+        + (f" ({tally})." if tally else ".")
+    ]
     if stop_reason and not stop_reason.startswith("it has its"):
         lines.append(f"It ended because {stop_reason}.")
     elsewhere = "" if folder.root == runs_root() else f" --dir {shlex.quote(str(folder.root))}"

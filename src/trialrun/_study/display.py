@@ -40,7 +40,7 @@ class Lines(Silent):
         study, plan = self._study, self._study.plan
         self._total = total
         parts = [f"{plan.direction} {plan.objective}"] if plan.objective else []
-        parts += [f"{total} trials"] if total else []
+        parts += [f"{total} trial{'s' * (total != 1)}"] if total else []
         parts += [f"{study.ledger.count} done before"] if study.ledger.count else []
         name = study.folder.name
         say(f"study {name}: {', '.join(parts) or 'a grid'}. To resume it, give the study's name.")

@@ -11,7 +11,7 @@ from typing import Any
 from trialrun import pruners, samplers
 from trialrun._errors import FlagError, UsageError
 from trialrun._space.domains import is_number
-from trialrun._space.flag import Given, canonical
+from trialrun._space.flag import Flag, Given, canonical
 from trialrun._space.ranges import Spec, read_spec
 from trialrun._study.rows import Row, read_rows
 from trialrun._study.settings import read_algorithm, read_count, read_duration, read_objective
@@ -75,6 +75,22 @@ class Plan:
     def searches_declared(self) -> bool:
         """Whether `hp` ranges are searched. A grid of given values leaves them alone."""
         return not (self.exhaustive and self.specs)
+
+    def match_names(self, flags: Mapping[str, Flag]) -> dict[str, str]:
+        """Rename what was given under a flag's alias, or in a table under another letter case."""
+        columns = {name for row in self.rows for name in row.values}
+        renamed = {}
+        for name, flag in flags.items():
+            aliases = {canonical(alias.lstrip("-")) for alias in flag.aliases}
+            for other in {*self.specs, *self.given, *columns}.difference(flags):
+                if other in aliases or (other in columns and other.lower() == name.lower()):
+                    renamed[other] = name
+        holders: list[dict[str, Any]] = [self.specs, self.given, *(row.values for row in self.rows)]
+        for holder in holders if renamed else ():
+            items = [(renamed.get(name, name), each) for name, each in holder.items()]
+            holder.clear()
+            holder.update(items)
+        return renamed
 
 
 def read_plan(options: Mapping[str, Any], given: Mapping[str, Given], asking: bool = False) -> Plan:

@@ -29,7 +29,7 @@ def read_rows(table: Any, what: str) -> list[Row]:
         if len(rows) == MAX_ROWS:
             raise UsageError(f"{what} has at most {MAX_ROWS:,} rows. Give fewer.")
         values = {canonical(name): each for name, each in values.items()}
-        text = repr(sorted((name, _meaning(each)) for name, each in values.items()))
+        text = repr(sorted((name.lower(), _meaning(each)) for name, each in values.items()))
         seen[text] += 1
         rows.append(Row(values, f"{hashlib.sha256(text.encode()).hexdigest()[:16]}-{seen[text]}"))
     if not rows and what == "candidates":

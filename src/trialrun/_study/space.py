@@ -50,12 +50,17 @@ class Space:
         known = self.flags.get(name)
         if flag.origin == "given" and known is not None:  # read by name, which declares nothing
             return self.domains.get(name)
+        if known is None and self.plan.rows and flag.origin != "given":
+            declared = {n: each for n, each in self.flags.items() if self.is_declared(n)}
+            for other in self.plan.match_names(declared | {name: flag}):
+                self.flags.pop(other, None)
+                self.domains.pop(other, None)
         stale = name in self.recalled
         self.recalled.discard(name)
         if flag != known:
             spec = self.plan.specs.get(name)
-            declared = flag.domain if self.plan.searches_declared else None
-            domain = declared if spec is None else spec.domain(flag)
+            own = flag.domain if self.plan.searches_declared else None
+            domain = own if spec is None else spec.domain(flag)
             self.flags[name] = flag
             if domain is not None:
                 self.domains[name] = domain

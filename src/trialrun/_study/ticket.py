@@ -32,7 +32,6 @@ class Ticket(Link):
     ) -> None:
         self.study, self.entry, self.attempt, self._pinned = study, entry, attempt, pinned
         self.objective = study.plan.objective or ""
-        self.searched = tuple(dict.fromkeys((*study.plan.specs, *pinned)))
         self.started = time.monotonic()
         self.latest: tuple[float, float] | None = None  # its last report: where, and the value
         self.unit = "step"
@@ -43,6 +42,11 @@ class Ticket(Link):
         self._strayed = False  # from the point that was proposed, so nothing vouches for the rest
         self._rank = 0
         self._lasts: dict[Any, float] = {}
+
+    @property
+    def searched(self) -> tuple[str, ...]:  # type: ignore[override]
+        plan = self.study.plan  # a candidate's empty cell leaves the flag alone
+        return tuple(dict.fromkeys((*(plan.specs if plan.sampler else ()), *self._pinned)))
 
     def named(self, ending: bool) -> list[str]:
         study = self.study
@@ -62,7 +66,7 @@ class Ticket(Link):
             domain = self.study.learn(flag)
             if name in self._pinned:
                 value = flag.accept(self._pinned[name])
-            elif domain is not None:
+            elif domain is not None and self.study.plan.sampler is not None:
                 value = self._pick(name, flag, domain)
             else:
                 return self._seed(name, flag)

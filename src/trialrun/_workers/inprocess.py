@@ -47,7 +47,8 @@ def open_run(job: Job, settle: Callable[[Outcome], bool]) -> Run:
         return settle(outcome_of(error, score))
 
     run = Run(attempt.log, job.given, job.link, ending)
-    job.snapshot.record(attempt)
+    if job.snapshot is not None:
+        job.snapshot.record(attempt)
     record_notebook(attempt)
     with _lock:
         if not _open:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from trialrun._errors import FlagError, Pruned, Rejected
+from trialrun._run.link import ABSENT, Link
+from trialrun._space.flag import Flag, Given
 
 if TYPE_CHECKING:
     from trialrun._capture.snapshot import Snapshot
-    from trialrun._run.link import Link
-    from trialrun._space.flag import Given
     from trialrun._store.attempt import Attempt
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -19,7 +19,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 class Job(NamedTuple):
     attempt: Attempt
-    snapshot: Snapshot
+    snapshot: Snapshot | None  # none if it has been recorded elsewhere
     given: Callable[[], Mapping[str, Given]]
     link: Link
 
@@ -41,6 +41,21 @@ class Worker(Protocol):
 
     def interrupt(self, signal: int) -> None:
         """Pass a signal on to the job, from any thread. A second one kills it."""
+
+
+def serve_link(link: Link, request: dict[str, Any]) -> dict[str, Any]:
+    """The answer to a `RemoteLink`."""
+    if request["op"] == "report":
+        return {"stop": link.report(*request["point"])}
+    if request["op"] == "named":
+        return {"names": link.named(request["ending"])}
+    try:
+        value = link.choose(Flag.from_json(request["flag"]))
+    except FlagError as error:
+        return {"refused": str(error)}
+    except Rejected:
+        return {"rejected": True}
+    return {} if value is ABSENT else {"value": value}
 
 
 def outcome_of(error: BaseException | None, returned: Any = None) -> Outcome:

@@ -13,13 +13,10 @@ from trialrun._capture.console import ConsoleLog
 from trialrun._capture.files import FileRules, file_system_now, record_files
 from trialrun._capture.printed import PrintedMetrics
 from trialrun._capture.tensorboard import EventFiles
-from trialrun._errors import FlagError, Rejected
-from trialrun._run.link import ABSENT
-from trialrun._space.flag import Flag
 from trialrun._store import layout
 from trialrun._store.console import Lines
 from trialrun._workers.conversation import converse
-from trialrun._workers.job import Job, Outcome
+from trialrun._workers.job import Job, Outcome, serve_link
 from trialrun._workers.process import Process
 from trialrun._workers.signals import STOPS, signal_name
 from trialrun._workers.streams import Stream
@@ -58,7 +55,8 @@ class Supervisor:
 
     def run(self) -> Outcome:
         attempt, guard = self.attempt, self.attempt.warn.guard
-        self.job.snapshot.record(attempt)
+        if self.job.snapshot is not None:
+            self.job.snapshot.record(attempt)
         since = file_system_now(self.cwd) if self.since is None else self.since
         folders = [attempt.dir / layout.FILES, *(self.cwd / each for each in self.capture.watch)]
         if "view" in self.spec or not self.process.trial or self.capture.files.enabled:
@@ -102,15 +100,11 @@ class Supervisor:
         match request["op"]:
             case "hello":
                 return self._brief()
-            case "choose":
-                try:
-                    value = link.choose(Flag.from_json(request["flag"]))
-                except FlagError as error:
-                    return {"refused": str(error)}
-                except Rejected:
+            case "choose" | "named":
+                answer = serve_link(link, request)
+                if "rejected" in answer:
                     self.verdict = Outcome("rejected")
-                    return {"rejected": True}
-                return {} if value is ABSENT else {"value": value}
+                return answer
             case "report":
                 if self.pruned is None and (reason := link.report(*request["point"])):
                     self.pruned, self.cut_short = reason, True
@@ -123,8 +117,6 @@ class Supervisor:
                     self.told = Outcome(*request["outcome"])
                 if self.spec.get("ranks") and self.told.status != "completed":
                     self._stop(signal.SIGTERM, HURRIED_SECONDS)  # the other ranks wait for this one
-            case "named":
-                return {"names": link.named(request["ending"])}
         return {}
 
     def _brief(self) -> dict[str, Any]:

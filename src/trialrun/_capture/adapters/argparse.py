@@ -71,8 +71,7 @@ def _parse(original: Any, parser: Any, args: Any, namespace: Any, binder: Binder
     offered, applied = {}, {}
     with ExitStack() as restore:
         for name, actions in _by_name(parser).items():
-            aliases = [option for action in actions for option in action.option_strings]
-            value = offered[name] = binder.offer(_flag(parser, name, actions), aliases)
+            value = offered[name] = binder.offer(_flag(parser, name, actions))
             if isinstance(actions[0], argparse._SubParsersAction):
                 typed = next((arg for arg in args if arg in actions[0].choices), ABSENT)
                 if typed is ABSENT and value is not ABSENT:
@@ -175,6 +174,9 @@ def _flag(parser: Any, name: str, actions: list[Any]) -> Flag:
         kind = _TYPES.get(action.type) or _guess(action, default)
     about = "" if action.help in (None, argparse.SUPPRESS) else action.help
     flag = Flag(name, kind, default, required=action.required, help=about, origin="argparse")
+    # `--no-cuda` is no other name for `cuda`.
+    named = (each for each in actions if each.const is not False)
+    flag = flag._replace(aliases=tuple(option for each in named for option in each.option_strings))
     if _is_list(action):
         nested = isinstance(action, _LISTS) and action.nargs not in (None, 0)
         return flag._replace(kind="list", item="any" if nested else kind)

@@ -31,9 +31,9 @@ def patch(patches: Patches, core: ModuleType, binder: Binder) -> None:
         elif parent is None or parent.command not in ours:
             return original(command, info_name, args, parent, **extra)
         ours.add(command)
-        flags = {param.name: (_flag(param), param.opts) for param in _params(command)}
+        flags = {param.name: _flag(param) for param in _params(command)}
         offered.clear()
-        offered.update({name: binder.offer(*each) for name, each in flags.items()})
+        offered.update({name: binder.offer(each) for name, each in flags.items()})
         args, chosen = list(args), {}
         if children := getattr(command, "commands", None):
             name = COMMAND if parent is None else f"{command.name}_{COMMAND}"
@@ -103,14 +103,13 @@ def _all_flags(command: Any, under: str = "") -> Iterator[Flag]:
 def _flag(param: Any) -> Flag:
     default = None if _is_unset(param.default) or callable(param.default) else plain(param.default)
     kind, choices = _type_of(param)
-    switch = getattr(param, "is_flag", False) and isinstance(
-        getattr(param, "flag_value", True), bool
-    )
+    switch = getattr(param, "is_flag", False) and kind == "bool"
     if switch or getattr(param, "count", False):
         kind = "bool" if switch else "int"
         default = default or (False if switch else 0)
     about = getattr(param, "help", None) or ""
     flag = Flag(param.name, kind, default, required=param.required, help=about, origin="click")
+    flag = flag._replace(aliases=tuple(param.opts))
     if param.multiple or param.nargs != 1:
         return flag._replace(
             kind="list", item="any" if param.multiple and param.nargs > 1 else kind

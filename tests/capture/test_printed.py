@@ -1,0 +1,119 @@
+import math
+
+import pytest
+
+import trialrun as tr
+from trialrun._capture.printed import PrintedMetrics
+
+
+def read(text, patterns=None):
+    found = []
+    reader = PrintedMetrics(lambda *event: found.append(event[:3]), patterns or {}, None)
+    reader.feed(text.encode() + b"\n")
+    return found
+
+
+@pytest.mark.parametrize(
+    ("line", "values", "step", "epoch"),
+    [
+        ("loss: 0.25", {"loss": 0.25}, 1, None),
+        ("Epoch: 3, loss=0.25", {"loss": 0.25}, 3, 3),
+        ("Epoch 3/10 - val_acc 91.2%", {"val_acc": 91.2}, 3, 3),
+        ('{"step": 7, "loss": 1e-3, "note": "x"}', {"loss": 0.001}, 7, None),
+        ("{'loss': 0.5, 'grad_norm': 2.0, 'epoch': 1.0}", {"loss": 0.5, "grad_norm": 2}, 1, 1),
+        (
+            "step 100 | train loss 2.5 | val loss 2.75",
+            {"train_loss": 2.5, "val_loss": 2.75},
+            100,
+            None,
+        ),
+        (
+            "Test set: Average loss: 0.04, Accuracy: 9871/10000 (99%)",
+            {"average_loss": 0.04},
+            1,
+            None,
+        ),
+        ("2024-01-31 12:30:45,123 INFO val/loss: tensor(0.5)", {"val/loss": 0.5}, 1, None),
+        ("\x1b[32mrecall@5\x1b[0m = 0.8", {"recall@5": 0.8}, 1, None),
+        ("\r10% loss=0.9\r100% loss=0.1".rpartition("\r")[2], {"loss": 0.1}, 1, None),
+        ("loss: inf", {"loss": math.inf}, 1, None),
+    ],
+)
+def test_lines_that_are_metrics(line, values, step, epoch):
+    assert read(line) == [(values, step, epoch)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "2024-01-31 12:30:45.123: starting",
+        "Started at 12:30",
+        "Saved to /tmp/run=3/model-0.25.pt",
+        "checkpoints/epoch=3-loss=0.25.ckpt",
+        "train.py:42: UserWarning: lr=0.1 is large",
+        "WARNING: loss: 0.5 may be wrong",
+        "Using device cuda:0",
+        "Listening on http://localhost:6006",
+        "Python 3.11.7, torch version: 2.1.0",
+        "Downloaded 11.5 MB",
+        '  File "train.py", line 3, in <module>',
+    ],
+)
+def test_lines_that_are_not(line):
+    assert read(line) == []
+
+
+def test_an_epoch_holds_for_the_lines_after_it():
+    found = read("Epoch 1\nloss: 0.5\nEpoch 2\nloss: 0.25")
+    assert found == [({"loss": 0.5}, 1, 1), ({"loss": 0.25}, 2, 2)]
+
+
+def test_a_pattern_reads_the_rest(project):
+    project.write("train.py", "print('we got 17 of them right')")
+    project.cli("run", "--metric", r"right=got (\d+) of")
+    assert tr.get().metrics == {"right": 17}
+    assert "needs a group" in project.refused("run", "--metric", "right=got")
+
+
+def test_a_metric_seen_twice_is_recorded_once(project):
+    project.write(
+        "train.py",
+        """
+        import trialrun as tr
+        from tensorboardX import SummaryWriter
+        with SummaryWriter("logs") as writer:
+            for step in (1, 2):
+                print(f"step {step} a: 0.1 b: 0.1 c: 0.1")
+                writer.add_scalar("a", 0.25, step), writer.add_scalar("b", 0.25, step)
+                tr.log({"a": 0.5}, step)
+        """,
+    )
+    record = tr.run()
+    assert {name: record.history(name).values.tolist() for name in record.metrics} == {
+        "a": [0.5, 0.5], "b": [0.25, 0.25], "c": [0.1, 0.1],
+    }  # fmt: skip
+
+
+def test_an_evaluators_events_prune_as_they_grow(project):
+    project.write(
+        "evaluate.py",
+        """
+        import time
+        from tensorboardX.record_writer import RecordWriter
+        from tensorboardX.proto.event_pb2 import Event
+        import os
+        os.makedirs("logs/eval")
+        writer = RecordWriter("logs/eval/events.out.tfevents.1.host")
+        for step in range(1, 500):
+            value = {"tag": "loss", "simple_value": step}
+            event = Event(wall_time=time.time(), step=step, summary={"value": [value]})
+            writer.write(event.SerializeToString())
+            writer.flush()
+            time.sleep(0.2)
+        """,
+    )
+    project.write(
+        "train.py", "import subprocess, sys\nsubprocess.run([sys.executable, 'evaluate.py'])"
+    )
+    [trial] = tr.tune("train.py", minimize="eval_loss", trials=1, pruner="threshold:upper=3").trials
+    assert trial.status == "pruned" and 4 <= len(trial.history("eval_loss")) < 400
