@@ -68,8 +68,8 @@ class Project:
 
     def close(self):
         for process in self._started:
-            process.kill()
-            process.communicate()
+            with process:
+                process.kill()
 
 
 def wait_for(condition, seconds=90):

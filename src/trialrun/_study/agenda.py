@@ -60,7 +60,7 @@ class Agenda:
             self._queue.popleft()
         if plan.sampler is None:
             return self._nothing_left()
-        opening = not search.trials and not plan.exhaustive
+        opening = not search.trials and not plan.exhaustive and not salt  # else they were forbidden
         if not search.space:  # only the trial can tell what there is to search
             pointless = plan.exhaustive and search.trials
             return None if pointless else {"point": {}, "defaults": opening}
@@ -88,7 +88,9 @@ class Agenda:
             return self._nothing_left()
         defaults = {name: self._space.flags[name].default for name in point}
         known = {n: v for n, v in defaults.items() if v is not None and v in search.space[n]}
-        return {"point": point | known if search.allows(point | known) else point, "defaults": True}
+        if not search.allows(point | known):
+            return {"point": point}
+        return {"point": point | known, "defaults": True}
 
     def _nothing_left(self) -> dict[str, Any] | None:
         if not self._search.trials and self._plan.constraint is not None:
