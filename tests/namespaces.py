@@ -53,18 +53,20 @@ class Loopback:
 class RayCluster(Loopback):
     """A head and further nodes, with a CPU each. To them, the folder `hidden` is empty."""
 
-    address = "127.0.0.1:6379"
+    address = "127.0.0.2:6379"  # Ray would swap 127.0.0.1 for the machine's address
 
     def __init__(self, hidden):
         super().__init__()
         self._hidden, self._home = hidden, tempfile.mkdtemp(prefix="ray", dir="/tmp")
         self.enter += ["env", f"RAY_TMPDIR={self._home}", "RAY_USAGE_STATS_ENABLED=0"]
-        self.enter += ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0"]
+        self.enter += ["RAY_AUTH_MODE=token"]
+        self.enter += [f"RAY_AUTH_TOKEN={os.urandom(16).hex()}"]
         self.nodes = []
 
     def add_node(self, *options):
         role = ["--head", "--port=6379", "--include-dashboard=false"]
         role = [f"--address={self.address}"] if self.nodes else role
+        role += [f"--node-ip-address=127.0.0.{len(self.nodes) + 2}"]
         start = [RAY, "start", "--block", "--num-cpus=1", "--object-store-memory=80000000"]
         hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"']
         log = Path(self._home, f"node-{len(self.nodes)}.log")

@@ -45,7 +45,10 @@ class Warner:
     def __call__(self, topic: str, message: str) -> None:
         if topic not in self._said:
             self._said.add(topic)
-            say(f"warning: {message}")
+            self._say(topic, message)
+
+    def _say(self, topic: str, message: str) -> None:
+        say(f"warning: {message}")
 
     @contextmanager
     def guard(self, what: str) -> Iterator[None]:

@@ -59,7 +59,7 @@ def test_no_two_live_trials_share_a_device_and_a_crash_frees_one(project, tmp_pa
         device = os.environ["CUDA_VISIBLE_DEVICES"]
         held = open("{tmp_path}/" + device, "w")
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        print("device:", device)
+        print("slot:", device)
         time.sleep(0.2)
         if n <= 2:
             os.abort()
@@ -68,7 +68,7 @@ def test_no_two_live_trials_share_a_device_and_a_crash_frees_one(project, tmp_pa
     project.cli("tune", "n=1..6", "--gpus", "all", env={"CUDA_VISIBLE_DEVICES": "4,7"})
     trials = tr.studies()[0].trials
     assert [trial.status for trial in trials] == ["failed"] * 2 + ["completed"] * 4
-    assert {trial.metrics["device"] for trial in trials[2:]} == {4, 7}
+    assert {trial.metrics["slot"] for trial in trials[2:]} == {4, 7}
 
 
 @pytest.mark.parametrize(

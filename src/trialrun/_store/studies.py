@@ -53,6 +53,12 @@ class StudyFolder:
         """False if another process has this trial number."""
         return self._claim(f"trial-{number}.json", trial)
 
+    def amend(self, number: int, **fields: Any) -> None:
+        """Add to a claim of our own."""
+        with suppress(OSError):
+            if claim := self.claimed(number):
+                layout.replace_file(self.path / f"trial-{number}.json", dumps(claim | fields))
+
     def claimed(self, number: int) -> dict[str, Any] | None:
         """What was claimed under `number`: `None` if nothing, and `{}` if it cannot be read."""
         try:

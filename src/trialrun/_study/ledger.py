@@ -45,6 +45,11 @@ class Entry:
         return score if score is not None and math.isfinite(score) else None
 
     @property
+    def is_blind(self) -> bool:
+        """It began before the space was known, so it draws its whole point as it runs."""
+        return self.claim.get("point") == {}
+
+    @property
     def id(self) -> str:
         return str(self.claim.get("id"))
 
@@ -80,6 +85,9 @@ class Ledger:
         """Read new claims; and, once a second or if `thorough`, how other commands' trials do."""
         while (claim := self.folder.claimed(self.highest + 1)) is not None:
             self.foreign.append(self.enter(self.highest + 1, claim))
+        for entry in self.foreign:
+            if entry.is_blind and (claim := self.folder.claimed(entry.number)):
+                self.move(entry, claim.get("drawn") or entry.point)
         if thorough or time.monotonic() > self._refreshed + 1:
             for number in sorted(self._released):
                 if claim := self.folder.claimed(number):

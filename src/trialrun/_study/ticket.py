@@ -72,7 +72,7 @@ class Ticket(Link):
                 return self._seed(name, flag)
             self._asked[name], self._typed_as[name] = value, self.study.space.flags[name]
             if domain is not None and self.entry.point.get(name, ABSENT) is not value:
-                self.study.ledger.move(self.entry, {**self.entry.point, name: value})
+                self._move({**self.entry.point, name: value})
             return value
 
     def report(self, value: float, step: Any, epoch: Any, fold: Any, via: str) -> str | None:
@@ -99,6 +99,12 @@ class Ticket(Link):
             return reason
         return f"{reason} (at {self.unit} {brief(at)})"
 
+    def _move(self, point: dict[str, Any]) -> None:
+        study = self.study
+        study.ledger.move(self.entry, point)
+        if self.entry.is_blind:  # other commands must keep off it
+            study.folder.amend(self.entry.number, drawn=study.snapshot.secrets.hide_fields(point))
+
     def _seed(self, name: str, flag: Flag) -> Any:
         """Each repeat of a point counts on from the script's own seed."""
         if self.study.plan.repeats == 1 or name.lower() not in SEED_FLAGS:
@@ -122,6 +128,7 @@ class Ticket(Link):
                 return value
             wanted.append(value)
         self._strayed = True
+        study.ledger.sync()
         sampler = study.plan.sampler
         if isinstance(sampler, Grid) and name not in point:
             sampler.count(study.search)  # refuses a range that no grid can cover

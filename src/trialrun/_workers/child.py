@@ -41,6 +41,18 @@ class _SharedSecrets(Secrets):
             self._channel.ask("secrets", values=self.known)
 
 
+class _SharedWarner(Warner):
+    """A full disk fails the supervisor too, and the user should hear of it once."""
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__()
+        self._channel = channel
+
+    def _say(self, topic: str, message: str) -> None:
+        if not (topic.startswith("errno") and self._channel.ask("warn", warning=[topic, message])):
+            super()._say(topic, message)
+
+
 def main(leads: bool = True) -> None:
     channel = Channel(os.environ[ADDRESS])
     spec = channel.ask("hello")
@@ -89,7 +101,8 @@ def _stop(number: int, frame: Any) -> None:
 
 
 def _join(spec: dict[str, Any], channel: Channel, leads: bool) -> Run:
-    log = EventLog(spec["dir"], spec["attempt"], _SharedSecrets(spec["secrets"], channel), Warner())
+    secrets = _SharedSecrets(spec["secrets"], channel)
+    log = EventLog(spec["dir"], spec["attempt"], secrets, _SharedWarner(channel))
     given = {name: Given(*each) for name, each in spec["given"].items()}
 
     def ending(error: BaseException | None, score: Any) -> bool:

@@ -31,6 +31,9 @@ def fork_under_keeper(lifeline: int) -> None:
         import ctypes
 
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    # A trial must hear its supervisor, even one that is deaf itself, as Ray's workers are.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     pid = os.fork()
     with suppress(OSError):  # on both sides, so that it holds whichever runs first
         os.setpgid(pid, pid)

@@ -112,6 +112,8 @@ class Supervisor:
                 return {"stop": self.pruned}
             case "secrets":
                 self.attempt.log.secrets.add(*request["values"])
+            case "warn":
+                self.attempt.warn(*request["warning"])
             case "end":
                 if self.told is None or self.told.status == "completed":  # the first fault stands
                     self.told = Outcome(*request["outcome"])
