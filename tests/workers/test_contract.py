@@ -154,12 +154,13 @@ def test_a_cluster_shares_no_disk_and_hands_out_its_gpus(project, cluster):
         n = 0
         assert not os.path.exists("{project.dir}")
         open("model.bin", "wb").write(bytes([n]) * 20_000_000)
-        print("loss:", int(open("small.txt").read()) + n, "gpu:", os.environ["CUDA_VISIBLE_DEVICES"])
+        print("loss:", int(open("small.txt").read()) + n)
+        print("slot:", os.environ["CUDA_VISIBLE_DEVICES"])
         """,
     )
     project.call(on_ray(cluster, "n=1,2", "--minimize", "loss", "--gpus-per-trial", "1"))
     for n, trial in enumerate(tr.studies()[0].trials, 1):
-        assert trial.score == 7 + n and trial.metrics["gpu"] == int(trial.context["gpus"])
+        assert trial.score == 7 + n and trial.metrics["slot"] == int(trial.context["gpus"])
         assert trial.files["model.bin"].read_bytes() == bytes([n]) * 20_000_000
         assert trial.context["job_id"] and trial.context["node_id"]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import queue
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ from trialrun._workers.mirror import Mirror, Piece
 from trialrun._workers.processes import ProcessWorker
 from trialrun._workers.supervisor import Capture
 from trialrun._workers.survey import Survey
+from trialrun._workers.warm import WarmParent
 
 _FUNCTION = ".trialrun-function"
 
@@ -88,7 +90,10 @@ class Station:
         self._requests: queue.Queue[dict[str, Any] | None] = queue.Queue()
         self._answers: queue.Queue[dict[str, Any]] = queue.Queue()
         self._outcome: Outcome | None = None
-        self._worker = ProcessWorker(spec, parcel.capture)
+        # Ray kills a dying actor's children. The keeper, which must clean up, is a grandchild.
+        self._parent = WarmParent((), {}) if sys.platform == "linux" else None
+        starter = self._parent.start if self._parent and not self._parent.problem() else None
+        self._worker = ProcessWorker(spec, parcel.capture, starter=starter)
         job = Job(attempt, None, lambda: given, RemoteLink(self, spec | link))
         threading.Thread(target=self._work, args=(job,), daemon=True).start()
         where, host = ray.get_runtime_context(), liveness.host_name()
