@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP = -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint system bench
+.PHONY: demo test lint system bench faults
 
 demo: .venv-demo/installed
 	cd examples/digits && ../../.venv-demo/bin/trialrun tune train.py --minimize val_loss --trials 30
@@ -19,8 +19,17 @@ lint: .venv/installed
 system:
 	@sh tests/install-system-packages.sh
 
-bench: .venv/installed
+bench: .venv/installed .venv-peers/installed system
+	.venv/bin/python $(PIP) --editable '.[bench]'
 	.venv/bin/python benchmarks/speed $(ONLY)
+
+faults: .venv/installed
+	FAULT_ROUNDS=1000 .venv/bin/pytest tests/faults
+
+.venv-peers/installed: benchmarks/speed/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python $(PIP) --requirement $<
+	touch $@
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

@@ -1,0 +1,88 @@
+"""Filling a store, and reading it back."""
+
+import json
+import random
+import sys
+import time
+
+
+def a_run(rng):
+    flags = {f"flag{k}": rng.choice([rng.random(), rng.randrange(100)]) for k in range(19)}
+    metrics = {f"metric{k}": rng.random() for k in range(10)}
+    return flags | {"opt": rng.choice(["adam", "sgd"])}, metrics
+
+
+def timed(work):
+    times = []
+    for _ in range(3):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def fill_runs(count):
+    import trialrun as tr
+
+    rng = random.Random(0)
+    for _ in range(count):
+        flags, metrics = a_run(rng)
+        with tr.start(flags=flags) as run:
+            run.log(metrics)
+
+
+def fill_points(count):
+    import trialrun as tr
+
+    with tr.start() as run:
+        for step in range(count):
+            run.log({"loss": random.random()}, step)
+
+
+def fill_names(count):
+    import trialrun as tr
+
+    with tr.start() as run:
+        for step in range(20):
+            for k in range(count):
+                run.log({f"layer{k}/norm": random.random()}, step)
+
+
+def read_points(count):
+    import trialrun as tr
+
+    record = tr.get()
+    assert len(record.history("loss")) == count
+    return timed(lambda: record.history("loss").values)
+
+
+def mlflow_listing(count):
+    from mlflow import MlflowClient
+    from mlflow.entities import Metric, Param
+
+    client, rng = MlflowClient("sqlite:///mlflow.db"), random.Random(0)
+    for _ in range(count):
+        flags, metrics = a_run(rng)
+        client.log_batch(
+            client.create_run("0").info.run_id,
+            [Metric(name, value, 0, 0) for name, value in metrics.items()],
+            [Param(name, str(value)) for name, value in flags.items()],
+        )
+    query = {"filter_string": "metrics.metric0 < 2", "order_by": ["metrics.metric1"]}
+    assert len(client.search_runs(["0"], max_results=count, **query)) == count
+    return timed(lambda: client.search_runs(["0"], max_results=count, **query))
+
+
+def aim_points(count):
+    import aim
+    from aim.storage.context import Context
+
+    run = aim.Run(repo=".", system_tracking_interval=None, capture_terminal_logs=False)
+    for step in range(count):
+        run.track(random.random(), "loss", step)
+    read = lambda: run.get_metric("loss", Context({})).values.sparse_numpy()[1]  # noqa: E731
+    assert len(read()) == count
+    return timed(read)
+
+
+print("\n" + json.dumps(globals()[sys.argv[1]](int(sys.argv[2]))))
