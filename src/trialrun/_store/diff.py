@@ -49,14 +49,14 @@ class Diff:
 def compare(old: Record, new: Record) -> Diff:
     before, after = old.source, new.source
     texts = (
-        (path, _patch(path, before.get(path), after.get(path))) for path in sorted(before | after)
+        (path, patch(path, before.get(path), after.get(path))) for path in sorted(before | after)
     )
     return Diff(
         old,
         new,
         flags=changes(old.flags, new.flags),
         metrics=changes(old.metrics, new.metrics),
-        packages=changes(_versions(old), _versions(new)),
+        packages=changes(versions(old), versions(new)),
         source={path: text for path, text in texts if text},
     )
 
@@ -66,11 +66,11 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Changes:
     return {name: pair for name, pair in pairs.items() if identity(pair[0]) != identity(pair[1])}
 
 
-def _versions(record: Record) -> dict[str, Any]:
+def versions(record: Record) -> dict[str, Any]:
     return {"python": record.environment.get("python"), **record.environment.get("packages", {})}
 
 
-def _patch(path: str, old: Path | None, new: Path | None) -> str:
+def patch(path: str, old: Path | None, new: Path | None) -> str:
     data = [file.read_bytes() if file else None for file in (old, new)]
     if data[0] == data[1]:
         return ""

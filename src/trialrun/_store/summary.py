@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +21,14 @@ _SHAPES: dict[str, Any] = {
 }
 
 
-def summarise(folder: Path) -> Summary:
+def summarise(folder: Path, read_logs: Callable[[Path], Summary] | None = None) -> Summary:
     """What the folder says. A run that has not ended says `running`: see `settle`."""
     part = layout.HEADER
     summary: Summary = {"id": folder.name}
     try:
         summary |= layout.read_document(folder / part)
         part = "its event logs"
-        summary |= _read_logs(folder)
+        summary |= (read_logs or _read_logs)(folder)
         if (folder / (part := layout.LABELS)).exists():
             summary |= layout.read_document(folder / part)
         for name, shape in _SHAPES.items():
