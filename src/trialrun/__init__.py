@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from trialrun._api.study import Study as Study
     from trialrun._api.study import studies as studies
     from trialrun._api.tuning import tune as tune
+    from trialrun._api.viewing import compare as compare
+    from trialrun._api.viewing import ui as ui
+    from trialrun._api.viewing import view as view
     from trialrun._errors import Exhausted as Exhausted
     from trialrun._errors import Pruned as Pruned
     from trialrun._errors import TrialrunError as TrialrunError
@@ -49,6 +52,7 @@ _HOMES = {
     "_api.repeating": ("rerun", "resume"),
     "_api.study": ("Study", "studies"),
     "_api.tuning": ("tune",),
+    "_api.viewing": ("compare", "ui", "view"),
     "_errors": ("Exhausted", "Pruned", "TrialrunError", "UsageError"),
     "_run.active": ("active_run", "flags", "hp", "log", "run_dir"),
     "_run.flags": ("Flags",),

@@ -23,6 +23,7 @@ from trialrun._workers.job import Outcome
 
 if TYPE_CHECKING:
     import pandas
+    from plotly.graph_objects import Figure
 
     from trialrun.pruners import Pruner
     from trialrun.samplers import Sampler
@@ -116,6 +117,17 @@ class Study:
 
     def to_pandas(self) -> pandas.DataFrame:
         return self.trials.to_pandas()
+
+    def plot(self, kind: str = "progress", *, log: bool = False) -> Figure:
+        """A Plotly figure: `progress`, `curves`, `parallel`, `flags`, `importance`, `timeline`."""
+        from trialrun._web.notebook import plot_study
+
+        return plot_study(self._folder.root, self.name, kind, log)
+
+    def _repr_html_(self) -> str:
+        from trialrun._web.notebook import study_html
+
+        return study_html(self._folder.root, self.name)
 
     def ask(self) -> Run:
         """The next trial, for a `with` block. Raises `Exhausted` when there is none.

@@ -15,9 +15,10 @@ from trialrun._workers.job import Outcome
 @click.command(cls=options.ScriptCommand)
 @options.script_options
 @options.name_options
+@click.option("--view", is_flag=True, help="Open its page, which follows the training.")
 @options.dir_option
 @click.pass_obj
-def run(process: Any, /, words: tuple[str, ...], **given: Any) -> int:
+def run(process: Any, /, words: tuple[str, ...], view: bool, **given: Any) -> int:
     """Run a script and record it.
 
     With no script named, it is train.py, or the only one here. Exits with the script's code.
@@ -25,7 +26,13 @@ def run(process: Any, /, words: tuple[str, ...], **given: Any) -> int:
     from trialrun._api.launching import launch
 
     script, pairs = options.script_and_pairs(words, given["module"])
-    return _report(*launch(given | {"script": script, "flags": options.as_given(pairs)}, process))
+    given |= {"script": script, "flags": options.as_given(pairs)}
+    if not view:
+        return _report(*launch(given, process))
+    from trialrun._cli.viewing import following
+
+    with following() as started:
+        return _report(*launch(given, process, started))
 
 
 @click.command()

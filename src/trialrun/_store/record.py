@@ -7,13 +7,16 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from time import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import TrialrunError, UsageError, suggest
 from trialrun._store import console, layout
 from trialrun._store.history import History, build_history
 from trialrun._store.reader import read_series
 from trialrun._store.summary import Summary, settle, summarise
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 FIELDS = (
     *("id", "dir", "name", "status", "script", "start", "end", "duration", "flags", "metrics"),
@@ -116,6 +119,19 @@ class Record:
     def to_dict(self) -> dict[str, Any]:
         """The record as plain data, as `show --json` prints it."""
         return {name: field(self, name) for name in FIELDS}
+
+    def plot(
+        self, *metrics: str, x: str | None = None, smoothing: float = 0, log: bool = False
+    ) -> Figure:
+        """A Plotly figure of some metrics, or of all. `x` is `step`, `epoch` or `time`."""
+        from trialrun._web.notebook import plot_records
+
+        return plot_records([self], metrics, x, smoothing, log)
+
+    def _repr_html_(self) -> str:
+        from trialrun._web.notebook import record_html
+
+        return record_html(self)
 
     def _listing(self, part: str) -> dict[str, Path]:
         top = self.dir / part

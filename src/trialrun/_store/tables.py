@@ -13,6 +13,7 @@ from trialrun._store.record import Record
 
 if TYPE_CHECKING:
     import pandas
+    from plotly.graph_objects import Figure
 
 _FIELDS = ("id", "name", "status", "script", "start", "duration", "study", "trial", "score", "tags")
 
@@ -39,6 +40,19 @@ class Records(Sequence[Record]):
     def __repr__(self) -> str:
         more = [f"... {len(self) - 10} more"] if len(self) > 10 else []
         return "Records([" + ",\n         ".join([*map(repr, self[:10]), *more]) + "])"
+
+    def _repr_html_(self) -> str:
+        from trialrun._web.notebook import records_html
+
+        return records_html(self)
+
+    def plot(
+        self, *metrics: str, x: str | None = None, smoothing: float = 0, log: bool = False
+    ) -> Figure:
+        """The runs' curves overlaid, as a Plotly figure. The arguments are as in `Record.plot`."""
+        from trialrun._web.notebook import plot_records
+
+        return plot_records(self, metrics, x, smoothing, log)
 
     def to_pandas(self) -> pandas.DataFrame:
         """A row for each run, and a column for each field, flag, metric and property."""

@@ -1,0 +1,179 @@
+"""Pages of runs, comparisons and studies: served, or saved as one file."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from trialrun._api import managing
+from trialrun._errors import UsageError, suggest
+from trialrun._store import layout
+from trialrun._store.catalog import Catalog, RunRef
+from trialrun._store.record import Record
+from trialrun._web.pages.compare import check_count, compare_page
+from trialrun._web.pages.document import saved_document
+from trialrun._web.pages.medium import Page, Saved, compare_path, run_path, study_path
+from trialrun._web.pages.run import run_page
+from trialrun._web.pages.study import study_page
+from trialrun._web.reading.shelf import Shelf
+from trialrun._web.reading.study import Survey
+
+if TYPE_CHECKING:
+    from trialrun._api.study import Study
+    from trialrun._web.server.listening import Server
+
+LOOPBACK = "127.0.0.1"
+
+_EDITS: dict[str, Callable[[list[Path], str], object]] = {
+    "tag": lambda runs, text: managing.tag(runs, text),
+    "untag": lambda runs, text: managing.tag(runs, remove=text),
+    "note": lambda runs, text: managing.note(runs, text),
+    "archive": lambda runs, text: managing.archive(runs),
+    "restore": lambda runs, text: managing.restore(runs),
+}
+
+
+def ui(
+    *,
+    host: str = LOOPBACK,
+    port: int | None = None,
+    token: bool = False,
+    dir: layout.StrPath | None = None,
+) -> str:
+    """Serve every run and study for as long as this process lives, and return the address."""
+    return _kept_server(layout.runs_root(dir), (), host, port, token).url()
+
+
+def view(
+    run: RunRef | Study = "latest",
+    *,
+    save: layout.StrPath | None = None,
+    dir: layout.StrPath | None = None,
+) -> str:
+    """Open a run's or a study's page, or `save` it as one file. Returns its address."""
+    if isinstance(run, str | os.PathLike | Record):
+        return _show(run_subject(run, dir), save)
+    if not hasattr(run, "_folder"):
+        raise UsageError(f"view takes a run or a Study, got {run!r:.60}. For several, use compare.")
+    return _show(study_subject(run.name, run._folder.root), save)
+
+
+def compare(
+    *runs: RunRef | Iterable[RunRef],
+    save: layout.StrPath | None = None,
+    dir: layout.StrPath | None = None,
+) -> str:
+    """Open a comparison, or `save` it as one file. Returns its address.
+
+    Given one run, it is compared with the latest; given none, the latest two are.
+    """
+    groups = ([run] if isinstance(run, str | os.PathLike | Record) else run for run in runs)
+    return _show(comparison_subject([run for group in groups for run in group], None, dir), save)
+
+
+class Subject(NamedTuple):
+    """What a page shows."""
+
+    root: Path
+    records: Sequence[Record]
+    path: str
+    build: Callable[[Shelf, Saved], Page]
+
+    def save(self, to: layout.StrPath) -> Path:
+        target, medium = Path(to).expanduser().absolute(), Saved()
+        if target.suffix.lower() not in (".html", ".htm"):
+            raise UsageError(f"a page is saved as an .html file, got {str(to)!r}. Try page.html.")
+        text = saved_document(self.build(Shelf(self.root, self.records), medium), medium)
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            layout.replace_file(target, text.encode())
+        except OSError as error:
+            raise UsageError(f"cannot write {to}: {error.strerror}. Name another file.") from None
+        return target
+
+
+def run_subject(run: RunRef, dir: layout.StrPath | None) -> Subject:
+    catalog = Catalog(layout.runs_root(dir))
+    record = catalog.get(run)
+    return Subject(
+        _root_of(record, catalog),
+        [record],
+        run_path(record.id),
+        lambda shelf, medium: run_page(shelf.read(record.id), medium),
+    )
+
+
+def comparison_subject(
+    runs: Sequence[RunRef], where: str | None, dir: layout.StrPath | None
+) -> Subject:
+    catalog = Catalog(layout.runs_root(dir))
+    if where is None and len(runs) < 2:
+        runs = [*runs, "latest"] if runs else catalog.latest(2)
+    found = [*map(catalog.get, runs), *(() if where is None else catalog.select(where))]
+    records = {record.id: record for record in found}
+    check_count(len(records))
+    return Subject(
+        _root_of(found[0], catalog),
+        list(records.values()),
+        compare_path(list(records)),
+        lambda shelf, medium: compare_page([shelf.read(id) for id in records], medium),
+    )
+
+
+def study_subject(name: str, dir: layout.StrPath | None) -> Subject:
+    root = layout.runs_root(dir)
+    Catalog(root).trials(name)  # refuses an unknown name
+    return Subject(
+        root, [], study_path(name), lambda shelf, medium: study_page(Survey(shelf, name), medium)
+    )
+
+
+def _root_of(record: Record, catalog: Catalog) -> Path:
+    """A run that was copied among the user's own files does not make them a runs folder."""
+    return record.dir.parent if (record.dir.parent / layout.MARKER).exists() else catalog.root
+
+
+def serve(
+    root: Path,
+    records: Iterable[Record] = (),
+    host: str = LOOPBACK,
+    port: int | None = None,
+    token: bool = False,
+    allow_host: Iterable[str] = (),
+) -> Server:
+    from trialrun._web.server.app import Site
+    from trialrun._web.server.listening import Server
+
+    return Server(Site(Shelf(root, records), _edit), host, port, token, allow_host)
+
+
+_kept_server = cache(serve)
+
+
+def _edit(action: str, runs: list[Path], text: str) -> object:
+    if action not in _EDITS:
+        raise UsageError(f"there is no action {action!r}. {suggest(action, _EDITS, 'actions')}")
+    return _EDITS[action](runs, text)
+
+
+def _show(subject: Subject, save: layout.StrPath | None) -> str:
+    if save is not None:
+        return subject.save(save).as_uri()
+    guests = tuple(record for record in subject.records if record.dir.parent != subject.root)
+    url = _kept_server(subject.root, guests, LOOPBACK, None, False).url(subject.path)
+    open_browser(url)
+    return url
+
+
+def open_browser(url: str) -> None:
+    """Not where there is no screen: a text browser would take over the terminal."""
+    import threading
+    import webbrowser
+
+    screens = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
+    if sys.platform != "linux" or any(map(os.environ.get, screens)):
+        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

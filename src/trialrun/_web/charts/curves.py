@@ -1,0 +1,142 @@
+"""Metrics as curves: of one run, or of several overlaid."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from trialrun._web.charts.chart import RED, Chart, Key, Trace, chart_id, colour, faded, label
+from trialrun._web.reading.progress import progress_of
+from trialrun._web.reading.series import AXES, Series, Window
+from trialrun._web.reading.trail import Reading
+
+SMOOTHINGS = (0.6, 0.9, 0.99, 0.999)
+MOST_POINTS = 2048  # of one line: a few for each pixel
+_PARTS = "train(?:ing)?|val(?:id(?:ation)?)?|dev|test|eval|batch"
+_PART = re.compile(rf"^({_PARTS})[_/.-](?=.)|(?<=.)[_/.-]({_PARTS})$", re.IGNORECASE)
+
+
+@dataclass
+class Line:
+    name: str
+    series: Series
+    colour: str
+    more: Trace = field(default_factory=dict)  # laid over its trace
+
+
+@dataclass
+class Pen:
+    """Turns lines into charts, within a number of points for all of them together."""
+
+    budget: int = 40_000
+    smoothings: Sequence[float] = ()
+    windows: Mapping[str, Window] = field(default_factory=dict)  # by chart id
+    thinned: list[str] = field(default_factory=list)
+
+    def draw(self, lines: Mapping[str, list[Line]], runs: Iterable[Reading] = ()) -> list[Chart]:
+        most = self._share([len(line.series) for each in lines.values() for line in each])
+        ends: dict[str, float] = {}
+        for run in runs:
+            if run.record.status == "running" and (progress := progress_of(run)):
+                ends |= {name: max(end, ends.get(name, 0)) for name, end in progress.ends.items()}
+        return [self._chart(title, each, most, ends) for title, each in lines.items()]
+
+    def _share(self, lengths: list[int]) -> int:
+        """A power of two, so that a live chart seldom has to be sent anew."""
+        most = MOST_POINTS
+        while most > 16 and sum(min(length, most) for length in lengths) > self.budget:
+            most //= 2
+        return most
+
+    def _chart(self, title: str, lines: list[Line], most: int, ends: dict[str, float]) -> Chart:
+        dated = all(line.series.has_epochs for line in lines)
+        axes = [name for name in AXES if dated or name != "epoch"]
+        window = self.windows.get(chart_id(title))
+        traces, drawn, count = [], 0, sum(len(line.series) for line in lines)
+        for line in lines:
+            points = line.series.points(most, self.smoothings, window)
+            traces += _traces(line, points)
+            drawn += len(points["value"])
+        note = f"{drawn:,} of {count:,} points, with every extreme" if drawn < count else ""
+        if note:
+            self.thinned.append(f"{title}: {note}")
+        return Chart(title, traces, note=note, axes=axes, ends=ends)
+
+
+def _traces(line: Line, points: dict[str, Any]) -> list[Trace]:
+    columns = {name: each for name, each in points.items() if name != "marks"}
+    marks, count = points["marks"], len(columns["value"])
+    trace = {
+        "name": label(line.name),
+        "columns": columns,
+        "mode": "lines+markers" if count == 1 or (marks and count < 100) else "lines",
+        "line": {"color": line.colour, "width": 1.8},
+        "marker": {"color": line.colour, "size": 4},
+    } | line.more
+    if not marks or trace.get("role") == "band":
+        return [trace]
+    shared = {key: trace[key] for key in ("name", "link", "group", "when") if key in trace}
+    flagged = {
+        "role": "marks",
+        "columns": {
+            name: [columns[name][at] for at, _ in marks] for name in AXES if name in columns
+        },
+        "y": [0.03 if text == "-Infinity" else 0.97 for _, text in marks],
+        "yaxis": "y2",
+        "text": [text for _, text in marks],
+        "mode": "markers",
+        "marker": {"color": RED, "size": 8, "symbol": "x"},
+        "hovertemplate": "%{text}",
+        "cliponaxis": False,
+    }
+    return [trace, flagged | shared]
+
+
+def family(name: str) -> tuple[str, str]:
+    """`val_loss` and `loss/val` are the part `val` of the family `loss`."""
+    if match := _PART.search(name):
+        return _PART.sub("", name, count=1), (match[1] or match[2]).lower()
+    return name, ""
+
+
+def is_curve(name: str, run: Reading) -> bool:
+    """A single value is a result; but while the run trains, it may be a curve's first."""
+    growing = run.record.status == "running" and family(name)[1] not in ("eval", "test")
+    return growing or any(len(series) > 1 for series in run.metrics[name].values())
+
+
+def run_charts(run: Reading, names: Iterable[str], pen: Pen) -> list[Chart]:
+    """A chart for each family, so that training and validation stand together."""
+    families: dict[str, list[str]] = {}
+    for name in names:
+        families.setdefault(family(name)[0], []).append(name)
+    lines: dict[str, list[Line]] = {}
+    legends = []
+    for title, members in families.items():
+        members.sort(key=lambda name: (_place(name), name))
+        legend, taken = [], -1
+        for name in members:
+            taken = max(taken + 1, _place(name)) if _place(name) >= 0 else -1
+            tone = colour(taken) if taken >= 0 else faded(colour(0), 0.35 if members[1:] else 1)
+            legend.append(Key(name, name, tone))
+            folds = fold_lines(name, run.metrics[name], tone, {"group": name})
+            lines.setdefault(title if members[1:] else name, []).extend(folds)
+        legends.append(legend if members[1:] else [])
+    charts = pen.draw(lines, [run])
+    for chart, legend in zip(charts, legends, strict=True):
+        chart.legend = legend
+    return charts
+
+
+def _place(name: str) -> int:
+    """Batches go behind, and training and validation have the same colours everywhere."""
+    return {"bat": -1, "": 0, "tra": 0, "val": 1, "dev": 1}.get(family(name)[1][:3], 2)
+
+
+def fold_lines(name: str, folds: Mapping[Any, Series], tone: str, more: Trace) -> list[Line]:
+    return [
+        Line(name if fold is None else f"{name}, fold {fold}", series, tone, more)
+        for fold, series in folds.items()
+    ]

@@ -1,0 +1,55 @@
+"""Charts as one Plotly figure, for Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from plotly.graph_objects import Figure
+from plotly.subplots import make_subplots
+
+from trialrun._web.charts.chart import OWN_KEYS, Chart, Trace, label
+
+
+def to_figure(
+    charts: Sequence[Chart], x: str | None = None, smoothing: float = 0, log: bool = False
+) -> Figure:
+    across = min(len(charts), 2)
+    down = -(-len(charts) // across)
+    figure = make_subplots(
+        down,
+        across,
+        subplot_titles=[label(chart.title) for chart in charts],
+        specs=[[{"secondary_y": True}] * across] * down,  # NaN is marked along the top
+        vertical_spacing=0.3 / down,
+    )
+    named = set()
+    for place, chart in enumerate(charts):
+        cell = {"row": place // across + 1, "col": place % across + 1}
+        along = x if x in chart.axes else "epoch" if not x and "epoch" in chart.axes else "step"
+        for trace in chart.traces:
+            if trace.get("when") != "band":
+                group = trace.get("group")
+                key = {"legendgroup": group, "showlegend": bool(group) and group not in named}
+                named.add(group)
+                plain = _plain(trace, along, smoothing) | key
+                figure.add_trace(plain, secondary_y=plain.pop("yaxis", None) == "y2", **cell)
+        layout = dict(chart.layout)
+        title = {"title": {"text": "seconds" if along == "time" else along}} if chart.axes else {}
+        figure.update_xaxes(title | layout.pop("xaxis", {}), **cell)
+        scale = {"type": "log"} if log and chart.scales else {}
+        figure.update_yaxes(layout.pop("yaxis", {}) | scale, secondary_y=False, **cell)
+        figure.update_yaxes(visible=False, range=[0, 1], secondary_y=True, **cell)
+        for note in layout.pop("annotations", ()):
+            figure.add_annotation(note, bgcolor="rgba(255,255,255,.8)", **cell)
+        figure.update_layout(layout)
+    margin = {"t": 60, "r": 20, "b": 50, "l": 60}
+    return figure.update_layout(template="plotly_white", height=100 + 300 * down, margin=margin)
+
+
+def _plain(trace: Trace, along: str, smoothing: float) -> dict[str, Any]:
+    plain = {"type": "scatter"} | {key: v for key, v in trace.items() if key not in OWN_KEYS}
+    if columns := trace.get("columns"):
+        values = columns.get(f"smooth{smoothing}") or columns.get("value")
+        plain |= {"x": columns[along], "y": values or trace["y"]}
+    return plain

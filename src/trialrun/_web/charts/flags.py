@@ -1,0 +1,147 @@
+"""The score against the flags: all at once, one at a time, and by how much each mattered."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trialrun._space.domains import Range, is_number
+from trialrun._space.flag import canonical
+from trialrun._space.values import brief, spell
+from trialrun._web.charts.chart import BLUE, GREY, Chart, faded, label
+from trialrun._web.charts.trials import MOST_LINES, MOST_MARKERS, Trials
+
+MOST_FLAGS = 12
+UNUSED = -0.14  # where a trial crosses the axis of a flag that it never asked for
+
+
+class Scale:
+    """Some values' places from 0 to 1: numbers by their size, and anything else in turn."""
+
+    def __init__(self, values: Sequence[Any], log: bool) -> None:
+        self.numeric = all(is_number(value) and abs(value) < 1e300 for value in values)
+        self.log = log and self.numeric and min(values) > 0
+        if self.numeric:
+            self._values = sorted(set(values))
+            self._low, self._high = map(self._warp, (self._values[0], self._values[-1]))
+        else:
+            self._values = sorted({spell(value) for value in values})
+
+    def place(self, value: Any) -> float:
+        if len(self._values) == 1:
+            return 0.5
+        if not self.numeric:
+            return self._values.index(spell(value)) / (len(self._values) - 1)
+        return (self._warp(value) - self._low) / (self._high - self._low or 1)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        values = self._values[:: -(-len(self._values) // 10)]
+        if self.numeric and len(self._values) > 6:
+            even = [self._low + (self._high - self._low) * at / 4 for at in range(5)]
+            values = [math.exp(each) if self.log else each for each in even]
+            whole = all(isinstance(value, int) for value in self._values)
+            texts = [str(round(each)) if whole else f"{each:.3g}" for each in values]
+            return [(self.place(each), text) for each, text in zip(values, texts, strict=True)]
+        return [(self.place(value), label(brief(value), 16)) for value in values]
+
+    def _warp(self, value: float) -> float:
+        return math.log(value) if self.log else float(value)
+
+
+def is_wide(values: Sequence[Any]) -> bool:
+    """Whether only a log scale tells the small ones apart."""
+    return bool(values) and all(map(is_number, values)) and 0 < 20 * min(values) < max(values)
+
+
+def _scale(trials: Trials, name: str) -> Scale:
+    values = [trial.flags[name] for trial in trials.study.trials if name in trial.flags]
+    domain = trials.study.space.get(canonical(name))
+    return Scale(values, domain.sampling == "log" if isinstance(domain, Range) else is_wide(values))
+
+
+def parallel_chart(trials: Trials) -> Chart | None:
+    """Plain lines, not Plotly's `parcoords`, which needs WebGL and whose lines take no click."""
+    study = trials.study
+    results = {t: value for t in trials.some(MOST_LINES) if (value := study.result(t)) is not None}
+    names = study.searched[:MOST_FLAGS]
+    if len(results) < 2 or not names:
+        return None
+    scales = [_scale(trials, name) for name in names]
+    scores = Scale(list(results.values()), is_wide(list(results.values())))
+    traces = []
+    for trial, value in results.items():
+        places = [
+            round(scale.place(trial.flags[name]), 4) if name in trial.flags else UNUSED
+            for name, scale in zip(names, scales, strict=True)
+        ]
+        y = [*places, round(scores.place(value), 4)]
+        traces.append({"x": list(range(len(y))), "y": y, "mode": "lines"} | trials.line(trial))
+    ticks = [scale.ticks() for scale in (*scales, scores)]
+    for at, name in enumerate(names):
+        ticks[at] += [(UNUSED, "unused")] * any(name not in trial.flags for trial in results)
+    fixed = {"fixedrange": True, "zeroline": False}
+    layout = {
+        "xaxis": fixed
+        | {
+            "tickvals": list(range(len(ticks))),
+            "ticktext": [label(name, 20) for name in (*names, study.objective or "")],
+            "range": [-0.06, len(names) + 0.06],
+            "side": "top",
+            "showgrid": True,
+            "showline": False,
+            "gridcolor": faded(GREY, 0.6),
+        },
+        "yaxis": fixed | {"visible": False},
+        "annotations": [
+            {"x": at, "y": y, "text": text, "showarrow": False, "font": {"size": 10}}
+            | {"xanchor": "left" if at < len(names) else "right"}
+            for at, each in enumerate(ticks)
+            for y, text in each
+        ],
+        "height": 320,
+    }
+    return Chart("Flags and score", traces, layout, note=trials.note(MOST_LINES), scales=False)
+
+
+def flag_charts(trials: Trials) -> list[Chart]:
+    study, charts = trials.study, []
+    names = study.searched[:MOST_FLAGS]
+    most = min(MOST_MARKERS, 4 * MOST_MARKERS // max(len(names), 1))
+    results = {t: value for t in trials.some(most) if (value := study.result(t)) is not None}
+    for name in names:
+        scale = _scale(trials, name)
+        points = [
+            (trial, trial.flags[name] if scale.numeric else label(spell(trial.flags[name])), value)
+            for trial, value in results.items()
+            if name in trial.flags
+        ]
+        kind = "log" if scale.log else "linear" if scale.numeric else "category"
+        layout = {"xaxis": {"type": kind, "categoryorder": "category ascending"}, "height": 210}
+        if points:
+            title = f"{study.objective} by {name}"
+            charts.append(Chart(title, trials.markers(points), layout, note=trials.note(most)))
+    return charts
+
+
+def importance_chart(shares: Mapping[str, float]) -> Chart | None:
+    names = list(shares)[:MOST_FLAGS][::-1]
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": [shares[name] for name in names],
+        "y": [label(name, 24) for name in names],
+        "text": [f"{shares[name]:.0%}" for name in names],
+        "textposition": "outside",
+        "cliponaxis": False,
+        "marker": {"color": BLUE},
+        "hoverinfo": "skip",
+    }
+    layout = {
+        "xaxis": {"visible": False, "fixedrange": True, "range": [0, 1.15]},
+        "yaxis": {"type": "category", "fixedrange": True, "showgrid": False},
+        "bargap": max(0.35, 1 - len(names) / 12),
+        "height": 320,
+    }
+    note = "each flag's share of the effect on the score"
+    return Chart("What mattered", [bars], layout, note=note, scales=False) if names else None

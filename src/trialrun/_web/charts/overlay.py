@@ -1,0 +1,89 @@
+"""Several runs' curves in one chart, each by itself or as the mean of one setting's repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from trialrun._space.domains import identity
+from trialrun._space.flag import canonical
+from trialrun._store.record import Record
+from trialrun._study.ticket import SEED_FLAGS
+from trialrun._web.charts.chart import Chart, colour, faded
+from trialrun._web.charts.curves import Line, Pen, fold_lines, is_curve
+from trialrun._web.reading.series import Series
+from trialrun._web.reading.trail import Reading
+
+
+def title_of(record: Record) -> str:
+    if record.name is None and record.study and record.trial is not None:
+        return f"{record.study} #{record.trial}"
+    return record.name or record.id
+
+
+def titles_of(records: Sequence[Record]) -> list[str]:
+    """With the id, where runs share a name."""
+    titles = [title_of(record) for record in records]
+    pairs = zip(titles, records, strict=True)
+    return [f"{title} {r.id[:4]}" if titles.count(title) > 1 else title for title, r in pairs]
+
+
+def settings_among(runs: Sequence[Reading]) -> list[list[int]]:
+    """The places of the runs, gathered by script and flags. A seed is no part of a setting."""
+    groups: dict[Any, list[int]] = {}
+    for place, (record, _) in enumerate(runs):
+        flags = {n: v for n, v in record.flags.items() if canonical(n).lower() not in SEED_FLAGS}
+        groups.setdefault((record.script, identity(flags)), []).append(place)
+    return list(groups.values())
+
+
+def curve_names(runs: Iterable[Reading]) -> list[str]:
+    return list({name: None for run in runs for name in run.metrics if is_curve(name, run)})
+
+
+def overlay_charts(
+    runs: Sequence[Reading], names: Iterable[str], pen: Pen, link: Callable[[Record], str | None]
+) -> list[Chart]:
+    titles, settings = titles_of([run.record for run in runs]), settings_among(runs)
+    lines: dict[str, list[Line]] = {name: [] for name in names}
+    for name, drawn in lines.items():
+        for setting in settings:
+            places = [place for place in setting if name in runs[place].metrics]
+            for place in places:
+                record, metrics = runs[place]
+                more = {"group": record.id, "link": link(record)}
+                more |= {"when": "each"} if places[1:] else {}
+                drawn += fold_lines(titles[place], metrics[name], colour(place), more)
+            if places[1:]:
+                repeats = tuple(s for place in places for s in runs[place].metrics[name].values())
+                first = setting[0]
+                drawn += _band_lines(titles[first], repeats, colour(first), runs[first].record.id)
+    return pen.draw(lines, runs)
+
+
+def _band_lines(title: str, repeats: tuple[Series, ...], tone: str, group: str) -> list[Line]:
+    mean, low, high = _band(repeats)
+    shared = {"group": group, "when": "band"}
+    edge = shared | {"role": "band", "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip"}
+    return [
+        Line(title, low, tone, edge),
+        Line(title, high, tone, edge | {"fill": "tonexty", "fillcolor": faded(tone, 0.18)}),
+        Line(f"{title}, mean of {len(repeats)}", mean, tone, shared),
+    ]
+
+
+@lru_cache(maxsize=32)
+def _band(repeats: tuple[Series, ...]) -> tuple[Series, Series, Series]:
+    """The mean, least and greatest at the longest repeat's steps, of those that got so far."""
+    base = max(repeats, key=len)
+    rows = []
+    for each in repeats:
+        order = np.argsort(each.step, kind="stable")
+        rows.append(np.interp(base.step, each.step[order], each.value[order], np.nan, np.nan))
+    table = np.where(np.isfinite(rows), rows, np.nan)
+    with np.errstate(all="ignore"):
+        mean = np.nansum(table, axis=0) / np.isfinite(table).sum(axis=0)
+    return base.like(mean), base.like(np.fmin.reduce(table)), base.like(np.fmax.reduce(table))

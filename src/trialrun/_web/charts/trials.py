@@ -1,0 +1,94 @@
+"""What the charts of a study share: how a trial looks, what it says, and where it leads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from trialrun._space.values import brief
+from trialrun._store.record import Record
+from trialrun._web.charts.chart import BLUE, GREEN, GREY, ORANGE, RED, Key, Trace, faded, label
+from trialrun._web.reading.study import Survey
+
+MOST_LINES = 400  # more cannot be told apart, and a browser draws them slowly
+MOST_MARKERS = 1500
+# Later kinds are drawn over earlier ones.
+TONES = {"pruned": GREY, "stopped": RED, "completed": BLUE, "running": GREEN, "best": ORANGE}
+
+
+class Trials:
+    def __init__(self, study: Survey, link: Callable[[Record], str | None]) -> None:
+        self.study, self.link = study, link
+        self._ranks = {record.id: rank for rank, (_, record) in enumerate(study.ranked)}
+
+    def kind(self, trial: Record) -> str:
+        if self._ranks.get(trial.id) == 0:
+            return "best"
+        return trial.status if trial.status in TONES else "stopped"
+
+    def some(self, most: int) -> list[Record]:
+        """The better half of `most`, and then the newest, in the order of drawing."""
+        leading = [record for _, record in self.study.ranked[: most // 2]]
+        chosen = list(dict.fromkeys([*leading, *reversed(self.study.trials)]))[:most]
+        kinds = list(TONES)
+        return sorted(chosen, key=lambda t: (kinds.index(self.kind(t)), t.trial or 0))
+
+    def note(self, most: int) -> str:
+        count = len(self.study.trials)
+        return f"the best and the newest {most:,} of {count:,} trials" if count > most else ""
+
+    def legend(self) -> list[Key]:
+        present = {self.kind(trial) for trial in self.study.trials}
+        names = {"stopped": "failed or cut off"}
+        kinds = [kind for kind in reversed(TONES) if kind in present]
+        return [Key(kind, names.get(kind, kind), TONES[kind]) for kind in kinds]
+
+    def line(self, trial: Record) -> Trace:
+        """The better a completed trial, the stronger its line."""
+        kind, count = self.kind(trial), len(self._ranks)
+        standing = 1 - self._ranks.get(trial.id, count) / max(count, 1)
+        opacity = {"pruned": 0.33, "stopped": 0.5, "completed": 0.3 + 0.6 * standing**2}
+        tone = faded(TONES[kind], opacity.get(kind, 1))
+        return {
+            "line": {"color": tone, "width": {"best": 2.6, "running": 2}.get(kind, 1.3)},
+            "marker": {"color": tone, "size": 4},
+            "group": kind,
+            "link": self.link(trial),
+            "hovertemplate": "%{meta}<extra></extra>",
+            "meta": self.describe(trial),
+        }
+
+    def markers(self, points: Iterable[tuple[Record, Any, Any]]) -> list[Trace]:
+        """A trace for each kind. A trial without a score is hollow: that value is not final."""
+        kinds: dict[str, list[tuple[Record, Any, Any]]] = {kind: [] for kind in TONES}
+        for point in points:
+            kinds[self.kind(point[0])].append(point)
+        return [
+            self._markers(kind, *zip(*each, strict=True)) for kind, each in kinds.items() if each
+        ]
+
+    def _markers(self, kind: str, *columns: Sequence[Any]) -> Trace:
+        trials, x, y = columns
+        symbol = "circle" if kind in ("best", "completed") else "circle-open"
+        size, opacity = (11, 1) if kind == "best" else (7, 0.75)
+        return {
+            "x": x,
+            "y": y,
+            "mode": "markers",
+            "name": kind,
+            "marker": {"color": TONES[kind], "size": size, "symbol": symbol, "opacity": opacity},
+            "group": kind,
+            "links": [self.link(trial) for trial in trials],
+            "text": [self.describe(trial, flags=False) for trial in trials],
+            "hovertemplate": "%{text}<extra></extra>",
+            "cliponaxis": False,
+        }
+
+    def describe(self, trial: Record, flags: bool = True) -> str:
+        study, lines = self.study, [f"<b>Trial {trial.trial}</b> {label(trial.status)}"]
+        if (value := study.result(trial)) is not None:
+            lines.append(label(f"{study.objective} {brief(value)}"))
+        for name in study.searched[:10] if flags else ():
+            if name in trial.flags:
+                lines.append(label(f"{name} = {brief(trial.flags[name])}"))
+        return "<br>".join(lines)

@@ -1,0 +1,118 @@
+"""Records and studies in a notebook: a summary that needs no script, and their figures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+
+from trialrun._errors import UsageError, suggest
+from trialrun._space.domains import is_number
+from trialrun._store.query import Names
+from trialrun._store.record import Record
+from trialrun._web.charts import course, flags
+from trialrun._web.charts.curves import Pen, family, run_charts
+from trialrun._web.charts.overlay import curve_names, overlay_charts
+from trialrun._web.charts.spark import spark
+from trialrun._web.charts.trials import Trials
+from trialrun._web.pages.columns import default_columns
+from trialrun._web.pages.templating import render
+from trialrun._web.reading.progress import progress_of
+from trialrun._web.reading.series import AXES
+from trialrun._web.reading.shelf import Shelf
+from trialrun._web.reading.study import Survey
+from trialrun._web.reading.trail import Reading, Trail
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+MOST_ROWS = 20
+MOST_CHARTS = 12
+
+
+def record_html(record: Record) -> str:
+    run = Trail(record.dir).read()
+    families: dict[str, list[str]] = {}
+    for name in curve_names([run]):
+        families.setdefault(family(name)[0], []).append(name)
+    pictures = [
+        (
+            names,
+            Markup(
+                spark(
+                    [(at, s) for at, name in enumerate(names) for s in run.metrics[name].values()],
+                    240,
+                    80,
+                )
+            ),
+        )
+        for names in list(families.values())[:6]
+    ]
+    return render(
+        "notebook/record.html", record=run.record, progress=progress_of(run), pictures=pictures
+    )
+
+
+def records_html(records: Sequence[Record]) -> str:
+    shown = list(records[:MOST_ROWS])
+    columns = default_columns(shown, Names(shown))
+    return render("notebook/records.html", records=shown, columns=columns, count=len(records))
+
+
+def study_html(root: Path, name: str) -> str:
+    study = Survey(Shelf(root), name)
+    leading = [record for _, record in study.ranked[:5]] or study.trials[:5]
+    return render("notebook/study.html", study=study, leading=Markup(records_html(leading)))
+
+
+def plot_records(
+    records: Sequence[Record], metrics: Sequence[str], x: str | None, smoothing: float, log: bool
+) -> Figure:
+    """One record's metrics go together by family; several records' are overlaid."""
+    from trialrun._web.charts.figure import to_figure
+
+    if x not in (None, *AXES):
+        raise UsageError(f"x is one of {', '.join(AXES)}, got {x!r}.")
+    if not is_number(smoothing) or not 0 <= smoothing < 1:
+        raise UsageError(
+            f"smoothing is a weight from 0 to below 1, such as 0.9; got {smoothing!r}."
+        )
+    runs = [Trail(record.dir).read() for record in records]
+    names, pen = _chosen(runs, metrics), Pen(smoothings=[smoothing] if smoothing else [])
+    if len(runs) == 1:
+        return to_figure(run_charts(runs[0], names, pen), x, smoothing, log)
+    return to_figure(overlay_charts(runs, names, pen, lambda record: None), x, smoothing, log)
+
+
+def _chosen(runs: Sequence[Reading], metrics: Sequence[str]) -> list[str]:
+    known = list({name: None for run in runs for name in run.metrics})
+    for name in metrics:
+        if name not in known:
+            raise UsageError(f"there is no metric {name!r}. {suggest(str(name), known, 'metrics')}")
+    if not known:
+        raise UsageError("there is nothing to plot: no metric was logged.")
+    return list(dict.fromkeys(metrics)) or (curve_names(runs) or known)[:MOST_CHARTS]
+
+
+def plot_study(root: Path, name: str, kind: str, log: bool) -> Figure:
+    from trialrun._web.charts.figure import to_figure
+
+    trials = Trials(Survey(Shelf(root), name), lambda record: None)
+    kinds = {
+        "progress": lambda: [course.progress_chart(trials)],
+        "curves": lambda: [course.curves_chart(trials, Pen())],
+        "parallel": lambda: [flags.parallel_chart(trials)],
+        "flags": lambda: flags.flag_charts(trials),
+        "importance": lambda: [flags.importance_chart(trials.study.weighing(None).shares)],
+        "timeline": lambda: [course.timeline_chart(trials)],
+    }
+    if kind not in kinds:
+        raise UsageError(f"a study has no plot {kind!r}. {suggest(str(kind), kinds, 'plots')}")
+    charts = [chart for chart in kinds[kind]() if chart]
+    if not charts:
+        raise UsageError(
+            f"study {name!r} has too few results for the plot {kind!r}. Run more trials."
+        )
+    return to_figure(charts, log=log)

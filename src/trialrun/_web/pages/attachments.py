@@ -1,0 +1,108 @@
+"""A run's plots, source and files, as much of each as the page has room for."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from markupsafe import Markup, escape
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import TextLexer, get_lexer_for_filename
+from pygments.util import ClassNotFound
+
+from trialrun._store import layout
+from trialrun._store.record import Record, stored
+from trialrun._web.pages.medium import Served, media_type
+from trialrun._web.reading.confine import listing
+
+MOST_LISTED = 300
+SOURCE_BYTES, PREVIEW_BYTES = 100_000, 6_000
+LARGEST_HELD = 300_000  # a saved page holds no larger file, so that many can be in it
+IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
+
+
+class Attachment(NamedTuple):
+    path: str
+    size: int
+    link: str | None
+    kind: str = ""  # how it is previewed: "image", "frame", "text", "more" (on request), or not
+    content: str = ""
+    clipped: bool = False
+
+
+class Attachments(NamedTuple):
+    shown: list[Attachment]
+    unlisted: int
+
+
+def plots(record: Record, medium: Served) -> list[Attachment]:
+    found = []
+    for path, stat in listing(record.dir, layout.PLOTS, MOST_LISTED).items():
+        if media_type(path) in IMAGES:
+            found.append(Attachment(path, stat.st_size, _link(record, medium, layout.PLOTS, path)))
+    return found
+
+
+def source(record: Record, medium: Served) -> Attachments:
+    return _attachments(record, medium, layout.SOURCE, stored(record).get("entry") or record.script)
+
+
+def files(record: Record, medium: Served) -> Attachments:
+    return _attachments(record, medium, layout.FILES, None)
+
+
+def _attachments(record: Record, medium: Served, part: str, first: str | None) -> Attachments:
+    stats = listing(record.dir, part)
+    paths = sorted(stats, key=lambda path: path != first)[:MOST_LISTED]
+    shown = [_attachment(record, medium, part, path, stats[path]) for path in paths]
+    return Attachments(shown, len(stats) - len(paths))
+
+
+def _attachment(
+    record: Record, medium: Served, part: str, path: str, stat: os.stat_result
+) -> Attachment:
+    size, kind, is_source = stat.st_size, media_type(path), part == layout.SOURCE
+    link = None
+    if not medium.saved or (size <= LARGEST_HELD and not is_source):
+        link = _link(record, medium, part, path)
+    elif not is_source:
+        medium.left_out.append(f"{part}/{path}")
+    if link and not is_source and kind in IMAGES:
+        return Attachment(path, size, link, "image")
+    if link and not is_source and kind == "text/html":
+        return Attachment(path, size, link, "frame")
+    asked = medium.get("open") == f"{part}/{path}"
+    most = 5 * SOURCE_BYTES if asked else SOURCE_BYTES if is_source else PREVIEW_BYTES
+    if not asked and medium.room < 5 * min(size, most):  # highlighting swells it so much
+        medium.left_out += [f"{part}/{path}"] * is_source
+        return Attachment(path, size, link, "" if medium.saved else "more")
+    content = _highlighted(record.dir / part / path, most, size, stat.st_mtime_ns)
+    if content is None or not (asked or medium.afford(len(content))):
+        return Attachment(path, size, link)
+    return Attachment(path, size, link, "text", content, size > most)
+
+
+def _link(record: Record, medium: Served, part: str, path: str) -> str | None:
+    return medium.file_link(record, f"{part}/{path}", record.dir / part / path)
+
+
+@lru_cache(maxsize=1024)
+def _highlighted(file: Path, most: int, *stamp: int) -> Markup | None:
+    """The first bytes, with an element for each line; `None` if they are no text."""
+    with suppress(OSError, UnicodeError), open(file, "rb") as opened:
+        text = codecs.getincrementaldecoder("utf-8-sig")().decode(opened.read(most))
+        if text and "\0" not in text:
+            try:
+                lexer = get_lexer_for_filename(file.name, stripnl=False)
+            except ClassNotFound:
+                lexer = TextLexer(stripnl=False)
+            plain = max(map(len, text.split("\n"))) > 2000  # lexers can take minutes over these
+            html = escape(text) if plain else highlight(text, lexer, HtmlFormatter(nowrap=True))
+            lines = str(html).removesuffix("\n").split("\n")
+            return Markup("".join(f"<div>{line}\n</div>" for line in lines))
+    return None

@@ -1,0 +1,75 @@
+"""The columns of a table of runs. A column's key is a name or an expression of the query language."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from trialrun._space.domains import identity
+from trialrun._store.query import Names, value_getter
+from trialrun._store.record import Record
+
+MOST_FLAGS = 12
+MOST_METRICS = 6
+FIELDS = ("study", "trial", "score", "script", "tags", "note", "host", "start", "end", "duration")
+
+
+class Column(NamedTuple):
+    key: str
+    label: str
+    scope: str
+    get: Callable[[Record], Any]
+
+
+def column(key: str, names: Names) -> Column:
+    scope, _, name = key.partition(".")
+    if scope == "run" and name in FIELDS:
+        return Column(key, name, scope, lambda record: getattr(record, name))
+    if name in names.scopes.get(scope, ()):
+        return Column(key, names.label(scope, name), scope, value_getter(scope, name))
+    return Column(key, key, "expression", names.expression(key, "column"))
+
+
+def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
+    """The scores, the flags that tell `records` apart, and their labels and times."""
+    present = Names(records).scopes
+
+    def differing(keys: Iterable[str]) -> Iterable[str]:
+        for key in keys:
+            seen = {identity(column(key, names).get(record)) for record in records}
+            if len(seen) > 1 or (len(records) == 1 and key.startswith("flags.")):
+                yield key
+
+    def filled(*fields: str) -> list[str]:
+        return [f"run.{name}" for name in fields if any(getattr(r, name) for r in records)]
+
+    metrics = by_interest(present["metrics"])[:MOST_METRICS]
+    scored = any(record.score not in (None, *record.metrics.values()) for record in records)
+    keys = [
+        *["run.score"] * scored,  # else it only repeats a metric
+        *(f"metrics.{name}" for name in metrics),
+        *islice(differing(f"flags.{name}" for name in present["flags"]), MOST_FLAGS),
+        *islice(differing(f"properties.{name}" for name in present["properties"]), 3),
+        *differing(["run.script"]),
+        *filled("tags", "note", "start", "duration"),
+    ]
+    return [column(key, names) for key in keys]
+
+
+def by_interest(metrics: Iterable[str]) -> list[str]:
+    """Validation first, and batches last."""
+    first = ("val", "eval", "test")
+    return sorted(metrics, key=lambda name: (name.startswith("batch"), not name.startswith(first)))
+
+
+def choices(names: Names, chosen: Sequence[Column], most: int = 300) -> dict[str, dict[str, str]]:
+    """What the column chooser offers: labels by key, under headings."""
+    scopes = {**names.scopes, "run": FIELDS, "expression": ()}
+    offered = {
+        scope: {f"{scope}.{name}": name for name in islice(scopes[scope], most)}
+        for scope in ("metrics", "flags", "properties", "run", "expression")
+    }
+    for each in chosen:
+        offered[each.scope].setdefault(each.key, each.label)
+    return {scope: labels for scope, labels in offered.items() if labels}

@@ -1,0 +1,93 @@
+"""How one run's source and console differ from another's, as numbered lines."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trialrun._store import layout
+from trialrun._store.diff import patch
+from trialrun._store.record import Record
+from trialrun._web.reading import console
+from trialrun._web.reading.confine import listing
+
+MOST_LINES = 600
+_KINDS = {"+": "added", "-": "deleted", " ": "same"}
+
+
+class Row(NamedTuple):
+    kind: str  # "added", "deleted", "same" or "gap"
+    old: int | str
+    new: int | str
+    text: str
+
+
+class Change(NamedTuple):
+    path: str
+    kind: str  # "added", "deleted" or "changed"
+    rows: list[Row]
+    added: int
+    deleted: int
+    clipped: bool
+
+    @property
+    def size(self) -> int:
+        """About what it takes of a page."""
+        return sum(len(row.text) + 90 for row in self.rows)
+
+
+def source_changes(old: Record, new: Record) -> list[Change]:
+    before, after = (
+        {
+            path: (record.dir / layout.SOURCE / path, stat.st_mtime_ns)
+            for path, stat in listing(record.dir, layout.SOURCE).items()
+        }
+        for record in (old, new)
+    )
+    nothing = (None, 0)
+    changes = (
+        _file_change(path, *before.get(path, nothing), *after.get(path, nothing))
+        for path in sorted(before | after)
+    )
+    return [change for change in changes if change]
+
+
+@lru_cache(maxsize=2**14)
+def _file_change(path: str, old: Path | None, _: Any, new: Path | None, __: Any) -> Change | None:
+    with suppress(OSError):
+        if text := patch(path, old, new):
+            kind = "changed" if old and new else "added" if new else "deleted"
+            return _change(path, kind, text.split("\n"))
+    return None
+
+
+def console_change(old: Record, new: Record) -> Change | None:
+    before, after = (console.stretch(record.dir) for record in (old, new))
+    texts = (tuple(line.text for line in each.lines) for each in (before, after))
+    whole = not (before.start or after.start)
+    return _text_change("console" if whole else "console, the last lines of each", *texts)
+
+
+@lru_cache(maxsize=64)
+def _text_change(title: str, old: tuple[str, ...], new: tuple[str, ...]) -> Change | None:
+    lines = list(difflib.unified_diff(old, new, lineterm=""))
+    return _change(title, "changed", lines) if lines else None
+
+
+def _change(path: str, kind: str, unified: Iterable[str]) -> Change:
+    rows, old, new = [], 0, 0
+    for line in list(unified)[2:]:
+        if hunk := re.match(r"@@ -(\d+)\S* \+(\d+)", line):
+            old, new = int(hunk[1]), int(hunk[2])
+            rows += [Row("gap", "", "", "")] * (max(old, new) > 1)
+        elif (mark := line[:1]) in _KINDS:
+            numbers = ("" if mark == "+" else old, "" if mark == "-" else new)
+            rows.append(Row(_KINDS[mark], *numbers, line[1:1000]))
+            old, new = old + (mark != "+"), new + (mark != "-")
+    added, deleted = (sum(row.kind == each for row in rows) for each in ("added", "deleted"))
+    return Change(path, kind, rows[:MOST_LINES], added, deleted, len(rows) > MOST_LINES)

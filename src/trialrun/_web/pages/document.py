@@ -1,0 +1,70 @@
+"""A page as a whole HTML document, with the styles and scripts that it loads or holds."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from datetime import UTC, datetime
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from markupsafe import Markup
+
+from trialrun import __version__
+from trialrun._web.pages.medium import Page, Saved
+from trialrun._web.pages.templating import render
+
+# Plotly and coloured console text set styles inline. Scripts are never allowed so loosely.
+_POLICY = "default-src 'none'; base-uri 'none'; style-src 'self' 'unsafe-inline'; "
+SERVED_POLICY = (
+    f"{_POLICY}script-src 'self'; img-src 'self' data: blob:; connect-src 'self'; "
+    "frame-src 'self'; form-action 'self'; frame-ancestors 'none'"
+)
+ASSETS = {"page.css": "text/css", "page.js": "text/javascript", "plotly.js": "text/javascript"}
+
+
+@cache
+def asset(name: str) -> str:
+    """Ours are each the files of one folder, joined. Plotly's comes from its Python package."""
+    if name == "plotly.js":
+        spec = find_spec("plotly")
+        assert spec and spec.origin
+        files = [Path(spec.origin).with_name("package_data") / "plotly.min.js"]
+    else:
+        folder = Path(__file__).parents[1] / ("styles" if name == "page.css" else "scripts")
+        files = sorted(folder.glob(f"*{Path(name).suffix}"))
+    return "\n".join(file.read_text(encoding="utf-8") for file in files)
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
+
+
+@cache
+def _address(name: str) -> str:
+    """It changes with the content, so a browser may keep what it fetched for good."""
+    return f"/assets/{name}?v={digest(asset(name))}"
+
+
+def served_document(page: Page) -> str:
+    addresses = {name: _address(name) for name in ASSETS}
+    return render("served.html", page=page, version=digest(page.body), assets=addresses)
+
+
+def saved_document(page: Page, medium: Saved) -> str:
+    names = ["plotly.js"] * ("data-chart" in page.body) + ["page.js"]
+    scripts = [Markup(asset(name)) for name in names]
+    hashes = (base64.b64encode(hashlib.sha256(each.encode()).digest()).decode() for each in scripts)
+    allowed = " ".join(f"'sha256-{each}'" for each in hashes)
+    return render(
+        "saved.html",
+        page=page,
+        policy=f"{_POLICY}script-src {allowed}; img-src data: blob:; form-action 'none'",
+        style=Markup(asset("page.css")),
+        scripts=scripts,
+        thinned=medium.pen.thinned,
+        left_out=medium.left_out,
+        when=datetime.now(UTC),
+        release=__version__,
+    )

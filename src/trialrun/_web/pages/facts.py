@@ -1,0 +1,54 @@
+"""What is known of a run beside its flags and metrics, as rows for a page."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Any
+
+from trialrun._space.values import span
+from trialrun._store.record import Record, stored
+
+_MODEL_FIRST = ("framework", "optimizer", "learning_rate", "loss", "batch_size", "samples")
+_MODEL_ELSEWHERE = ("summary", "epochs_planned", "epochs_done", "steps_planned", "steps_done")
+
+
+def run_facts(record: Record) -> dict[str, Any]:
+    git, summary = record.git if isinstance(record.git, dict) else {}, stored(record)
+    commit = str(git.get("commit") or "")[:10]
+    return _filled(
+        {
+            "script": record.script,
+            "function": summary.get("function"),
+            "command": shlex.join(map(str, record.command)),
+            "duration": None if record.duration is None else span(record.duration),
+            "exit code": record.exit_code or None,
+            "attempt": record.attempt if record.attempt > 1 else None,
+            "rerun of": summary.get("rerun_of"),
+            "commit": commit and commit + " with changes" * bool(git.get("dirty")),
+            "branch": git.get("branch"),
+            "host": record.host,
+            "context": record.context.get("type"),
+            **{_words(name): value for name, value in record.context.items() if name != "type"},
+            "python": record.environment.get("python"),
+            "files": summary.get("dropped"),
+        }
+    )
+
+
+def model_facts(record: Record) -> dict[str, Any]:
+    names = [name for name in (*_MODEL_FIRST, *record.model) if name not in _MODEL_ELSEWHERE]
+    values = {_words(name): record.model.get(name) for name in names}
+    return _filled({n: f"{v:,}" if type(v) is int else v for n, v in values.items()})
+
+
+def left_out(record: Record) -> dict[str, Any]:
+    parts = [part for part in record.left_out.values() if isinstance(part, dict)]
+    return {path: why for part in parts for path, why in part.items()}
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ").replace("optimizer", "optimiser")
+
+
+def _filled(rows: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in rows.items() if value not in (None, "")}

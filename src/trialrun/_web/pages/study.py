@@ -1,0 +1,68 @@
+"""The page of a study."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from trialrun._errors import UsageError
+from trialrun._store.query import Names, select
+from trialrun._store.record import Record
+from trialrun._web.charts import course, flags
+from trialrun._web.charts.trials import MOST_LINES, Trials
+from trialrun._web.pages.columns import by_interest, column
+from trialrun._web.pages.medium import Page, Served
+from trialrun._web.pages.table import Group
+from trialrun._web.pages.templating import render
+from trialrun._web.reading.study import Survey
+
+
+def study_page(study: Survey, medium: Served) -> Page:
+    names = Names(study.trials)
+    rows = _ordered(study, names, medium)[:MOST_LINES]
+    listed = set(rows)
+    trials = Trials(
+        study, lambda t: medium.run_link(t) if t in listed or not medium.saved else None
+    )
+    if note := trials.note(MOST_LINES):
+        medium.pen.thinned.append(f"Lines and rows: {note}")
+    weighing = study.weighing(None if medium.saved else 0.2)
+    metrics = by_interest(names.scopes["metrics"])
+    keys = [
+        *["run.score"] * bool(study.objective),
+        *(f"flags.{name}" for name in study.searched[:20]),
+        *[f"metrics.{name}" for name in metrics if name != study.objective][:4],
+        *["run.tags"] * any(trial.tags for trial in rows),
+        "run.duration",
+    ]
+    results = [value for trial in study.trials if (value := study.result(trial)) is not None]
+    statuses = Counter(trial.status for trial in study.trials)
+    body = render(
+        "study.html",
+        medium=medium,
+        study=study,
+        statuses=statuses.most_common(),
+        planned=study.folder.notes().get("trials") if study.folder.exists() else None,
+        spent=sum(trial.duration or 0 for trial in study.trials),
+        weighing=weighing,
+        wide=flags.is_wide(results),
+        legend=trials.legend(),
+        course=[
+            c for c in (course.progress_chart(trials), course.curves_chart(trials, medium.pen)) if c
+        ],
+        parallel=flags.parallel_chart(trials),
+        importance=flags.importance_chart(weighing.shares),
+        slices=flags.flag_charts(trials),
+        timeline=course.timeline_chart(trials),
+        groups=[Group(None, rows, len(study.trials))],
+        columns=[column(key, names) for key in keys],
+    )
+    return Page(study.name, body, "running" in statuses or not weighing.current)
+
+
+def _ordered(study: Survey, names: Names, medium: Served) -> list[Record]:
+    """The best first and then the newest, unless a column's heading was clicked."""
+    rows = list(dict.fromkeys([*(record for _, record in study.ranked), *study.trials[::-1]]))
+    try:
+        return select(rows, names, None, medium.all("sort"))
+    except UsageError:  # the column was of a trial that has gone
+        return rows

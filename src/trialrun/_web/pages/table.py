@@ -1,0 +1,120 @@
+"""The table of runs, and the list of studies."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from trialrun._errors import UsageError
+from trialrun._store.catalog import Catalog
+from trialrun._store.query import Names, select
+from trialrun._store.record import Record, stored
+from trialrun._web.pages.columns import by_interest, choices, column, default_columns
+from trialrun._web.pages.medium import Page, Served
+from trialrun._web.pages.templating import render
+from trialrun._web.reading.shelf import Shelf
+from trialrun._web.reading.study import Standing
+
+ROWS = 100
+GROUPS, GROUP_ROWS = 20, 8
+
+
+class Group(NamedTuple):
+    study: str | None
+    records: Sequence[Record]
+    total: int
+
+
+def runs_page(shelf: Shelf, medium: Served) -> Page:
+    catalog, problems = shelf.catalog(), []
+    names, archived = Names(catalog.everything), bool(medium.get("archived"))
+    records = [record for record in catalog.everything if record.archived == archived]
+    if study := medium.get("study"):
+        records = [record for record in records if record.study == study]
+    try:
+        records = select(records, names, medium.get("q").strip() or None, medium.all("sort"))
+    except UsageError as error:
+        problems.append(str(error))
+    grouped = bool(medium.get("group")) and not study
+    groups, number, pages = _paged(records, grouped, medium.count("page") or 1)
+    shown = [record for group in groups for record in group.records]
+    columns = []
+    for key in dict.fromkeys(medium.all("column")):
+        try:
+            columns.append(column(key, names))
+        except UsageError as error:
+            problems.append(str(error))
+    columns = columns or default_columns(shown, names)
+    body = render(
+        "runs.html",
+        medium=medium,
+        root=shelf.root,
+        any_run=bool(catalog.everything),
+        count=len(records),
+        running=sum(record.status == "running" for record in records),
+        groups=groups,
+        grouped=grouped,
+        columns=columns,
+        choices=choices(names, columns),
+        sparks=_sparks(shown, medium.get("curve")),
+        curves=by_interest(names.scopes["metrics"])[:300],
+        number=number,
+        pages=pages,
+        problems=problems,
+    )
+    return Page("Runs", body, any(record.status == "running" for record in shown))
+
+
+def _paged(records: list[Record], grouped: bool, number: int) -> tuple[list[Group], int, int]:
+    studies: dict[str | None, list[Record]] = {}
+    for record in records if grouped else ():
+        studies.setdefault(record.study, []).append(record)
+    count, step = (len(studies), GROUPS) if grouped else (len(records), ROWS)
+    pages = max(-(-count // step), 1)
+    number = min(number, pages)
+    part = slice((number - 1) * step, number * step)
+    if not grouped:
+        return [Group(None, records[part], count)], number, pages
+    groups = [
+        Group(name, each[: GROUP_ROWS if name else ROWS], len(each))
+        for name, each in list(studies.items())[part]
+    ]
+    return groups, number, pages
+
+
+def _sparks(records: Sequence[Record], asked: str) -> dict[str, tuple[str, int]]:
+    """For each run, the metric to draw and its length: the one most share, where it has that."""
+    lengths = {
+        record.id: {n: s[3] for n, s in stored(record).get("statistics", {}).items() if s[3] > 1}
+        for record in records
+    }
+    common = Counter(name for each in lengths.values() for name in each)
+    order = [asked] if asked else by_interest(name for name, _ in common.most_common())
+    places = {name: place for place, name in enumerate(order)}
+    sparks = {}
+    for id, each in lengths.items():
+        if drawn := [name for name in each if name in places]:
+            name = min(drawn, key=places.__getitem__)
+            sparks[id] = (name, each[name])
+    return sparks
+
+
+def studies_page(shelf: Shelf, medium: Served) -> Page:
+    studies = _standings(shelf.catalog())
+    live = any(trial.status == "running" for study in studies for trial in study.trials)
+    return Page("Studies", render("studies.html", medium=medium, studies=studies), live)
+
+
+def _standings(catalog: Catalog) -> list[Standing]:
+    """The study with the newest trial first."""
+    trials: dict[str, list[Record]] = {}
+    for record in catalog.everything:
+        if record.study:
+            trials.setdefault(record.study, []).append(record)
+    standings = []
+    for name in dict.fromkeys([*trials, *catalog.studies()]):
+        with suppress(UsageError):  # a damaged run may name what no study can be called
+            standings.append(Standing(catalog.root, name, trials.get(name, ())))
+    return standings

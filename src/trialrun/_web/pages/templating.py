@@ -1,0 +1,55 @@
+"""The templates, and how they write values."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import jinja2
+import orjson
+from markupsafe import Markup
+
+from trialrun._space.domains import is_number
+from trialrun._space.values import brief, span, spell
+from trialrun._web.charts.chart import colour
+from trialrun._web.charts.curves import SMOOTHINGS
+from trialrun._web.charts.overlay import title_of
+
+
+def render(template: str, /, **context: Any) -> Markup:
+    text = _environment().get_template(template).render(context)
+    return Markup(text.encode(errors="replace").decode())  # file names can be undecodable
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _json(value: Any) -> Markup:
+    """For a `<script>` of data, which only a `<` could end."""
+    return Markup(orjson.dumps(value, default=float).decode().replace("<", "\\u003c"))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("trialrun._web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    filters = {"brief": brief, "span": span, "spell": spell, "size": size, "plural": plural}
+    environment.filters |= filters | {"json": _json, "title_of": title_of}
+    environment.tests["numeric"] = is_number
+    environment.globals.update(colour=colour, smoothings=SMOOTHINGS)
+    return environment

@@ -1,0 +1,35 @@
+"""A run's files, without anything that a link or `..` would bring in from elsewhere."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def confined(folder: Path, path: str) -> Path | None:
+    """The regular file at `path` in `folder`, if that is where it really lies."""
+    with suppress(OSError, ValueError, RuntimeError):
+        real = (folder / path).resolve()
+        if ".." not in Path(path).parts and real.is_relative_to(folder.resolve()):
+            return real if real.is_file() else None
+    return None
+
+
+def listing(folder: Path, part: str, most: int = 2000) -> dict[str, os.stat_result]:
+    """The files under one part of a run, by path. A page has no use for more than `most`."""
+    top, found = folder / part, {}
+    for at, folders, names in () if top.is_symlink() else os.walk(top):
+        folders.sort()
+        for name in sorted(names):
+            file = os.path.join(at, name)
+            path = Path(os.path.relpath(file, top)).as_posix()
+            draft = name.startswith(".") and name.endswith(".tmp")
+            if draft or (os.path.islink(file) and not confined(folder, f"{part}/{path}")):
+                continue
+            with suppress(OSError):
+                if os.path.isfile(file):
+                    found[path] = os.stat(file)
+            if len(found) == most:
+                return found
+    return found

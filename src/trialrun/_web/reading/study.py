@@ -1,0 +1,124 @@
+"""A study as its page needs it: its trials, their ranking, and which flags mattered."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trialrun._errors import TrialrunError, UsageError
+from trialrun._space.domains import Domain, identity
+from trialrun._space.flag import canonical
+from trialrun._store.record import Record
+from trialrun._store.studies import StudyFolder, ranking, sign_of
+from trialrun._study.reading import read_search
+from trialrun._web.reading.series import Series
+from trialrun._web.reading.shelf import NotFound, Shelf
+from trialrun._web.reading.trail import Reading
+
+
+class Standing:
+    """What the summaries alone tell. A study whose folder is damaged or missing still has one."""
+
+    def __init__(self, root: Path, name: str, trials: Sequence[Record]) -> None:
+        self.folder, self.name = StudyFolder(root, name), name
+        self.trials = sorted((t for t in trials if not t.archived), key=lambda t: t.trial or 0)
+        self.settings: dict[str, Any] = {"objective": None, "direction": "minimize"}
+        self.problem = None
+        try:
+            self.settings = self.folder.settings()
+        except TrialrunError as error:
+            self.problem = str(error) if self.folder.exists() else None
+        self.objective: str | None = self.settings["objective"]
+        self.sign = sign_of(self.settings)
+        self.ranked = ranking(self.trials, self.settings)
+
+
+class Survey(Standing):
+    def __init__(self, shelf: Shelf, name: str) -> None:
+        try:
+            trials = shelf.catalog().trials(name)
+        except UsageError as error:
+            raise NotFound(str(error)) from None
+        super().__init__(shelf.root, name, trials)
+        self._shelf, self._readings = shelf, dict[Path, Reading]()
+
+    def reading(self, trial: Record) -> Reading:
+        if trial.dir not in self._readings:
+            self._readings[trial.dir] = self._shelf.trails.read(trial.dir)
+        return self._readings[trial.dir]
+
+    def curves(self, trial: Record) -> list[Series]:
+        """The objective's, one for each fold."""
+        return list(self.reading(trial).metrics.get(self.objective or "", {}).values())
+
+    def result(self, trial: Record) -> float | None:
+        """Its score; or, if it has none, where its curve had come to."""
+        value = trial.metrics.get(self.objective or "") if trial.score is None else trial.score
+        return value if value is not None and math.isfinite(value) else None
+
+    @cached_property
+    def space(self) -> dict[str, Domain]:
+        with suppress(TrialrunError):
+            return read_search(self.folder, ()).space
+        return {}
+
+    @cached_property
+    def searched(self) -> list[str]:
+        """The flags that the search varied, as the trials spell them."""
+        values: dict[str, set[Any]] = {}
+        for trial in self.trials:
+            for name, value in trial.flags.items():
+                if not self.space or canonical(name) in self.space:
+                    values.setdefault(name, set()).add(identity(value))
+        return [name for name, seen in values.items() if len(seen) > 1]
+
+    def weighing(self, seconds: float | None) -> Weighing:
+        """Fitting the model takes a while, so after `seconds` the previous answer stands in."""
+        ended = tuple(trial for trial in self.trials if trial.status != "running")
+        return _scales(self.folder.root, self.name).weigh(ended, seconds)
+
+
+class Weighing(NamedTuple):
+    shares: dict[str, float]
+    saved: float  # the share of the training that pruning saved
+    current: bool
+
+
+class _Scales:
+    def __init__(self, folder: StudyFolder) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._answer: tuple[Any, dict[str, float], float] = (None, {}, 0.0)
+
+    def weigh(self, trials: tuple[Record, ...], seconds: float | None) -> Weighing:
+        key = [(trial.id, trial.status, trial.attempt) for trial in trials]
+        if seconds is None and self._answer[0] != key:
+            self._work(key, trials)
+        with self._lock:
+            if self._answer[0] != key and not (self._thread and self._thread.is_alive()):
+                self._thread = threading.Thread(target=self._work, args=(key, trials), daemon=True)
+                self._thread.start()
+                self._thread.join(seconds)
+        weighed, shares, saved = self._answer
+        return Weighing(shares, saved, weighed == key)
+
+    def _work(self, key: Any, trials: tuple[Record, ...]) -> None:
+        from trialrun._model.importance import importance
+        from trialrun._study.closing import training_saved
+
+        try:
+            search = read_search(self._folder, trials)
+            shares = importance(search) if len(search.space) > 1 else {}
+            self._answer = key, shares, training_saved(search)
+        except TrialrunError:
+            self._answer = key, {}, 0.0
+
+
+@lru_cache(maxsize=64)
+def _scales(root: Path, name: str) -> _Scales:
+    return _Scales(StudyFolder(root, name))

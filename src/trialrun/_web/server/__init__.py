@@ -1,0 +1,1 @@
+"""Serving the pages, and keeping open ones up to date."""

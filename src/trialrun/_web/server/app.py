@@ -1,0 +1,126 @@
+"""Which address gives what."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import orjson
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from trialrun._errors import TrialrunError, UsageError
+from trialrun._web.pages.compare import compare_page
+from trialrun._web.pages.document import digest, served_document
+from trialrun._web.pages.medium import Page, Served
+from trialrun._web.pages.run import run_page
+from trialrun._web.pages.study import study_page
+from trialrun._web.pages.table import runs_page, studies_page
+from trialrun._web.pages.templating import render
+from trialrun._web.reading.shelf import NotFound, Shelf
+from trialrun._web.reading.study import Survey
+from trialrun._web.server import files
+from trialrun._web.server.delta import Versions
+
+# Applies an action, such as "tag", with its text, to the runs in some folders.
+Editor = Callable[[str, list[Path], str], object]
+
+
+def _run(shelf: Shelf, medium: Served, run: str) -> Page:
+    return run_page(shelf.read(run), medium)
+
+
+def _compare(shelf: Shelf, medium: Served) -> Page:
+    return compare_page([shelf.read(ref) for ref in medium.all("run")], medium)
+
+
+def _study(shelf: Shelf, medium: Served, name: str) -> Page:
+    return study_page(Survey(shelf, name), medium)
+
+
+def _nowhere(shelf: Shelf, medium: Served, path: str) -> Page:
+    raise NotFound(f"there is no page /{path}.")
+
+
+_FILES = {
+    "/assets/{name}": files.static_asset,
+    "/runs/{run}/raw/{path:path}": files.run_file,
+    "/runs/{run}/console.txt": files.whole_console,
+    "/runs/{run}/curve.svg": files.small_curve,
+}
+_PAGES: dict[str, Callable[..., Page]] = {
+    "/": runs_page,
+    "/runs/{run}": _run,
+    "/compare": _compare,
+    "/studies": studies_page,
+    "/studies/{name:path}": _study,
+    "/{path:path}": _nowhere,
+}
+
+
+class Site:
+    def __init__(self, shelf: Shelf, edit: Editor) -> None:
+        self._shelf, self._edit, self._versions = shelf, edit, Versions()
+        self.followed_at = 0.0  # when a page that shows something running last asked
+        routes = [
+            Route("/labels", self._labels, methods=["POST"]),
+            *(Route(path, partial(give, shelf)) for path, give in _FILES.items()),
+            *(Route(path, partial(self._page, build)) for path, build in _PAGES.items()),
+        ]
+        self.app = Starlette(routes=routes, exception_handlers={TrialrunError: _complaint})
+
+    def _page(self, build: Callable[..., Page], request: Request) -> Response:
+        """The document; or, to a page that names the version that it shows, what has changed."""
+        medium, status = Served(request.scope["query_string"].decode(errors="replace")), 200
+        try:
+            page = build(self._shelf, medium, **request.path_params)
+        except TrialrunError as error:
+            page, status = (
+                Page("Cannot show this", render("error.html", error=error)),
+                _status(error),
+            )
+        self.followed_at = time.monotonic() if page.live else 0.0
+        shown, version = request.headers.get("trialrun-shown"), digest(page.body)
+        if shown is None:
+            return HTMLResponse(served_document(page), status)
+        update: dict[str, Any] = {"version": version, "title": page.title, "live": page.live}
+        if shown != version:
+            base = request.headers.get("trialrun-held", "")
+            update["steps"] = self._versions.steps(base, version, str(page.body))
+        return Response(orjson.dumps(update), media_type="application/json")
+
+    async def _labels(self, request: Request) -> Response:
+        try:
+            match await request.json():
+                case {"action": str(action), "runs": [*refs], "text": str(text)}:
+                    pass
+                case _:
+                    raise ValueError
+        except ValueError:
+            raise UsageError(
+                "an edit is JSON with an action, a list of runs, and a text."
+            ) from None
+        await run_in_threadpool(self._apply, action, [str(ref) for ref in refs], text)
+        return Response(status_code=204)
+
+    def _apply(self, action: str, refs: list[str], text: str) -> None:
+        folders = [self._shelf.find(ref) for ref in refs]
+        try:
+            self._edit(action, folders, text)
+        finally:
+            for folder in folders:
+                self._shelf.edited(folder)
+
+
+def _status(error: Exception) -> int:
+    return 404 if isinstance(error, NotFound) else 400 if isinstance(error, UsageError) else 500
+
+
+def _complaint(request: Request, error: Exception) -> Response:
+    return PlainTextResponse(str(error), _status(error))

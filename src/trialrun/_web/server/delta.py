@@ -1,0 +1,48 @@
+"""Sending an open page only what it lacks.
+
+A page's text is cut into pieces. Its next version goes as stretches of the pieces that it holds,
+and the new pieces between them. So a row, a console line and a curve's end all travel one way.
+"""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections import OrderedDict
+
+Step = str | list[int]  # a new piece, or the start and length of a stretch of held ones
+
+MOST_HELD = 50 * 2**20  # characters
+# A line; or in JSON, up to 32 items of an array, counted from its start.
+_PIECE = re.compile(r"(?:[^\n\[,]*+,){0,31}+[^\n\[,]*+[\n\[,]?")
+
+
+class Versions:
+    """The pieces of the versions that were sent lately."""
+
+    def __init__(self) -> None:
+        self._held: OrderedDict[str, tuple[int, list[str]]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def steps(self, base: str, version: str, text: str) -> list[Step]:
+        """From `base` to `text`. If that version is forgotten, every piece is sent."""
+        pieces = _PIECE.findall(text)
+        with self._lock:
+            _, old = self._held.get(base, (0, []))
+            self._held[version] = len(text), pieces
+            self._held.move_to_end(version)
+            while len(self._held) > 64 or sum(n for n, _ in self._held.values()) > MOST_HELD:
+                self._held.popitem(last=False)
+        return _steps(old, pieces)
+
+
+def _steps(old: list[str], new: list[str]) -> list[Step]:
+    places = {piece: at for at, piece in reversed(list(enumerate(old)))}
+    steps: list[Step] = []
+    for piece in new:
+        last = steps[-1] if steps else ""
+        if isinstance(last, list) and old[sum(last) : sum(last) + 1] == [piece]:
+            last[1] += 1
+        else:
+            steps.append([places[piece], 1] if piece in places else piece)
+    return steps

@@ -1,0 +1,56 @@
+"""Giving out a run's files, its console and its small curve."""
+
+from __future__ import annotations
+
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response, StreamingResponse
+
+from trialrun._store import console, layout
+from trialrun._web.charts.spark import spark
+from trialrun._web.pages.attachments import IMAGES
+from trialrun._web.pages.document import ASSETS, asset
+from trialrun._web.pages.medium import media_type
+from trialrun._web.reading.confine import confined
+from trialrun._web.reading.console import raw_output
+from trialrun._web.reading.shelf import NotFound, Shelf
+
+# A user's file is a stranger: it has no origin, runs no script, and fetches nothing.
+SANDBOX = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def run_file(shelf: Shelf, request: Request) -> Response:
+    ref, path = request.path_params["run"], request.path_params["path"]
+    file = confined(shelf.find(ref), path)
+    if file is None or path.split("/")[0] not in (layout.FILES, layout.PLOTS, layout.SOURCE):
+        raise NotFound(f"run {ref} has no file {path!r}.")
+    kind = media_type(path)
+    return FileResponse(
+        file,
+        media_type=kind,
+        filename=path.rpartition("/")[2],
+        content_disposition_type="inline" if kind in (*IMAGES, "text/html") else "attachment",
+        headers={"Content-Security-Policy": SANDBOX, "Cache-Control": "private, no-cache"},
+    )
+
+
+def whole_console(shelf: Shelf, request: Request) -> Response:
+    text = console.folded(raw_output(shelf.find(request.path_params["run"])))
+    headers = {"Content-Security-Policy": SANDBOX, "Content-Disposition": "attachment"}
+    return StreamingResponse(text, media_type="text/plain", headers=headers)
+
+
+def small_curve(shelf: Shelf, request: Request) -> Response:
+    """Its address holds the curve's length, so a browser may keep it."""
+    metrics = shelf.read(request.path_params["run"]).metrics
+    folds = metrics.get(request.query_params.get("metric", ""), {})
+    image = spark([(0, series) for series in folds.values()])
+    return Response(image, 200, {"Cache-Control": "private, max-age=3600"}, "image/svg+xml")
+
+
+def static_asset(shelf: Shelf, request: Request) -> Response:
+    name = request.path_params["name"]
+    if name not in ASSETS:
+        raise NotFound(f"there is no asset {name!r}.")
+    return Response(
+        asset(name), 200, {"Cache-Control": "max-age=31536000, immutable"}, ASSETS[name]
+    )
