@@ -11,7 +11,7 @@ from typing import Any
 from trialrun._api.arguments import capture_of, listed
 from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import UsageError, say
-from trialrun._study.settings import read_count, read_duration
+from trialrun._space.settings import read_count, read_duration
 from trialrun._workers import preload
 from trialrun._workers.devices import device_slots, read_share, thread_limits
 from trialrun._workers.functions import function_spec

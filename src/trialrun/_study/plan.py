@@ -13,8 +13,8 @@ from trialrun._errors import FlagError, UsageError
 from trialrun._space.domains import is_number
 from trialrun._space.flag import Flag, Given, canonical
 from trialrun._space.ranges import Spec, read_spec
+from trialrun._space.settings import read_algorithm, read_count, read_duration, read_objective
 from trialrun._study.rows import Row, read_rows
-from trialrun._study.settings import read_algorithm, read_count, read_duration, read_objective
 from trialrun.samplers._grid import sample_size
 
 

@@ -1,4 +1,4 @@
-"""Reading the small settings of a search, and refusing those that make no sense."""
+"""Reading the small settings of a search or a loop, and refusing those that make no sense."""
 
 from __future__ import annotations
 
