@@ -10,9 +10,7 @@ sampler, workers = sys.argv[1], int(sys.argv[2])
 TRIALS, EPOCHS = 768, 20
 space = dict.fromkeys("abcde", "0.0..1.0")
 pruner = "median" if sampler == "random" else None
-study = tr.Study(
-    minimize="loss", space=space, trials=TRIALS, sampler=sampler, pruner=pruner, seed=0
-)
+study = tr.Study(minimize="loss", space=space, trials=TRIALS, sampler=sampler, pruner=pruner)
 
 
 def worker():
