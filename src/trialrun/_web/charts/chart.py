@@ -39,7 +39,7 @@ class Chart:
     layout: dict[str, Any] = field(default_factory=dict)
     legend: Sequence[Key] = ()
     note: str = ""
-    axes: Sequence[str] = ()  # those that its `columns` can be drawn along
+    axes: list[str] = field(default_factory=list)  # what its `columns` can be drawn along
     ends: dict[str, float] = field(default_factory=dict)  # where each will end, if that is known
     scales: bool = True  # whether its values can go on a log scale
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import codecs
 import os
 from contextlib import suppress
@@ -73,9 +74,12 @@ def _attachment(
     elif not is_source:
         medium.left_out.append(f"{part}/{path}")
     if link and not is_source and kind in IMAGES:
-        return Attachment(path, size, link, "image")
+        fits = not medium.saved or medium.afford(len(link))  # it is in the page twice
+        return Attachment(path, size, link, "image" if fits else "")
     if link and not is_source and kind == "text/html":
-        return Attachment(path, size, link, "frame")
+        page = base64.b64decode(link.rpartition(",")[2]) if medium.saved else b""
+        text = page.decode(errors="replace")
+        return Attachment(path, size, link, "frame" if medium.afford(len(escape(text))) else "", text)
     asked = medium.get("open") == f"{part}/{path}"
     most = 5 * SOURCE_BYTES if asked else SOURCE_BYTES if is_source else PREVIEW_BYTES
     if not asked and medium.room < 5 * min(size, most):  # highlighting swells it so much

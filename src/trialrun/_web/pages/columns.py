@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from trialrun._space.domains import identity
+from trialrun._space.domains import identity, is_number
 from trialrun._store.query import Names, value_getter
 from trialrun._store.record import Record
 
@@ -20,6 +20,9 @@ class Column(NamedTuple):
     label: str
     scope: str
     get: Callable[[Record], Any]
+
+    def is_numeric(self, records: Iterable[Record]) -> bool:
+        return all(value is None or is_number(value) for value in map(self.get, records))
 
 
 def column(key: str, names: Names) -> Column:

@@ -53,7 +53,7 @@ def served_document(page: Page) -> str:
 
 
 def saved_document(page: Page, medium: Saved) -> str:
-    names = ["plotly.js"] * ("data-chart" in page.body) + ["page.js"]
+    names = ["page.js", *["plotly.js"] * ("data-chart" in page.body)]
     scripts = [Markup(asset(name)) for name in names]
     hashes = (base64.b64encode(hashlib.sha256(each.encode()).digest()).decode() for each in scripts)
     allowed = " ".join(f"'sha256-{each}'" for each in hashes)

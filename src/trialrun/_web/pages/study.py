@@ -10,7 +10,7 @@ from trialrun._store.record import Record
 from trialrun._web.charts import course, flags
 from trialrun._web.charts.trials import MOST_LINES, Trials
 from trialrun._web.pages.columns import by_interest, column
-from trialrun._web.pages.medium import Page, Served
+from trialrun._web.pages.medium import Page, Served, compare_path
 from trialrun._web.pages.table import Group
 from trialrun._web.pages.templating import render
 from trialrun._web.reading.study import Survey
@@ -44,6 +44,7 @@ def study_page(study: Survey, medium: Served) -> Page:
         planned=study.folder.notes().get("trials") if study.folder.exists() else None,
         spent=sum(trial.duration or 0 for trial in study.trials),
         weighing=weighing,
+        leaders=compare_path([record.id for _, record in study.ranked[:5]]),
         wide=flags.is_wide(results),
         legend=trials.legend(),
         course=[

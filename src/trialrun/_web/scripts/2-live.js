@@ -1,0 +1,54 @@
+// Following the server. It sends the stretches of the held text that stay, and what is new.
+
+const page = { shown: root.dataset.version, held: "", pieces: [] };
+let wake = () => {};
+let urgent = false;
+
+function refresh() {
+  urgent = true;
+  wake();
+}
+
+async function update() {
+  const headers = { "Trialrun-Shown": page.shown, "Trialrun-Held": page.held };
+  const response = await fetch(location.href, { headers, cache: "no-store" });
+  if (!response.ok) throw new TypeError(response.statusText);
+  const { version, title, live, steps } = await response.json();
+  if (steps) {
+    page.pieces = steps.flatMap((step) =>
+      typeof step === "string" ? step : page.pieces.slice(step[0], step[0] + step[1]),
+    );
+    page.shown = page.held = version;
+    const fresh = document.createElement("template");
+    fresh.innerHTML = page.pieces.join("");
+    dress(fresh.content);
+    morphChildren(document.getElementById("main"), fresh.content);
+    document.title = title;
+    announce("rendered");
+  }
+  return live;
+}
+
+async function follow() {
+  const notice = document.getElementById("connection");
+  for (let pause = 500; ; ) {
+    if (!urgent) await new Promise((resolve) => setTimeout((wake = resolve), pause));
+    urgent = false;
+    const began = performance.now();
+    try {
+      const live = await update();
+      // A page that is slow to make is asked for less often: the cores are for the training.
+      pause = Math.max(document.hidden ? 15000 : live ? 500 : 1000, 2 * (performance.now() - began));
+      notice.hidden = true;
+    } catch (error) {
+      if (!(error instanceof TypeError)) console.error(error);
+      notice.hidden = false;
+      pause = 3000;
+    }
+  }
+}
+
+if (served) {
+  when(["DOMContentLoaded"], follow);
+  when(["viewed", "visibilitychange"], refresh);
+}

@@ -1,0 +1,81 @@
+// From a chart's data and the reader's view to the figure that Plotly draws.
+
+const GRID = "rgba(135, 145, 165, 0.16)";
+const TIME_UNITS = [["hours", 3600], ["minutes", 60], ["seconds", 1]];
+
+// The axis that a chart of curves is drawn along, and what its numbers are divided by.
+function axisOf(chart, view) {
+  const name = chart.axes.includes(view.x) ? view.x : chart.axes[0];
+  if (name !== "time") return { name: name ?? "x", title: name, unit: 1 };
+  const last = Math.max(...chart.traces.map((trace) => trace.columns.time.at(-1)));
+  const [title, unit] = TIME_UNITS.find(([, unit]) => last >= 5 * unit) ?? TIME_UNITS[2];
+  return { name, title, unit };
+}
+
+function tracesOf(chart, view, axis, hidden) {
+  const skipped = view.band ? "each" : "band";
+  const shown = chart.traces.filter((trace) => trace.when !== skipped && !hidden.includes(trace.group));
+  const behind = [];
+  const traces = shown.map(({ columns, ...trace }) => {
+    if (!columns) return trace;
+    const x = columns[axis.name].map((each) => each / axis.unit);
+    const smooth = columns[`smooth${view.smooth}`];
+    if (smooth && !trace.role && shown.length <= 12) {
+      behind.push({ ...trace, x, y: columns.value, opacity: 0.22, hoverinfo: "skip", hovertemplate: "" });
+    }
+    return { ...trace, x, y: smooth ?? columns.value ?? trace.y };
+  });
+  return [...behind, ...traces].map((trace, at) => ({ ...trace, uid: `-${at}` }));
+}
+
+function layoutOf(chart, view, axis, zoom, plot) {
+  const { color, fontFamily } = getComputedStyle(plot);
+  const card = getComputedStyle(plot.parentElement);
+  const { xaxis = {}, yaxis = {}, annotations = [], ...layout } = chart.layout;
+  const shared = { gridcolor: GRID, zeroline: false, automargin: true, exponentformat: "e", minexponent: 4 };
+  const log = { minorloglabels: "complete", nticks: 6 };
+  const end = chart.ends[axis.name];
+  const few = chart.axes.length && chart.traces.length <= 12;
+  const title = { text: axis.title, ...xaxis.title, standoff: 6, font: { size: 11 } };
+  return {
+    paper_bgcolor: card.backgroundColor,
+    plot_bgcolor: card.backgroundColor,
+    font: { color, family: fontFamily, size: 11 },
+    margin: { t: 12, r: 12, b: 16, l: 16, pad: 4 },
+    showlegend: false,
+    hovermode: few ? "x unified" : "closest",
+    hoverlabel: {
+      bgcolor: card.backgroundColor,
+      bordercolor: card.borderTopColor,
+      font: { color: card.color, family: fontFamily, size: 12 },
+      align: "left",
+      namelength: 40,
+    },
+    modebar: { bgcolor: card.backgroundColor, color, activecolor: card.color },
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger scrolls
+    annotations: annotations.map((each) => ({ ...each, bgcolor: card.backgroundColor, opacity: 0.9 })),
+    ...layout,
+    xaxis: {
+      ...shared,
+      showgrid: false,
+      showline: true,
+      linecolor: GRID,
+      spikecolor: color,
+      spikethickness: -1,
+      spikedash: "solid",
+      ...(xaxis.type === "log" && log),
+      ...(end && { autorangeoptions: { include: [0, end] } }),
+      ...xaxis,
+      title,
+      ...(zoom.x && { range: zoom.x.map((each) => each / axis.unit) }),
+    },
+    yaxis: {
+      ...shared,
+      hoverformat: ".5~g",
+      ...yaxis,
+      ...(chart.scales && view.log && { type: "log", ...log }),
+      ...(zoom.y && { range: zoom.y }),
+    },
+    yaxis2: { overlaying: "y", visible: false, range: [0, 1], fixedrange: true },
+  };
+}

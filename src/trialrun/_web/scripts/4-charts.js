@@ -1,0 +1,111 @@
+// Drawing each chart when it comes into sight, and again when its data or the view changes.
+
+const charts = new WeakMap();
+const PLOTLY_CONFIG = {
+  displaylogo: false,
+  modeBarButtons: [["toImage"]],
+  doubleClick: "autosize",
+  showTips: false,
+};
+let plotly;
+let drawing = Promise.resolve();
+let dragging = false;
+
+// It is megabytes long, so only a page with a chart fetches it. A saved page has it already.
+function loadPlotly() {
+  plotly ??= new Promise((resolve) => {
+    if (window.Plotly) return resolve();
+    const script = Object.assign(document.createElement("script"), { src: root.dataset.plotly });
+    script.onload = resolve;
+    document.head.append(script);
+  });
+  return plotly;
+}
+
+// A zoom is kept in the address, as `zoom.CHART=axis,x0,x1,scale,y0,y1`.
+function zoomOf(figure, axis, scale) {
+  const parts = (settings().get(`zoom.${figure.id}`) ?? "").split(",");
+  const range = (at, name) => {
+    const ends = parts.slice(at + 1, at + 3).map(parseFloat);
+    return parts[at] === name && ends.length === 2 && ends.every(isFinite) ? ends : undefined;
+  };
+  return { x: range(0, axis.name), y: range(3, scale) };
+}
+
+function keepZoom(figure, change) {
+  const { axis, scale, zoom } = charts.get(figure);
+  const range = (name, unit) =>
+    `${name}.range[0]` in change ? [0, 1].map((end) => +(change[`${name}.range[${end}]`] * unit).toPrecision(10)) : null;
+  const [x, y] = [range("xaxis", axis.unit), range("yaxis", 1)];
+  const name = `zoom.${figure.id}`;
+  if (x || y) {
+    const parts = [axis.name, x ?? zoom.x ?? ",", scale, y ?? zoom.y ?? ","];
+    changeView((asked) => asked.set(name, parts.join()));
+  } else if (change["xaxis.autorange"] || change["yaxis.autorange"]) {
+    changeView((asked) => asked.delete(name));
+  }
+}
+
+async function draw(figure) {
+  const state = charts.get(figure);
+  if (!state.inSight || !figure.isConnected || dragging) return;
+  await loadPlotly();
+  const plot = figure.querySelector(".plot");
+  const text = figure.querySelector("script").textContent;
+  const [now, hidden] = [view(), settings().getAll("hide")];
+  const look = [now, hidden, settings().get(`zoom.${figure.id}`), plot.clientWidth, getComputedStyle(plot).color];
+  if (state.text === text && state.look === JSON.stringify(look)) return;
+  const chart = JSON.parse(text);
+  const [axis, scale] = [axisOf(chart, now), now.log ? "log" : "linear"];
+  const zoom = zoomOf(figure, axis, scale);
+  const first = !state.text;
+  Object.assign(state, { text, look: JSON.stringify(look), axis, scale, zoom });
+  const layout = { ...layoutOf(chart, now, axis, zoom, plot), width: plot.clientWidth };
+  plot.style.height = `${(layout.height ??= plot.clientHeight)}px`;
+  const config = { ...PLOTLY_CONFIG, toImageButtonOptions: { filename: figure.querySelector("h3").textContent, scale: 2 } };
+  await Plotly.react(plot, tracesOf(chart, now, axis, hidden), layout, config);
+  if (first) {
+    plot.on("plotly_relayout", (change) => keepZoom(figure, change));
+    followPointer(plot);
+  }
+  await new Promise((resolve) => setTimeout(resolve)); // so that the page paints between charts
+}
+
+function redraw(figures = all("[data-chart]")) {
+  for (const figure of figures) drawing = drawing.then(() => draw(figure)).catch(console.error);
+}
+
+const sight = new IntersectionObserver(
+  (entries) => {
+    for (const entry of entries) charts.get(entry.target).inSight = entry.isIntersecting;
+    redraw(entries.map((entry) => entry.target));
+  },
+  { rootMargin: "600px" },
+);
+const sizes = new ResizeObserver((entries) => redraw(entries.map((entry) => entry.target)));
+
+function showCharts() {
+  for (const figure of all("[data-chart]").filter((each) => !charts.has(each))) {
+    charts.set(figure, {});
+    sight.observe(figure);
+    sizes.observe(figure);
+  }
+  const [hidden, skipped] = [settings().getAll("hide"), view().band ? "each" : "band"];
+  for (const key of all("[data-group]")) key.ariaPressed = !hidden.includes(key.dataset.group);
+  for (const legend of all("[data-when]")) legend.hidden = legend.dataset.when === skipped;
+  for (const button of all("[data-unzoom]")) button.hidden = !location.search.includes("zoom.");
+  redraw();
+}
+
+when(["rendered", "viewed", "themed"], showCharts);
+on("pointerdown", ".plot", () => (dragging = true));
+when(["pointerup", "pointercancel"], () => {
+  if (dragging) setTimeout(redraw, 50);
+  dragging = false;
+});
+on("click", "[data-group]", ({ dataset: { group } }) =>
+  changeView((asked) => (asked.has("hide", group) ? asked.delete("hide", group) : asked.append("hide", group))),
+);
+on("click", "[data-unzoom]", () =>
+  changeView((asked) => [...asked.keys()].forEach((key) => key.startsWith("zoom.") && asked.delete(key))),
+);

@@ -1,0 +1,79 @@
+// Selecting runs, to compare them or to tag, note, archive and restore them.
+
+// The selection outlives sorting and querying, but each list has its own.
+const pickedName = `picked ${location.pathname} ${settings().has("archived")}`;
+const picked = new Set(JSON.parse(remember("sessionStorage", pickedName) ?? "[]"));
+const runOf = (element) => element.closest("[data-run]")?.dataset.run;
+const PROMPTS = { tag: "Add a tag", untag: "Remove a tag", note: "Note" };
+let lastPicked;
+
+function showPicked() {
+  const bar = document.getElementById("selection");
+  if (!bar) return;
+  const boxes = all("[data-pick]");
+  for (const box of boxes) box.checked = picked.has(runOf(box));
+  const seen = boxes.filter((box) => box.checked).length;
+  const every = document.querySelector("[data-pick-all]");
+  every.checked = seen === boxes.length;
+  every.indeterminate = seen > 0 && !every.checked;
+  bar.hidden = !picked.size;
+  const elsewhere = picked.size > seen ? ` (${picked.size - seen} not shown)` : "";
+  bar.querySelector("span").textContent = `${picked.size} selected${elsewhere}`;
+  bar.querySelector("[data-compare]").disabled = picked.size < 2;
+}
+
+function pick(runs, wanted) {
+  for (const run of runs) picked[wanted ? "add" : "delete"](run);
+  remember("sessionStorage", pickedName, JSON.stringify([...picked]));
+  showPicked();
+}
+
+on("click", "[data-pick]", (box, event) => {
+  const runs = all("[data-pick]").map(runOf);
+  const here = runs.indexOf(runOf(box));
+  const from = event.shiftKey && runs.includes(lastPicked) ? runs.indexOf(lastPicked) : here;
+  lastPicked = runs[here];
+  pick(runs.slice(Math.min(from, here), Math.max(from, here) + 1), box.checked);
+});
+on("click", "[data-pick-all]", (box) => pick(all("[data-pick]").map(runOf), box.checked));
+on("click", "[data-pick-none]", () => pick([...picked], false));
+on("click", "[data-compare]", () =>
+  location.assign(`/compare?${new URLSearchParams([...picked].map((run) => ["run", run]))}`),
+);
+when(["rendered"], showPicked);
+
+// Gives the server's complaint, if it has one.
+async function edit(action, runs, text) {
+  const sent = fetch("/labels", { method: "POST", body: JSON.stringify({ action, runs, text }) });
+  const response = await sent.catch(() => null);
+  refresh();
+  if (!response?.ok) return response ? response.text() : "The server does not answer.";
+  if (!(action in PROMPTS)) pick(runs, false);
+}
+
+on("click", "[data-edit]", async (button) => {
+  const { edit: action, text, draft } = button.dataset;
+  const runs = runOf(button) ? [runOf(button)] : [...picked];
+  const dialog = document.getElementById("editor");
+  const form = dialog.querySelector("form");
+  const asks = action in PROMPTS && text === undefined;
+  const field = action === "note" ? form.note : form.text;
+  const show = (problem) => {
+    Object.assign(form.querySelector(".problem"), { textContent: problem, hidden: !problem });
+    if (!dialog.open) dialog.showModal();
+  };
+  const many = runs.length > 1 ? ` (${runs.length} runs)` : "";
+  form.querySelector("h2").textContent = asks ? PROMPTS[action] + many : "That did not work";
+  for (const each of [form.note, form.text]) each.hidden = !asks || each !== field;
+  form.querySelector(".primary").hidden = !asks;
+  field.value = draft ?? text ?? "";
+  form.onsubmit = async (event) => {
+    event?.preventDefault();
+    const problem = await edit(action, runs, field.value.trim());
+    if (problem) show(problem);
+    else dialog.close();
+  };
+  if (asks) show("");
+  else form.onsubmit();
+});
+on("click", "[data-close]", (button) => button.closest("dialog").close());
