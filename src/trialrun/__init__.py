@@ -5,6 +5,7 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # importing `typing` would take longer than all of this
 
 if TYPE_CHECKING:
+    from trialrun import hooks as hooks
     from trialrun import pruners as pruners
     from trialrun import samplers as samplers
     from trialrun._api.launching import run as run
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from trialrun._errors import Pruned as Pruned
     from trialrun._errors import TrialrunError as TrialrunError
     from trialrun._errors import UsageError as UsageError
+    from trialrun._loop.hook import Hook as Hook
+    from trialrun._loop.loop import Loop as Loop
     from trialrun._run.active import active_run as active_run
     from trialrun._run.active import flags as flags
     from trialrun._run.active import hp as hp
@@ -54,6 +57,8 @@ _HOMES = {
     "_api.tuning": ("tune",),
     "_api.viewing": ("compare", "ui", "view"),
     "_errors": ("Exhausted", "Pruned", "TrialrunError", "UsageError"),
+    "_loop.hook": ("Hook",),
+    "_loop.loop": ("Loop",),
     "_run.active": ("active_run", "flags", "hp", "log", "run_dir"),
     "_run.flags": ("Flags",),
     "_run.hp": ("HyperParameters",),
@@ -63,7 +68,7 @@ _HOMES = {
     "_store.record": ("Record",),
     "_store.tables": ("Records",),
 }
-_PACKAGES = ("pruners", "samplers")
+_PACKAGES = ("hooks", "pruners", "samplers")
 
 if not TYPE_CHECKING:
     __all__ = sorted([*_PACKAGES, *(name for names in _HOMES.values() for name in names)])

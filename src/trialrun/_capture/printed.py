@@ -25,7 +25,7 @@ _WORD = r"[^\W\d][\w@/.-]*"
 _PATTERNS = {
     "noise": r"\w(?:Warning|Error|Exception)\b|\b(?:WARN(?:ING)?|ERROR|CRITICAL|FATAL)\b"
     r"|(?i:\bwarning\b|^\s*error:\s*[^\d\s])|^[IWEF]\d{4} |^\s*(?:File \"|Traceback)"
-    r"|\.(?:cc|cpp|cu|h):\d+\]|^\s*(?:[|│]|Namespace\()",
+    r"|\.(?:cc|cpp|cu|h):\d+\]|^\s*(?:[|│━]|Namespace\()|^trialrun: ",
     "stamp": r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d\S*)?|\b\d{1,2}:\d\d:\d\d\S*|\w+://\S+"
     r"|\b(?:INFO|DEBUG)\b(?::[\w.]+:)?",
     "place": r"(?i)(?<![\w/.=-])(epoch|ep|global[_ ]step|step|iteration|iter|batch|round)"

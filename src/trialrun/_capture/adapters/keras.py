@@ -5,13 +5,15 @@ from __future__ import annotations
 import inspect
 import sys
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
 from trialrun._capture.adapters.fitting import Fitting, evaluated, numbers
 from trialrun._capture.patches import Patches
+from trialrun._loop.adapter import Adapter
+from trialrun._loop.models import describe
 from trialrun._run.active import current
 from trialrun._store.events import scalar
 
@@ -39,6 +41,11 @@ def clear_state() -> None:
     _state.trained = False
 
 
+def is_fitting() -> bool:
+    """Whether this thread is inside a `fit` that is being recorded."""
+    return _state.fitting
+
+
 def _with_callback(original: Any, args: Any, kwargs: Any, callback: Any) -> Any:
     call = inspect.signature(original).bind(*args, **kwargs)
     given = call.arguments.get("callbacks") or []
@@ -60,7 +67,11 @@ def _fit(keras: ModuleType, original: Any, *args: Any, **kwargs: Any) -> Any:
     recorder.fitting, recorder.arguments, recorder.by_epoch = fitting, call.arguments, {}
     _state.fitting = _state.trained = True
     try:
-        history = original(*call.args, **call.kwargs)
+        with ExitStack() as hooks:  # Keras tells no callback of an error
+            for callback in call.arguments["callbacks"]:
+                if isinstance(callback, Adapter):
+                    hooks.enter_context(callback)
+            history = original(*call.args, **call.kwargs)
     finally:
         _state.fitting = False
     with fitting.guard():
@@ -97,7 +108,8 @@ def _recorder_type(keras: Any) -> Any:
         by_epoch: dict[int, dict[str, float]]
 
         def on_train_begin(self, logs: Any = None) -> None:
-            done = self.arguments.get("initial_epoch", 0)
+            resumed = getattr(self.model, "_initial_epoch", None)  # by a callback's checkpoint
+            done = resumed or self.arguments.get("initial_epoch", 0)
             self.fitting.begin(done, self.params.get("epochs"), self.params.get("steps"))
             with self.fitting.guard():
                 self.fitting.describe(**_settings(keras, self.model, self.arguments))
@@ -109,7 +121,7 @@ def _recorder_type(keras: Any) -> Any:
         def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
             if not self.by_epoch:  # only now is every model built
                 with self.fitting.guard():
-                    self.fitting.describe(**_structure(self.model))
+                    self.fitting.describe(**describe(self.model))
             self.by_epoch[epoch] = numbers(logs or {})
             self.fitting.end_epoch(self.by_epoch[epoch])
             self._stop_if_pruned()
@@ -143,15 +155,6 @@ def _settings(keras: Any, model: Any, arguments: dict[str, Any]) -> dict[str, An
 
 def _number(keras: Any, value: Any) -> float:
     return scalar(keras.ops.convert_to_numpy(value))
-
-
-def _structure(model: Any) -> dict[str, Any]:
-    from trialrun._store.console import strip_escapes
-
-    lines: list[str] = []
-    model.summary(line_length=90, print_fn=lambda line, **_: lines.append(line))
-    summary = strip_escapes("\n".join(lines)).strip()
-    return {"summary": summary, "parameters": model.count_params() if model.built else None}
 
 
 def _loss_name(loss: Any) -> Any:

@@ -1,0 +1,107 @@
+"""Calling a loop's hooks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from trialrun._errors import UsageError, say, suggest
+from trialrun._loop.hook import Hook
+from trialrun._loop.timer import Timer
+
+_EVENTS = tuple(name for name in vars(Hook) if name.startswith("on_"))
+
+
+def read_hooks(hooks: Hook | Iterable[Hook] | None) -> list[Hook]:
+    listed: list[Any] = list(hooks) if isinstance(hooks, Iterable) else [hooks] if hooks else []
+    for hook in listed:
+        if not isinstance(hook, Hook):
+            raise UsageError(
+                f"a hook is an instance of tr.Hook, such as tr.hooks.StopOnNaN(); got {hook!r:.80}."
+            )
+        for name in dir(type(hook)):
+            if name.startswith("on_") and name not in _EVENTS:
+                raise UsageError(
+                    f"{type(hook).__name__}.{name} would never be called. "
+                    + suggest(name, _EVENTS, "events")
+                )
+        if hook.every is None and _overrides(hook, "on_due"):
+            raise UsageError(
+                f"{type(hook).__name__}.on_due would never be called. Say when, as in every=100."
+            )
+    return listed
+
+
+def _overrides(hook: Hook, event: str) -> bool:
+    return getattr(getattr(hook, event), "__func__", None) is not getattr(Hook, event)
+
+
+class Dispatcher:
+    def __init__(self, hooks: list[Hook], loop: Any) -> None:
+        self._loop = loop
+        self._hooks = sorted(hooks, key=lambda hook: hook._rank)
+        self._timers: list[tuple[Timer, Hook]] = []
+        self._listen(self._hooks)
+
+    def begin(self) -> None:
+        """If one fails to begin, only those before it are ended."""
+        self._listen([])
+        for hook in self._hooks:
+            hook._prepare(self._loop)
+        saved = self._loop._saved_hooks
+        for count, (key, hook) in enumerate(self._keyed().items(), 1):
+            hook.on_loop_begin(self._loop)
+            self._listen(self._hooks[:count])
+            if key in saved:
+                hook.load_state_dict(saved.pop(key))
+        step = self._loop.step
+        self._timers = [(Timer(h.every, step), h) for h in self._hooks if h.every is not None]
+
+    def tell(self, event: str, *details: Any) -> None:
+        for method in self._methods[event]:
+            method(self._loop, *details)
+
+    def end(self, event: str) -> None:
+        """Every hook is told, whatever the others raise. The first error is the one raised."""
+        first = None
+        for method in self._methods[event]:
+            try:
+                method(self._loop)
+            except BaseException as error:
+                if first is None and not self._loop.cut_short:
+                    first, self._loop.cut_short = error, True
+                elif isinstance(error, Exception):
+                    say(f"warning: {method.__qualname__} raised {type(error).__name__}: {error}")
+        if first is not None:
+            raise first
+
+    def after_step(self, step: int) -> None:
+        for timer, hook in self._timers:
+            if timer.after_step(step):
+                hook.on_due(self._loop)
+                timer.fired()
+
+    def after_epoch(self, epoch: int) -> None:
+        for timer, hook in self._timers:
+            if timer.after_epoch(epoch):
+                hook.on_due(self._loop)
+                timer.fired()
+
+    def states(self) -> dict[str, dict[str, Any]]:
+        return {key: state for key, hook in self._keyed().items() if (state := hook.state_dict())}
+
+    def _keyed(self) -> dict[str, Hook]:
+        """By class, so that adding a hook to a script leaves the others their saved state."""
+        seen: Counter[str] = Counter()
+        keyed = {}
+        for hook in self._hooks:
+            seen[name := type(hook).__name__] += 1
+            keyed[f"{name}-{seen[name]}"] = hook
+        return keyed
+
+    def _listen(self, hooks: list[Hook]) -> None:
+        self._methods = {
+            event: [getattr(hook, event) for hook in hooks if _overrides(hook, event)]
+            for event in _EVENTS
+        }

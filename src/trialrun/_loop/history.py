@@ -1,0 +1,97 @@
+"""The loss as training goes."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from trialrun._errors import TrialrunError, UsageError, suggest
+from trialrun._loop.hook import MEASURES, Hook
+from trialrun._loop.means import Window
+from trialrun._store.tables import import_pandas
+
+if TYPE_CHECKING:
+    import pandas
+
+    from trialrun._loop.loop import Loop
+
+_COLUMNS = ("mode", "step", "epoch", "mean_loss", "total_loss")
+
+
+class History(Hook):
+    """Keeps a row at the first step, as often as `every` says, at the end, and for each evaluation.
+
+    A row holds the means since the row before. `total_loss` is the loss summed over those samples.
+    The means are reported too: where there are epochs, as `batch_loss` and so on.
+    """
+
+    _rank = MEASURES
+
+    def __init__(self, every: int | str = 50) -> None:
+        super().__init__(every)
+        self.rows: list[dict[str, Any]] = []
+
+    def on_loop_begin(self, loop: Loop) -> None:
+        self.rows = []
+        self._window = loop._means.window()
+
+    def on_step_end(self, loop: Loop) -> None:
+        if loop.step == 1 and not loop.cut_short:
+            self.on_due(loop)
+
+    def on_due(self, loop: Loop) -> None:
+        if means := self._add_row(loop, "train", self._window):
+            prefix = "" if loop.epoch is None else "batch_"
+            loop._report({prefix + name: mean for name, mean in means.items()}, loop._by_framework)
+
+    def on_evaluation_end(self, loop: Loop) -> None:
+        if not loop.cut_short and loop._evaluation is not None:
+            self._add_row(loop, "eval", loop._evaluation[1])
+
+    def on_loop_end(self, loop: Loop) -> None:
+        if not loop.cut_short or loop.epoch is None:
+            self.on_due(loop)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows, "sums": self._window.sums()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rows, self._window.settled = state["rows"], state["sums"]
+
+    def to_pandas(self, mode: str | None = None) -> pandas.DataFrame:
+        """Every row, or those of one `mode`: "train" or "eval". Further metrics get columns."""
+        rows = [row for row in self.rows if mode in (None, row["mode"])]
+        frame: pandas.DataFrame = import_pandas().DataFrame(
+            rows, columns=None if rows else _COLUMNS
+        )
+        return frame
+
+    def plot(self, metric: str = "loss", axes: Any = None) -> Any:
+        """Draw a metric against the step, for training and evaluation. Returns Matplotlib axes."""
+        try:
+            from matplotlib import pyplot
+        except ImportError:
+            raise TrialrunError("a plot needs Matplotlib: pip install 'trialrun[plot]'") from None
+        column = "mean_loss" if metric == "loss" else metric
+        if not any(column in row for row in self.rows):
+            known = {name for row in self.rows for name in row}.difference(_COLUMNS[:3])
+            raise UsageError(f"the history has no {metric!r}. {suggest(metric, known, 'metrics')}")
+        axes = axes or pyplot.subplots(layout="constrained")[1]
+        for mode, label, marker in (("train", "training", ""), ("eval", "evaluation", ".")):
+            if rows := [row for row in self.rows if row["mode"] == mode and column in row]:
+                steps, values = [row["step"] for row in rows], [row[column] for row in rows]
+                axes.plot(steps, values, label=label, marker=marker if rows[1:] else "o")
+        axes.set(xlabel="step", ylabel=metric)
+        axes.legend()
+        return axes
+
+    def _add_row(self, loop: Loop, mode: str, window: Window) -> dict[str, float]:
+        sums = {name.removeprefix("val_"): each for name, each in window.sums().items()}
+        means = window.take() if mode == "train" else window.means()
+        if means:
+            total, weight = sums.get("loss", (math.nan, 1))
+            place = (mode, loop.step, loop.epoch, total / (weight or math.nan), total)
+            others = {name.removeprefix("val_"): mean for name, mean in means.items()}
+            row = dict(zip(_COLUMNS, place, strict=True))
+            self.rows.append(row | {n: v for n, v in others.items() if n not in (*row, "loss")})
+        return means

@@ -1,0 +1,68 @@
+"""What a hook is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from trialrun._loop.timer import Timer
+
+if TYPE_CHECKING:
+    from trialrun._loop.loop import Loop
+
+# Hooks are called in the order given, within these ranks.
+MEASURES, ORDINARY, SAVES, CONCLUDES, SHOWS = range(5)
+
+
+class Hook:
+    """Is told about a loop's events. Override the methods that you need.
+
+    Whatever has begun also ends: after a `break`, an error, a prune or Ctrl-C the end methods are
+    called with `loop.cut_short` set.
+
+    `every` says when `on_due` is called: `100` for steps, `"30s"` or `"5m"` for time, `"epoch"` or
+    `"2 epochs"`.
+    """
+
+    every: int | str | None = None
+    _rank = ORDINARY
+
+    def __init__(self, every: int | str | None = None) -> None:
+        if every is not None:
+            Timer(every)  # so that a bad one is refused where it was written
+            self.every = every
+
+    def on_loop_begin(self, loop: Loop) -> None: ...
+
+    def on_loop_end(self, loop: Loop) -> None: ...
+
+    def on_epoch_begin(self, loop: Loop) -> None: ...
+
+    def on_epoch_end(self, loop: Loop) -> None: ...
+
+    def on_step_begin(self, loop: Loop) -> None: ...
+
+    def on_step_end(self, loop: Loop) -> None: ...
+
+    def on_evaluation_begin(self, loop: Loop) -> None: ...
+
+    def on_evaluation_step(self, loop: Loop) -> None:
+        """After each batch of an evaluation. The step methods are for training alone."""
+
+    def on_evaluation_end(self, loop: Loop) -> None: ...
+
+    def on_due(self, loop: Loop) -> None:
+        """As often as `every` says, just before the step's or the epoch's end methods."""
+
+    def on_report(self, loop: Loop, values: Mapping[str, float]) -> None:
+        """Results have come in: means of training or of an evaluation, or values logged singly."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint keeps of this hook. Each value is JSON data, or `bytes`."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Called just after `on_loop_begin`, when the loop carries on from a checkpoint."""
+
+    def _prepare(self, loop: Loop) -> None:
+        """Before any hook begins: the moment at which the loop's position may be set."""

@@ -1,0 +1,173 @@
+"""The user's own training loop, wrapped."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+from trialrun._loop.batches import Slices, Stream, size_of, source_of
+from trialrun._loop.course import Course
+from trialrun._loop.dispatch import read_hooks
+from trialrun._loop.history import History
+from trialrun._loop.hook import Hook
+from trialrun._loop.progress import Progress
+from trialrun._space.settings import read_count
+
+
+class Loop(Course):
+    """Counts the epochs and steps of your own loop, keeps its means, and tells its hooks.
+
+    A progress bar and a history are added unless they are switched off, or are among the `hooks`.
+    `model` is what hooks save and restore by default. Results go to the active run, if there is
+    one, under `fold` if that is given.
+    """
+
+    def __init__(
+        self,
+        hooks: Hook | Iterable[Hook] | None = None,
+        *,
+        model: Any = None,
+        progress: bool = True,
+        history: bool = True,
+        fold: int | str | None = None,
+    ) -> None:
+        listed = read_hooks(hooks)
+        for wanted, kind in ((history, History), (progress, Progress)):
+            if wanted and not any(isinstance(hook, kind) for hook in listed):
+                listed.insert(0, kind())
+        super().__init__(listed, model, fold)
+        #: The `History` hook, if there is one.
+        self.history = next((hook for hook in listed if isinstance(hook, History)), None)
+        self._skip = 0  # batches that were trained on before the checkpoint
+
+    def epochs(self, count: int | None = None) -> Iterator[int]:
+        """The epochs' numbers, from 1. With no `count`, it goes on until it is stopped."""
+        count = read_count("the number of epochs", count, least=0)
+        with self._guard():
+            self._begin(count, None, by_epochs=True)
+            self._skip = self.batch
+            while self.stop_reason is None and (count is None or self._epochs_done < count):
+                self._begin_epoch()
+                yield self._epochs_done + 1
+                self._leave(2)
+                self._end_epoch()
+            self._exit()
+
+    def steps(self, count: int | None = None) -> Iterator[int]:
+        """The steps' numbers, from 1, where the loop fetches no data."""
+        with self._guard():
+            for _ in self._train(Stream(itertools.count()), count, repeat=False):
+                yield self.step
+
+    def batches(
+        self,
+        data: Any,
+        *,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        steps: int | None = None,
+        repeat: bool = False,
+    ) -> Iterator[Any]:
+        """A training step for each batch: an epoch's, or outside `epochs` the whole training's.
+
+        `data` is any iterable of batches. With `batch_size` it is an array, or a tuple or dict of
+        arrays, and the last batch may be short. It ends after `steps`, or when the data does unless
+        it is to `repeat`.
+        """
+        return self._train(source_of(data, batch_size, shuffle, seed), steps, repeat)
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        batch_size: int | None = None,
+        steps: int | None = None,
+        prefix: str | None = None,
+    ) -> Iterator[Any]:
+        """Batches in evaluation mode. The means of what they log are reported at the end.
+
+        Their names get `prefix`: by default `val_` during a training, and `eval_` outside one.
+        """
+        source, steps = source_of(data, batch_size, False, 0), read_count("steps", steps)
+        prefix = ("val_" if self._open else "eval_") if prefix is None else prefix
+        with self._guard():
+            self._begin_evaluation(_least(source.length, steps))
+            for batch in itertools.islice(source.open((), 0)[0], steps):
+                self._size, self._in_batch = size_of(batch), True
+                yield batch
+                self._end_evaluation_step()
+            self._mention_shortfall(self._evaluated, steps)
+            self._end_evaluation(prefix)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Needed only where an iterator is kept in a variable, and so outlives its `for`."""
+        self._leave(0)
+
+    def _train(self, source: Stream | Slices, steps: int | None, repeat: bool) -> Iterator[Any]:
+        steps = read_count("steps", steps, least=0)
+        total = steps if repeat else _least(source.length, steps)
+        alone = self._open[-1:] != ["epoch"]
+        with self._guard():
+            if alone:
+                self._begin(None, total, by_epochs=False)
+                self._skip = self.batch
+            start, depth = self.batch - self._skip, len(self._open)
+            self._expect(None if total is None else start + total)
+            left = None if steps is None else max(steps - self._skip, 0)
+            if self.stop_reason is None:
+                for batch in itertools.islice(self._draw(source, repeat), left):
+                    self._begin_step(size_of(batch))
+                    yield batch
+                    self._leave(depth + 1)
+                    self._end_step()
+                    if self.stop_reason is not None:
+                        break
+                else:
+                    self._pass_over(min(self._skip, steps or 0))
+                    self._ran_out(self.batch - start, steps)
+            if alone:
+                if self.history is None:  # else it has reported the means as they came
+                    self._report_means()
+                self._exit()
+
+    def _draw(self, source: Stream | Slices, repeat: bool) -> Iterator[Any]:
+        for turn in itertools.count() if repeat else [0]:
+            if source.length and self._skip >= source.length:
+                self._pass_over(source.length)
+                continue
+            self._randomness.begin_pass()
+            batches, count = source.open((self.epoch or 0, turn), self._skip)
+            self._pass_over(count)
+            for batch in batches:
+                count += 1
+                yield batch
+            if not count:
+                return
+
+    def _pass_over(self, count: int) -> None:
+        self._skip -= count
+        self._unreported = self._unreported or count > 0
+        if not self._skip:
+            self._randomness.caught_up()
+
+    def _ran_out(self, count: int, asked: int | None) -> None:
+        self._passing = False
+        if count or asked == 0:
+            self._mention_shortfall(count, asked)
+            return
+        cause = " A generator is used up by one pass: make it inside the epoch." * (self.step > 0)
+        self._warn("empty", f"the data gave no batch, after {self.step} steps in all.{cause}")
+        self.stop("the data ran out")
+
+    def _mention_shortfall(self, count: int, asked: int | None) -> None:
+        if asked is not None and count < asked:
+            self._warn("short", f"the data ended after {count} of the {asked} steps asked for.")
+
+
+def _least(*counts: int | None) -> int | None:
+    return min((count for count in counts if count is not None), default=None)

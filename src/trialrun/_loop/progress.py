@@ -1,0 +1,113 @@
+"""The progress bar: what it says, and when."""
+
+from __future__ import annotations
+
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from trialrun._loop.course import is_evaluated
+from trialrun._loop.hook import SHOWS, Hook
+from trialrun._loop.screens import Screen, choose_screen
+from trialrun._space.values import brief, span
+from trialrun._store.console import printable
+
+if TYPE_CHECKING:
+    from trialrun._loop.loop import Loop
+
+_MOST_METRICS = 4
+
+
+class Progress(Hook):
+    """A bar with the count, the time left and the loss; a spinner where the total is unknown.
+
+    It draws on stderr or in the notebook. Off a terminal it prints a plain line now and then.
+    """
+
+    _rank = SHOWS
+
+    def __init__(self) -> None:
+        self._screen: Screen | None = None
+
+    def on_loop_begin(self, loop: Loop) -> None:
+        self._start(loop)
+        self._window = loop._means.window()
+        self._first = self._share(loop) or 0.0  # more than 0 after a resume
+
+    def on_step_end(self, loop: Loop) -> None:
+        if monotonic() >= self._next and not loop.cut_short:
+            self._draw(loop)
+
+    on_epoch_end = on_evaluation_step = on_step_end
+
+    def on_evaluation_begin(self, loop: Loop) -> None:
+        if "loop" not in loop._open:
+            self._start(loop)
+
+    def on_evaluation_end(self, loop: Loop) -> None:
+        if "loop" not in loop._open:
+            self.on_loop_end(loop)
+
+    def on_loop_end(self, loop: Loop) -> None:
+        screen, self._screen = self._screen, None
+        if screen is None:
+            return
+        text = None
+        try:
+            if not (self._in_trial and screen.shares_the_search):  # its table has a line for each
+                values = loop.means if loop.evaluating else _results(loop)
+                text = self._text(loop, f"in {span(monotonic() - self._started)}", values)
+                text += f"  (stopped: {printable(loop.stop_reason)})" if loop.stop_reason else ""
+        finally:
+            screen.close(self._share(loop), text)
+
+    def _start(self, loop: Loop) -> None:
+        run = loop._recorder and loop._recorder.run
+        self._in_trial = run is not None and run._objective is not None
+        self._screen = choose_screen()
+        self._started, self._first = monotonic(), 0.0
+        self._next = self._started + self._screen.pause(0)
+
+    def _draw(self, loop: Loop) -> None:
+        if self._screen is None:
+            return
+        share, elapsed = self._share(loop), monotonic() - self._started
+        when = f"{span(elapsed)} so far"
+        if share is not None and share > self._first:
+            when = f"{span(elapsed * (1 - share) / (share - self._first))} left"
+        if "loop" not in loop._open:
+            values = loop.means
+        else:
+            means = loop._epoch_means.means() if loop.epoch else self._window.take()
+            values = _results(loop) | means
+        self._screen.draw(share, self._text(loop, when, values))
+        self._next = monotonic() + self._screen.pause(elapsed)
+
+    def _share(self, loop: Loop) -> float | None:
+        """How much of the work is done, if that is known."""
+        if "loop" not in loop._open:
+            return loop._evaluated / loop._to_evaluate if loop._to_evaluate else None
+        if loop.epoch is None:
+            return min(loop.step / loop.total_steps, 1) if loop.total_steps else None
+        if not loop.total_epochs or not (loop.total_batches or loop._epochs_done):
+            return None
+        done = loop._epochs_trained() if loop.total_batches and loop.batch else loop._epochs_done
+        return min((done or 0) / loop.total_epochs, 1)
+
+    def _text(self, loop: Loop, when: str, values: dict[str, float]) -> str:
+        parts = []
+        if "loop" in loop._open:
+            parts += [_count("epoch", loop.epoch, loop.total_epochs)] if loop.epoch else []
+            parts += [_count("step", loop.step, loop.total_steps)] if loop.step else []
+        if loop.evaluating:
+            parts.append(_count("evaluating", loop._evaluated, loop._to_evaluate))
+        first = sorted(values, key=lambda name: ("loss" not in name, not is_evaluated(name)))
+        shown = [name for name in values if name in first[:_MOST_METRICS]]
+        return printable("  ".join([*parts, when, *(f"{n} {brief(values[n])}" for n in shown)]))
+
+
+def _results(loop: Loop) -> dict[str, float]:
+    return {name: each for name, each in loop._reported.items() if not name.startswith("batch_")}
+
+
+def _count(what: str, done: int, total: int | None) -> str:
+    return f"{what} {done}/{total}" if total else f"{what} {done}"

@@ -1,0 +1,59 @@
+"""The global random generators, so that a resumed training draws what the first would have."""
+
+from __future__ import annotations
+
+import random
+import sys
+from typing import Any
+
+
+class Randomness:
+    """A loader shuffles as its pass begins, so a resume in mid-pass needs two moments."""
+
+    def __init__(self) -> None:
+        self.wanted = False
+        self._at_pass: dict[str, Any] = {}
+        self._saved: dict[str, Any] | None = None
+
+    def begin_pass(self) -> None:
+        if self._saved is not None:
+            _restore(self._at_pass)
+        elif self.wanted:
+            self._at_pass = _capture()
+
+    def caught_up(self) -> None:
+        """The batches that were trained on before the checkpoint have been passed over."""
+        if self._saved is not None:
+            _restore(self._saved)
+            self._saved = None
+
+    def state(self) -> dict[str, Any]:
+        return {"at_pass": self._at_pass, "now": self._saved or _capture()}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._at_pass, self._saved = state["at_pass"], state["now"]
+
+
+def _capture() -> dict[str, Any]:
+    state: dict[str, Any] = {"python": random.getstate()}
+    if numpy := sys.modules.get("numpy"):
+        name, keys, *rest = numpy.random.get_state()
+        state["numpy"] = [name, keys.tolist(), *rest]
+    if torch := sys.modules.get("torch"):
+        devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        state["torch"] = [
+            each.numpy().tobytes().hex() for each in (torch.get_rng_state(), *devices)
+        ]
+    return state
+
+
+def _restore(state: dict[str, Any]) -> None:
+    if "python" in state:
+        version, keys, gauss = state["python"]
+        random.setstate((version, tuple(keys), gauss))
+    if "numpy" in state and (numpy := sys.modules.get("numpy")):
+        numpy.random.set_state(tuple(state["numpy"]))
+    if "torch" in state and (torch := sys.modules.get("torch")):
+        host, *devices = (torch.ByteTensor(list(bytes.fromhex(each))) for each in state["torch"])
+        torch.set_rng_state(host)
+        torch.cuda.set_rng_state_all(devices[: torch.cuda.device_count()])

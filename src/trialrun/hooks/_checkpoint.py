@@ -1,0 +1,197 @@
+"""Saving a training, and carrying it on."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from trialrun._errors import TrialrunError, UsageError, say, suggest
+from trialrun._loop.hook import SAVES, Hook
+from trialrun._loop.loop import Loop
+from trialrun._loop.models import load_all, named, save_all
+from trialrun._run.active import current, is_further_rank, run_dir
+from trialrun._space.settings import read_count
+from trialrun._store.layout import StrPath
+from trialrun.hooks._goal import Goal
+from trialrun.hooks._shelf import Saved, Shelf
+
+_trainings: Counter[Any] = Counter()  # that this process has made, by run, attempt and fold
+
+
+class Checkpoint(Hook):
+    """Saves as often as `every` says and at the end, and carries on from the last checkpoint.
+
+    `objects` is a model, or a dict of models, optimisers and schedulers; by default the loop's.
+    `save` and `load` take a folder, and handle anything else. The last `keep` checkpoints stay;
+    with `best`, a metric's name, the best `keep` and the last. `folder` lies in `tr.run_dir()`.
+    """
+
+    _rank = SAVES
+
+    def __init__(
+        self,
+        objects: Any = None,
+        *,
+        every: int | str = "1m",
+        keep: int | None = 2,
+        best: str | None = None,
+        direction: str | None = None,
+        folder: StrPath | None = None,
+        resume: bool = True,
+        save: Callable[[Path], object] | None = None,
+        load: Callable[[Path], object] | None = None,
+    ) -> None:
+        super().__init__(every)
+        if (save is None) != (load is None):
+            raise UsageError("give both save= and load=, or neither. Each takes a folder.")
+        self._objects = {} if objects is None else named(objects)
+        self._keep = read_count("keep", keep)
+        self._goal = None if best is None else Goal(best, direction)
+        self._folder, self._resume, self._save, self._load = folder, resume, save, load
+        self._loop: Loop | None = None
+        self._kept: dict[Saved, float | None] = {}  # oldest first, each with its score
+
+    @property
+    def last(self) -> Path | None:
+        """The latest checkpoint's folder."""
+        return max(self._kept).path if self._kept else None
+
+    @property
+    def best(self) -> Path | None:
+        """The folder of the checkpoint with the best value of the `best` metric."""
+        return next((saved.path for saved in self._ranked()), None)
+
+    def load(self, checkpoint: StrPath | None) -> None:
+        """Put a checkpoint, such as `.best`, back into the objects."""
+        if checkpoint is None or not Path(checkpoint).is_dir():
+            raise UsageError(f"there is no checkpoint at {checkpoint}.")
+        load_all(self._things(), Path(checkpoint))
+        if self._load is not None:
+            self._load(Path(checkpoint))
+
+    def _prepare(self, loop: Loop) -> None:
+        if sum(isinstance(hook, Checkpoint) for hook in loop.hooks) > 1:
+            raise UsageError("a loop takes one Checkpoint. With best=, it keeps the last one too.")
+        self._loop, self._kept, self._due = loop, {}, False
+        self._score: tuple[Any, float] | None = None  # where it was reported, and the value
+        self._things()
+        self._shelf = Shelf(self._choose_folder(loop))
+        self._saved_at = self._place(loop)
+        loop._randomness.wanted = True
+        found = self._shelf.saved()
+        if self._resume and found:
+            self._carry_on(loop, found)
+        for saved in found if self._resume else ():
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                self._kept[saved] = saved.state()["score"]
+
+    def on_report(self, loop: Loop, values: Mapping[str, float]) -> None:
+        if self._goal is not None and (value := values.get(self._goal.metric)) is not None:
+            self._score = loop.step or loop.epoch, value
+            rivals = self._ranked()[: self._keep]
+            bar = self._kept[rivals[-1]] if len(rivals) == self._keep else None
+            self._due = self._due or self._goal.loss(value) < self._goal.loss(bar)
+
+    def on_due(self, loop: Loop) -> None:
+        self._due = True
+
+    def on_step_end(self, loop: Loop) -> None:
+        if self._due and not loop.cut_short:
+            self._write(loop)
+
+    on_epoch_end = on_step_end
+
+    def on_loop_end(self, loop: Loop) -> None:
+        if self._folder is None and (not loop.cut_short or current() is not None):
+            _trainings[self._home] += 1
+        if self._due or self._place(loop) != self._saved_at:
+            self._write(loop)
+        if self._goal is not None and not self._ranked() and not loop.cut_short:
+            hint = suggest(self._goal.metric, loop._reported, "metrics")
+            loop._warn("best", f"no checkpoint has a finite {self._goal.metric!r}. {hint}")
+
+    def _write(self, loop: Loop) -> None:
+        self._due, position = False, loop._position()
+        losses = (each for name, each in position["metrics"].items() if name.endswith("loss"))
+        if is_further_rank() or not all(map(math.isfinite, losses)):
+            return  # a training that has diverged must not push out its sound checkpoints
+        fresh = self._score is not None and self._score[0] == (loop.step or loop.epoch)
+        score = self._score[1] if self._score and fresh else None
+        try:
+            saved = self._shelf.add(
+                position | {"score": score}, loop._dispatcher.states(), self._write_objects
+            )
+        except (OSError, RuntimeError) as error:  # the second is torch's word for a full disk
+            loop._warn("checkpoint", f"cannot save a checkpoint ({error}). Training goes on.")
+            return
+        self._saved_at = self._place(loop)
+        if loop.step:  # an earlier one of this step holds the same weights
+            self._kept = {k: v for k, v in self._kept.items() if k.step != loop.step}
+        self._kept[saved] = score
+        wanted = self._ranked() if self._goal else sorted(self._kept, reverse=True)
+        self._kept = {each: self._kept[each] for each in sorted({saved, *wanted[: self._keep]})}
+        for each in set(self._shelf.saved()).difference(self._kept):
+            self._shelf.remove(each)
+
+    def _write_objects(self, folder: Path) -> None:
+        save_all(self._things(), folder)
+        if self._save is not None:
+            self._save(folder)
+
+    def _carry_on(self, loop: Loop, found: list[Saved]) -> None:
+        faults = []
+        for saved in reversed(found):
+            try:
+                state = saved.state()
+                hooks = saved.hook_states(state)
+                self.load(saved.path)
+                loop._resume(state, hooks)
+            except TrialrunError:
+                raise
+            except Exception as error:
+                faults.append(f"{saved.path} ({type(error).__name__}: {error!s:.300})")
+                continue
+            for fault in faults:
+                say(f"warning: passing over the checkpoint {fault}.")
+            say(f"carrying on from step {loop.step}, in {saved.path}")
+            if state["score"] is not None:
+                self._score = loop.step or loop.epoch, state["score"]
+            self._saved_at = self._place(loop)
+            return
+        raise UsageError(
+            f"cannot carry on from {faults[0]}. The model must be built, and as it was. To start "
+            "afresh, give resume=False or another folder."
+        )
+
+    def _choose_folder(self, loop: Loop) -> Path:
+        """By default each of a program's trainings has its own, the same in every attempt."""
+        run, name = current(), self._folder
+        self._home = run_dir(), run and run.attempt, loop.fold
+        if name is None:
+            before = _trainings[self._home]
+            name = f"checkpoints-{before + 1}" if before else "checkpoints"
+        folder = run_dir() / name
+        return folder if loop.fold is None else folder / f"fold-{loop.fold}"
+
+    def _things(self) -> dict[str, Any]:
+        own = self._loop._objects() if self._loop else {}  # in any case: see the Keras adapter
+        if self._objects or self._save is not None:
+            return self._objects
+        if own.get("model") is None:
+            raise UsageError(
+                "there is nothing to save. Give Checkpoint({'model': model, 'optimizer': "
+                "optimizer}), or your own save= and load= functions."
+            )
+        return named(own)
+
+    def _ranked(self) -> list[Saved]:
+        loss = self._goal.loss if self._goal else lambda score: math.inf
+        losses = {saved: loss(score) for saved, score in self._kept.items()}
+        return sorted((each for each in losses if losses[each] < math.inf), key=losses.__getitem__)
+
+    def _place(self, loop: Loop) -> tuple[int, int]:
+        return loop.step, loop._epochs_done

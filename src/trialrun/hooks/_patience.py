@@ -1,0 +1,142 @@
+"""Early stopping."""
+
+from __future__ import annotations
+
+import io
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trialrun._errors import UsageError, suggest
+from trialrun._loop.hook import CONCLUDES, Hook
+from trialrun._loop.loop import Loop
+from trialrun._loop.models import load_all, named, save_all
+from trialrun._space.domains import is_number
+from trialrun._space.settings import read_count
+from trialrun._space.values import brief
+from trialrun.hooks._goal import Goal
+
+
+class EarlyStopping(Hook):
+    """Stops when `metric` has gained no more than `min_gain` for a while.
+
+    `patience` counts epochs, or the metric's reports where there are no epochs; `patience_steps`
+    counts steps instead. `restore` is a model, or `True` for the loop's: at the end it gets its
+    best weights back, and the run is scored by them.
+    """
+
+    _rank = CONCLUDES  # the last checkpoint holds the last weights, to go with its optimiser
+
+    def __init__(
+        self,
+        metric: str = "val_loss",
+        patience: int | None = None,
+        *,
+        patience_steps: int | None = None,
+        min_gain: float = 0.0,
+        direction: str | None = None,
+        restore: Any = False,
+    ) -> None:
+        if patience is not None and patience_steps is not None:
+            raise UsageError("give patience or patience_steps, not both.")
+        if not (is_number(min_gain) and min_gain >= 0):
+            raise UsageError(f"min_gain is a number from 0 up, got {min_gain!r}.")
+        self._goal, self._min_gain = Goal(metric, direction), min_gain
+        self._by_steps = patience_steps is not None
+        self._patience: int = (
+            read_count("patience_steps", patience_steps) or read_count("patience", patience) or 3
+        )
+        self._restore = restore if isinstance(restore, bool) else named(restore)
+        #: The best value so far, and where it was reported.
+        self.best: float | None = None
+        self.best_step: int | None = None
+        self.best_epoch: int | None = None
+
+    def on_loop_begin(self, loop: Loop) -> None:
+        if self._restore is True and loop.model is None:
+            raise UsageError("restore=True needs a model. Give restore=model, or Loop(model=...).")
+        self._loop = loop
+        self.best = self.best_step = self.best_epoch = None
+        self._reports = self._best_at = self._last_at = 0  # the last two are in patience's unit
+        self._bar: float | None = None  # the last value that counted as a gain
+        self._values: dict[str, float] = {}
+        self._weights = b""
+
+    def on_report(self, loop: Loop, values: Mapping[str, float]) -> None:
+        if (value := values.get(self._goal.metric)) is None or loop.cut_short:
+            return
+        self._reports += 1
+        self._last_at = loop.step if self._by_steps else loop.epoch or self._reports
+        loss = self._goal.loss
+        if loss(value) < loss(self._bar) - self._min_gain:
+            self._bar, self._best_at = value, self._last_at
+        if loss(value) < loss(self.best):
+            self.best, self.best_step, self.best_epoch = value, loop.step, loop.epoch
+            self._values = {k: v for k, v in loop._reported.items() if k in values or k == "loss"}
+            self._weights = _pack(self._things(loop)) if self._restore else b""
+        if self._by_steps or loop.epoch is None:
+            self._judge(loop)
+
+    def on_epoch_end(self, loop: Loop) -> None:
+        self._judge(loop)
+        if (loop.epoch or 0) > 2 * self._patience and not self._by_steps:
+            self._mention_silence(loop)
+
+    def on_loop_end(self, loop: Loop) -> None:
+        if not loop.cut_short:
+            self._mention_silence(loop)
+        if self._weights:
+            _unpack(self._things(loop), self._weights)
+            if loop._recorder is not None:
+                loop._recorder.keep(self._values)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name.lstrip("_"): getattr(self, name) for name in _STATE}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in _STATE:
+            setattr(self, name, state[name.lstrip("_")])
+        self._weights = self._weights if self._restore else b""
+        if self._by_steps or not (self._loop.epoch and self._loop.batch):
+            self._judge(self._loop)
+
+    def _judge(self, loop: Loop) -> None:
+        if (waited := self._last_at - self._best_at) >= self._patience:
+            unit = "step" if self._by_steps else "epoch" if loop.epoch else "report"
+            best = "" if self.best is None else f" on {brief(self.best)}"
+            metric = self._goal.metric
+            loop.stop(f"{metric} has not gained{best} in {waited} {unit}{'s' * (waited > 1)}")
+
+    def _mention_silence(self, loop: Loop) -> None:
+        if not self._reports:
+            metric = self._goal.metric
+            hint = suggest(metric, loop._reported, "metrics")
+            loop._warn(metric, f"early stopping waits for {metric!r}, and none has come. {hint}")
+
+    def _things(self, loop: Loop) -> dict[str, Any]:
+        model = loop.model  # looked at in any case: see the Keras adapter
+        return self._restore if isinstance(self._restore, dict) else named(model)
+
+
+_STATE = (
+    *("best", "best_step", "best_epoch"),
+    *("_bar", "_reports", "_best_at", "_last_at", "_values", "_weights"),
+)
+
+
+def _pack(things: dict[str, Any]) -> bytes:
+    """In host memory, where the best weights take no room from the device."""
+    packed = io.BytesIO()
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(packed, "w") as archive:
+        save_all(things, Path(folder))
+        for path in Path(folder).iterdir():
+            archive.write(path, path.name)
+    return packed.getvalue()
+
+
+def _unpack(things: dict[str, Any], packed: bytes) -> None:
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        archive.extractall(folder)
+        load_all(things, Path(folder))

@@ -1,0 +1,58 @@
+"""Waiting for another process's training."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from trialrun._errors import say
+from trialrun._loop.hook import MEASURES, Hook
+from trialrun._loop.loop import Loop
+from trialrun._space.settings import read_count, read_duration
+from trialrun._store.layout import StrPath
+from trialrun.hooks._shelf import Shelf
+
+
+class WaitForStep(Hook):
+    """Holds a training or an evaluation back until another training has reached `step`.
+
+    `source` is that training's folder of checkpoints, or a function that gives its step. Past
+    `timeout`, it raises `TimeoutError`.
+    """
+
+    _rank = MEASURES
+
+    def __init__(
+        self,
+        step: int,
+        source: StrPath | Callable[[], int],
+        *,
+        poll: float | str = 0.5,
+        timeout: float | str | None = None,
+    ) -> None:
+        self._step, self._source = read_count("step", step, least=0), source
+        self._poll = read_duration("poll", poll) or 0.5
+        self._timeout = read_duration("timeout", timeout) or math.inf
+
+    def on_loop_begin(self, loop: Loop) -> None:
+        deadline = time.monotonic() + self._timeout
+        if (reached := self._reached()) < self._step:
+            say(f"waiting for step {self._step}; the other training is at {reached}.")
+        while reached < self._step:
+            if time.monotonic() >= deadline:
+                raise TimeoutError(
+                    f"waited {self._timeout:g} s for step {self._step}, and it is at {reached}."
+                )
+            time.sleep(self._poll)
+            reached = self._reached()
+
+    def on_evaluation_begin(self, loop: Loop) -> None:
+        if "loop" not in loop._open:
+            self.on_loop_begin(loop)
+
+    def _reached(self) -> int:
+        if callable(self._source):
+            return int(self._source())
+        return max((each.step for each in Shelf(Path(self._source)).saved()), default=0)
