@@ -13,7 +13,7 @@ from trialrun._space.domains import identity
 from trialrun._space.values import brief
 from trialrun._store.diff import versions
 from trialrun._store.record import Record, stored
-from trialrun._study.settings import infer_direction
+from trialrun._space.settings import infer_direction
 from trialrun._web.charts.chart import Key, colour
 from trialrun._web.charts.overlay import curve_names, overlay_charts, settings_among, titles_of
 from trialrun._web.pages import attachments, diffs, facts
