@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from trialrun import pruners as pruners
     from trialrun import samplers as samplers
     from trialrun._api.launching import run as run
+    from trialrun._api.learning import learn as learn
+    from trialrun._api.learning import predict as predict
     from trialrun._api.managing import archive as archive
     from trialrun._api.managing import copy as copy
     from trialrun._api.managing import note as note
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from trialrun._errors import TrialrunError as TrialrunError
     from trialrun._errors import UsageError as UsageError
     from trialrun._loop.hook import Hook as Hook
+    from trialrun._loop.learner.trained import Trained as Trained
     from trialrun._loop.loop import Loop as Loop
     from trialrun._run.active import active_run as active_run
     from trialrun._run.active import flags as flags
@@ -49,6 +52,7 @@ if TYPE_CHECKING:
 # Each public name is loaded from its module at first use, so that `import trialrun` costs nothing.
 _HOMES = {
     "_api.launching": ("run",),
+    "_api.learning": ("learn", "predict"),
     "_api.managing": ("archive", "copy", "note", "purge", "restore", "tag"),
     "_api.reading": ("diff", "get", "runs"),
     "_api.recording": ("start",),
@@ -58,6 +62,7 @@ _HOMES = {
     "_api.viewing": ("compare", "ui", "view"),
     "_errors": ("Exhausted", "Pruned", "TrialrunError", "UsageError"),
     "_loop.hook": ("Hook",),
+    "_loop.learner.trained": ("Trained",),
     "_loop.loop": ("Loop",),
     "_run.active": ("active_run", "flags", "hp", "log", "run_dir"),
     "_run.flags": ("Flags",),

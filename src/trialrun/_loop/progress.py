@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from trialrun._loop.course import is_evaluated
 from trialrun._loop.hook import SHOWS, Hook
 from trialrun._loop.screens import Screen, choose_screen
+from trialrun._run.active import current
 from trialrun._space.values import brief, span
 from trialrun._store.console import printable
 
@@ -61,7 +62,7 @@ class Progress(Hook):
             screen.close(self._share(loop), text)
 
     def _start(self, loop: Loop) -> None:
-        run = loop._recorder and loop._recorder.run
+        run = current()
         self._in_trial = run is not None and run._objective is not None
         self._screen = choose_screen()
         self._started, self._first = monotonic(), 0.0

@@ -1,0 +1,130 @@
+"""Training a network on a table, and adding its predictions to one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from trialrun._errors import UsageError
+from trialrun._loop.dispatch import read_hooks
+from trialrun._loop.hook import Hook
+from trialrun._loop.learner.inputs import Inputs
+from trialrun._loop.learner.lesson import Lesson
+from trialrun._loop.learner.network import framework_of, optimizer_name
+from trialrun._loop.learner.table import Table
+from trialrun._loop.learner.trained import FOLDER, Trained, network_type
+from trialrun._loop.loop import Loop
+from trialrun._run.active import current, is_further_rank
+from trialrun._space.domains import is_number
+from trialrun._space.settings import read_count
+from trialrun._space.values import plain
+from trialrun._store.catalog import RunRef
+from trialrun.hooks import Evaluate
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def learn(
+    network: Any,
+    table: Any,
+    *,
+    inputs: Any = None,
+    targets: Any,
+    epochs: int = 10,
+    batch_size: int = 32,
+    learning_rate: float | None = None,
+    loss: Any = None,
+    optimizer: Any = "adam",
+    validation: Any = None,
+    hooks: Hook | Iterable[Hook] | None = None,
+    shuffle: bool = True,
+    seed: int = 0,
+    channels: str | None = None,
+    rescale: bool = True,
+    progress: bool = True,
+) -> Trained:
+    """Train a copy of a Keras model or a torch module on a DataFrame, a CSV or a Parquet file.
+
+    `inputs` names numeric columns, by default all but the targets, or one column of images.
+    `targets` names a column of labels, several one-hot columns, or columns of numbers.
+    `validation` is a share of the rows, or another table. `docs/learn.md` describes the rest.
+    """
+    framework, listed = framework_of(network), read_hooks(hooks)
+    epochs, batch_size = read_count("epochs", epochs), read_count("batch_size", batch_size)
+    seed, rate = read_count("seed", seed, least=0), plain(learning_rate)
+    if rate is not None and not (is_number(rate) and 0 < rate < math.inf):
+        raise UsageError(f"learning_rate is a number above zero, got {learning_rate!r}.")
+    if isinstance(optimizer, str):  # the frameworks' own defaults differ
+        optimizer = optimizer_name(optimizer)
+        rate = rate or {"SGD": 0.01, "Adadelta": 1.0}.get(optimizer, 0.001)
+    data = Table(table)
+    taken, wanted = _columns(data, inputs, targets)
+    copy = network_type(framework)(network)
+    lesson = Lesson(copy, data, Inputs.of(data, taken, channels, rescale), wanted, loss)
+    training, held_out = lesson.split(validation, seed)
+    rate = copy.prepare(lesson.loss, lesson.targets, optimizer, rate)
+
+    if (run := current()) is not None:
+        details = {"loss": lesson.loss_name, "optimizer": type(copy.optimizer).__name__}
+        sizes = {"samples": len(training.rows), "batch_size": batch_size}
+        sizes |= {"validation_samples": len(held_out.rows)} if held_out else {}
+        run._log.set(model=details | sizes | {"learning_rate": rate})
+    if held_out is not None:
+        part = held_out
+        listed.append(
+            Evaluate(lambda rows: lesson.step(part, rows, False), part.rows, batch_size=batch_size)
+        )
+    loop = Loop([*listed, rows := _EpochRows()], progress=progress)
+    # A compiled Keras model saves its optimiser with its weights.
+    saved = {"model": copy.model} | ({"optimizer": copy.optimizer} if framework == "torch" else {})
+    loop._objects = lambda: saved
+    for _ in loop.epochs(epochs):
+        for batch in loop.batches(training.rows, batch_size=batch_size, shuffle=shuffle, seed=seed):
+            loop.log(lesson.step(training, batch, train=True))
+
+    trained = Trained(copy, lesson.inputs, lesson.targets, rows.rows)
+    if run is not None and not is_further_rank():
+        count = run._notes["learnt"] = run._notes.get("learnt", 0) + 1
+        with run._log.warn.guard("the trained network"):
+            trained.save(run.run_dir() / (FOLDER if count == 1 else f"{FOLDER}-{count}"))
+    return trained
+
+
+def predict(
+    trained: Trained | RunRef, table: Any, *, name: str = "prediction", batch_size: int = 256
+) -> pandas.DataFrame:
+    """A copy of the table, with the network's predictions in further columns.
+
+    `trained` comes from `tr.learn`, or is the run or the folder that holds one. For classes, `name`
+    holds the label, and `name_CLASS` each class's probability or score.
+    """
+    if hasattr(trained, "parameters") or hasattr(trained, "weights"):
+        raise UsageError("predict takes what tr.learn returned, which knows the table's columns.")
+    trained = trained if isinstance(trained, Trained) else Trained.load(trained)
+    return trained._predict(Table(table), name, read_count("batch_size", batch_size))
+
+
+def _columns(table: Table, inputs: Any, targets: Any) -> tuple[list[Any], list[Any]]:
+    wanted = table.names(targets, "targets")
+    others = [name for name in table.frame.columns if name not in wanted]
+    taken = table.names(others if inputs is None else inputs, "inputs")
+    return taken, wanted
+
+
+class _EpochRows(Hook):
+    def __init__(self) -> None:
+        self.rows: list[dict[str, float]] = []
+
+    def on_epoch_end(self, loop: Loop) -> None:
+        if not loop.cut_short:
+            values = {k: v for k, v in loop.metrics.items() if not k.startswith("batch_")}
+            earlier = [row for row in self.rows if row["epoch"] != loop.epoch]
+            self.rows = [*earlier, {"epoch": loop.epoch or 0, **values}]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rows = state["rows"]

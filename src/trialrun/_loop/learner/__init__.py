@@ -1,0 +1,1 @@
+"""The table learner: a table and a network go in, and a trained network comes out."""
