@@ -1,0 +1,37 @@
+"""Saying by name what a front end does not support."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from trialrun._errors import UsageError
+
+_SEE = "docs/migrating.md lists what is."
+
+
+class Unsupported(UsageError, AttributeError):
+    """An `AttributeError` too, so that `hasattr` still answers."""
+
+
+def refuse(what: str, remedy: str = _SEE) -> NoReturn:
+    raise Unsupported(f"{what} is not supported by trialrun.compat. {remedy}")
+
+
+def refuse_given(owner: str, arguments: Mapping[str, Any]) -> None:
+    """Arguments that would be ignored are accepted only as `None`."""
+    for name, value in arguments.items():
+        if value is not None:
+            refuse(f"{owner}({name}=...)", "Leave it out.")
+
+
+def refusing(owner: str, remedies: Mapping[str, str] = {}) -> Callable[..., Any]:
+    """A `__getattr__`, for a module or a class."""
+
+    def missing(*names: Any) -> Any:
+        name = names[-1]
+        if name.startswith("_"):
+            raise AttributeError(name)
+        refuse(f"{owner}.{name}", remedies.get(name, _SEE))
+
+    return missing

@@ -1,0 +1,92 @@
+"""The part of a tuner that keeps a project's folder, and reads its results."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from trialrun._api.managing import archive, purge
+from trialrun._errors import UsageError, say
+from trialrun._loop.models import is_keras_model, load_all, save_all
+from trialrun._store.catalog import Catalog
+from trialrun._store.layout import StrPath, runs_root
+from trialrun._store.studies import StudyFolder
+from trialrun.compat.keras_tuner._space import HyperModel, HyperParameters
+from trialrun.compat.keras_tuner._trial import Trial
+from trialrun.compat.keras_tuner.oracles import _Oracle
+
+_BUILD = "build_config.json"
+
+
+class Project:
+    hypermodel: HyperModel
+
+    def __init__(
+        self, oracle: _Oracle, directory: StrPath | None, name: str | None, overwrite: bool
+    ) -> None:
+        self.oracle, self.directory, self.project_name = (
+            oracle,
+            directory,
+            name or "untitled_project",
+        )
+        root = runs_root(directory and Path(directory) / self.project_name)
+        self.project_dir = str(root)
+        folder = oracle._folder = StudyFolder(root, self.project_name)
+        if overwrite and folder.exists():
+            if records := Catalog(root).trials(folder.name):
+                purge(archive(records, dir=root), dir=root)
+            folder.delete()
+        elif not (overwrite or folder.exists()) and (root / "oracle.json").exists():
+            say(f"the trials that KerasTuner itself left in {root} are neither read nor changed.")
+
+    def get_trial_dir(self, trial_id: str) -> str:
+        return str(self.oracle.get_trial(trial_id)._folder)
+
+    def get_best_hyperparameters(self, num_trials: int = 1) -> list[HyperParameters]:
+        return [trial.hyperparameters for trial in self.oracle.get_best_trials(num_trials)]
+
+    def get_best_models(self, num_models: int = 1) -> list[Any]:
+        """Each with the weights of its best epoch."""
+        return [self.load_model(trial) for trial in self.oracle.get_best_trials(num_models)]
+
+    def save_model(self, trial_id: str, model: Any, step: int = 0) -> None:
+        folder = Path(self.get_trial_dir(trial_id))
+        save_all({"model": model}, folder)
+        if is_keras_model(model):
+            (folder / _BUILD).write_text(json.dumps(model.get_build_config(), default=list))
+
+    def load_model(self, trial: Trial) -> Any:
+        if not any(trial._folder.glob("model.*")):
+            raise UsageError(
+                f"trial {trial.trial_id} saved no model. In run_trial, call "
+                "self.on_epoch_end(trial, model, epoch, logs) or self.save_model(trial.trial_id, "
+                "model); or override load_model."
+            )
+        model = self.hypermodel.build(trial.hyperparameters)
+        if is_keras_model(model) and not model.built:
+            model.build_from_config(json.loads((trial._folder / _BUILD).read_text()))
+        load_all({"model": model}, trial._folder)
+        return model
+
+    def reload(self) -> None:
+        """Results are read from the folder each time, so there is nothing to do."""
+
+    def results_summary(self, num_trials: int = 10) -> None:
+        objective = self.oracle.objective
+        print("Results summary", f"Results in {self.project_dir}", sep="\n")
+        print(f"Showing {num_trials} best trials")
+        print(f'Objective(name="{objective.name}", direction="{objective.direction}")')
+        for trial in self.oracle.get_best_trials(num_trials):
+            print()
+            trial.summary()
+
+    def search_space_summary(self, extended: bool = False) -> None:
+        """What a model with the default values declares."""
+        given = self.oracle.hyperparameters
+        hp = HyperParameters() if given is None else given.copy()
+        if type(self.hypermodel) is not HyperModel:
+            self.hypermodel.build(hp)
+        print("Search space summary", f"Default search space size: {len(hp.values)}", sep="\n")
+        for name, flag in hp._held.flags.items():
+            print(f"{name} = {flag.default if flag.domain is None else flag.domain}")

@@ -1,0 +1,48 @@
+"""A trial, in progress or read back."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+from trialrun._capture.adapters.fitting import Fitting
+from trialrun._run.run import Run
+from trialrun._store import layout
+from trialrun._store.record import Record
+from trialrun.compat._refusal import refusing
+from trialrun.compat.keras_tuner._space import HyperParameters
+
+_STATUSES = {"running": "RUNNING", "completed": "COMPLETED", "pruned": "STOPPED"}
+
+
+class Trial:
+    """One that was read back. `record` is its trialrun `Record`."""
+
+    def __init__(self, trial_id: str, record: Record) -> None:
+        self.trial_id, self.record = trial_id, record
+        self.hyperparameters = HyperParameters(record.flags)
+        self.status = _STATUSES.get(record.status, "FAILED")
+        self.score, self.message = record.score, record.error or record.reason
+        self._folder: Path = record.dir / layout.FILES
+
+    def summary(self) -> None:
+        values = (f"{name}: {value}" for name, value in self.hyperparameters.values.items())
+        print(f"Trial {self.trial_id} summary", "Hyperparameters:", *values, sep="\n")
+        print(self.message or f"Score: {self.score}")
+
+    __getattr__ = refusing("Trial", {"metrics": "Use trial.record.history(NAME)."})
+
+
+class RunningTrial:
+    """What `run_trial` gets. `run` is its trialrun `Run`."""
+
+    status = "RUNNING"
+
+    def __init__(self, trial_id: str, run: Run, hyperparameters: HyperParameters) -> None:
+        self.trial_id, self.run, self.hyperparameters = trial_id, run, hyperparameters
+        self._folder = run.run_dir()
+        self._fitting = Fitting(run)
+        self._saved_loss = math.inf  # of the weights that are kept
+        self._epochs = 0
+
+    __getattr__ = refusing("Trial", {"metrics": "Use trial.run.log({NAME: VALUE})."})

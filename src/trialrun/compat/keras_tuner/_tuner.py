@@ -1,0 +1,195 @@
+"""Running a search's trials."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any, cast
+
+from trialrun._api.tuning import tune
+from trialrun._capture.adapters.fitting import numbers
+from trialrun._capture.adapters.keras import is_fitting
+from trialrun._errors import TrialrunError, UsageError, suggest
+from trialrun._loop.models import is_keras_model, is_torch_module
+from trialrun._run.run import Run
+from trialrun._space.settings import read_count
+from trialrun._store.events import scalar
+from trialrun._store.layout import StrPath
+from trialrun._study.ticket import Ticket
+from trialrun.compat._refusal import refuse, refuse_given, refusing
+from trialrun.compat.keras_tuner._project import Project
+from trialrun.compat.keras_tuner._space import Built, HyperModel, of_a_trial
+from trialrun.compat.keras_tuner._trial import RunningTrial
+from trialrun.compat.keras_tuner.oracles import _Oracle
+
+Logs = Mapping[str, Any] | None
+
+
+class Tuner(Project):
+    """`pruner` is trialrun's own addition, and takes what `tr.tune` does."""
+
+    def __init__(
+        self,
+        oracle: _Oracle,
+        hypermodel: Any = None,
+        *,
+        directory: StrPath | None = None,
+        project_name: str | None = None,
+        overwrite: bool = False,
+        executions_per_trial: int = 1,
+        pruner: Any = "none",
+        **others: Any,
+    ) -> None:
+        refuse_given("Tuner", others)
+        if not isinstance(oracle, _Oracle):
+            refuse(f"the oracle {type(oracle).__name__}", "Use one from trialrun's `oracles`.")
+        if hypermodel is None and type(self).run_trial is Tuner.run_trial:
+            raise UsageError("a tuner needs a hypermodel, or a run_trial method of its own.")
+        if not (hypermodel is None or hasattr(hypermodel, "build") or callable(hypermodel)):
+            raise UsageError(f"a hypermodel is a function or a HyperModel, got {hypermodel!r:.60}.")
+        is_function = hypermodel is not None and not hasattr(hypermodel, "build")
+        self.hypermodel = Built(hypermodel) if is_function else hypermodel or HyperModel()
+        self.executions_per_trial = read_count("executions_per_trial", executions_per_trial)
+        self._pruner, self._failures = pruner, 0
+        super().__init__(oracle, directory, project_name, overwrite)
+
+    def search(self, *args: Any, **kwargs: Any) -> None:
+        """The arguments go to `run_trial`, and from there to `fit`."""
+
+        def trial(run: Run) -> float | None:
+            return self._attempt(run, args, kwargs)
+
+        oracle, self._failures = self.oracle, 0
+        goal: dict[str, Any] = {f"{oracle.objective.direction}imize": oracle.objective.name}
+        tune(
+            trial,
+            **goal,
+            score="best",
+            trials=oracle.max_trials,
+            study=self.project_name,
+            seed=oracle.seed,
+            sampler=oracle._sampler,
+            pruner=self._pruner,
+            retries=oracle.max_retries_per_trial,
+            verbose=kwargs.get("verbose") != 0,
+            dir=self.project_dir,
+        )
+
+    def run_trial(self, trial: RunningTrial, *args: Any, **kwargs: Any) -> Any:
+        """An override may return a `History`, a dict, a number, a list of those, or nothing."""
+        hp, results = trial.hyperparameters, []
+        given = kwargs.pop("callbacks", None) or []
+        for execution in range(self.executions_per_trial):
+            callbacks = copy.deepcopy(list(given))
+            for callback in callbacks:
+                if type(callback).__name__ == "TensorBoard":
+                    parts = callback.log_dir, trial.trial_id, f"execution{execution}"
+                    callback.log_dir = os.path.join(*parts)
+            model = self.hypermodel.build(hp)
+            callbacks.append(_forwarder(self, trial, model))
+            results.append(self.hypermodel.fit(hp, model, *args, **kwargs, callbacks=callbacks))
+            if not trial._epochs:  # a `fit` of the user's own, which called no callback
+                self._keep_if_best(trial, model, self._value(results[-1]))
+        return results
+
+    def on_epoch_begin(
+        self, trial: RunningTrial, model: Any, epoch: int, logs: Logs = None
+    ) -> None:
+        """Records that the epochs before this one are done."""
+        if not is_fitting():
+            trial._fitting.describe(epochs_done=trial._fitting.epoch)
+
+    def on_batch_begin(
+        self, trial: RunningTrial, model: Any, batch: int, logs: Logs = None
+    ) -> None:
+        """Raises `Pruned` if the search has given up on the trial since the batch before."""
+        trial._fitting.finish()
+
+    def on_batch_end(self, trial: RunningTrial, model: Any, batch: int, logs: Logs = None) -> None:
+        """Counts the step, and records a sample of the losses as `batch_loss`."""
+        if not is_fitting():  # else it is being recorded already
+            trial._fitting.end_batch((logs or {}).get("loss"))
+
+    def on_epoch_end(self, trial: RunningTrial, model: Any, epoch: int, logs: Logs = None) -> None:
+        """Records `logs`, keeps the model if this is its best epoch, and lets a pruner act."""
+        self._end_epoch(trial, model, logs)
+        if not is_fitting():
+            trial._fitting.end_epoch(logs or {})
+            trial._fitting.finish()
+
+    def _end_epoch(self, trial: RunningTrial, model: Any, logs: Logs) -> None:
+        trial._epochs += 1
+        self._keep_if_best(trial, model, numbers(logs or {}).get(self.oracle.objective.name))
+
+    def _keep_if_best(self, trial: RunningTrial, model: Any, value: float | None) -> None:
+        loss = self.oracle._goal.loss(value)
+        if loss < trial._saved_loss and (is_keras_model(model) or is_torch_module(model)):
+            trial._saved_loss = loss
+            self.save_model(trial.trial_id, model)
+
+    def _attempt(self, run: Run, args: Any, kwargs: dict[str, Any]) -> float | None:
+        oracle, ticket = self.oracle, cast(Ticket, run._link)
+        hp = of_a_trial(
+            run, oracle.hyperparameters, oracle.allow_new_entries, oracle.tune_new_entries
+        )
+        trial = oracle._running = RunningTrial(oracle._id(ticket.entry.number), run, hp)
+        try:
+            result = self.run_trial(trial, *args, **kwargs)
+            for each in result if isinstance(result, list) else [result]:
+                if isinstance(each, Mapping) and not trial._epochs:
+                    run.log(numbers(each))
+            score = self._value(result)
+        except Exception as error:
+            self._failures += run.attempt > oracle.max_retries_per_trial
+            if self._failures >= oracle.max_consecutive_failed_trials:
+                fault = f"{self._failures} trials failed in a row. The last error: {error!r}"
+                ticket.study.fault = TrialrunError(fault)
+                ticket.study.fault.__cause__ = error
+            raise
+        finally:
+            oracle._running = None
+        self._failures = 0
+        return score
+
+    def _value(self, result: Any) -> float | None:
+        """The best epoch's value, as a mean over the executions. `None` leaves it to the curve."""
+        name, loss = self.oracle.objective.name, self.oracle._goal.loss
+        if isinstance(result, list):
+            values = [self._value(each) for each in result]
+            return None if None in values or not values else fmean(cast(list[float], values))
+        metrics = getattr(result, "history", result)
+        if not isinstance(metrics, Mapping):
+            return None if result is None else float(scalar(result))
+        if name not in metrics:
+            raise UsageError(f"the trial gave no {name!r}. {suggest(name, metrics, 'metrics')}")
+        if metrics is not result:
+            return float(min(metrics[name], key=loss, default=math.nan))
+        return float(scalar(metrics[name]))
+
+    __getattr__ = refusing("Tuner")
+
+
+def _forwarder(tuner: Tuner, trial: RunningTrial, model: Any) -> Any:
+    """A Keras callback that makes the tuner's `on_` calls."""
+    import keras
+
+    class Forwarder(keras.callbacks.Callback):  # type: ignore[misc]
+        def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+            tuner.on_epoch_begin(trial, self.model, epoch, logs=logs)
+
+        def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+            tuner.on_batch_begin(trial, self._model, batch, logs)
+
+        def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+            tuner.on_batch_end(trial, self._model, batch, logs)
+
+        def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+            tuner._end_epoch(trial, self.model, logs)  # an override need not call ours
+            tuner.on_epoch_end(trial, self.model, epoch, logs=logs)
+
+    forwarder = Forwarder()
+    forwarder.set_model(model)
+    return forwarder

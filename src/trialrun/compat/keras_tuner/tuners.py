@@ -1,0 +1,43 @@
+"""As `keras_tuner.tuners`: a `Tuner` with its oracle."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trialrun.compat._refusal import refusing
+from trialrun.compat.keras_tuner import oracles
+from trialrun.compat.keras_tuner._tuner import Tuner
+
+__all__ = ["BayesianOptimization", "GridSearch", "RandomSearch"]
+
+_REMEDIES = {
+    "Hyperband": "Use BayesianOptimization(..., pruner='hyperband'), with epochs= in search()."
+}
+_FOR_THE_ORACLE = (
+    *("objective", "max_trials", "num_initial_points", "alpha", "beta", "seed", "hyperparameters"),
+    *("allow_new_entries", "tune_new_entries"),
+    *("max_retries_per_trial", "max_consecutive_failed_trials"),
+)
+
+
+class _WithOracle(Tuner):
+    _oracle_type: Any
+
+    def __init__(self, hypermodel: Any = None, *args: Any, **options: Any) -> None:
+        taken = {name: options.pop(name) for name in _FOR_THE_ORACLE if name in options}
+        super().__init__(self._oracle_type(*args, **taken), hypermodel, **options)
+
+
+class BayesianOptimization(_WithOracle):
+    _oracle_type = oracles.BayesianOptimizationOracle
+
+
+class GridSearch(_WithOracle):
+    _oracle_type = oracles.GridSearchOracle
+
+
+class RandomSearch(_WithOracle):
+    _oracle_type = oracles.RandomSearchOracle
+
+
+__getattr__ = refusing("keras_tuner.tuners", _REMEDIES)

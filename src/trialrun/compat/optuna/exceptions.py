@@ -1,0 +1,17 @@
+"""As `optuna.exceptions`."""
+
+from trialrun._errors import TrialrunError
+from trialrun.compat._refusal import refusing
+
+__all__ = ["DuplicatedStudyError", "TrialPruned"]
+
+
+class TrialPruned(Exception):
+    """The objective raises it to give its trial up."""
+
+
+class DuplicatedStudyError(TrialrunError):
+    """A stored study has this name already."""
+
+
+__getattr__ = refusing("optuna.exceptions")
