@@ -1,4 +1,5 @@
 PYTHON ?= python3
+unexport PYTHONDONTWRITEBYTECODE  # else each of hundreds of processes compiles its imports anew
 PIP = -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test lint system bench faults

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import math
 import os
 import sys
@@ -66,6 +67,7 @@ def main(names: list[str]) -> None:
     if unknown := set(names).difference(PARTS):
         sys.exit(f"there is no benchmark {unknown.pop()!r}. There are: {', '.join(PARTS)}.")
     leave_the_network()
+    compileall.compile_dir(HERE.parents[1] / "src", quiet=1)  # as pip has, for the peers
     os.environ.update(QUIET, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     lines = ["| Work | trialrun | Beside | Its time | Ratio | Target |", "|---" * 6 + "|"]
     print(*lines, sep="\n")

@@ -21,11 +21,12 @@ def measure() -> list[Row]:
         [warm] = least(7, lambda: cost(LISTING, folder).seconds)
     with scratch() as folder:
         program(OURS, "stores", "fill_points", 10**6, folder=folder)
-        ours = program(OURS, "stores", "read_points", 10**6, folder=folder)
-    aim = program(PEERS, "stores", "aim_points", 10**5) * 10
+        first, again = program(OURS, "stores", "read_points", 10**6, folder=folder)
+    aim = "Aim, 10 × 100,000 points", program(PEERS, "stores", "aim_points", 10**5) * 10
     mlflow = "MLflow, 1,000 runs, in process", mlflow_listing()
     return [
         ("Filter and sort 10,000 runs, as a whole command", warm, *mlflow, "faster"),
         ("The same, building the index", cold, *mlflow, ""),
-        ("Read a million points", ours, "Aim, 10 × 100,000 points", aim, "5× faster"),
+        ("Read a million points, the first time", first, *aim, "5× faster"),
+        ("The same, again", again, *aim, ""),
     ]

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import sys
 import time
 
@@ -51,9 +52,12 @@ def fill_names(count):
 def read_points(count):
     import trialrun as tr
 
+    def first():
+        shutil.rmtree("trialruns/_cache", ignore_errors=True)
+        assert len(record.history("loss")) == count
+
     record = tr.get()
-    assert len(record.history("loss")) == count
-    return timed(lambda: record.history("loss").values)
+    return timed(first), timed(lambda: record.history("loss"))
 
 
 def mlflow_listing(count):

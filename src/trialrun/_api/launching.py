@@ -13,7 +13,6 @@ from trialrun._run.link import Link
 from trialrun._space.flag import Given
 from trialrun._store.attempt import Attempt
 from trialrun._store.layout import StrPath
-from trialrun._store.reader import LogReader
 from trialrun._workers.job import Job, Outcome
 from trialrun._workers.process import Process
 from trialrun._workers.processes import ProcessWorker
@@ -115,8 +114,7 @@ def supervise(worker: ProcessWorker, process: Process, job: Job) -> Outcome:
             attempt.end("interrupted", reason=f"its recording failed: {error}")
             raise
         status = outcome.status.replace("refused", "failed")
-        trained = outcome.status != "refused" or next(LogReader(attempt.dir).points(), None)
-        if trained or attempt.number > 1:
+        if outcome.status != "refused" or attempt.number > 1 or _has_trained(attempt):
             fields = {"error": outcome.error, "reason": outcome.reason, "score": outcome.returned}
             attempt.end(status, **fields, exit_code=outcome.exit_code)
         else:
@@ -124,6 +122,12 @@ def supervise(worker: ProcessWorker, process: Process, job: Job) -> Outcome:
     if outcome.status == "refused":
         raise FlagError(outcome.error)
     return outcome
+
+
+def _has_trained(attempt: Attempt) -> bool:
+    from trialrun._store.reader import LogReader
+
+    return any(LogReader(attempt.dir).stretches())
 
 
 def recorded(attempt: Attempt, outcome: Outcome) -> Record:

@@ -100,7 +100,6 @@ def _section(title: str, rows: Mapping[str, Any], most: int | None = None) -> It
 def history(run: str, metrics: tuple[str, ...], dir: str | None) -> None:
     """Print a run's metrics as CSV, a row for each step."""
     from trialrun._store.history import rows_by_step
-    from trialrun._store.reader import read_series
     from trialrun._store.tables import write_csv
 
     record = options.catalog(dir).get(run)
@@ -108,9 +107,7 @@ def history(run: str, metrics: tuple[str, ...], dir: str | None) -> None:
         if name not in record.metrics:
             known = suggest(name, record.metrics, "metrics")
             raise UsageError(f"run {record.id} has no metric {name!r}. {known}")
-    series = read_series(record.dir)[0]
-    names = [name for name in metrics or record.metrics if name in series]
-    write_csv(rows_by_step({name: series[name] for name in names}), sys.stdout)
+    write_csv(rows_by_step(record.dir, metrics or list(record.metrics)), sys.stdout)
 
 
 @click.command()

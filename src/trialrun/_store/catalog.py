@@ -64,8 +64,8 @@ class Catalog:
         if isinstance(ref, Record):
             return read_record(ref.dir)
         text = str(ref)
-        if layout.RUN_ID.fullmatch(text) and _is_run(self.root / text):
-            return read_record(self.root / text)
+        if layout.RUN_ID.fullmatch(text) and (found := index.summaries(self.root, only=text)):
+            return Record(self.root / text, found[text])
         if text == "latest":
             return self.latest(1)[0]
         if text.startswith("best:"):

@@ -22,6 +22,10 @@ SOURCES = ("log", "framework", "pattern", "tensorboard", "printed")
 _logs: weakref.WeakSet[EventLog] = weakref.WeakSet()
 
 
+def rank_of(source: Any) -> int:
+    return SOURCES.index(source) if source in SOURCES else len(SOURCES)
+
+
 def scalar(value: Any) -> float:
     """A Python number from a Python, NumPy, torch, TensorFlow or JAX scalar."""
     if type(value) not in (int, float):

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trialrun._store.reader import Point
+from trialrun._store import layout
+from trialrun._store.cursor import Stretch
+from trialrun._store.reader import LogReader
 
 if TYPE_CHECKING:
     import pandas
     from numpy.typing import NDArray
+
+WORTH_CACHING = 50_000  # points
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,33 +44,58 @@ class History:
         return frame
 
 
-def build_history(name: str, points: Sequence[Point]) -> History:
+def read_history(folder: Path, name: str, keep: bool) -> History | None:
+    """With `keep`, a long series is cached beside the runs, for the next reader."""
     import numpy as np
 
-    return History(
-        name,
-        steps=np.array([point.step for point in points]),
-        values=np.array([point.value for point in points], float),
-        epochs=np.array([point.epoch for point in points], float),
-        folds=np.array([point.fold for point in points], object),
-        times=np.array([point.time for point in points], float),
-    )
+    def columns(stretch: Stretch) -> list[NDArray[Any]]:
+        size, absent = len(stretch.values), stretch.epochs.count(None) == len(stretch.epochs)
+        return [
+            np.array(stretch.steps),
+            np.array(stretch.values, float),
+            np.full(size, np.nan) if absent else np.array(stretch.epochs, float),
+            np.full(size, stretch.key[2], object),
+            np.array(stretch.times, float),
+        ]
+
+    stamp = f"{layout.stamp(folder)} {name!a}"
+    cache = layout.cache_path(folder, f"series-{zlib.crc32(ascii(name).encode()):x}.npz")
+    with suppress(Exception), np.load(cache or "", allow_pickle=False) as held:
+        if held["stamp"] == stamp:
+            steps, values, epochs, times = (held[f"arr_{at}"] for at in range(4))
+            return History(name, steps, values, epochs, np.empty(len(values), object), times)
+    parts = LogReader(folder).series(columns, name).get(name)
+    if not parts:
+        return None
+    folded = any(part[3][0] is not None for part in parts)
+    # Each column is let go as it is joined, so the series is never held twice.
+    history = History(name, *(np.concatenate([part.pop(0) for part in parts]) for _ in range(5)))
+    if keep and cache and not folded and len(history) >= WORTH_CACHING:
+        arrays = history.steps, history.values, history.epochs, history.times
+        with suppress(OSError):
+            cache.parent.mkdir(parents=True, exist_ok=True)
+            with layout.replacing(cache) as file:
+                np.savez(file, *arrays, stamp=stamp)
+    return history
 
 
-def rows_by_step(series: Mapping[str, Sequence[Point]]) -> Iterator[list[Any]]:
+def rows_by_step(folder: Path, names: Sequence[str]) -> Iterator[list[Any]]:
     """A header, then a row for each step. A step that a metric repeats gets further rows."""
+    read = LogReader(folder).series(lambda each: each, names[0] if len(names) == 1 else None)
+    series = {name: read[name] for name in names if name in read}
     rows: dict[Any, dict[str, Any]] = {}
     epochs: dict[Any, Any] = {}
     folds: dict[Any, int] = {}
-    for name, points in series.items():
+    for name, stretches in series.items():
         repeats: dict[Any, int] = {}
-        for point in points:
-            place = (folds.setdefault(point.fold, len(folds)), point.step)
-            repeats[place] = repeats.get(place, 0) + 1
-            key = (*place, repeats[place])
-            rows.setdefault(key, {})[name] = point.value
-            if point.epoch is not None:
-                epochs[key] = point.epoch
+        for stretch in stretches:
+            fold = folds.setdefault(stretch.key[2], len(folds))
+            for value, step, epoch in zip(*stretch[1:4], strict=True):
+                repeats[fold, step] = repeats.get((fold, step), 0) + 1
+                key = (fold, step, repeats[fold, step])
+                rows.setdefault(key, {})[name] = value
+                if epoch is not None:
+                    epochs[key] = epoch
     fold_names = list(folds)
     has_folds = any(fold is not None for fold in fold_names)
     places = ["step", *["epoch"] * bool(epochs), *["fold"] * has_folds]

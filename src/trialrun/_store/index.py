@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from trialrun import __version__
 from trialrun._store import layout
 from trialrun._store.encoding import dumps, loads
 from trialrun._store.summary import Summary, settle, summarise
@@ -16,12 +15,12 @@ from trialrun._store.summary import Summary, settle, summarise
 Progress = Callable[[Sequence[str]], Iterable[str]]
 
 
-def summaries(root: Path, progress: Progress = iter) -> dict[str, Summary]:
-    """Every run's summary by folder name, reading only the folders that changed."""
-    stamps = _stamps(root)
-    if not stamps:
+def summaries(root: Path, progress: Progress = iter, only: str | None = None) -> dict[str, Summary]:
+    """Every run's summary by folder name, or `only` one's, reading just those that changed."""
+    stamps = _stamps(root, run_folders(root) if only is None else [only])
+    if not stamps and not (root / layout.INDEX).exists():
         return {}
-    cached = _load(root)
+    cached = _load(root, only)
     found: dict[str, Summary] = {}
     for name, stamp in stamps.items():
         if name in cached and cached[name][0] == stamp:
@@ -53,23 +52,16 @@ def _may_be_run(entry: os.DirEntry[str]) -> bool:
     return entry.name[0] not in "._" and entry.is_dir()
 
 
-def _stamps(root: Path) -> dict[str, str]:
-    """For each run, text that changes when any file that its summary depends on does."""
-    stamps = {}
-    for name in run_folders(root):
-        parts = []
+def _stamps(root: Path, names: list[str]) -> dict[str, str]:
+    stamps, top = {}, str(root)
+    for name in names:
         try:
-            for entry in os.scandir(f"{root}/{name}"):
-                file = entry.name
-                if file in (layout.HEADER, layout.LABELS) or file.startswith("events-"):
-                    stat = entry.stat()
-                    parts.append(f"{file} {stat.st_size} {stat.st_mtime_ns} {stat.st_ino}")
+            if stamp := layout.stamp(f"{top}/{name}"):
+                stamps[name] = stamp
         except FileNotFoundError:
             continue
         except OSError:
-            parts.append("unreadable")
-        if parts:
-            stamps[name] = f"{__version__} {' '.join(sorted(parts))}"
+            stamps[name] = "unreadable"
     return stamps
 
 
@@ -78,10 +70,11 @@ def _connect(root: Path) -> closing[sqlite3.Connection]:
     return closing(sqlite3.connect(root / layout.INDEX, timeout=0.5))
 
 
-def _load(root: Path) -> dict[str, tuple[str, bytes]]:
+def _load(root: Path, only: str | None) -> dict[str, tuple[str, bytes]]:
     try:
         with _connect(root) as db:
-            rows = db.execute("SELECT folder, stamp, summary FROM runs")
+            query = "SELECT folder, stamp, summary FROM runs"
+            rows = db.execute(f"{query} WHERE folder = ?", [only]) if only else db.execute(query)
             return {name: (stamp, summary) for name, stamp, summary in rows}
     except sqlite3.Error as error:
         _drop_if_corrupt(root, error)

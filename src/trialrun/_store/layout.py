@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+from trialrun import __version__
 from trialrun._errors import TrialrunError, UsageError
 from trialrun._store.encoding import loads
 
@@ -30,6 +32,7 @@ LOG = re.compile(r"events-(\d+)(-\w+)?\.jsonl")
 RUN_ID = re.compile(r"[a-z][a-z0-9]{9}")
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
 _SYMBOLS = _LETTERS + "123456789"
+_BINARY = getattr(os, "O_BINARY", 0)
 
 StrPath = str | os.PathLike[str]
 
@@ -86,41 +89,65 @@ def read_document(path: Path) -> dict[str, Any]:
     return document
 
 
-def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:
+def stamp(folder: StrPath) -> str:
+    """Text that changes when any file that a run's summary depends on does. Empty if none is."""
+    parts = []
+    for entry in os.scandir(folder):
+        name = entry.name
+        if name in (HEADER, LABELS) or name.startswith("events-"):
+            stat = entry.stat()
+            parts.append(f"{name} {stat.st_size} {stat.st_mtime_ns} {stat.st_ino}")
+    return f"{__version__} {' '.join(sorted(parts))}" if parts else ""
+
+
+def cache_path(folder: Path, name: str) -> Path | None:
+    """None beside a run that was copied among the user's own files, and none through a link."""
+    root = folder.parent
+    path = root / CACHE / folder.name / name
+    with suppress(OSError, RuntimeError):
+        if (root / MARKER).exists() and path.resolve().is_relative_to(root.resolve()):
+            return path
+    return None
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """Readers see the old content or the new, never a part."""
-    draft = _draft(path, data, mode)
-    try:
+    with _draft(path, mode) as (draft, file):
+        with file:
+            yield file
         os.replace(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise
+
+
+def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:
+    with replacing(path, mode) as file:
+        file.write(data)
 
 
 def claim_file(path: Path, data: bytes) -> bool:
     """Create `path` whole. Of several processes that try, on any machine, exactly one succeeds."""
-    draft = _draft(path, data, 0o666)
-    try:
-        os.link(draft, path)
-    except FileExistsError:
-        return False
-    except OSError:  # no hard links here: still exclusive, but empty for a moment
+    with _draft(path, 0o666) as (draft, file):
+        with file:
+            file.write(data)
         try:
-            with open(path, "xb") as file:
-                file.write(data)
+            os.link(draft, path)
         except FileExistsError:
             return False
-    finally:
-        os.unlink(draft)
+        except OSError:  # no hard links here: still exclusive, but empty for a moment
+            try:
+                with open(path, "xb") as file:
+                    file.write(data)
+            except FileExistsError:
+                return False
     return True
 
 
-def _draft(path: Path, data: bytes, mode: int) -> str:
+@contextmanager
+def _draft(path: Path, mode: int) -> Iterator[tuple[str, BinaryIO]]:
     draft = os.path.join(os.path.dirname(path), f".{new_id()}.tmp")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY, mode)
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(data)
-    except OSError:
+        yield draft, open(descriptor, "wb")
+    finally:
         with suppress(OSError):
             os.unlink(draft)
-        raise
-    return draft

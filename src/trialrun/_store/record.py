@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import TrialrunError, UsageError, suggest
 from trialrun._store import console, layout
-from trialrun._store.history import History, build_history
-from trialrun._store.reader import read_series
+from trialrun._store.history import History, read_history
 from trialrun._store.summary import Summary, settle, summarise
 
 if TYPE_CHECKING:
@@ -104,13 +103,13 @@ class Record:
     def history(self, name: str) -> History:
         """Every value of one metric."""
         try:
-            points = read_series(self.dir, name)[0].get(name)
+            history = read_history(self.dir, name, keep=self.status != "running")
         except (OSError, TypeError) as error:
             raise TrialrunError(f"cannot read {self.dir}: {error}") from None
-        if not points:
+        if history is None:
             known = suggest(name, self.metrics, "metrics")
             raise UsageError(f"run {self.id} has no metric {name!r}. {known}")
-        return build_history(name, points)
+        return history
 
     def output(self) -> str:
         """The console, with redraws folded and without colours."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from trialrun._store import layout, liveness
-from trialrun._store.reader import LogReader, Point, rank_of
+from trialrun._store.cursor import Stretch
+from trialrun._store.events import rank_of
+from trialrun._store.reader import LogReader
 
 Summary = dict[str, Any]
 
@@ -56,48 +59,46 @@ def _archived(folder: Path) -> Summary:
 def _read_logs(folder: Path) -> Summary:
     reader = LogReader(folder)
     tallies: dict[str, _Tally] = {}
-    for point in reader.points():
-        tally = tallies.get(point.name)
-        if tally is None or point.rank < tally.last.rank:
-            tallies[point.name] = _Tally(point)
-        elif point.rank == tally.last.rank:
-            tally.add(point)
-    fields = reader.fields
-    if reader.attempt <= 1 and "pid" not in fields:
+    for attempt, stretch in reader.stretches():
+        name, rank, _ = stretch.key
+        if name not in tallies or rank < tallies[name].rank:
+            tallies[name] = _Tally(rank)
+        if rank == tallies[name].rank:
+            tallies[name].add(attempt, stretch)
+    return with_statistics(reader.fields, {n: (t.rank, t.figures) for n, t in tallies.items()})
+
+
+def with_statistics(fields: Summary, metrics: dict[str, tuple[int, list[float]]]) -> Summary:
+    """`metrics` has each one's rank, and its last, least, greatest, count and last step."""
+    if fields["attempt"] <= 1 and "pid" not in fields:
         raise ValueError("the run's first event is missing")
-    flags = fields.get("flags") or {}
+    flags, printed = fields.get("flags") or {}, rank_of("printed")
     statistics = {
-        name: [tally.last.value, tally.least, tally.greatest, tally.count, tally.last.step]
-        for name, tally in tallies.items()
-        # A script that prints its own flags has not measured them.
-        if not (
-            tally.last.rank == rank_of("printed") and name in flags and tally.echoes(flags[name])
-        )
+        name: figures
+        for name, (rank, figures) in metrics.items()
+        if not (rank == printed and name in flags and _echoes(flags[name], *figures[1:3]))
     }
-    state = {"status": "running", "attempt": reader.attempt, "last_event": reader.last_time}
-    return state | fields | {"statistics": statistics}
+    return fields | {"statistics": statistics}
+
+
+def _echoes(flag: Any, least: float, greatest: float) -> bool:
+    """A script that prints its own flags, perhaps rounded, has not measured them."""
+    constant = isinstance(flag, int | float) and least == greatest
+    return constant and abs(least - flag) <= 0.05 * abs(flag)
 
 
 class _Tally:
-    __slots__ = ("count", "greatest", "last", "least")
+    def __init__(self, rank: int) -> None:
+        self.rank, self._attempt = rank, 0
+        self.figures = [math.nan, math.nan, math.nan, 0, 0]
 
-    def __init__(self, point: Point) -> None:
-        self.last, self.least, self.greatest, self.count = point, point.value, point.value, 1
-
-    def add(self, point: Point) -> None:
-        value = point.value
-        self.count += 1
-        if point.attempt >= self.last.attempt:
-            self.last = point
-        if value < self.least or self.least != self.least:  # NaN stands only until a number comes
-            self.least = value
-        if value > self.greatest or self.greatest != self.greatest:
-            self.greatest = value
-
-    def echoes(self, flag: Any) -> bool:
-        if not isinstance(flag, int | float) or self.least != self.greatest:
-            return False
-        return abs(self.least - flag) <= 0.05 * abs(flag)  # it may be printed rounded
+    def add(self, attempt: int, stretch: Stretch) -> None:
+        last, least, greatest, count, step = self.figures
+        if attempt >= self._attempt:
+            self._attempt, last, step = attempt, stretch.values[-1], stretch.steps[-1]
+        if numbers := [each for each in (least, greatest, *stretch.values) if each == each]:
+            least, greatest = min(numbers), max(numbers)
+        self.figures = [last, least, greatest, count + len(stretch.values), step]
 
 
 def settle(folder: Path, summary: Summary) -> Summary:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from trialrun._space.domains import is_number
 from trialrun._space.flag import canonical
 from trialrun._store import layout
-from trialrun._store.reader import read_series
+from trialrun._store.reader import LogReader
 from trialrun._store.summary import settle
 
 
@@ -43,15 +43,13 @@ class Result(NamedTuple):
 
 def read_result(folder: Path, objective: str | None) -> Result:
     """Trials are compared by epoch where there is one, else by step."""
-    series, reader = read_series(folder, objective or "")
-    points = series.get(objective or "", [])
-    fields = {"status": "running", "attempt": reader.attempt, "last_event": reader.last_time}
-    return Result(
-        fields | reader.fields,
-        [point.step if point.epoch is None else point.epoch for point in points],
-        [float(point.value) for point in points],
-        [point.fold for point in points],
-    )
+    reader, result = LogReader(folder), Result({}, [], [], [])
+    for each in reader.series(lambda each: each, objective or "").get(objective or "", ()):
+        pairs = zip(each.steps, each.epochs, strict=True)
+        result.steps.extend(step if epoch is None else epoch for step, epoch in pairs)
+        result.values.extend(map(float, each.values))
+        result.folds.extend([each.key[2]] * len(each.values))
+    return result._replace(fields=reader.fields)
 
 
 def read_foreign(folder: Path, objective: str | None) -> Result | None:

@@ -15,7 +15,7 @@ from trialrun._space.flag import Flag, Given, canonical
 from trialrun._space.search import Trial
 from trialrun._space.values import brief
 from trialrun._store.attempt import Attempt
-from trialrun._store.reader import rank_of
+from trialrun._store.events import rank_of
 from trialrun._study.ledger import Entry
 from trialrun._study.proposals import values_to_try
 from trialrun.samplers import Grid

@@ -1,0 +1,177 @@
+"""One attempt's event logs, read on from where the last look ended, a block at a time."""
+
+from __future__ import annotations
+
+import heapq
+import zlib
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import groupby, repeat
+from operator import itemgetter
+from typing import Any, BinaryIO, NamedTuple
+
+from trialrun._store.encoding import loads
+from trialrun._store.events import rank_of
+from trialrun._store.layout import StrPath
+
+Event = dict[str, Any]
+Key = tuple[str, int, Any]  # a metric's name, the rank of its source (lower wins), and its fold
+
+BLOCK_BYTES = 2**15
+MAX_LINE_BYTES = 2**26
+_NUMBERS = {int, float}
+_POSITIONS = {int, float, type(None)}
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+_time = itemgetter("t")
+
+
+class Stretch(NamedTuple):
+    """Points that follow one another, as columns."""
+
+    key: Key
+    values: list[float]
+    steps: list[float]
+    epochs: list[float | None]
+    times: list[float]
+    places: list[float]  # where a later attempt that logs the same place takes over
+
+
+class Rewritten(Exception):
+    """A log is not the one that was read before."""
+
+
+class Cursor:
+    def __init__(self) -> None:
+        self.marks: dict[str, list[int]] = {}  # for each log, an offset and a checksum there
+        self.fields: dict[str, Any] = {}
+        self.last_time: float | None = None
+        self.last_steps: dict[Key, float] = {}
+
+    def read_on(self, logs: Mapping[str, StrPath], only: str | None = None) -> Iterator[Stretch]:
+        """The new points of every metric, or of `only` one. The fields are updated on the way."""
+        if self.marks.keys() - logs.keys():
+            raise Rewritten
+        for events in _merged([self._blocks(name, path) for name, path in logs.items()]):
+            self.last_time = events[-1]["t"]
+            measured = [event for event in events if "m" in event]
+            if len(measured) < len(events):
+                self._set(events)
+            for name, having in _by_metric(measured, only).items():
+                yield from self._stretches(name, having)
+
+    def _blocks(self, name: str, path: StrPath) -> Iterator[list[Event]]:
+        offset, checksum = self.marks.get(name, (0, 0))
+        with open(path, "rb") as file:
+            if _checksum(file, offset) != checksum:
+                raise Rewritten
+            while data := file.read(BLOCK_BYTES) + file.readline(MAX_LINE_BYTES):
+                tail = data.rpartition(b"\n")[2]
+                unfinished = 0 < len(tail) < MAX_LINE_BYTES and not _parse(tail)
+                offset += len(data) - len(tail) * unfinished
+                if events := _parse(data):
+                    yield events
+                if unfinished:  # it is torn, or being written
+                    break
+            self.marks[name] = [offset, _checksum(file, offset)]
+
+    def _set(self, events: list[Event]) -> None:
+        for event in events:
+            if "m" not in event and isinstance(changes := event.get("set"), dict):
+                for name, value in changes.items():
+                    was = self.fields.get(name)
+                    both = isinstance(was, dict) and isinstance(value, dict)
+                    self.fields[name] = was | value if both else value
+                if "status" in changes:
+                    self.fields["end"] = event["t"]
+
+    def _stretches(self, name: str, events: list[Event]) -> Iterator[Stretch]:
+        vias, folds = _column(events, "via"), _column(events, "fold")
+        alike = vias.count(vias[0]) == folds.count(folds[0]) == len(events)
+        groups: Iterable[tuple[Any, Iterable[Event]]] = [((vias[0], folds[0]), events)]
+        for (via, fold), group in groups if alike else groupby(events, _origin):
+            with suppress(TypeError):  # its source or fold is nothing that we write
+                if stretch := self._stretch((name, rank_of(via or "log"), fold), list(group)):
+                    yield stretch
+
+    def _stretch(self, key: Key, events: list[Event]) -> Stretch | None:
+        name = key[0]
+        values = [event["m"][name] for event in events]
+        steps, epochs = _column(events, "step"), _column(events, "epoch")
+        kinds = set(map(type, steps))
+        if not (
+            set(map(type, values)) <= _NUMBERS and kinds.union(map(type, epochs)) <= _POSITIONS
+        ):
+            sound = [event for event in events if _mend(event, name)]
+            return self._stretch(key, sound) if sound else None
+        places = steps
+        if type(None) in kinds:
+            given, step = steps, self.last_steps.get(key, 0)
+            steps = [step := step + 1 if each is None else each for each in given]
+            places = [
+                epoch if each is None and epoch is not None else step
+                for each, step, epoch in zip(given, steps, epochs, strict=True)
+            ]
+        self.last_steps[key] = steps[-1]
+        return Stretch(key, values, steps, epochs, list(map(_time, events)), places)
+
+
+def _parse(data: bytes) -> list[Event]:
+    """Less any line that a crash or a full disk tore. All at once, unless there is such a line."""
+    with suppress(ValueError, TypeError, KeyError):
+        events: list[Event] = loads(b"[%b]" % data.rstrip().replace(b"\n", b","))
+        kinds = set(map(type, map(dict.get, events, repeat("m"), events)))
+        if set(map(type, map(_time, events))) <= _NUMBERS and kinds <= {dict}:
+            return events
+    lines = data.splitlines()
+    return [event for line in lines for event in _parse(line)] if len(lines) > 1 else []
+
+
+def _merged(streams: list[Iterator[list[Event]]]) -> Iterator[list[Event]]:
+    """By time; yet each log keeps its own order, whatever its clock did."""
+    heads = {stream: block for stream in streams if (block := next(stream, None))}
+    while heads:
+        horizon = min(block[-1]["t"] for block in heads.values())
+        parts = []
+        for stream, block in list(heads.items()):
+            whole = block[-1]["t"] <= horizon
+            cut = len(block) if whole else bisect_right(block, horizon, key=_time)
+            parts += [block[:cut]] if cut else []
+            heads[stream] = block[cut:] or next(stream, [])
+            if not heads[stream]:
+                del heads[stream]
+        yield parts[0] if len(parts) == 1 else list(heapq.merge(*parts, key=_time))
+
+
+def _by_metric(events: list[Event], only: str | None) -> dict[str, list[Event]]:
+    if only is not None:
+        having = [event for event in events if only in event["m"]]
+        return {only: having} if having else {}
+    found = defaultdict(list)
+    for event in events:
+        for name in event["m"]:
+            found[name].append(event)
+    return found
+
+
+def _mend(event: Event, name: str) -> bool:
+    """Turn the text for NaN or an infinity into the number. False if the point is unusable."""
+    if event["m"][name] in _NOT_FINITE:
+        event["m"][name] = float(event["m"][name])
+    positions = {type(event.get("step")), type(event.get("epoch"))}
+    return type(event["m"][name]) in _NUMBERS and positions <= _POSITIONS
+
+
+def _origin(event: Event) -> tuple[Any, Any]:
+    return event.get("via"), event.get("fold")
+
+
+def _column(events: list[Event], name: str) -> list[Any]:
+    return list(map(dict.get, events, repeat(name)))
+
+
+def _checksum(file: BinaryIO, offset: int) -> int:
+    """Of the bytes just before `offset`, where it leaves the file."""
+    start = file.seek(max(offset - 256, 0))
+    return zlib.crc32(file.read(offset - start))
