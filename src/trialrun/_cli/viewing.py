@@ -21,7 +21,7 @@ server_options = options.together(
     click.option("--port", type=int, metavar="N", help="[default: the first free one from 8300]"),
     click.option("--host", default="127.0.0.1", metavar="ADDRESS",
                  help="Any but loopback needs the token that is printed."),
-    click.option("--token", is_flag=True, help="Need a token on loopback too: for shared machines."),
+    click.option("--token", is_flag=True, help="Need it on loopback too, as on a shared machine."),
     click.option("--allow-host", multiple=True, metavar="NAME",
                  help="A further name that it is reached by, such as a proxy's."),
     click.option("--browser/--no-browser", default=True, help="Open the page."),

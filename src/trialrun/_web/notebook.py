@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from trialrun._space.domains import is_number
 from trialrun._store.query import Names
 from trialrun._store.record import Record
 from trialrun._web.charts import course, flags
+from trialrun._web.charts.chart import Chart
 from trialrun._web.charts.curves import Pen, family, run_charts
 from trialrun._web.charts.overlay import curve_names, overlay_charts
 from trialrun._web.charts.spark import spark
@@ -100,7 +101,7 @@ def plot_study(root: Path, name: str, kind: str, log: bool) -> Figure:
     from trialrun._web.charts.figure import to_figure
 
     trials = Trials(Survey(Shelf(root), name), lambda record: None)
-    kinds = {
+    kinds: dict[str, Callable[[], Sequence[Chart | None]]] = {
         "progress": lambda: [course.progress_chart(trials)],
         "curves": lambda: [course.curves_chart(trials, Pen())],
         "parallel": lambda: [flags.parallel_chart(trials)],

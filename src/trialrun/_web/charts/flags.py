@@ -36,14 +36,21 @@ class Scale:
         return (self._warp(value) - self._low) / (self._high - self._low or 1)
 
     def ticks(self) -> list[tuple[float, str]]:
-        values = self._values[:: -(-len(self._values) // 10)]
-        if self.numeric and len(self._values) > 6:
-            even = [self._low + (self._high - self._low) * at / 4 for at in range(5)]
-            values = [math.exp(each) if self.log else each for each in even]
-            whole = all(isinstance(value, int) for value in self._values)
-            texts = [str(round(each)) if whole else f"{each:.3g}" for each in values]
-            return [(self.place(each), text) for each, text in zip(values, texts, strict=True)]
-        return [(self.place(value), label(brief(value), 16)) for value in values]
+        values = self._values
+        if self.numeric and len(values) > 6:
+            inner = [each for each in self._round_values() if 0.07 < self.place(each) < 0.93]
+            values = [values[0], *inner, values[-1]]
+        return [(self.place(v), label(brief(v), 16)) for v in values[:: -(-len(values) // 10)]]
+
+    def _round_values(self) -> list[float]:
+        low, high = self._values[0], self._values[-1]
+        if self.log and high > 5 * low:
+            powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
+            leads = (1, 2, 5) if high < 200 * low else (1,)
+            return [lead * 10.0**power for power in powers for lead in leads]
+        unit = 10.0 ** math.floor(math.log10((high - low) / 5))
+        step = next(unit * lead for lead in (1, 2, 5, 10) if high - low <= 6 * unit * lead)
+        return [(low // step + at) * step for at in range(1, 7)]
 
     def _warp(self, value: float) -> float:
         return math.log(value) if self.log else float(value)
@@ -99,7 +106,7 @@ def parallel_chart(trials: Trials) -> Chart | None:
             for at, each in enumerate(ticks)
             for y, text in each
         ],
-        "height": 320,
+        "height": 300,
     }
     return Chart("Flags and score", traces, layout, note=trials.note(MOST_LINES), scales=False)
 
@@ -117,7 +124,10 @@ def flag_charts(trials: Trials) -> list[Chart]:
             if name in trial.flags
         ]
         kind = "log" if scale.log else "linear" if scale.numeric else "category"
-        layout = {"xaxis": {"type": kind, "categoryorder": "category ascending"}, "height": 210}
+        xaxis: dict[str, Any] = {"type": kind, "categoryorder": "category ascending"}
+        layout = {"xaxis": xaxis, "height": 210}
+        if not scale.numeric:
+            xaxis["range"] = [-0.6, len({x for _, x, _ in points}) - 0.4]
         if points:
             title = f"{study.objective} by {name}"
             charts.append(Chart(title, trials.markers(points), layout, note=trials.note(most)))
@@ -141,7 +151,7 @@ def importance_chart(shares: Mapping[str, float]) -> Chart | None:
         "xaxis": {"visible": False, "fixedrange": True, "range": [0, 1.15]},
         "yaxis": {"type": "category", "fixedrange": True, "showgrid": False},
         "bargap": max(0.35, 1 - len(names) / 12),
-        "height": 320,
+        "height": 278,
     }
     note = "each flag's share of the effect on the score"
     return Chart("What mattered", [bars], layout, note=note, scales=False) if names else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 
 from trialrun._space.domains import identity
 from trialrun._space.flag import canonical
-from trialrun._store.record import Record
+from trialrun._store import layout
+from trialrun._store.record import Record, stored
 from trialrun._study.ticket import SEED_FLAGS
 from trialrun._web.charts.chart import Chart, colour, faded
 from trialrun._web.charts.curves import Line, Pen, fold_lines, is_curve
+from trialrun._web.reading.confine import confined
 from trialrun._web.reading.series import Series
 from trialrun._web.reading.trail import Reading
 
@@ -32,12 +35,20 @@ def titles_of(records: Sequence[Record]) -> list[str]:
 
 
 def settings_among(runs: Sequence[Reading]) -> list[list[int]]:
-    """The places of the runs, gathered by script and flags. A seed is no part of a setting."""
+    """The places of the runs, gathered by code and flags. A seed is no part of a setting."""
     groups: dict[Any, list[int]] = {}
     for place, (record, _) in enumerate(runs):
         flags = {n: v for n, v in record.flags.items() if canonical(n).lower() not in SEED_FLAGS}
-        groups.setdefault((record.script, identity(flags)), []).append(place)
+        groups.setdefault((record.script, _code(record), identity(flags)), []).append(place)
     return list(groups.values())
+
+
+def _code(record: Record) -> bytes | None:
+    """The script alone: the rest of the source may hold what an earlier run wrote."""
+    entry = confined(record.dir, f"{layout.SOURCE}/{stored(record).get('entry')}")
+    with suppress(OSError):
+        return entry.read_bytes() if entry else None
+    return None
 
 
 def curve_names(runs: Iterable[Reading]) -> list[str]:

@@ -12,21 +12,28 @@ from trialrun._web.reading.series import Series, thin
 MARGIN = 2
 
 
-def spark(lines: Sequence[tuple[int, Series]], width: int = 96, height: int = 22) -> str:
-    """Each line with the number of its colour. A cross ends one whose last value is no number."""
+def spark(
+    lines: Sequence[tuple[int, Series]], width: int = 96, height: int = 22, done: float = 1
+) -> str:
+    """Each line has the number of its colour, and the share of the width that is `done`.
+
+    A cross ends one whose last value is no number.
+    """
+    reach = max(round(width * min(done, 1)), 4 * MARGIN)
     picks = [(tone, each, thin(each.value, width)) for tone, each in lines]
-    values = np.concatenate([each.value[at] for _, each, at in picks] or [[]])
-    steps = np.concatenate([each.step[at] for _, each, at in picks] or [[]])
+    values = np.concatenate([each.value[at] for _, each, at in picks] or [np.empty(0)])
+    steps = np.concatenate([each.step[at] for _, each, at in picks] or [np.empty(0)])
     values, shapes = values[np.isfinite(values)], []
     for tone, each, at in picks:
         at = at[np.isfinite(each.value[at])]
         if len(at):
-            x = _spread(each.step[at], steps, width)
+            x = _spread(each.step[at], steps, reach)
             y = height - _spread(each.value[at], values, height)
             path = " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(x, y, strict=True))
-            shapes.append(f'<path d="M{path}h0" stroke="{colour(tone)}"/>')
+            dot = ' stroke-width="4"' * (len(at) == 1)
+            shapes.append(f'<path d="M{path}h0" stroke="{colour(tone)}"{dot}/>')
         if not np.isfinite(each.value[-1]):
-            shapes.append(f'<path d="M{width - 8},2l6,6m0,-6l-6,6" stroke="{RED}"/>')
+            shapes.append(f'<path d="M{reach - 7},2l6,6m0,-6l-6,6" stroke="{RED}"/>')
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" fill="none" '
         f'stroke-width="1.5" stroke-linejoin="round" stroke-linecap="round">{"".join(shapes)}</svg>'

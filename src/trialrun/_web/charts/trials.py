@@ -47,7 +47,7 @@ class Trials:
         """The better a completed trial, the stronger its line."""
         kind, count = self.kind(trial), len(self._ranks)
         standing = 1 - self._ranks.get(trial.id, count) / max(count, 1)
-        opacity = {"pruned": 0.33, "stopped": 0.5, "completed": 0.3 + 0.6 * standing**2}
+        opacity = {"pruned": 0.3, "stopped": 0.5, "completed": 0.45 + 0.5 * standing**2}
         tone = faded(TONES[kind], opacity.get(kind, 1))
         return {
             "line": {"color": tone, "width": {"best": 2.6, "running": 2}.get(kind, 1.3)},

@@ -79,7 +79,9 @@ def _attachment(
     if link and not is_source and kind == "text/html":
         page = base64.b64decode(link.rpartition(",")[2]) if medium.saved else b""
         text = page.decode(errors="replace")
-        return Attachment(path, size, link, "frame" if medium.afford(len(escape(text))) else "", text)
+        return Attachment(
+            path, size, link, "frame" if medium.afford(len(escape(text))) else "", text
+        )
     asked = medium.get("open") == f"{part}/{path}"
     most = 5 * SOURCE_BYTES if asked else SOURCE_BYTES if is_source else PREVIEW_BYTES
     if not asked and medium.room < 5 * min(size, most):  # highlighting swells it so much

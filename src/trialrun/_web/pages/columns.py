@@ -1,7 +1,8 @@
-"""The columns of a table of runs. A column's key is a name or an expression of the query language."""
+"""The columns of a table of runs. Each one's key is a name or an expression, as in a query."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -9,10 +10,11 @@ from typing import Any, NamedTuple
 from trialrun._space.domains import identity, is_number
 from trialrun._store.query import Names, value_getter
 from trialrun._store.record import Record
+from trialrun._web.charts.curves import family
 
 MOST_FLAGS = 12
-MOST_METRICS = 6
-FIELDS = ("study", "trial", "score", "script", "tags", "note", "host", "start", "end", "duration")
+MOST_METRICS = 4
+FIELDS = ("study", "trial", "score", "script", "note", "host", "start", "end", "duration")
 
 
 class Column(NamedTuple):
@@ -35,7 +37,7 @@ def column(key: str, names: Names) -> Column:
 
 
 def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
-    """The scores, the flags that tell `records` apart, and their labels and times."""
+    """The times, the commonest metrics, and the flags that tell `records` apart."""
     present = Names(records).scopes
 
     def differing(keys: Iterable[str]) -> Iterable[str]:
@@ -47,23 +49,25 @@ def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
     def filled(*fields: str) -> list[str]:
         return [f"run.{name}" for name in fields if any(getattr(r, name) for r in records)]
 
-    metrics = by_interest(present["metrics"])[:MOST_METRICS]
+    counts = Counter(name for record in records for name in record.metrics)
+    metrics = sorted(by_interest(counts), key=lambda name: -counts[name])[:MOST_METRICS]
     scored = any(record.score not in (None, *record.metrics.values()) for record in records)
     keys = [
+        *filled("start", "duration"),
         *["run.score"] * scored,  # else it only repeats a metric
         *(f"metrics.{name}" for name in metrics),
         *islice(differing(f"flags.{name}" for name in present["flags"]), MOST_FLAGS),
         *islice(differing(f"properties.{name}" for name in present["properties"]), 3),
         *differing(["run.script"]),
-        *filled("tags", "note", "start", "duration"),
+        *filled("note"),
     ]
     return [column(key, names) for key in keys]
 
 
 def by_interest(metrics: Iterable[str]) -> list[str]:
-    """Validation first, and batches last."""
-    first = ("val", "eval", "test")
-    return sorted(metrics, key=lambda name: (name.startswith("batch"), not name.startswith(first)))
+    """Validation first and batches last, and within each, losses first."""
+    places = {"val": 0, "dev": 0, "eva": 1, "tes": 1, "bat": 3}
+    return sorted(metrics, key=lambda n: (places.get(family(n)[1][:3], 2), "loss" not in n))
 
 
 def choices(names: Names, chosen: Sequence[Column], most: int = 300) -> dict[str, dict[str, str]]:

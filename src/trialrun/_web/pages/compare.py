@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from trialrun._errors import UsageError
 from trialrun._space.domains import identity
-from trialrun._space.values import brief
+from trialrun._space.settings import infer_direction
 from trialrun._store.diff import versions
 from trialrun._store.record import Record, stored
-from trialrun._space.settings import infer_direction
 from trialrun._web.charts.chart import Key, colour
 from trialrun._web.charts.overlay import curve_names, overlay_charts, settings_among, titles_of
 from trialrun._web.pages import attachments, diffs, facts
@@ -91,8 +90,8 @@ def compare_page(runs: Sequence[Reading], medium: Served) -> Page:
 
 def _details(record: Record) -> dict[str, Any]:
     own = facts.run_facts(record)
-    shared = {name: own[name] for name in ("script", "commit", "host") if name in own}
-    return shared | facts.model_facts(record) | record.properties
+    shared = {name: own[name] for name in ("commit", "host") if name in own}
+    return {"script": record.script} | shared | facts.model_facts(record) | record.properties
 
 
 def _rows(columns: Sequence[Mapping[str, Any]]) -> Rows:
@@ -118,9 +117,7 @@ def _results(name: str, values: Sequence[float | None]) -> list[Result]:
         change = value - finite[0]
         share = f" ({change / abs(finite[0]):+.1%})" if abs(change) < 10 * abs(finite[0]) else ""
         verdict = "" if not sign else "better" if sign * change < 0 else "worse"
-        results.append(
-            Result(value, "+" * (change > 0) + brief(change) + share, verdict, value == best)
-        )
+        results.append(Result(value, f"{change:+.3g}{share}", verdict, value == best))
     return results
 
 

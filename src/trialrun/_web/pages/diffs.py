@@ -22,8 +22,7 @@ _KINDS = {"+": "added", "-": "deleted", " ": "same"}
 
 class Row(NamedTuple):
     kind: str  # "added", "deleted", "same" or "gap"
-    old: int | str
-    new: int | str
+    number: int | str  # in the new text; of a deleted line, in the old
     text: str
 
 
@@ -54,7 +53,7 @@ def source_changes(old: Record, new: Record) -> list[Change]:
         _file_change(path, *before.get(path, nothing), *after.get(path, nothing))
         for path in sorted(before | after)
     )
-    return [change for change in changes if change]
+    return sorted(filter(None, changes), key=lambda change: change.kind != "changed")
 
 
 @lru_cache(maxsize=2**14)
@@ -84,10 +83,9 @@ def _change(path: str, kind: str, unified: Iterable[str]) -> Change:
     for line in list(unified)[2:]:
         if hunk := re.match(r"@@ -(\d+)\S* \+(\d+)", line):
             old, new = int(hunk[1]), int(hunk[2])
-            rows += [Row("gap", "", "", "")] * (max(old, new) > 1)
+            rows += [Row("gap", "⋯", "")] * (max(old, new) > 1)
         elif (mark := line[:1]) in _KINDS:
-            numbers = ("" if mark == "+" else old, "" if mark == "-" else new)
-            rows.append(Row(_KINDS[mark], *numbers, line[1:1000]))
+            rows.append(Row(_KINDS[mark], old if mark == "-" else new, line[1:1000]))
             old, new = old + (mark != "+"), new + (mark != "-")
     added, deleted = (sum(row.kind == each for row in rows) for each in ("added", "deleted"))
     return Change(path, kind, rows[:MOST_LINES], added, deleted, len(rows) > MOST_LINES)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 from typing import Any
 
-from trialrun._space.values import span
 from trialrun._store.record import Record, stored
 
 _MODEL_FIRST = ("framework", "optimizer", "learning_rate", "loss", "batch_size", "samples")
@@ -17,10 +16,8 @@ def run_facts(record: Record) -> dict[str, Any]:
     commit = str(git.get("commit") or "")[:10]
     return _filled(
         {
-            "script": record.script,
             "function": summary.get("function"),
             "command": shlex.join(map(str, record.command)),
-            "duration": None if record.duration is None else span(record.duration),
             "exit code": record.exit_code or None,
             "attempt": record.attempt if record.attempt > 1 else None,
             "rerun of": summary.get("rerun_of"),

@@ -1,4 +1,4 @@
-"""What a page depends on, beside its runs: whether it is served or saved, and the view asked for."""
+"""What a page depends on beside its runs: the view asked for, and being served or saved."""
 
 from __future__ import annotations
 

@@ -31,7 +31,6 @@ def study_page(study: Survey, medium: Served) -> Page:
         *["run.score"] * bool(study.objective),
         *(f"flags.{name}" for name in study.searched[:20]),
         *[f"metrics.{name}" for name in metrics if name != study.objective][:4],
-        *["run.tags"] * any(trial.tags for trial in rows),
         "run.duration",
     ]
     results = [value for trial in study.trials if (value := study.result(trial)) is not None]

@@ -86,18 +86,13 @@ def _paged(records: list[Record], grouped: bool, number: int) -> tuple[list[Grou
 
 def _sparks(records: Sequence[Record], asked: str) -> dict[str, tuple[str, int]]:
     """For each run, the metric to draw and its length: the one most share, where it has that."""
-    lengths = {
-        record.id: {n: s[3] for n, s in stored(record).get("statistics", {}).items() if s[3] > 1}
-        for record in records
-    }
-    common = Counter(name for each in lengths.values() for name in each)
-    order = [asked] if asked else by_interest(name for name, _ in common.most_common())
-    places = {name: place for place, name in enumerate(order)}
+    statistics = {record.id: stored(record).get("statistics", {}) for record in records}
+    common = Counter(name for each in statistics.values() for name in each if each[name][3] > 1)
+    order = [asked] if asked else sorted(by_interest(common), key=lambda name: -common[name])
     sparks = {}
-    for id, each in lengths.items():
-        if drawn := [name for name in each if name in places]:
-            name = min(drawn, key=places.__getitem__)
-            sparks[id] = (name, each[name])
+    for id, each in statistics.items():
+        if name := next((name for name in order if name in each), None):
+            sparks[id] = (name, each[name][3])
     return sparks
 
 

@@ -1,103 +1,74 @@
-"""One attempt's event logs, read on from where the last look ended."""
+"""One attempt's points in memory, and the cache on disk that spares reading a long log again."""
 
 from __future__ import annotations
 
-import heapq
-import math
 import zlib
 from array import array
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from operator import itemgetter
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
 
-from trialrun._store.encoding import loads
-from trialrun._store.reader import rank_of
+import numpy as np
 
-Key = tuple[str, int, Any]  # a metric's name, the rank of its source, and its fold
+from trialrun import __version__
+from trialrun._store import layout
+from trialrun._store.cursor import Cursor, Key
+from trialrun._store.encoding import dumps, loads
 
-# A point is this many numbers: value, step, epoch, time, and the place at which a later attempt
-# that logs the same place takes over.
-WIDTH = 5
-_NUMBERS = (int, float)
-_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+WIDTH = 5  # a point is a row of the columns of a `Stretch`
+_CACHE = "curves"
 
 
-class Rewritten(Exception):
-    """A log is not the one that was read before."""
-
-
-@dataclass
 class Logs:
-    places: dict[str, list[int]] = field(default_factory=dict)  # an offset, and a checksum there
-    fields: dict[str, Any] = field(default_factory=dict)
-    points: dict[Key, array[float]] = field(default_factory=dict)
-    last_time: float | None = None
+    def __init__(self) -> None:
+        self.cursor = Cursor()
+        self.points: dict[Key, array[float]] = {}
 
     @property
     def size(self) -> int:
-        return sum(offset for offset, _ in self.places.values())
+        """The bytes read so far."""
+        return sum(offset for offset, _ in self.cursor.marks.values())
 
     def read_on(self, files: Mapping[str, Path]) -> None:
-        if self.places.keys() - files.keys():
-            raise Rewritten
-        streams = [self._events(name, path) for name, path in files.items()]
-        for event in (
-            streams[0] if len(streams) == 1 else heapq.merge(*streams, key=itemgetter("t"))
-        ):
-            self.last_time = event["t"]
-            if "m" in event:
-                try:
-                    self._add(event)
-                except TypeError:  # its step, epoch or fold is nothing that we write
-                    continue
-            elif isinstance(event.get("set"), dict):
-                self._set(event["set"], event["t"])
-
-    def _events(self, name: str, path: Path) -> Iterator[dict[str, Any]]:
-        offset, checksum = self.places.get(name, (0, 0))
-        with open(path, "rb") as file:
-            if _checksum(file, offset) != checksum:
-                raise Rewritten
-            for line in file:
-                try:
-                    event = loads(line)
-                    sound = type(event["t"]) in _NUMBERS and type(event.get("m", event)) is dict
-                except (ValueError, TypeError, KeyError):
-                    if not line.endswith(b"\n"):  # it is being written
-                        break
-                    sound = False
-                offset += len(line)
-                if sound:
-                    yield event
-            self.places[name] = [offset, _checksum(file, offset)]
-
-    def _add(self, event: dict[str, Any]) -> None:
-        time, given, epoch = event["t"], event.get("step"), event.get("epoch")
-        rank, fold = rank_of(event["via"]) if "via" in event else 0, event.get("fold")
-        for name, value in event["m"].items():
-            if type(value) not in _NUMBERS:
-                if value not in _NOT_FINITE:
-                    continue
-                value = float(value)
-            held = self.points.get((name, rank, fold))
-            if held is None:
-                held = self.points[name, rank, fold] = array("d")
-            step = given if given is not None else held[1 - WIDTH] + 1 if held else 1
-            place = step if epoch is None or given is not None else epoch
-            held.fromlist([value, step, math.nan if epoch is None else epoch, time, place])
-
-    def _set(self, changes: dict[str, Any], time: float) -> None:
-        for name, value in changes.items():
-            was = self.fields.get(name)
-            both = isinstance(was, dict) and isinstance(value, dict)
-            self.fields[name] = was | value if both else value
-        if "status" in changes:
-            self.fields["end"] = time
+        for key, *columns in self.cursor.read_on(files):
+            self.points.setdefault(key, array("d")).frombytes(np.array(columns, float).T.tobytes())
 
 
-def _checksum(file: BinaryIO, offset: int) -> int:
-    """Of the bytes just before `offset`, where it leaves the file."""
-    start = file.seek(max(offset - 256, 0))
-    return zlib.crc32(file.read(offset - start))
+def load(folder: Path) -> dict[int, Logs]:
+    """The file is a line of JSON, and then the points as raw doubles. Any fault is survived."""
+    attempts, checksum = {}, 0
+    faults = (OSError, ValueError, TypeError, KeyError, EOFError, MemoryError, OverflowError)
+    with suppress(*faults), open(layout.cache_path(folder, _CACHE) or "", "rb") as file:
+        head = file.readline()
+        version, contents = loads(head)
+        for number, marks, fields, last_time, series in contents:
+            logs = attempts[int(number)] = Logs()
+            cursor = logs.cursor
+            cursor.marks, cursor.fields, cursor.last_time = dict(marks), dict(fields), last_time
+            for name, rank, fold, size, last_step in series:
+                cursor.last_steps[name, rank, fold] = last_step
+                points = logs.points[name, rank, fold] = array("d")
+                points.fromfile(file, size)
+                checksum = zlib.crc32(points, checksum)
+        if (version, int(file.read(16))) == (__version__, zlib.crc32(head, checksum)):
+            return attempts
+    return {}
+
+
+def save(folder: Path, attempts: Mapping[int, Logs]) -> None:
+    path, contents, checksum = layout.cache_path(folder, _CACHE), [], 0
+    if path is None:
+        return
+    for number, logs in attempts.items():
+        cursor = logs.cursor
+        series = [[*key, len(each), cursor.last_steps[key]] for key, each in logs.points.items()]
+        contents.append([number, cursor.marks, cursor.fields, cursor.last_time, series])
+    head = dumps([__version__, contents])
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with layout.replacing(path) as file:
+            file.write(head)
+            for points in (each for logs in attempts.values() for each in logs.points.values()):
+                file.write(points)
+                checksum = zlib.crc32(points, checksum)
+            file.write(b"%d" % zlib.crc32(head, checksum))

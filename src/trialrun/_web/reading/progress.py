@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trialrun._space.domains import is_number
 from trialrun._web.reading.trail import Reading
@@ -33,7 +33,8 @@ def progress_of(reading: Reading) -> Progress | None:
     for unit, names in _TOTALS.items():
         axis = "epoch" if unit == "epoch" and dated else "step"  # `step=epoch` is common
         reached = epochs if axis == "epoch" else steps
-        total, done = (record.model.get(f"{unit}s_{what}") for what in ("planned", "done"))
+        total: Any = record.model.get(f"{unit}s_planned")
+        done: Any = record.model.get(f"{unit}s_done")
         if total is None and curves:
             total = next((record.flags[name] for name in names if name in record.flags), None)
             if not is_number(total) or reached > total:
@@ -45,5 +46,7 @@ def progress_of(reading: Reading) -> Progress | None:
             if axis == "epoch" and epochs >= 1:
                 last = max(dated, key=lambda each: (each.epoch[-1] % 1 == 0, each.epoch[-1]))
                 ends["step"] = round(float(last.step[-1]) / max(float(last.epoch[-1]), 1) * total)
-            return Progress(unit, done if is_number(done) else reached // 1, total, ends)
+            return Progress(
+                unit, done if is_number(done) and done >= 0 else reached // 1, total, ends
+            )
     return None

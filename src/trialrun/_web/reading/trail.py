@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 from collections import OrderedDict
 from contextlib import suppress
@@ -13,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trialrun._store import layout
-from trialrun._store.reader import rank_of
+from trialrun._store.cursor import Key, Rewritten
+from trialrun._store.reader import LogReader, fields_of
 from trialrun._store.record import Record
-from trialrun._store.summary import Summary, settle, summarise
-from trialrun._web.reading import cache
+from trialrun._store.summary import Summary, settle, summarise, with_statistics
 from trialrun._web.reading.confine import confined
-from trialrun._web.reading.logs import WIDTH, Key, Logs, Rewritten
+from trialrun._web.reading.logs import WIDTH, Logs, load, save
 from trialrun._web.reading.series import Series
 
 Metrics = dict[str, dict[Any, Series]]  # by name, then by fold
@@ -37,53 +36,40 @@ class Trail:
         self.folder, self.lock = folder, threading.Lock()
         self.size = self._cached = 0
         self._attempts: dict[int, Logs] | None = None
-        self._stamp: Any = None
+        self._stamp = ""
         self._summary: Summary = {}
         self._metrics: Metrics = {}
         self._series: dict[Key, tuple[int, Series]] = {}
 
     def read(self) -> Reading:
         with self.lock:
-            stamp = self._stamp_now()
+            stamp = ""
+            with suppress(OSError):
+                stamp = layout.stamp(self.folder)
             if stamp != self._stamp or not stamp:
                 self._metrics = {}
                 self._summary, self._stamp = summarise(self.folder, self._read_logs), stamp
             return Reading(Record(self.folder, settle(self.folder, self._summary)), self._metrics)
 
-    def _stamp_now(self) -> list[Any]:
-        with suppress(OSError):
-            return [
-                (entry.name, (stat := entry.stat()).st_size, stat.st_mtime_ns, stat.st_ino)
-                for entry in os.scandir(self.folder)
-                if entry.name.endswith((".json", ".jsonl"))
-            ]
-        return []
-
     def _read_logs(self, folder: Path) -> Summary:
         """What `summarise` would have found by reading them whole."""
         attempts = self._catch_up()
-        number = max(attempts, default=0)
-        latest = attempts.get(number, Logs())
-        fields = dict(latest.fields)
-        if number <= 1 and "pid" not in fields:
-            raise ValueError("the run's first event is missing")
-        for earlier in sorted(attempts, reverse=True)[1:]:
-            for name in ("flags", "inputs", "properties", "model"):
-                if isinstance(held := attempts[earlier].fields.get(name), dict):
-                    fields[name] = held | fields.get(name, {})
-        self._metrics = self._stitch(attempts, fields.get("flags") or {})
-        statistics = {name: _summary(folds) for name, folds in self._metrics.items()}
-        state = {"status": "running", "attempt": number, "last_event": latest.last_time}
-        return state | fields | {"statistics": statistics}
+        found = self._stitch(attempts)
+        summary = with_statistics(
+            fields_of({number: logs.cursor for number, logs in attempts.items()}),
+            {name: (rank, _summary(folds)) for name, (rank, folds) in found.items()},
+        )
+        self._metrics = {name: found[name][1] for name in summary["statistics"]}
+        return summary
 
     def _catch_up(self) -> dict[int, Logs]:
-        files: dict[int, dict[str, Path]] = {}
-        for name in sorted(os.listdir(self.folder)):
-            if (match := layout.LOG.fullmatch(name)) and (path := confined(self.folder, name)):
-                files.setdefault(int(match[1]), {})[name] = path
+        files = {
+            number: {name: path for name in names if (path := confined(self.folder, name))}
+            for number, names in LogReader(self.folder).logs.items()
+        }
         known, self._attempts = self._attempts, None  # a fault midway leaves nothing half read
         if known is None:
-            known, self._series = cache.load(self.folder), {}
+            known, self._series = load(self.folder), {}
             self._cached = sum(logs.size for logs in known.values())
         attempts = {number: known.get(number) or Logs() for number in sorted(files)}
         for number, logs in attempts.items():
@@ -94,34 +80,28 @@ class Trail:
                 attempts[number].read_on(files[number])
         self._attempts, self.size = attempts, sum(logs.size for logs in attempts.values())
         if self.size - self._cached > max(WORTH_CACHING, self._cached // 10):
-            cache.save(self.folder, attempts)
+            save(self.folder, attempts)
             self._cached = self.size
         return attempts
 
-    def _stitch(self, attempts: dict[int, Logs], flags: dict[str, Any]) -> Metrics:
-        """Each metric from its surest source, with each attempt cut where the next resumed."""
+    def _stitch(self, attempts: dict[int, Logs]) -> dict[str, tuple[int, dict[Any, Series]]]:
+        """Each metric's surest source and its folds, each attempt cut where the next resumed."""
         parts: dict[Key, list[Any]] = {}
-        ranks: dict[str, int] = {}
         for logs in attempts.values():
             for key, points in logs.points.items():
-                if points:
-                    parts.setdefault(key, []).append(points)
-                    ranks[key[0]] = min(key[1], ranks.get(key[0], key[1]))
-        metrics: Metrics = {}
-        start = self._start()
+                parts.setdefault(key, []).append(points)
+        start = float(layout.read_document(self.folder / layout.HEADER).get("start") or 0)
+        found: dict[str, tuple[int, dict[Any, Series]]] = {}
         for key, arrays in parts.items():
             name, rank, fold = key
-            if rank == ranks[name]:
+            if name not in found or rank < found[name][0]:
+                found[name] = rank, {}
+            if rank == found[name][0]:
                 size = sum(map(len, arrays))
                 if self._series.get(key, (0,))[0] != size:
                     self._series[key] = size, _joined(arrays, start)
-                series = self._series[key][1]
-                if not (rank == rank_of("printed") and _echoes(series, flags.get(name))):
-                    metrics.setdefault(name, {})[fold] = series
-        return metrics
-
-    def _start(self) -> float:
-        return float(layout.read_document(self.folder / layout.HEADER).get("start") or 0)
+                found[name][1][fold] = self._series[key][1]
+        return found
 
 
 def _joined(arrays: list[Any], start: float) -> Series:
@@ -133,14 +113,6 @@ def _joined(arrays: list[Any], start: float) -> Series:
         resumed = min(resumed, table[0, -1])
     value, step, epoch, time = (np.concatenate([each[:, at] for each in tables]) for at in range(4))
     return Series(value, step, epoch, time - start)
-
-
-def _echoes(series: Series, flag: Any) -> bool:
-    """A script that prints its own flags has not measured them."""
-    _, least, greatest, *_ = series.summary
-    return (
-        isinstance(flag, int | float) and least == greatest and abs(least - flag) <= abs(flag) / 20
-    )
 
 
 def _summary(folds: dict[Any, Series]) -> list[float]:

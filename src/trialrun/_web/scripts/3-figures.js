@@ -28,14 +28,28 @@ function tracesOf(chart, view, axis, hidden) {
   return [...behind, ...traces].map((trace, at) => ({ ...trace, uid: `-${at}` }));
 }
 
-function layoutOf(chart, view, axis, zoom, plot) {
+// Plotly's own crowd a small chart. Over less than a decade, or very many, they do well enough.
+function logTicks(traces, name, zoom) {
+  let [low, high] = zoom ?? [Infinity, -Infinity];
+  for (const trace of zoom ? [] : traces.filter((each) => each.role !== "marks")) {
+    for (const value of trace[name].filter((each) => each > 0)) {
+      [low, high] = [Math.min(low, Math.log10(value)), Math.max(high, Math.log10(value))];
+    }
+  }
+  const span = high - low;
+  if (!(span > 0.7 && span < 4)) return { type: "log", minorloglabels: "complete", nticks: 6 };
+  const powers = [-1, 0, 1, 2, 3, 4].map((each) => Math.floor(low) + each);
+  const tickvals = powers.flatMap((power) => (span < 2.4 ? [1, 2, 5] : [1]).map((each) => +`${each}e${power}`));
+  return { type: "log", tickvals, ticktext: tickvals.map((each) => (each < 1e-4 || each > 1e5 ? each.toExponential() : `${each}`)) };
+}
+
+function layoutOf(chart, traces, view, axis, zoom, plot) {
   const { color, fontFamily } = getComputedStyle(plot);
   const card = getComputedStyle(plot.parentElement);
   const { xaxis = {}, yaxis = {}, annotations = [], ...layout } = chart.layout;
   const shared = { gridcolor: GRID, zeroline: false, automargin: true, exponentformat: "e", minexponent: 4 };
-  const log = { minorloglabels: "complete", nticks: 6 };
   const end = chart.ends[axis.name];
-  const few = chart.axes.length && chart.traces.length <= 12;
+  const few = chart.axes.length && traces.filter((each) => !each.hoverinfo).length <= 8;
   const title = { text: axis.title, ...xaxis.title, standoff: 6, font: { size: 11 } };
   return {
     paper_bgcolor: card.backgroundColor,
@@ -63,7 +77,7 @@ function layoutOf(chart, view, axis, zoom, plot) {
       spikecolor: color,
       spikethickness: -1,
       spikedash: "solid",
-      ...(xaxis.type === "log" && log),
+      ...(xaxis.type === "log" && logTicks(traces, "x", zoom.x)),
       ...(end && { autorangeoptions: { include: [0, end] } }),
       ...xaxis,
       title,
@@ -73,7 +87,7 @@ function layoutOf(chart, view, axis, zoom, plot) {
       ...shared,
       hoverformat: ".5~g",
       ...yaxis,
-      ...(chart.scales && view.log && { type: "log", ...log }),
+      ...(chart.scales && view.log && logTicks(traces, "y", zoom.y)),
       ...(zoom.y && { range: zoom.y }),
     },
     yaxis2: { overlaying: "y", visible: false, range: [0, 1], fixedrange: true },

@@ -60,10 +60,11 @@ async function draw(figure) {
   const zoom = zoomOf(figure, axis, scale);
   const first = !state.text;
   Object.assign(state, { text, look: JSON.stringify(look), axis, scale, zoom });
-  const layout = { ...layoutOf(chart, now, axis, zoom, plot), width: plot.clientWidth };
+  const traces = tracesOf(chart, now, axis, hidden);
+  const layout = { ...layoutOf(chart, traces, now, axis, zoom, plot), width: plot.clientWidth };
   plot.style.height = `${(layout.height ??= plot.clientHeight)}px`;
   const config = { ...PLOTLY_CONFIG, toImageButtonOptions: { filename: figure.querySelector("h3").textContent, scale: 2 } };
-  await Plotly.react(plot, tracesOf(chart, now, axis, hidden), layout, config);
+  await Plotly.react(plot, traces, layout, config);
   if (first) {
     plot.on("plotly_relayout", (change) => keepZoom(figure, change));
     followPointer(plot);

@@ -12,6 +12,7 @@ from trialrun._web.pages.document import ASSETS, asset
 from trialrun._web.pages.medium import media_type
 from trialrun._web.reading.confine import confined
 from trialrun._web.reading.console import raw_output
+from trialrun._web.reading.progress import progress_of
 from trialrun._web.reading.shelf import NotFound, Shelf
 
 # A user's file is a stranger: it has no origin, runs no script, and fetches nothing.
@@ -41,9 +42,11 @@ def whole_console(shelf: Shelf, request: Request) -> Response:
 
 def small_curve(shelf: Shelf, request: Request) -> Response:
     """Its address holds the curve's length, so a browser may keep it."""
-    metrics = shelf.read(request.path_params["run"]).metrics
-    folds = metrics.get(request.query_params.get("metric", ""), {})
-    image = spark([(0, series) for series in folds.values()])
+    run = shelf.read(request.path_params["run"])
+    folds = run.metrics.get(request.query_params.get("metric", ""), {})
+    progress = progress_of(run)
+    done = progress.done / progress.total if progress else 1
+    image = spark([(0, series) for series in folds.values()], done=done)
     return Response(image, 200, {"Cache-Control": "private, max-age=3600"}, "image/svg+xml")
 
 
