@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,16 @@ _SLURM = {
 
 def describe_python() -> bytes:
     """The content of a run's `environment.json`."""
+    folders = []
+    for folder in sys.path:
+        if folder.endswith("-packages") or folder in os.environ.get("PYTHONPATH", ""):
+            with suppress(OSError):
+                folders.append((folder, os.stat(folder).st_mtime_ns))  # an install changes it
+    return _description(*folders)
+
+
+@lru_cache(maxsize=1)
+def _description(*folders: tuple[str, int]) -> bytes:
     system = os.uname() if hasattr(os, "uname") else None
     return dumps(
         {
@@ -37,21 +48,20 @@ def describe_python() -> bytes:
             "executable": sys.executable,
             "platform": f"{system[0]} {system[2]} {system[4]}" if system else sys.platform,
             "trialrun": __version__,
-            "packages": _packages(),
+            "packages": _packages([folder for folder, _ in folders]),
         }
     )
 
 
-def _packages() -> dict[str, str]:
+def _packages(folders: list[str]) -> dict[str, str]:
     """From folder names alone: `importlib.metadata` would open every package's metadata."""
     found: dict[str, str] = {}
-    for folder in reversed(sys.path):
-        if folder.endswith("-packages") or folder in os.environ.get("PYTHONPATH", ""):
-            with suppress(OSError):
-                for name in os.listdir(folder):
-                    if name.endswith((".dist-info", ".egg-info")) and "-" in name[:-10]:
-                        package, version = name.rpartition(".")[0].split("-")[:2]
-                        found[package.lower().replace("_", "-")] = version
+    for folder in reversed(folders):
+        with suppress(OSError):
+            for name in os.listdir(folder):
+                if name.endswith((".dist-info", ".egg-info")) and "-" in name[:-10]:
+                    package, version = name.rpartition(".")[0].split("-")[:2]
+                    found[package.lower().replace("_", "-")] = version
     return dict(sorted(found.items()))
 
 

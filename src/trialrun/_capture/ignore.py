@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -37,7 +38,12 @@ def _compiled(lines: tuple[str, ...]) -> GitIgnoreSpec:
 
 
 def repository(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    path, below = str(folder), None
+    while path != below:
+        if os.access(f"{path}/.git", os.F_OK):
+            return Path(path)
+        path, below = os.path.dirname(path), path
+    return None
 
 
 class GitIgnore:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from contextlib import ExitStack, suppress
 
 
 def main() -> None:
+    gc.set_threshold(1_000_000)  # a command makes few cycles, and listing makes many objects
     with ExitStack() as cleanup:
         process = None
         if sys.argv[1:2] == ["run"] and sys.platform != "win32":  # it loads while we do
@@ -22,4 +24,5 @@ def main() -> None:
         sys.stdout.flush()
     except BrokenPipeError:  # as in `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    gc.freeze()  # which spares the last collection
     sys.exit(code)

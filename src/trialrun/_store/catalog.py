@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -25,11 +26,16 @@ class Catalog:
     @cached_property
     def everything(self) -> list[Record]:
         """Newest first, the archived too."""
+        collecting, root = gc.isenabled(), str(self.root)
+        gc.disable()  # it would walk all the summaries again and again, and find nothing to free
         try:
             summaries = index.summaries(self.root, self._progress)
+            records = [Record(f"{root}/{name}", summary) for name, summary in summaries.items()]
         except OSError as error:
             raise UsageError(f"cannot read {self.root}: {error.strerror}.") from None
-        records = [Record(self.root / name, summary) for name, summary in summaries.items()]
+        finally:
+            if collecting:
+                gc.enable()
         return sorted(records, key=lambda record: stored(record).get("start") or 0, reverse=True)
 
     def select(

@@ -19,8 +19,7 @@ class Bundle:
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self.files = files
         self.digests = {path: hashlib.sha256(data).hexdigest()[:32] for path, data in files.items()}
-        folders = {str(parent) for path in files for parent in Path(path).parents[:-1]}
-        self._folders = sorted(folders)
+        self._folders = sorted({os.path.dirname(path) for path in files} - {""})
         self._checked: set[str] = set()
 
     def link_into(self, folder: str) -> None:

@@ -100,9 +100,8 @@ class Cursor:
         values = [event["m"][name] for event in events]
         steps, epochs = _column(events, "step"), _column(events, "epoch")
         kinds = set(map(type, steps))
-        if not (
-            set(map(type, values)) <= _NUMBERS and kinds.union(map(type, epochs)) <= _POSITIONS
-        ):
+        placed = kinds.union(map(type, epochs)) <= _POSITIONS
+        if not (placed and set(map(type, values)) <= _NUMBERS):
             sound = [event for event in events if _mend(event, name)]
             return self._stretch(key, sound) if sound else None
         places = steps

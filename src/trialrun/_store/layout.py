@@ -32,7 +32,6 @@ LOG = re.compile(r"events-(\d+)(-\w+)?\.jsonl")
 RUN_ID = re.compile(r"[a-z][a-z0-9]{9}")
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
 _SYMBOLS = _LETTERS + "123456789"
-_BINARY = getattr(os, "O_BINARY", 0)
 
 StrPath = str | os.PathLike[str]
 
@@ -145,9 +144,9 @@ def claim_file(path: Path, data: bytes) -> bool:
 @contextmanager
 def _draft(path: Path, mode: int) -> Iterator[tuple[str, BinaryIO]]:
     draft = os.path.join(os.path.dirname(path), f".{new_id()}.tmp")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY, mode)
     try:
-        yield draft, open(descriptor, "wb")
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield draft, file
     finally:
         with suppress(OSError):
             os.unlink(draft)

@@ -27,10 +27,9 @@ FIELDS = (
 class Record:
     """What a run's folder said when it was read. `tr.get(record)` reads it afresh."""
 
-    def __init__(self, dir: Path, summary: Summary) -> None:
+    def __init__(self, dir: layout.StrPath, summary: Summary) -> None:
         get = summary.get
-        self._summary = summary
-        self.dir = dir
+        self._dir, self._summary = dir, summary
         self.id: str = summary["id"]
         self.name: str | None = get("name")
         self.status: str = summary["status"]
@@ -58,6 +57,10 @@ class Record:
         self.model: dict[str, Any] = get("model") or {}
         #: What was not copied into `source` and `files`: for each, the reason by path.
         self.left_out: dict[str, dict[str, str]] = get("left_out") or {}
+
+    @cached_property
+    def dir(self) -> Path:
+        return Path(self._dir)
 
     @cached_property
     def metrics(self) -> dict[str, float]:

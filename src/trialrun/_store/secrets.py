@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -45,11 +45,26 @@ def is_secret(name: str) -> bool:
     return last in _LAST_WORDS and not (last == "token" and before in _TEXT_TOKENS)
 
 
+@lru_cache(maxsize=4096)
+def _may_be_secret(name: str) -> bool:
+    return _last_words(name)[1] == "key" or is_secret(name)
+
+
 def holds_secret(name: str, value: str) -> bool:
     """Under a name such as `label_key` or `COMET_KEY`, it is the value that tells."""
-    if is_secret(name):
-        return bool(value)
-    return _last_words(name)[1] == "key" and bool(re.fullmatch(r"(?=.*\d)[\w+=-]{20,}", value))
+    if not (value and _may_be_secret(name)):
+        return False
+    return is_secret(name) or bool(re.fullmatch(r"(?=.*\d)[\w+=-]{20,}", value))
+
+
+def _lines_with_hints(text: str) -> Iterator[str]:
+    """The few that are worth a slow pattern."""
+    lowered = text.encode("ascii", "replace").lower().decode()  # so that places stay the same
+    for hint in _HINTS:
+        end = 0
+        while (at := lowered.find(hint, end)) >= 0:
+            end = lowered.find("\n", at) + 1 or len(text)
+            yield text[lowered.rfind("\n", 0, at) + 1 : end]
 
 
 class Secrets:
@@ -62,8 +77,8 @@ class Secrets:
     @classmethod
     def from_environment(cls) -> Secrets:
         secrets = cls()
-        for name, value in os.environ.items():
-            if holds_secret(name, value) and not os.path.isabs(value):
+        for name in filter(_may_be_secret, os.environ):
+            if holds_secret(name, value := os.environ[name]) and not os.path.isabs(value):
                 secrets.add(value)
         return secrets
 
@@ -75,9 +90,8 @@ class Secrets:
     def learn(self, text: str, code: bool = False) -> None:
         """Find what a file assigns to secret names. In `code` only a quoted value is a literal."""
         self._learn_shapes(text)
-        lowered = text.lower()
-        if any(hint in lowered for hint in _HINTS):
-            for name, value in re.findall(_ASSIGNED + (_QUOTED if code else _BARE), text):
+        for line in _lines_with_hints(text):
+            for name, value in re.findall(_ASSIGNED + (_QUOTED if code else _BARE), line):
                 names_another = value.isupper() and "_" in value and is_secret(value)
                 if holds_secret(name, value) and not names_another:
                     self.add(value)
