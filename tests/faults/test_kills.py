@@ -1,0 +1,95 @@
+"""`kill -9` of trials, coordinators and viewers at random moments. `make faults` is the long form."""
+
+import os
+import random
+import subprocess
+import time
+from contextlib import suppress
+from itertools import count
+
+import psutil
+from harness import wait_for
+
+import trialrun as tr
+
+KILLS = int(os.environ.get("FAULT_ROUNDS", "24"))
+TOTAL = 12
+SCRIPT = """
+    import os, time
+    import trialrun as tr
+    x = tr.hp.Float("x", 0, 1)
+    run = tr.active_run()
+    receipts = os.open(os.environ["RECEIPTS"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    for step in range(1, 31):
+        tr.log({f"try{run.attempt}": step, "loss": x + 1 / step}, step)
+        os.write(receipts, f"{run.id} {run.attempt} {step} {os.getpid()}\\n".encode())
+        print("step", step)
+        time.sleep(0.01)
+"""
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+def strike(victim, command):
+    if victim != "trial":
+        command.kill()
+        command.wait()
+        return True
+    with suppress(psutil.Error):  # the command's child is the warm parent, and its child a keeper
+        for parent in psutil.Process(command.pid).children():
+            for keeper in parent.children():
+                for trial in keeper.children():
+                    trial.kill()
+                    return True
+    return False
+
+
+def torment(project, rng, most, search, env):
+    """Strike until the study ends. Returns how many blows landed."""
+    viewers = [["ls"], ["ui", "--no-browser", "--port", "0"], ["view", "--save", "../page.html"]]
+    coordinator, landed = project.start(*search, env=env, **QUIET), 0
+    while landed < most:
+        victim = rng.choice(["trial", "coordinator", "viewer"])
+        target = project.start(*rng.choice(viewers), **QUIET) if victim == "viewer" else coordinator
+        time.sleep(rng.uniform(0, 0.9))
+        landed += target.poll() is None and strike(victim, target)
+        if coordinator.poll() == 0:
+            break
+        if coordinator.poll() is not None:
+            assert coordinator.returncode == -9
+            coordinator = project.start(*search, env=env, **QUIET)
+    coordinator.kill()
+    coordinator.wait()
+    return landed
+
+
+def test_nothing_logged_is_lost_and_the_study_reaches_its_total(project, tmp_path):
+    project.write("train.py", SCRIPT)
+    rng, left = random.Random(int(os.environ.get("FAULT_SEED", "0"))), KILLS
+    for number in count():
+        receipts, study = tmp_path / f"receipts-{number}", f"s{number}"
+        env = {"RECEIPTS": str(receipts)}
+        search = ["tune", "--minimize", "loss", "--trials", TOTAL, "--study", study]
+        search += ["--workers", "2", "--sampler", "random", "--pruner", "median"]
+        left -= torment(project, rng, left, search, env)
+        wait_for(lambda: not tr.runs(where='status == "running"'), seconds=20)
+        project.cli(*search, env=env)
+
+        trials = tr.Study(study).trials
+        assert len(trials) == TOTAL == len({trial.trial for trial in trials})
+        for trial in trials:
+            given_up = trial.status in ("lost", "interrupted") and trial.attempt == 4
+            assert trial.status in ("completed", "pruned") or given_up, trial.to_dict()
+        lasts = {}
+        for line in receipts.read_text().splitlines():
+            id, attempt, step, _ = line.split()
+            lasts[id, attempt] = int(step)
+        for (id, attempt), step in lasts.items():
+            values = tr.get(id).history(f"try{attempt}").values.tolist()
+            assert values[:step] == list(range(1, step + 1))
+        if left <= 0:
+            break
+    assert any(run.attempt > 1 for run in tr.runs())
+    assert not tr.runs(where='status in ["running", "damaged"]')
+    for command in ("ls", "studies", "show", "history", "output", "diff"):
+        assert project.cli(command).stdout
+    project.cli("view", "--study", "s0", "--save", "study.html")
