@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from trialrun._api.viewing import serve
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=20_000)
 
 
 class Answer(NamedTuple):
@@ -66,11 +66,11 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, site):
+def page(browser, site, project):
     """A tab. The test fails if it logs an error that is not `expected`, or asks for anything
     from elsewhere."""
     context = browser.new_context(base_url=site.url, viewport={"width": 1400, "height": 1800})
-    context.set_default_timeout(60_000)
+    context.set_default_timeout(20_000)
     tab, errors, requests = context.new_page(), [], []
     tab.expected = []
     tab.on("console", lambda message: message.type == "error" and errors.append(message.text))
@@ -79,8 +79,8 @@ def page(browser, site):
     yield tab
     context.close()
     assert [text for text in errors if not any(part in text for part in tab.expected)] == []
-    own = ("http://127.0.0.1:", "data:", "blob:")
-    assert [url for url in requests if not (url.startswith(own) or url.endswith(".html"))] == []
+    own = ("http://127.0.0.1:", "data:", "blob:", (project.dir / "page.html").as_uri())
+    assert [url for url in requests if not url.startswith(own)] == []
 
 
 @pytest.fixture(params=["served", "saved"])

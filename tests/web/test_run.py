@@ -45,7 +45,7 @@ def test_a_failed_run_shows_all_that_was_recorded_even_when_its_project_is_gone(
     assert "bar 100%" in console.inner_text() and "bar 50%" not in console.inner_text()
     colour = "element => getComputedStyle(element).color"
     assert console.get_by_text("green", exact=True).evaluate(colour) != console.evaluate(colour)
-    expect(page.locator("#source .k").first).to_have_text("for")
+    expect(page.locator("#source .k").last).to_have_text("raise")
     page.locator("#files summary", has_text="result.txt").click()
     expect(page.locator("#files").get_by_text("all is well")).to_be_visible()
     with page.expect_download() as download:

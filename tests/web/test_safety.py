@@ -28,7 +28,7 @@ def test_markup_shows_as_text_and_captured_files_run_no_script(show):
     for part in ("h1", ".tag", "#note", "#flags dt", "#flags dd", "#lines > div >> nth=1"):
         expect(page.locator(part)).to_contain_text(MARKUP)
     chart = Chart(page, MARKUP)
-    page.mouse.move(*chart.pixel(1.02, 1.02), steps=2)
+    page.mouse.move(*chart.pixel(1.2, 1.5), steps=2)
     expect(chart.plot.locator(".hoverlayer")).to_contain_text("<img src=x")
     for summary in page.locator("#files summary").all():
         summary.click()
@@ -36,6 +36,10 @@ def test_markup_shows_as_text_and_captured_files_run_no_script(show):
     expect(page.locator("#files img")).to_have_js_property("naturalWidth", 9)
     expect(page.locator('[src="x"], [href="/x"], [data-ran]')).to_have_count(0)
     assert page.evaluate("window.ran") is None
+    for name, text in (("caf", "undecodable name"), ("<b>", MARKUP)):
+        with page.expect_download() as download:
+            page.get_by_label(f"Download {name}").click()
+        assert download.value.path().read_text() == text
     for name in () if show.saved else ("report.html", "image.svg"):
         page.goto(f"/runs/{run.id}/raw/files/{name}")
         assert "dataset.ran" in page.content() and "data-ran=" not in page.content()

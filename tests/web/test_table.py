@@ -39,7 +39,7 @@ def test_query_sort_and_columns_are_kept_in_the_address(page):
         with page.expect_navigation():
             page.get_by_role("link", name="val_loss").click()
         expect(names(page)).to_have_text(order)
-    page.get_by_text("Columns").click()
+    page.get_by_text("Columns", exact=True).click()
     page.get_by_label("duration").uncheck()
     page.get_by_label("Add", exact=True).fill("min(val_loss)")
     with page.expect_navigation():

@@ -16,6 +16,8 @@ from trialrun._store.record import Record
 from trialrun._web.charts.curves import SMOOTHINGS, Pen
 from trialrun._web.reading.series import AXES, Window
 
+UNDECODABLE = "surrogateescape"  # a file's name need not be UTF-8
+
 
 class Page(NamedTuple):
     title: str
@@ -46,7 +48,7 @@ class Served:
     saved = False
 
     def __init__(self, query: str = "") -> None:
-        self.query = parse_qsl(query)
+        self.query = parse_qsl(query, errors=UNDECODABLE)
         self.room = 700_000
         self.left_out: list[str] = []
         chosen = [each for each in SMOOTHINGS if str(each) == self.get("smooth")]
@@ -65,7 +67,8 @@ class Served:
     def url(self, **changes: object) -> str:
         """This view, with some settings changed. `None` removes one."""
         kept = [pair for pair in self.query if pair[0] not in changes]
-        return "?" + urlencode([*kept, *(pair for pair in changes.items() if pair[1] is not None)])
+        given = [pair for pair in changes.items() if pair[1] is not None]
+        return "?" + urlencode([*kept, *given], errors=UNDECODABLE)
 
     def run_link(self, record: Record) -> str | None:
         return run_path(record.id)
@@ -76,7 +79,7 @@ class Served:
     def file_link(self, record: Record, path: str, file: Path) -> str | None:
         """With the file's time, so that a plot that is drawn again is fetched again."""
         with suppress(OSError):
-            name = quote(path, errors="replace")
+            name = quote(path, errors=UNDECODABLE)
             return f"{run_path(record.id)}/raw/{name}?at={file.stat().st_mtime_ns}"
         return None
 

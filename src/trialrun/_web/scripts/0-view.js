@@ -83,6 +83,5 @@ when(["DOMContentLoaded"], () => {
   dress(document);
   const studies = location.pathname.startsWith("/studies");
   all(".top nav a")[+studies]?.setAttribute("aria-current", "true");
-  for (const tail of all("[data-tail]")) tail.scrollTop = tail.scrollHeight;
   announce("rendered");
 });

@@ -63,3 +63,11 @@ function morphTail(old, fresh) {
   morphChildren(old, fresh, follows ? old.firstChild : (overlap ?? null));
   if (follows) old.scrollTop = old.scrollHeight;
 }
+
+const opened = new WeakSet();
+when(["rendered"], () => {
+  for (const tail of all("[data-tail]").filter((each) => !opened.has(each))) {
+    opened.add(tail);
+    tail.scrollTop = tail.scrollHeight;
+  }
+});

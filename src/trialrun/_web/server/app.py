@@ -70,6 +70,7 @@ class Site:
         self.followed_at = 0.0  # when a page that shows something running last asked
         routes = [
             Route("/labels", self._labels, methods=["POST"]),
+            Route("/favicon.ico", Response(status_code=204)),  # asked for beside a user's file
             *(Route(path, partial(give, shelf)) for path, give in _FILES.items()),
             *(Route(path, partial(self._page, build)) for path, build in _PAGES.items()),
         ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from urllib.parse import unquote
+
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response, StreamingResponse
 
@@ -9,7 +11,7 @@ from trialrun._store import console, layout
 from trialrun._web.charts.spark import spark
 from trialrun._web.pages.attachments import IMAGES
 from trialrun._web.pages.document import ASSETS, asset
-from trialrun._web.pages.medium import media_type
+from trialrun._web.pages.medium import UNDECODABLE, media_type
 from trialrun._web.reading.confine import confined
 from trialrun._web.reading.console import raw_output
 from trialrun._web.reading.progress import progress_of
@@ -21,8 +23,9 @@ SANDBOX = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'
 
 def run_file(shelf: Shelf, request: Request) -> Response:
     ref, path = request.path_params["run"], request.path_params["path"]
-    file = confined(shelf.find(ref), path)
-    if file is None or path.split("/")[0] not in (layout.FILES, layout.PLOTS, layout.SOURCE):
+    exact = unquote(request.scope["raw_path"], errors=UNDECODABLE).split("/", 4)[4]
+    file = confined(shelf.find(ref), exact)
+    if file is None or exact.split("/")[0] not in (layout.FILES, layout.PLOTS, layout.SOURCE):
         raise NotFound(f"run {ref} has no file {path!r}.")
     kind = media_type(path)
     return FileResponse(
