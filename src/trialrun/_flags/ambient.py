@@ -18,7 +18,9 @@ from trialrun._space.values import spell
 def main_script() -> Path | None:
     """The user's script that Python is running; none in a notebook, or under a test runner."""
     file = getattr(sys.modules.get("__main__"), "__file__", None)
-    if not file or is_installed(file) or not file.endswith(".py") or "IPython" in sys.modules:
+    # TensorFlow imports IPython, so that alone does not mean that a shell is running.
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if not file or is_installed(file) or not file.endswith(".py") or shell is not None:
         return None
     return Path(file).absolute()
 
