@@ -1,0 +1,5 @@
+default:
+  epochs: 30
+
+quick:
+  epochs: 1
