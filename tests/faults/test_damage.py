@@ -85,8 +85,9 @@ FULL = (
 )
 
 
-@pytest.mark.parametrize(("setup", "cause"), [(READ_ONLY, "Read-only"), (FULL, "No space")])
-def test_a_folder_that_cannot_be_written_is_still_read(recorded, setup, cause):
+@pytest.mark.parametrize("cause", ["Read-only", "No space"])
+def test_a_folder_that_cannot_be_written_is_still_read(recorded, cause):
+    setup = READ_ONLY if cause == "Read-only" else FULL
     (recorded.runs / "_index.sqlite").unlink()
     readers = [["ls"], ["show"], ["studies", "s"], ["view", "--save", "page.html"]]
     writers = [["run"], ["tag", "latest", "a"], ["tune", "x=4,5", *SEARCH[3:]]]

@@ -1,4 +1,4 @@
-"""`kill -9` of trials, coordinators and viewers at random moments. `make faults` is the long form."""
+"""`kill -9` of trials, coordinators and viewers at random. `make faults` is the long form."""
 
 import os
 import random

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,8 @@ def _profiles(path: Path) -> dict[str, Profile]:
     text = read_text(path, "flags file", megabytes=1).replace("\xa0", " ")
     try:
         # Nodes, not values: `007`, `no` and `1.10` stay text until the flag's type is known.
-        top = YAML(typ="safe", pure=True).compose(text)
+        with warnings.catch_warnings(action="ignore"):  # of what is valid, such as a reused anchor
+            top = YAML(typ="safe", pure=True).compose(text)
     except (YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or getattr(error, "reason", "it nests too deep")

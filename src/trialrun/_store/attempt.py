@@ -69,6 +69,11 @@ class Attempt:
         attempt._reserve()
         return attempt
 
+    def note_sizes(self) -> None:
+        """Of other processes' logs, so that a reader can tell when one has been cut short."""
+        others = self.dir.glob(f"events-{self.number}-*.jsonl")
+        self.log.set(sizes={path.name: path.stat().st_size for path in others})
+
     def end(self, status: str, **fields: Any) -> None:
         if self.ended or self._pid != os.getpid():  # a forked child does not end its parent's run
             return

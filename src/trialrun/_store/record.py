@@ -80,7 +80,7 @@ class Record:
         """Seconds from the start to the end, or to now while it runs."""
         start = self._summary.get("start")
         end = time() if self.status == "running" else self._summary.get("end")
-        return None if start is None or end is None else round(float(end - start), 6)
+        return None if start is None or end is None else round(max(end - start, 0.0), 6)
 
     @cached_property
     def environment(self) -> dict[str, Any]:

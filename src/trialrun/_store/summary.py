@@ -32,6 +32,7 @@ def summarise(folder: Path, read_logs: Callable[[Path], Summary] | None = None) 
         summary |= layout.read_document(folder / part)
         part = "its event logs"
         summary |= (read_logs or _read_logs)(folder)
+        check_sizes(folder, summary.pop("sizes", None))
         if (folder / (part := layout.LABELS)).exists():
             summary |= layout.read_document(folder / part)
         for name, shape in _SHAPES.items():
@@ -46,6 +47,12 @@ def summarise(folder: Path, read_logs: Callable[[Path], Summary] | None = None) 
         sound = {k: v for k, v in summary.items() if isinstance(v, _SHAPES.get(k, object))}
         return _archived(folder) | sound | {"status": "damaged", "damage": f"{part}: {cause}"}
     return summary
+
+
+def check_sizes(folder: Path, sizes: Any) -> None:
+    for name, size in dict(sizes or {}).items():
+        if layout.LOG.fullmatch(name) and (folder / name).stat().st_size < size:
+            raise ValueError(f"{name} is shorter than when the run ended")
 
 
 def _archived(folder: Path) -> Summary:

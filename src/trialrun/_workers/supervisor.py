@@ -71,6 +71,8 @@ class Supervisor:
             self.console.close()
         with guard("TensorBoard events"):
             self.events.poll(last=True)
+        with guard("the logs' sizes"):
+            attempt.note_sizes()
         outcome = self._outcome(code)._replace(exit_code=code)
         if outcome.status != "rejected":
             with guard("files"):
