@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import shutil
@@ -15,7 +16,6 @@ from typing import Any
 from measuring import OURS, TRIALRUN, Row, cost, least, program, scratch
 from playwright.sync_api import sync_playwright
 
-TABLE = "?q=metric0 < 2&sort=metric1"
 LINE = b"step 1234 - loss: 0.4567 - accuracy: 0.8901 - \x1b[32mall is well\x1b[0m, and so on\n"
 _DRAWN = """async (selector) => {
     const frame = () => new Promise(requestAnimationFrame);
@@ -50,12 +50,13 @@ def first_opening(tab: Any, folder: Path, path: str, selector: str) -> float:
 
 def table_rows(tab: Any) -> list[Row]:
     last = "tbody tr:nth-child(100)"
+    queries = (f"?q=metric0 < {n}&sort=metric1" for n in itertools.count(2))  # none is cached
     with scratch() as folder:
         program(OURS, "stores", "fill_runs", 10_000, folder=folder)
         cost([*TRIALRUN, "ls", "--limit", 1], folder)
-        [first] = least(3, lambda: first_opening(tab, folder, TABLE, last))
+        [first] = least(3, lambda: first_opening(tab, folder, next(queries), last))
         with server(folder) as url:
-            [again] = least(7, lambda: opening(tab, url + TABLE, last))
+            [again] = least(7, lambda: opening(tab, url + next(queries), last))
     peer = "MLflow, 1,000 runs", math.nan
     return [
         ("The page of 10,000 runs, filtered, sorted and drawn", again, *peer, "faster"),

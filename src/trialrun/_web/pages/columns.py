@@ -8,9 +8,11 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from trialrun._space.domains import identity, is_number
+from trialrun._space.values import span
 from trialrun._store.query import Names, value_getter
 from trialrun._store.record import Record
 from trialrun._web.charts.curves import family
+from trialrun._web.pages.templating import moment, value
 
 MOST_FLAGS = 12
 MOST_METRICS = 4
@@ -23,8 +25,14 @@ class Column(NamedTuple):
     scope: str
     get: Callable[[Record], Any]
 
+    def cell(self, record: Record) -> str:
+        it = self.get(record)
+        if self.key in ("run.start", "run.end"):
+            return moment(it)
+        return span(it) if self.key == "run.duration" and it is not None else value(it)
+
     def is_numeric(self, records: Iterable[Record]) -> bool:
-        return all(value is None or is_number(value) for value in map(self.get, records))
+        return all(it is None or is_number(it) for it in map(self.get, records))
 
 
 def column(key: str, names: Names) -> Column:
@@ -42,7 +50,7 @@ def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
 
     def differing(keys: Iterable[str]) -> Iterable[str]:
         for key in keys:
-            seen = {identity(column(key, names).get(record)) for record in records}
+            seen = set(map(identity, map(column(key, names).get, records)))
             if len(seen) > 1 or (len(records) == 1 and key.startswith("flags.")):
                 yield key
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from trialrun._errors import UsageError
 from trialrun._store.catalog import Catalog
-from trialrun._store.query import Names, select
 from trialrun._store.record import Record, stored
 from trialrun._web.pages.columns import by_interest, choices, column, default_columns
 from trialrun._web.pages.medium import Page, Served
@@ -29,13 +28,11 @@ class Group(NamedTuple):
 
 def runs_page(shelf: Shelf, medium: Served) -> Page:
     catalog, problems = shelf.catalog(), []
-    names, archived = Names(catalog.everything), bool(medium.get("archived"))
-    records = [record for record in catalog.everything if record.archived == archived]
-    if study := medium.get("study"):
-        records = [record for record in records if record.study == study]
+    names, study, archived = catalog.names, medium.get("study"), bool(medium.get("archived"))
     try:
-        records = select(records, names, medium.get("q").strip() or None, medium.all("sort"))
+        records = catalog.matching(medium.get("q").strip(), (*medium.all("sort"),), study, archived)
     except UsageError as error:
+        records = catalog.matching("", (), study, archived)
         problems.append(str(error))
     grouped = bool(medium.get("group")) and not study
     groups, number, pages = _paged(records, grouped, medium.count("page") or 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -33,6 +34,25 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def value(it: Any) -> Markup:
+    """Short, with the whole of it as a tooltip. A table has thousands, so it is no macro."""
+    if it is None:
+        return Markup()
+    short, whole = brief(it), spell(it)
+    if is_number(it):
+        return Markup(short if short == whole else f'<span title="{whole}">{short}</span>')
+    return Markup('<span title="{}">{}</span>').format(
+        whole[:2000], short[:200] + "…" * (len(short) > 200)
+    )
+
+
+def moment(when: datetime | None) -> Markup:
+    """A page's script puts it in the reader's time zone."""
+    if when is None:
+        return Markup()
+    return Markup(f'<time datetime="{when.isoformat()}">{when:%Y-%m-%d %H:%M} UTC</time>')
+
+
 def _json(value: Any) -> Markup:
     """For a `<script>` of data, which only a `<` could end."""
     return Markup(orjson.dumps(value, default=float).decode().replace("<", "\\u003c"))
@@ -51,5 +71,5 @@ def _environment() -> jinja2.Environment:
     filters = {"brief": brief, "span": span, "spell": spell, "size": size, "plural": plural}
     environment.filters |= filters | {"json": _json, "title_of": title_of}
     environment.tests["numeric"] = is_number
-    environment.globals.update(colour=colour, smoothings=SMOOTHINGS)
+    environment.globals.update(colour=colour, value=value, moment=moment, smoothings=SMOOTHINGS)
     return environment

@@ -7,10 +7,12 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from trialrun._errors import TrialrunError, UsageError
 from trialrun._store.catalog import Catalog
+from trialrun._store.query import Names, select
 from trialrun._store.record import Record, stored
 from trialrun._web.reading.trail import Reading, Trails
 
@@ -20,6 +22,27 @@ REST = 10  # and then only after this many times as long
 
 class NotFound(UsageError):
     """No such run, study or file."""
+
+
+class Look(Catalog):
+    """The runs at one moment. It stands until one changes, so what it works out is kept."""
+
+    def __init__(self, root: Path, records: Iterable[Record]) -> None:
+        super().__init__(root)
+        self.everything = sorted(records, key=lambda r: stored(r).get("start") or 0, reverse=True)
+        self.matching = lru_cache(maxsize=8)(self._matching)
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.everything)
+
+    def _matching(
+        self, where: str, sort: tuple[str, ...], study: str, archived: bool
+    ) -> list[Record]:
+        records = [record for record in self.everything if record.archived == archived]
+        if study:
+            records = [record for record in records if record.study == study]
+        return select(records, self.names, where or None, sort)
 
 
 class Shelf:
@@ -34,8 +57,10 @@ class Shelf:
         self._names: set[str] = set()
         self._edited: dict[str, float] = {}
         self._took, self._due = 0.0, 0.0
+        self._latest: Look | None = None
+        self._listed: tuple[int, set[str]] = 0, set()
 
-    def catalog(self) -> Catalog:
+    def catalog(self) -> Look:
         with self._lock:
             if self._took < QUICK_SECONDS:
                 self._adopt(*self._look())
@@ -44,12 +69,8 @@ class Shelf:
                 if time.monotonic() > self._due:
                     self._due = float("inf")
                     threading.Thread(target=self._look_aside, daemon=True).start()
-            records = list(self._records.values())
-        catalog = Catalog(self.root)
-        catalog.everything = sorted(
-            records, key=lambda r: stored(r).get("start") or 0, reverse=True
-        )
-        return catalog
+            self._latest = self._latest or Look(self.root, self._records.values())
+            return self._latest
 
     def find(self, ref: str) -> Path:
         """The folder of a run on this shelf, however the command line would name it."""
@@ -72,7 +93,7 @@ class Shelf:
         if folder.parent == self.root:
             with self._lock:
                 self._edited[folder.name] = time.monotonic()
-                self._records[folder.name] = self.trails.read(folder).record
+                self._reread(folder.name)
 
     def _holds(self, folder: Path) -> bool:
         with suppress(OSError, ValueError, RuntimeError):
@@ -83,8 +104,13 @@ class Shelf:
     def _entries(self) -> set[str]:
         """Without links: what they lead to is not ours to give out."""
         with suppress(OSError):
-            entries = os.scandir(self.root)
-            return {e.name for e in entries if e.name[0] not in "._" and not e.is_symlink()}
+            changed, (listed, names) = os.stat(self.root).st_mtime_ns, self._listed
+            if changed != listed:
+                entries = os.scandir(self.root)
+                names = {e.name for e in entries if e.name[0] not in "._" and not e.is_symlink()}
+                settled = time.time_ns() - changed > 2 * 10**9  # some disks' clocks tick slowly
+                self._listed = changed if settled else 0, names
+            return names
         return set()
 
     def _look(self) -> tuple[float, set[str], list[Record]]:
@@ -103,7 +129,7 @@ class Shelf:
         found = {name: record for record in records if (name := record.dir.name) in names}
         self._edited = {name: when for name, when in self._edited.items() if when > began}
         newer = {name: self._records[name] for name in self._edited if name in self._records}
-        self._records, self._names = found | newer, names
+        self._records, self._names, self._latest = found | newer, names, None
         self._took = time.monotonic() - began
         self._due = time.monotonic() + REST * self._took
 
@@ -111,8 +137,14 @@ class Shelf:
         names = self._entries()
         for name in self._names - names:
             self._records.pop(name, None)
+            self._latest = None
         running = {name for name, record in self._records.items() if record.status == "running"}
         for name in running | (names - self._names):
             if self._holds(self.root / name):
-                self._records[name] = self.trails.read(self.root / name).record
+                self._reread(name)
         self._names = names
+
+    def _reread(self, name: str) -> None:
+        record = self.trails.read(self.root / name).record
+        if name not in self._records or stored(record) is not stored(self._records[name]):
+            self._records[name], self._latest = record, None

@@ -58,6 +58,7 @@ function layoutOf(chart, traces, view, axis, zoom, plot) {
     margin: { t: 12, r: 12, b: 16, l: 16, pad: 4 },
     showlegend: false,
     hovermode: few ? "x unified" : "closest",
+    hoverdistance: few && !layout.hovermode ? 200 : 14,
     hoverlabel: {
       bgcolor: card.backgroundColor,
       bordercolor: card.borderTopColor,
