@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import _socket  # a tenth of the import time of `socket`
 import os
 import threading
-from _socket import AF_UNIX, socket  # a tenth of the import time of `socket`
 from typing import Any, Protocol
 
 from trialrun._errors import FlagError, Rejected
@@ -41,7 +41,7 @@ class Channel:
 
     def _connect(self) -> None:
         self._lock, self._unread = threading.Lock(), b""
-        self._socket = socket(AF_UNIX)
+        self._socket = _socket.socket(_socket.AF_UNIX)
         self._socket.settimeout(None)
         self._socket.connect(self._address)
         self._pid = os.getpid()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from io import FileIO
@@ -45,8 +46,13 @@ class Attempt:
             os.mkdir(draft)
             with open(f"{draft}/{layout.HEADER}", "wb") as file:
                 file.write(dumps(header))
-            attempt = cls(root / id, 1, FileIO(f"{draft}/{layout.owner_log(1)}", "a"), secrets)
+            log = FileIO(f"{draft}/{layout.owner_log(1)}", "a")
+            attempt = cls(root / id, 1, log, secrets)
+            if sys.platform == "win32":  # which renames no folder that has an open file
+                log.close()
             os.rename(draft, attempt.dir)
+            if log.closed:
+                attempt.log.file = FileIO(attempt._beat, "a")
         except OSError as error:
             if attempt is not None:
                 attempt._release()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import _socket
 import os
 import signal
 import subprocess
 import sys
-from _socket import AF_UNIX, socket, socketpair
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from typing import Self
@@ -45,7 +45,7 @@ class Process:
         with ExitStack() as self._cleanup, ExitStack() as theirs:
             address = self._listen()
             self.streams = open_streams(echo=not trial)
-            self._lifeline, lifeline = socketpair()
+            self._lifeline, lifeline = _socket.socketpair()
             self._cleanup.callback(self._lifeline.close)
             theirs.callback(lifeline.close)
             for stream in self.streams:
@@ -67,7 +67,7 @@ class Process:
         )
         os.mkdir(folder, 0o700)
         self._cleanup.callback(_quietly, os.rmdir, folder)
-        self.listener = socket(AF_UNIX)
+        self.listener = _socket.socket(_socket.AF_UNIX)
         self._cleanup.callback(self.listener.close)
         self.listener.bind(address := f"{folder}/link")
         self._cleanup.callback(_quietly, os.unlink, address)
