@@ -4,6 +4,7 @@ import errno
 import math
 import os
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +75,7 @@ def test_a_resumed_training_is_the_same_training(data, options, epochs, until):
 
     with pytest.raises(KeyboardInterrupt):
         attempt(until)
-    os.rename("checkpoints", "unwanted") if os.path.exists("checkpoints") else None
+    shutil.rmtree("checkpoints", ignore_errors=True)
     os.rename("as-killed", "checkpoints")
     resumed = attempt()
     assert resumed == attempt()  # which, as a second training, gets a folder of its own

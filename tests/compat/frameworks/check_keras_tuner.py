@@ -1,0 +1,163 @@
+"""Each program runs on KerasTuner itself and on the front end, and must behave alike."""
+
+import keras
+import keras_tuner as real
+import numpy as np
+import pytest
+
+import trialrun as tr
+from trialrun.compat import keras_tuner as ours
+
+X = np.linspace(-1, 1, 16, dtype="float32").reshape(8, 2)
+Y = X.sum(axis=1, keepdims=True)
+PLACE = {"directory": "results", "project_name": "mine"}
+
+
+@pytest.fixture(params=[real, ours], ids=["keras_tuner", "trialrun"])
+def kt(request):
+    return request.param
+
+
+def build(hp):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(hp.Choice("lr", [0.01, 0.3])), "mse", run_eagerly=True)
+    return model
+
+
+def test_a_search_gives_the_best_epoch_of_the_best_trial(kt, capsys):
+    tuner = kt.BayesianOptimization(build, objective="val_loss", max_trials=2, seed=1, **PLACE)
+    tuner.search_space_summary()
+    stop = keras.callbacks.EarlyStopping(patience=1)
+    tuner.search(X, Y, epochs=3, validation_data=(X, -Y), callbacks=[stop], verbose=0)
+    (trial,), (hp,) = tuner.oracle.get_best_trials(1), tuner.get_best_hyperparameters(1)
+    history = tuner.hypermodel.build(hp).fit(X, Y, epochs=2, validation_data=(X, -Y), verbose=0)
+    first, second = history.history["val_loss"]
+    assert trial.score == pytest.approx(first) and first < second and trial.status == "COMPLETED"
+    assert tuner.get_best_models(1)[0].evaluate(X, -Y, verbose=0) == pytest.approx(first)
+    assert hp.values == {"lr": hp.get("lr")} == {"lr": hp["lr"]}
+    tuner.results_summary(1)
+    shown = capsys.readouterr().out
+    assert "Default search space size: 1" in shown
+    assert f"summary\nHyperparameters:\nlr: {hp['lr']}\nScore: {trial.score}" in shown
+
+
+def test_a_hypermodel_tunes_its_fit_over_a_grid_with_executions(kt):
+    fits = []
+
+    class Mine(kt.HyperModel):
+        def build(self, hp):
+            return build(hp)
+
+        def fit(self, hp, model, x, callbacks, **options):
+            fits.append((hp.get("lr"), hp.Boolean("shuffle")))
+            model.build((None, 2))
+            return {"quality": hp.get("lr") + hp.get("shuffle") + len(fits) % 2}
+
+    tuner = kt.GridSearch(Mine(), kt.Objective("quality", "max"), executions_per_trial=2, **PLACE)
+    tuner.search(X, verbose=0)
+    assert sorted(fits) == sorted([(lr, on) for lr in (0.01, 0.3) for on in (False, True)] * 2)
+    assert tuner.oracle.get_best_trials()[0].score == pytest.approx(1.8)
+    assert tuner.get_best_hyperparameters()[0].values == {"lr": 0.3, "shuffle": True}
+
+
+def searcher(kt, calls, **options):
+    class Mine(kt.RandomSearch):
+        def run_trial(self, trial, offset):
+            hp = trial.hyperparameters
+            calls.append(hp.Float("x", -1, 1, default=0.5))
+            if hp.Choice("kind", ["plain", "scaled"]) == "scaled":
+                with hp.conditional_scope("kind", ["scaled"]):
+                    assert hp.Int("scale", 4, 32, step=4) % 4 == 0
+            return calls[-1] ** 2 + offset
+
+    tuner = Mine(**PLACE, **options)
+    tuner.search(offset=1)
+    return tuner
+
+
+def test_a_project_resumes_or_is_overwritten(kt):
+    calls = []
+    searcher(kt, calls, max_trials=2)
+    tuner = searcher(kt, calls, max_trials=3)
+    assert len(calls) == len(tuner.oracle.trials) == 3
+    assert tuner.oracle.get_best_trials()[0].score == min(x * x + 1 for x in calls)
+    assert list(searcher(kt, calls, max_trials=2, overwrite=True).oracle.trials) == ["0", "1"]
+    assert len(calls) == 5
+
+
+def test_given_hyperparameters_narrow_the_search(kt):
+    hp, calls = kt.HyperParameters(), []
+    hp.Float("x", 5, 6)
+    tuner = searcher(kt, calls, max_trials=3, hyperparameters=hp, tune_new_entries=False)
+    assert len(set(calls)) == 3 and all(5 <= x <= 6 for x in calls)
+    assert tuner.get_best_hyperparameters()[0].get("x") == min(calls)
+
+
+def test_failures_in_a_row_end_the_search(kt):
+    calls = []
+
+    class Mine(kt.RandomSearch):
+        def run_trial(self, trial):
+            calls.append(trial.hyperparameters.Float("x", 0, 1))
+            raise ValueError("no good")
+
+    with pytest.raises(Exception, match="no good"):
+        Mine(max_trials=9, max_consecutive_failed_trials=2, **PLACE).search()
+    assert len(calls) == 2
+
+
+class OwnLoop(ours.Tuner):
+    def run_trial(self, trial, losses):
+        model = self.hypermodel.build(trial.hyperparameters)
+        model.build((None, 2))
+        for epoch, loss in enumerate(losses):
+            self.on_epoch_begin(trial, model, epoch, logs={})
+            for batch in range(2):
+                self.on_batch_begin(trial, model, batch, logs={})
+                model.layers[0].bias.assign([epoch])
+                self.on_batch_end(trial, model, batch, logs={"loss": 7.0})
+            self.on_epoch_end(trial, model, epoch, {"loss": loss * trial.hyperparameters["lr"]})
+
+
+def test_the_calls_of_a_loop_of_your_own_really_report_and_can_prune():
+    oracle = ours.oracles.BayesianOptimization(ours.Objective("loss", "min"), max_trials=2)
+    pruner = tr.pruners.Threshold(upper=5, warmup_steps=2)
+    tuner = OwnLoop(oracle=oracle, hypermodel=build, pruner=pruner, **PLACE)
+    tuner.search([300, 100, 200])
+    best, pruned = tr.runs(sort="lr", dir="results/mine")
+    assert best.history("loss").values.tolist() == [3, 1, 2] and best.score == 1
+    assert best.history("loss").steps.tolist() == [2, 4, 6] and best.metrics["batch_loss"] == 7
+    assert pruned.status == "pruned" and len(pruned.history("loss")) == 2
+    (model,) = tuner.get_best_models(num_models=2)
+    assert model.layers[0].bias.numpy() == [1]
+
+
+def test_fit_is_recorded_once_and_an_override_is_called():
+    epochs = []
+
+    class Mine(ours.GridSearch):
+        def on_epoch_end(self, trial, model, epoch, logs=None):
+            epochs.append(epoch)
+            super().on_epoch_end(trial, model, epoch, logs)
+
+    hooks = tr.hooks.for_keras(tr.hooks.StopAt(2))
+    Mine(build, "loss").search(X, Y, epochs=5, callbacks=[hooks], verbose=0)
+    assert epochs == [0, 1, 0, 1]
+    assert [len(record.history("loss")) for record in tr.runs()] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ours.Hyperband, "keras_tuner.Hyperband is not supported.*pruner='hyperband'"),
+        (lambda: ours.RandomSearch(build, "loss", max_model_size=9), "max_model_size.* is not"),
+        (lambda: ours.BayesianOptimization(build, "loss", beta=9), "beta.* is not supported"),
+        (lambda: ours.RandomSearch(build, ["loss", "val_loss"]), "several objectives"),
+        (lambda: ours.RandomSearch(build, "quality"), r"Objective\('quality', direction="),
+        (lambda: ours.Tuner(real.oracles.HyperbandOracle("loss"), build), "HyperbandOracle"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(call, message):
+    with pytest.raises(tr.UsageError, match=message):
+        call()
