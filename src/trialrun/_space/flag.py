@@ -82,9 +82,9 @@ class Flag(NamedTuple):
         return f"{remedy}."
 
     def _refusal(self, given: Given, rule: str, remedy: str) -> FlagError:
+        got = "no value" if given.value is None else repr(spell(given.value)[:200])
         return FlagError(
-            f"flag {self.name!r} takes {rule}, but got {spell(given.value)[:200]!r} "
-            f"from {given.source}. {remedy}"
+            f"flag {self.name!r} takes {rule}, but got {got} from {given.source}. {remedy}"
         )
 
     def to_json(self) -> dict[str, Any]:
