@@ -94,6 +94,9 @@ def test_a_study_shows_its_search_and_every_point_and_line_leads_to_its_run(show
     assert {y for each in Chart(page, "Workers").traces for y in each["y"]} == {"worker 1"}
     expect(Chart(page, "Flags and score").plot).to_contain_text("unused")
 
+    chart = Chart(page, "loss of every trial")
+    page.mouse.move(*chart.pixel(2, best.flags["x"] + 0.5), steps=3)
+    expect(chart.plot.locator(".hoverlayer")).to_contain_text(f"Trial {best.trial} completed")
     last = Chart(page, "Flags and score").traces[-1]
     bar = next(each for each in Chart(page, "Workers").traces if each["name"] == "best")
     for title, x, y in (

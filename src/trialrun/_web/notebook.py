@@ -37,7 +37,8 @@ def record_html(record: Record) -> str:
     run = Trail(record.dir).read()
     families: dict[str, list[str]] = {}
     for name in curve_names([run]):
-        families.setdefault(family(name)[0], []).append(name)
+        stem, part = family(name)
+        families.setdefault(name if part == "batch" else stem, []).append(name)
     pictures = [
         (
             names,
@@ -51,7 +52,7 @@ def record_html(record: Record) -> str:
         )
         for names in list(families.values())[:6]
     ]
-    return render(
+    return _html(
         "notebook/record.html", record=run.record, progress=progress_of(run), pictures=pictures
     )
 
@@ -59,13 +60,18 @@ def record_html(record: Record) -> str:
 def records_html(records: Sequence[Record]) -> str:
     shown = list(records[:MOST_ROWS])
     columns = default_columns(shown, Names(shown))
-    return render("notebook/records.html", records=shown, columns=columns, count=len(records))
+    return _html("notebook/records.html", records=shown, columns=columns, count=len(records))
 
 
 def study_html(root: Path, name: str) -> str:
     study = Survey(Shelf(root), name)
     leading = [record for _, record in study.ranked[:5]] or study.trials[:5]
-    return render("notebook/study.html", study=study, leading=Markup(records_html(leading)))
+    return _html("notebook/study.html", study=study, leading=Markup(records_html(leading)))
+
+
+def _html(template: str, **context: object) -> str:
+    """Plain text: `Markup` would escape whatever a caller joins to it."""
+    return str(render(template, **context))
 
 
 def plot_records(

@@ -16,11 +16,13 @@ def to_figure(
 ) -> Figure:
     across = min(len(charts), 2)
     down = -(-len(charts) // across)
+    titles = [label(chart.title) for chart in charts]
     figure = make_subplots(
         down,
         across,
-        subplot_titles=[label(chart.title) for chart in charts],
+        subplot_titles=titles if charts[1:] else None,
         specs=[[{"secondary_y": True}] * across] * down,  # NaN is marked along the top
+        horizontal_spacing=0.1,
         vertical_spacing=0.3 / down,
     )
     named = set()
@@ -43,7 +45,10 @@ def to_figure(
         for note in layout.pop("annotations", ()):
             figure.add_annotation(note, bgcolor="rgba(255,255,255,.8)", **cell)
         figure.update_layout(layout)
-    margin = {"t": 60, "r": 20, "b": 50, "l": 60}
+    numbers = {"exponentformat": "e", "minorloglabels": "complete"}
+    figure.update_xaxes(numbers).update_yaxes(numbers)
+    figure.update_layout(title=None if charts[1:] else titles[0])
+    margin = {"t": 70, "r": 20, "b": 50, "l": 60}
     return figure.update_layout(template="plotly_white", height=100 + 300 * down, margin=margin)
 
 

@@ -102,10 +102,11 @@ def parallel_chart(trials: Trials) -> Chart | None:
         "yaxis": fixed | {"visible": False},
         "annotations": [
             {"x": at, "y": y, "text": text, "showarrow": False, "font": {"size": 10}}
-            | {"xanchor": "left" if at < len(names) else "right"}
+            | {"xanchor": "left", "xshift": 3}
             for at, each in enumerate(ticks)
             for y, text in each
         ],
+        "margin": {"t": 12, "r": 48, "b": 12, "l": 24},
         "height": 300,
     }
     return Chart("Flags and score", traces, layout, note=trials.note(MOST_LINES), scales=False)

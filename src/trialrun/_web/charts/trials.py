@@ -52,6 +52,7 @@ class Trials:
         return {
             "line": {"color": tone, "width": {"best": 2.6, "running": 2}.get(kind, 1.3)},
             "marker": {"color": tone, "size": 4},
+            "name": kind,
             "group": kind,
             "link": self.link(trial),
             "hovertemplate": "%{meta}<extra></extra>",

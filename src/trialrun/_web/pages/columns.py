@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from trialrun._space.domains import identity, is_number
+from trialrun._space.expression import Name
 from trialrun._space.values import span
 from trialrun._store.query import Names, value_getter
 from trialrun._store.record import Record
@@ -37,11 +39,13 @@ class Column(NamedTuple):
 
 def column(key: str, names: Names) -> Column:
     scope, _, name = key.partition(".")
-    if scope == "run" and name in FIELDS:
-        return Column(key, name, scope, lambda record: getattr(record, name))
-    if name in names.scopes.get(scope, ()):
-        return Column(key, names.label(scope, name), scope, value_getter(scope, name))
-    return Column(key, key, "expression", names.expression(key, "column"))
+    if name not in names.scopes.get(scope, ()):
+        meanings = names.meanings(Name(key))
+        if len(meanings) != 1:
+            return Column(key, key, "expression", names.expression(key, "column"))
+        [(scope, name)] = meanings
+    get = attrgetter(name) if scope == "run" else value_getter(scope, name)
+    return Column(f"{scope}.{name}", names.label(scope, name), scope, get)
 
 
 def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
@@ -83,7 +87,7 @@ def choices(names: Names, chosen: Sequence[Column], most: int = 300) -> dict[str
     scopes = {**names.scopes, "run": FIELDS, "expression": ()}
     offered = {
         scope: {f"{scope}.{name}": name for name in islice(scopes[scope], most)}
-        for scope in ("metrics", "flags", "properties", "run", "expression")
+        for scope in ("run", "metrics", "flags", "properties", "expression")
     }
     for each in chosen:
         offered[each.scope].setdefault(each.key, each.label)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from trialrun._errors import UsageError
 from trialrun._store.catalog import Catalog
+from trialrun._store.query import Names
 from trialrun._store.record import Record, stored
-from trialrun._web.pages.columns import by_interest, choices, column, default_columns
+from trialrun._web.pages.columns import Column, by_interest, choices, column, default_columns
 from trialrun._web.pages.medium import Page, Served
 from trialrun._web.pages.templating import render
 from trialrun._web.reading.shelf import Shelf
@@ -37,13 +38,7 @@ def runs_page(shelf: Shelf, medium: Served) -> Page:
     grouped = bool(medium.get("group")) and not study
     groups, number, pages = _paged(records, grouped, medium.count("page") or 1)
     shown = [record for group in groups for record in group.records]
-    columns = []
-    for key in dict.fromkeys(medium.all("column")):
-        try:
-            columns.append(column(key, names))
-        except UsageError as error:
-            problems.append(str(error))
-    columns = columns or default_columns(shown, names)
+    columns = _columns(shown, names, medium, problems)
     body = render(
         "runs.html",
         medium=medium,
@@ -62,6 +57,23 @@ def runs_page(shelf: Shelf, medium: Served) -> Page:
         problems=problems,
     )
     return Page("Runs", body, any(record.status == "running" for record in shown))
+
+
+def _columns(
+    shown: list[Record], names: Names, medium: Served, problems: list[str]
+) -> list[Column]:
+    """Those asked for, else the default ones. What the rows are sorted by is always there."""
+    asked = medium.all("column")
+    columns = {} if asked else {each.key: each for each in default_columns(shown, names)}
+    for key in (*asked, *(key.removeprefix("-") for key in medium.all("sort"))):
+        try:
+            found = column(key, names)
+        except UsageError as error:
+            problems += [str(error)] * (key in asked)
+        else:
+            if found.key not in ("run.name", "run.status"):
+                columns.setdefault(found.key, found)
+    return list(columns.values())
 
 
 def _paged(records: list[Record], grouped: bool, number: int) -> tuple[list[Group], int, int]:

@@ -8,9 +8,15 @@ function lineUnder(plot, { clientX, clientY }) {
     for (const element of document.elementsFromPoint(clientX, clientY + offset)) {
       const group = element.matches(".js-line") && element.closest(".trace").classList;
       const trace = group && plot.data.find((each) => each.link && group.contains(`trace${each.uid}`));
-      if (trace) return trace.link;
+      if (trace) return trace;
     }
   }
+}
+
+// Between its points, where Plotly has no label, a line has the browser's tooltip.
+function nameOf(trace) {
+  const label = (trace.meta ?? trace.name).replaceAll("<br>", "\n");
+  return new DOMParser().parseFromString(label, "text/html").body.textContent;
 }
 
 let litLink;
@@ -30,7 +36,7 @@ function light(link) {
 function followPointer(plot) {
   let hovered, leaving;
   let pressedAt = -Infinity;
-  const linkAt = (event) => hovered ?? lineUnder(plot, event);
+  const linkAt = (event) => hovered ?? lineUnder(plot, event)?.link;
   plot.on("plotly_hover", ({ points: [point] }) => {
     const exact = plot.layout.hovermode === "closest";
     hovered = exact ? (point.data.links?.[point.pointNumber] ?? point.data.link) : undefined;
@@ -39,6 +45,7 @@ function followPointer(plot) {
   plot.addEventListener("pointermove", (event) => {
     const link = event.buttons ? undefined : linkAt(event);
     plot.classList.toggle("pointing", Boolean(link));
+    plot.title = link && !hovered ? nameOf(plot.data.find((trace) => trace.link === link)) : "";
     light(link);
   });
   plot.addEventListener("pointerleave", () => light());

@@ -4,7 +4,7 @@
 const pickedName = `picked ${location.pathname} ${settings().has("archived")}`;
 const picked = new Set(JSON.parse(remember("sessionStorage", pickedName) ?? "[]"));
 const runOf = (element) => element.closest("[data-run]")?.dataset.run;
-const PROMPTS = { tag: "Add a tag", untag: "Remove a tag", note: "Note" };
+const PROMPTS = { tag: "Add a tag", untag: "Remove a tag", note: "Replace the note" };
 let lastPicked;
 
 function showPicked() {
@@ -51,8 +51,14 @@ async function edit(action, runs, text) {
   if (!(action in PROMPTS)) pick(runs, false);
 }
 
+function sharedNote(runs) {
+  const rows = all("[data-run]").filter((row) => runs.includes(row.dataset.run));
+  const notes = new Set(rows.map((row) => row.dataset.note ?? ""));
+  return notes.size === 1 ? [...notes][0] : "";
+}
+
 on("click", "[data-edit]", async (button) => {
-  const { edit: action, text, draft } = button.dataset;
+  const { edit: action, text } = button.dataset;
   const runs = runOf(button) ? [runOf(button)] : [...picked];
   const dialog = document.getElementById("editor");
   const form = dialog.querySelector("form");
@@ -66,7 +72,7 @@ on("click", "[data-edit]", async (button) => {
   form.querySelector("h2").textContent = asks ? PROMPTS[action] + many : "That did not work";
   for (const each of [form.note, form.text]) each.hidden = !asks || each !== field;
   form.querySelector(".primary").hidden = !asks;
-  field.value = draft ?? text ?? "";
+  field.value = action === "note" ? sharedNote(runs) : (text ?? "");
   form.onsubmit = async (event) => {
     event?.preventDefault();
     const problem = await edit(action, runs, field.value.trim());
