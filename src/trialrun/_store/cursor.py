@@ -129,6 +129,8 @@ def _parse(data: bytes) -> list[Event]:
 
 def _merged(streams: list[Iterator[list[Event]]]) -> Iterator[list[Event]]:
     """By time; yet each log keeps its own order, whatever its clock did."""
+    if len(streams) == 1:
+        yield from streams[0]
     heads = {stream: block for stream in streams if (block := next(stream, None))}
     while heads:
         horizon = min(block[-1]["t"] for block in heads.values())

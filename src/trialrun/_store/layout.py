@@ -75,9 +75,10 @@ def console_log(attempt: int) -> str:
     return f"console-{attempt}.log"
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_document(path: StrPath) -> dict[str, Any]:
     """A JSON object that names a format we can read. Damage is an OSError or a ValueError."""
-    document = loads(path.read_bytes())
+    with open(path, "rb", buffering=0) as file:
+        document = loads(file.read())
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
         raise ValueError("it names no format version")
     if document["format"] > FORMAT:

@@ -62,7 +62,7 @@ class StudyFolder:
     def claimed(self, number: int) -> dict[str, Any] | None:
         """What was claimed under `number`: `None` if nothing, and `{}` if it cannot be read."""
         try:
-            return layout.read_document(self.path / f"trial-{number}.json")
+            return layout.read_document(f"{self.path}/trial-{number}.json")
         except FileNotFoundError:
             return None
         except (OSError, ValueError):

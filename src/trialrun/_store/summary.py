@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,12 @@ def summarise(folder: Path, read_logs: Callable[[Path], Summary] | None = None) 
     part = layout.HEADER
     summary: Summary = {"id": folder.name}
     try:
-        summary |= layout.read_document(folder / part)
+        summary |= layout.read_document(f"{folder}/{part}")
         part = "its event logs"
         summary |= (read_logs or _read_logs)(folder)
         check_sizes(folder, summary.pop("sizes", None))
-        if (folder / (part := layout.LABELS)).exists():
-            summary |= layout.read_document(folder / part)
+        with suppress(FileNotFoundError):
+            summary |= layout.read_document(f"{folder}/{(part := layout.LABELS)}")
         for name, shape in _SHAPES.items():
             if summary.get(name) is not None and not isinstance(summary[name], shape):
                 part = f"the field {name!r}"

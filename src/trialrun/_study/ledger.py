@@ -129,7 +129,9 @@ class Ledger:
         entry.score = result.fields.get("score")
         searched = self.search.space
         asked = {n: v for n, v in result.flags.items() if n in searched or n in entry.point}
-        self.move(entry, asked if status in ("completed", "pruned") else entry.point | asked)
+        point = asked if status in ("completed", "pruned") else entry.point | asked
+        if repr(point) != repr(entry.point):  # `==` would take True for 1
+            self.move(entry, point)
         if entry.trial is not None:
             entry.trial.steps, entry.trial.values, entry.trial.folds = result[1:]
         allowed = self.plan.retries + (ATTEMPTS if status in ("interrupted", "lost") else 1)
@@ -178,8 +180,8 @@ class Ledger:
 
     def _still_runs(self, entry: Entry) -> bool:
         folder = self.folder.root / entry.id
-        log = folder / layout.owner_log(entry.attempt)
-        if entry.locked_on == liveness.machine() and liveness.is_alive(log, entry.locked_on):
+        here = entry.locked_on == liveness.machine()
+        if here and liveness.is_alive(folder / layout.owner_log(entry.attempt), entry.locked_on):
             return True  # which spares reading its log
         if not folder.exists():
             claim = self.folder.claimed(entry.number)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,9 +56,9 @@ def read_result(folder: Path, objective: str | None) -> Result:
 def read_foreign(folder: Path, objective: str | None) -> Result | None:
     """The result of a trial that is not ours. `None` if it is archived or damaged."""
     try:
-        layout.read_document(folder / layout.HEADER)
-        labels = folder / layout.LABELS
-        if labels.exists() and layout.read_document(labels).get("archived"):
+        layout.read_document(f"{folder}/{layout.HEADER}")
+        labels = f"{folder}/{layout.LABELS}"
+        if os.access(labels, os.F_OK) and layout.read_document(labels).get("archived"):
             return None
         result = read_result(folder, objective)
         if result.fields["attempt"] <= 1 and "pid" not in result.fields:
