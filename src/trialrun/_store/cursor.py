@@ -47,7 +47,21 @@ class Cursor:
         self.marks: dict[str, list[int]] = {}  # for each log, an offset and a checksum there
         self.fields: dict[str, Any] = {}
         self.last_time: float | None = None
+        self.first_places: dict[Key, float] = {}
         self.last_steps: dict[Key, float] = {}
+
+    def to_json(self) -> list[Any]:
+        series = [[*key, self.first_places[key], step] for key, step in self.last_steps.items()]
+        return [self.marks, self.fields, self.last_time, series]
+
+    @classmethod
+    def from_json(cls, data: list[Any]) -> Cursor:
+        cursor = cls()
+        marks, fields, cursor.last_time, series = data
+        cursor.marks, cursor.fields = dict(marks), dict(fields)
+        for name, rank, fold, first, last in series:
+            cursor.first_places[name, rank, fold], cursor.last_steps[name, rank, fold] = first, last
+        return cursor
 
     def read_on(self, logs: Mapping[str, StrPath], only: str | None = None) -> Iterator[Stretch]:
         """The new points of every metric, or of `only` one. The fields are updated on the way."""
@@ -112,6 +126,7 @@ class Cursor:
                 epoch if each is None and epoch is not None else step
                 for each, step, epoch in zip(given, steps, epochs, strict=True)
             ]
+        self.first_places.setdefault(key, places[0])
         self.last_steps[key] = steps[-1]
         return Stretch(key, values, steps, epochs, list(map(_time, events)), places)
 

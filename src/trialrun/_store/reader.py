@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from trialrun._store import layout
 from trialrun._store.cursor import Cursor, Key, Stretch
-from trialrun._store.events import rank_of as rank_of
 
 T = TypeVar("T")
 
@@ -23,11 +22,11 @@ class LogReader:
         for name in sorted(os.listdir(folder)):
             if match := layout.LOG.fullmatch(name):
                 self.logs.setdefault(int(match[1]), {})[name] = f"{folder}/{name}"
-        self._cursors = {number: Cursor() for number in self.logs}
+        self.cursors = {number: Cursor() for number in self.logs}
 
     @property
     def fields(self) -> dict[str, Any]:
-        return fields_of(self._cursors)
+        return fields_of(self.cursors)
 
     def stretches(self, only: str | None = None) -> Iterator[tuple[int, Stretch]]:
         """The latest attempt's points, then each earlier one's up to where the next resumed.
@@ -36,15 +35,13 @@ class LogReader:
         """
         resumed: dict[Key, float] = {}
         for number in sorted(self.logs, reverse=True):
-            firsts: dict[Key, float] = {}
-            for stretch in self._cursors[number].read_on(self.logs[number], only):
-                firsts.setdefault(stretch.key, stretch.places[0])
+            for stretch in self.cursors[number].read_on(self.logs[number], only):
                 if stretch.key in resumed:
                     kept = [place < resumed[stretch.key] for place in stretch.places]
                     stretch = Stretch(stretch.key, *(list(compress(c, kept)) for c in stretch[1:]))  # type: ignore[arg-type]
                 if stretch.values:
                     yield number, stretch
-            for key, place in firsts.items():
+            for key, place in self.cursors[number].first_places.items():
                 resumed[key] = min(place, resumed.get(key, place))
 
     def series(

@@ -1,17 +1,13 @@
-"""A run's folder boiled down to what listing and queries need, in flat memory."""
+"""A run's folder boiled down to what listing and queries need."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trialrun._store import layout, liveness
-from trialrun._store.cursor import Stretch
-from trialrun._store.events import rank_of
-from trialrun._store.reader import LogReader
+from trialrun._store import layout, liveness, tally
 
 Summary = dict[str, Any]
 
@@ -25,14 +21,14 @@ _SHAPES: dict[str, Any] = {
 }
 
 
-def summarise(folder: Path, read_logs: Callable[[Path], Summary] | None = None) -> Summary:
+def summarise(folder: Path, read_logs: Callable[[Path], Summary] = tally.read_logs) -> Summary:
     """What the folder says. A run that has not ended says `running`: see `settle`."""
     part = layout.HEADER
     summary: Summary = {"id": folder.name}
     try:
         summary |= layout.read_document(f"{folder}/{part}")
         part = "its event logs"
-        summary |= (read_logs or _read_logs)(folder)
+        summary |= read_logs(folder)
         check_sizes(folder, summary.pop("sizes", None))
         with suppress(FileNotFoundError):
             summary |= layout.read_document(f"{folder}/{(part := layout.LABELS)}")
@@ -62,51 +58,6 @@ def _archived(folder: Path) -> Summary:
         return {"archived": layout.read_document(folder / layout.LABELS).get("archived")}
     except (OSError, ValueError, layout.NewerFormat):
         return {}
-
-
-def _read_logs(folder: Path) -> Summary:
-    reader = LogReader(folder)
-    tallies: dict[str, _Tally] = {}
-    for attempt, stretch in reader.stretches():
-        name, rank, _ = stretch.key
-        if name not in tallies or rank < tallies[name].rank:
-            tallies[name] = _Tally(rank)
-        if rank == tallies[name].rank:
-            tallies[name].add(attempt, stretch)
-    return with_statistics(reader.fields, {n: (t.rank, t.figures) for n, t in tallies.items()})
-
-
-def with_statistics(fields: Summary, metrics: dict[str, tuple[int, list[float]]]) -> Summary:
-    """`metrics` has each one's rank, and its last, least, greatest, count and last step."""
-    if fields["attempt"] <= 1 and "pid" not in fields:
-        raise ValueError("the run's first event is missing")
-    flags, printed = fields.get("flags") or {}, rank_of("printed")
-    statistics = {
-        name: figures
-        for name, (rank, figures) in metrics.items()
-        if not (rank == printed and name in flags and _echoes(flags[name], *figures[1:3]))
-    }
-    return fields | {"statistics": statistics}
-
-
-def _echoes(flag: Any, least: float, greatest: float) -> bool:
-    """A script that prints its own flags, perhaps rounded, has not measured them."""
-    constant = isinstance(flag, int | float) and least == greatest
-    return constant and abs(least - flag) <= 0.05 * abs(flag)
-
-
-class _Tally:
-    def __init__(self, rank: int) -> None:
-        self.rank, self._attempt = rank, 0
-        self.figures = [math.nan, math.nan, math.nan, 0, 0]
-
-    def add(self, attempt: int, stretch: Stretch) -> None:
-        last, least, greatest, count, step = self.figures
-        if attempt >= self._attempt:
-            self._attempt, last, step = attempt, stretch.values[-1], stretch.steps[-1]
-        if numbers := [each for each in (least, greatest, *stretch.values) if each == each]:
-            least, greatest = min(numbers), max(numbers)
-        self.figures = [last, least, greatest, count + len(stretch.values), step]
 
 
 def settle(folder: Path, summary: Summary) -> Summary:

@@ -41,12 +41,10 @@ def load(folder: Path) -> dict[int, Logs]:
     with suppress(*faults), open(layout.cache_path(folder, _CACHE) or "", "rb") as file:
         head = file.readline()
         version, contents = loads(head)
-        for number, marks, fields, last_time, series in contents:
+        for number, cursor, series in contents:
             logs = attempts[int(number)] = Logs()
-            cursor = logs.cursor
-            cursor.marks, cursor.fields, cursor.last_time = dict(marks), dict(fields), last_time
-            for name, rank, fold, size, last_step in series:
-                cursor.last_steps[name, rank, fold] = last_step
+            logs.cursor = Cursor.from_json(cursor)
+            for name, rank, fold, size in series:
                 points = logs.points[name, rank, fold] = array("d")
                 points.fromfile(file, size)
                 checksum = zlib.crc32(points, checksum)
@@ -60,9 +58,8 @@ def save(folder: Path, attempts: Mapping[int, Logs]) -> None:
     if path is None:
         return
     for number, logs in attempts.items():
-        cursor = logs.cursor
-        series = [[*key, len(each), cursor.last_steps[key]] for key, each in logs.points.items()]
-        contents.append([number, cursor.marks, cursor.fields, cursor.last_time, series])
+        series = [[*key, len(each)] for key, each in logs.points.items()]
+        contents.append([number, logs.cursor.to_json(), series])
     head = dumps([__version__, contents])
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

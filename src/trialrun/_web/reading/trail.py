@@ -15,7 +15,8 @@ from trialrun._store import layout
 from trialrun._store.cursor import Key, Rewritten
 from trialrun._store.reader import LogReader, fields_of
 from trialrun._store.record import Record
-from trialrun._store.summary import Summary, settle, summarise, with_statistics
+from trialrun._store.summary import Summary, settle, summarise
+from trialrun._store.tally import with_statistics
 from trialrun._web.reading.confine import confined
 from trialrun._web.reading.logs import WIDTH, Logs, load, save
 from trialrun._web.reading.series import Series

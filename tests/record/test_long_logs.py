@@ -1,0 +1,73 @@
+"""What is cached of a long log never changes an answer."""
+
+import os
+import shutil
+
+import pytest
+
+import trialrun as tr
+from trialrun._store import cursor, history, tally
+from trialrun._store.attempt import Attempt
+from trialrun._store.secrets import Secrets
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """The sizes of the blocks that were parsed. Any log counts as long."""
+    sizes, parse = [], cursor._parse
+    monkeypatch.setattr(cursor, "_parse", lambda data: sizes.append(len(data)) or parse(data))
+    monkeypatch.setattr(tally, "WORTH_A_BOOKMARK", 10)
+    monkeypatch.setattr(history, "WORTH_CACHING", 10)
+    return sizes
+
+
+def extremes(where):
+    return len(tr.runs(where=where)) == 1
+
+
+def test_listing_a_live_run_reads_only_what_is_new(parsed):
+    with tr.start() as run:
+        for value in range(1000):
+            run.log({"loss": value})
+        assert extremes("max(loss) == 999")
+        parsed.clear()
+        run.log({"loss": -1})
+        assert extremes("max(loss) == 999 and min(loss) == -1 and loss == -1")
+        assert sum(parsed) < 200
+    assert tr.get().history("loss").steps[-1] == 1001
+
+
+def test_a_bookmark_follows_a_further_attempt(project, parsed):
+    first = Attempt.create(project.runs, {}, Secrets())
+    for step in range(1, 91):
+        first.log.metrics({"loss": step}, step)
+    first.end("interrupted")
+    assert extremes("max(loss) == 90")
+    second = Attempt.claim(first.dir, 2, Secrets())
+    assert extremes("max(loss) == 90")
+    for step in (50, 51):
+        second.log.metrics({"loss": -step}, step)
+        assert extremes(f"max(loss) == 49 and loss == {-step}")
+    second.end("completed")
+
+
+@pytest.mark.parametrize("harm", ["none", "cut the log", "junk", "delete"])
+def test_a_series_is_read_from_its_cache_while_that_holds(project, parsed, harm):
+    with tr.start() as run:
+        for value in range(1000):
+            run.log({"loss": value}, 2 * value, epoch=value // 10)
+    assert len(tr.get().history("loss")) == 1000
+    log, cache = run.dir / "events-1.jsonl", project.runs / "_cache"
+    if harm == "cut the log":
+        os.truncate(log, log.read_bytes().index(b'"loss":500'))
+    elif harm == "junk":
+        for path in (cache / run.id).iterdir():
+            path.write_bytes(path.read_bytes()[:100])
+    elif harm == "delete":
+        shutil.rmtree(cache)
+    parsed.clear()
+    record, count = tr.get(run.dir), 500 if harm == "cut the log" else 1000
+    series = record.history("loss")
+    assert series.values.tolist() == list(range(count)) and record.metrics == {"loss": count - 1}
+    assert (series.steps[-1], series.epochs[-1]) == (2 * count - 2, (count - 1) // 10)
+    assert bool(parsed) == (harm != "none")
