@@ -168,10 +168,10 @@ def _text_pairs(line: str, spelling: Mapping[str, str]) -> Iterator[tuple[str, f
         name = _name(label.split(" "), spelling)
         if name is None or not _is_measured(name, float(number)):
             continue
-        known = name.lower() in spelling or _regex("metric").search(name)
+        known = name.lower() in spelling or bool(_regex("metric").search(name))
         if separator.isspace():  # `loss 0.25`, but not `Python 3.11` or `top 5`
-            sure = known and (places or not number.lstrip("+-").isdigit())
-            sure = sure or (places and "." in number and " " not in label)
+            sure = known and (bool(places) or not number.lstrip("+-").isdigit())
+            sure = sure or (bool(places) and "." in number and " " not in label)
         else:  # `cuda:0` and `host:8080` are addresses
             sure = known or separator != ":" or not number.isdigit()
         if sure:
