@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
+from _blake2 import blake2b  # hashlib's own, without the wait for OpenSSL
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +18,9 @@ class Bundle:
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self.files = files
-        self.digests = {path: hashlib.sha256(data).hexdigest()[:32] for path, data in files.items()}
+        self.digests = {
+            path: blake2b(data, digest_size=16).hexdigest() for path, data in files.items()
+        }
         self._folders = sorted({os.path.dirname(path) for path in files} - {""})
         self._checked: set[str] = set()
 
