@@ -9,32 +9,32 @@ from numpy.random import Generator
 
 from trialrun._model.encoding import Array, Encoding
 
-_DRAWS = 192
+_DRAWS = 128
 _STARTS = 4
-_ROUNDS = 6
 _STRIDES = np.array([0.01, 0.03, 0.08, 0.2, 0.5])
 _MUTANTS = 10
 _NUDGE = 1e-4
 
 
 def climb(
-    worth: Callable[[Array], Array], encoding: Encoding, leaders: Array, rng: Generator
+    worth: Callable[[Array], Array],
+    encoding: Encoding,
+    leaders: Array,
+    rng: Generator,
+    rounds: int = 3,
 ) -> Array:
     """Every row that was looked at, best first. The search starts everywhere, and at `leaders`."""
     width = len(encoding.names)
-    rows = rng.random((_DRAWS, width))
-    if len(leaders):
-        near = leaders[rng.integers(len(leaders), size=_DRAWS)]
-        near = np.where(np.isnan(near), rng.random(near.shape), near)
-        rows = np.concatenate([rows, _mutate(near, encoding, rng)])
-    rows = encoding.snap(rows)
+    far = rng.random((_DRAWS, width))
+    near = leaders[rng.integers(len(leaders), size=_DRAWS)]
+    near = np.where(np.isnan(near), rng.random(near.shape), near)
+    rows = encoding.snap(np.concatenate([far, _mutate(near, encoding, rng)]))
     values = worth(rows)
     seen = [(rows, values)]
     starts = np.argsort(-values, kind="stable")[:_STARTS]
-    if len(leaders):  # one start from afar, lest all of them climb the same hill
-        starts[-1] = values[:_DRAWS].argmax()
+    starts[-1] = values[:_DRAWS].argmax()  # one from afar, lest all climb the same hill
     tops, heights = rows[starts], values[starts]
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         strides = tops[:, None] + _STRIDES[:, None] * _uphill(worth, encoding, tops)[:, None]
         mutants = _mutate(np.repeat(tops, _MUTANTS, axis=0), encoding, rng)
         moves = np.concatenate([strides, mutants.reshape(len(tops), _MUTANTS, width)], axis=1)

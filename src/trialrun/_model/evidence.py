@@ -12,14 +12,21 @@ import numpy as np
 from trialrun._model.encoding import Array, Encoding, Mask
 from trialrun._model.ladder import Ladder
 from trialrun._model.memo import remember
+from trialrun._model.process import Indices
 from trialrun._model.warp import align, warp
 from trialrun._space.search import Search, Trial
 
-_LIMIT = 120
+_LIMIT = 100  # finished trials
+_POINTS = 140  # of their curves
 
 
 def has_score(trial: Trial) -> bool:
     return trial.status == "completed" and trial.score is not None and math.isfinite(trial.score)
+
+
+def best_of(search: Search, trials: Sequence[Trial], count: int) -> list[Trial]:
+    scored = filter(has_score, trials)
+    return heapq.nsmallest(count, scored, key=lambda trial: search.sign * (trial.score or 0.0))
 
 
 def select(search: Search, trials: Sequence[Trial]) -> list[Trial]:
@@ -27,8 +34,7 @@ def select(search: Search, trials: Sequence[Trial]) -> list[Trial]:
     if len(trials) <= _LIMIT:
         return list(trials)
     share = _LIMIT // 3
-    scored = filter(has_score, trials)
-    chosen = dict.fromkeys(heapq.nsmallest(share, scored, key=lambda t: search.sign * t.score))  # type: ignore[operator]
+    chosen = dict.fromkeys(best_of(search, trials, share))
     chosen.update(dict.fromkeys(trials[-share:]))
     room, older = _LIMIT - len(chosen), len(trials) - share
     chosen.update(dict.fromkeys(trials[i * older // room] for i in range(room)))
@@ -41,6 +47,8 @@ class Evidence:
     units: Array
     losses: Array  # warped: a column for each rung, and one for the score
     broken: Mask  # failed, or diverged
+    running: Mask
+    unsure: Mask  # running or failed, and so holding flags that it may never have asked for
 
 
 def gather(search: Search, trials: Sequence[Trial], encoding: Encoding, ladder: Ladder) -> Evidence:
@@ -64,7 +72,7 @@ def gather(search: Search, trials: Sequence[Trial], encoding: Encoding, ladder: 
         units[i], curve, ends[i] = row
         losses[i, : len(curve)] = curve
         if has_score(trial):
-            scores[i] = search.sign * trial.score  # type: ignore[operator]
+            scores[i] = search.sign * (trial.score or 0.0)
         elif trial.status != "running":
             diverged = bool(trial.values) and not math.isfinite(trial.values[-1])
             broken[i] = diverged or trial.status != "pruned"
@@ -73,7 +81,22 @@ def gather(search: Search, trials: Sequence[Trial], encoding: Encoding, ladder: 
     held = np.isfinite(scores)[:, None] & ~np.isfinite(losses)
     losses = np.where(held, scores[:, None], losses)
     losses[~np.logical_and.accumulate(np.isfinite(losses), axis=1)] = np.nan
-    return Evidence(trials, units, warp(losses), broken)
+    running = np.array([trial.status == "running" for trial in trials], dtype=bool)
+    failed = np.array([trial.status == "failed" for trial in trials], dtype=bool)
+    return Evidence(trials, units, warp(losses), broken, running, running | failed)
+
+
+def thin(losses: Array, running: Mask) -> tuple[Indices, Indices]:
+    """The rows and levels of the points that tell most: each curve's last, middle and first."""
+    rows, levels = np.nonzero(~np.isnan(losses))
+    lasts = np.zeros(len(losses), dtype=int)
+    lasts[rows] = levels
+    last = lasts[rows]
+    urgency = np.select(
+        [levels == last, running[rows], levels == last // 2, levels == 0], [4, 3, 2, 1]
+    )
+    kept = np.lexsort((rows, last, urgency))[-max(_POINTS, len(losses) + 20) :]
+    return rows[kept], levels[kept]
 
 
 def _end(search: Search, trial: Trial) -> float:

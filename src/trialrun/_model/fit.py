@@ -1,72 +1,89 @@
-"""The chain's most probable hyperparameters, under log-normal priors."""
+"""The process's most probable settings.
+
+They are written as standard normal scores under their priors, which makes the fit well scaled.
+"""
 
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from trialrun._model import kernel
-from trialrun._model.chain import Link, Settings, Table
-from trialrun._model.encoding import Array
+from trialrun._model.encoding import Array, Encoding
+from trialrun._model.process import Settings, Table
 
 # Priors, as (median, standard deviation of the logarithm). Losses have unit spread.
-_SCALE = (0.55, 0.8)  # times the square root of the number of flags
-_SIGNAL_FIRST = (1.0, 1.0)
-_SIGNAL_LATER = (0.1, 1.0)
-_NOISE_FIRST = (0.005, 2.0)
-_NOISE_LATER = (0.003, 1.5)
-_ITERATIONS = 25
+_PRIORS = {
+    "scale": (0.45, 0.4),  # common to all flags, and times the square root of their number
+    "signal": (0.7, 1.0),
+    "growth": (1.1, 0.15),  # as a factor
+    "memory": (3.0, 0.4),
+    "own": (0.02, 1.5),
+    "noise": (0.004, 1.5),
+}
+_SCALE_SPREAD = 0.7  # of one flag's log length scale about the common one
+_DRIFT_SPREAD = 0.1
+_REACH = 4.0  # bounds the scores, which also keeps the noise high enough for a Cholesky factor
 
 
 class Objective:
-    """Minus the log posterior of the log hyperparameters, with its gradient."""
+    """Minus the log posterior of the scores, with its gradient."""
 
-    def __init__(self, table: Table, owners: NDArray[np.int_]) -> None:
-        self._table, self._owners = table, owners
-        self._flags = int(owners.max()) + 1
-        self._links = [Link(table, level) for level in range(table.losses.shape[1])]
-        later = len(self._links) - 1
-        priors = [(_SCALE[0] * np.sqrt(self._flags), _SCALE[1])] * self._flags
-        priors += [_SIGNAL_FIRST, *[_SIGNAL_LATER] * later, _NOISE_FIRST, *[_NOISE_LATER] * later]
-        medians, self.spread = np.array(priors).T
-        self.start = np.log(medians)
+    def __init__(self, table: Table, encoding: Encoding) -> None:
+        self._table, self._owners = table, encoding.owners
+        self._flags, self._ordinals = len(encoding.names), len(encoding.ordinal)
+        medians, spreads = np.array(list(_PRIORS.values())).T
+        own = [_SCALE_SPREAD] * self._flags + [_DRIFT_SPREAD] * self._ordinals
+        self.spreads = np.concatenate([spreads, own])
+        self._centres = np.concatenate([np.log(medians), np.zeros(len(own))])
+        self._at_level = np.eye(len(table.moments))[table.levels]
 
-    def settings(self, logs: Array) -> Settings:
-        values = np.exp(logs)
-        signal, noise = values[self._flags :].reshape(2, -1)
-        return Settings(values[self._owners], signal, noise)
+    def settings(self, scores: Array) -> Settings:
+        values = self._centres + self.spreads * scores
+        scale, signal, growth, memory, own, noise = np.exp(values[: len(_PRIORS)])
+        by_flag = values[len(_PRIORS) :]
+        scales = scale * np.sqrt(self._flags) * np.exp(by_flag[self._owners])
+        drifts = np.zeros(len(scales))  # categories have no direction to drift in
+        drifts[: self._ordinals] = by_flag[self._flags :]
+        return Settings(scales, drifts, signal, np.log(growth), memory, own, noise)
 
-    def __call__(self, logs: Array) -> tuple[float, Array]:
-        settings = self.settings(logs)
-        points = self._table.features / settings.scales
-        distance = kernel.distances(points, points)
-        correlation = kernel.correlation(distance)
-        surprise = (logs - self.start) / self.spread
-        value, gradient = 0.5 * surprise @ surprise, surprise / self.spread
-        weights = np.zeros_like(correlation)
-        for link, signal, noise in zip(self._links, settings.signal, settings.noise, strict=True):
-            block = correlation[link.block]
-            whitener = link.whitener(block, signal, noise)
-            whitened = whitener @ link.residual
-            value += 0.5 * whitened @ whitened - np.log(whitener.diagonal()).sum()
-            solved = whitener.T @ whitened
-            slope = 0.5 * (whitener.T @ whitener - solved[:, None] * solved)  # by the covariance
-            gradient[self._flags + link.level] += signal * (slope * block).sum()
-            gradient[self._flags + len(self._links) + link.level] += noise * slope.trace()
-            weights[link.block] += signal * slope
-        by_feature = kernel.scale_gradient(points, distance, weights)
-        gradient[: self._flags] += np.bincount(self._owners, by_feature, self._flags)
-        return float(value), gradient
+    def __call__(self, scores: Array) -> tuple[float, Array]:
+        table, settings = self._table, self.settings(scores)
+        points = settings.place(table)
+        near, factor = kernel.over_flags(points, points)
+        in_time, by_memory = settings.in_time(table.moments)
+        between_rows = table.spread(in_time)
+        whitener = settings.whitener(table, near * between_rows)
+        whitened = whitener @ table.losses
+        value = (scores @ scores + whitened @ whitened) / 2 - np.log(whitener.diagonal()).sum()
+
+        solved = whitener.T @ whitened
+        by_covariance = (whitener.T @ whitener - np.outer(solved, solved)) / 2
+        by_time = self._at_level.T @ (by_covariance * near) @ self._at_level
+        pull = by_covariance * between_rows * factor
+        by_point = 10 / 3 * (pull @ points - pull.sum(axis=1)[:, None] * points)
+        by_scale = np.bincount(self._owners, -(by_point * points).sum(axis=0), self._flags)
+        by_drift = table.moments[table.levels] @ by_point / settings.scales
+        common = [
+            by_scale.sum(),
+            np.vdot(by_time, in_time),
+            2 * (by_time * in_time).sum(axis=1) @ table.moments,
+            np.vdot(by_time, by_memory),
+            settings.own * np.vdot(by_covariance, table.own),
+            settings.noise * by_covariance.trace(),
+        ]
+        gradient = np.concatenate([common, by_scale, by_drift[: self._ordinals]])
+        return float(value), scores + self.spreads * gradient
 
 
-def fit(table: Table, owners: NDArray[np.int_]) -> Settings:
-    """Always from the prior's medians, never from an earlier fit, so a resumed search repeats."""
-    objective = Objective(table, owners)
-    reach = 4 * objective.spread  # also keeps the noise high enough for a Cholesky factor
-    bounds = list(zip(objective.start - reach, objective.start + reach, strict=True))
-    options = {"maxiter": _ITERATIONS, "ftol": 1e-4}
-    found = minimize(
-        objective, objective.start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-    )
-    return objective.settings(found.x)
+def fit(table: Table, encoding: Encoding) -> Settings:
+    """Always from the priors' medians, never from an earlier fit, so a resumed search repeats."""
+    objective = Objective(table, encoding)
+    scores = np.zeros(len(objective.spreads))
+    if len(table.losses):
+        bounds, options = [(-_REACH, _REACH)] * len(scores), {"maxiter": 20, "ftol": 2e-3}
+        found = minimize(
+            objective, scores, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
+        scores = found.x
+    return objective.settings(scores)

@@ -25,13 +25,13 @@ def importance(search: Search) -> dict[str, float]:
     model = Surrogate(search, search.trials)
     encoding, rng = model.encoding, np.random.default_rng(0)
     first, second = (encoding.snap(rng.random((_DRAWS, len(encoding.names)))) for _ in range(2))
-    base = model.forecast(first).mean
+    base = model.forecast(first)[0]
     effects = {}
     for column, name in enumerate(encoding.names):
         if encoding.domains[column].size > 1:
             changed = first.copy()
             changed[:, column] = second[:, column]
-            effects[name] = float(np.mean((model.forecast(changed).mean - base) ** 2))
+            effects[name] = float(np.mean((model.forecast(changed)[0] - base) ** 2))
     total = sum(effects.values())
     if not total > 1e-12:
         return {}

@@ -1,28 +1,34 @@
-"""The Matérn 5/2 correlation between points whose features are divided by their length scales."""
+"""Matérn correlations: a smooth one over flags, and a rougher one over time."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
 from trialrun._model.encoding import Array
 
 
-def distances(a: Array, b: Array) -> Array:
-    """Euclidean distances, times the square root of five that the formulas below want."""
+def over_flags(a: Array, b: Array) -> tuple[Array, Array]:
+    """Matérn 5/2 between scaled points, and a factor of its gradient.
+
+    The gradient by a point of `a` is `-5/3 * factor * (a - b)`.
+    """
     squares = a @ (-10.0 * b.T)
     squares += 5.0 * (a * a).sum(axis=1)[:, None]
     squares += 5.0 * (b * b).sum(axis=1)
-    result: Array = np.sqrt(np.maximum(squares, 0.0, out=squares), out=squares)
-    return result
+    distance = np.sqrt(np.maximum(squares, 0.0, out=squares))
+    decay = np.exp(-distance)
+    distance += 1.0
+    distance *= decay
+    squares *= decay
+    squares /= 3.0
+    squares += distance
+    return squares, distance
 
 
-def correlation(distance: Array) -> Array:
-    result: Array = (1.0 + distance * (1.0 + distance / 3.0)) * np.exp(-distance)
-    return result
-
-
-def scale_gradient(points: Array, distance: Array, weights: Array) -> Array:
-    """The gradient of `sum(weights * correlation)` by each feature's log length scale."""
-    slopes = weights * (5.0 / 3.0) * (1.0 + distance) * np.exp(-distance)
-    result: Array = 2.0 * (slopes.sum(axis=1) @ points**2 - (points * (slopes @ points)).sum(0))
-    return result
+def over_time(moments: Array, scale: float) -> tuple[Array, Array]:
+    """Matérn 3/2 between moments, and its derivative by the logarithm of `scale`."""
+    lag = np.abs(moments[:, None] - moments) * (math.sqrt(3.0) / scale)
+    decay = np.exp(-lag)
+    return (1.0 + lag) * decay, lag**2 * decay

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from trialrun._model.schedule import Schedule, fold_of, learn_schedule, witnesses
 from trialrun._space.search import Search, Trial
 
-_SHARES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
+_SHARES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 0.35, 0.5, 0.7)
 _SLACK = 1e-9
 
 
@@ -26,6 +26,10 @@ class Ladder:
         if self.schedule is None:
             return 0
         return bisect_left(self.rungs, self.schedule.progress(trial, index) + _SLACK)
+
+    def nearest(self, share: float) -> int:
+        """The rung that is closest to `share`, counted from 1."""
+        return 1 + min(range(len(self.rungs)), key=lambda rung: abs(self.rungs[rung] - share))
 
     def losses(self, search: Search, trial: Trial) -> list[float]:
         """The loss at each rung that `trial` has reached; infinite where it had diverged."""
@@ -51,7 +55,7 @@ def build_ladder(search: Search, trials: Sequence[Trial]) -> Ladder:
         after = bisect_left(reports, share, key=lambda i: schedule.progress(longest, i))
         near = [schedule.progress(longest, i) for i in (after - 1, after) if i in reports]
         rungs.add(min(near, key=lambda progress: abs(progress - share)))
-    return Ladder(schedule, tuple(sorted(rung for rung in rungs if rung < 0.8)))
+    return Ladder(schedule, tuple(sorted(rung for rung in rungs if 0 < rung < 0.8)))
 
 
 def loss_at(search: Search, trial: Trial, index: int) -> float:

@@ -16,3 +16,13 @@ def remember(search: Search, name: Any, inputs: Any, build: Callable[[], T]) -> 
     if kept is None or kept[0] != inputs:
         kept = search.cache[name] = (inputs, build())
     return kept[1]
+
+
+def until_a_trial_ends(search: Search, name: Any, build: Callable[[], T]) -> T:
+    """For what depends on the finished trials alone. A hit costs no pass over them."""
+    trials = search.trials
+    roll = len(trials), trials[-1:]
+    running = remember(
+        search, "running", roll, lambda: [t for t in trials if t.status == "running"]
+    )
+    return remember(search, name, (roll, [t for t in running if t.status == "running"]), build)

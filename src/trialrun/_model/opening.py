@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from trialrun._space.search import Search
+from trialrun._space.search import Search, Trial
 
-_PLENTY = 100
-_SCREEN = 12
-_OPEN = 6
+PROBE = 1 / 8  # of a training
+_PROBED = 9
+_PLAIN = 6
 
 
 def has_trials_to_spare(search: Search) -> bool:
     """Whether a trial stopped in error costs little, because one like it can still be run."""
-    budget = search.budget
-    return budget is not None and budget - len(search.trials) >= _PLENTY and search.size > 1e4
+    return search.frugal and search.size > 1e4
 
 
 def opening_size(search: Search) -> int:
     """How many trials are spread over the space before the model takes over."""
-    return _SCREEN if has_trials_to_spare(search) else _OPEN
+    size = _PROBED if has_trials_to_spare(search) else _PLAIN
+    return size * 2 // 3 if search.prior else size
+
+
+def is_probe(search: Search, trial: Trial) -> bool:
+    """The first trial is never one, nor the second where it repeats a warm start's best."""
+    opening = search.trials[1 + bool(search.prior) : opening_size(search)]
+    return has_trials_to_spare(search) and trial in opening and not trial.given

@@ -9,13 +9,12 @@ from numpy.random import Generator
 
 from trialrun._model.climb import climb
 from trialrun._model.encoding import Array, Encoding
-from trialrun._model.evidence import has_score
+from trialrun._model.evidence import best_of, has_score
 from trialrun._model.opening import opening_size
 from trialrun._model.surrogate import Surrogate, encoding_of
 from trialrun._space.search import Point, Search
 
 _LEADERS = 5
-_CENTRE = True
 
 
 def propose(search: Search, rng: Generator, startup_trials: int | None) -> Point:
@@ -25,7 +24,7 @@ def propose(search: Search, rng: Generator, startup_trials: int | None) -> Point
         return _first_allowed(search, encoding, _spread(search, encoding, opening, rng))
     model = Surrogate(search, search.trials)
     units = model.evidence.units
-    leaders = units[np.argsort(model.forecast(units).mean, kind="stable")[:_LEADERS]]
+    leaders = units[np.argsort(model.forecast(units)[0], kind="stable")[:_LEADERS]]
     return _first_allowed(search, encoding, climb(model.acquisition(), encoding, leaders, rng))
 
 
@@ -39,8 +38,11 @@ def _spread(search: Search, encoding: Encoding, count: int, rng: Generator) -> A
         visits, _ = np.histogram(units[~np.isnan(units)], strata, (0.0, 1.0))
         cells = rng.choice(np.flatnonzero(visits == visits.min()), size=16)
         rows[:16, column] = (cells + rows[:16, column]) / strata
-    if _CENTRE and len(search.trials) == 1:
+    if len(search.trials) == 1:  # after the defaults: a warm start's best, or else the centre
         rows[0, encoding.ordinal] = 0.5
+        for best in best_of(search, search.prior, 1):
+            units = np.array(encoding.units(best.flags))
+            rows[0] = np.where(np.isnan(units), rows[0], units)
     return rows
 
 

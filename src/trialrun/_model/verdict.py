@@ -2,23 +2,50 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from scipy.special import ndtr
 
-from trialrun._model.improvement import log_expected_improvement
+from trialrun._model.climb import climb
 from trialrun._model.surrogate import Surrogate
 from trialrun._space.search import Search, Trial
 
+_BARGAIN = 1.0  # of the gain for each step that the best fresh trial promises
 
-_XI = 0.0
 
+class Prospects:
+    """A running trial's, as the model sees them."""
 
-def prospects(search: Search, trial: Trial) -> tuple[float, float, bool]:
-    model = Surrogate(search, search.trials)
-    _, now = model.outlook(trial)
-    chance = float(ndtr((model.best - _XI - now.mean) / np.sqrt(now.variance))[0])
-    losses = model.evidence.losses
-    row = model.evidence.trials.index(trial)
-    level = max(int((~np.isnan(losses[row])).sum()) - 1, 0)
-    leads = bool(losses[row, level] <= np.nanmin(losses[:, level]))
-    return chance, float(log_expected_improvement(model.best - now.mean, now.variance)[0]), leads
+    def __init__(self, search: Search, trial: Trial) -> None:
+        self._model = model = Surrogate(search, search.trials)
+        self._row = row = model.evidence.trials.index(trial)
+        self._mean, self._variance = model.forecast(model.evidence.units[[row]], np.array([row]))
+
+    @property
+    def chance(self) -> float:
+        """Of beating the best score."""
+        return float(ndtr((self._model.best - self._mean[0]) / math.sqrt(self._variance[0])))
+
+    @property
+    def leads(self) -> bool:
+        """Whether no trial did better at the latest rung."""
+        losses = self._model.evidence.losses
+        level = np.count_nonzero(~np.isnan(losses[self._row])) - 1
+        return bool(losses[self._row, level] <= np.nanmin(losses[:, level]))
+
+    def is_bargain(self, left: float) -> bool:
+        """Whether the share of training that is `left` promises about as much as any fresh start.
+
+        Without this, a search whose every option is a long shot would finish none of them.
+        """
+        model = self._model
+
+        def worth(units: np.ndarray) -> np.ndarray:
+            return model.gain(*model.forecast(units))
+
+        tried = model.evidence.units
+        leaders = tried[np.argsort(-worth(tried), kind="stable")[:4]]
+        rival = climb(worth, model.encoding, leaders, np.random.default_rng(len(tried)), rounds=0)
+        own = model.gain(self._mean, self._variance)
+        return bool(own[0] >= worth(rival[:1])[0] + math.log(_BARGAIN * left))

@@ -6,11 +6,8 @@ import numpy as np
 
 from trialrun._model.encoding import Array
 
-_QUANTILE = 0.25
-_FACTOR = 1.0
-_MIX = 0.0
-_GROW = 1.0
-_KEEP = 0.0
+_MARGIN = 0.2  # the floor is as far below the best as this quantile of trials is above it
+_CAP = 3.0  # on a logarithm's excess over the upper quartile
 
 
 def warp(losses: Array) -> Array:
@@ -28,11 +25,9 @@ def warp(losses: Array) -> Array:
     reached = seen.any(axis=1)
     latest = gaps[reached, seen[reached].sum(axis=1) - 1]
     behind = latest[latest > 0] if (latest > 0).any() else gaps[gaps > 0]
-    margin = _FACTOR * np.quantile(behind, _QUANTILE)
-    own = np.array([np.median(c[c > 0]) if (c > 0).any() else margin for c in gaps.T])
-    margins = margin ** (1 - _MIX) * (_FACTOR * own) ** _MIX * _GROW ** np.linspace(0, 1, len(own))[::-1]
-    logs = np.log(gaps + margins) - np.log(margins) + _KEEP * np.log(margins / margin)
-    logs = np.minimum(logs, np.quantile(logs[seen], 0.75) + 3.0)
+    margin = np.sort(behind)[round(_MARGIN * (len(behind) - 1))]
+    logs = np.log(gaps + margin) - np.log(margin)
+    logs = np.minimum(logs, np.sort(logs[seen])[seen.sum() * 3 // 4] + _CAP)
     # Rounded, so that the last bits of a shifted or scaled loss cannot steer the search.
     warped: Array = np.round((logs - logs[seen].mean()) / logs[seen].std(), 5)
     return warped

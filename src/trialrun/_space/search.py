@@ -29,6 +29,7 @@ class Trial:
     steps: list[float] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
     folds: list[Any] = field(default_factory=list)
+    given: bool = False  # the user listed this point; no sampler chose it
 
 
 class Tried:
@@ -70,6 +71,7 @@ class Search:
     sign: int = 1  # 1 to minimise, -1 to maximise
     seed: int = 0
     budget: int | None = None  # the study's total of trials, if it has one
+    frugal: bool = False  # trials are plentiful, so training is the thing to save
     score: str = "last"  # a curve's score is its "last" value or its "best"
     trials: list[Trial] = field(default_factory=list)
     prior: list[Trial] = field(default_factory=list)  # warm start: evidence, but never winners

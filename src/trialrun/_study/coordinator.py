@@ -43,7 +43,9 @@ class Coordinator:
         self.warn = Warner()
         self.space = Space(plan, interface)
         sign = sign_of({"direction": plan.direction})
-        self.search = Search(self.space.domains, sign, budget=plan.trials, score=plan.score)
+        self.search = Search(
+            self.space.domains, sign, budget=plan.trials, frugal=plan.frugal, score=plan.score
+        )
         self.constraint = None
         if plan.constraint is not None:
             self.search.constraint = self.constraint = Constraint(

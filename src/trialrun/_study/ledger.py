@@ -107,7 +107,7 @@ class Ledger:
         self._released.discard(number)
         self._by_id[entry.id] = entry
         if "repeat_of" not in claim:
-            entry.trial = Trial(number, entry.point)
+            entry.trial = Trial(number, entry.point, given="row" in claim)
             self.search.add(entry.trial)
             self.rows.add(claim.get("row", ""))
         elif (first := self._by_id.get(claim["repeat_of"])) is not None:

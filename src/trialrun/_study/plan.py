@@ -72,6 +72,12 @@ class Plan:
         return self.sampler is None or isinstance(self.sampler, samplers.Grid)
 
     @property
+    def frugal(self) -> bool:
+        """Whether the default sampler has trials to spend on probes, so as to save training."""
+        plenty = self.timeout is not None if self.trials is None else self.trials >= 100
+        return plenty and self.patience is None and isinstance(self.sampler, samplers.Bayesian)
+
+    @property
     def searches_declared(self) -> bool:
         """Whether `hp` ranges are searched. A grid of given values leaves them alone."""
         return not (self.exhaustive and self.specs)

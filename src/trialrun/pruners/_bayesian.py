@@ -4,43 +4,61 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import islice
 
 from trialrun._model.ladder import build_ladder
-from trialrun._model.memo import remember
-from trialrun._model.opening import has_trials_to_spare, opening_size
+from trialrun._model.memo import until_a_trial_ends
+from trialrun._model.opening import PROBE, has_trials_to_spare, is_probe
 from trialrun._space.search import Search, Trial
 from trialrun.pruners._curves import where
+from trialrun.pruners._settings import check
 
-_CHANCE = 0.1
-_LEADS = True
-_PROBE = 1
+_PEERS = 2  # that must have got as far
 
 
 @dataclass(frozen=True, kw_only=True)
 class Bayesian:
-    """Stops a trial when a model of learning curves gives it little chance of beating the best."""
+    """Stops a trial whose modelled chance of beating the best has fallen below `chance`.
+
+    It judges at a few rungs of a training, and at no step below `warmup_steps`. A trial that leads
+    at a rung always goes on.
+    """
+
+    chance: float = 0.25
+    warmup_steps: float = 0
+
+    def __post_init__(self) -> None:
+        check("chance", self.chance, 0, 1, example=0.1)
+        check("warmup_steps", self.warmup_steps, 0, example=3)
 
     def judge(self, search: Search, trial: Trial) -> str | None:
-        ladder = remember(
-            search, "ladder", len(search.trials), lambda: build_ladder(search, search.trials)
-        )
+        ladder = until_a_trial_ends(search, "ladder", lambda: build_ladder(search, search.trials))
         rung = ladder.passed(trial, -1)
-        if rung <= (ladder.passed(trial, -2) if len(trial.steps) > 1 else 0):
+        before = ladder.passed(trial, -2) if len(trial.steps) > 1 else 0
+        if ladder.schedule is None or rung <= before or trial.steps[-1] < self.warmup_steps:
             return None
-        if ladder.schedule is None or ladder.schedule.may_be_over(trial) or not search.space:
+        if ladder.schedule.may_be_over(trial) or not search.space:
             return None
-        if has_trials_to_spare(search) and search.trials.index(trial) < opening_size(search):
-            return f"screened for {where(trial)}" if rung >= _PROBE else None
-        peers = sum(
-            t is not trial and bool(t.steps) and ladder.passed(t, -1) >= rung for t in search.trials
-        )
-        if peers < 2:
-            return None
-        if not math.isfinite(ladder.losses(search, trial)[-1]):
+        if ladder.losses(search, trial)[-1:] == [math.inf]:
             return f"it had diverged by {where(trial)}"
-        from trialrun._model.verdict import prospects
+        if is_probe(search, trial) and before < (end := ladder.nearest(PROBE)):
+            return f"it was an opening probe, ended at {where(trial)}" if rung >= end else None
+        others = (t for t in reversed(search.trials) if t is not trial and t.steps)
+        peers = list(islice((t for t in others if ladder.passed(t, -1) >= rung), _PEERS))
+        return (
+            self._consult(search, trial, ladder.rungs[rung - 1]) if len(peers) == _PEERS else None
+        )
 
-        chance, _, leads = prospects(search, trial)
-        if chance >= _CHANCE or (leads and _LEADS):
+    def _consult(self, search: Search, trial: Trial, done: float) -> str | None:
+        from trialrun._model.evidence import has_score
+        from trialrun._model.verdict import Prospects
+
+        if not any(map(has_score, search.trials)):
             return None
-        return f"at {where(trial)} its chance of beating the best was {chance:.0%}"
+        prospects = Prospects(search, trial)
+        if prospects.leads or prospects.chance >= self.chance:
+            return None
+        if has_trials_to_spare(search) and prospects.is_bargain(1 - done):
+            return None
+        chance = f"{prospects.chance:.0%}" if prospects.chance >= 0.01 else "under 1%"
+        return f"at {where(trial)} its chance of beating the best was {chance}"

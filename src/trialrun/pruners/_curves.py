@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Any
 
-from trialrun._model.memo import remember
+from trialrun._model.memo import until_a_trial_ends
 from trialrun._model.schedule import Schedule, fold_of, learn_schedule, witnesses
 from trialrun._space.search import Search, Trial
 
@@ -63,10 +63,9 @@ def bests_at(search: Search, peers: Iterable[Trial], fold: Any, step: float) -> 
 
 
 def schedule_of(search: Search) -> Schedule | None:
-    return remember(
+    return until_a_trial_ends(
         search,
         "schedule",
-        len(search.trials),
         lambda: learn_schedule(search, witnesses(search.trials)),
     )
 

@@ -1,0 +1,120 @@
+"""A Gaussian process over flags and training time.
+
+A loss is the sum of a mean curve that all trials share, linear trends, a smooth function of flags
+and time, a term of the trial's own, and noise. The smooth function may drift along a flag as
+training goes on. A high learning rate early on then foretells a lower one later, which is how slow
+starters are recognised.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import blas, lapack
+
+from trialrun._model import kernel
+from trialrun._model.encoding import Array
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Table:
+    """What the process learns from. All but `moments` have a row for each point of a curve."""
+
+    moments: Array  # the logarithm of the share of training done, at each level; the last is 0
+    levels: Indices
+    trials: Indices
+    features: Array
+    trends: Array  # each has a standard normal coefficient
+    losses: Array
+
+    @cached_property
+    def mean_curve(self) -> Array:
+        """Its covariance between levels: a height, a slope and a bend."""
+        slope = 0.3 * (self.moments - self.moments.mean())
+        return 1.0 + np.outer(slope, slope) + 0.5 * kernel.over_time(self.moments, 4.0)[0]
+
+    @cached_property
+    def own_curve(self) -> Array:
+        return kernel.over_time(self.moments, 3.0)[0]
+
+    @cached_property
+    def shared(self) -> Array:
+        """The covariance between rows that no setting changes."""
+        return self.spread(self.mean_curve) + self.trends @ self.trends.T
+
+    @cached_property
+    def own(self) -> Array:
+        own: Array = (self.trials[:, None] == self.trials) * self.spread(self.own_curve)
+        return own
+
+    def spread(self, by_level: Array) -> Array:
+        return by_level[self.levels][:, self.levels]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The hyperparameters."""
+
+    scales: Array  # a length scale for each feature
+    drifts: Array  # how far the smooth function moves along each feature in a unit of time
+    signal: float  # its variance at the end of training
+    growth: float  # of the logarithm of its size, in a unit of time
+    memory: float  # its length scale in time
+    own: float  # the variance of a trial's own term
+    noise: float
+
+    def place(self, table: Table) -> Array:
+        return (table.features + np.outer(table.moments[table.levels], self.drifts)) / self.scales
+
+    def in_time(self, moments: Array) -> tuple[Array, Array]:
+        """The smooth function's covariance between levels, and its derivative by log `memory`."""
+        size = self.signal * np.exp(self.growth * (moments[:, None] + moments))
+        correlation, derivative = kernel.over_time(moments, self.memory)
+        return size * correlation, size * derivative
+
+    def whitener(self, table: Table, smooth: Array) -> Array:
+        """The inverse of the whole covariance's Cholesky factor."""
+        covariance = smooth + table.shared
+        covariance += self.own * table.own
+        covariance.flat[:: len(covariance) + 1] += self.noise
+        factor, _ = lapack.dpotrf(covariance.T, lower=True, clean=True, overwrite_a=True)
+        inverse: Array = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+        return inverse
+
+
+class Process:
+    """The posterior, given a table of at least one row."""
+
+    def __init__(self, table: Table, settings: Settings) -> None:
+        self.table, self.settings = table, settings
+        self._points = settings.place(table)
+        self._in_time, _ = settings.in_time(table.moments)
+        near, _ = kernel.over_flags(self._points, self._points)
+        self._whitener = settings.whitener(table, near * table.spread(self._in_time))
+        self._whitened = self._whitener @ table.losses
+
+    def forecast(
+        self, features: Array, trends: Array, trials: Indices | None = None
+    ) -> tuple[Array, Array]:
+        """The mean and variance of the loss at the end of training.
+
+        With `trials` it is the loss of those very trials, their luck included.
+        """
+        table, settings = self.table, self.settings
+        covariance, _ = kernel.over_flags(features / settings.scales, self._points)
+        covariance *= self._in_time[-1, table.levels]
+        covariance += table.mean_curve[-1, table.levels]
+        covariance += trends @ table.trends.T
+        variance = settings.signal + table.mean_curve[-1, -1] + (trends**2).sum(axis=1)
+        if trials is not None:
+            same = trials[:, None] == table.trials
+            covariance += settings.own * same * table.own_curve[-1, table.levels]
+            variance += settings.own + settings.noise
+        reach = blas.dtrmm(1.0, self._whitener, covariance.T, lower=True, overwrite_b=True)
+        variance -= np.einsum("ij,ij->j", reach, reach)
+        return self._whitened @ reach, np.maximum(variance, 1e-10)
