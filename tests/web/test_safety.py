@@ -15,7 +15,8 @@ SCRIPTED = "<script>top.ran = document.documentElement.dataset.ran = 1</script>"
 
 def test_markup_shows_as_text_and_captured_files_run_no_script(show):
     with tr.start(name=MARKUP, flags={MARKUP: MARKUP}, tags=MARKUP, note=MARKUP) as run:
-        run.log({MARKUP: 1}), run.log({MARKUP: 2})
+        for value in (1, 2):
+            run.log({MARKUP: value, f"val_{MARKUP}": value})
         (run.run_dir() / "report.html").write_text(f"<p>the report</p>{SCRIPTED}")
         image = f'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9">{SCRIPTED}</svg>'
         (run.run_dir() / "image.svg").write_text(image)

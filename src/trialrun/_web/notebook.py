@@ -107,12 +107,16 @@ def plot_study(root: Path, name: str, kind: str, log: bool) -> Figure:
     from trialrun._web.charts.figure import to_figure
 
     trials = Trials(Survey(Shelf(root), name), lambda record: None)
+
+    def shares() -> dict[str, float]:
+        return trials.study.weighing(None).shares
+
     kinds: dict[str, Callable[[], Sequence[Chart | None]]] = {
         "progress": lambda: [course.progress_chart(trials)],
         "curves": lambda: [course.curves_chart(trials, Pen())],
-        "parallel": lambda: [flags.parallel_chart(trials)],
-        "flags": lambda: flags.flag_charts(trials),
-        "importance": lambda: [flags.importance_chart(trials.study.weighing(None).shares)],
+        "parallel": lambda: [flags.parallel_chart(trials, shares())],
+        "flags": lambda: flags.flag_charts(trials, shares()),
+        "importance": lambda: [flags.importance_chart(shares())],
         "timeline": lambda: [course.timeline_chart(trials)],
     }
     if kind not in kinds:

@@ -12,7 +12,7 @@ from trialrun._space.values import brief, spell
 from trialrun._web.charts.chart import BLUE, GREY, Chart, faded, label
 from trialrun._web.charts.trials import MOST_LINES, MOST_MARKERS, Trials
 
-MOST_FLAGS = 12
+MOST_AXES, MOST_CHARTS, MOST_BARS = 14, 40, 12
 UNUSED = -0.14  # where a trial crosses the axis of a flag that it never asked for
 
 
@@ -67,11 +67,17 @@ def _scale(trials: Trials, name: str) -> Scale:
     return Scale(values, domain.sampling == "log" if isinstance(domain, Range) else is_wide(values))
 
 
-def parallel_chart(trials: Trials) -> Chart | None:
+def _foremost(names: Sequence[str], shares: Mapping[str, float], most: int) -> list[str]:
+    """Those that mattered most, in their own order."""
+    kept = sorted(names, key=lambda name: -shares.get(canonical(name), 0))[:most]
+    return [name for name in names if name in kept]
+
+
+def parallel_chart(trials: Trials, shares: Mapping[str, float]) -> Chart | None:
     """Plain lines, not Plotly's `parcoords`, which needs WebGL and whose lines take no click."""
     study = trials.study
     results = {t: value for t in trials.some(MOST_LINES) if (value := study.result(t)) is not None}
-    names = study.searched[:MOST_FLAGS]
+    names = _foremost(study.searched, shares, MOST_AXES)
     if len(results) < 2 or not names:
         return None
     scales = [_scale(trials, name) for name in names]
@@ -109,12 +115,14 @@ def parallel_chart(trials: Trials) -> Chart | None:
         "margin": {"t": 12, "r": 48, "b": 12, "l": 24},
         "height": 300,
     }
-    return Chart("Flags and score", traces, layout, note=trials.note(MOST_LINES), scales=False)
+    fewer = f"{len(names)} of {len(study.searched)} flags" * (names != study.searched)
+    note = "; ".join(filter(None, [trials.note(MOST_LINES), fewer]))
+    return Chart("Flags and score", traces, layout, note=note, scales=False)
 
 
-def flag_charts(trials: Trials) -> list[Chart]:
+def flag_charts(trials: Trials, shares: Mapping[str, float]) -> list[Chart]:
     study, charts = trials.study, []
-    names = study.searched[:MOST_FLAGS]
+    names = _foremost(study.searched, shares, MOST_CHARTS)
     most = min(MOST_MARKERS, 4 * MOST_MARKERS // max(len(names), 1))
     results = {t: value for t in trials.some(most) if (value := study.result(t)) is not None}
     for name in names:
@@ -127,8 +135,11 @@ def flag_charts(trials: Trials) -> list[Chart]:
         kind = "log" if scale.log else "linear" if scale.numeric else "category"
         xaxis: dict[str, Any] = {"type": kind, "categoryorder": "category ascending"}
         layout = {"xaxis": xaxis, "height": 210}
+        distinct = sorted({x for _, x, _ in points})
         if not scale.numeric:
-            xaxis["range"] = [-0.6, len({x for _, x, _ in points}) - 0.4]
+            xaxis["range"] = [-0.6, len(distinct) - 0.4]
+        elif len(distinct) <= 5:
+            xaxis |= {"tickvals": distinct, "ticktext": [brief(x) for x in distinct]}
         if points:
             title = f"{study.objective} by {name}"
             charts.append(Chart(title, trials.markers(points), layout, note=trials.note(most)))
@@ -136,7 +147,7 @@ def flag_charts(trials: Trials) -> list[Chart]:
 
 
 def importance_chart(shares: Mapping[str, float]) -> Chart | None:
-    names = list(shares)[:MOST_FLAGS][::-1]
+    names = list(shares)[:MOST_BARS][::-1]
     bars = {
         "type": "bar",
         "orientation": "h",
@@ -149,7 +160,11 @@ def importance_chart(shares: Mapping[str, float]) -> Chart | None:
         "hoverinfo": "skip",
     }
     layout = {
-        "xaxis": {"visible": False, "fixedrange": True, "range": [0, 1.15]},
+        "xaxis": {
+            "visible": False,
+            "fixedrange": True,
+            "range": [0, 1.3 * max(shares.values(), default=1)],
+        },
         "yaxis": {"type": "category", "fixedrange": True, "showgrid": False},
         "bargap": max(0.35, 1 - len(names) / 12),
         "height": 278,

@@ -49,9 +49,9 @@ def study_page(study: Survey, medium: Served) -> Page:
         course=[
             c for c in (course.progress_chart(trials), course.curves_chart(trials, medium.pen)) if c
         ],
-        parallel=flags.parallel_chart(trials),
+        parallel=flags.parallel_chart(trials, weighing.shares),
         importance=flags.importance_chart(weighing.shares),
-        slices=flags.flag_charts(trials),
+        slices=flags.flag_charts(trials, weighing.shares),
         timeline=course.timeline_chart(trials),
         groups=[Group(None, rows, len(study.trials))],
         columns=[column(key, names) for key in keys],

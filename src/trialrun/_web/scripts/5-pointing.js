@@ -4,13 +4,12 @@ const NEAR = [0, 1, -1, 2, -2, 3, -3, 4, -4]; // pixels above and below the poin
 const DOUBLE_CLICK = 300; // milliseconds. It zooms out, and leads nowhere
 
 function lineUnder(plot, { clientX, clientY }) {
-  for (const offset of NEAR) {
-    for (const element of document.elementsFromPoint(clientX, clientY + offset)) {
-      const group = element.matches(".js-line") && element.closest(".trace").classList;
-      const trace = group && plot.data.find((each) => each.link && group.contains(`trace${each.uid}`));
-      if (trace) return trace;
-    }
-  }
+  if (!plot.data.some((trace) => trace.link)) return;
+  plot.classList.add("probed"); // only for now: lines would take the pointer from Plotly
+  const found = NEAR.map((offset) => document.elementFromPoint(clientX, clientY + offset));
+  plot.classList.remove("probed");
+  const groups = found.filter((each) => each?.matches(".js-line")).map((line) => line.closest(".trace"));
+  return plot.data.find((trace) => groups[0]?.classList.contains(`trace${trace.uid}`));
 }
 
 // Between its points, where Plotly has no label, a line has the browser's tooltip.
