@@ -46,8 +46,9 @@ def read_table(path: Path, what: str, megabytes: int) -> tuple[list[str], list[L
         cells += [""] * (len(header) - len(cells))
     commas = any(_is_decimal_comma(cell) for _, cells in rows for cell in cells)
     for number, cells in rows:
-        where = f"{path.name} line {number}"
-        cells[:] = [_with_point(cell, commas, separator, where) for cell in cells]
+        if commas or re.search(r"[, '\u202f\u2019]", "".join(cells)):  # else there is nothing to do
+            where = f"{path.name} line {number}"
+            cells[:] = [_with_point(cell, commas, separator, where) for cell in cells]
     return header, rows
 
 
