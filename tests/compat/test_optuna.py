@@ -94,7 +94,7 @@ def test_the_median_pruner_advises_and_the_objective_decides(optuna, obeys):
 def test_failures(optuna):
     def objective(trial):
         square(trial)
-        return [lambda: 1 / 0, lambda: math.nan, lambda: None, lambda: 1, dict().popitem][
+        return [lambda: 1 / 0, lambda: math.nan, lambda: None, lambda: 1, {}.popitem][
             trial.number
         ]()
 

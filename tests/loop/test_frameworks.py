@@ -9,7 +9,7 @@ CHECKS = Path(__file__).with_name("frameworks")
 
 @pytest.mark.parametrize(
     ("backend", "checks"),
-    [("tensorflow", ""), ("jax", "every_back_end"), ("torch", "every_back_end")],
+    [("tensorflow", ""), ("jax", "on_jax_too")],
 )
 def test_with_the_real_frameworks(project, backend, checks):
     files = sorted(CHECKS.glob("check_*keras*.py" if checks else "check_*.py"))

@@ -155,8 +155,9 @@ def test_nothing_waits_for_the_device_until_the_epoch_ends():
         return reads
 
     with tr.start():
-        assert run(loop := tr.Loop(progress=False, history=False)) == [120]
-        assert run(loop := tr.Loop(progress=False)) == [1, 50, 100, 120]
+        for history, steps in ((False, [120]), (True, [1, 50, 100, 120])):
+            loop = tr.Loop(progress=False, history=history)
+            assert run(loop) == steps
 
 
 def test_shuffling_is_seeded_differs_by_epoch_and_keeps_rows_together():

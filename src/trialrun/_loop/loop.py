@@ -51,6 +51,7 @@ class Loop(Course):
                 self._begin_epoch()
                 yield self._epochs_done + 1
                 self._leave(2)
+                self._pass_over(self._skip)  # which is none, unless the data has shrunk
                 self._end_epoch()
             self._exit()
 
@@ -156,8 +157,8 @@ class Loop(Course):
             self._randomness.caught_up()
 
     def _ran_out(self, count: int, asked: int | None) -> None:
-        self._passing = False
         if count or asked == 0:
+            self._passing = False
             self._mention_shortfall(count, asked)
             return
         cause = " A generator is used up by one pass: make it inside the epoch." * (self.step > 0)

@@ -29,6 +29,9 @@ def _callback_type(packages: tuple[str, ...]) -> Any:
     bases: Any = (import_module(package).Callback for package in packages)
 
     class Hooks(Adapter, *bases):  # type: ignore[misc]
+        def __reduce__(self) -> Any:  # a spawned process gets the trainer pickled
+            return _rebuilt, (packages, self.loop.hooks)
+
         def on_train_start(self, trainer: Any, module: Any) -> None:
             self._validated: set[str] = set()
             planned = trainer.max_epochs if (trainer.max_epochs or 0) > 0 else None
@@ -88,6 +91,10 @@ def _callback_type(packages: tuple[str, ...]) -> Any:
                 trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = 0
 
     return Hooks
+
+
+def _rebuilt(packages: tuple[str, ...], hooks: Iterable[Hook]) -> Any:
+    return _callback_type(packages)(hooks, False)
 
 
 def _objects(trainer: Any, module: Any) -> dict[str, Any]:

@@ -61,10 +61,16 @@ class EarlyStopping(Hook):
         self.best = self.best_step = self.best_epoch = None
         self._reports = self._best_at = self._last_at = 0  # the last two are in patience's unit
         self._bar: float | None = None  # the last value that counted as a gain
-        self._values: dict[str, float] = {}
+        self._place: list[int | None] = []  # of the latest report
+        self._here: dict[str, float] = {}  # all that was reported there
+        self._values: dict[str, float] = {}  # the same, for the best
         self._weights = b""
 
     def on_report(self, loop: Loop, values: Mapping[str, float]) -> None:
+        if self._place != (place := [loop.step, loop.epoch]):
+            self._place = place
+            self._here = self._values if place == [self.best_step, self.best_epoch] else {}
+        self._here.update(values)
         if (value := values.get(self._goal.metric)) is None or loop.cut_short:
             return
         self._reports += 1
@@ -74,7 +80,7 @@ class EarlyStopping(Hook):
             self._bar, self._best_at = value, self._last_at
         if loss(value) < loss(self.best):
             self.best, self.best_step, self.best_epoch = value, loop.step, loop.epoch
-            self._values = {k: v for k, v in loop._reported.items() if k in values or k == "loss"}
+            self._values = self._here
             self._weights = _pack(self._things(loop)) if self._restore else b""
         if self._by_steps or loop.epoch is None:
             self._judge(loop)

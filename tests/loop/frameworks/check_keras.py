@@ -31,7 +31,7 @@ class Interrupt(tr.Hook):
         raise KeyboardInterrupt
 
 
-def test_on_every_back_end_hooks_stop_fit_restore_the_best_and_record_nothing_twice():
+def test_on_jax_too_hooks_stop_fit_restore_the_best_and_record_nothing_twice():
     model, stopping = line(), hooks.EarlyStopping(patience=2, restore=True)
     speed = hooks.StepsPerSecond(every=3)
     with tr.start() as run:
@@ -48,7 +48,7 @@ def test_on_every_back_end_hooks_stop_fit_restore_the_best_and_record_nothing_tw
     assert record.history("steps_per_second").steps.tolist() == list(range(3, loop.step + 1, 3))
 
 
-def test_on_every_back_end_fit_carries_on_from_a_checkpoint():
+def test_on_jax_too_fit_carries_on_from_a_checkpoint():
     fit(whole := line())
     with pytest.raises(KeyboardInterrupt):
         fit(line(), hooks.Checkpoint(every="epoch", folder="mine"), Interrupt(every=6))
@@ -109,7 +109,7 @@ def table_of_images(channels_first):
     return table.assign(image=list(np.moveaxis(images, 3, 1) if channels_first else images))
 
 
-def test_on_every_back_end_the_learner_trains_a_copy_that_reloads():
+def test_on_jax_too_the_learner_trains_a_copy_that_reloads():
     keras.utils.set_random_seed(0)
     layers = keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3, activation="softmax")
     network = keras.Sequential([keras.Input((5, 6, 3)), *layers])
@@ -130,6 +130,21 @@ def test_on_every_back_end_the_learner_trains_a_copy_that_reloads():
     reloaded = tr.predict(run.id, table_of_images(channels_first=False))
     assert np.allclose(reloaded[columns], predicted[columns])
     assert len(tr.get(run.id).history("val_accuracy")) == 6
+
+
+def test_the_copy_starts_as_the_network_is_and_frozen_layers_stay():
+    scaling, frozen = keras.layers.Normalization(), keras.layers.Dense(1, trainable=False)
+    scaling.adapt(X * 9 + 5)
+    given = keras.Input([2])
+    network = keras.Model(given, keras.Sequential([scaling, frozen, keras.layers.Dense(1)])(given))
+    table = pd.DataFrame(X).assign(y=Y)
+    trained = tr.learn(network, table, targets="y", epochs=1, optimizer="sgd", learning_rate=1e-9)
+    expected = network.predict(X, verbose=0)[:, 0]
+    assert tr.predict(trained.save("it"), table).prediction.tolist() == pytest.approx(
+        expected, 1e-4
+    )
+    assert tr.predict(trained, table).prediction.tolist() == pytest.approx(expected, 1e-4)
+    assert len(trained.network.trainable_weights) == 2
 
 
 class Mine(keras.Model):

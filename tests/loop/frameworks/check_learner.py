@@ -76,6 +76,8 @@ def test_every_kind_of_file_gives_the_same_network():
     TABLE.to_parquet("table.parquet")
     saved = TABLE.to_csv(sep=";", decimal=",", index=False, lineterminator="\r\n")
     Path("excel.csv").write_bytes(f"My table;;;;\r\n;;;;\r\n{saved};;;;\r\n".encode("cp1252"))
+    decomposed = changed("kind", 12, "gro\u0308ßer")
+    assert learn(linear(2), decomposed, targets="kind", epochs=1).classes == ["größer", "less"]
     first, *others = (
         tr.predict(learn(linear(2), table, targets="kind", epochs=2), table)
         for table in (TABLE, "clean.csv", Path("table.parquet"), "excel.csv")

@@ -1,5 +1,6 @@
 """Hooks with torch, and in Lightning."""
 
+import pickle
 import weakref
 
 import lightning
@@ -56,9 +57,10 @@ def test_a_restored_model_is_scored_by_its_best():
     def train(run):
         loop = tr.Loop(hooks.EarlyStopping(restore=nn.Linear(1, 1)))
         for epoch in loop.epochs(9):
-            loop.log({"val_loss": abs(epoch - 2) + run.flags.level})
+            loop.log({"val_loss": abs(epoch - 2)})
+            loop.log({"val_accuracy": epoch * run.flags.level})
 
-    assert tr.tune(train, {"level": [5]}, minimize="val_loss").best.score == 5
+    assert tr.tune(train, {"level": [5]}, maximize="val_accuracy").best.score == 10
 
 
 class Line(lightning.LightningModule):
@@ -92,7 +94,8 @@ def test_the_same_hooks_work_in_lightning():
     assert weights == fit(epochs=2)[2]
     assert loop.history.to_pandas("eval").mean_loss.tolist() == [1, 0, 1]
     assert tr.get(run.id).history("val_loss").values.tolist() == [1, 0, 1]
-    assert fit(hooks.StopAt(4))[1].global_step == 4
+    spawned = pickle.loads(pickle.dumps(hooks.for_lightning(hooks.StopAt(4))))
+    assert fit(*spawned.loop.hooks)[1].global_step == 4
 
 
 def test_lightning_carries_on_from_a_checkpoint_and_ends_its_hooks_after_an_error():

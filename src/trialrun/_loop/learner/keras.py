@@ -38,6 +38,9 @@ class KerasNetwork:
             self.model(x, training=False)
             self.model.set_weights(self._weights)
             self._weights = []
+            for layer in self.model._flatten_layers():
+                if isinstance(layer, keras.layers.Normalization):  # it keeps copies of its weights
+                    layer.finalize_state()
         return keras.ops.convert_to_numpy(self.model(x, training=False))
 
     def ends_in_sigmoid(self, x: Any) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +38,8 @@ class Targets:
         declared = hasattr(cells.dtype, "categories")
         if any(np.ndim(cell) for cell in cells[:1]):
             raise table.fault(0, columns[0], "holds an array", "Give each target its own column.")
-        classes = [plain(each) for each in (cells.cat.categories if declared else cells.unique())]
+        found = cells.cat.categories if declared else cells.unique()
+        classes = list(dict.fromkeys(map(_label, found)))
         numeric = sum(isinstance(each, int | float) or _is_numeral(each) for each in classes)
         if not declared and cells.dtype.kind != "b" and 2 * numeric > len(classes):
             fractional = any(float(each) % 1 for each in classes if not isinstance(each, str))
@@ -95,13 +98,18 @@ class Targets:
 
     def _codes(self, table: Table) -> Any:
         known = {label: code for code, label in enumerate(self.classes)}
-        labels = [plain(cell) for cell in table.cells(self.columns[0])]
+        labels = list(map(_label, table.cells(self.columns[0])))
         codes = np.array([known.get(label, -1) for label in labels])
         if codes.min() < 0:
             row = int(codes.argmin())
             problem = f"holds {labels[row]!r:.60}, which no row for training does"
             raise table.fault(row, self.columns[0], problem, "Correct or drop it.")
         return codes
+
+
+def _label(cell: Any) -> Any:
+    """An accented letter can be spelt in two ways that look the same."""
+    return unicodedata.normalize("NFC", cell) if isinstance(cell, str) else plain(cell)
 
 
 def _is_numeral(label: Any) -> bool:
@@ -111,9 +119,9 @@ def _is_numeral(label: Any) -> bool:
 
 def _census(table: Table, column: Any, classes: list[Any]) -> str:
     """With the rarest label's row, since a class too many is most often a slip of the pen."""
-    labels = [plain(cell) for cell in table.cells(column)]
+    labels = list(map(_label, table.cells(column)))
     listed = ", ".join(map(repr, classes[:10])) + ", ..." * (len(classes) > 10)
-    rarest = plain(table.cells(column).value_counts().loc[lambda count: count > 0].idxmin())
+    rarest = Counter(labels).most_common()[-1][0]
     first = table.place(labels.index(rarest))
     return f"column {column!r} has {len(classes)} classes ({listed}; the rarest is in {first})"
 
