@@ -1,0 +1,116 @@
+"""The contestants. Each searches until its meter is spent, or it has had its trials."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import optuna
+from optuna import pruners, samplers
+from task import Meter, Spent, Task
+
+import trialrun as tr
+from trialrun.samplers import Choice, Range
+
+ENDLESS = 100_000  # trials: the meter ends the search first
+Tuner = Callable[..., None]
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+def _steps(meter: Meter, run: tr.Run) -> Iterator[None]:
+    def ask(name: str, domain: Range | Choice) -> Any:
+        if isinstance(domain, Choice):
+            return run.hp.Choice(name, list(domain))
+        declare = run.hp.Int if domain.integer else run.hp.Float
+        return declare(name, domain.low, domain.high, sampling=domain.sampling)
+
+    for step, score in meter.train(meter.task.flags(ask)):
+        run.log({"score": score}, step=step)
+        yield
+
+
+def trialrun(
+    meter: Meter, seed: int, trials: int = ENDLESS, learn_from: Task | None = None
+) -> None:
+    """`tr.tune` with its defaults. With `learn_from`, warm-started from a search of that task."""
+
+    def objective(meter: Meter, run: tr.Run) -> None:
+        for _ in _steps(meter, run):
+            pass
+
+    with tempfile.TemporaryDirectory() as folder:
+        tune = partial(tr.tune, maximize="score", trials=trials, dir=folder, verbose=False)
+        if learn_from:
+            with suppress(Spent):
+                tune(partial(objective, Meter(learn_from)), seed=seed + 1000, study="earlier")
+        tune(partial(objective, meter), seed=seed, warm_start=learn_from and "earlier")
+
+
+def trialrun_in_turns(meter: Meter, seed: int, workers: int = 4) -> None:
+    """Simulated workers of equal speed: each open trial trains one step in its turn."""
+
+    def trial(run: tr.Run) -> Generator[bool]:
+        with run:
+            yield from (True for _ in _steps(meter, run))
+
+    with tempfile.TemporaryDirectory() as folder:
+        study = tr.Study(maximize="score", trials=ENDLESS, seed=seed, dir=folder)
+        running: deque[Generator[bool]] = deque()
+        try:
+            while True:
+                if len(running) < workers:
+                    running.appendleft(trial(study.ask()))
+                if next(current := running.popleft(), False):
+                    running.append(current)
+        finally:
+            for each in running:
+                each.close()
+
+
+def _optuna(sampler: Any, pruner: Callable[[int], Any]) -> Tuner:
+    def ask(trial: optuna.Trial, name: str, domain: Range | Choice) -> Any:
+        if isinstance(domain, Choice):
+            return trial.suggest_categorical(name, domain.values)
+        suggest = trial.suggest_int if domain.integer else trial.suggest_float
+        return suggest(name, domain.low, domain.high, log=domain.sampling == "log")
+
+    def objective(meter: Meter, trial: optuna.Trial) -> float:
+        flags = meter.task.flags(partial(ask, trial))
+        for step, score in meter.train(flags):
+            trial.report(score, step)
+            if step < meter.task.length(flags) and trial.should_prune():
+                raise optuna.TrialPruned
+        return score
+
+    def tuner(meter: Meter, seed: int, trials: int = ENDLESS) -> None:
+        optuna.create_study(
+            direction="maximize",
+            sampler=sampler(seed=seed),
+            pruner=pruner(meter.task.steps),
+            study_name=f"s{seed}",  # Hyperband deals trials to brackets by it
+        ).optimize(partial(objective, meter), trials)
+
+    return tuner
+
+
+PEERS = {
+    "optuna_default": _optuna(samplers.TPESampler, lambda _: pruners.MedianPruner()),
+    "optuna_gp": _optuna(samplers.GPSampler, lambda _: pruners.NopPruner()),
+    "optuna_tpe_hyperband": _optuna(samplers.TPESampler, partial(pruners.HyperbandPruner, 1)),
+    "random_search": _optuna(samplers.RandomSampler, lambda _: pruners.NopPruner()),
+}
+VARIANTS: dict[str, Tuner] = {
+    "trialrun": trialrun,
+    "trialrun_4_workers": trialrun_in_turns,
+    "trialrun_warm_related": lambda meter, seed: trialrun(meter, seed, learn_from=meter.task.kin),
+    "trialrun_warm_misled": lambda meter, seed: trialrun(
+        meter, seed, learn_from=meter.task.turned()
+    ),
+    "trialrun_20_trials": partial(trialrun, trials=20),
+    "optuna_default_20_trials": partial(PEERS["optuna_default"], trials=20),
+}

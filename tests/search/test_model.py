@@ -1,0 +1,118 @@
+"""The model's mathematics."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+from search.simulation import UNIT, add, run, search_of
+
+from trialrun import pruners, samplers
+from trialrun._model import kernel
+from trialrun._model.conditions import infer_conditions, mask_unused
+from trialrun._model.encoding import Encoding
+from trialrun._model.evidence import select, thin
+from trialrun._model.fit import Objective
+from trialrun._model.importance import importance
+from trialrun._model.improvement import log_expected_improvement
+from trialrun._model.ladder import build_ladder
+from trialrun._model.process import Process, Table
+from trialrun._model.warp import warp
+from trialrun.samplers import Choice, Range
+
+ENCODING = Encoding({"kind": Choice(("a", "b", "c")), "x": UNIT, "n": Range(1, 9, integer=True)})
+
+
+def table(rng, count=24):
+    trials, levels = np.divmod(rng.permutation(30)[:count], 3)
+    features = ENCODING.features(ENCODING.snap(rng.random((10, 3))))[trials]
+    moments = np.log([0.1, 0.4, 1.0])
+    return Table(moments, levels, trials, features, features[:, :2], rng.normal(size=count))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_gradient_matches_finite_differences(seed):
+    rng = np.random.default_rng(seed)
+    objective = Objective(table(rng), ENCODING)
+    scores = rng.normal(size=len(objective.spreads))
+    nudges = 1e-5 * np.eye(len(scores))
+    slopes = [(objective(scores + n)[0] - objective(scores - n)[0]) / 2e-5 for n in nudges]
+    assert objective(scores)[1] == pytest.approx(slopes, rel=1e-4, abs=1e-5)
+
+
+def test_a_forecast_is_the_conditional_of_the_joint_normal():
+    rng = np.random.default_rng(0)
+    whole = table(rng)
+    settings = Objective(whole, ENCODING).settings(rng.normal(size=11))
+    points = settings.place(whole)
+    smooth = kernel.over_flags(points, points)[0] * whole.spread(settings.in_time(whole.moments)[0])
+    whitener = settings.whitener(whole, smooth)
+    precision = whitener.T @ whitener
+    row = np.flatnonzero(whole.levels == 2)[:1]
+    columns = whole.levels, whole.trials, whole.features, whole.trends, whole.losses
+    rest = Table(whole.moments, *(np.delete(column, row, axis=0) for column in columns))
+    mean, variance = Process(rest, settings).forecast(
+        whole.features[row], whole.trends[row], whole.trials[row]
+    )
+    assert variance == pytest.approx(1 / precision[row, row])
+    assert mean == pytest.approx(whole.losses[row] - precision[row] @ whole.losses * variance)
+
+
+@pytest.mark.parametrize("lead", [-6, -1, 0, 0.5, 4])
+def test_expected_improvement(lead):
+    exact, _ = integrate.quad(lambda x: x * stats.norm.pdf(x, lead, 2), 0, 50)
+    assert log_expected_improvement(np.array([lead]), np.array([4.0])) == pytest.approx(
+        math.log(exact)
+    )
+
+
+def test_improvement_still_ranks_the_hopeless():
+    logs = log_expected_improvement(-np.logspace(0, 4, 50), np.ones(50))
+    assert np.isfinite(logs).all() and (np.diff(logs) < 0).all()
+
+
+def test_the_warp_keeps_order_and_tames_an_outlier():
+    losses = np.array([[1.0], [1.1], [1.3], [1.6], [2.0], [1e200]])
+    steps = np.diff(warp(losses)[:, 0])
+    assert (steps > 0).all() and steps.max() < 20 * steps.min()
+
+
+def test_conditions_are_inferred_from_what_trials_asked_for():
+    units = ENCODING.snap(np.random.default_rng(0).random((60, 3)))
+    asked = units.copy()
+    asked[units[:, 0] > 0.6, 1] = np.nan  # x goes unused with kind c
+    conditions = infer_conditions(ENCODING, asked[:20])
+    np.testing.assert_array_equal(mask_unused(conditions, units), asked)
+
+
+def test_the_evidence_is_bounded_and_holds_the_best_and_the_latest():
+    search = search_of()
+    for number in range(3000):
+        add(search, [abs(number - 777)])
+    chosen = select(search, search.trials)
+    assert len(chosen) <= 100 and {search.trials[777], search.trials[-1]} <= set(chosen)
+    rows, levels = thin(np.ones((100, 8)), np.zeros(100, dtype=bool))
+    assert len(rows) <= 140 and set(rows[levels == 7]) == set(range(100))
+
+
+@pytest.mark.parametrize(
+    ("flag", "length"), [("epochs", lambda value: value), ("batch", lambda value: 6400 // value)]
+)
+def test_a_flag_that_sets_the_length_is_found(flag, length):
+    search = search_of({"x": UNIT, flag: Range(8, 80, integer=True)})
+    for value in (64, 16, 40):
+        add(search, [1.0] * length(value), flags={"x": value % 7 / 7, flag: value})
+    add(search, [1.0] * (length(32) // 2), flags={"x": 0.5, flag: 32})
+    schedule = build_ladder(search, search.trials[:3]).schedule
+    assert schedule.progress(search.trials[3], -1) == pytest.approx(0.5)
+
+
+def test_importance_finds_the_flags_that_matter():
+    def train(flags):
+        return [3 * flags["x"] + (flags["kind"] == "b") + 0.01 * flags["idle"]]
+
+    search = search_of({"idle": UNIT, "kind": Choice(("a", "b")), "x": UNIT})
+    assert importance(run(search, 3, train, samplers.Random(), pruners.Never())) == {}
+    shares = importance(run(search, 27, train, samplers.Random(), pruners.Never()))
+    assert list(shares) == ["x", "kind", "idle"] and shares["idle"] < 0.03
+    assert sum(shares.values()) == pytest.approx(1)
