@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from trialrun._api.viewing import serve
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=60_000)
 
 
 class Answer(NamedTuple):

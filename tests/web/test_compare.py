@@ -1,4 +1,5 @@
 import json
+import math
 import re
 
 import pytest
@@ -125,3 +126,41 @@ def test_a_study_with_no_result_or_no_settings_still_has_a_page(site, project, d
     assert ("cannot read" in answer.text) == (damage == "")
     assert "1 failed" in site.get("/studies").text
     assert "Did you mean" in site.get("/studies/ss").text
+
+
+ODD_FLAGS = [2**70, 1e-320, math.inf, None, True, "", [1, [2]], "x" * 5000]
+ODD_VALUES = [1e308, -1e308, 0, 5e-324, math.nan, -math.inf, 2**62, 1]
+
+
+def test_odd_flags_and_values_break_no_page(page):
+    def odd(run):
+        at = run.hp.Int("at", 0, 7)
+        run.hp.Choice("flag", ODD_FLAGS), run.hp.Choice("huge", [1, 2**70])
+        run.set_properties({"name": {"nested": math.nan}})
+        for step in (5, -3, 5, 1e18):
+            run.log({"loss": ODD_VALUES[at] * (step > 0), "": at, "score": at}, step, epoch=0)
+
+    options = {"sampler": "random", "pruner": "none", "seed": 0}
+    trials = tr.tune(odd, maximize="loss", trials=16, study="s", **options).trials
+    every = "&".join(f"run={trial.id}" for trial in trials)
+    for path in (
+        "/studies/s?log=1&sort=flags.flag",
+        f"/compare?{every}&band=1&smooth=0.9",
+        f"/runs/{trials[0].id}?x=time",
+    ):
+        assert page.goto(path).ok
+        Chart(page, "loss of every trial" if "studies" in path else "loss")
+    assert page.goto("/?sort=-run.name&column=score").ok
+    for trial in trials:
+        assert page.request.get(f"/runs/{trial.id}/curve.svg?metric=loss").ok
+        assert page.request.get(f"/runs/{trial.id}?smooth=0.99").ok
+
+
+def test_a_grid_with_no_objective_and_a_search_with_repeats_have_pages(site):
+    def noisy(run):
+        run.log({"loss": run.hp.Int("n", 1, 3) + tr.flags(seed=0).seed})
+
+    tr.tune(noisy, study="plain")
+    tr.tune(noisy, minimize="loss", repeats=2, study="twice")
+    assert site.get("/studies/plain").text.count("data-run=") == 3
+    assert re.search(r"<strong>1.5</strong>.*mean of 2 runs", site.get("/studies/twice").text, re.S)

@@ -35,6 +35,10 @@ class Scale:
             return self._values.index(spell(value)) / (len(self._values) - 1)
         return (self._warp(value) - self._low) / (self._high - self._low or 1)
 
+    def coordinate(self, value: Any) -> float | str:
+        """For an axis of Plotly's own."""
+        return float(value) if self.numeric else label(spell(value))
+
     def ticks(self) -> list[tuple[float, str]]:
         values = self._values
         if self.numeric and len(values) > 6:
@@ -112,7 +116,7 @@ def parallel_chart(trials: Trials, shares: Mapping[str, float]) -> Chart | None:
             for at, each in enumerate(ticks)
             for y, text in each
         ],
-        "margin": {"t": 12, "r": 48, "b": 12, "l": 24},
+        "margin": {"t": 30, "r": 48, "b": 12, "l": 24},
         "height": 300,
     }
     fewer = f"{len(names)} of {len(study.searched)} flags" * (names != study.searched)
@@ -123,12 +127,12 @@ def parallel_chart(trials: Trials, shares: Mapping[str, float]) -> Chart | None:
 def flag_charts(trials: Trials, shares: Mapping[str, float]) -> list[Chart]:
     study, charts = trials.study, []
     names = _foremost(study.searched, shares, MOST_CHARTS)
-    most = min(MOST_MARKERS, 4 * MOST_MARKERS // max(len(names), 1))
+    most = min(MOST_MARKERS, 3 * MOST_MARKERS // max(len(names), 1))
     results = {t: value for t in trials.some(most) if (value := study.result(t)) is not None}
     for name in names:
         scale = _scale(trials, name)
         points = [
-            (trial, trial.flags[name] if scale.numeric else label(spell(trial.flags[name])), value)
+            (trial, scale.coordinate(trial.flags[name]), value)
             for trial, value in results.items()
             if name in trial.flags
         ]

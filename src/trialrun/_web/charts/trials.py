@@ -10,8 +10,8 @@ from trialrun._store.record import Record
 from trialrun._web.charts.chart import BLUE, GREEN, GREY, ORANGE, RED, Key, Trace, faded, label
 from trialrun._web.reading.study import Survey
 
-MOST_LINES = 400  # more cannot be told apart, and a browser draws them slowly
-MOST_MARKERS = 1500
+MOST_LINES = 300  # more cannot be told apart, and a browser draws them slowly
+MOST_MARKERS = 1000
 # Later kinds are drawn over earlier ones.
 TONES = {"pruned": GREY, "stopped": RED, "completed": BLUE, "running": GREEN, "best": ORANGE}
 
@@ -27,15 +27,19 @@ class Trials:
         return trial.status if trial.status in TONES else "stopped"
 
     def some(self, most: int) -> list[Record]:
-        """The better half of `most`, and then the newest, in the order of drawing."""
-        leading = [record for _, record in self.study.ranked[: most // 2]]
-        chosen = list(dict.fromkeys([*leading, *reversed(self.study.trials)]))[:most]
+        """The best, the running, and an even sample of the rest, in the order of drawing."""
+        trials = self.study.trials
+        leading = [record for _, record in self.study.ranked[: most // 3]]
+        leading += [trial for trial in trials if trial.status == "running"]
+        # By the last digits of their numbers in binary: every eighth, every fourth, and so on.
+        even = sorted(trials, key=lambda trial: f"{trial.trial or 0:032b}"[::-1])
+        chosen = list(dict.fromkeys([*leading, *even]))[:most]
         kinds = list(TONES)
         return sorted(chosen, key=lambda t: (kinds.index(self.kind(t)), t.trial or 0))
 
     def note(self, most: int) -> str:
         count = len(self.study.trials)
-        return f"the best and the newest {most:,} of {count:,} trials" if count > most else ""
+        return f"{most:,} of {count:,} trials: the best, and a sample" if count > most else ""
 
     def legend(self) -> list[Key]:
         present = {self.kind(trial) for trial in self.study.trials}

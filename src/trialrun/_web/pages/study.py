@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 
 from trialrun._errors import UsageError
 from trialrun._store.query import Names, select
@@ -18,11 +19,11 @@ from trialrun._web.reading.study import Survey
 
 def study_page(study: Survey, medium: Served) -> Page:
     names = Names(study.trials)
-    rows = _ordered(study, names, medium)[:MOST_LINES]
-    listed = set(rows)
-    trials = Trials(
-        study, lambda t: medium.run_link(t) if t in listed or not medium.saved else None
-    )
+    trials = Trials(study, medium.run_link)
+    rows = _rows(trials, names, medium)
+    if medium.saved:  # where a point leads to its row
+        listed = set(rows)
+        trials.link = lambda trial: medium.run_link(trial) if trial in listed else None
     if note := trials.note(MOST_LINES):
         medium.pen.thinned.append(f"Lines and rows: {note}")
     weighing = study.weighing(None if medium.saved else 0.2)
@@ -59,10 +60,11 @@ def study_page(study: Survey, medium: Served) -> Page:
     return Page(study.name, body, "running" in statuses or not weighing.current)
 
 
-def _ordered(study: Survey, names: Names, medium: Served) -> list[Record]:
-    """The best first and then the newest, unless a column's heading was clicked."""
+def _rows(trials: Trials, names: Names, medium: Served) -> list[Record]:
+    """Those that are drawn, the best first and then the newest; or the first by a column."""
+    study, drawn = trials.study, set(trials.some(MOST_LINES))
     rows = list(dict.fromkeys([*(record for _, record in study.ranked), *study.trials[::-1]]))
-    try:
-        return select(rows, names, None, medium.all("sort"))
-    except UsageError:  # the column was of a trial that has gone
-        return rows
+    with suppress(UsageError):  # the column may be of a trial that has gone
+        if sort := medium.all("sort"):
+            return select(rows, names, None, sort)[:MOST_LINES]
+    return [row for row in rows if row in drawn]

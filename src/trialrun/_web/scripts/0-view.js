@@ -54,8 +54,16 @@ function showSettings() {
 // Applied to new content before it is compared with the old.
 function dress(content) {
   const year = new Date().getFullYear();
-  const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
-  const formats = [style, { ...style, year: "numeric" }].map((each) => new Intl.DateTimeFormat([], each));
+  const style = {
+    month: "short",
+    day: "numeric",
+    hour: "2-digit",
+    minute: "2-digit",
+    hourCycle: "h23",
+  };
+  const formats = [style, { ...style, year: "numeric" }].map(
+    (each) => new Intl.DateTimeFormat([], each),
+  );
   for (const time of all("time", content)) {
     const moment = new Date(time.dateTime);
     time.textContent = formats[+(moment.getFullYear() !== year)].format(moment);

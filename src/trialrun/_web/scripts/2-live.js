@@ -25,20 +25,22 @@ async function update() {
     morphChildren(document.getElementById("main"), fresh.content);
     document.title = title;
     announce("rendered");
+    await drawing;
   }
   return live;
 }
 
 async function follow() {
   const notice = document.getElementById("connection");
-  for (let pause = 500; ; ) {
+  for (let pause = 500; ;) {
     if (!urgent) await new Promise((resolve) => setTimeout((wake = resolve), pause));
     urgent = false;
     const began = performance.now();
     try {
       const live = await update();
       // A page that is slow to make is asked for less often: the cores are for the training.
-      pause = Math.max(document.hidden ? 15000 : live ? 500 : 1000, 2 * (performance.now() - began));
+      const [least, rest] = document.hidden ? [15000, 50] : live ? [500, 2] : [1000, 10];
+      pause = Math.max(least, rest * (performance.now() - began));
       notice.hidden = true;
     } catch (error) {
       if (!(error instanceof TypeError)) console.error(error);

@@ -1,7 +1,11 @@
 // From a chart's data and the reader's view to the figure that Plotly draws.
 
 const GRID = "rgba(135, 145, 165, 0.16)";
-const TIME_UNITS = [["hours", 3600], ["minutes", 60], ["seconds", 1]];
+const TIME_UNITS = [
+  ["hours", 3600],
+  ["minutes", 60],
+  ["seconds", 1],
+];
 
 // The axis that a chart of curves is drawn along, and what its numbers are divided by.
 function axisOf(chart, view) {
@@ -14,14 +18,23 @@ function axisOf(chart, view) {
 
 function tracesOf(chart, view, axis, hidden) {
   const skipped = view.band ? "each" : "band";
-  const shown = chart.traces.filter((trace) => trace.when !== skipped && !hidden.includes(trace.group));
+  const shown = chart.traces.filter(
+    (trace) => trace.when !== skipped && !hidden.includes(trace.group),
+  );
   const behind = [];
   const traces = shown.map(({ columns, ...trace }) => {
     if (!columns) return trace;
     const x = columns[axis.name].map((each) => each / axis.unit);
     const smooth = columns[`smooth${view.smooth}`];
     if (smooth && !trace.role && shown.length <= 12) {
-      behind.push({ ...trace, x, y: columns.value, opacity: 0.22, hoverinfo: "skip", hovertemplate: "" });
+      behind.push({
+        ...trace,
+        x,
+        y: columns.value,
+        opacity: 0.22,
+        hoverinfo: "skip",
+        hovertemplate: "",
+      });
     }
     return { ...trace, x, y: smooth ?? columns.value ?? trace.y };
   });
@@ -39,15 +52,29 @@ function logTicks(traces, name, zoom) {
   const span = high - low;
   if (!(span > 0.7 && span < 4)) return { type: "log", minorloglabels: "complete", nticks: 6 };
   const powers = [-1, 0, 1, 2, 3, 4].map((each) => Math.floor(low) + each);
-  const tickvals = powers.flatMap((power) => (span < 2.4 ? [1, 2, 5] : [1]).map((each) => +`${each}e${power}`));
-  return { type: "log", tickvals, ticktext: tickvals.map((each) => (each < 1e-4 || each > 1e5 ? each.toExponential() : `${each}`)) };
+  const tickvals = powers.flatMap((power) =>
+    (span < 2.4 ? [1, 2, 5] : [1]).map((each) => +`${each}e${power}`),
+  );
+  return {
+    type: "log",
+    tickvals,
+    ticktext: tickvals.map((each) =>
+      each < 1e-4 || each > 1e5 ? each.toExponential() : `${each}`,
+    ),
+  };
 }
 
 function layoutOf(chart, traces, view, axis, zoom, plot) {
   const { color, fontFamily } = getComputedStyle(plot);
   const card = getComputedStyle(plot.parentElement);
   const { xaxis = {}, yaxis = {}, annotations = [], ...layout } = chart.layout;
-  const shared = { gridcolor: GRID, zeroline: false, automargin: true, exponentformat: "e", minexponent: 4 };
+  const shared = {
+    gridcolor: GRID,
+    zeroline: false,
+    automargin: true,
+    exponentformat: "e",
+    minexponent: 4,
+  };
   const end = chart.ends[axis.name];
   const few = chart.axes.length && traces.filter((each) => !each.hoverinfo).length <= 8;
   const title = { text: axis.title, ...xaxis.title, standoff: 6, font: { size: 11 } };
@@ -55,7 +82,7 @@ function layoutOf(chart, traces, view, axis, zoom, plot) {
     paper_bgcolor: card.backgroundColor,
     plot_bgcolor: card.backgroundColor,
     font: { color, family: fontFamily, size: 11 },
-    margin: { t: 12, r: 12, b: 16, l: 16, pad: 4 },
+    margin: { t: 12, r: 12, b: title.text ? 42 : 26, l: 44, pad: 4 },
     showlegend: false,
     hovermode: few ? "x unified" : "closest",
     hoverdistance: few && !layout.hovermode ? 200 : 14,
@@ -68,7 +95,11 @@ function layoutOf(chart, traces, view, axis, zoom, plot) {
     },
     modebar: { bgcolor: card.backgroundColor, color, activecolor: card.color },
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger scrolls
-    annotations: annotations.map((each) => ({ ...each, bgcolor: card.backgroundColor, opacity: 0.9 })),
+    annotations: annotations.map((each) => ({
+      ...each,
+      bgcolor: card.backgroundColor,
+      opacity: 0.9,
+    })),
     ...layout,
     xaxis: {
       ...shared,

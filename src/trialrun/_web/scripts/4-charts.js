@@ -17,6 +17,7 @@ function loadPlotly() {
     if (window.Plotly) return resolve();
     const script = Object.assign(document.createElement("script"), { src: root.dataset.plotly });
     script.onload = resolve;
+    script.onerror = () => resolve((plotly = undefined)); // the next drawing tries again
     document.head.append(script);
   });
   return plotly;
@@ -35,7 +36,9 @@ function zoomOf(figure, axis, scale) {
 function keepZoom(figure, change) {
   const { axis, scale, zoom } = charts.get(figure);
   const range = (name, unit) =>
-    `${name}.range[0]` in change ? [0, 1].map((end) => +(change[`${name}.range[${end}]`] * unit).toPrecision(10)) : null;
+    `${name}.range[0]` in change
+      ? [0, 1].map((end) => +(change[`${name}.range[${end}]`] * unit).toPrecision(10))
+      : null;
   const [x, y] = [range("xaxis", axis.unit), range("yaxis", 1)];
   const name = `zoom.${figure.id}`;
   if (x || y) {
@@ -50,10 +53,17 @@ async function draw(figure) {
   const state = charts.get(figure);
   if (!state.inSight || !figure.isConnected || dragging) return;
   await loadPlotly();
+  if (!window.Plotly) return;
   const plot = figure.querySelector(".plot");
   const text = figure.querySelector("script").textContent;
   const [now, hidden] = [view(), settings().getAll("hide")];
-  const look = [now, hidden, settings().get(`zoom.${figure.id}`), plot.clientWidth, getComputedStyle(plot).color];
+  const look = [
+    now,
+    hidden,
+    settings().get(`zoom.${figure.id}`),
+    plot.clientWidth,
+    getComputedStyle(plot).color,
+  ];
   if (state.text === text && state.look === JSON.stringify(look)) return;
   const chart = JSON.parse(text);
   const [axis, scale] = [axisOf(chart, now), now.log ? "log" : "linear"];
@@ -63,7 +73,10 @@ async function draw(figure) {
   const traces = tracesOf(chart, now, axis, hidden);
   const layout = { ...layoutOf(chart, traces, now, axis, zoom, plot), width: plot.clientWidth };
   plot.style.height = `${(layout.height ??= plot.clientHeight)}px`;
-  const config = { ...PLOTLY_CONFIG, toImageButtonOptions: { filename: figure.querySelector("h3").textContent, scale: 2 } };
+  const config = {
+    ...PLOTLY_CONFIG,
+    toImageButtonOptions: { filename: figure.querySelector("h3").textContent, scale: 2 },
+  };
   await Plotly.react(plot, traces, layout, config);
   if (first) {
     plot.on("plotly_relayout", (change) => keepZoom(figure, change));
@@ -105,8 +118,12 @@ when(["pointerup", "pointercancel"], () => {
   dragging = false;
 });
 on("click", "[data-group]", ({ dataset: { group } }) =>
-  changeView((asked) => (asked.has("hide", group) ? asked.delete("hide", group) : asked.append("hide", group))),
+  changeView((asked) =>
+    asked.has("hide", group) ? asked.delete("hide", group) : asked.append("hide", group),
+  ),
 );
 on("click", "[data-unzoom]", () =>
-  changeView((asked) => [...asked.keys()].forEach((key) => key.startsWith("zoom.") && asked.delete(key))),
+  changeView((asked) =>
+    [...asked.keys()].forEach((key) => key.startsWith("zoom.") && asked.delete(key)),
+  ),
 );

@@ -8,7 +8,9 @@ function lineUnder(plot, { clientX, clientY }) {
   plot.classList.add("probed"); // only for now: lines would take the pointer from Plotly
   const found = NEAR.map((offset) => document.elementFromPoint(clientX, clientY + offset));
   plot.classList.remove("probed");
-  const groups = found.filter((each) => each?.matches(".js-line")).map((line) => line.closest(".trace"));
+  const groups = found
+    .filter((each) => each?.matches(".js-line"))
+    .map((line) => line.closest(".trace"));
   return plot.data.find((trace) => groups[0]?.classList.contains(`trace${trace.uid}`));
 }
 
@@ -27,7 +29,10 @@ function light(link) {
     const lit = plot.data.filter((trace) => link && trace.link === link);
     plot.classList.toggle("dimmed", lit.length > 0);
     for (const group of all(".scatterlayer .trace", plot)) {
-      group.classList.toggle("lit", lit.some((trace) => group.classList.contains(`trace${trace.uid}`)));
+      group.classList.toggle(
+        "lit",
+        lit.some((trace) => group.classList.contains(`trace${trace.uid}`)),
+      );
     }
   }
 }
@@ -56,7 +61,8 @@ function followPointer(plot) {
       else leaving = setTimeout(() => location.assign(link), DOUBLE_CLICK);
     };
     clearTimeout(leaving);
-    if (event.timeStamp - pressedAt > DOUBLE_CLICK) document.addEventListener("pointerup", release, { once: true });
+    if (event.timeStamp - pressedAt > DOUBLE_CLICK)
+      document.addEventListener("pointerup", release, { once: true });
     pressedAt = event.timeStamp;
   });
 }

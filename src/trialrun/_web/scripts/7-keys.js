@@ -20,14 +20,25 @@ function closeMenus(except) {
 }
 
 document.addEventListener("keydown", (event) => {
-  const typing = event.target.matches('textarea, select, input:not([type="checkbox"], [type="radio"])');
+  const typing = event.target.matches(
+    'textarea, select, input:not([type="checkbox"], [type="radio"])',
+  );
   if (event.key === "Escape") closeMenus(null);
-  if (typing || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
-  const control = all("[data-key]").find((each) => each.dataset.key === event.key && !each.closest("[hidden]"));
+  if (
+    typing ||
+    event.ctrlKey ||
+    event.metaKey ||
+    event.altKey ||
+    document.querySelector("dialog[open]")
+  )
+    return;
+  const control = all("[data-key]").find(
+    (each) => each.dataset.key === event.key && !each.closest("[hidden]"),
+  );
   if (!control && !(event.key in KEYS)) return;
   event.preventDefault();
   if (!control) KEYS[event.key]();
-  else if (control.type === "search") control.select(), control.focus();
+  else if (control.type === "search") control.focus();
   else control.click();
 });
 document.addEventListener("click", (event) => closeMenus(event.target));
