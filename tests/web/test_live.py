@@ -5,9 +5,11 @@ import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from urllib.request import urlopen
 
+import pexpect
 import pytest
-from harness import wait_for
+from harness import COMMAND, wait_for
 from playwright.sync_api import expect
 from web_charts import Chart
 
@@ -71,6 +73,21 @@ def test_run_view_follows_to_the_end_and_keeps_zoom_scroll_and_selection(page, p
     assert process.wait(60) == 0
     expect(page.locator("#head").get_by_role("status")).to_have_text("completed")
     expect(page.get_by_text("The server does not answer")).to_be_visible()
+
+
+def test_on_a_terminal_the_page_outlives_the_run_whose_code_is_kept(project):
+    project.write("train.py", "raise SystemExit(3)")
+    command = [*COMMAND[1:], "run", "--view"]
+    environment = os.environ | {"BROWSER": "true"}
+    with pexpect.spawn(COMMAND[0], command, env=environment, timeout=120) as terminal:
+        terminal.expect(r"(http\S+)\s")
+        url = terminal.match[1].decode()
+        terminal.expect("press Enter")
+        with urlopen(url) as answer:
+            assert b">failed<" in answer.read()
+        terminal.sendline()
+        terminal.expect(pexpect.EOF)
+        assert terminal.wait() == 3
 
 
 def test_a_killed_run_shows_as_lost(page, project):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -116,7 +117,14 @@ def following() -> Iterator[Callable[[Attempt], None]]:
     yield started
     for server in servers:
         with suppress(KeyboardInterrupt):
-            if sys.stdin.isatty() and sys.stderr.isatty():
+            if _at_terminal():
                 say("its page is still served: press Enter to stop.")
                 sys.stdin.readline()
             server.stop()
+
+
+def _at_terminal() -> bool:
+    """A job in the background would be stopped if it read a line."""
+    with suppress(OSError):
+        return sys.stderr.isatty() and os.tcgetpgrp(0) == os.getpgrp()
+    return False

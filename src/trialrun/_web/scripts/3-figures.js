@@ -75,6 +75,7 @@ function layoutOf(chart, traces, view, axis, zoom, plot) {
     exponentformat: "e",
     minexponent: 4,
   };
+  const halo = Array(4).fill(`0 0 3px ${card.backgroundColor}`).join();
   const end = chart.ends[axis.name];
   const few = chart.axes.length && traces.filter((each) => !each.hoverinfo).length <= 8;
   const title = { text: axis.title, ...xaxis.title, standoff: 6, font: { size: 11 } };
@@ -95,11 +96,7 @@ function layoutOf(chart, traces, view, axis, zoom, plot) {
     },
     modebar: { bgcolor: card.backgroundColor, color, activecolor: card.color },
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger scrolls
-    annotations: annotations.map((each) => ({
-      ...each,
-      bgcolor: card.backgroundColor,
-      opacity: 0.9,
-    })),
+    annotations: annotations.map((each) => ({ ...each, font: { size: 10, shadow: halo } })),
     ...layout,
     xaxis: {
       ...shared,
