@@ -101,8 +101,8 @@ class Progress(Hook):
             parts += [_count("step", loop.step, loop.total_steps)] if loop.step else []
         if loop.evaluating:
             parts.append(_count("evaluating", loop._evaluated, loop._to_evaluate))
-        first = sorted(values, key=lambda name: ("loss" not in name, not is_evaluated(name)))
-        shown = [name for name in values if name in first[:_MOST_METRICS]]
+        # The losses first, as a narrow terminal drops the rest.
+        shown = sorted(values, key=lambda n: ("loss" not in n, is_evaluated(n)))[:_MOST_METRICS]
         return printable("  ".join([*parts, when, *(f"{n} {brief(values[n])}" for n in shown)]))
 
 

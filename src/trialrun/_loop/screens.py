@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import cycle
 from typing import Any
 
+from rich.cells import cell_len
+
 from trialrun._errors import say
 from trialrun._run.active import INHERITED, is_further_rank
 
@@ -112,9 +114,11 @@ class Terminal(Screen):
             columns = 80
             with suppress(OSError, ValueError):
                 columns = os.get_terminal_size(self._stream.fileno()).columns or columns
-            width = max(min(_WIDTH, columns - len(text) - 3), 5)
-            lead = next(self._spinner) if share is None else self._bar(share, width)
-            self._write(f"\r{f'{lead}  {text}'[: columns - 1]}\x1b[K")
+            width = min(_WIDTH, columns // 6)
+            line = f"{next(self._spinner) if share is None else self._bar(share, width)}  {text}"
+            while cell_len(line) >= columns:  # a line that wrapped could not be redrawn
+                line = line.rpartition("  ")[0]
+            self._write(f"\r{line}\x1b[K")
             self._drawn = True
 
     def close(self, share: float | None, text: str | None) -> None:
