@@ -1,6 +1,6 @@
 """How good a model does each tuner hand back for the same amount of training?
 
-Training is counted in steps, so the machine and its load do not matter. docs/tuner.md has the method.
+Training is counted in steps, so the machine and its load do not matter. See docs/tuner.md.
 """
 
 from __future__ import annotations

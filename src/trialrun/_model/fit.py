@@ -21,7 +21,7 @@ _PRIORS = {
     "own": (0.02, 1.5),
     "noise": (0.004, 1.5),
 }
-_SCALE_SPREAD = 0.7  # of one flag's log length scale about the common one
+_SCALE_SPREAD = 0.5  # of one flag's log length scale about the common one
 _DRIFT_SPREAD = 0.1
 _REACH = 4.0  # bounds the scores, which also keeps the noise high enough for a Cholesky factor
 

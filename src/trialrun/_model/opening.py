@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trialrun._space.search import Search, Trial
 
-PROBE = 1 / 8  # of a training
+PROBE = 1 / 16  # of a training
 _PROBED = 9
 _PLAIN = 6
 

@@ -15,12 +15,16 @@ from trialrun._model.fit import fit
 from trialrun._model.improvement import log_expected_improvement
 from trialrun._model.ladder import build_ladder
 from trialrun._model.memo import remember
+from trialrun._model.opening import has_trials_to_spare
 from trialrun._model.process import Indices, Process, Settings, Table
 from trialrun._model.trends import Trends
 from trialrun._space.search import Search, Trial
 
-# The process is surer than it should be, so it explores as if its variance were this much larger.
-_DOUBT = 4.0
+# The process is surer than it should be, so it explores as if its variance were this much larger;
+# the more so where a bad guess costs only a few steps.
+_DOUBT = 1.5
+_CHEAP_DOUBT = 3.0
+_CAUTION = 2.0  # the power to which the chance of not breaking is raised
 
 
 def encoding_of(search: Search) -> Encoding:
@@ -53,7 +57,8 @@ class Surrogate:
     def gain(self, mean: Array, variance: Array, bar: float | None = None) -> Array:
         """The logarithm of the improvement that a forecast promises."""
         lead = (self._bar if bar is None else bar) - mean
-        return log_expected_improvement(lead, _DOUBT * variance)
+        cheap = self._ladder.rungs and has_trials_to_spare(self._search)
+        return log_expected_improvement(lead, variance * (_CHEAP_DOUBT if cheap else _DOUBT))
 
     def acquisition(self) -> Callable[[Array], Array]:
         """The logarithm of the gain expected from trying each row."""
@@ -138,9 +143,6 @@ class Surrogate:
 
         inputs = (self._settled, self.encoding, self._ladder, self._warm)
         return remember(self._search, (self._name, what), inputs, build)
-
-
-_CAUTION = 2.0
 
 
 def _checkpoint(count: int) -> int:

@@ -11,7 +11,7 @@ from trialrun._model.climb import climb
 from trialrun._model.surrogate import Surrogate
 from trialrun._space.search import Search, Trial
 
-_BARGAIN = 1.0  # of the gain for each step that the best fresh trial promises
+_BARGAIN = 0.9  # of the gain for each step that the best fresh trial promises
 
 
 class Prospects:

@@ -6,7 +6,7 @@ import numpy as np
 
 from trialrun._model.encoding import Array
 
-_MARGIN = 0.2  # the floor is as far below the best as this quantile of trials is above it
+_MARGIN = 0.12  # the floor is as far below the best as this quantile of trials is above it
 _CAP = 3.0  # on a logarithm's excess over the upper quartile
 
 

@@ -73,9 +73,10 @@ class Plan:
 
     @property
     def frugal(self) -> bool:
-        """Whether the default sampler has trials to spend on probes, so as to save training."""
+        """Whether the default tuner has trials to spend on probes, so as to save training."""
         plenty = self.timeout is not None if self.trials is None else self.trials >= 100
-        return plenty and self.patience is None and isinstance(self.sampler, samplers.Bayesian)
+        default = type(self.sampler) is samplers.Bayesian and type(self.pruner) is pruners.Bayesian
+        return plenty and default and self.patience is None
 
     @property
     def searches_declared(self) -> bool:

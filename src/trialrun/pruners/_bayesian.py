@@ -13,6 +13,8 @@ from trialrun._space.search import Search, Trial
 from trialrun.pruners._curves import where
 from trialrun.pruners._settings import check
 
+_CHANCE = 0.1
+_SPARE_CHANCE = 0.25
 _PEERS = 2  # that must have got as far
 
 
@@ -21,14 +23,15 @@ class Bayesian:
     """Stops a trial whose modelled chance of beating the best has fallen below `chance`.
 
     It judges at a few rungs of a training, and at no step below `warmup_steps`. A trial that leads
-    at a rung always goes on.
+    at a rung always goes on. By default `chance` is 0.1, and higher with trials to spare.
     """
 
-    chance: float = 0.25
+    chance: float | None = None
     warmup_steps: float = 0
 
     def __post_init__(self) -> None:
-        check("chance", self.chance, 0, 1, example=0.1)
+        if self.chance is not None:
+            check("chance", self.chance, 0, 1, example=0.1)
         check("warmup_steps", self.warmup_steps, 0, example=3)
 
     def judge(self, search: Search, trial: Trial) -> str | None:
@@ -56,9 +59,11 @@ class Bayesian:
         if not any(map(has_score, search.trials)):
             return None
         prospects = Prospects(search, trial)
-        if prospects.leads or prospects.chance >= self.chance:
+        spare = has_trials_to_spare(search)
+        usual = _SPARE_CHANCE if spare else _CHANCE
+        if prospects.leads or prospects.chance >= (usual if self.chance is None else self.chance):
             return None
-        if has_trials_to_spare(search) and prospects.is_bargain(1 - done):
+        if spare and prospects.is_bargain(1 - done):
             return None
         chance = f"{prospects.chance:.0%}" if prospects.chance >= 0.01 else "under 1%"
         return f"at {where(trial)} its chance of beating the best was {chance}"
