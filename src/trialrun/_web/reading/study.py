@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -17,7 +18,7 @@ from trialrun._store.record import Record
 from trialrun._store.studies import StudyFolder, ranking, sign_of
 from trialrun._study.reading import read_search
 from trialrun._web.reading.series import Series
-from trialrun._web.reading.shelf import NotFound, Shelf
+from trialrun._web.reading.shelf import REST, NotFound, Shelf
 from trialrun._web.reading.trail import Reading
 
 
@@ -92,7 +93,7 @@ class Weighing(NamedTuple):
 class _Scales:
     def __init__(self, folder: StudyFolder) -> None:
         self._folder, self._lock = folder, threading.Lock()
-        self._thread: threading.Thread | None = None
+        self._due = 0.0
         self._answer: tuple[Any, dict[str, float], float] = (None, {}, 0.0)
 
     def weigh(self, trials: tuple[Record, ...], seconds: float | None) -> Weighing:
@@ -100,10 +101,11 @@ class _Scales:
         if seconds is None and self._answer[0] != key:
             self._work(key, trials)
         with self._lock:
-            if self._answer[0] != key and not (self._thread and self._thread.is_alive()):
-                self._thread = threading.Thread(target=self._work, args=(key, trials), daemon=True)
-                self._thread.start()
-                self._thread.join(seconds)
+            if self._answer[0] != key and time.monotonic() > self._due:
+                self._due = math.inf
+                thread = threading.Thread(target=self._work, args=(key, trials), daemon=True)
+                thread.start()
+                thread.join(seconds)
         weighed, shares, saved = self._answer
         return Weighing(shares, saved, weighed == key)
 
@@ -111,12 +113,15 @@ class _Scales:
         from trialrun._model.importance import importance
         from trialrun._study.closing import training_saved
 
+        began = time.monotonic()
         try:
             search = read_search(self._folder, trials)
             shares = importance(search) if len(search.space) > 1 else {}
             self._answer = key, shares, training_saved(search)
         except TrialrunError:
             self._answer = key, {}, 0.0
+        finally:  # a search that ends a trial each second must not keep a core fitting
+            self._due = time.monotonic() + REST * (time.monotonic() - began)
 
 
 @lru_cache(maxsize=64)

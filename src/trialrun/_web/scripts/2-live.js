@@ -32,7 +32,7 @@ async function update() {
 
 async function follow() {
   const notice = document.getElementById("connection");
-  for (let pause = 500; ;) {
+  for (let pause = 500, before = 0; ;) {
     if (!urgent) await new Promise((resolve) => setTimeout((wake = resolve), pause));
     urgent = false;
     const began = performance.now();
@@ -40,7 +40,9 @@ async function follow() {
       const live = await update();
       // A page that is slow to make is asked for less often: the cores are for the training.
       const [least, rest] = document.hidden ? [15000, 50] : live ? [500, 2] : [1000, 10];
-      pause = Math.max(least, rest * (performance.now() - began));
+      const took = performance.now() - began;
+      pause = Math.max(least, rest * Math.min(took, before)); // slow once is not slow
+      before = took;
       notice.hidden = true;
     } catch (error) {
       if (!(error instanceof TypeError)) console.error(error);
