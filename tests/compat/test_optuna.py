@@ -82,6 +82,7 @@ def test_the_median_pruner_advises_and_the_objective_decides(optuna, obeys):
     study = optuna.create_study(pruner=optuna.pruners.MedianPruner(n_warmup_steps=3))
     for level in levels:
         study.enqueue_trial({"level": level})
+        study.enqueue_trial({"level": level}, skip_if_exists=True)
     study.optimize(objective, n_trials=len(levels))
     assert [trial.params["level"] for trial in study.trials] == levels
     pruned = study.get_trials(states=[optuna.trial.TrialState.PRUNED])

@@ -1,6 +1,7 @@
 """The built-in hooks, other than checkpoints and the bar."""
 
 import math
+import sys
 import threading
 
 import matplotlib
@@ -179,6 +180,32 @@ def test_evaluations_feed_early_stopping_and_pruning():
     study = tr.tune(train, {"level": [1, 9]}, minimize="val_loss", pruner=pruner)
     assert [trial.status for trial in study.trials] == ["completed", "pruned"]
     assert ends == [(200, False), (100, True)]
+
+
+def test_what_is_reported_on_the_way_out_of_an_error_cannot_prune():
+    def train(run):
+        loop = tr.Loop()
+        for step in loop.steps(9):
+            loop.log({"loss": step})
+            assert step < 5, "my mistake"
+
+    pruner = tr.pruners.Threshold(upper=2)
+    (trial,) = tr.tune(train, {"a": [1]}, minimize="loss", pruner=pruner).trials
+    assert trial.status == "failed" and trial.history("loss").values.tolist() == [1, 3.5]
+
+
+@pytest.mark.parametrize(
+    ("module", "call", "extra"),
+    [
+        ("tensorboardX", hooks.TensorBoard, "tensorboard"),
+        ("matplotlib", hooks.History().plot, "plot"),
+        ("pandas", hooks.History().to_pandas, "pandas"),
+    ],
+)
+def test_a_missing_extra_is_named(module, call, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(tr.TrialrunError, match=rf"pip install 'trialrun\[{extra}\]'"):
+        call()
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,8 @@ class Course:
             if not recorded:
                 if self.epoch is None and "loop" in self._open:
                     self._record_progress()
-                recorder.log(values, self.step or self.epoch or 0, self._epochs_trained())
+                step = self.step or self.epoch or 0
+                recorder.log(values, step, self._epochs_trained(), judged=not self.cut_short)
         finally:
             if "loop" in self._open:
                 self._dispatcher.tell("on_report", values)

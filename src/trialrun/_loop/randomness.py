@@ -6,6 +6,8 @@ import random
 import sys
 from typing import Any
 
+from trialrun._run.active import is_further_rank
+
 
 class Randomness:
     """A loader shuffles as its pass begins, so a resume in mid-pass needs two moments."""
@@ -31,7 +33,8 @@ class Randomness:
         return {"at_pass": self._at_pass, "now": self._saved or _capture()}
 
     def load(self, state: dict[str, Any]) -> None:
-        self._at_pass, self._saved = state["at_pass"], state["now"]
+        if not is_further_rank():  # or every rank would draw what the first does
+            self._at_pass, self._saved = state["at_pass"], state["now"]
 
 
 def _capture() -> dict[str, Any]:

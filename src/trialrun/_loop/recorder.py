@@ -21,10 +21,14 @@ class Recorder:
         self._steps_before: int = before.get("step", 0)
         self._epochs_before: int = before.get("epoch", 0)
 
-    def log(self, values: Mapping[str, float], step: int, epoch: float | None) -> None:
+    def log(
+        self, values: Mapping[str, float], step: int, epoch: float | None, judged: bool
+    ) -> None:
+        """What is not `judged` is kept from the search, whose prune would hide an error."""
         if self.run is not None:
             epoch = None if epoch is None else self._epochs_before + epoch
-            self.run.log(values, self._steps_before + step, epoch=epoch, fold=self._fold)
+            log = self.run.log if judged else self.run._log.metrics
+            log(values, self._steps_before + step, epoch=epoch, fold=self._fold)
 
     def progress(self, unit: str, done: int, planned: int | None) -> None:
         """`unit` is "epochs" or "steps"."""

@@ -117,8 +117,11 @@ class Checkpoint(Hook):
     def _write(self, loop: Loop) -> None:
         self._due, position = False, loop._position()
         losses = (each for name, each in position["metrics"].items() if name.endswith("loss"))
-        if is_further_rank() or not all(map(math.isfinite, losses)):
-            return  # a training that has diverged must not push out its sound checkpoints
+        if is_further_rank():
+            return
+        if not all(map(math.isfinite, losses)):  # it would push out the sound ones
+            loop._warn("diverged", "no checkpoint is saved while a loss is NaN or infinite.")
+            return
         fresh = self._score is not None and self._score[0] == (loop.step or loop.epoch)
         score = self._score[1] if self._score and fresh else None
         try:

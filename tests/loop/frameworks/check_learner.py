@@ -58,6 +58,13 @@ def test_numbers_one_column_or_several():
     assert tr.predict(trained, TABLE, name="p").p_b.tolist() == pytest.approx(A**2, abs=0.02)
 
 
+def test_several_labels_to_a_row():
+    table = TABLE.assign(right=A > 0, far=abs(A) > 0.8)
+    trained = learn(linear(2), table, targets=["right", "far"], loss="binary_cross_entropy")
+    predicted = tr.predict(trained, table)
+    assert (predicted.prediction_far.round() == table.far).all() and not trained.classes
+
+
 def test_the_last_short_batch_is_trained_on_even_with_batch_normalisation():
     network = linear(2, nn.BatchNorm1d(2))
     optimizer = torch.optim.SGD(network.parameters(), 0.5, momentum=0.9)
@@ -182,7 +189,7 @@ def with_images(*cells):
     return {"table": {"image": cells, "kind": ["x", "y"]}, "inputs": "image"}
 
 
-ONE_HOT = pd.DataFrame({"a": [1, 2], "b": [1, 2], "x": [1, 1], "y": [0, 1]})
+ONE_HOT = TABLE.assign(x=A <= 0, y=A >= 0)
 
 
 @pytest.mark.parametrize(
@@ -199,7 +206,8 @@ ONE_HOT = pd.DataFrame({"a": [1, 2], "b": [1, 2], "x": [1, 1], "y": [0, 1]})
         ({"table": "holes.csv"}, "line 3 of holes.csv, column 'b' is empty"),
         ({"table": changed("kind", 7, "Less")}, "gives 2 outputs .* 3 classes .* in row 7"),
         ({"targets": "amount"}, "gives 2 outputs .* one number for each row"),
-        ({"table": ONE_HOT, "targets": ["x", "y"]}, "row 1 of the table has 1, 1"),
+        ({"table": ONE_HOT, "targets": ["x", "y"]}, "row 6 of the table has 1, 1"),
+        ({"table": ONE_HOT, "targets": ["x", "y"], "loss": "mse"}, "row 6 of the table has 1, 1"),
         ({"inputs": ["a", "b", "amount"]}, "does not fit the 3 input columns"),
         ({"validation": changed("kind", 2, "other")}, "row 2 of the validation table"),
         ({"validation": 20}, "between 0 and 1"),

@@ -29,8 +29,9 @@ class Targets:
         if len(columns) > 1:
             values = table.numbers(columns)
             switches = bool(np.isin(values, (0, 1)).all())
-            several = bool((values.sum(axis=1) != 1).any())
-            is_one_hot = switches and not (several and loss not in (None, "cross_entropy"))
+            # A few rows without their single 1 are slips, unless the loss is made for them.
+            least = {None: 0, "cross_entropy": 0, "binary_cross_entropy": 1}.get(loss, 0.9)
+            is_one_hot = switches and (values.sum(axis=1) == 1).mean() >= least
             _check_width(width, len(columns), f"there are {len(columns)} target columns")
             kind = "one-hot" if is_one_hot else "numbers"
             return cls(columns, kind, columns if is_one_hot else [], width)

@@ -67,8 +67,8 @@ class Study(Results):
         """`n_trials` more trials, in `n_jobs` threads. A line for each stands for the bar."""
         caught = tuple(catch) if isinstance(catch, Iterable) else (catch,)
         turns = iter(itertools.count() if n_trials is None else range(n_trials))
-        deadline, listeners = time.monotonic() + (timeout or math.inf), list(callbacks or ())
-        self._stopped = False
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        listeners, self._stopped = list(callbacks or ()), False
         if n_trials and (coordinator := self.native._coordinator):
             coordinator.search.budget = coordinator.ledger.count + n_trials
 
@@ -102,6 +102,9 @@ class Study(Results):
         self._stopped = True
 
     def enqueue_trial(self, params: Mapping[str, Any], skip_if_exists: bool = False) -> None:
+        taken = itertools.chain(self._options["first"], (trial.params for trial in self.trials))
+        if skip_if_exists and dict(params) in taken:
+            return
         self._options["first"].append(dict(params))
         self.native = NativeStudy(self.study_name, **self._options)
 
