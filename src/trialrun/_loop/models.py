@@ -71,7 +71,11 @@ def load_all(things: Mapping[str, Any], folder: Path) -> None:
     for name, thing in things.items():
         path = folder / f"{name}{_suffix(thing)}"
         if path.suffix == ".h5":
-            _build(getattr(thing, "optimizer", None), [thing])
+            import h5py
+
+            with h5py.File(path) as file:  # an unused optimiser has two: its step and its rate
+                if len(file.get("optimizer/vars", ())) > 2:
+                    _build(getattr(thing, "optimizer", None), [thing])
             thing.load_weights(path)
         elif path.suffix == ".npz":
             import numpy as np

@@ -45,8 +45,9 @@ def _callback_type() -> Any:
 
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
             loop, values = self.loop, dict(logs or {})
-            further = batch + 1 - loop.batch  # with steps_per_execution
-            loop.step, loop.batch, loop._size = loop.step + further, batch + 1, further + 1
+            done = min(batch + 1, loop.total_batches or batch + 1)
+            further = done - loop.batch  # with steps_per_execution
+            loop.step, loop.batch, loop._size = loop.step + further, done, further + 1
             if "loss" in values:  # Keras gives the epoch's mean so far
                 total = float(values["loss"]) * loop.batch
                 values["loss"], self._loss = (total - self._loss) / loop._size, total

@@ -21,7 +21,7 @@ def kt(request):
 def build(hp):
     keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.layers.Dense(1)])
-    model.compile(keras.optimizers.SGD(hp.Choice("lr", [0.01, 0.3])), "mse", run_eagerly=True)
+    model.compile(keras.optimizers.SGD(hp.Choice("lr", [0.01, 0.3]), 0.1), "mse", run_eagerly=True)
     return model
 
 
@@ -120,6 +120,7 @@ class OwnLoop(ours.Tuner):
             self.on_epoch_end(trial, model, epoch, {"loss": loss * trial.hyperparameters["lr"]})
 
 
+@pytest.mark.filterwarnings("error:Skipping variable loading")
 def test_the_calls_of_a_loop_of_your_own_really_report_and_can_prune():
     oracle = ours.oracles.BayesianOptimization(ours.Objective("loss", "min"), max_trials=2)
     pruner = tr.pruners.Threshold(upper=5, warmup_steps=2)

@@ -66,6 +66,15 @@ def test_on_jax_too_fit_carries_on_from_a_checkpoint():
     assert resumed.get_weights()[0] == pytest.approx(whole.get_weights()[0])
 
 
+def test_steps_are_counted_when_keras_takes_several_at_once_or_knows_no_length():
+    model = line()
+    model.compile("sgd", "mse", steps_per_execution=2)
+    assert fit(model, epochs=2)[0].step == 6
+    callback, batches = hooks.for_keras(), ((X, Y) for _ in range(5))
+    line().fit(batches, callbacks=[callback], shuffle=False, verbose=0)
+    assert (callback.loop.step, callback.loop.total_steps) == (5, None)
+
+
 def test_end_methods_run_when_fit_itself_raises():
     ended = []
 
