@@ -123,6 +123,21 @@ def test_a_switch_is_swept(parsed):
     assert [run.flags for run in tr.runs()] == seen
 
 
+def test_a_rerun_overrides_a_raw_argument(project):
+    project.write(
+        "train.py",
+        """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--lr", type=float)
+        parser.add_argument("data")
+        parser.parse_args()
+        """,
+    )
+    first = tr.run("train.py", args=["--lr", "0.3", "a.csv"])
+    assert tr.rerun(first, {"lr": 0.05}).flags == {"lr": 0.05, "data": "a.csv"}
+
+
 def test_sub_commands(project):
     project.write(
         "train.py",

@@ -119,6 +119,17 @@ def test_an_impossible_constraint_is_an_error(method):
     assert not tr.runs() and not tr.studies()
 
 
+def test_the_middle_of_a_range_does_not_repeat_the_default():
+    train = lambda run: run.hp.Float("lr", 1e-4, 1, sampling="log", default=0.01)  # noqa: E731
+    study = tr.tune(train, minimize="loss", trials=4, seed=0)
+    assert len({round(lr, 9) for (lr,) in points(study, "lr")}) == 4
+
+
+def test_a_pair_of_numbers_is_ambiguous():
+    with pytest.raises(tr.UsageError, match=r"write '0\.1\.\.1' or \[0\.1, 1\]"):
+        tr.tune(bowl, {"x": (0.1, 1)}, minimize="loss", trials=2)
+
+
 def test_given_points_come_first_and_only_once():
     first = [{"x": 0.1, "kind": "b"}, {"kind": "a", "y": 99}]
     for trials in (3, 4):

@@ -26,7 +26,7 @@ from trialrun._workers.processes import ProcessWorker
 from trialrun._workers.script import Script, find_script
 from trialrun._workers.view import Project
 
-_KEPT = ("script", "entry", "module", "arguments", "project", "cwd", "options")
+_KEPT = ("script", "entry", "module", "project", "cwd", "options")
 
 
 def rerun(
@@ -60,6 +60,7 @@ def launch_again(options: Mapping[str, Any]) -> tuple[Attempt, Outcome]:
     record = Catalog(layout.runs_root(options["dir"])).get(options["run"])
     summary, script = stored(record), _script_of(record)
     overrides = given_flags(options["flags"])
+    script = script._replace(arguments=_without(script.arguments, overrides, record.flags))
     given = _recalled(record, overrides)
     secrets = secrets_among(given)
     source = _recorded_source(record, script, secrets)
@@ -74,6 +75,7 @@ def launch_again(options: Mapping[str, Any]) -> tuple[Attempt, Outcome]:
     project = Project(script.root, script.cwd, snapshot.originals)
     worker = ProcessWorker(spec_of(script, interface, kept), capture_of(kept), project)
     header = {part: summary.get(part) for part in _KEPT} | header_of(options, secrets)
+    header["arguments"] = list(script.arguments)
     with Process(trial=False) as process:
         attempt = Attempt.create(record.dir.parent, header | {"rerun_of": record.id}, secrets)
         return attempt, supervise(worker, process, Job(attempt, snapshot, lambda: given, Link()))
@@ -144,6 +146,25 @@ def _script_of(record: Record) -> Script:
         root = cwd = Path.cwd()
     path = root / entry if entry else find_script(None, module).path
     return Script(path, module, arguments, cwd, root)
+
+
+def _without(
+    arguments: Iterable[str], overrides: Iterable[str], flags: Mapping[str, Any]
+) -> tuple[str, ...]:
+    """The recorded raw arguments, less the options that are now given as flags."""
+    names, kept, values = set(map(canonical, overrides)), [], 0
+    for argument in arguments:
+        option, equals, _ = argument.partition("=")
+        if option.startswith("--") and (name := canonical(option[2:])) in names:
+            was = flags.get(name)
+            values = len(was) if isinstance(was, list) else not isinstance(was, bool)
+            values *= not equals
+        elif values and not argument.startswith("--"):
+            values -= 1
+        else:
+            kept.append(argument)
+            values = 0
+    return tuple(kept)
 
 
 def _recalled(record: Record, overrides: Mapping[str, Given]) -> dict[str, Given]:

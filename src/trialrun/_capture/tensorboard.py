@@ -72,11 +72,13 @@ class EventFiles:
         for value in event.summary.value:
             tag = value.tag
             # Keras's own callback: `epoch_loss` is `loss`, and it repeats itself by iteration.
-            if (number := _scalar(value)) is not None and not tag.endswith("_vs_iterations"):
+            # Lightning's adds the epoch and a placeholder.
+            wanted = not tag.endswith("_vs_iterations") and tag not in ("epoch", "hp_metric")
+            if wanted and (number := _scalar(value)) is not None:
                 tag = tag.removeprefix("epoch_")
                 values[tag if tag.startswith(prefix[:-1]) else prefix + tag] = number
         if values:
-            self._emit(values, event.step, None, "tensorboard")
+            self._emit(values, event.step, None, None, "tensorboard")
 
 
 def _scalar(value: Any) -> float | None:

@@ -53,6 +53,8 @@ class _Commands(click.Group):
             hint = suggest(args[0], _MODULES, "commands")
             if args[0].endswith(".py"):
                 hint = f"To record a script: trialrun run {args[0]}"
+            elif args[0] in ("rm", "remove", "delete"):
+                hint = "To delete runs, `archive` them and then `purge`."
             raise UsageError(f"there is no command {args[0]!r}. {hint}")
         return super().resolve_command(ctx, args)
 

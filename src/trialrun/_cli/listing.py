@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -61,9 +62,10 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
         return
     width = None if everything else terminal_width()
     shown = records[:SCREENFUL] if width and query["limit"] is None else records
-    _print_runs(
-        shown, wanted, {} if columns else _differing(shown, everything), width, query["where"]
-    )
+    sure = re.findall(r"[\w/@.]+", query["where"] or "")
+    for study in {record.study for record in shown if record.study} if width else ():
+        sure.append(_settings(catalog.root, study)["objective"])
+    _print_runs(shown, wanted, {} if columns else _differing(shown, everything), width, sure)
     if len(shown) < len(records):
         say(f"{len(records) - len(shown)} more runs: give --limit or --all.")
     for record in shown:
@@ -99,14 +101,14 @@ def _print_runs(
     wanted: dict[str, Getter],
     optional: dict[str, Getter],
     width: int | None,
-    where: str | None,
+    needed_most: Sequence[str],
 ) -> None:
     getters = (
         {"id": wanted["id"]} | optional | {k: v for k, v in wanted.items() if k not in optional}
     )
     cells = {name: [_cell(get(record)) for record in records] for name, get in getters.items()}
     if width is not None:
-        sure = {*wanted, "status", "score", *re.findall(r"[\w/@.]+", where or "")}
+        sure = {*wanted, "status", "score", *needed_most}
         judged = [name for name in cells if re.match("(val|eval|test)", name)][:2]
         room = width + len(GAP)
         for name in sorted(cells, key=lambda name: (name not in sure, name not in judged)):
@@ -118,6 +120,12 @@ def _print_runs(
     print_table(list(cells), list(zip(*cells.values(), strict=True)))
     if hidden := [name for name in getters if name not in cells]:
         say(f"no room for {clip(', '.join(hidden), 120)}: give --columns or --all.")
+
+
+def _settings(root: Path, study: str) -> dict[str, Any]:
+    with suppress(TrialrunError):
+        return StudyFolder(root, study).settings()
+    return {"objective": None, "direction": None}
 
 
 def _cell(value: Any) -> str:
@@ -139,12 +147,11 @@ def studies(name: str | None, as_json: bool, dir: str | None) -> None:
     found: list[dict[str, Any]] = []
     for study in catalog.studies() if name is None else [name]:
         trials = catalog.select(study=study)
-        settings: dict[str, Any] = {"objective": None, "direction": None}
-        with suppress(TrialrunError):
-            settings = StudyFolder(catalog.root, study).settings()
+        settings = _settings(catalog.root, study)
         score, best = next(iter(ranking(trials, settings)), (None, None))
+        direction = settings["objective"] and settings["direction"]
         found.append(
-            {"name": study, "objective": settings["objective"], "direction": settings["direction"]}
+            {"name": study, "objective": settings["objective"], "direction": direction}
             | {"trials": len(trials), "statuses": dict(Counter(trial.status for trial in trials))}
             | {"score": score, "best": best and best.id}
         )

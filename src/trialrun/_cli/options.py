@@ -117,7 +117,8 @@ class ScriptCommand(click.Command):
             rest = super().parse_args(ctx, args[:cut])
         except click.NoSuchOption as error:
             name = error.option_name
-            close = f" Did you mean {error.possibilities[0]}?" if error.possibilities else ""
+            meant = error.possibilities if len(name) > 4 else None  # `--lr` is no slip for `--dir`
+            close = f" Did you mean {meant[0]}?" if meant else ""
             raise UsageError(
                 f"there is no option {name}.{close} Give the script's flags as "
                 f"{name.lstrip('-')}=VALUE, or its raw arguments after `--`."

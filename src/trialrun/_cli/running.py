@@ -95,6 +95,7 @@ def flags(script: str | None, module: str | None, as_json: bool) -> None:
             "required": flag.required,
             "values": str(flag.domain or "") or ",".join(map(spell, flag.choices)),
             "from": flag.origin,
+            "options": list(flag.aliases),
             "help": " ".join(flag.help.split()),
         }
         for flag in interface.flags.values()
@@ -103,6 +104,7 @@ def flags(script: str | None, module: str | None, as_json: bool) -> None:
         click.echo(strict_json(described))
     elif described:
         for each in described:
+            each["from"] = " ".join([each["from"], *each.pop("options")])
             each["default"] = "(required)" if each.pop("required") else spell(each["default"], True)
         print_table(list(described[0]), [list(each.values()) for each in described], longest=80)
     else:

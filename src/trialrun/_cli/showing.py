@@ -43,11 +43,13 @@ def _describe(record: Record) -> Iterator[str]:
     yield from _section("flags", record.flags)
     statistics = stored(record).get("statistics", {})
     yield from _section("metrics", {name: _metric(*each[:4]) for name, each in statistics.items()})
+    yield from _section("with the restored weights", stored(record).get("kept") or {})
     yield from _section("properties", record.properties)
     yield from _section("model", {k: v for k, v in record.model.items() if k != "summary"})
     for part in ("files", "plots"):
         yield from _section(part, dict.fromkeys(getattr(record, part), ""), _LISTED)
     left_out = {path: why for part in record.left_out.values() for path, why in part.items()}
+    left_out.pop(f"{record.dir.parent.name}/", None)  # which goes without saying
     yield from _section("left out", left_out, _LISTED)
 
 

@@ -73,8 +73,11 @@ class Flag(NamedTuple):
         text = spell(given.value)
         if "nest" in str(error):
             return f"Simplify it: {error}."
-        if self.kind in ("int", "float") and (".." in text or "," in text):
-            return "Decimals take a point; ranges and lists of choices are for `trialrun tune`."
+        if self.kind in ("int", "float") and any(mark in text for mark in ("..", ",", ":")):
+            return (
+                f"Decimals take a point. `trialrun tune` takes a range as {self.name}=LOW..HIGH, "
+                f"and choices as {self.name}=A,B with no brackets."
+            )
         example = spell(self.default) if self.default is not None else "VALUE"
         remedy = f"Give it as in {self.name}={example}"
         if self.kind == "int" and "." in text:

@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from trialrun._errors import FlagError, UsageError
-from trialrun._space.domains import SAMPLINGS, Choice, Domain, Range
+from trialrun._space.domains import SAMPLINGS, Choice, Domain, Range, is_number
 from trialrun._space.flag import Flag, Given
 from trialrun._space.values import NOUNS, NUMBER, plain, split, unquote
 
@@ -34,7 +34,8 @@ class Spec(NamedTuple):
         try:
             return Range(given.low, given.high, given.step, given.sampling, integer)
         except UsageError as error:
-            raise FlagError(f"flag {flag.name!r} from {self.source}: {error}.") from None
+            remedy = " Or declare it as a float in the script, as in 0.0." * integer
+            raise FlagError(f"flag {flag.name!r} from {self.source}: {error}.{remedy}") from None
 
 
 def read_spec(name: str, value: Any, source: str) -> Spec | Given:
@@ -44,6 +45,11 @@ def read_spec(name: str, value: Any, source: str) -> Spec | Given:
             return Spec(source, range=value)
         if isinstance(value, str):
             return _read_text(value, source)
+        if isinstance(value, tuple) and len(value) == 2 and all(map(is_number, value)):
+            low, high = value
+            raise ValueError(
+                f"{value} could be a range or two choices; write '{low}..{high}' or [{low}, {high}]"
+            )
         value = plain(value.values if isinstance(value, Choice) else value)
         if not isinstance(value, list):
             return Given(value, source)

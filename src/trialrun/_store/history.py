@@ -87,15 +87,15 @@ def rows_by_step(folder: Path, names: Sequence[str]) -> Iterator[list[Any]]:
     epochs: dict[Any, Any] = {}
     folds: dict[Any, int] = {}
     for name, stretches in series.items():
-        repeats: dict[Any, int] = {}
+        nexts: dict[Any, int] = {}
         for stretch in stretches:
             fold = folds.setdefault(stretch.key[2], len(folds))
             for value, step, epoch in zip(*stretch[1:4], strict=True):
-                repeats[fold, step] = repeats.get((fold, step), 0) + 1
-                key = (fold, step, repeats[fold, step])
+                key = (fold, step, nexts.get((fold, step), 0))
+                while epoch is not None and epochs.setdefault(key, epoch) != epoch:
+                    key = (fold, step, key[2] + 1)  # another metric counts its steps otherwise
+                nexts[fold, step] = key[2] + 1
                 rows.setdefault(key, {})[name] = value
-                if epoch is not None:
-                    epochs[key] = epoch
     fold_names = list(folds)
     has_folds = any(fold is not None for fold in fold_names)
     places = ["step", *["epoch"] * bool(epochs), *["fold"] * has_folds]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ RUN_FIELDS = (
     *("id", "name", "status", "script", "start", "end", "duration", "study", "trial", "score"),
     *("tags", "note", "error", "reason", "exit_code", "attempt", "host"),
 )
+STATUSES = ("running", "completed", "failed", "pruned", "interrupted", "lost", "damaged")
 
 
 class Names:
@@ -64,7 +66,12 @@ class Names:
         if name.statistic:
             known = suggest(name.text, self.scopes["metrics"], "metrics")
             raise UsageError(f"{name.statistic}() takes a metric, got {name.text!r}. {known}")
-        known = suggest(name.text, {n for names in self.scopes.values() for n in names}, "names")
+        names = {each for names in self.scopes.values() for each in names}
+        known = suggest(name.text, names, "names")
+        if longer := sorted(each for each in names if re.match(rf"{re.escape(name.text)}\W", each)):
+            known = f"Did you mean {' or '.join(f'`{each}`' for each in longer[:4])}?"
+        elif name.text in STATUSES:
+            known = f'Did you mean "{name.text}"?'
         raise UsageError(
             f"no run has a flag, metric or field {name.text!r}. {known} "
             'Text needs quotes ("adam"), and an unusual name backticks (`val/loss`).'

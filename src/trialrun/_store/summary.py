@@ -14,6 +14,7 @@ Summary = dict[str, Any]
 # What a field must be for readers to rely on it. Fields not named here pass as they are.
 _SHAPES: dict[str, Any] = {
     **dict.fromkeys(("flags", "inputs", "properties", "model", "context", "left_out"), dict),
+    "kept": dict,
     **dict.fromkeys(("id", "name", "status", "script", "study", "note", "error", "reason"), str),
     **dict.fromkeys(("start", "end", "score"), int | float),
     **dict.fromkeys(("tags", "command", "arguments"), list),

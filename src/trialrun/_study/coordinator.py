@@ -66,7 +66,7 @@ class Coordinator:
 
             self.search.prior = read_prior(self.plan, root, name)
         settings, edited = opening.settings_of(self.space, self.header, self.snapshot), False
-        self.created = True
+        self.created, self.named = True, name is not None
         if name is None:
             self.folder = opening.create_unnamed(root, settings)
         else:

@@ -43,7 +43,11 @@ class Lines(Silent):
         parts += [f"{total} trial{'s' * (total != 1)}"] if total else []
         parts += [f"{study.ledger.count} done before"] if study.ledger.count else []
         name = study.folder.name
-        say(f"study {name}: {', '.join(parts) or 'a grid'}. To resume it, give the study's name.")
+        option = (
+            f"--study {name}" if study.header["command"][0] == "trialrun" else f"study={name!r}"
+        )
+        again = "" if study.named else f" To resume it, give the same again with {option}."
+        say(f"study {name}: {', '.join(parts) or 'a grid'}.{again}")
         for flag, domain in study.search.space.items():
             kind = {True: "whole numbers", False: "numbers"}.get(getattr(domain, "integer", None))  # type: ignore[arg-type]
             self._print(f"  {flag} = {domain!s:.200}" + (f"  ({kind})" if kind else ""))
@@ -68,6 +72,8 @@ class Lines(Silent):
 
     def _trial_row(self, ticket: Ticket, status: str, score: float | None, mark: str) -> str:
         at, value = ticket.latest or ("", "")
+        if status == "completed" and (trial := ticket.entry.trial) and trial.steps:
+            at = trial.steps[-1]  # it may have outrun a signal to stop
         flags = " ".join(f"{name}={brief(each)}" for name, each in ticket.entry.point.items())
         elapsed = span(time.monotonic() - ticket.started)
         shown = brief(value if score is None else score)

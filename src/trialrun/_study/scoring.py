@@ -31,7 +31,7 @@ class Scorer:
         if returned is None and (logged is not None or plan.objective is None):
             return outcome, logged
         if returned is None:
-            return outcome._replace(status="failed", error=self._no_score(attempt)), None
+            return outcome._replace(status="failed", error=self._no_score(attempt, outcome)), None
         try:
             if isinstance(returned, tuple | list):
                 raise TypeError
@@ -49,14 +49,16 @@ class Scorer:
             self._compare(score, logged)
         return outcome, score
 
-    def _no_score(self, attempt: Attempt) -> str:
+    def _no_score(self, attempt: Attempt, outcome: Outcome) -> str:
         objective, logged = str(self._plan.objective), summarise(attempt.dir).get("statistics", {})
         hint = suggest(objective, logged, "metrics").replace("Known metrics", "It logged")
         if not logged:
             hint = (
                 f"It logged no metric: log {objective} with tr.log, or print `{objective}: 0.25`."
             )
-        return f"{NO_SCORE}: it returned nothing, and never logged {objective!r}. {hint}"
+        if outcome.exit_code is not None and logged:
+            hint += f" If it prints that, read it with --metric '{objective}=REGEX'."
+        return f"{NO_SCORE}: it never logged {objective!r}, nor returned a number. {hint}"
 
     def _compare(self, returned: float, logged: float) -> None:
         if self._previous is not None:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from trialrun._capture.printed import printed_earlier
 from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import TrialrunError, UsageError
 from trialrun._store import layout
@@ -118,7 +119,8 @@ class RayWorker:
         held = [attempt.dir / layout.HEADER, attempt.dir / layout.LABELS]
         held += (attempt.dir / layout.FILES).rglob("*")  # an earlier attempt's checkpoints
         files = {_name(path, attempt.dir): path.read_bytes() for path in held if path.is_file()}
-        link = {"objective": job.link.objective, "searched": job.link.searched}
+        link: dict[str, Any] = {"objective": job.link.objective, "searched": job.link.searched}
+        link["printed_earlier"] = printed_earlier(attempt.dir)
         run = (attempt.dir.name, attempt.number, dict(job.given()), attempt.log.secrets.known)
         begun = station.begin.remote(self._parcel, *run, link, files)
         checked = time.monotonic()

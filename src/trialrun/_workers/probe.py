@@ -63,7 +63,7 @@ def complete(script: Script, interface: Interface, starter: Starter | None = Non
         interface.probed = request["final"]
         return {}
 
-    def stop_at_a_curve(values: Any, step: Any, epoch: Any, via: str) -> None:
+    def stop_at_a_curve(values: Any, step: Any, epoch: Any, *rest: Any) -> None:
         if epoch is not None or step > 2:
             process.send(signal.SIGKILL)
 

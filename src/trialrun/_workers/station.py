@@ -86,7 +86,7 @@ class Station:
         attempt = Attempt(folder, number, log, Secrets(secrets))
         self._mirror = Mirror(folder)  # from here on: the coordinator has all that came before
         (folder / layout.ENVIRONMENT).write_bytes(describe_python())
-        spec = self._unpack(parcel)
+        spec = self._unpack(parcel) | link
         self._requests: queue.Queue[dict[str, Any] | None] = queue.Queue()
         self._answers: queue.Queue[dict[str, Any]] = queue.Queue()
         self._outcome: Outcome | None = None
@@ -94,7 +94,7 @@ class Station:
         self._parent = WarmParent((), {}) if sys.platform == "linux" else None
         starter = self._parent.start if self._parent and not self._parent.problem() else None
         self._worker = ProcessWorker(spec, parcel.capture, starter=starter)
-        job = Job(attempt, None, lambda: given, RemoteLink(self, spec | link))
+        job = Job(attempt, None, lambda: given, RemoteLink(self, spec))
         threading.Thread(target=self._work, args=(job,), daemon=True).start()
         where, host = ray.get_runtime_context(), liveness.host_name()
         context = {"type": "ray", "job_id": where.get_job_id(), "node": host}

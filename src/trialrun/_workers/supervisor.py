@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from trialrun._capture.console import ConsoleLog
 from trialrun._capture.files import FileRules, file_system_now, record_files
-from trialrun._capture.printed import PrintedMetrics
+from trialrun._capture.printed import PrintedMetrics, printed_earlier
 from trialrun._capture.tensorboard import EventFiles
 from trialrun._store import layout
 from trialrun._store.console import Lines
@@ -43,7 +43,11 @@ class Supervisor:
         self.process, self.job, self.spec, self.capture = process, job, spec, capture
         self.attempt, self.cwd = job.attempt, Path(spec["cwd"])
         self.console = ConsoleLog(job.attempt)
-        self.printed = PrintedMetrics(self._measured, capture.patterns, job.link.objective)
+        earlier = spec.pop("printed_earlier", None)  # from the machine that has those attempts
+        if earlier is None and job.attempt.number > 1:
+            with self.attempt.warn.guard("printed metrics"):
+                earlier = printed_earlier(job.attempt.dir)
+        self.printed = PrintedMetrics(self._measured, capture.patterns, job.link.objective, earlier)
         self.lines = {stream: Lines() for stream in process.streams}
         self.tail = b""
         self.told: Outcome | None = None  # by the script
@@ -145,12 +149,14 @@ class Supervisor:
         with self.attempt.warn.guard("printed metrics"):
             self.printed.feed(self.lines[stream].feed(data))
 
-    def _measured(self, values: dict[str, float], step: Any, epoch: Any, via: str) -> None:
+    def _measured(
+        self, values: dict[str, float], step: Any, epoch: Any, fold: Any, via: str
+    ) -> None:
         """A metric that we saw from outside, so the script is stopped from outside too."""
         link = self.job.link
-        self.attempt.log.metrics(values, step, epoch, None, via)
+        self.attempt.log.metrics(values, step, epoch, fold, via)
         if link.objective in values and self.pruned is None and self.process.code is None:
-            self.pruned = link.report(values[link.objective], step, epoch, None, via)
+            self.pruned = link.report(values[link.objective], step, epoch, fold, via)
             if self.pruned is not None and self.told is None:
                 self._stop(signal.SIGUSR2, GRACE_SECONDS, group=False)
 

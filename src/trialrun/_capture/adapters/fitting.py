@@ -65,9 +65,8 @@ class Fitting:
 
 def evaluated(run: Run, values: Mapping[str, Any]) -> None:
     if found := numbers(values):
-        run._measure(
-            {f"eval_{name}": each for name, each in found.items()}, None, None, "framework"
-        )
+        named = {f"eval_{name}": each for name, each in found.items()}
+        run._measure(named, run._notes.get("step"), run._notes.get("epoch"), "framework")
 
 
 def numbers(values: Mapping[str, Any]) -> dict[str, float]:
