@@ -80,7 +80,6 @@ def test_a_study_shows_its_search_and_every_point_and_line_leads_to_its_run(show
     best, trials = study.best, study.trials
     pruned = [trial for trial in trials if trial.status == "pruned"]
     page = show("/studies/s", "view", "--study", "s")
-    start = page.url
 
     expect(page.locator("#best")).to_contain_text(f"trial {best.trial}")
     expect(page.locator("#trials tbody tr").first).to_have_id(f"run-{best.id}")
@@ -108,8 +107,7 @@ def test_a_study_shows_its_search_and_every_point_and_line_leads_to_its_run(show
     ):
         Chart(page, title).click(x, y)
         page.wait_for_url(re.compile(f"#run-{best.id}$" if show.saved else f"/runs/{best.id}$"))
-        page.goto("about:blank")
-        page.goto(start)
+        page.go_back()
 
 
 @pytest.mark.parametrize("damage", [None, "", "gone"])
