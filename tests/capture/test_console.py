@@ -68,7 +68,8 @@ def test_a_million_redraws_fold_in_flat_memory(project):
         r"""
         import os, sys
         for n in range(int(sys.argv[1])):
-            os.write(1, b"".join(b"\r%9d |%s|" % (n * 1000 + k + 1, b"#" * 60) for k in range(1000)))
+            counts = range(n * 1000 + 1, n * 1000 + 1001)
+            os.write(1, b"".join(b"\r%9d |%s|" % (count, b"#" * 60) for count in counts))
         import psutil
         status = open(f"/proc/{os.getppid()}/status").read()
         print("\n" + status.split("VmHWM:")[1].split()[0])

@@ -53,7 +53,8 @@ LIGHTNING = """
         def configure_optimizers(self): return torch.optim.SGD(self.parameters(), lr)
 
     data = torch.utils.data.DataLoader(torch.ones(8, 1), batch_size=4)
-    trainer = lightning.Trainer(max_epochs=4, min_epochs=4, logger=False, enable_checkpointing=False)
+    quiet = {"logger": False, "enable_checkpointing": False}
+    trainer = lightning.Trainer(max_epochs=4, min_epochs=4, **quiet)
     trainer.fit(model := Line(), data, data)
     trainer.test(model, data)
     open("history.txt", "w").write("done")

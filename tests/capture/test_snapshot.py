@@ -60,7 +60,8 @@ def test_secrets_are_nowhere_in_the_record(project):
         """
         import os, sys, settings
         hf_token, max_tokens, tokenizer = "", 1, ""
-        everything = [hf_token, open(".env").read(), settings.API_KEY, os.environ["MY_SECRET"], sys.argv]
+        everything = [hf_token, open(".env").read(), settings.API_KEY]
+        everything += [os.environ["MY_SECRET"], sys.argv]
         print(everything, len(settings.API_KEY))
         open("config.txt", "w").write(str(everything))
         assert max_tokens != 512, everything
@@ -93,7 +94,8 @@ def test_files_that_were_created_or_changed(project):
         """
         import os
         os.makedirs("out", exist_ok=True)
-        for name, size in {"changed.txt": 1, "out/model.pt": 1, "a.tmp": 1, "big.bin": 5000}.items():
+        sizes = {"changed.txt": 1, "out/model.pt": 1, "a.tmp": 1, "big.bin": 5000}
+        for name, size in sizes.items():
             open(name, "w").write("x" * size)
         """,
     )

@@ -24,7 +24,7 @@ def describe(model: Any) -> dict[str, Any]:
     if is_keras_model(model):
         keras = sys.modules["keras"]
         lines: list[str] = []
-        model.summary(line_length=90, print_fn=lambda line, **_: lines.append(line))
+        model.summary(print_fn=lambda line, **_: lines.append(line))
         return {
             "framework": f"Keras {keras.__version__} on {keras.backend.backend()}",
             "summary": strip_escapes("\n".join(lines)).strip(),
