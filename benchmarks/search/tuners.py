@@ -5,13 +5,12 @@ from __future__ import annotations
 import tempfile
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import optuna
 from optuna import pruners, samplers
-from task import Meter, Spent, Task
+from task import Meter, Task
 
 import trialrun as tr
 from trialrun.samplers import Choice, Range
@@ -37,7 +36,7 @@ def _steps(meter: Meter, run: tr.Run) -> Iterator[None]:
 def trialrun(
     meter: Meter, seed: int, trials: int = ENDLESS, learn_from: Task | None = None
 ) -> None:
-    """`tr.tune` with its defaults. With `learn_from`, warm-started from a search of that task."""
+    """`tr.tune` with its defaults. With `learn_from`, warm-started from 20 trials of that task."""
 
     def objective(meter: Meter, run: tr.Run) -> None:
         for _ in _steps(meter, run):
@@ -46,8 +45,9 @@ def trialrun(
     with tempfile.TemporaryDirectory() as folder:
         tune = partial(tr.tune, maximize="score", trials=trials, dir=folder, verbose=False)
         if learn_from:
-            with suppress(Spent):
-                tune(partial(objective, Meter(learn_from)), seed=seed + 1000, study="earlier")
+            tune(
+                partial(objective, Meter(learn_from)), seed=seed + 1000, study="earlier", trials=20
+            )
         tune(partial(objective, meter), seed=seed, warm_start=learn_from and "earlier")
 
 

@@ -195,3 +195,13 @@ def test_a_diverged_trial_is_recorded_with_its_step_and_never_wins():
     diverged = [trial for trial in study.trials if trial.flags["rate"] > 0.1]
     assert diverged and {trial.reason for trial in diverged} == {"it had diverged by step 1"}
     assert study.best.flags["rate"] <= 0.1
+
+
+def test_trials_given_up_before_the_first_rung_are_not_proposed_again():
+    class Abrupt:
+        def judge(self, search, trial):
+            return "no" if trial.flags["x"] > 0.5 else None
+
+    search = run(search_of(), 24, lambda flags: [bowl(flags)] * 100, pruner=Abrupt())
+    assert sum(trial.status == "pruned" for trial in search.trials[8:]) < 8
+    assert best(search).flags["x"] > 0.4

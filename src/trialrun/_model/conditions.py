@@ -43,7 +43,8 @@ def infer_conditions(encoding: Encoding, units: Array) -> list[Condition]:
             if parent != child and not np.isnan(units[used, parent]).any()
         ]
         options = [option for option in options if option.gaps]
-        unexplained, chosen = ~used, []
+        unexplained = ~used
+        chosen: list[Condition] = []
         while options and unexplained.any() and len(chosen) < 2:
             left = [unexplained & option.holds(units) for option in options]
             best = int(np.argmin([each.sum() for each in left]))

@@ -46,7 +46,7 @@ class Evidence:
     trials: Sequence[Trial]
     units: Array
     losses: Array  # warped: a column for each rung, and one for the score
-    broken: Mask  # failed, or diverged
+    broken: Mask  # failed, diverged, or given up before the first rung
     running: Mask
     unsure: Mask  # running or failed, and so holding flags that it may never have asked for
 
@@ -75,7 +75,7 @@ def gather(search: Search, trials: Sequence[Trial], encoding: Encoding, ladder: 
             scores[i] = search.sign * (trial.score or 0.0)
         elif trial.status != "running":
             diverged = bool(trial.values) and not math.isfinite(trial.values[-1])
-            broken[i] = diverged or trial.status != "pruned"
+            broken[i] = diverged or trial.status != "pruned" or not curve
     scores = align(scores, ends)
     # A trial that finished before a rung, or had no value there, is held at its score.
     held = np.isfinite(scores)[:, None] & ~np.isfinite(losses)

@@ -36,7 +36,9 @@ class Table:
     def mean_curve(self) -> Array:
         """Its covariance between levels: a height, a slope and a bend."""
         slope = 0.3 * (self.moments - self.moments.mean())
-        return 1.0 + np.outer(slope, slope) + 0.5 * kernel.over_time(self.moments, 4.0)[0]
+        bend, _ = kernel.over_time(self.moments, 4.0)
+        covariance: Array = 1.0 + np.outer(slope, slope) + 0.5 * bend
+        return covariance
 
     @cached_property
     def own_curve(self) -> Array:

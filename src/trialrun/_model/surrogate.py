@@ -60,23 +60,31 @@ class Surrogate:
         cheap = self._ladder.rungs and has_trials_to_spare(self._search)
         return log_expected_improvement(lead, variance * (_CHEAP_DOUBT if cheap else _DOUBT))
 
+    def safety(self, units: Array) -> Array | float:
+        """What the risk of breaking adds to the logarithm of each row's gain."""
+        if self._hazard is None:
+            return 0.0
+        features = self._features(units)
+        risk, doubt = self._hazard.forecast(features, features, np.full(len(units), -1))
+        penalty: Array = _CAUTION * log_ndtr(-risk / np.sqrt(doubt))
+        return penalty
+
     def acquisition(self) -> Callable[[Array], Array]:
         """The logarithm of the gain expected from trying each row."""
         process, bar = self._with_open_questions_closed()
-        hazard = None
-        if self.evidence.broken.any():
-            settings = self._settings("hazard", self._hazard_table)
-            hazard = Process(self._hazard_table(self.evidence), settings)
 
         def worth(units: Array) -> Array:
-            features = self._features(units)
-            gain = self.gain(*self._forecast(process, features), bar)
-            if hazard is not None:
-                risk, doubt = hazard.forecast(features, features, np.full(len(units), -1))
-                gain += _CAUTION * log_ndtr(-risk / np.sqrt(doubt))
-            return gain
+            forecast = self._forecast(process, self._features(units))
+            return self.gain(*forecast, bar) + self.safety(units)
 
         return worth
+
+    @cached_property
+    def _hazard(self) -> Process | None:
+        if not self.evidence.broken.any():
+            return None
+        settings = self._settings("hazard", self._hazard_table)
+        return Process(self._hazard_table(self.evidence), settings)
 
     @cached_property
     def _bar(self) -> float:
@@ -85,15 +93,22 @@ class Surrogate:
         return (self.best + float(self.forecast(self.evidence.units[scored])[0].min())) / 2
 
     def _with_open_questions_closed(self) -> tuple[Process, float]:
-        """Suppose that running trials end as forecast and broken ones badly: none is followed."""
+        """So that no trial is sent after another, suppose an end for those that have none.
+
+        A running trial ends as forecast, a pruned one no better than the best, a broken one badly.
+        """
         evidence = self.evidence
-        rows = np.flatnonzero(evidence.running | evidence.broken)
+        closed = evidence.running | evidence.broken
+        if not has_trials_to_spare(self._search):  # no trial is left for a second look
+            closed |= np.isnan(evidence.losses[:, -1])
+        rows = np.flatnonzero(closed)
         if not len(rows):
             return self._process, self._bar
         ends, _ = self.forecast(evidence.units[rows], rows)
         usual = np.nanmedian(evidence.losses[:, -1])
         losses = evidence.losses.copy()
-        losses[rows, -1] = np.where(evidence.broken[rows], np.maximum(ends, usual), ends)
+        floors = np.select([evidence.running, evidence.broken], [-np.inf, usual], self.best)
+        losses[rows, -1] = np.maximum(ends, floors[rows])
         process = Process(self._loss_table(evidence, losses), self._process.settings)
         return process, min(self._bar, float(losses[rows, -1].min()))
 

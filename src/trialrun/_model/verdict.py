@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from trialrun._model.climb import climb
+from trialrun._model.encoding import Array
 from trialrun._model.surrogate import Surrogate
 from trialrun._space.search import Search, Trial
 
@@ -19,6 +20,7 @@ class Prospects:
 
     def __init__(self, search: Search, trial: Trial) -> None:
         self._model = model = Surrogate(search, search.trials)
+        self._allowed = search.constraint
         self._row = row = model.evidence.trials.index(trial)
         self._mean, self._variance = model.forecast(model.evidence.units[[row]], np.array([row]))
 
@@ -37,15 +39,17 @@ class Prospects:
     def is_bargain(self, left: float) -> bool:
         """Whether the share of training that is `left` promises about as much as any fresh start.
 
-        Without this, a search whose every option is a long shot would finish none of them.
+        Without this, a search whose every option is a long shot would stop each at once, learn
+        nothing of its end, and propose it again.
         """
         model = self._model
 
-        def worth(units: np.ndarray) -> np.ndarray:
-            return model.gain(*model.forecast(units))
+        def worth(units: Array) -> Array:
+            return model.gain(*model.forecast(units)) + model.safety(units)
 
         tried = model.evidence.units
         leaders = tried[np.argsort(-worth(tried), kind="stable")[:4]]
-        rival = climb(worth, model.encoding, leaders, np.random.default_rng(len(tried)), rounds=0)
+        rows = climb(worth, model.encoding, leaders, np.random.default_rng(len(tried)), rounds=0)
+        rival = next((row for row in rows if self._allowed(model.encoding.point(row))), rows[-1])
         own = model.gain(self._mean, self._variance)
-        return bool(own[0] >= worth(rival[:1])[0] + math.log(_BARGAIN * left))
+        return bool(own[0] >= worth(rival[None])[0] + math.log(_BARGAIN * left))

@@ -19,7 +19,7 @@ def warp(losses: Array) -> Array:
     seen = ~np.isnan(losses)
     if not seen.any():
         return losses
-    gaps = losses / 4 - losses[seen].min() / 4  # quartered, so that nothing overflows
+    gaps: Array = losses / 4 - losses[seen].min() / 4  # quartered, so that nothing overflows
     if not (gaps > 0).any():
         return gaps
     reached = seen.any(axis=1)

@@ -59,11 +59,10 @@ class Bayesian:
         if not any(map(has_score, search.trials)):
             return None
         prospects = Prospects(search, trial)
-        spare = has_trials_to_spare(search)
-        usual = _SPARE_CHANCE if spare else _CHANCE
+        usual = _SPARE_CHANCE if has_trials_to_spare(search) else _CHANCE
         if prospects.leads or prospects.chance >= (usual if self.chance is None else self.chance):
             return None
-        if spare and prospects.is_bargain(1 - done):
+        if prospects.is_bargain(1 - done):
             return None
         chance = f"{prospects.chance:.0%}" if prospects.chance >= 0.01 else "under 1%"
         return f"at {where(trial)} its chance of beating the best was {chance}"
