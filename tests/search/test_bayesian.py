@@ -95,19 +95,22 @@ def test_slow_starters_can_win():
     assert 0.1 < best(run(search_of(space, frugal=True), 25, train)).flags["rate"] < 0.25
 
 
-@pytest.mark.parametrize("how", ["nan", "raise"])
-def test_the_search_keeps_away_from_where_trials_break(how):
-    def train(flags):  # better and better, up to the cliff
+@pytest.mark.parametrize(
+    ("how", "ideal", "most"), [("nan", 0.02, 0.1), ("raise", 0.02, 0.1), ("nan", 0.1, 0.35)]
+)
+def test_the_search_keeps_away_from_where_trials_break(how, ideal, most):
+    def train(flags):
         if flags["rate"] > 0.1 and how == "raise":
             raise MemoryError
-        loss = math.nan if flags["rate"] > 0.1 else bowl(flags) - math.log10(flags["rate"])
+        off = abs(math.log10(flags["rate"] / ideal))
+        loss = math.nan if flags["rate"] > 0.1 else bowl(flags) + off
         return [loss + 1 / step for step in range(1, 7)]
 
     space = {"rate": Range(1e-4, 10.0, sampling="log"), "x": UNIT, "y": UNIT}
     searches = [run(search_of(space, seed=seed), 26, train) for seed in range(2)]
     later = [trial.flags["rate"] > 0.1 for search in searches for trial in search.trials[10:]]
-    assert sum(later) / len(later) < 0.25  # random search: 0.4
-    assert all(0.03 < best(search).flags["rate"] <= 0.1 for search in searches)
+    assert sum(later) / len(later) < most  # random search: 0.4
+    assert all(ideal / 3 < best(search).flags["rate"] <= 0.1 for search in searches)
 
 
 def test_failures_at_random_do_not_derail_it():

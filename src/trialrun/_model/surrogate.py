@@ -24,7 +24,8 @@ from trialrun._space.search import Search, Trial
 # the more so where a bad guess costs only a few steps.
 _DOUBT = 1.5
 _CHEAP_DOUBT = 3.0
-_CAUTION = 2.0  # the power to which the chance of not breaking is raised
+_STEEP = 3.0  # the prior on how the risk of breaking rises along a flag
+_CAUTION = 8.0  # the power to which the chance of not breaking is raised
 
 
 def encoding_of(search: Search) -> Encoding:
@@ -65,7 +66,7 @@ class Surrogate:
         if self._hazard is None:
             return 0.0
         features = self._features(units)
-        risk, doubt = self._hazard.forecast(features, features, np.full(len(units), -1))
+        risk, doubt = self._hazard.forecast(features, _STEEP * features, np.full(len(units), -1))
         penalty: Array = _CAUTION * log_ndtr(-risk / np.sqrt(doubt))
         return penalty
 
@@ -150,7 +151,7 @@ class Surrogate:
         rows = np.flatnonzero(~evidence.running)
         features = self._features_of(evidence)[rows]
         labels = np.where(evidence.broken[rows], 1.0, -1.0)
-        return Table(np.zeros(1), np.zeros_like(rows), rows, features, features, labels)
+        return Table(np.zeros(1), np.zeros_like(rows), rows, features, _STEEP * features, labels)
 
     def _settings(self, what: str, tabulate: Callable[[Evidence], Table]) -> Settings:
         def build() -> Settings:
