@@ -24,7 +24,7 @@ def regrets(results: Results, peers: dict[str, Results]) -> np.ndarray:
 
 
 def table(ours: dict[str, Results], peers: dict[str, Results]) -> Iterator[str]:
-    goal = regrets(peers["optuna_default"], peers)[:, -1].mean()
+    goal = regrets(peers["optuna_default"], peers).mean(axis=0)[-1]
     yield "| Tuner | Regret at 25% | 50% | 100% | Matches Optuna's default at | Budget used |"
     yield "|---" * 6 + "|"
     for name, results in (ours | peers).items():

@@ -102,6 +102,9 @@ PEERS = {
     "optuna_default": _optuna(samplers.TPESampler, lambda _: pruners.MedianPruner()),
     "optuna_gp": _optuna(samplers.GPSampler, lambda _: pruners.NopPruner()),
     "optuna_tpe_hyperband": _optuna(samplers.TPESampler, partial(pruners.HyperbandPruner, 1)),
+    "optuna_tpe_halving": _optuna(
+        samplers.TPESampler, lambda _: pruners.SuccessiveHalvingPruner(1)
+    ),
     "random_search": _optuna(samplers.RandomSampler, lambda _: pruners.NopPruner()),
 }
 VARIANTS: dict[str, Tuner] = {
