@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -51,7 +52,7 @@ def trialrun(
         tune(partial(objective, meter), seed=seed, warm_start=learn_from and "earlier")
 
 
-def trialrun_in_turns(meter: Meter, seed: int, workers: int = 4) -> None:
+def trialrun_in_turns(meter: Meter, seed: int, trials: int = ENDLESS, workers: int = 4) -> None:
     """Simulated workers of equal speed: each open trial trains one step in its turn."""
 
     def trial(run: tr.Run) -> Generator[bool]:
@@ -59,12 +60,15 @@ def trialrun_in_turns(meter: Meter, seed: int, workers: int = 4) -> None:
             yield from (True for _ in _steps(meter, run))
 
     with tempfile.TemporaryDirectory() as folder:
-        study = tr.Study(maximize="score", trials=ENDLESS, seed=seed, dir=folder)
+        study = tr.Study(maximize="score", trials=trials, seed=seed, dir=folder)
         running: deque[Generator[bool]] = deque()
         try:
             while True:
                 if len(running) < workers:
-                    running.appendleft(trial(study.ask()))
+                    with suppress(tr.Exhausted):
+                        running.appendleft(trial(study.ask()))
+                if not running:
+                    return
                 if next(current := running.popleft(), False):
                     running.append(current)
         finally:
@@ -115,5 +119,6 @@ VARIANTS: dict[str, Tuner] = {
         meter, seed, learn_from=meter.task.turned()
     ),
     "trialrun_20_trials": partial(trialrun, trials=20),
+    "trialrun_20_trials_4_workers": partial(trialrun_in_turns, trials=20),
     "optuna_default_20_trials": partial(PEERS["optuna_default"], trials=20),
 }
