@@ -98,7 +98,9 @@ def test_keras(project, monkeypatch, backend):
     assert len(good.history("eval_loss")) == 1
     model = good.model
     assert (model["samples"], model["validation_samples"], model["batch_size"]) == (32, 8, 8)
-    assert model["loss"] == "mse" and "Dense" in model["summary"] and backend in model["framework"]
+    assert (
+        model["loss"] == "mse" and "Param #" in model["summary"] and backend in model["framework"]
+    )
 
 
 def test_keras_that_is_already_imported(project):

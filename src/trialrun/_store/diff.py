@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trialrun._space.domains import identity, is_number
-from trialrun._space.values import brief, spell
+from trialrun._space.values import spell
 from trialrun._store.record import Record
 
 Changes = dict[str, tuple[Any, Any]]
@@ -36,7 +36,7 @@ class Diff:
             width = max(map(len, changes), default=0)
             lines.append(f"\n{title}" + ("" if changes else ": the same"))
             for name, pair in changes.items():
-                show = brief if title == "metrics" and brief(pair[0]) != brief(pair[1]) else spell
+                show = "{:.6g}".format if title == "metrics" else spell
                 old, new = ("-" if value is None else show(value) for value in pair)
                 change = ""
                 if title == "metrics" and all(map(is_number, pair)):
