@@ -99,7 +99,8 @@ def test_keras(project, monkeypatch, backend):
     model = good.model
     assert (model["samples"], model["validation_samples"], model["batch_size"]) == (32, 8, 8)
     assert (
-        model["loss"] == "mse" and "Param #" in model["summary"] and backend in model["framework"]
+        model["loss"] == "mse" and "Param #" in model["summary"]
+    assert backend in model["framework"]
     )
 
 

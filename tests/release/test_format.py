@@ -1,4 +1,4 @@
-"""`format-1` is a runs folder as version 0.1.0 wrote it. It is never rewritten, and must open whole.
+"""`format-1` is a runs folder as version 0.1.0 wrote it. It never changes, and must open whole.
 
 Each run's `source/record.py` is the program that made it.
 """

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from trialrun import Hook
 from trialrun._cli.group import trialrun as command
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -36,7 +37,8 @@ def members(name, thing):
             if owner.__module__.startswith("trialrun"):
                 for member in (*vars(owner), *vars(owner).get("__annotations__", ())):
                     made_by_users = member == "__init__" and thing.__name__ not in GIVEN_OUT
-                    if member[0] != "_" or made_by_users:
+                    as_any_hook = Hook in thing.__mro__[1:] and member in vars(Hook)
+                    if (member[0] != "_" and not as_any_hook) or made_by_users:
                         yield from members(f"{name}.{member}", getattr(thing, member, None))
 
 
