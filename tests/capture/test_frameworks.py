@@ -98,10 +98,8 @@ def test_keras(project, monkeypatch, backend):
     assert len(good.history("eval_loss")) == 1
     model = good.model
     assert (model["samples"], model["validation_samples"], model["batch_size"]) == (32, 8, 8)
-    assert (
-        model["loss"] == "mse" and "Param #" in model["summary"]
-    assert backend in model["framework"]
-    )
+    assert model["loss"] == "mse" and backend in model["framework"]
+    assert "Dense" in model["summary"] and "Param #" in model["summary"]
 
 
 def test_keras_that_is_already_imported(project):
