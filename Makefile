@@ -5,7 +5,8 @@ PIP = -m pip install --quiet --disable-pip-version-check
 .PHONY: demo test lint system bench faults
 
 demo: .venv-demo/installed
-	cd examples/digits && ../../.venv-demo/bin/trialrun tune train.py --minimize val_loss --trials 30
+	cd examples/digits && ../../.venv-demo/bin/trialrun tune train.py --minimize val_loss --trials 30 \
+		--workers 2 --cpus-per-trial 1
 	@echo "To look further: . .venv-demo/bin/activate && cd examples/digits"
 
 test: lint system

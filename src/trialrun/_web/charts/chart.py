@@ -19,7 +19,7 @@ PALETTE = (
     *("#4c7bf0", "#f08434", "#22a876", "#a86ce0", "#e85570"),
     *("#1fa9c4", "#c4a01e", "#dd6fb8", "#a07c5c", "#7d8cab"),
 )
-BLUE, ORANGE, GREEN, PURPLE, RED = PALETTE[:5]
+BLUE, ORANGE, GREEN, _, RED = PALETTE[:5]
 GREY = "#8d95a5"
 OWN_KEYS = ("columns", "link", "links", "group", "when", "role")
 
