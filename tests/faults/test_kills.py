@@ -90,6 +90,8 @@ def test_nothing_logged_is_lost_and_the_study_reaches_its_total(project, tmp_pat
             break
     assert any(run.attempt > 1 for run in tr.runs())
     assert not tr.runs(where='status in ["running", "damaged"]')
-    for command in ("ls", "studies", "show", "history", "output", "diff"):
+    for command in ("ls", "studies", "diff"):
         assert project.cli(command).stdout
+    for command in ("show", "history", "output"):
+        assert project.cli(command, "best:s0").stdout
     project.cli("view", "--study", "s0", "--save", "study.html")
