@@ -22,7 +22,7 @@ SCRIPT = """
     receipts = os.open(os.environ["RECEIPTS"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     for step in range(1, 31):
         tr.log({f"try{run.attempt}": step, "loss": x + 1 / step}, step)
-        os.write(receipts, f"{run.id} {run.attempt} {step} {os.getpid()}\\n".encode())
+        os.write(receipts, f"{run.id} {run.attempt} {step}\\n".encode())
         print("step", step)
         time.sleep(0.01)
 """
@@ -81,7 +81,7 @@ def test_nothing_logged_is_lost_and_the_study_reaches_its_total(project, tmp_pat
             assert trial.status in ("completed", "pruned") or given_up, trial.to_dict()
         lasts = {}
         for line in receipts.read_text().splitlines():
-            id, attempt, step, _ = line.split()
+            id, attempt, step = line.split()
             lasts[id, attempt] = int(step)
         for (id, attempt), step in lasts.items():
             values = tr.get(id).history(f"try{attempt}").values.tolist()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -36,7 +36,7 @@ class Catalog:
         finally:
             if collecting:
                 gc.enable()
-        return sorted(records, key=lambda record: stored(record).get("start") or 0, reverse=True)
+        return newest_first(records)
 
     def select(
         self,
@@ -82,7 +82,7 @@ class Catalog:
         ):
             if matches:
                 return min(matches, key=lambda record: record.archived)
-        if text and _is_run(Path(text)):
+        if text and is_run(Path(text)):
             return read_record(Path(text).absolute())
         return self._by_prefix(text)
 
@@ -119,7 +119,11 @@ class Catalog:
         )
 
 
-def _is_run(folder: Path) -> bool:
+def newest_first(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: stored(record).get("start") or 0, reverse=True)
+
+
+def is_run(folder: Path) -> bool:
     try:
         return (folder / layout.HEADER).exists() or (folder / layout.owner_log(1)).exists()
     except (OSError, ValueError):

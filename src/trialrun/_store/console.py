@@ -60,7 +60,11 @@ def console_logs(folder: Path) -> list[Path]:
 
 
 def raw_output(folder: Path) -> Iterator[bytes]:
-    for path in console_logs(folder):
+    return chunks_of(console_logs(folder))
+
+
+def chunks_of(logs: Iterable[Path]) -> Iterator[bytes]:
+    for path in logs:
         with open(path, "rb") as file:
             while chunk := file.read(CHUNK):
                 yield chunk

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -135,6 +135,4 @@ def _colour(colour: Color | None) -> str | None:
 
 
 def raw_output(folder: Path) -> Iterator[bytes]:
-    for path, _ in log_sizes(folder):
-        with open(path, "rb") as file:
-            yield from iter(partial(file.read, _CHUNK), b"")
+    return console.chunks_of(path for path, _ in log_sizes(folder))

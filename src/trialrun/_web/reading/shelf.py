@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from trialrun._errors import TrialrunError, UsageError
-from trialrun._store.catalog import Catalog
+from trialrun._store.catalog import Catalog, is_run, newest_first
 from trialrun._store.query import Names, select
 from trialrun._store.record import Record, stored
 from trialrun._web.reading.trail import Reading, Trails
@@ -29,7 +29,7 @@ class Look(Catalog):
 
     def __init__(self, root: Path, records: Iterable[Record]) -> None:
         super().__init__(root)
-        self.everything = sorted(records, key=lambda r: stored(r).get("start") or 0, reverse=True)
+        self.everything = newest_first(records)
         self.matching = lru_cache(maxsize=8)(self._matching)
 
     @cached_property
@@ -97,8 +97,7 @@ class Shelf:
 
     def _holds(self, folder: Path) -> bool:
         with suppress(OSError, ValueError, RuntimeError):
-            marks = (folder / "run.json", folder / "events-1.jsonl")
-            return folder.resolve().parent == self.root.resolve() and any(map(Path.exists, marks))
+            return folder.resolve().parent == self.root.resolve() and is_run(folder)
         return False
 
     def _entries(self) -> set[str]:
