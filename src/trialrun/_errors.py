@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import Any
 
 
 class TrialrunError(Exception):
@@ -67,6 +69,15 @@ class Warner:
             )
         else:
             self(what, f"could not record {what} ({type(error).__name__}: {error}).")
+
+
+def needed(module: str, extra: str) -> Any:
+    """An optional library; or a refusal that names the `extra` which installs it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        library = module.partition(".")[0]
+        raise UsageError(f"this needs {library}: pip install 'trialrun[{extra}]'") from None
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from trialrun._errors import TrialrunError, UsageError, suggest
+from trialrun._errors import UsageError, needed, suggest
 from trialrun._loop.hook import MEASURES, Hook
 from trialrun._loop.means import Window
-from trialrun._store.tables import import_pandas
 
 if TYPE_CHECKING:
     import pandas
@@ -61,17 +60,14 @@ class History(Hook):
     def to_pandas(self, mode: str | None = None) -> pandas.DataFrame:
         """Every row, or those of one `mode`: "train" or "eval". Further metrics get columns."""
         rows = [row for row in self.rows if mode in (None, row["mode"])]
-        frame: pandas.DataFrame = import_pandas().DataFrame(
+        frame: pandas.DataFrame = needed("pandas", "pandas").DataFrame(
             rows, columns=None if rows else _COLUMNS
         )
         return frame
 
     def plot(self, metric: str = "loss", axes: Any = None) -> Any:
         """Draw a metric against the step, for training and evaluation. Returns Matplotlib axes."""
-        try:
-            from matplotlib import pyplot
-        except ImportError:
-            raise TrialrunError("a plot needs Matplotlib: pip install 'trialrun[plot]'") from None
+        pyplot = needed("matplotlib.pyplot", "plot")
         column = "mean_loss" if metric == "loss" else metric
         if not any(column in row for row in self.rows):
             known = {name for row in self.rows for name in row}.difference(_COLUMNS[:3])

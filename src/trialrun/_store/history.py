@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trialrun._errors import needed
 from trialrun._store import layout
 from trialrun._store.cursor import Stretch
 from trialrun._store.reader import LogReader
@@ -35,12 +36,10 @@ class History:
         return len(self.values)
 
     def to_pandas(self) -> pandas.DataFrame:
-        from trialrun._store.tables import import_pandas
-
         arrays = (self.steps, self.epochs, self.folds, self.times, self.values)
         names = ("step", "epoch", "fold", "time", "value")
         columns = dict(zip(names, arrays, strict=True))
-        frame: pandas.DataFrame = import_pandas().DataFrame(columns)
+        frame: pandas.DataFrame = needed("pandas", "pandas").DataFrame(columns)
         return frame
 
 

@@ -6,7 +6,7 @@ import csv
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TextIO, overload
 
-from trialrun._errors import TrialrunError
+from trialrun._errors import needed
 from trialrun._space.values import spell
 from trialrun._store.query import Names, value_getter
 from trialrun._store.record import Record
@@ -56,7 +56,7 @@ class Records(Sequence[Record]):
 
     def to_pandas(self) -> pandas.DataFrame:
         """A row for each run, and a column for each field, flag, metric and property."""
-        module = import_pandas()
+        module = needed("pandas", "pandas")
         header, *rows = table(self)
         frame: pandas.DataFrame = module.DataFrame(rows, columns=header)
         frame["start"] = module.to_datetime(frame["start"], utc=True)
@@ -84,11 +84,3 @@ def _cell(value: Any) -> str:
     if isinstance(value, str) and (text[:1] in ("\t", "\n") or text.lstrip()[:1] in tuple("=+-@")):
         return f"'{text}"
     return text
-
-
-def import_pandas() -> Any:
-    try:
-        import pandas
-    except ImportError:
-        raise TrialrunError("this needs pandas: pip install 'trialrun[pandas]'") from None
-    return pandas

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from trialrun import pruners, samplers
-from trialrun._errors import FlagError, UsageError
+from trialrun._errors import FlagError, UsageError, needed
 from trialrun._space.domains import is_number
 from trialrun._space.flag import Flag, Given, canonical
 from trialrun._space.ranges import Spec, read_spec
@@ -19,11 +18,7 @@ from trialrun.samplers._grid import sample_size
 
 
 def _optuna(name: str) -> samplers.Sampler:
-    try:
-        module = import_module("optuna.samplers")
-    except ImportError:
-        raise UsageError("this sampler needs Optuna: pip install 'trialrun[optuna]'") from None
-    return samplers.Optuna(getattr(module, name)())
+    return samplers.Optuna(getattr(needed("optuna.samplers", "optuna"), name)())
 
 
 SAMPLERS = {

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from trialrun._capture.printed import printed_earlier
 from trialrun._capture.snapshot import Snapshot
-from trialrun._errors import TrialrunError, UsageError
+from trialrun._errors import TrialrunError, UsageError, needed
 from trialrun._store import layout
 from trialrun._workers.job import Job, Outcome, Worker, serve_link
 from trialrun._workers.mirror import receive
@@ -24,10 +24,7 @@ from trialrun._workers.supervisor import Capture
 class Cluster:
     def __init__(self, address: str, cpus: float | None, gpus: float | None) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        try:
-            import ray
-        except ImportError:
-            raise UsageError("a cluster needs Ray: pip install 'trialrun[ray]'") from None
+        ray = needed("ray", "ray")
         self.ray, self._needs = ray, {"CPU": cpus or 1, "GPU": gpus or 0}
         self._ours = not ray.is_initialized()
         if self._ours:

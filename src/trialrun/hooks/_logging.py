@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any
 
-from trialrun._errors import TrialrunError, UsageError, Warner, say, suggest
+from trialrun._errors import UsageError, Warner, needed, say, suggest
 from trialrun._loop.hook import CONCLUDES, Hook
 from trialrun._loop.loop import Loop
 from trialrun._run.active import is_further_rank, run_dir
@@ -73,11 +73,7 @@ class TensorBoard(Hook):
     _rank = CONCLUDES  # after the last evaluation
 
     def __init__(self, folder: StrPath = "tensorboard") -> None:
-        try:
-            import tensorboardX  # noqa: F401
-        except ImportError:
-            install = "pip install 'trialrun[tensorboard]'"
-            raise TrialrunError(f"this hook needs tensorboardX: {install}") from None
+        needed("tensorboardX", "tensorboard")
         self._folder, self._warn = folder, Warner()
         self.writer: Any = None
 

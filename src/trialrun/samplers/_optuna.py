@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from trialrun._errors import UsageError
+from trialrun._errors import UsageError, needed
 from trialrun._space.search import Point, Search
 
 if TYPE_CHECKING:
@@ -22,14 +22,7 @@ class Optuna:
     sampler: Any
 
     def __post_init__(self) -> None:
-        try:
-            from optuna.samplers import BaseSampler
-        except ImportError:
-            raise UsageError(
-                "an Optuna sampler needs Optuna, which is not installed; "
-                "run: pip install 'trialrun[optuna]'"
-            ) from None
-        if not isinstance(self.sampler, BaseSampler):
+        if not isinstance(self.sampler, needed("optuna.samplers", "optuna").BaseSampler):
             raise UsageError(
                 f"Optuna() takes an instance of an Optuna sampler, got {self.sampler!r}; "
                 "try Optuna(optuna.samplers.TPESampler())"

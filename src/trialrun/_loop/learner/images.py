@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from trialrun._loop.learner.table import needed
+from trialrun._errors import needed
 
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}
 _MOST_CHANNELS = 4
@@ -68,7 +68,7 @@ def _read_file(name: Any, folder: Path) -> Any:
 
 
 def _decode(file: Any, problem: str) -> Any:
-    images, operations = needed("PIL.Image"), needed("PIL.ImageOps")
+    images, operations = needed("PIL.Image", "learn"), needed("PIL.ImageOps", "learn")
     try:
         with images.open(file) as image:
             return operations.exif_transpose(image)

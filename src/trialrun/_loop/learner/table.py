@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from trialrun._errors import TrialrunError, UsageError, suggest
+from trialrun._errors import UsageError, needed, suggest
 from trialrun._flags.table import read_table
 from trialrun._space.values import NUMBER
 
@@ -21,19 +20,11 @@ _NUMBER = re.compile(rf"(?![-+]?0\d){NUMBER}")  # 007 is a code, not a number
 _TRUTHS = {"true": True, "false": False}
 
 
-def needed(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        name = module.partition(".")[0]
-        raise TrialrunError(f"this needs {name}: pip install 'trialrun[learn]'") from None
-
-
 class Table:
     """`folder` is where relative paths in its cells start."""
 
     def __init__(self, table: Any, what: str = "the table") -> None:
-        pandas = needed("pandas")
+        pandas = needed("pandas", "learn")
         self.name, self.folder = what, Path.cwd()
         self._lines: list[int] = []
         if isinstance(table, str | os.PathLike):
@@ -136,9 +127,9 @@ def _typed(cells: list[str]) -> list[Any]:
 
 
 def _read_parquet(path: Path) -> Any:
-    needed("pyarrow")
+    needed("pyarrow", "learn")
     try:
-        return needed("pandas").read_parquet(path)
+        return needed("pandas", "learn").read_parquet(path)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or f"{error!s:.200}"
         raise UsageError(f"cannot read the table {path}: {cause}.") from None

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trialrun._errors import TrialrunError, UsageError
+from trialrun._errors import TrialrunError, UsageError, needed
 from trialrun._loop.learner.inputs import Inputs
 from trialrun._loop.learner.network import Network, framework_of
-from trialrun._loop.learner.table import Table, needed
+from trialrun._loop.learner.table import Table
 from trialrun._loop.learner.targets import Targets
 from trialrun._store import layout
 from trialrun._store.catalog import Catalog, RunRef
@@ -48,7 +48,7 @@ class Trained:
     @property
     def history(self) -> pandas.DataFrame:
         """A row for each epoch, with its mean loss and the other metrics."""
-        frame: pandas.DataFrame = needed("pandas").DataFrame(self._rows)
+        frame: pandas.DataFrame = needed("pandas", "learn").DataFrame(self._rows)
         return frame
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

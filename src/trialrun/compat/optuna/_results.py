@@ -8,12 +8,11 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 from trialrun._api.study import Study
-from trialrun._errors import UsageError
+from trialrun._errors import UsageError, needed
 from trialrun._space.values import plain
 from trialrun._store import layout
 from trialrun._store.encoding import dumps
 from trialrun._store.secrets import Secrets
-from trialrun._store.tables import import_pandas
 from trialrun.compat._refusal import refuse
 from trialrun.compat.optuna.trial import FrozenTrial, TrialState
 
@@ -89,5 +88,7 @@ class Results:
             elif attr != "system_attrs":  # there are none, so they make no column
                 refuse(f"the column {attr!r} of trials_dataframe")
         flat = {f"{a}_{key}" if key != "" else a: cells for (a, key), cells in columns.items()}
-        frame: pandas.DataFrame = import_pandas().DataFrame(columns if multi_index else flat)
+        frame: pandas.DataFrame = needed("pandas", "pandas").DataFrame(
+            columns if multi_index else flat
+        )
         return frame

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from trialrun import samplers
-from trialrun._errors import UsageError
+from trialrun._errors import needed
 from trialrun.compat._refusal import refusing
 
 __all__ = ["CmaEsSampler", "GPSampler", "GridSampler", "RandomSampler", "TPESampler"]
@@ -45,12 +44,7 @@ def CmaEsSampler(**options: Any) -> _Sampling:
 
 
 def _optunas(name: str, options: dict[str, Any]) -> _Sampling:
-    try:
-        kind = getattr(import_module("optuna.samplers"), name)
-    except ImportError:
-        raise UsageError(
-            f"{name} needs Optuna: pip install 'trialrun[optuna]'. Or leave the sampler out."
-        ) from None
+    kind = getattr(needed("optuna.samplers", "optuna"), name)
     return _Sampling(samplers.Optuna(kind(**options)), options.get("seed"))
 
 
