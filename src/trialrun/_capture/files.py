@@ -12,6 +12,7 @@ from trialrun._capture.ignore import Patterns
 from trialrun._capture.source import is_private, mask_file
 from trialrun._capture.walk import BULK, capped, walk
 from trialrun._errors import UsageError, say
+from trialrun._space.wording import size_text
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.secrets import Secrets
@@ -28,11 +29,6 @@ def read_size(size: int | str) -> int:
     if not match:
         raise UsageError(f"a size is a number with a unit, such as 200MB or 2GB; got {size!r}.")
     return int(float(match[1]) * _UNITS[match[2]])
-
-
-def size_text(size: float) -> str:
-    unit = max((unit for unit in _UNITS if _UNITS[unit] <= max(size, 1)), key=_UNITS.__getitem__)
-    return f"{size / _UNITS[unit]:.3g} {unit.upper()}B"
 
 
 class FileRules(NamedTuple):

@@ -16,7 +16,8 @@ from trialrun._cli import options
 from trialrun._cli.table import GAP, clip, print_table, terminal_width, width_of
 from trialrun._errors import TrialrunError, UsageError, say
 from trialrun._space.domains import identity
-from trialrun._space.values import brief, span, split
+from trialrun._space.values import split
+from trialrun._space.wording import brief, span
 from trialrun._store.encoding import strict_json
 from trialrun._store.query import Names, value_getter
 from trialrun._store.record import Record

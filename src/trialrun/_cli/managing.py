@@ -11,6 +11,7 @@ import click
 from trialrun._api import managing
 from trialrun._cli import options
 from trialrun._errors import UsageError, say
+from trialrun._space.wording import plural
 
 _selecting = options.together(options.where_option, options.dir_option)
 
@@ -20,7 +21,7 @@ def _words(metavar: str) -> Callable[[Any], Any]:
 
 
 def _runs(count: Sized) -> str:
-    return f"{len(count)} run{'s' * (len(count) != 1)}"
+    return plural(len(count), "run")
 
 
 def _run_first(words: Sequence[str], where: str | None) -> tuple[str | None, Sequence[str]]:

@@ -13,7 +13,8 @@ import click
 from trialrun._cli import options
 from trialrun._cli.table import COLOURS, width_of
 from trialrun._errors import UsageError, suggest
-from trialrun._space.values import brief, span, spell
+from trialrun._space.values import spell
+from trialrun._space.wording import brief, span
 from trialrun._store import console
 from trialrun._store.encoding import strict_json
 from trialrun._store.record import Record, stored

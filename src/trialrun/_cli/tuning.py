@@ -13,6 +13,7 @@ from trialrun._errors import TrialrunError
 from trialrun._space.flag import COMMAND_LINE, Given
 from trialrun._space.ranges import read_spec
 from trialrun._space.values import split
+from trialrun._space.wording import plural
 
 
 def _option(name: str, metavar: str, help: str, **settings: Any) -> Callable[[Any], Any]:
@@ -105,4 +106,4 @@ def _points(text: str) -> list[dict[str, Given]]:
 
 def _confirm(count: int) -> None:
     if count > 0:
-        options.confirm(f"This will train {count} run{'s' * (count != 1)}. Go on?")
+        options.confirm(f"This will train {plural(count, 'run')}. Go on?")

@@ -75,12 +75,12 @@ def compare(runs: tuple[str, ...], where: str | None, dir: str | None, **how: An
 
 def _show(subject: Subject, save: str | None, browser: bool, **serving: Any) -> None:
     from trialrun._api.viewing import serve
-    from trialrun._web.pages.templating import size
+    from trialrun._space.wording import size_text
 
     if save is None:
         _stay(serve(subject.root, subject.records, **serving), subject.path, browser)
     else:
-        say(f"saved {save} ({size(subject.save(save).stat().st_size)}).")
+        say(f"saved {save} ({size_text(subject.save(save).stat().st_size)}).")
 
 
 def _announce(server: Server, path: str, browser: bool) -> None:

@@ -9,7 +9,7 @@ from trialrun._loop.course import is_evaluated
 from trialrun._loop.hook import SHOWS, Hook
 from trialrun._loop.screens import Screen, choose_screen
 from trialrun._run.active import current
-from trialrun._space.values import brief, span
+from trialrun._space.wording import brief, span
 from trialrun._store.console import printable
 
 if TYPE_CHECKING:

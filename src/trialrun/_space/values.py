@@ -171,18 +171,3 @@ def _spell_item(value: Any) -> str:
 
 def _quoted(text: str) -> str:
     return f"'{text}'" if '"' in text else f'"{text}"'
-
-
-def brief(value: Any) -> str:
-    """`value` for a table or a message: floats to four significant digits."""
-    if isinstance(value, float) and math.isfinite(value):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
-    return spell(value)
-
-
-def span(seconds: float) -> str:
-    """A duration, to two units."""
-    if seconds < 59.95:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

@@ -11,7 +11,7 @@ from typing import Any
 from trialrun._space.domains import Range, is_number
 from trialrun._space.flag import canonical
 from trialrun._space.search import Search
-from trialrun._space.values import brief
+from trialrun._space.wording import brief, plural
 from trialrun._store.layout import runs_root
 from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder, ranking
@@ -24,8 +24,7 @@ def describe(
     counts = Counter(record.status for record in records)
     tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
     lines = [
-        f"Study {folder.name}: {len(records)} trial{'s' * (len(records) != 1)}"
-        + (f" ({tally})." if tally else ".")
+        f"Study {folder.name}: {plural(len(records), 'trial')}" + (f" ({tally})." if tally else ".")
     ]
     if stop_reason and not stop_reason.startswith("it has its"):
         lines.append(f"It ended because {stop_reason}.")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from trialrun._errors import say
-from trialrun._space.values import brief, span
+from trialrun._space.wording import brief, plural, span
 from trialrun._store.console import printable
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.ticket import Ticket
@@ -40,7 +40,7 @@ class Lines(Silent):
         study, plan = self._study, self._study.plan
         self._total = total
         parts = [f"{plan.direction} {plan.objective}"] if plan.objective else []
-        parts += [f"{total} trial{'s' * (total != 1)}"] if total else []
+        parts += [plural(total, "trial")] if total else []
         parts += [f"{study.ledger.count} done before"] if study.ledger.count else []
         name = study.folder.name
         option = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 
-from trialrun._space.values import brief
+from trialrun._space.wording import brief
 from trialrun._study.ledger import Entry, Ledger
 
 FIRST_FAILURES = 5  # in a row, before this command has seen a trial succeed

@@ -13,7 +13,7 @@ from trialrun._run.link import ABSENT, Link
 from trialrun._space.domains import Domain
 from trialrun._space.flag import Flag, Given, canonical
 from trialrun._space.search import Trial
-from trialrun._space.values import brief
+from trialrun._space.wording import brief
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import rank_of
 from trialrun._study.ledger import Entry

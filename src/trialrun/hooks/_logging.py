@@ -10,7 +10,7 @@ from trialrun._errors import UsageError, Warner, needed, say, suggest
 from trialrun._loop.hook import CONCLUDES, Hook
 from trialrun._loop.loop import Loop
 from trialrun._run.active import is_further_rank, run_dir
-from trialrun._space.values import brief
+from trialrun._space.wording import brief
 from trialrun._store.console import printable
 from trialrun._store.layout import StrPath
 

@@ -15,7 +15,7 @@ from trialrun._loop.loop import Loop
 from trialrun._loop.models import load_all, named, save_all
 from trialrun._space.domains import is_number
 from trialrun._space.settings import read_count
-from trialrun._space.values import brief
+from trialrun._space.wording import brief, plural
 from trialrun.hooks._goal import Goal
 
 
@@ -113,7 +113,7 @@ class EarlyStopping(Hook):
             unit = "step" if self._by_steps else "epoch" if loop.epoch else "report"
             best = "" if self.best is None else f" on {brief(self.best)}"
             metric = self._goal.metric
-            loop.stop(f"{metric} has not gained{best} in {waited} {unit}{'s' * (waited > 1)}")
+            loop.stop(f"{metric} has not gained{best} in {plural(waited, unit)}")
 
     def _mention_silence(self, loop: Loop) -> None:
         if not self._reports:

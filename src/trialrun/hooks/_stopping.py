@@ -10,7 +10,7 @@ from trialrun._errors import UsageError
 from trialrun._loop.hook import Hook
 from trialrun._loop.loop import Loop
 from trialrun._space.settings import read_count, read_duration
-from trialrun._space.values import span
+from trialrun._space.wording import span
 
 
 class StopAt(Hook):

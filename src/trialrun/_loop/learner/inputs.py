@@ -83,10 +83,10 @@ class Inputs:
                 common[2] = 3
             elif shape != common and not (mixed and shape[2] == 1):
                 other = "the network learnt from" if self.shape else f"{table.place(0)} has"
-                problem = f"has an image of {size_text(shape)}, but {other} {size_text(common)}"
+                problem = f"has an image of {shape_text(shape)}, but {other} {shape_text(common)}"
                 raise table.fault(row, self.columns[0], problem, "Bring them to one size.")
         return common
 
 
-def size_text(shape: Any) -> str:
+def shape_text(shape: Any) -> str:
     return "x".join(map(str, shape))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trialrun._errors import UsageError
-from trialrun._loop.learner.inputs import Inputs, Reader, size_text
+from trialrun._loop.learner.inputs import Inputs, Reader, shape_text
 from trialrun._loop.learner.network import Network, loss_name
 from trialrun._loop.learner.table import Table
 from trialrun._loop.learner.targets import Targets
@@ -71,10 +71,10 @@ class Lesson:
                 outputs = self.network.forward(batch)
                 if outputs.ndim in (1, 2) and len(outputs) == len(rows):
                     return batch, outputs.reshape(len(rows), -1)
-                cause = f"it gave {size_text(outputs.shape)}, not a row of outputs for each row"
+                cause = f"it gave {shape_text(outputs.shape)}, not a row of outputs for each row"
             except Exception as error:
                 cause = f"{type(error).__name__}: {' '.join(str(error).split()):.400}"
-            problems.append(f"Given a batch of {size_text(batch.shape)}, {cause}")
+            problems.append(f"Given a batch of {shape_text(batch.shape)}, {cause}")
         columns = self.inputs.columns
         what = f"the {len(columns)} input columns" if columns[1:] else f"column {columns[0]!r}"
         raise UsageError(f"the network does not fit {what}. {problems[0]}")

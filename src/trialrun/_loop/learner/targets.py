@@ -13,6 +13,7 @@ from trialrun._errors import UsageError
 from trialrun._loop.learner.inputs import Reader
 from trialrun._loop.learner.table import Table
 from trialrun._space.values import plain
+from trialrun._space.wording import plural
 
 
 @dataclass
@@ -130,6 +131,6 @@ def _census(table: Table, column: Any, classes: list[Any]) -> str:
 def _check_width(width: int, wanted: int, why: str) -> None:
     if width != wanted:
         raise UsageError(
-            f"the network gives {width} output{'s' * (width > 1)} for each row, but {why}. "
+            f"the network gives {plural(width, 'output')} for each row, but {why}. "
             f"Give its last layer {wanted}, or correct the table."
         )

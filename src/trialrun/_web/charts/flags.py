@@ -8,7 +8,8 @@ from typing import Any
 
 from trialrun._space.domains import Range, is_number
 from trialrun._space.flag import canonical
-from trialrun._space.values import brief, spell
+from trialrun._space.values import spell
+from trialrun._space.wording import brief
 from trialrun._web.charts.chart import BLUE, GREY, Chart, faded, label
 from trialrun._web.charts.trials import MOST_LINES, MOST_MARKERS, Trials
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from trialrun._space.values import brief
+from trialrun._space.wording import brief
 from trialrun._store.record import Record
 from trialrun._web.charts.chart import BLUE, GREEN, GREY, ORANGE, RED, Key, Trace, faded, label
 from trialrun._web.reading.study import Survey

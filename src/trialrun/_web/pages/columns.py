@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from trialrun._space.domains import identity, is_number
 from trialrun._space.expression import Name
-from trialrun._space.values import span
+from trialrun._space.wording import span
 from trialrun._store.query import Names, value_getter
 from trialrun._store.record import Record
 from trialrun._web.charts.curves import family

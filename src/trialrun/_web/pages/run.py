@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from trialrun._space.wording import size_text
 from trialrun._store.record import stored
 from trialrun._web.charts.curves import run_charts
 from trialrun._web.charts.overlay import curve_names, title_of
 from trialrun._web.pages import attachments, facts
 from trialrun._web.pages.columns import by_interest
 from trialrun._web.pages.medium import Page, Served
-from trialrun._web.pages.templating import render, size
+from trialrun._web.pages.templating import render
 from trialrun._web.reading import console
 from trialrun._web.reading.progress import progress_of
 from trialrun._web.reading.trail import Reading
@@ -24,7 +25,7 @@ def run_page(run: Reading, medium: Served) -> Page:
     chosen = chosen_curves(names, medium, MOST_CURVES)
     output = console.stretch(record.dir, medium.count("before"))
     if output.start:
-        kept = f"the last {len(output.lines):,} lines of {size(output.size)}"
+        kept = f"the last {len(output.lines):,} lines of {size_text(output.size)}"
         medium.pen.thinned.append(f"The console: {kept}")
     statistics = stored(record).get("statistics", {})
     body = render(

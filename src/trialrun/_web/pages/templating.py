@@ -11,7 +11,8 @@ import orjson
 from markupsafe import Markup
 
 from trialrun._space.domains import is_number
-from trialrun._space.values import brief, span, spell
+from trialrun._space.values import spell
+from trialrun._space.wording import brief, plural, size_text, span
 from trialrun._web.charts.chart import colour
 from trialrun._web.charts.curves import SMOOTHINGS
 from trialrun._web.charts.overlay import title_of
@@ -20,18 +21,6 @@ from trialrun._web.charts.overlay import title_of
 def render(template: str, /, **context: Any) -> Markup:
     text = _environment().get_template(template).render(context)
     return Markup(text.encode(errors="replace").decode())  # file names can be undecodable
-
-
-def size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} TB"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def value(it: Any) -> Markup:
@@ -68,7 +57,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    filters = {"brief": brief, "span": span, "spell": spell, "size": size, "plural": plural}
+    filters = {"brief": brief, "span": span, "spell": spell, "size": size_text, "plural": plural}
     environment.filters |= filters | {"json": _json, "title_of": title_of}
     environment.tests["numeric"] = is_number
     environment.globals.update(colour=colour, value=value, moment=moment, smoothings=SMOOTHINGS)

@@ -15,7 +15,7 @@ from trialrun import pruners as native_pruners
 from trialrun._api.study import Study as NativeStudy
 from trialrun._errors import Exhausted, FlagError, Pruned, Rejected, UsageError, say
 from trialrun._space.settings import read_algorithm
-from trialrun._space.values import brief
+from trialrun._space.wording import brief
 from trialrun._store.layout import runs_root
 from trialrun._store.record import read_record
 from trialrun._store.studies import study_names

@@ -1,0 +1,36 @@
+"""Values, durations, sizes and counts, short enough for a table or a message."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from trialrun._space.values import spell
+
+
+def brief(value: Any) -> str:
+    """With floats to four significant digits."""
+    if isinstance(value, float) and math.isfinite(value):
+        return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    return spell(value)
+
+
+def span(seconds: float) -> str:
+    """A duration, to two units."""
+    if seconds < 59.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def size_text(count: float) -> str:
+    """Of a number of bytes."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
