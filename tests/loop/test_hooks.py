@@ -198,7 +198,7 @@ def test_what_is_reported_on_the_way_out_of_an_error_cannot_prune():
     ("module", "call", "extra"),
     [
         ("tensorboardX", hooks.TensorBoard, "tensorboard"),
-        ("matplotlib", hooks.History().plot, "plot"),
+        ("matplotlib.pyplot", hooks.History().plot, "plot"),
         ("pandas", hooks.History().to_pandas, "pandas"),
     ],
 )

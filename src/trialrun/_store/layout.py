@@ -78,7 +78,11 @@ def console_log(attempt: int) -> str:
 def read_document(path: StrPath) -> dict[str, Any]:
     """A JSON object that names a format we can read. Damage is an OSError or a ValueError."""
     with open(path, "rb", buffering=0) as file:
-        document = loads(file.read())
+        return checked(loads(file.read()), path)
+
+
+def checked(document: Any, path: StrPath) -> dict[str, Any]:
+    """`document`, if it names a format that we can read."""
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
         raise ValueError("it names no format version")
     if document["format"] > FORMAT:

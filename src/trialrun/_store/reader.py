@@ -69,3 +69,8 @@ def fields_of(cursors: Mapping[int, Cursor]) -> dict[str, Any]:
             if isinstance(held := cursors[each].fields.get(name), dict):
                 fields[name] = held | fields.get(name, {})  # type: ignore[operator]
     return fields
+
+
+def check_start(fields: Mapping[str, Any]) -> None:
+    if fields["attempt"] <= 1 and "pid" not in fields:
+        raise ValueError("the run's first event is missing")

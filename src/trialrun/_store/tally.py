@@ -16,7 +16,7 @@ from trialrun._store import layout
 from trialrun._store.cursor import Cursor, Rewritten, Stretch
 from trialrun._store.encoding import dumps, loads
 from trialrun._store.events import rank_of
-from trialrun._store.reader import LogReader
+from trialrun._store.reader import LogReader, check_start
 
 WORTH_A_BOOKMARK = 2**20  # bytes of logs
 
@@ -50,8 +50,7 @@ def with_statistics(
     fields: dict[str, Any], metrics: dict[str, tuple[int, Figures]]
 ) -> dict[str, Any]:
     """`metrics` has each one's rank and figures."""
-    if fields["attempt"] <= 1 and "pid" not in fields:
-        raise ValueError("the run's first event is missing")
+    check_start(fields)
     flags, printed = fields.get("flags") or {}, rank_of("printed")
     statistics = {
         name: figures

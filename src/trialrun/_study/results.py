@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from trialrun._space.domains import is_number
 from trialrun._space.flag import canonical
 from trialrun._store import layout
-from trialrun._store.reader import LogReader
+from trialrun._store.reader import LogReader, check_start
 from trialrun._store.summary import check_sizes, settle
 
 
@@ -61,8 +61,7 @@ def read_foreign(folder: Path, objective: str | None) -> Result | None:
         if os.access(labels, os.F_OK) and layout.read_document(labels).get("archived"):
             return None
         result = read_result(folder, objective)
-        if result.fields["attempt"] <= 1 and "pid" not in result.fields:
-            return None
+        check_start(result.fields)
         check_sizes(folder, result.fields.get("sizes"))
         status = settle(folder, result.fields)["status"]
         if status not in (result.fields["status"], "lost"):  # it ended as we read it

@@ -25,10 +25,7 @@ class Saved(NamedTuple):
 
     def state(self) -> dict[str, Any]:
         """Python's own JSON, in which NaN stays a number."""
-        state: dict[str, Any] = json.loads((self.path / STATE).read_bytes())
-        if state["format"] > layout.FORMAT:
-            raise layout.NewerFormat(f"{self.path} was written by a later trialrun. Upgrade it.")
-        return state
+        return layout.checked(json.loads((self.path / STATE).read_bytes()), self.path)
 
     def hook_states(self, state: dict[str, Any]) -> dict[str, dict[str, Any]]:
         hooks: dict[str, dict[str, Any]] = state["hooks"]

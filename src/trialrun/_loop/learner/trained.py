@@ -76,9 +76,7 @@ class Trained:
         """
         folder = _folder_of(source, dir)
         try:
-            mapping = json.loads((folder / MAPPING).read_bytes())
-            if mapping["format"] > layout.FORMAT:
-                raise layout.NewerFormat(f"{folder} was written by a later trialrun. Upgrade it.")
+            mapping = layout.checked(json.loads((folder / MAPPING).read_bytes()), folder)
             inputs, targets = Inputs(**mapping["inputs"]), Targets(**mapping["targets"])
             kind = network_type(mapping["framework"])
         except (OSError, ValueError, KeyError, TypeError) as error:
