@@ -52,7 +52,7 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
         click.echo(strict_json([record.to_dict() for record in records]))
         return
     asked = [*filter(None, split(columns or "")), *(key.lstrip("-") for key in query["sort"])]
-    names = Names(catalog.everything if asked else ())
+    names = catalog.names if asked else Names(())
     wanted = {"id": value_getter("run", "id")} | {k: names.expression(k, "column") for k in asked}
     if as_csv:
         rows = ([get(record) for get in wanted.values()] for record in records)

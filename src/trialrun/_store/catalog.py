@@ -38,6 +38,10 @@ class Catalog:
                 gc.enable()
         return newest_first(records)
 
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.everything)
+
     def select(
         self,
         where: str | None = None,
@@ -51,7 +55,7 @@ class Catalog:
         records = self.everything if study is None else self.trials(study)
         chosen = [record for record in records if record.archived == archived]
         if where is not None or sort:
-            chosen = select(chosen, Names(records), where, sort)
+            chosen = select(chosen, self.names if study is None else Names(records), where, sort)
         return Records(chosen[:limit])
 
     def trials(self, study: str) -> list[Record]:

@@ -29,11 +29,12 @@ class Group(NamedTuple):
 
 def runs_page(shelf: Shelf, medium: Served) -> Page:
     catalog, problems = shelf.catalog(), []
-    names, study, archived = catalog.names, medium.get("study"), bool(medium.get("archived"))
+    names, study = catalog.names, medium.get("study") or None
+    scope = None, study, bool(medium.get("archived"))
     try:
-        records = catalog.matching(medium.get("q").strip(), (*medium.all("sort"),), study, archived)
+        records = catalog.matching(medium.get("q").strip() or None, (*medium.all("sort"),), *scope)
     except UsageError as error:
-        records = catalog.matching("", (), study, archived)
+        records = catalog.matching(None, (), *scope)
         problems.append(str(error))
     grouped = bool(medium.get("group")) and not study
     groups, number, pages = _paged(records, grouped, medium.count("page") or 1)
@@ -76,7 +77,7 @@ def _columns(
     return list(columns.values())
 
 
-def _paged(records: list[Record], grouped: bool, number: int) -> tuple[list[Group], int, int]:
+def _paged(records: Sequence[Record], grouped: bool, number: int) -> tuple[list[Group], int, int]:
     studies: dict[str | None, list[Record]] = {}
     for record in records if grouped else ():
         studies.setdefault(record.study, []).append(record)

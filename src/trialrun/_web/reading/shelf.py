@@ -7,12 +7,11 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 from trialrun._errors import TrialrunError, UsageError
 from trialrun._store.catalog import Catalog, is_run, newest_first
-from trialrun._store.query import Names, select
 from trialrun._store.record import Record, stored
 from trialrun._web.reading.trail import Reading, Trails
 
@@ -30,19 +29,7 @@ class Look(Catalog):
     def __init__(self, root: Path, records: Iterable[Record]) -> None:
         super().__init__(root)
         self.everything = newest_first(records)
-        self.matching = lru_cache(maxsize=8)(self._matching)
-
-    @cached_property
-    def names(self) -> Names:
-        return Names(self.everything)
-
-    def _matching(
-        self, where: str, sort: tuple[str, ...], study: str, archived: bool
-    ) -> list[Record]:
-        records = [record for record in self.everything if record.archived == archived]
-        if study:
-            records = [record for record in records if record.study == study]
-        return select(records, self.names, where or None, sort)
+        self.matching = lru_cache(maxsize=8)(self.select)
 
 
 class Shelf:
