@@ -113,10 +113,8 @@ def supervise(worker: ProcessWorker, process: Process, job: Job) -> Outcome:
         except BaseException as error:
             attempt.end("interrupted", reason=f"its recording failed: {error}")
             raise
-        status = outcome.status.replace("refused", "failed")
         if outcome.status != "refused" or attempt.number > 1 or _has_trained(attempt):
-            fields = {"error": outcome.error, "reason": outcome.reason, "score": outcome.returned}
-            attempt.end(status, **fields, exit_code=outcome.exit_code)
+            outcome.end(attempt, score=outcome.returned)
         else:
             attempt.discard()
     if outcome.status == "refused":

@@ -52,8 +52,7 @@ def start(
         score = None
         with attempt.warn.guard("the score"):
             score = None if outcome.returned is None else scalar(outcome.returned)
-        status = outcome.status.replace("refused", "failed")
-        attempt.end(status, error=outcome.error, reason=outcome.reason, score=score)
+        outcome.end(attempt, score=score)
         return False
 
     run = open_run(Job(attempt, snapshot, lambda: {**active.ambient(), **given}, Link()), settle)

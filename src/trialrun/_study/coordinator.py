@@ -131,10 +131,8 @@ class Coordinator:
             if outcome.status == "rejected":
                 reason = "a flag that it asked for late made it forbidden, or a repeat"
                 outcome = outcome._replace(status="pruned", reason=reason)
-            outcome = outcome._replace(status=outcome.status.replace("refused", "failed"))
             stopped_at = result.steps[-1] if result.steps and outcome.status == "pruned" else None
-            fields = {"error": outcome.error, "reason": outcome.reason, "score": score}
-            attempt.end(outcome.status, **fields, exit_code=outcome.exit_code, pruned_at=stopped_at)
+            outcome = outcome.end(attempt, score=score, pruned_at=stopped_at)
             ended = {"status": outcome.status, "attempt": attempt.number, "score": score}
             self.ledger.absorb(entry, result._replace(fields=result.fields | ended))
             self.rejections = 0

@@ -34,6 +34,12 @@ class Outcome(NamedTuple):
     returned: Any = None
     exception: BaseException | None = None  # only from this process
 
+    def end(self, attempt: Attempt, **more: Any) -> Outcome:
+        """Write it as the attempt's end, and return it as written. A refusal is a failure there."""
+        status = "failed" if self.status == "refused" else self.status
+        attempt.end(status, error=self.error, reason=self.reason, exit_code=self.exit_code, **more)
+        return self._replace(status=status)
+
 
 class Worker(Protocol):
     def execute(self, job: Job) -> Outcome:
