@@ -11,6 +11,7 @@ from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import FlagError, UsageError
 from trialrun._run.link import Link
 from trialrun._space.flag import Given
+from trialrun._space.settings import read_count
 from trialrun._store.attempt import Attempt
 from trialrun._store.layout import StrPath
 from trialrun._workers.job import Job, Outcome
@@ -84,12 +85,10 @@ def script_flags(
 
 
 def spec_of(script: Script, interface: Interface | None, options: Mapping[str, Any]) -> Any:
-    ranks = options.get("ranks")
+    ranks = read_count("ranks", options.get("ranks"))
     if ranks is not None:
         from importlib.util import find_spec
 
-        if type(ranks) is not int or ranks < 1:
-            raise UsageError(f"ranks is a whole number from 1 up, got {ranks!r}.")
         if find_spec("torch") is None:
             raise UsageError(
                 "ranks are started by torchrun, which needs PyTorch: pip install torch"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import re
 from typing import Any
 
@@ -55,6 +56,23 @@ def read_count(what: str, value: Any, least: int = 1) -> Any:
     ):
         raise UsageError(f"{what} is a whole number from {least} up, got {value!r}.")
     return value if value is None else int(value)
+
+
+def check_number(
+    name: str,
+    value: float,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    whole: bool = False,
+    example: float,
+) -> None:
+    if is_number(value) and low <= value <= high and (isinstance(value, int) or not whole):
+        return
+    rule = "a whole number" if whole else "a number"
+    if low > -math.inf:
+        rule += f" from {low} " + ("up" if high == math.inf else f"to {high}")
+    raise UsageError(f"{name} is {rule}, got {value!r}; try {name}={example}")
 
 
 def read_duration(what: str, value: float | str | None) -> float | None:

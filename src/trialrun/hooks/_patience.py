@@ -13,8 +13,7 @@ from trialrun._errors import UsageError, suggest
 from trialrun._loop.hook import CONCLUDES, Hook
 from trialrun._loop.loop import Loop
 from trialrun._loop.models import load_all, named, save_all
-from trialrun._space.domains import is_number
-from trialrun._space.settings import read_count
+from trialrun._space.settings import check_number, read_count
 from trialrun._space.wording import brief, plural
 from trialrun.hooks._goal import Goal
 
@@ -41,8 +40,7 @@ class EarlyStopping(Hook):
     ) -> None:
         if patience is not None and patience_steps is not None:
             raise UsageError("give patience or patience_steps, not both.")
-        if not (is_number(min_gain) and min_gain >= 0):
-            raise UsageError(f"min_gain is a number from 0 up, got {min_gain!r}.")
+        check_number("min_gain", min_gain, 0, example=0.001)
         self._goal, self._min_gain = Goal(metric, direction), min_gain
         self._by_steps = patience_steps is not None
         self._patience: int = (

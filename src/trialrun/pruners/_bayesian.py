@@ -10,8 +10,8 @@ from trialrun._model.ladder import build_ladder
 from trialrun._model.memo import until_a_trial_ends
 from trialrun._model.opening import PROBE, has_trials_to_spare, is_probe
 from trialrun._space.search import Search, Trial
+from trialrun._space.settings import check_number
 from trialrun.pruners._curves import where
-from trialrun.pruners._settings import check
 
 _CHANCE = 0.1
 _SPARE_CHANCE = 0.25
@@ -31,8 +31,8 @@ class Bayesian:
 
     def __post_init__(self) -> None:
         if self.chance is not None:
-            check("chance", self.chance, 0, 1, example=0.1)
-        check("warmup_steps", self.warmup_steps, 0, example=3)
+            check_number("chance", self.chance, 0, 1, example=0.1)
+        check_number("warmup_steps", self.warmup_steps, 0, example=3)
 
     def judge(self, search: Search, trial: Trial) -> str | None:
         ladder = until_a_trial_ends(search, "ladder", lambda: build_ladder(search, search.trials))

@@ -10,6 +10,7 @@ from itertools import islice
 
 from trialrun._model.schedule import fold_of
 from trialrun._space.search import Search, Trial
+from trialrun._space.settings import check_number
 from trialrun.pruners._curves import (
     PEERS,
     curve_of,
@@ -19,7 +20,6 @@ from trialrun.pruners._curves import (
     shown,
     where,
 )
-from trialrun.pruners._settings import check
 
 _RUNGS = 3  # below the full length, when the first is not given
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -31,9 +31,9 @@ class _Halving:
     factor: float = 3
 
     def __post_init__(self) -> None:
-        check("factor", self.factor, 1.5, 1000, example=3)
+        check_number("factor", self.factor, 1.5, 1000, example=3)
         if self.min_steps is not None:
-            check("min_steps", self.min_steps, 1e-6, 1e15, example=1)
+            check_number("min_steps", self.min_steps, 1e-6, 1e15, example=1)
 
     def _first_rung(self, search: Search) -> float | None:
         if self.min_steps is not None:
@@ -99,7 +99,7 @@ class Hyperband(_Halving):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check("brackets", self.brackets, 1, 16, whole=True, example=4)
+        check_number("brackets", self.brackets, 1, 16, whole=True, example=4)
 
     def judge(self, search: Search, trial: Trial) -> str | None:
         first = self._first_rung(search)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from trialrun._model.memo import until_a_trial_ends
 from trialrun._model.schedule import fold_of
 from trialrun._space.search import Search, Trial
+from trialrun._space.settings import check_number
 from trialrun.pruners._curves import PEERS, curve_of, may_be_over, own_curve, shown, where
-from trialrun.pruners._settings import check
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Patience:
     min_delta: float = 0.0
 
     def __post_init__(self) -> None:
-        check("patience", self.patience, 1, whole=True, example=5)
-        check("min_delta", self.min_delta, 0, example=0.001)
+        check_number("patience", self.patience, 1, whole=True, example=5)
+        check_number("min_delta", self.min_delta, 0, example=0.001)
 
     def judge(self, search: Search, trial: Trial) -> str | None:
         bests = own_curve(search, trial).bests

@@ -9,8 +9,8 @@ from itertools import islice
 from trialrun._model.memo import until_a_trial_ends
 from trialrun._model.schedule import fold_of
 from trialrun._space.search import Search, Trial
+from trialrun._space.settings import check_number
 from trialrun.pruners._curves import PEERS, bests_at, may_be_over, own_curve, shown, where
-from trialrun.pruners._settings import check
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,9 +20,9 @@ class _Behind:
     min_trials: int = 2
 
     def __post_init__(self) -> None:
-        check("startup_trials", self.startup_trials, 0, whole=True, example=5)
-        check("warmup_steps", self.warmup_steps, 0, example=3)
-        check("min_trials", self.min_trials, 1, whole=True, example=2)
+        check_number("startup_trials", self.startup_trials, 0, whole=True, example=5)
+        check_number("warmup_steps", self.warmup_steps, 0, example=3)
+        check_number("min_trials", self.min_trials, 1, whole=True, example=2)
 
     def _judge(self, search: Search, trial: Trial, keep: float, bar_name: str) -> str | None:
         step, curve = trial.steps[-1], own_curve(search, trial)
@@ -75,7 +75,7 @@ class Percentile(_Behind):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check("percentile", self.percentile, 0, 100, example=25)
+        check_number("percentile", self.percentile, 0, 100, example=25)
 
     def judge(self, search: Search, trial: Trial) -> str | None:
         return self._judge(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from trialrun._errors import UsageError
 from trialrun._space.search import Search, Trial
+from trialrun._space.settings import check_number
 from trialrun.pruners._curves import may_be_over, where
-from trialrun.pruners._settings import check
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,15 +23,15 @@ class Threshold:
         if self.lower is None and self.upper is None:
             raise UsageError("a threshold needs a bound, got none; try Threshold(upper=2.0)")
         if self.lower is not None:
-            check("lower", self.lower, example=0.5)
+            check_number("lower", self.lower, example=0.5)
         if self.upper is not None:
-            check("upper", self.upper, example=2.0)
+            check_number("upper", self.upper, example=2.0)
         if self.lower is not None and self.upper is not None and self.lower > self.upper:
             raise UsageError(
                 f"lower may not exceed upper, got lower={self.lower} and upper={self.upper}; "
                 "swap them"
             )
-        check("warmup_steps", self.warmup_steps, 0, example=3)
+        check_number("warmup_steps", self.warmup_steps, 0, example=3)
 
     def judge(self, search: Search, trial: Trial) -> str | None:
         value = trial.values[-1]

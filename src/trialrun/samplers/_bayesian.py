@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from trialrun._errors import UsageError
 from trialrun._space.search import Point, Search
+from trialrun._space.settings import check_number
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -23,12 +23,8 @@ class Bayesian:
     startup_trials: int | None = None
 
     def __post_init__(self) -> None:
-        count = self.startup_trials
-        if count is not None and (type(count) is not int or count < 0):
-            raise UsageError(
-                f"startup_trials is a whole number from 0 up, got {count!r}; "
-                "leave it out to have it chosen for you"
-            )
+        if self.startup_trials is not None:
+            check_number("startup_trials", self.startup_trials, 0, whole=True, example=6)
 
     def propose(self, search: Search, rng: Generator) -> Point:
         if not search.space:
