@@ -34,10 +34,14 @@ class Binder:
                 return self.resolver.offer(flag._replace(name=alias))
         return self.resolver.offer(flag)
 
-    def insists(self, name: str) -> bool:
-        """Whether the value for `name` must not lose to the script's raw arguments."""
+    def give_way(self, name: str, value: Any) -> None:
+        """The script's raw arguments set this flag too. Only a default may lose to them."""
         given = self.resolver.given.get(canonical(name))
-        return given is None or given.role == "fixed" or name in self.resolver.link.searched
+        if given is None or given.role == "fixed" or name in self.resolver.link.searched:
+            raise FlagError(
+                f"flag {name!r} is set both as {name}={spell(value)} and by the script's "
+                "raw arguments. Keep one."
+            )
 
     def receive(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
         self.resolver.receive(values, {k: v for k, v in inputs.items() if v is not ABSENT})
@@ -64,6 +68,11 @@ class Binder:
             if not (interface.foresees(name) or name in self.others):
                 interface.flags |= self.others | self.resolver.declared
                 raise interface.unknown(name, source, given)
+
+
+def of_sub_command(flag: Flag, under: str) -> Flag:
+    """`under` names the sub-commands that lead to `flag`, if any. Another of them may be run."""
+    return flag._replace(help=f"{under}{flag.help}".strip(), required=flag.required and not under)
 
 
 def called_by_project(depth: int) -> bool:

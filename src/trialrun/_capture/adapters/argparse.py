@@ -9,9 +9,8 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from trialrun._capture.binder import COMMAND, Binder, called_by_project
+from trialrun._capture.binder import COMMAND, Binder, called_by_project, of_sub_command
 from trialrun._capture.patches import Patches
-from trialrun._errors import FlagError
 from trialrun._run.link import ABSENT
 from trialrun._space.flag import Flag
 from trialrun._space.values import common_kind, kind_of, plain, spell
@@ -87,11 +86,8 @@ def _parse(original: Any, parser: Any, args: Any, namespace: Any, binder: Binder
         namespace, rest = original(parser, args, namespace)
     values = {name: getattr(namespace, name) for name in offered if hasattr(namespace, name)}
     for name, value in applied.items():
-        if plain(values.get(name)) != plain(value) and value == value and binder.insists(name):
-            raise FlagError(
-                f"flag {name!r} is set both as {name}={spell(offered[name])} and by the script's "
-                "raw arguments. Keep one."
-            )
+        if plain(values.get(name)) != plain(value) and value == value:
+            binder.give_way(name, offered[name])
     if offered.get(COMMAND, ABSENT) is not ABSENT:
         values.setdefault(COMMAND, offered[COMMAND])
     binder.receive(values, offered)
@@ -143,10 +139,7 @@ def _by_name(parser: Any) -> dict[str, list[Any]]:
 
 def _all_flags(parser: Any, under: str = "") -> Iterator[Flag]:
     for name, actions in _by_name(parser).items():
-        flag = _flag(parser, name, actions)
-        yield flag._replace(
-            help=f"{under}{flag.help}".strip(), required=flag.required and not under
-        )
+        yield of_sub_command(_flag(parser, name, actions), under)
         if isinstance(actions[0], argparse._SubParsersAction):
             for command, child in actions[0].choices.items():
                 yield from _all_flags(child, f"{under}({command}) ")

@@ -8,9 +8,8 @@ from enum import Enum
 from types import ModuleType
 from typing import Any
 
-from trialrun._capture.binder import COMMAND, Binder, called_by_project
+from trialrun._capture.binder import COMMAND, Binder, called_by_project, of_sub_command
 from trialrun._capture.patches import Patches
-from trialrun._errors import FlagError
 from trialrun._run.link import ABSENT
 from trialrun._space.flag import Flag
 from trialrun._space.values import plain, spell
@@ -55,11 +54,7 @@ def patch(patches: Patches, core: ModuleType, binder: Binder) -> None:
         if value is ABSENT:
             return original(param, context, opts, args)
         if _was_typed(opts.get(param.name)):
-            if binder.insists(param.name):
-                raise FlagError(
-                    f"flag {param.name!r} is set both as {param.name}={spell(value)} and by the "
-                    "script's raw arguments. Keep one."
-                )
+            binder.give_way(param.name, value)
             return original(param, context, opts, args)
         try:
             return original(param, context, {**opts, param.name: _words(value)}, args)
@@ -90,9 +85,7 @@ def _params(command: Any) -> list[Any]:
 
 def _all_flags(command: Any, under: str = "") -> Iterator[Flag]:
     for flag in map(_flag, _params(command)):
-        yield flag._replace(
-            help=f"{under}{flag.help}".strip(), required=flag.required and not under
-        )
+        yield of_sub_command(flag, under)
     if children := getattr(command, "commands", None):
         name = f"{command.name}_{COMMAND}" if under else COMMAND
         yield Flag(name, "str", choices=tuple(children), help=under.strip(), origin="click")
