@@ -70,6 +70,16 @@ class Course:
         return self._evaluation is not None
 
     @property
+    def _training(self) -> bool:
+        """False before and after a training, and in an evaluation that stands alone."""
+        return "loop" in self._open
+
+    @property
+    def _at(self) -> int:
+        """Where a report stands: at the step, or at the epoch in a loop that counts no steps."""
+        return self.step or self.epoch or 0
+
+    @property
     def metrics(self) -> dict[str, float]:
         """Each metric's latest value. Reading it waits for the device."""
         return {name: float(scalar(value)) for name, value in self._latest.items()}
@@ -123,16 +133,15 @@ class Course:
         self._latest.update(values)
         self._reported.update(values)
         recorder = self._recorder
-        if recorder is None or not ("loop" in self._open or recorder.run is current()):
+        if recorder is None or not (self._training or recorder.run is current()):
             recorder = self._recorder = Recorder(self.fold, by_framework=False)
         try:
             if not recorded:
-                if self.epoch is None and "loop" in self._open:
+                if self.epoch is None and self._training:
                     self._record_progress()
-                step = self.step or self.epoch or 0
-                recorder.log(values, step, self._epochs_trained(), judged=not self.cut_short)
+                recorder.log(values, self._at, self._epochs_trained(), judged=not self.cut_short)
         finally:
-            if "loop" in self._open:
+            if self._training:
                 self._dispatcher.tell("on_report", values)
 
     def _report_means(self) -> None:
@@ -232,13 +241,13 @@ class Course:
             self._dispatcher.end(f"on_{part}_end")
         finally:
             self._open.pop()
-            self._open = self._open or []
+            self._open = self._open or []  # a new list for each training: see `_guard`
             if part == "evaluation":
                 self._evaluation = None
                 self._size, self._in_batch = self._outer_batch
             elif part == "loop" and self._recorder is not None:
                 self._record_progress()
-                self._recorder.close(self.step or self.epoch or 0, self.epoch or 0)
+                self._recorder.close(self._at, self.epoch or 0)
 
     def _leave(self, depth: int) -> None:
         """End what a `break` or an exception left open. Work that logged its result counts."""

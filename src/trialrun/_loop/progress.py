@@ -41,11 +41,11 @@ class Progress(Hook):
     on_epoch_end = on_evaluation_step = on_step_end
 
     def on_evaluation_begin(self, loop: Loop) -> None:
-        if "loop" not in loop._open:
+        if not loop._training:
             self._start(loop)
 
     def on_evaluation_end(self, loop: Loop) -> None:
-        if "loop" not in loop._open:
+        if not loop._training:
             self.on_loop_end(loop)
 
     def on_loop_end(self, loop: Loop) -> None:
@@ -75,7 +75,7 @@ class Progress(Hook):
         when = f"{span(elapsed)} so far"
         if share is not None and share > self._first:
             when = f"{span(elapsed * (1 - share) / (share - self._first))} left"
-        if "loop" not in loop._open:
+        if not loop._training:
             values = loop.means
         else:
             means = loop._epoch_means.means() if loop.epoch else self._window.take()
@@ -85,7 +85,7 @@ class Progress(Hook):
 
     def _share(self, loop: Loop) -> float | None:
         """How much of the work is done, if that is known."""
-        if "loop" not in loop._open:
+        if not loop._training:
             return loop._evaluated / loop._to_evaluate if loop._to_evaluate else None
         if loop.epoch is None:
             return min(loop.step / loop.total_steps, 1) if loop.total_steps else None
@@ -96,7 +96,7 @@ class Progress(Hook):
 
     def _text(self, loop: Loop, when: str, values: dict[str, float]) -> str:
         parts = []
-        if "loop" in loop._open:
+        if loop._training:
             parts += [_count("epoch", loop.epoch, loop.total_epochs)] if loop.epoch else []
             parts += [_count("step", loop.step, loop.total_steps)] if loop.step else []
         if loop.evaluating:

@@ -16,7 +16,7 @@ class Recorder:
         self.run = current()
         self._fold = fold
         # Of a framework's training, automatic capture records all but what hooks log.
-        self.by_framework = by_framework
+        self._by_framework = by_framework
         before = self.run._notes if self.run is not None and fold is None else {}
         self._steps_before: int = before.get("step", 0)
         self._epochs_before: int = before.get("epoch", 0)
@@ -32,13 +32,13 @@ class Recorder:
 
     def progress(self, unit: str, done: int, planned: int | None) -> None:
         """`unit` is "epochs" or "steps"."""
-        if self.run is not None and not self.by_framework:
+        if self.run is not None and not self._by_framework:
             before = self._epochs_before if unit == "epochs" else self._steps_before
             planned = planned and before + planned
             self.run._log.set(model={f"{unit}_done": before + done, f"{unit}_planned": planned})
 
     def describe(self, model: Any) -> None:
-        if self.run is not None and not self.by_framework and model is not None:
+        if self.run is not None and not self._by_framework and model is not None:
             with self.run._log.warn.guard("the model's details"):
                 self.run._log.set(model=describe(model))
 
@@ -48,7 +48,7 @@ class Recorder:
             self.run._log.set(kept=values)
 
     def close(self, step: int, epoch: int) -> None:
-        if self.run is not None and not self.by_framework and self._fold is None:
+        if self.run is not None and not self._by_framework and self._fold is None:
             self.run._notes.update(
                 step=self._steps_before + step, epoch=self._epochs_before + epoch
             )

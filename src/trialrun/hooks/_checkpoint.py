@@ -77,7 +77,7 @@ class Checkpoint(Hook):
         if sum(isinstance(hook, Checkpoint) for hook in loop.hooks) > 1:
             raise UsageError("a loop takes one Checkpoint. With best=, it keeps the last one too.")
         self._loop, self._kept, self._due = loop, {}, False
-        self._score: tuple[Any, float] | None = None  # where it was reported, and the value
+        self._score: tuple[int, float] | None = None  # where it was reported, and the value
         self._things()
         self._shelf = Shelf(self._choose_folder(loop))
         self._saved_at = self._place(loop)
@@ -91,7 +91,7 @@ class Checkpoint(Hook):
 
     def on_report(self, loop: Loop, values: Mapping[str, float]) -> None:
         if self._goal is not None and (value := values.get(self._goal.metric)) is not None:
-            self._score = loop.step or loop.epoch, value
+            self._score = loop._at, value
             rivals = self._ranked()[: self._keep]
             bar = self._kept[rivals[-1]] if len(rivals) == self._keep else None
             self._due = self._due or self._goal.loss(value) < self._goal.loss(bar)
@@ -122,7 +122,7 @@ class Checkpoint(Hook):
         if not all(map(math.isfinite, losses)):  # it would push out the sound ones
             loop._warn("diverged", "no checkpoint is saved while a loss is NaN or infinite.")
             return
-        fresh = self._score is not None and self._score[0] == (loop.step or loop.epoch)
+        fresh = self._score is not None and self._score[0] == loop._at
         score = self._score[1] if self._score and fresh else None
         try:
             saved = self._shelf.add(
@@ -162,7 +162,7 @@ class Checkpoint(Hook):
                 say(f"warning: passing over the checkpoint {fault}.")
             say(f"carrying on from step {loop.step}, in {saved.path}")
             if state["score"] is not None:
-                self._score = loop.step or loop.epoch, state["score"]
+                self._score = loop._at, state["score"]
             self._saved_at = self._place(loop)
             return
         raise UsageError(

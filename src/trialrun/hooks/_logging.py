@@ -90,7 +90,7 @@ class TensorBoard(Hook):
         if self.writer is not None:
             with self._warn.guard("TensorBoard summaries"):
                 for name, value in values.items():
-                    self.writer.add_scalar(name, value, loop.step or loop.epoch or 0)
+                    self.writer.add_scalar(name, value, loop._at)
 
     def on_loop_end(self, loop: Loop) -> None:
         writer, self.writer = self.writer, None

@@ -49,7 +49,7 @@ class WaitForStep(Hook):
             reached = self._reached()
 
     def on_evaluation_begin(self, loop: Loop) -> None:
-        if "loop" not in loop._open:
+        if not loop._training:
             self.on_loop_begin(loop)
 
     def _reached(self) -> int:
