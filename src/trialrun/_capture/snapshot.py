@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import Any
 
 from trialrun._capture import environment
 from trialrun._capture.source import Source, mask_file, read_source
+from trialrun._flags.shell import ipython_shell
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.content import Bundle
@@ -78,9 +78,7 @@ def _set_aside(attempt: Attempt, bundle: Bundle) -> None:
 
 def record_notebook(attempt: Attempt) -> None:
     """The cells executed so far, in order, as one script."""
-    module = sys.modules.get("IPython")
-    shell = module and getattr(module, "get_ipython", lambda: None)()
-    if not shell:
+    if not (shell := ipython_shell()):
         return
     with attempt.warn.guard("the notebook's cells"):
         cells = [cell for cell in shell.history_manager.input_hist_raw if cell.strip()]

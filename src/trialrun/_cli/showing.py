@@ -12,12 +12,12 @@ import click
 
 from trialrun._cli import options
 from trialrun._cli.table import COLOURS, width_of
-from trialrun._errors import UsageError, suggest
+from trialrun._errors import UsageError
 from trialrun._space.values import spell
 from trialrun._space.wording import brief, span
 from trialrun._store import console
 from trialrun._store.encoding import strict_json
-from trialrun._store.record import Record, stored
+from trialrun._store.record import Record, left_out, no_such_metric, stored
 
 _LISTED = 15
 
@@ -49,9 +49,9 @@ def _describe(record: Record) -> Iterator[str]:
     yield from _section("model", {k: v for k, v in record.model.items() if k != "summary"})
     for part in ("files", "plots"):
         yield from _section(part, dict.fromkeys(getattr(record, part), ""), _LISTED)
-    left_out = {path: why for part in record.left_out.values() for path, why in part.items()}
-    left_out.pop(f"{record.dir.parent.name}/", None)  # which goes without saying
-    yield from _section("left out", left_out, _LISTED)
+    missing = left_out(record)
+    missing.pop(f"{record.dir.parent.name}/", None)  # which goes without saying
+    yield from _section("left out", missing, _LISTED)
 
 
 def _facts(record: Record) -> dict[str, Any]:
@@ -108,8 +108,7 @@ def history(run: str, metrics: tuple[str, ...], dir: str | None) -> None:
     record = options.catalog(dir).get(run)
     for name in metrics:
         if name not in record.metrics:
-            known = suggest(name, record.metrics, "metrics")
-            raise UsageError(f"run {record.id} has no metric {name!r}. {known}")
+            raise no_such_metric(record, name)
     write_csv(rows_by_step(record.dir, metrics or list(record.metrics)), sys.stdout)
 
 

@@ -11,6 +11,7 @@ from trialrun._flags.declare import fallback
 from trialrun._flags.files import NAMES, file_flags
 from trialrun._flags.interface import Interface, read_interface
 from trialrun._flags.modules import is_installed
+from trialrun._flags.shell import ipython_shell
 from trialrun._space.flag import COMMAND_LINE, Given, canonical
 from trialrun._space.values import spell
 
@@ -18,9 +19,7 @@ from trialrun._space.values import spell
 def main_script() -> Path | None:
     """The user's script that Python is running; none in a notebook, or under a test runner."""
     file = getattr(sys.modules.get("__main__"), "__file__", None)
-    # TensorFlow imports IPython, so that alone does not mean that a shell is running.
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    if not file or is_installed(file) or not file.endswith(".py") or shell is not None:
+    if not file or is_installed(file) or not file.endswith(".py") or ipython_shell() is not None:
         return None
     return Path(file).absolute()
 

@@ -19,14 +19,18 @@ def is_torch_module(thing: Any) -> bool:
     return "torch" in sys.modules and isinstance(thing, sys.modules["torch"].nn.Module)
 
 
+def keras_name() -> str:
+    keras = sys.modules["keras"]
+    return f"Keras {keras.__version__} on {keras.backend.backend()}"
+
+
 def describe(model: Any) -> dict[str, Any]:
     """For a record's `model`."""
     if is_keras_model(model):
-        keras = sys.modules["keras"]
         lines: list[str] = []
         model.summary(print_fn=lambda line, **_: lines.append(line))
         return {
-            "framework": f"Keras {keras.__version__} on {keras.backend.backend()}",
+            "framework": keras_name(),
             "summary": strip_escapes("\n".join(lines)).strip(),
             "parameters": model.count_params() if model.built else None,
         }

@@ -12,6 +12,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from trialrun._errors import say
+from trialrun._flags.shell import ipython_shell
 from trialrun._run.active import INHERITED, is_further_rank
 
 _WIDTH = 20  # of the bar
@@ -39,8 +40,7 @@ class Screen:
 def choose_screen() -> Screen:
     if is_further_rank() or sys.stderr is None:
         return Screen()
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if hasattr(shell, "kernel"):
+    if hasattr(ipython_shell(), "kernel"):
         return Notebook()
     return Terminal() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else Log()
 

@@ -103,3 +103,7 @@ class Flag(NamedTuple):
 def canonical(name: str) -> str:
     """`batch-size` and `batch_size` name one flag."""
     return name.replace("-", "_")
+
+
+def is_seed(name: str) -> bool:
+    return canonical(name).lower() in ("seed", "random_seed", "random_state")

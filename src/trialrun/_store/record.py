@@ -110,8 +110,7 @@ class Record:
         except (OSError, TypeError) as error:
             raise TrialrunError(f"cannot read {self.dir}: {error}") from None
         if history is None:
-            known = suggest(name, self.metrics, "metrics")
-            raise UsageError(f"run {self.id} has no metric {name!r}. {known}")
+            raise no_such_metric(self, name)
         return history
 
     def output(self) -> str:
@@ -159,6 +158,17 @@ def read_record(folder: Path) -> Record:
 def stored(record: Record) -> Summary:
     """Everything in the summary, including what is not public."""
     return record._summary
+
+
+def left_out(record: Record) -> dict[str, str]:
+    """Why each path is not in the record, be it source or a file that the run wrote."""
+    parts = (part for part in record.left_out.values() if isinstance(part, dict))
+    return {path: why for part in parts for path, why in part.items()}
+
+
+def no_such_metric(record: Record, name: str) -> UsageError:
+    known = suggest(name, record.metrics, "metrics")
+    return UsageError(f"run {record.id} has no metric {name!r}. {known}")
 
 
 def field(record: Record, name: str) -> Any:

@@ -34,12 +34,8 @@ class Driver:
         head_start: bool = False,
     ) -> None:
         """With a `head_start`, the first trial runs alone until it has reported or ended."""
-        self._study, self._workers, self._ended, self._head_start = (
-            study,
-            workers,
-            ended,
-            head_start,
-        )
+        self._study, self._workers, self._ended = study, workers, ended
+        self._head_start = head_start
         self.tickets: list[Ticket | None] = [None] * len(workers)
         self._changed = threading.Condition(study.lock)
         self._signal: int | None = None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trialrun._errors import FlagError, Rejected
 from trialrun._run.link import ABSENT, Link
 from trialrun._space.domains import Domain
-from trialrun._space.flag import Flag, Given, canonical
+from trialrun._space.flag import Flag, Given, canonical, is_seed
 from trialrun._space.search import Trial
 from trialrun._space.wording import brief
 from trialrun._store.attempt import Attempt
@@ -22,8 +22,6 @@ from trialrun.samplers import Grid
 
 if TYPE_CHECKING:
     from trialrun._study.coordinator import Coordinator
-
-SEED_FLAGS = ("seed", "random_seed", "random_state")
 
 
 class Ticket(Link):
@@ -107,7 +105,7 @@ class Ticket(Link):
 
     def _seed(self, name: str, flag: Flag) -> Any:
         """Each repeat of a point counts on from the script's own seed."""
-        if self.study.plan.repeats == 1 or name.lower() not in SEED_FLAGS:
+        if self.study.plan.repeats == 1 or not is_seed(name):
             return ABSENT
         self.seeded = flag.kind in ("int", "any") and isinstance(flag.default or 0, int)
         return (flag.default or 0) + self.entry.claim.get("repeat", 0) if self.seeded else ABSENT

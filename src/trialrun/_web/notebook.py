@@ -39,22 +39,15 @@ def record_html(record: Record) -> str:
     for name in curve_names([run]):
         stem, part = family(name)
         families.setdefault(name if part == "batch" else stem, []).append(name)
-    pictures = [
-        (
-            names,
-            Markup(
-                spark(
-                    [(at, s) for at, name in enumerate(names) for s in run.metrics[name].values()],
-                    240,
-                    80,
-                )
-            ),
-        )
-        for names in list(families.values())[:6]
-    ]
+    pictures = [(names, _picture(run, names)) for names in list(families.values())[:6]]
     return _html(
         "notebook/record.html", record=run.record, progress=progress_of(run), pictures=pictures
     )
+
+
+def _picture(run: Reading, names: Sequence[str]) -> Markup:
+    lines = [(at, each) for at, name in enumerate(names) for each in run.metrics[name].values()]
+    return Markup(spark(lines, 240, 80))
 
 
 def records_html(records: Sequence[Record]) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from trialrun._capture.adapters.fitting import Fitting, evaluated, numbers
 from trialrun._capture.patches import Patches
 from trialrun._loop.adapter import Adapter
-from trialrun._loop.models import describe
+from trialrun._loop.models import describe, keras_name
 from trialrun._run.active import current
 from trialrun._store.events import scalar
 
@@ -143,7 +143,7 @@ def _settings(keras: Any, model: Any, arguments: dict[str, Any]) -> dict[str, An
     batch_size = arguments.get("batch_size") or getattr(data, "batch_size", None)
     optimizer = getattr(model, "optimizer", None)
     return {
-        "framework": f"Keras {keras.__version__} on {keras.backend.backend()}",
+        "framework": keras_name(),
         "loss": _loss_name(getattr(model, "loss", None)),
         "optimizer": optimizer and type(optimizer).__name__,
         "learning_rate": optimizer and float(f"{_number(keras, optimizer.learning_rate):.7g}"),

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from trialrun._space.domains import identity
-from trialrun._space.flag import canonical
+from trialrun._space.flag import is_seed
 from trialrun._store import layout
 from trialrun._store.record import Record, stored
-from trialrun._study.ticket import SEED_FLAGS
 from trialrun._web.charts.chart import Chart, colour, faded
 from trialrun._web.charts.curves import Line, Pen, fold_lines, is_curve
 from trialrun._web.reading.confine import confined
@@ -38,7 +37,7 @@ def settings_among(runs: Sequence[Reading]) -> list[list[int]]:
     """The places of the runs, gathered by code and flags. A seed is no part of a setting."""
     groups: dict[Any, list[int]] = {}
     for place, (record, _) in enumerate(runs):
-        flags = {n: v for n, v in record.flags.items() if canonical(n).lower() not in SEED_FLAGS}
+        flags = {n: v for n, v in record.flags.items() if not is_seed(n)}
         groups.setdefault((record.script, _code(record), identity(flags)), []).append(place)
     return list(groups.values())
 

@@ -38,11 +38,6 @@ def model_facts(record: Record) -> dict[str, Any]:
     return _filled({n: f"{v:,}" if type(v) is int else v for n, v in values.items()})
 
 
-def left_out(record: Record) -> dict[str, Any]:
-    parts = [part for part in record.left_out.values() if isinstance(part, dict)]
-    return {path: why for part in parts for path, why in part.items()}
-
-
 def _words(name: str) -> str:
     return name.replace("_", " ").replace("optimizer", "optimiser")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from trialrun._space.wording import size_text
-from trialrun._store.record import stored
+from trialrun._store.record import left_out, stored
 from trialrun._web.charts.curves import run_charts
 from trialrun._web.charts.overlay import curve_names, title_of
 from trialrun._web.pages import attachments, facts
@@ -42,7 +42,7 @@ def run_page(run: Reading, medium: Served) -> Page:
         plots=attachments.plots(record, medium),
         source=attachments.source(record, medium),
         files=attachments.files(record, medium),
-        left_out=facts.left_out(record),
+        left_out=left_out(record),
     )
     return Page(f"{title_of(record)} · {record.status}", body, record.status == "running")
 

@@ -25,11 +25,8 @@ class Project:
     def __init__(
         self, oracle: _Oracle, directory: StrPath | None, name: str | None, overwrite: bool
     ) -> None:
-        self.oracle, self.directory, self.project_name = (
-            oracle,
-            directory,
-            name or "untitled_project",
-        )
+        self.oracle, self.directory = oracle, directory
+        self.project_name = name or "untitled_project"
         root = runs_root(directory and Path(directory) / self.project_name)
         self.project_dir = str(root)
         folder = oracle._folder = StudyFolder(root, self.project_name)
