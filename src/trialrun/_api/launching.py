@@ -14,9 +14,9 @@ from trialrun._space.flag import Given
 from trialrun._space.settings import read_count
 from trialrun._store.attempt import Attempt
 from trialrun._store.layout import StrPath
+from trialrun._workers.apart import ProcessWorker
 from trialrun._workers.job import Job, Outcome
 from trialrun._workers.process import Process
-from trialrun._workers.processes import ProcessWorker
 from trialrun._workers.script import Script, find_script
 from trialrun._workers.signals import on_stop
 

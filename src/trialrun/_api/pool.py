@@ -13,11 +13,11 @@ from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import UsageError, say
 from trialrun._space.settings import read_count, read_duration
 from trialrun._workers import preload
+from trialrun._workers.apart import ProcessWorker
 from trialrun._workers.devices import device_slots, read_share, thread_limits
 from trialrun._workers.functions import function_spec
 from trialrun._workers.job import Worker
 from trialrun._workers.process import Starter
-from trialrun._workers.processes import ProcessWorker
 from trialrun._workers.script import Script
 from trialrun._workers.view import Project
 

@@ -20,9 +20,9 @@ from trialrun._store.attempt import Attempt
 from trialrun._store.catalog import Catalog, RunRef
 from trialrun._store.record import Record, stored
 from trialrun._store.secrets import MASK, Secrets
+from trialrun._workers.apart import ProcessWorker
 from trialrun._workers.job import Job, Outcome
 from trialrun._workers.process import Process
-from trialrun._workers.processes import ProcessWorker
 from trialrun._workers.script import Script, find_script
 from trialrun._workers.view import Project
 

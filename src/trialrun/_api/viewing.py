@@ -20,7 +20,7 @@ from trialrun._web.pages.medium import Page, Saved, compare_path, run_path, stud
 from trialrun._web.pages.run import run_page
 from trialrun._web.pages.study import study_page
 from trialrun._web.reading.shelf import Shelf
-from trialrun._web.reading.study import Survey
+from trialrun._web.reading.study import StudyReading
 
 if TYPE_CHECKING:
     from trialrun._api.study import Study
@@ -128,7 +128,10 @@ def study_subject(name: str, dir: layout.StrPath | None) -> Subject:
     root = layout.runs_root(dir)
     Catalog(root).trials(name)  # refuses an unknown name
     return Subject(
-        root, [], study_path(name), lambda shelf, medium: study_page(Survey(shelf, name), medium)
+        root,
+        [],
+        study_path(name),
+        lambda shelf, medium: study_page(StudyReading(shelf, name), medium),
     )
 
 

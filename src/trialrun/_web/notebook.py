@@ -23,7 +23,7 @@ from trialrun._web.pages.templating import render
 from trialrun._web.reading.progress import progress_of
 from trialrun._web.reading.series import AXES
 from trialrun._web.reading.shelf import Shelf
-from trialrun._web.reading.study import Survey
+from trialrun._web.reading.study import StudyReading
 from trialrun._web.reading.trail import Reading, Trail
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def records_html(records: Sequence[Record]) -> str:
 
 
 def study_html(root: Path, name: str) -> str:
-    study = Survey(Shelf(root), name)
+    study = StudyReading(Shelf(root), name)
     leading = [record for _, record in study.ranked[:5]] or study.trials[:5]
     return _html("notebook/study.html", study=study, leading=Markup(records_html(leading)))
 
@@ -99,7 +99,7 @@ def _chosen(runs: Sequence[Reading], metrics: Sequence[str]) -> list[str]:
 def plot_study(root: Path, name: str, kind: str, log: bool) -> Figure:
     from trialrun._web.charts.figure import to_figure
 
-    trials = Trials(Survey(Shelf(root), name), lambda record: None)
+    trials = Trials(StudyReading(Shelf(root), name), lambda record: None)
 
     def shares() -> dict[str, float]:
         return trials.study.weighing(None).shares

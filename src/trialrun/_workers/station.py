@@ -22,9 +22,9 @@ from trialrun._space.flag import Given
 from trialrun._store import layout, liveness
 from trialrun._store.attempt import Attempt
 from trialrun._store.secrets import Secrets
+from trialrun._workers.apart import ProcessWorker
 from trialrun._workers.job import Job, Outcome, outcome_of
 from trialrun._workers.mirror import Mirror, Piece
-from trialrun._workers.processes import ProcessWorker
 from trialrun._workers.supervisor import Capture
 from trialrun._workers.survey import Survey
 from trialrun._workers.warm import WarmParent

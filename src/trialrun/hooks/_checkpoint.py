@@ -16,8 +16,8 @@ from trialrun._loop.models import load_all, named, save_all
 from trialrun._run.active import current, is_further_rank, run_dir
 from trialrun._space.settings import read_count
 from trialrun._store.layout import StrPath
+from trialrun.hooks._checkpoint_folder import CheckpointFolder, Saved
 from trialrun.hooks._goal import Goal
-from trialrun.hooks._shelf import Saved, Shelf
 
 _trainings: Counter[Any] = Counter()  # that this process has made, by run, attempt and fold
 
@@ -79,10 +79,10 @@ class Checkpoint(Hook):
         self._loop, self._kept, self._due = loop, {}, False
         self._score: tuple[int, float] | None = None  # where it was reported, and the value
         self._things()
-        self._shelf = Shelf(self._choose_folder(loop))
+        self._stored = CheckpointFolder(self._choose_folder(loop))
         self._saved_at = self._place(loop)
         loop._randomness.wanted = True
-        found = self._shelf.saved()
+        found = self._stored.saved()
         if self._resume and found:
             self._carry_on(loop, found)
         for saved in found if self._resume else ():
@@ -125,7 +125,7 @@ class Checkpoint(Hook):
         fresh = self._score is not None and self._score[0] == loop._at
         score = self._score[1] if self._score and fresh else None
         try:
-            saved = self._shelf.add(
+            saved = self._stored.add(
                 position | {"score": score}, loop._dispatcher.states(), self._write_objects
             )
         except (OSError, RuntimeError) as error:  # the second is torch's word for a full disk
@@ -137,8 +137,8 @@ class Checkpoint(Hook):
         self._kept[saved] = score
         wanted = self._ranked() if self._goal else sorted(self._kept, reverse=True)
         self._kept = {each: self._kept[each] for each in sorted({saved, *wanted[: self._keep]})}
-        for each in set(self._shelf.saved()).difference(self._kept):
-            self._shelf.remove(each)
+        for each in set(self._stored.saved()).difference(self._kept):
+            self._stored.remove(each)
 
     def _write_objects(self, folder: Path) -> None:
         save_all(self._things(), folder)

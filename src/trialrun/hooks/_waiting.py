@@ -12,7 +12,7 @@ from trialrun._loop.hook import MEASURES, Hook
 from trialrun._loop.loop import Loop
 from trialrun._space.settings import read_count, read_duration
 from trialrun._store.layout import StrPath
-from trialrun.hooks._shelf import Shelf
+from trialrun.hooks._checkpoint_folder import CheckpointFolder
 
 
 class WaitForStep(Hook):
@@ -55,4 +55,4 @@ class WaitForStep(Hook):
     def _reached(self) -> int:
         if callable(self._source):
             return int(self._source())
-        return max((each.step for each in Shelf(Path(self._source)).saved()), default=0)
+        return max((each.step for each in CheckpointFolder(Path(self._source)).saved()), default=0)

@@ -8,7 +8,7 @@ from typing import Any
 from trialrun._space.wording import brief
 from trialrun._store.record import Record
 from trialrun._web.charts.chart import BLUE, GREEN, GREY, ORANGE, RED, Key, Trace, faded, label
-from trialrun._web.reading.study import Survey
+from trialrun._web.reading.study import StudyReading
 
 MOST_LINES = 300  # more cannot be told apart, and a browser draws them slowly
 MOST_MARKERS = 1000
@@ -17,7 +17,7 @@ TONES = {"pruned": GREY, "stopped": RED, "completed": BLUE, "running": GREEN, "b
 
 
 class Trials:
-    def __init__(self, study: Survey, link: Callable[[Record], str | None]) -> None:
+    def __init__(self, study: StudyReading, link: Callable[[Record], str | None]) -> None:
         self.study, self.link = study, link
         self._ranks = {record.id: rank for rank, (_, record) in enumerate(study.ranked)}
 

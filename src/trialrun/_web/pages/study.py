@@ -14,10 +14,10 @@ from trialrun._web.pages.columns import by_interest, column
 from trialrun._web.pages.medium import Page, Served, compare_path
 from trialrun._web.pages.table import Group
 from trialrun._web.pages.templating import render
-from trialrun._web.reading.study import Survey
+from trialrun._web.reading.study import StudyReading
 
 
-def study_page(study: Survey, medium: Served) -> Page:
+def study_page(study: StudyReading, medium: Served) -> Page:
     names = Names(study.trials)
     trials = Trials(study, medium.run_link)
     rows = _rows(trials, names, medium)

@@ -39,7 +39,7 @@ class Standing:
         self.ranked = ranking(self.trials, self.settings)
 
 
-class Survey(Standing):
+class StudyReading(Standing):
     def __init__(self, shelf: Shelf, name: str) -> None:
         try:
             trials = shelf.catalog().trials(name)

@@ -24,7 +24,7 @@ from trialrun._web.pages.study import study_page
 from trialrun._web.pages.table import runs_page, studies_page
 from trialrun._web.pages.templating import render
 from trialrun._web.reading.shelf import NotFound, Shelf
-from trialrun._web.reading.study import Survey
+from trialrun._web.reading.study import StudyReading
 from trialrun._web.server import files
 from trialrun._web.server.delta import Versions
 
@@ -41,7 +41,7 @@ def _compare(shelf: Shelf, medium: Served) -> Page:
 
 
 def _study(shelf: Shelf, medium: Served, name: str) -> Page:
-    return study_page(Survey(shelf, name), medium)
+    return study_page(StudyReading(shelf, name), medium)
 
 
 def _nowhere(shelf: Shelf, medium: Served, path: str) -> Page:

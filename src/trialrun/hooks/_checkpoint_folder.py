@@ -34,7 +34,7 @@ class Saved(NamedTuple):
         return hooks
 
 
-class Shelf:
+class CheckpointFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
