@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,23 +35,20 @@ def scratch() -> Iterator[Path]:
 
 def cost(command: Sequence[Any], folder: Path, keep_output: bool = True) -> Cost:
     """Of a whole process. `folder` is also its home, so that peers leave nothing behind."""
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)),
+    with tempfile.TemporaryFile() as output, tempfile.NamedTemporaryFile("r") as figures:
+        done = subprocess.run(
+            [OURS, "-S", HERE / "programs/stopwatch.py", figures.name, *map(str, command)],
             cwd=folder,
             env=os.environ | {"HOME": str(folder)},
             stdin=subprocess.DEVNULL,
             stdout=output if keep_output else subprocess.DEVNULL,
-            stderr=errors,
+            stderr=subprocess.PIPE,
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - began, status
+        if done.returncode:
+            raise RuntimeError(f"{command} failed:\n{done.stderr.decode()[-3000:]}")
+        seconds, kilobytes = figures.read().split()
         output.seek(0)
-        errors.seek(0)
-        if status:
-            raise RuntimeError(f"{command} failed:\n{errors.read().decode()[-3000:]}")
-        return Cost(seconds, usage.ru_maxrss // 1024, output.read().decode())
+        return Cost(float(seconds), int(kilobytes) // 1024, output.read().decode())
 
 
 def program(python: str, name: str, *arguments: Any, folder: Path | None = None) -> Any:
