@@ -1,6 +1,7 @@
 """The model's mathematics."""
 
 import math
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -16,10 +17,12 @@ from trialrun._model.fit import Objective
 from trialrun._model.importance import importance
 from trialrun._model.improvement import log_expected_improvement
 from trialrun._model.ladder import build_ladder
+from trialrun._model.leaders import best_of
 from trialrun._model.process import Process, Table
 from trialrun._model.warp import warp
 from trialrun.samplers import Choice, Range
 
+SCORE = attrgetter("score")
 ENCODING = Encoding({"kind": Choice(("a", "b", "c")), "x": UNIT, "n": Range(1, 9, integer=True)})
 
 
@@ -93,6 +96,16 @@ def test_the_evidence_is_bounded_and_holds_the_best_and_the_latest():
     assert len(chosen) <= 100 and {search.trials[777], search.trials[-1]} <= set(chosen)
     rows, levels = thin(np.ones((100, 8)), np.zeros(100, dtype=bool))
     assert len(rows) <= 140 and set(rows[levels == 7]) == set(range(100))
+
+
+def test_the_remembered_best_are_the_true_best_as_a_study_grows():
+    search, scores = search_of(), np.random.default_rng(0).integers(200, size=1300)
+    for count, score in enumerate(scores.tolist(), 1):
+        add(search, [score])
+        if count % 64 in (0, 1):
+            assert best_of(search, search.trials, 9) == sorted(search.trials, key=SCORE)[:9]
+    del search.trials[search.trials.index(min(search.trials, key=SCORE))]
+    assert best_of(search, search.trials, 9) == sorted(search.trials, key=SCORE)[:9]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 
 from trialrun._model.encoding import Array, Encoding, Mask
 from trialrun._model.ladder import Ladder
+from trialrun._model.leaders import best_of, has_score
 from trialrun._model.memo import remember
 from trialrun._model.process import Indices
 from trialrun._model.warp import align, warp
@@ -18,15 +18,6 @@ from trialrun._space.search import Search, Trial
 
 _LIMIT = 100  # finished trials
 _POINTS = 140  # of their curves
-
-
-def has_score(trial: Trial) -> bool:
-    return trial.status == "completed" and trial.score is not None and math.isfinite(trial.score)
-
-
-def best_of(search: Search, trials: Sequence[Trial], count: int) -> list[Trial]:
-    scored = filter(has_score, trials)
-    return heapq.nsmallest(count, scored, key=lambda trial: search.sign * (trial.score or 0.0))
 
 
 def select(search: Search, trials: Sequence[Trial]) -> list[Trial]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from trialrun._model.evidence import has_score
+from trialrun._model.leaders import has_score
 from trialrun._model.surrogate import Surrogate
 from trialrun._space.search import Search
 

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from trialrun._model.climb import climb
 from trialrun._model.encoding import Array, Encoding
-from trialrun._model.evidence import best_of, has_score
+from trialrun._model.leaders import best_of, has_score
 from trialrun._model.opening import opening_size
 from trialrun._model.surrogate import Surrogate, encoding_of
 from trialrun._space.search import Point, Search

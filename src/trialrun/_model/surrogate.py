@@ -10,10 +10,11 @@ from scipy.special import log_ndtr
 
 from trialrun._model.conditions import infer_conditions, mask_unused
 from trialrun._model.encoding import Array, Encoding
-from trialrun._model.evidence import Evidence, gather, has_score, select, thin
+from trialrun._model.evidence import Evidence, gather, select, thin
 from trialrun._model.fit import fit
 from trialrun._model.improvement import log_expected_improvement
 from trialrun._model.ladder import build_ladder
+from trialrun._model.leaders import has_score
 from trialrun._model.memo import remember
 from trialrun._model.opening import has_trials_to_spare
 from trialrun._model.process import Indices, Process, Settings, Table

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from trialrun._model.ladder import build_ladder
+from trialrun._model.leaders import has_score
 from trialrun._model.memo import until_a_trial_ends
 from trialrun._model.opening import PROBE, has_trials_to_spare, is_probe
 from trialrun._space.search import Search, Trial
@@ -53,7 +54,6 @@ class Bayesian:
         )
 
     def _consult(self, search: Search, trial: Trial, done: float) -> str | None:
-        from trialrun._model.evidence import has_score
         from trialrun._model.verdict import Prospects
 
         if not any(map(has_score, search.trials)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from trialrun._model.leaders import best_of
 from trialrun._model.memo import until_a_trial_ends
 from trialrun._model.schedule import fold_of
 from trialrun._space.search import Search, Trial
@@ -43,10 +44,6 @@ class Patience:
 
 def _record(search: Search, fold: object) -> float:
     """The lowest loss that the best completed trials reached in `fold`."""
-    scores = {
-        trial: search.sign * trial.score
-        for trial in search.trials
-        if trial.status == "completed" and trial.score is not None and math.isfinite(trial.score)
-    }
-    curves = (curve_of(search, t, fold) for t in sorted(scores, key=scores.__getitem__)[:PEERS])
+    finished = [trial for trial in search.trials if trial.status != "running"]
+    curves = (curve_of(search, trial, fold) for trial in best_of(search, finished, PEERS))
     return min((curve.bests[-1] for curve in curves if curve.bests), default=math.inf)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.random import Generator
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
+from trialrun._model.leaders import has_score
 from trialrun._space.domains import Choice, Domain
 from trialrun._space.search import Point, Search, Trial
 
@@ -64,7 +64,7 @@ class Mirror:
         notes = self._withdraw(place)
         flags = {n: v for n, v in trial.flags.items() if n in self._axes and v in search.space[n]}
         state, curve = TrialState.FAIL, {}
-        if trial.status == "completed" and trial.score is not None and math.isfinite(trial.score):
+        if has_score(trial):
             state = TrialState.COMPLETE
         elif trial.status == "pruned" and trial.values:
             state, curve = TrialState.PRUNED, {len(trial.values): trial.values[-1]}
