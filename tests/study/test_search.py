@@ -165,6 +165,26 @@ def test_a_warm_start_informs_and_never_wins():
         tr.tune(shifted(0), minimize="loss", trials=1, warm_start="olde")
 
 
+@pytest.mark.parametrize("space", [None, {"b": "0.0..1.0"}])
+@pytest.mark.parametrize("default", [None, 0.1])
+def test_a_warm_starts_best_is_trained_whole_as_soon_as_the_defaults_allow(default, space):
+    def train(run):
+        a, b = run.hp.Float("a", 0, 1, default=default), run.hp.Float("b", 0, 1)
+        c = run.hp.Float("c", 0, 1) if a > 0.5 else 0
+        for epoch in range(1, 17):
+            run.log({"loss": abs(a - 0.8) + b + c + 1 / epoch})
+
+    points = [{"a": 0.75, "b": 0.125, "c": 0.0625}, {"a": 0.25, "b": 0.5}]
+    tr.tune(train, minimize="loss", candidates=points, study="old")
+    study = tr.Study(minimize="loss", space=space, trials=500, seed=0, warm_start="old")
+    for _ in range(3):
+        with study.ask() as trial:
+            train(trial)
+    baseline = [] if default is None else [{"a": 0.1, "b": 0.125}]
+    whole = [trial.flags for trial in study.trials if trial.status == "completed"]
+    assert whole == [*baseline, points[0]]
+
+
 def test_ways_to_end():
     scores = iter([5, 4, 6, 3, 7, 8, 9, 1, 0])
 

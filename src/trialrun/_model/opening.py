@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from trialrun._space.search import Search, Trial
+from trialrun._model.leaders import favourite
+from trialrun._space.search import Point, Search, Trial
 
 PROBE = 1 / 16  # of a training
 _PROBED = 9
@@ -21,6 +22,11 @@ def opening_size(search: Search) -> int:
 
 
 def is_probe(search: Search, trial: Trial) -> bool:
-    """The first trial is never one, nor the second where it repeats a warm start's best."""
-    opening = search.trials[1 + bool(search.prior) : opening_size(search)]
-    return has_trials_to_spare(search) and trial in opening and not trial.given
+    """The first trial is never one, nor is one that was listed or repeats a warm start's best."""
+    if not has_trials_to_spare(search) or trial not in search.trials[1 : opening_size(search)]:
+        return False
+    return not (trial.given or repeats(trial, favourite(search)))
+
+
+def repeats(trial: Trial, point: Point) -> bool:
+    return bool(point) and all(trial.flags.get(name, each) == each for name, each in point.items())

@@ -9,8 +9,8 @@ from numpy.random import Generator
 
 from trialrun._model.climb import climb
 from trialrun._model.encoding import Array, Encoding
-from trialrun._model.leaders import best_of, has_score
-from trialrun._model.opening import opening_size
+from trialrun._model.leaders import favourite, has_score
+from trialrun._model.opening import opening_size, repeats
 from trialrun._model.surrogate import Surrogate, encoding_of
 from trialrun._space.search import Point, Search
 
@@ -21,7 +21,10 @@ def propose(search: Search, rng: Generator, startup_trials: int | None) -> Point
     encoding = encoding_of(search)
     opening = opening_size(search) if startup_trials is None else startup_trials
     if len(search.trials) < opening or not any(map(has_score, search.trials)):
-        return _first_allowed(search, encoding, _spread(search, encoding, opening, rng))
+        point = _first_allowed(search, encoding, _spread(search, encoding, opening, rng))
+        known = favourite(search)
+        untried = len(search.trials) == 1 and not repeats(search.trials[0], known)
+        return point | known if untried and search.allows(point | known) else point
     model = Surrogate(search, search.trials)
     units = model.evidence.units
     leaders = units[np.argsort(model.forecast(units)[0], kind="stable")[:_LEADERS]]
@@ -38,11 +41,8 @@ def _spread(search: Search, encoding: Encoding, count: int, rng: Generator) -> A
         visits, _ = np.histogram(units[~np.isnan(units)], strata, (0.0, 1.0))
         cells = rng.choice(np.flatnonzero(visits == visits.min()), size=16)
         rows[:16, column] = (cells + rows[:16, column]) / strata
-    if len(search.trials) == 1:  # after the defaults: a warm start's best, or else the centre
+    if len(search.trials) == 1:  # after the defaults, the centre
         rows[0, encoding.ordinal] = 0.5
-        for best in best_of(search, search.prior, 1):
-            units = np.array(encoding.units(best.flags))
-            rows[0] = np.where(np.isnan(units), rows[0], units)
     return rows
 
 

@@ -7,6 +7,7 @@ from random import Random
 from typing import Any
 
 from trialrun._errors import UsageError
+from trialrun._model.leaders import favourite
 from trialrun._space.flag import Flag, Given
 from trialrun._space.search import Point
 from trialrun._study.ledger import Ledger
@@ -88,9 +89,10 @@ class Agenda:
             return self._nothing_left()
         defaults = {name: self._space.flags[name].default for name in point}
         known = {n: v for n, v in defaults.items() if v is not None and v in search.space[n]}
-        if not search.allows(point | known):
-            return {"point": point}
-        return {"point": point | known, "defaults": True}
+        for wanted in (point | favourite(search) | known, point | known):
+            if search.allows(wanted):
+                return {"point": wanted, "defaults": True}
+        return {"point": point}
 
     def _nothing_left(self) -> dict[str, Any] | None:
         if not self._search.trials and self._plan.constraint is not None:

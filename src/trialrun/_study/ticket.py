@@ -9,6 +9,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import FlagError, Rejected
+from trialrun._model.leaders import favourite
 from trialrun._run.link import ABSENT, Link
 from trialrun._space.domains import Domain
 from trialrun._space.flag import Flag, Given, canonical, is_seed
@@ -125,6 +126,8 @@ class Ticket(Link):
             if name in self._asked or (value in domain and not (wanted or self._strayed)):
                 return value
             wanted.append(value)
+        elif name in (earlier := favourite(study.search)):
+            wanted.append(earlier[name])
         self._strayed = True
         study.ledger.sync()
         sampler = study.plan.sampler
