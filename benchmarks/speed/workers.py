@@ -1,4 +1,4 @@
-"""Warm starts, two workers, a shared study, and the coordinator's limit."""
+"""Warm forks, two workers, a shared study, and the coordinator's limit."""
 
 from __future__ import annotations
 
