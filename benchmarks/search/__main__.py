@@ -83,7 +83,8 @@ def run_suite(suite: str, given: argparse.Namespace) -> None:
         kept = given.keep and given.keep / f"{suite}-{name}.json"
         return measure((PEERS | VARIANTS)[name], tasks, seeds, kept)
 
-    ours = {n: results(n) for n in given.tuners if suite in REPLAYED or "related" not in n}
+    has_kin = all(task.kin for task in tasks.values())
+    ours = {n: results(n) for n in given.tuners if has_kin or "related" not in n}
     peers = {n: results(n) for n in PEERS if n in given.peers or n in REFERENCES}
     print(f"\n{suite}: {len(tasks)} tasks × {len(seeds)} seeds\n", *table(ours, peers), sep="\n")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from sklearn import datasets, metrics
@@ -18,11 +19,12 @@ STEPS = 20
 DIVERGED = -50.0
 
 
-def network() -> Task:
+def network(every: int = 1) -> Task:
     images, labels = datasets.load_digits(return_X_y=True)
     x, x_val, y, y_val = train_test_split(
         scale(images).astype(np.float32), labels, test_size=0.5, random_state=0
     )
+    x, y = x[::every], y[::every]
 
     def curve(flags: Flags) -> Iterator[float]:
         settings = {name: flags[name] for name in flags.keys() - {"units", "layers"}}
@@ -48,10 +50,11 @@ def network() -> Task:
     return Task(space, curve, STEPS, needs={"momentum": ("solver", "sgd")})
 
 
-def boosted_trees() -> Task:
+def boosted_trees(every: int = 1) -> Task:
     """A step is five trees."""
     data = datasets.make_friedman1(1500, noise=1, random_state=0)
     x, x_val, y, y_val = train_test_split(*data, test_size=0.7, random_state=0)
+    x, y = x[::every], y[::every]
 
     def curve(flags: Flags) -> list[float]:
         model = HistGradientBoostingRegressor(
@@ -71,4 +74,6 @@ def boosted_trees() -> Task:
 
 
 def tasks() -> dict[str, Task]:
-    return {"mlp-digits": network(), "boosting-friedman": boosted_trees()}
+    """Each task's kin trains on every second row."""
+    makers = {"mlp-digits": network, "boosting-friedman": boosted_trees}
+    return {name: replace(make(), kin=make(every=2)) for name, make in makers.items()}

@@ -25,13 +25,13 @@ def regrets(results: Results, peers: dict[str, Results]) -> np.ndarray:
 
 def table(ours: dict[str, Results], peers: dict[str, Results]) -> Iterator[str]:
     goal = regrets(peers["optuna_default"], peers).mean(axis=0)[-1]
-    yield "| Tuner | Regret at 25% | 50% | 100% | Matches Optuna's default at | Budget used |"
-    yield "|---" * 6 + "|"
+    yield "| Tuner | Regret at 10% | 25% | 50% | 100% | Matches Optuna's default at | Budget used |"
+    yield "|---" * 7 + "|"
     for name, results in (ours | peers).items():
         each = regrets(results, peers)
         means, count = each.mean(axis=0), each.shape[1]
         error = each[:, -1].std() / np.sqrt(len(each))
         needed = next((f"{(i + 1) / count:.0%}" for i in range(count) if means[i] <= goal), "never")
-        early = " | ".join(f"{means[count // part - 1]:.2f}" for part in (4, 2))
+        early = " | ".join(f"{means[count // part - 1]:.2f}" for part in (10, 4, 2))
         used = np.mean([search[-1] for searches in results.values() for search in searches])
         yield f"| {name} | {early} | {means[-1]:.2f} ± {error:.2f} | {needed} | {used:.0%} |"

@@ -120,6 +120,11 @@ VARIANTS: dict[str, Tuner] = {
     ),
     "trialrun_20_trials": partial(trialrun, trials=20),
     "trialrun_20_trials_4_workers": partial(trialrun_in_turns, trials=20),
-    "trialrun_20_trials_warm_same": lambda meter, seed: trialrun(meter, seed, 20, meter.task),
+    "trialrun_20_trials_warm_related": lambda meter, seed: trialrun(
+        meter, seed, 20, meter.task.kin
+    ),
+    "trialrun_20_trials_warm_misled": lambda meter, seed: trialrun(
+        meter, seed, 20, meter.task.turned()
+    ),
     "optuna_default_20_trials": partial(PEERS["optuna_default"], trials=20),
 }
