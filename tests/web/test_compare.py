@@ -110,6 +110,18 @@ def test_a_study_shows_its_search_and_every_point_and_line_leads_to_its_run(show
         page.go_back()
 
 
+def test_each_of_many_parallel_axes_is_named(show):
+    space = {f"a_long_flag_name_{number}": "0.0..1.0" for number in range(14)}
+    options = {"minimize": "loss", "sampler": "random", "trials": 3, "study": "s"}
+    tr.tune(lambda run: sum(run.flags.values()), space, **options)
+    page = show("/studies/s", "view", "--study", "s")
+    names = Chart(page, "Flags and score").plot.locator(".xtick text")
+    expect(names).to_have_text([*space, "loss"])
+    for name in names.all():
+        expect(name).to_be_visible()
+        expect(name).to_have_css("opacity", "1")
+
+
 @pytest.mark.parametrize("damage", [None, "", "gone"])
 def test_a_study_with_no_result_or_no_settings_still_has_a_page(site, project, damage):
     study = tr.Study("s", maximize="acc", space={"x": "1,2,3"})

@@ -106,6 +106,7 @@ def parallel_chart(trials: Trials, shares: Mapping[str, float]) -> Chart | None:
             "ticktext": [label(name, 20) for name in (*names, study.objective or "")],
             "range": [-0.06, len(names) + 0.06],
             "side": "top",
+            "ticklabeloverflow": "allow",  # or a slanted first name would be left out
             "showgrid": True,
             "showline": False,
             "gridcolor": faded(GREY, 0.6),
