@@ -13,6 +13,7 @@ import click
 from trialrun._cli import options
 from trialrun._cli.table import COLOURS, width_of
 from trialrun._errors import UsageError
+from trialrun._space.domains import is_number
 from trialrun._space.values import spell
 from trialrun._space.wording import brief, span
 from trialrun._store import console
@@ -44,7 +45,9 @@ def _describe(record: Record) -> Iterator[str]:
     yield from _section("flags", record.flags)
     statistics = stored(record).get("statistics", {})
     yield from _section("metrics", {name: _metric(*each[:4]) for name, each in statistics.items()})
-    yield from _section("with the restored weights", stored(record).get("kept") or {})
+    kept = (stored(record).get("kept") or {}).items()
+    restored = {name: f"{each:.6g}" if is_number(each) else each for name, each in kept}
+    yield from _section("with the restored weights", restored)
     yield from _section("properties", record.properties)
     yield from _section("model", {k: v for k, v in record.model.items() if k != "summary"})
     for part in ("files", "plots"):

@@ -53,14 +53,15 @@ def test_a_loader_dropout_and_a_schedule_resume_exactly_and_the_best_is_restored
     assert train("cut") == ({step: whole[step] for step in range(7, 13)}, whole[2])
 
 
-def test_a_restored_model_is_scored_by_its_best():
+def test_a_restored_model_is_scored_by_its_best(project):
     def train(run):
         loop = tr.Loop(hooks.EarlyStopping(restore=nn.Linear(1, 1)))
         for epoch in loop.epochs(9):
-            loop.log({"val_loss": abs(epoch - 2)})
+            loop.log({"val_loss": abs(epoch - 2) + 1 / 3})
             loop.log({"val_accuracy": epoch * run.flags.level})
 
     assert tr.tune(train, {"level": [5]}, maximize="val_accuracy").best.score == 10
+    assert "with the restored weights\n  val_loss      0.333333\n" in project.cli("show").stdout
 
 
 class Line(lightning.LightningModule):
