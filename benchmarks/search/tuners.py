@@ -22,7 +22,7 @@ Tuner = Callable[..., None]
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
-def _steps(meter: Meter, run: tr.Run) -> Iterator[None]:
+def _steps(meter: Meter, run: tr.Run) -> Iterator[float]:
     def ask(name: str, domain: Range | Choice) -> Any:
         if isinstance(domain, Choice):
             return run.hp.Choice(name, list(domain))
@@ -30,8 +30,9 @@ def _steps(meter: Meter, run: tr.Run) -> Iterator[None]:
         return declare(name, domain.low, domain.high, sampling=domain.sampling)
 
     for step, score in meter.train(meter.task.flags(ask)):
-        run.log({"score": score}, step=step)
-        yield
+        if meter.task.steps > 1:  # else there is no curve, only a result
+            run.log({"score": score}, step=step)
+        yield score
 
 
 def trialrun(
@@ -39,9 +40,9 @@ def trialrun(
 ) -> None:
     """`tr.tune` with its defaults. With `learn_from`, warm-started from 20 trials of that task."""
 
-    def objective(meter: Meter, run: tr.Run) -> None:
-        for _ in _steps(meter, run):
-            pass
+    def objective(meter: Meter, run: tr.Run) -> float:
+        *_, score = _steps(meter, run)
+        return score
 
     with tempfile.TemporaryDirectory() as folder:
         tune = partial(tr.tune, maximize="score", trials=trials, dir=folder, verbose=False)
@@ -57,7 +58,11 @@ def trialrun_in_turns(meter: Meter, seed: int, trials: int = ENDLESS, workers: i
 
     def trial(run: tr.Run) -> Generator[bool]:
         with run:
-            yield from (True for _ in _steps(meter, run))
+            scores = []
+            for score in _steps(meter, run):
+                scores.append(score)
+                yield True
+            run.finish(scores[-1])
 
     with tempfile.TemporaryDirectory() as folder:
         study = tr.Study(maximize="score", trials=trials, seed=seed, dir=folder)
