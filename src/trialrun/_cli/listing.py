@@ -21,7 +21,7 @@ from trialrun._space.wording import brief, span
 from trialrun._store.encoding import strict_json
 from trialrun._store.query import Names, value_getter
 from trialrun._store.record import Record
-from trialrun._store.studies import StudyFolder, ranking
+from trialrun._store.studies import NO_OBJECTIVE, StudyFolder, ranking
 from trialrun._store.tables import table, write_csv
 
 SCREENFUL = 50
@@ -126,7 +126,7 @@ def _print_runs(
 def _settings(root: Path, study: str) -> dict[str, Any]:
     with suppress(TrialrunError):
         return StudyFolder(root, study).settings()
-    return {"objective": None, "direction": None}
+    return NO_OBJECTIVE
 
 
 def _cell(value: Any) -> str:

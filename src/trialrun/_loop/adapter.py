@@ -78,3 +78,9 @@ class Adapter:
             with suppress(Exception):
                 found[name] = held(value)
         return found
+
+
+def stop_trainer(trainer: Any) -> None:
+    """Lightning's, which would otherwise train on to its `min_epochs`."""
+    trainer.should_stop = True
+    trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = 0

@@ -17,6 +17,8 @@ from trialrun._store.record import Record, stored
 
 SETTINGS = "study.json"
 NOTES = "space.json"
+# Stands in for settings that cannot be read, so that a study still lists.
+NO_OBJECTIVE: dict[str, Any] = {"objective": None, "direction": "minimize"}
 
 
 class StudyFolder:

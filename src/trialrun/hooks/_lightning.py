@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from trialrun._errors import UsageError
-from trialrun._loop.adapter import Adapter
+from trialrun._loop.adapter import Adapter, stop_trainer
 from trialrun._loop.batches import size_of
 from trialrun._loop.hook import Hook
 
@@ -87,8 +87,7 @@ def _callback_type(packages: tuple[str, ...]) -> Any:
         def _pass_on_a_stop(self, trainer: Any) -> None:
             stop = self.loop.stop_reason is not None
             if trainer.strategy.reduce_boolean_decision(stop, all=False):  # all ranks, or none
-                trainer.should_stop = True
-                trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = 0
+                stop_trainer(trainer)
 
     return Hooks
 

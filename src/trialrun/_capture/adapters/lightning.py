@@ -10,6 +10,7 @@ from typing import Any
 
 from trialrun._capture.adapters.fitting import Fitting, evaluated
 from trialrun._capture.patches import Patches
+from trialrun._loop.adapter import stop_trainer
 from trialrun._run.active import current
 
 
@@ -98,8 +99,7 @@ def _recorder_type(package: str) -> Any:
         def _stop_if_pruned(self, trainer: Any) -> None:
             pruned = self.fitting is not None and self.fitting.pruned is not None
             if trainer.strategy.broadcast(pruned):
-                trainer.should_stop = True
-                trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = 0
+                stop_trainer(trainer)
 
     return Recorder
 

@@ -15,7 +15,7 @@ from trialrun._errors import TrialrunError, UsageError
 from trialrun._space.domains import Domain, identity
 from trialrun._space.flag import canonical
 from trialrun._store.record import Record
-from trialrun._store.studies import StudyFolder, ranking, sign_of
+from trialrun._store.studies import NO_OBJECTIVE, StudyFolder, ranking, sign_of
 from trialrun._study.reading import read_search
 from trialrun._web.reading.series import Series
 from trialrun._web.reading.shelf import REST, NotFound, Shelf
@@ -28,8 +28,7 @@ class Standing:
     def __init__(self, root: Path, name: str, trials: Sequence[Record]) -> None:
         self.folder, self.name = StudyFolder(root, name), name
         self.trials = sorted((t for t in trials if not t.archived), key=lambda t: t.trial or 0)
-        self.settings: dict[str, Any] = {"objective": None, "direction": "minimize"}
-        self.problem = None
+        self.settings, self.problem = NO_OBJECTIVE, None
         try:
             self.settings = self.folder.settings()
         except TrialrunError as error:
