@@ -68,6 +68,15 @@ def test_a_new_run_appears_with_its_new_flag_and_its_curve_and_the_selection_sta
     expect(page.locator(".spark img").first).to_have_js_property("naturalWidth", 96)
 
 
+def test_a_table_of_one_study_holds_its_trials_alone_and_a_wrong_name_is_explained(site):
+    alone = record("alone")
+    study = tr.tune(lambda run: run.flags.x, {"x": [1, 2]}, minimize="loss", study="sweep")
+    text = site.get("/?study=sweep").text
+    assert all(trial.id in text for trial in study.trials) and alone not in text
+    answer = site.get("/?study=swep")
+    assert answer.status == 400 and "Did you mean &#39;sweep&#39;" in answer.text
+
+
 def test_runs_are_tagged_noted_archived_and_restored(page):
     first, second = record("a"), record("b")
     page.goto("/")

@@ -23,7 +23,7 @@ GROUPS, GROUP_ROWS = 20, 8
 
 class Group(NamedTuple):
     study: str | None
-    records: Sequence[Record]
+    records: list[Record]
     total: int
 
 
@@ -86,7 +86,7 @@ def _paged(records: Sequence[Record], grouped: bool, number: int) -> tuple[list[
     number = min(number, pages)
     part = slice((number - 1) * step, number * step)
     if not grouped:
-        return [Group(None, records[part], count)], number, pages
+        return [Group(None, list(records[part]), count)], number, pages
     groups = [
         Group(name, each[: GROUP_ROWS if name else ROWS], len(each))
         for name, each in list(studies.items())[part]
