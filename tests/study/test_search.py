@@ -185,6 +185,16 @@ def test_a_warm_starts_best_is_trained_whole_as_soon_as_the_defaults_allow(defau
     assert whole == [*baseline, points[0]]
 
 
+def test_a_warm_starts_best_follows_the_points_that_were_listed():
+    def train(run):
+        return run.hp.Float("x", 0, 1)
+
+    tr.tune(train, minimize="loss", candidates=[{"x": 0.125}, {"x": 0.75}], study="old")
+    first = [{"x": 0.5}, {"x": 0.25}]
+    study = tr.tune(train, minimize="loss", trials=3, first=first, warm_start="old")
+    assert [trial.flags for trial in study.trials] == [*first, {"x": 0.125}]
+
+
 def test_ways_to_end():
     scores = iter([5, 4, 6, 3, 7, 8, 9, 1, 0])
 

@@ -23,7 +23,7 @@ def propose(search: Search, rng: Generator, startup_trials: int | None) -> Point
     if len(search.trials) < opening or not any(map(has_score, search.trials)):
         point = _first_allowed(search, encoding, _spread(search, encoding, opening, rng))
         known = favourite(search)
-        untried = len(search.trials) == 1 and not repeats(search.trials[0], known)
+        untried = known and not any(repeats(trial, known) for trial in search.trials)
         return point | known if untried and search.allows(point | known) else point
     model = Surrogate(search, search.trials)
     units = model.evidence.units

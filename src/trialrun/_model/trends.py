@@ -12,7 +12,7 @@ from trialrun._space.domains import Domain, Range
 # Priors on the coefficients, as (mean, standard deviation).
 _BOWL = (1.0, 2.5)
 _SLOPE = (0.0, 0.375)
-_HINT = (0.3, 0.4)  # even a kindred task ranks its best region otherwise
+_HINT = (0.3, 0.4)  # low, as related tasks seldom agree on which good point is the best
 
 
 class Trends:
