@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -8,6 +9,8 @@ import pytest
 from harness import wait_for
 
 import trialrun as tr
+from trialrun._store.attempt import Attempt
+from trialrun._store.secrets import Secrets
 
 
 def record(name=None, flags=None, dir=None, **metrics):
@@ -116,6 +119,50 @@ def test_a_run_on_another_machine_is_judged_by_its_heartbeat():
     assert tr.get().status == "running"
     os.utime(log, (time.time() - 600,) * 2)
     assert tr.get().status == "lost"
+
+
+KILLED_AS_IT_CLAIMS = """
+    import os, sys
+    import trialrun as tr
+    from trialrun._store.attempt import Attempt
+    from trialrun._store.secrets import Secrets
+
+    folder, calls = tr.get().dir, iter(range(int(sys.argv[1])))
+
+    def die_in_time(frame, event, called):
+        if event == "c_return" and frame.f_code.co_filename.endswith(("attempt.py", "liveness.py")):
+            if next(calls, None) is None:
+                os._exit(9)
+
+    sys.setprofile(die_in_time)
+    Attempt.claim(folder, int(sys.argv[2]), Secrets())
+    os._exit(0)
+"""
+
+
+def test_an_owner_that_dies_at_any_moment_of_its_claim_is_lost_at_once(project):
+    project.write("claim.py", KILLED_AS_IT_CLAIMS)
+    project.python("-c", "import os, trialrun; trialrun.start(); os._exit(0)")
+    for moment in itertools.count():
+        code = project.python("claim.py", moment, tr.get().attempt + 1, code=None).returncode
+        assert tr.get().status == "lost" and code in (0, 9)
+        if code == 0:
+            break
+    assert moment > 3 and tr.get().attempt > 2
+
+
+@pytest.mark.parametrize("links", [True, False])
+def test_only_one_claims_an_attempt_with_or_without_hard_links(links, monkeypatch):
+    def refuse(*paths):
+        raise PermissionError
+
+    folder = record().dir
+    if not links:
+        monkeypatch.setattr(os, "link", refuse)
+    winner, loser = (Attempt.claim(folder, 2, Secrets()) for _ in range(2))
+    assert loser is None and (tr.get().status, tr.get().attempt) == ("running", 2)
+    winner.end("completed")
+    assert tr.get().status == "completed" and not list(folder.glob(".*"))
 
 
 def test_a_killed_run_can_be_purged_and_a_live_one_cannot(project):

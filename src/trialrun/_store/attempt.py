@@ -30,7 +30,6 @@ class Attempt:
         self._pid = os.getpid()
         self.ended = False
         self.log.set(pid=self._pid, host=liveness.host_name(), locked_on=liveness.hold(file))
-        liveness.start_beating(self._beat)
 
     @classmethod
     def create(
@@ -58,21 +57,43 @@ class Attempt:
                 attempt._release()
             delete_folder(Path(draft))
             raise layout.unwritable(root, error) from None
-        attempt._reserve()
+        attempt._begin()
         return attempt
 
     @classmethod
     def claim(cls, folder: Path, number: int, secrets: Secrets) -> Attempt | None:
         """A further attempt at a dead run, or `None` if another process took it first."""
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+        log = folder / layout.owner_log(number)
         try:
-            descriptor = os.open(folder / layout.owner_log(number), flags, 0o666)
+            attempt = cls._claim_by_link(log, number, secrets)
+            if attempt is None:  # still exclusive, but empty for a moment
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+                attempt = cls(folder, number, FileIO(os.open(log, flags, 0o666), "a"), secrets)
         except FileExistsError:
             return None
         except OSError as error:
             raise layout.unwritable(folder, error) from None
-        attempt = cls(folder, number, FileIO(descriptor, "a"), secrets)
-        attempt._reserve()
+        attempt._begin()
+        return attempt
+
+    @classmethod
+    def _claim_by_link(cls, log: Path, number: int, secrets: Secrets) -> Attempt | None:
+        """The log appears locked and with its first event, or a death now would not be seen.
+
+        `None` where there are no hard links, or an open file cannot lose a name.
+        """
+        if sys.platform == "win32":
+            return None
+        draft = log.with_name(f".{layout.new_id()}.tmp")
+        attempt = cls(log.parent, number, FileIO(draft, "a"), secrets)
+        try:
+            os.link(draft, log)
+        except OSError:  # also if it is taken, which the other way finds too
+            attempt.log.close()
+            return None
+        finally:
+            with suppress(OSError):
+                draft.unlink()
         return attempt
 
     def note_sizes(self) -> None:
@@ -93,7 +114,8 @@ class Attempt:
         self._release()
         delete_folder(self.dir)
 
-    def _reserve(self) -> None:
+    def _begin(self) -> None:
+        liveness.start_beating(self._beat)
         with suppress(OSError), open(f"{self.dir}/{_RESERVE}", "wb", buffering=0) as file:
             file.write(_RESERVE_BYTES)
 
