@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from trialrun._errors import UsageError
@@ -30,11 +31,11 @@ class Group(NamedTuple):
 def runs_page(shelf: Shelf, medium: Served) -> Page:
     catalog, problems = shelf.catalog(), []
     names, study = catalog.names, medium.get("study") or None
-    scope = None, study, bool(medium.get("archived"))
+    matching = partial(catalog.matching, study=study, archived=bool(medium.get("archived")))
     try:
-        records = catalog.matching(medium.get("q").strip() or None, (*medium.all("sort"),), *scope)
+        records = matching(medium.get("q").strip() or None, (*medium.all("sort"),))
     except UsageError as error:
-        records = catalog.matching(None, (), *scope)
+        records = matching()
         problems.append(str(error))
     grouped = bool(medium.get("group")) and not study
     groups, number, pages = _paged(records, grouped, medium.count("page") or 1)
