@@ -3,6 +3,7 @@ import signal
 
 import pytest
 from harness import Project
+from namespaces import Loopback
 
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(name, "1")
@@ -24,6 +25,19 @@ def project(tmp_path, monkeypatch):
     made = Project(folder)
     yield made
     made.close()
+
+
+@pytest.fixture
+def offline(project, monkeypatch, tmp_path):
+    """The project's commands see no network, for libraries that send telemetry by default."""
+    for name in ("MLFLOW_DISABLE_TELEMETRY", "MLFLOW_ALLOW_FILE_STORE", "HF_HUB_OFFLINE"):
+        monkeypatch.setenv(name, "true")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    project.enter = (network := Loopback()).enter
+    yield
+    network.close()
 
 
 @pytest.hookimpl(wrapper=True)

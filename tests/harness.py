@@ -17,6 +17,7 @@ class Project:
     def __init__(self, folder: Path):
         self.dir = folder
         self.runs = folder / "trialruns"
+        self.enter = []  # the words before each command that runs to its end
         self._started = []
 
     def write(self, name, text):
@@ -34,7 +35,7 @@ class Project:
 
     def call(self, command, code=0, env=None, timeout=300):
         done = subprocess.run(
-            list(map(str, command)),
+            [*self.enter, *map(str, command)],
             cwd=self.dir,
             env=os.environ | (env or {}),
             stdin=subprocess.DEVNULL,

@@ -91,7 +91,11 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
     import difflib
 
     folded = {each.lower().replace("-", "_"): each for each in known}
-    close = difflib.get_close_matches(name.lower().replace("-", "_"), folded, n=1, cutoff=0.5)
+    name = name.lower().replace("-", "_")
+    close = difflib.get_close_matches(name, folded, n=1, cutoff=0.8)
+    last = name.rpartition(".")[2]  # `lr` is nearer to `model.optimizer.lr` than to `l2`
+    namesakes = [each for each in folded if each.rpartition(".")[2] == last]
+    close = close or difflib.get_close_matches(name, namesakes or folded, 1, 0.5 * (not namesakes))
     return folded[close[0]] if close else None
 
 

@@ -40,6 +40,48 @@ def main(lr: float = 0.1, epochs: int = 3):
     return {"lr": lr, "epochs": epochs}
 seen = app(standalone_mode=False)
 """,
+    "absl.flags": """
+from absl import flags
+import sys
+flags.DEFINE_float("lr", 0.1, "")
+flags.DEFINE_integer("epochs", 3, "")
+flags.FLAGS(sys.argv)
+seen = {"lr": flags.FLAGS.lr, "epochs": flags.FLAGS.epochs}
+""",
+    "fire.core": """
+import fire
+def main(lr=0.1, epochs=3):
+    return {"lr": lr, "epochs": epochs}
+seen = fire.Fire(main)
+""",
+    "hydra": """
+import hydra
+from hydra.core.config_store import ConfigStore
+ConfigStore.instance().store("config", {"lr": 0.1, "epochs": 3})
+seen = {}
+hydra.main(None, "config", version_base=None)(lambda config: seen.update(config))()
+""",
+    "jsonargparse": """
+import jsonargparse
+parser = jsonargparse.ArgumentParser()
+parser.add_argument("--lr", type=float, default=0.1)
+parser.add_argument("--epochs", type=int, default=3)
+seen = parser.parse_args().as_dict()
+""",
+    "omegaconf": """
+from omegaconf import OmegaConf
+seen = dict(OmegaConf.create("{lr: 0.1, epochs: 3}"))
+""",
+    "tyro": """
+import tyro
+def main(lr: float = 0.1, epochs: int = 3):
+    return {"lr": lr, "epochs": epochs}
+seen = tyro.cli(main)
+""",
+    "wandb": """
+import wandb
+seen = dict(wandb.init(mode="disabled", config={"lr": 0.1, "epochs": 3}).config)
+""",
     "tinyfit": """
 import tinyfit
 losses = []
@@ -47,6 +89,7 @@ tinyfit.fit({"lr": 0.1, "epochs": 3}, [losses.append])
 seen = {"lr": round((3 - losses[0]["loss"] ** 0.5) / 6, 9), "epochs": len(losses)}
 """,
 }
+UNTYPED = ("hydra", "jsonargparse", "omegaconf", "wandb")  # a number may be `auto` instead
 LIGHTNING = """
 import torch, {} as lightning
 lr = 0.01
@@ -82,7 +125,85 @@ seen = []
 tinyfit.fit({"lr": lr, "epochs": 4}, [lambda metrics: seen.append(metrics["loss"])])
 """,
 }
+TABLE = "import numpy as np\nx, y = np.arange(40.0).reshape(20, 2), np.arange(20.0)\n"
+# These count their own steps. With each, its metric, which is over 500 for a large `lr` alone.
+STEPS_OUT = {
+    "accelerate.accelerator": ("loss", """
+from accelerate import Accelerator
+lr = 0.01
+accelerator, seen = Accelerator(cpu=True), {step: 1e3 * lr / 3**step for step in (0, 2, 4)}
+for step, loss in seen.items():
+    accelerator.log({"loss": loss}, step=step)
+"""),
+    "catboost": ("validation_RMSE", TABLE + """
+import catboost
+lr = 0.01
+model = catboost.CatBoostRegressor(4, 0.3, verbose=0, allow_writing_files=False, thread_count=1)
+model.fit(x, y * lr * 1e3, eval_set=(x, y * lr * 1e3))
+seen = dict(enumerate(model.evals_result_["validation"]["RMSE"], 1))
+"""),
+    "lightgbm": ("valid_l1", TABLE + """
+import lightgbm
+lr = 0.01
+model = lightgbm.LGBMRegressor(n_estimators=4, min_child_samples=2, verbose=-1, n_jobs=1)
+model.fit(x, y * lr * 1e3, eval_set=[(x + 1, y * lr * 1e3)], eval_names=["valid"], eval_metric="l1")
+seen = dict(enumerate(model.evals_result_["valid"]["l1"], 1))
+"""),
+    "mlflow.tracking.client": ("loss", """
+import mlflow
+lr = 0.01
+mlflow.set_tracking_uri("mlruns")
+with mlflow.start_run() as run:
+    mlflow.log_metric("loss", 1e3 * lr / 3, step=0)
+    mlflow.log_metrics({"loss": 1e3 * lr / 7}, step=5)
+seen = {x.step: x.value for x in mlflow.MlflowClient().get_metric_history(run.info.run_id, "loss")}
+"""),
+    "stable_baselines3": ("rollout/ep_rew_mean", """
+import csv, gymnasium, stable_baselines3 as sb3
+lr = 0.01
+game = gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda _: 1e2 * lr)
+model = sb3.PPO("MlpPolicy", game, n_steps=64, n_epochs=1, seed=0)
+model.set_logger(sb3.common.logger.configure("log", ["csv"]))
+model.learn(192)
+rows = csv.DictReader(open("log/progress.csv"))
+seen = {row["time/total_timesteps"]: float(row["rollout/ep_rew_mean"]) for row in rows}
+"""),
+    "transformers.trainer": ("eval_loss", """
+import torch, transformers
+lr = 0.01
+class Line(torch.nn.Linear):
+    def forward(self, labels):
+        return {"loss": ((super().forward(labels) - 3) ** 2).mean()}
+rows = [{"labels": torch.ones(1)}]
+settings = transformers.TrainingArguments(
+    "out", max_steps=6, eval_strategy="steps", eval_steps=2, learning_rate=lr, optim="sgd",
+    max_grad_norm=0, report_to=[], use_cpu=True, save_strategy="no",
+)
+trainer = transformers.Trainer(Line(1, 1), settings, train_dataset=rows, eval_dataset=rows)
+trainer.train()
+seen = {row["step"]: row["eval_loss"] for row in trainer.state.log_history if "eval_loss" in row}
+"""),
+    "wandb": ("loss", """
+import wandb
+lr = 0.01
+wandb.init(mode="disabled")
+seen = {step: 1e3 * lr / 3**step for step in (0, 2, 4)}
+for step, loss in seen.items():
+    wandb.log({"loss": loss}, step=step)
+"""),
+    "xgboost.callback": ("validation_0-rmse", TABLE + """
+import xgboost
+lr = 0.01
+model = xgboost.XGBRegressor(n_estimators=4, n_jobs=1)
+model.fit(x, y * lr * 1e3, eval_set=[(x, y * lr * 1e3)])
+seen = dict(enumerate(model.evals_result_["validation_0"]["rmse"], 1))
+"""),
+}  # fmt: skip
 FIGURES_OUT = {
+    "matplotlib_inline.backend_inline": (
+        "from matplotlib import pyplot\nfrom matplotlib_inline import backend_inline\n"
+        "pyplot.plot([1, 2])\nbackend_inline.show()"
+    ),
     "matplotlib.figure": "from matplotlib.figure import Figure\nFigure().savefig('figure-001.svg')",
     "matplotlib.pyplot": "from matplotlib import pyplot\npyplot.plot([1, 2])\npyplot.show()",
 }
@@ -109,11 +230,14 @@ def seen_by(record):
 
 def test_no_integration_is_left_out():
     assert FLAGS_IN.keys() - {"tinyfit"} == BUILT_IN["patch_flags"].keys()
-    assert {*METRICS_OUT, *FIGURES_OUT} - {"tinyfit"} == BUILT_IN["patch_results"].keys()
+    results = {*METRICS_OUT, *STEPS_OUT, *FIGURES_OUT}
+    assert results - {"tinyfit"} == BUILT_IN["patch_results"].keys()
 
 
 @pytest.mark.parametrize("library", FLAGS_IN)
-def test_flags_arrive_in_their_types_and_are_recorded_as_received(project, library):
+def test_flags_arrive_in_their_types_and_are_recorded_as_received(project, library, request):
+    if library == "wandb":
+        request.getfixturevalue("offline")
     project.write("train.py", FLAGS_IN[library] + SAVE)
     project.cli("tune", "lr=0.25,0.5", "epochs=2.0", "--yes")
     project.cli("run", "epochs=4")
@@ -123,7 +247,8 @@ def test_flags_arrive_in_their_types_and_are_recorded_as_received(project, libra
         assert record.flags == seen_by(record) == {"lr": lr, "epochs": epochs}
         assert type(record.flags["epochs"]) is type(seen_by(record)["epochs"]) is int
     assert "'epochs'" in project.refused("run", "epoch=2")
-    assert "a whole number" in project.refused("run", "epochs=many")
+    if library not in UNTYPED:
+        assert "a whole number" in project.refused("run", "epochs=many")
 
 
 @pytest.mark.parametrize("library", METRICS_OUT)
@@ -137,6 +262,19 @@ def test_metrics_are_exact_and_a_pruned_script_goes_no_further(project, library)
     assert (good.model["epochs_done"], good.model["epochs_planned"]) == (4, 4)
     *early, last = bad.history("loss").values
     assert max(early, default=0) <= 500 < last and bad.model["epochs_done"] == len(early) + 1
+    assert "seen.json" not in bad.files and "Traceback" not in bad.output()
+
+
+@pytest.mark.parametrize("library", STEPS_OUT)
+def test_metrics_at_a_librarys_own_steps_are_exact_and_prune(project, offline, library):
+    name, code = STEPS_OUT[library]
+    project.write("train.py", code + SAVE)
+    project.cli("tune", "lr=0.01,5", "--minimize", name, "--pruner", "threshold:upper=500")
+    good, bad = tr.studies()[0].trials
+    assert (good.status, bad.status) == ("completed", "pruned"), (good.output(), bad.output())
+    curve, seen = good.history(name), seen_by(good)
+    assert dict(zip(curve.steps, curve.values, strict=True)) == {int(k): seen[k] for k in seen}
+    assert len(seen) > 1 and len(bad.history(name).values) == 1
     assert "seen.json" not in bad.files and "Traceback" not in bad.output()
 
 

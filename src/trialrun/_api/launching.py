@@ -9,11 +9,12 @@ from trialrun._api.arguments import RunConfig, recording_root, secrets_among
 from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import FlagError
 from trialrun._exec.config import ExecConfig
+from trialrun._exec.find_target import find_script
 from trialrun._exec.job import Job
 from trialrun._exec.job_process import JobProcess
 from trialrun._exec.process_worker import ProcessWorker
 from trialrun._exec.signals import on_stop
-from trialrun._exec.target import ScriptTarget, find_script
+from trialrun._exec.target import ScriptTarget
 from trialrun._flags.flag import FlagValue, Given
 from trialrun._run.protocol import Cause, Outcome, TrialClient
 from trialrun._status import Status
@@ -32,6 +33,8 @@ def run(
     *,
     module: str | None = None,
     args: Iterable[str] = (),
+    command: str | Iterable[str] | None = None,
+    config_file: StrPath | Iterable[StrPath] = (),
     flags_file: StrPath | None = None,
     profile: str | None = None,
     name: str | None = None,
@@ -46,7 +49,7 @@ def run(
     ranks: int | None = None,
     dir: StrPath | None = None,
 ) -> Record:
-    """Run a script in a process of its own, in the working folder, and return its record.
+    """Run a script, a notebook or a command in a process of its own, and return its record.
 
     A script that fails gives a record whose status is `failed`. Bad flags raise `UsageError`.
     """
@@ -55,8 +58,9 @@ def run(
         ranks=ranks, metrics=metrics, tensorboard=tensorboard,
         files=files, exclude=exclude, max_files_size=max_files_size,
     )  # fmt: skip
-    with JobProcess(trial=False) as process:
-        return recorded(*launch(find_script(script, module, args), config, execution, process))
+    with JobProcess(trial=False, kept=command is not None) as process:
+        target = find_script(script, module, args, command, config_file)
+        return recorded(*launch(target, config, execution, process))
 
 
 def launch(
@@ -68,8 +72,13 @@ def launch(
 ) -> tuple[Attempt, Outcome]:
     """Run `script` in the already started `process`. `started` is called with the new attempt."""
     script, given = with_flags(script.with_ranks(execution.ranks), config)
-    if script.flags is not None:
-        script.flags.check(given)
+    if (flags := script.flags) is not None:
+        if flags.later and not all(flags.accepts(n) or n in flags.options for n in given):
+            from trialrun._exec.discover_flags import discover_flags
+
+            discover_flags(script, runs_root(config.dir), given=given)  # or it is refused too late
+        flags.settle_command({name: [each] for name, each in given.items()})
+        flags.check(given)
     snapshot, header = describe_script(script, config, execution, given)
     started(attempt := Attempt.create(recording_root(config.dir), header, snapshot.secrets))
     return supervise(ProcessWorker(script, execution), process, attempt, snapshot, given)
@@ -80,8 +89,12 @@ def with_flags(
 ) -> tuple[ScriptTarget, dict[str, FlagValue]]:
     """Return the script, with its flags read if they are needed, and the given flag values."""
     given = config.given([script.cwd, script.path.parent])
-    flags = script.read_flags() if given or always_read else None
-    if flags and not (flags.flags or flags.parser or flags.declares or config.flags_file):
+    flags = script.read_flags() if given or always_read or script.kind != "script" else None
+    if flags and not flags.parser:
+        script.add_named_files(flags, [each.value for each in given.values()])
+    if flags and not (
+        flags.flags or flags.parser or flags.declares or flags.later or config.flags_file
+    ):
         given = {n: each for n, each in given.items() if each.role != "default"}  # another script's
     return script._replace(flags=flags), given
 
@@ -91,6 +104,7 @@ def describe_script(
 ) -> tuple[Snapshot, dict[str, Any]]:
     """Return the script's snapshot, and a run header with the options that a rerun needs."""
     secrets, kept = secrets_among(given), execution.for_rerun()
+    secrets.hide_arguments(script.arguments)  # a command is one word of trialrun's own arguments
     labels, snapshot = (
         config.header(secrets),
         Snapshot.take(script.root, script.entry, secrets, runs_root(config.dir)),

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from trialrun._api.arguments import RunConfig, given_flags, recording_root, secrets_among
+from trialrun._capture.patches import Patches
 from trialrun._capture.snapshot import Snapshot
+from trialrun._exec.find_target import find_script
 from trialrun._exec.in_process import open_run
 from trialrun._exec.job import Job
-from trialrun._exec.target import find_script
 from trialrun._flags.standalone import main_script
 from trialrun._run import active
 from trialrun._run.protocol import Outcome, TrialClient
@@ -21,6 +22,7 @@ from trialrun._store.attempt import Attempt
 from trialrun._store.events import scalar
 from trialrun._store.layout import StrPath
 from trialrun._store.secrets import Secrets
+from trialrun.integrations._registry import activate
 
 
 def start(
@@ -72,6 +74,8 @@ def caller_snapshot(secrets: Secrets, runs: Path) -> tuple[Snapshot, dict[str, A
 
 def _join(state: RunState, header: dict[str, Any], values: dict[str, Any]) -> Run:
     state.joinable, run = False, state.run
+    if state.is_inherited:  # in a command's process, which trialrun did not start
+        activate(Patches(), "patch_results")
     state.resolver.receive(values, {})
     state.log.set(**{part: header[part] for part in ("name", "note") if part in header})
     if header["properties"]:

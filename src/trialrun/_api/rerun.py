@@ -12,9 +12,10 @@ from trialrun._capture.snapshot import Snapshot
 from trialrun._capture.source import read_source
 from trialrun._errors import UsageError, warn
 from trialrun._exec.config import FOR_RERUN, ExecConfig
+from trialrun._exec.find_target import find_script, of_kind
 from trialrun._exec.job_process import JobProcess
 from trialrun._exec.process_worker import ProcessWorker
-from trialrun._exec.target import ScriptTarget, find_script
+from trialrun._exec.target import ScriptTarget
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import project_of
 from trialrun._flags.flag import FlagValue, Given, canonical
@@ -65,16 +66,24 @@ def rerun_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
     arguments, source = unmasker.fill_arguments(script.arguments), unmasker.fill_source(script)
     overrides, secrets = unmasker.other_flags(), unmasker.secrets
     changed = overrides.keys() - unmasker.used
-    script = script._replace(arguments=_without(arguments, changed, initial_flags(record)))
+    if script.kind == "script":
+        arguments = _without(arguments, changed, initial_flags(record))
+    script = script._replace(arguments=arguments)
     given = _recalled(record, script, overrides, unmasker)
     frozen = script._replace(root=record.dir / layout.SOURCE, cwd=record.dir / layout.SOURCE)
     if script.entry:
         frozen = frozen._replace(path=frozen.root / script.entry)
-    (flags := frozen.read_flags()).check(overrides)
+    files = (f if f in record.source else str(script.cwd / f) for f in script.config_files)
+    flags = frozen._replace(config_files=tuple(files)).read_flags()
+    if not flags.parser:
+        frozen.add_named_files(flags, [each.value for each in given.values()])
+    flags.settle_command({name: [each] for name, each in given.items()})
+    flags.check(overrides)
     snapshot = Snapshot(script.root, secrets, source)
     snapshot.fields()["git"] = record.git
     worker = _worker(script._replace(flags=flags), snapshot, record, given, private=True)
     header = {part: summary.get(part) for part in _KEPT} | config.header(secrets)
+    header |= {part: summary[part] for part in ("kind", "config_files") if part in summary}
     header["arguments"] = secrets.hide_arguments(script.arguments)
     frozen_files = worker.isolation.project.frozen if worker.isolation else {}
     inputs = ChangedInputs(record, snapshot.paths().intersection(frozen_files))
@@ -106,7 +115,7 @@ def resume_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
     given = _recalled(record, script, overrides, unmasker)
     is_rerun = source is not None
     if source is None:
-        if not script.path.is_file():
+        if not script.path.is_file() and script.kind != "command":
             raise UsageError(f"a run resumes in its project, and {script.path} is gone. {again}")
         source = read_source(script.root, script.entry, secrets, record.dir.parent)
         edited = [
@@ -117,7 +126,7 @@ def resume_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
     snapshot = Snapshot(script.root, secrets, source)
     script = script._replace(flags=None if is_rerun else script.read_flags())
     worker = _worker(script, snapshot, record, given, private=is_rerun)
-    with JobProcess(trial=False, kept=is_rerun) as process:
+    with JobProcess(trial=False, kept=is_rerun or script.kind == "command") as process:
         attempt = Attempt.claim(record.dir, record.attempt + 1, secrets)
         if attempt is None:
             raise UsageError(f"another command has just resumed run {record.id}.")
@@ -138,20 +147,24 @@ def _worker(
 def _script_of(record: Record) -> ScriptTarget:
     """The run's script in its original project, or in the working folder if that is gone."""
     summary = stored(record)
-    entry, module = summary.get("entry"), summary.get("module")
+    entry, module, kind = summary.get("entry"), summary.get("module"), summary.get("kind", "script")
     if record.status == Status.DAMAGED:
         raise UsageError(f"run {record.id} is damaged: {record.error}")
-    if summary.get("function") or not (module or entry in record.source):
+    if summary.get("function") or not (module or entry in record.source or kind == "command"):
         raise UsageError(
-            f"only a script's run can be run again, and {record.id} came from a function or a "
-            f"notebook. Its source is in {record.dir / layout.SOURCE}."
+            f"only a script's run can be run again, and {record.id} came from a function or "
+            f"from `tr.start`. Its source is in {record.dir / layout.SOURCE}."
         )
     arguments = tuple(summary.get("arguments") or ())
     root, cwd = Path(summary["project"]), Path(summary["cwd"])
     if not (root.is_dir() and cwd.is_dir()):
         root = cwd = Path.cwd()
-    path = root / entry if entry else find_script(None, module).path
-    return ScriptTarget(path, module, arguments, cwd, root)
+    if kind == "command" and not entry:
+        path = find_script(None, command=arguments).path
+    else:
+        path = root / entry if entry else find_script(None, module).path
+    files = tuple(summary.get("config_files", ()))
+    return of_kind(kind)(path, module, arguments, cwd, root, config_files=files)
 
 
 def _without(
@@ -165,6 +178,8 @@ def _without(
             was = flags.get(name)
             values = len(was) if isinstance(was, list) else not isinstance(was, bool)
             values *= not equals
+        elif equals and not values and canonical(option.lstrip("+")) in names:  # as Hydra takes it
+            continue
         elif values and not argument.startswith("--"):
             values -= 1
         else:

@@ -13,8 +13,9 @@ from trialrun._api.launching import describe_script, with_flags
 from trialrun._api.study import Constraint, Study, for_function, wrap
 from trialrun._errors import UsageError, say
 from trialrun._exec.config import ExecConfig
+from trialrun._exec.find_target import find_script
 from trialrun._exec.pool import WorkerPool
-from trialrun._exec.target import FunctionTarget, ScriptTarget, Target, find_script
+from trialrun._exec.target import FunctionTarget, ScriptTarget, Target
 from trialrun._flags.flag import Given
 from trialrun._run.run import Run
 from trialrun._store.layout import StrPath, runs_root
@@ -73,6 +74,8 @@ def tune(
     flags: Mapping[str, Any] | None = None,
     module: str | None = None,
     args: Iterable[str] = (),
+    command: str | Iterable[str] | None = None,
+    config_file: StrPath | Iterable[StrPath] = (),
     flags_file: StrPath | None = None,
     profile: str | None = None,
     tags: str | Iterable[str] = (),
@@ -94,9 +97,10 @@ def tune(
     if callable(train):
         _refuse(module=module, args=args, share=share, in_place=in_place)
         _refuse(exclude=exclude, max_files_size=max_files_size)
+        _refuse(command=command, config_file=config_file)
         ranks = ranks or None
     run = RunConfig(flags, flags_file, profile, tags=tags, properties=properties, dir=dir)
-    work, given = find_target(train, module, args, run)
+    work, given = find_target(train, run, module, args, command, config_file)
     config = StudyConfig(
         given, space=space, study=study, seed=seed, constraint=constraint,
         minimize=minimize, maximize=maximize, objective=objective, score=score, repeats=repeats,
@@ -116,11 +120,11 @@ def tune(
     return found
 
 
-def find_target(train: Any, module: str | None, args: Any, run: RunConfig) -> tuple[Target, Given]:
-    """Return the script or function to tune, and the flag values given for it."""
+def find_target(train: Any, run: RunConfig, *details: Any) -> tuple[Target, Given]:
+    """Return the script or function to tune, and its given flags. `details` are `find_script`'s."""
     if callable(train):
         return FunctionTarget(train, Path.cwd()), run.given([Path.cwd()])
-    return with_flags(find_script(train, module, args), run, always_read=True)
+    return with_flags(find_script(train, *details), run, always_read=True)
 
 
 def search(
@@ -165,8 +169,7 @@ def search(
             reporter = live or LineReporter(coordinator, total)
             on_end.append(reporter.after)
             coordinator.on_printed = reporter.show_printed
-        # With one worker in the user's folder, trials run in sequence, so files cannot conflict.
-        files = FileWarnings(coordinator, total, conflicts=len(workers) > 1 or pool.is_private)
+        files = FileWarnings(coordinator, total, len(workers), pool.is_private)
         warnings = StudyWarnings(coordinator)
         on_end += [warnings.after, files.after, Retention(coordinator.store).after]
         loop = OptimizeLoop(coordinator, workers, on_end, pool.isolation)
@@ -178,6 +181,11 @@ def search(
 
 def _check(config: StudyConfig, script: ScriptTarget, constrained: Iterable[str] = ()) -> None:
     assert script.flags is not None
+    values = {name: [each] for name, each in config.given.items()}
+    values |= {name: list(spec.choices) for name, spec in config.specs.items()}
+    if not script.flags.parser:
+        script.add_named_files(script.flags, [x.value for each in values.values() for x in each])
+    script.flags.settle_command(values)
     config.match_names(script.flags.flags)
     names = {name: spec.source for name, spec in config.specs.items()}
     names |= {name: each.source for row in config.rows[:100] for name, each in row.values.items()}

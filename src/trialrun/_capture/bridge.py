@@ -1,19 +1,27 @@
 """The interface through which the parser integrations get and record a run's flags."""
 
+from __future__ import annotations
+
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from trialrun._capture.overrides import FlagWatcher, as_setting
 from trialrun._errors import FlagError
-from trialrun._flags.flag import Flag, canonical, option_name
+from trialrun._flags.flag import Flag, FlagValue, canonical, option_name
 from trialrun._flags.modules import is_installed
+from trialrun._flags.nested import Keys
 from trialrun._flags.script_flags import ScriptFlags
 from trialrun._run.hp import restore
 from trialrun._run.protocol import ABSENT
 from trialrun._run.resolver import LIBRARY, SEARCH, Resolver
-from trialrun._values.conversion import format_value, to_jsonable
+from trialrun._values.conversion import format_value, identity, to_jsonable
+
+if TYPE_CHECKING:
+    from trialrun._capture.config_files import ConfigFiles
+    from trialrun._flags.config_file import ConfigFile
 
 COMMAND = "command"  # the flag that picks a sub-command, where the script gives it no name
 
@@ -24,6 +32,11 @@ class ParserBridge:
     ) -> None:
         """With no `watcher`, this is not the script's main process, and it refuses nothing."""
         self.resolver, self.script_flags, self.watcher = resolver, flags, watcher
+        self.files: ConfigFiles | None = None
+        self.scan: Callable[[], ScriptFlags] = lambda: flags
+        self.awaited = set(flags.later)  # the libraries that may still declare flags
+        self.has_parsed = not flags.parser_reached  # its last parser has declared its flags
+        self.is_parsing = False  # a library is reading the command line, or its own files
         self.learn_secret: Callable[[str, str], object] = lambda value, name: None
         self.results: list[Any] = []  # of this process's parsers
         self._copied: set[str] = set()
@@ -33,10 +46,9 @@ class ParserBridge:
         self.others: dict[str, Flag] = {}  # every flag of a parser, in any sub-command
 
     def given(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        flags = (Flag.like(name, to_jsonable(each), LIBRARY) for name, each in defaults.items())
-        offered = {flag.name: self.offer(flag) for flag in flags}
+        offered = self.offer_all(Flag.like(n, to_jsonable(v), LIBRARY) for n, v in defaults.items())
         self._offered |= offered
-        return {n: restore(each, defaults[n]) for n, each in offered.items() if each is not ABSENT}
+        return {name: restore(each, defaults[name]) for name, each in offered.items()}
 
     def record(self, values: Mapping[str, Any]) -> None:
         self.receive(values, {name: self._offered.pop(name, ABSENT) for name in values})
@@ -45,6 +57,13 @@ class ParserBridge:
         """Register a parser's flags before it parses. `final` means that it is the last parser."""
         self.others |= {canonical(flag.name): flag for flag in flags}
         self._parses += 1
+        self.has_parsed = self.has_parsed or (final and not self.awaits_options())
+
+    def read_calls(self) -> None:
+        """A run that is given no flags starts before its source has been scanned."""
+        if not (flags := self.script_flags).calls:
+            scanned = self.scan()
+            flags.calls, flags.later, self.awaited = scanned.calls, scanned.later, {*scanned.later}
 
     def awaits_options(self) -> bool:
         """Whether a later parse may take a name that is given and not yet known."""
@@ -55,7 +74,7 @@ class ParserBridge:
     def offer(self, flag: Flag) -> Any:
         """The value for `flag`, given under its name or under one of its option strings."""
         resolver = self.resolver
-        wanted = {*resolver.given, *map(canonical, resolver.client.searched)}
+        wanted = resolver.wanted()
         names = [name for name in map(option_name, flag.aliases) if name not in self.others]
         names = [name for name in dict.fromkeys(names) if name in wanted]
         synonym = next((name for name in names if name not in flag.switches), flag.name)
@@ -73,6 +92,76 @@ class ParserBridge:
         if asked and asked[0] == synonym:
             del self._switched[flag.name]
         return setters[(asked or list(setters))[-1]] if setters else ABSENT
+
+    def offer_all(self, flags: Iterable[Flag]) -> dict[str, Any]:
+        """The values that the user or the search has for some of `flags`."""
+        offered = {flag.name: self.offer(flag) for flag in flags}
+        return {name: value for name, value in offered.items() if value is not ABSENT}
+
+    def offer_config(self, flags: Sequence[Flag]) -> dict[str, Any]:
+        """As `offer_all`. A flag that the script has from elsewhere too gets the same value."""
+        inputs = {canonical(name): value for name, value in self.resolver.inputs.items()}
+        known = [flag for flag in flags if canonical(flag.name) in self.resolver.declared]
+        offered = self.offer_all(
+            f for f in flags if canonical(f.name) not in self.resolver.declared
+        )
+        for flag in known:
+            if (value := inputs.get(canonical(flag.name), ABSENT)) is not ABSENT:
+                offered[flag.name] = flag.accept(FlagValue(value, SEARCH, role="default"))
+        return offered
+
+    def take_file(self, file: ConfigFile) -> ConfigFile:
+        """The script opens its configuration file. Returns it with the flags that are given."""
+        if self.is_parsing:  # the library's own flags stand for it
+            return file
+        offered = self.offer_config(file.flags())
+        file = file.changed(offered) if offered else file
+        self.receive_config(file.values, offered, file.path.stem)
+        return file
+
+    def receive_config(self, values: Mapping[str, Any], inputs: Mapping[str, Any], of: str) -> None:
+        """Which of two values for one name the script uses is not known, so both are recorded."""
+        received = {canonical(name): each for name, each in self.resolver.received.items()}
+        named = {}
+        for name, value in values.items():
+            known = received.get(canonical(name))
+            is_same = known is None or identity(known) == identity(to_jsonable(value))
+            named[name if is_same or name in inputs else f"{of}.{name}"] = value
+        self.receive(named, inputs)
+
+    def watch(self, holder: Any, paths: Mapping[str, Keys]) -> None:
+        """Record what the script changes in `holder`, where each flag lies at its keys."""
+        if self.watcher:
+            self.watcher.watch(holder, paths)
+            self.watcher.check()
+
+    def unlisted(self, origin: str, taker: str, listed: Container[str] = ()) -> list[Flag]:
+        """A flag for each given name that nothing else takes, for code that takes any name."""
+        found = self.script_flags
+        names = [*found.wanted, *self.resolver.unclaimed()]
+        names = [n for n in dict.fromkeys(names) if n not in listed]
+        names = [n for n in names if not found.accepts(n) or found.flag(n).origin == origin]
+        for name in names if self.watcher else ():
+            self.resolver.client.warn_once(
+                f"unlisted {name}",
+                f"flag {name!r} goes to {taker}, which takes any name. Check its spelling.",
+            )
+        return [Flag(name, origin=origin) for name in names]
+
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        was_parsing, self.is_parsing = self.is_parsing, True
+        try:
+            yield
+        finally:
+            self.is_parsing = was_parsing
+
+    def unless_typed(self, offered: Mapping[str, Any], typed: Iterable[str]) -> dict[str, Any]:
+        """Less the flags that the raw arguments set too, which `yield_to_argv` judges."""
+        names = set(map(option_name, typed))
+        for name in (name for name in offered if option_name(name) in names):
+            self.yield_to_argv(name, offered[name])
+        return {name: each for name, each in offered.items() if option_name(name) not in names}
 
     def note_unwatched(self, namespace: Any, name: str, value: Any) -> None:
         """The script sets an attribute in a copy of a parser's result, or in another process."""
@@ -121,12 +210,21 @@ class ParserBridge:
     def reject_unknown(self, ended: bool = False) -> None:
         """Raise for a given flag that no parser or declaration can still accept."""
         found = self.script_flags
-        if self.watcher is None or (not ended and (found.dynamic or self.awaits_options())):
+        is_open = found.dynamic or self.awaited or self.awaits_options()
+        if self.watcher is None or (is_open and not ended):
             return
         for name, source in self.resolver.unclaimed().items():
             given = self.resolver.given.get(name)
+            if file := self.files and self.files.holding(name):
+                if not ended:
+                    continue
+                raise FlagError(
+                    f"flag {name!r} from {source} is a setting in {file.name}, which the script "
+                    "never opened. If another program reads it, run that one with --command."
+                )
             if name in self.others and (given is None or given.role == "fixed"):
-                if given is None and COMMAND in self.resolver.client.searched:
+                pickers = (self.resolver.declared.get(n) for n in self.resolver.client.searched)
+                if given is None and any(flag and flag.choices for flag in pickers):
                     continue
                 raise FlagError(
                     f"flag {name!r} from {source} belongs to a sub-command that is not being run. "
@@ -134,6 +232,7 @@ class ParserBridge:
                 )
             if not (found.accepts(name) or name in self.others):
                 found.flags |= self.others | self.resolver.declared
+                found.add_files(self.files.unopened.values() if self.files else ())
                 raise found.unknown(name, source, given)
 
 
@@ -143,12 +242,18 @@ def of_sub_command(flag: Flag, under: str) -> Flag:
     return flag._replace(help=about, required=required, in_sub_command=bool(under))
 
 
-def called_by_project(depth: int) -> bool:
-    """Whether a parser's caller, looking past the parser's own library, is the user's code."""
-    frame: Any = sys._getframe(depth)
+def called_by_project(*libraries: str) -> bool:
+    """Whether the caller, looking past trialrun and these `libraries`, is the user's code."""
+    package, path = caller(*libraries)
+    return package == "__main__" or not is_installed(path)
+
+
+def caller(*libraries: str) -> tuple[str, str]:
+    """The package and the file of the nearest frame outside trialrun and `libraries`."""
+    frame: Any = sys._getframe()
     while frame is not None:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("argparse", "click", "typer", "trialrun"):
-            return package == "__main__" or not is_installed(frame.f_code.co_filename)
+        if package not in ("trialrun", *libraries):
+            return package, frame.f_code.co_filename
         frame = frame.f_back
-    return False
+    return "", "<none>"

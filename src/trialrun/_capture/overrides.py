@@ -16,7 +16,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FrameType
@@ -25,6 +25,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from trialrun._capture.audit import listen
 from trialrun._flags.constants import Constant
 from trialrun._flags.flag import option_name
+from trialrun._flags.nested import Keys, get_at
 from trialrun._flags.statement_checks import STATEMENT, add_checks
 from trialrun._run.protocol import ABSENT, Effect, FlagChange
 from trialrun._run.state import RunState
@@ -37,7 +38,8 @@ _LONGEST_VALUE = 500  # characters; an object with a longer text is not a settin
 
 
 class _Watch(NamedTuple):
-    holder: Any  # a parser's result, or None for a global of the script
+    holder: Any  # a parser's result or other settings; None for a global of the script
+    keys: Keys  # from there to the flag
     value: Any
     is_updated: bool = False  # by the source; only its statement tells a schedule from a setting
     sites: frozenset[str] = frozenset()
@@ -64,10 +66,14 @@ class FlagWatcher:
         listen(STATEMENT, lambda args: self._after_statement(sys._getframe(2)))
         add_checks(tree.body)
 
-    def watch(self, holder: Any, names: Iterable[str]) -> None:
+    def watch(self, holder: Any, paths: Mapping[str, Keys]) -> None:
+        """A number that already differs from the recorded one counts as a change."""
         with self._lock:
-            names = names if hasattr(holder, "__dict__") else ()
-            self._watches |= {name: _Watch(holder, getattr(holder, name)) for name in names}
+            for name, keys in paths.items():
+                if (value := _held(holder, keys, ABSENT)) is not ABSENT:
+                    if type(value) in (int, float, bool):
+                        value = self._resolver.received.get(name, value)
+                    self._watches[name] = _Watch(holder, keys, value)
         self._start_polling()
 
     def forget(self, holder: Any) -> None:
@@ -104,8 +110,8 @@ class FlagWatcher:
         with self._lock, self._run.log.warn.guard("a changed flag"):
             now = time.monotonic()
             for name, watch in list(self._watches.items()):
-                held = self._globals if watch.holder is None else vars(watch.holder)
-                value = held.get(name, watch.value)
+                holder = self._globals if watch.holder is None else watch.holder
+                value = _held(holder, watch.keys, watch.value)
                 if value is not watch.value and (frame or not watch.is_updated):
                     self._changed(name, watch, value, frame, is_exact)
             self._looked = now
@@ -117,10 +123,14 @@ class FlagWatcher:
                 self.check(frame)
 
     def _follow_globals(self) -> None:
-        for name in self._awaited.keys() & self._globals.keys():
-            is_updated = self._awaited.pop(name).is_updated
-            self._watches.setdefault(name, _Watch(None, self._globals[name], is_updated))
-            self._start_polling()
+        for name in [n for n, each in self._awaited.items() if each.keys[0] in self._globals]:
+            _, _, keys, is_updated = self._awaited.pop(name)
+            value = self._globals[keys[0]]
+            if keys[1:]:
+                self.watch(value, {name: keys[1:]})
+            else:
+                self._watches.setdefault(name, _Watch(None, keys, value, is_updated))
+                self._start_polling()
         for variable, old in self._variables.items():  # as in `args = Namespace(**merged)`
             if type(new := self._globals.get(variable)) is type(old) and new is not old:
                 moved = (name for name, watch in self._watches.items() if watch.holder is old)
@@ -131,7 +141,7 @@ class FlagWatcher:
         }
 
     def _changed(self, name: str, watch: _Watch, new: Any, frame: Any, is_exact: bool) -> None:
-        from trialrun._flags.uses import ChangeSite, Use, site_of
+        from trialrun._flags.uses import ChangeSite, Use
 
         resolver, value = self._resolver, as_setting(new)
         self._watches[name] = watch._replace(value=new)
@@ -139,7 +149,7 @@ class FlagWatcher:
             del self._watches[name]  # or it would be kept alive
         if value is ABSENT or identity(value) == identity(resolver.received.get(name)):
             return
-        site = site_of(frame, name, watch.holder, self._script) if frame else ChangeSite()
+        site = self._site(frame, watch) if frame else ChangeSite()
         if watch.holder is not None and not is_exact:  # through its dict, which hides a formula
             site = site._replace(here=max(site.here, Use.POSSIBLE))
         effect = Effect.NONE
@@ -164,19 +174,23 @@ class FlagWatcher:
             resolver.change(name, value)
             self._report(name, value, effect, site.where, self._depends(name, watch, site, frame))
 
+    def _site(self, frame: FrameType, watch: _Watch) -> ChangeSite:
+        from trialrun._flags.uses import Use, site_of
+
+        site = site_of(frame, str(watch.keys[-1]), watch.holder, self._script)
+        is_nested = len(watch.keys) > 1  # the part that holds it may have been passed on
+        return site._replace(before=max(site.before, Use.POSSIBLE)) if is_nested else site
+
     def _has_trained(self, since: float, is_exact: bool) -> bool:
         has_logged = self._run.position is not None or self._run.log.has_positions
         return (is_exact and has_logged) or self._resolver.client.has_trained(since)
 
     def _depends(self, name: str, watch: _Watch, site: ChangeSite, frame: Any) -> bool:
         """Whether another flag may decide if this one is changed at all."""
-        from trialrun._flags.uses import site_of
-
         if frame is None or (site.is_assignment and not site.is_conditional):
             return frame is None
         others = self._watches.keys() & self._resolver.inputs.keys() - {name}
-        sites = (site_of(frame, n, self._watches[n].holder, self._script) for n in others)
-        return any(each.is_read for each in sites)
+        return any(self._site(frame, self._watches[other]).is_read for other in others)
 
     def _report(
         self, name: str, value: Any, effect: Effect, where: str, depends: bool = False
@@ -214,6 +228,13 @@ class FlagWatcher:
             time.sleep(pause := min(pause * 1.2, 2.0))
             self.check()
         self._polls = False
+
+
+def _held(holder: Any, keys: Keys, default: Any) -> Any:
+    try:
+        return get_at(holder, keys)
+    except Exception:  # the script has removed it, and each library says so in its own way
+        return default
 
 
 def as_setting(value: Any) -> Any:

@@ -11,7 +11,8 @@ from trialrun import __version__
 from trialrun._errors import TrialrunError, UsageError, say
 
 _LISTED = (
-    *(("running", "run"), ("tuning", "tune"), ("running", "flags rerun resume")),
+    *(("running", "run"), ("tuning", "tune"), ("flags", "flags")),
+    ("running", "rerun resume"),
     *(("listing", "ls studies"), ("showing", "show history output diff")),
     *(("viewing", "view compare ui"), ("managing", "tag note copy archive restore purge")),
     ("completion", "completion"),
@@ -33,7 +34,7 @@ class _Commands(click.Group):
             from trialrun._errors import suggest
 
             hint = suggest(args[0], _MODULES, "commands")
-            if args[0].endswith(".py"):
+            if args[0].endswith((".py", ".ipynb")):
                 hint = f"To record a script: trialrun run {args[0]}"
             elif args[0] in ("rm", "remove", "delete"):
                 hint = "To delete runs, `archive` them and then `purge`."

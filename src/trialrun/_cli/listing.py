@@ -17,7 +17,7 @@ from trialrun._search.objective import Objective
 from trialrun._status import Status
 from trialrun._store.json import strict_json
 from trialrun._store.query import Names, value_getter
-from trialrun._store.record import Record
+from trialrun._store.record import Record, given_first
 from trialrun._store.studies import StudyFolder, ranking
 from trialrun._store.tables import table, write_csv
 from trialrun._values.conversion import identity, split
@@ -77,6 +77,7 @@ def _differing(records: Sequence[Record], everything: bool) -> dict[str, Getter]
     """Getters for the columns that differ, in display order. Stops early at `MOST_COLUMNS`."""
     names = Names(records)
     names.scopes["run"] = dict.fromkeys(("name", "script", "study", "trial", "score", "tags"))
+    names.scopes["flags"] = dict.fromkeys((*given_first(records[0]), *names.scopes["flags"]))
     found: dict[str, Getter] = {"status": value_getter("run", "status")}
     for scope, each in names.scopes.items():
         limit = len(found) + MOST_COLUMNS // 2

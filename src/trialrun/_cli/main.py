@@ -10,7 +10,8 @@ def main() -> None:
     gc.set_threshold(1_000_000)  # a command makes few cycles, and listing makes many objects
     with ExitStack() as cleanup:
         process = None
-        if sys.argv[1:2] == ["run"] and sys.platform != "win32":  # start it early, in parallel
+        is_script = not any(word.startswith("--command") for word in sys.argv)
+        if sys.argv[1:2] == ["run"] and is_script and sys.platform != "win32":  # start it early
             from trialrun._exec.job_process import JobProcess
 
             with suppress(OSError):

@@ -63,7 +63,7 @@ def complete_words(ctx: click.Context, param: Any, start: str) -> list[Any]:
     """Complete the script's path, and then the flags that are found in its source."""
     from click.shell_completion import CompletionItem
 
-    from trialrun._exec.target import find_script
+    from trialrun._exec.find_target import find_script
 
     words = ctx.params.get("words")
     if not isinstance(words, tuple) or not words:
@@ -83,7 +83,6 @@ dir_option = click.option(
 where_option = click.option("--where", metavar="QUERY", help="Such as 'val_loss < 0.3'.")
 run_argument = click.argument("run", default="latest", shell_complete=complete_run)
 runs_argument = click.argument("runs", nargs=-1, shell_complete=complete_run)
-module_option = click.option("-m", "--module", metavar="MODULE", help="As `python -m` runs it.")
 label_options = together(
     click.option("--tag", "tags", multiple=True, metavar="TAG", help="May be repeated."),
     click.option("--property", "properties", multiple=True, metavar="NAME=VALUE",
@@ -94,10 +93,16 @@ name_options = together(
     click.option("--note", metavar="TEXT", help="A note on the run."),
     label_options,
 )
-script_options = together(
+target_options = together(
     click.argument("words", nargs=-1, metavar="[SCRIPT] [FLAG=VALUE]... [-- ARGUMENTS]",
                    shell_complete=complete_words),
-    module_option,
+    click.option("-m", "--module", metavar="MODULE", help="As `python -m` runs it."),
+    click.option("--command", metavar="'PROGRAM {FLAG}...'", help="Any program, with no shell."),
+    click.option("--config-file", multiple=True, metavar="FILE", type=click.Path(),
+                 help="A YAML, JSON or TOML file that it opens itself. Its keys are flags."),
+)  # fmt: skip
+script_options = together(
+    target_options,
     click.option("--flags", "flags_file", metavar="FILE", help="Replaces flags.yml; or `none`."),
     click.option("--profile", metavar="NAME", help="A profile of the flags file."),
     click.option("--metric", "metrics", multiple=True, metavar="NAME=REGEX", callback=_pairs,
@@ -131,8 +136,17 @@ class ScriptCommand(click.Command):
         return rest
 
 
-def script_and_pairs(words: Sequence[str], module: str | None) -> tuple[str | None, dict[str, str]]:
-    named = bool(words) and module is None and ("=" not in words[0] or _is_file(words[0]))
+def script_details(options: dict[str, Any]) -> list[Any]:
+    """The further arguments of `find_script`."""
+    return [options[name] for name in ("module", "args", "command", "config_file")]
+
+
+def script_and_pairs(
+    words: Sequence[str], options: dict[str, Any]
+) -> tuple[str | None, dict[str, str]]:
+    named = (
+        bool(words) and options["module"] is None and ("=" not in words[0] or _is_file(words[0]))
+    )
     if named and words[0].startswith("python") and not _is_file(words[0]):
         return words[0], {}  # find_script rejects this, and explains why
     return words[0] if named else None, flag_pairs(words[named:])

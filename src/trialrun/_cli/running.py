@@ -1,4 +1,4 @@
-"""`run`, `rerun`, `resume` and `flags`."""
+"""`run`, `rerun` and `resume`."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -20,19 +20,19 @@ from trialrun._store.attempt import Attempt
 @options.dir_option
 @click.pass_obj
 def run(process: Any, /, words: tuple[str, ...], view: bool, **given: Any) -> int:
-    """Run a script and record it.
+    """Run a script, a notebook or a command, and record it.
 
     With no script named, it is train.py, or the only one here. Exits with the script's code.
     """
     from trialrun._api.launching import launch
     from trialrun._exec.config import ExecConfig
+    from trialrun._exec.find_target import find_script
     from trialrun._exec.job_process import JobProcess
-    from trialrun._exec.target import find_script
 
-    name, pairs = options.script_and_pairs(words, given["module"])
+    name, pairs = options.script_and_pairs(words, given)
     with ExitStack() as cleanup:
-        process = process or cleanup.enter_context(JobProcess(trial=False))
-        script = find_script(name, given["module"], given["args"])
+        process = process or cleanup.enter_context(JobProcess(False, kept=bool(given["command"])))
+        script = find_script(name, *options.script_details(given))
         config = options.build(RunConfig, given, options.as_given(pairs))
         job = script, config, options.build(ExecConfig, given), process
         if not view:
@@ -76,54 +76,6 @@ def resume(run: str, secrets: tuple[str, ...], dir: str | None) -> int:
 
     given = options.as_given(options.flag_pairs(secrets))
     return _report(*resume_record(run, RunConfig(given, dir=dir)))
-
-
-@click.command()
-@click.argument("script", required=False, type=click.Path())
-@options.module_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def flags(script: str | None, module: str | None, as_json: bool) -> None:
-    """List a script's flags, without training."""
-    from trialrun._cli.text_table import print_table
-    from trialrun._exec.discover_flags import discover_flags
-    from trialrun._exec.target import find_script
-    from trialrun._flags.declare import fallback
-    from trialrun._store.json import strict_json
-    from trialrun._store.layout import runs_root
-    from trialrun._store.secrets import Secrets
-    from trialrun._values.conversion import format_value
-
-    target = find_script(script, module)
-    discover_flags(target._replace(flags=(found := target.read_flags())), runs_root())
-    secrets = Secrets.from_environment()
-    described = [
-        {
-            "name": flag.name,
-            "type": flag.kind,
-            "default": secrets.hide_fields(fallback(flag), flag.name),
-            "required": flag.required,
-            "values": str(flag.domain or "") or ",".join(map(format_value, flag.choices)),
-            "from": flag.origin,
-            "options": list(flag.aliases),
-            "help": " ".join(flag.help.split()),
-        }
-        for flag in found.flags.values()
-    ]
-    if as_json:
-        click.echo(strict_json(described))
-    elif described:
-        for each in described:
-            each["from"] = " ".join([each["from"], *each.pop("options")])
-            each["default"] = (
-                "(required)" if each.pop("required") else format_value(each["default"], True)
-            )
-        print_table(list(described[0]), [list(each.values()) for each in described], longest=80)
-    else:
-        say(f"found no flags in {target.label}.")
-    if found.patterns:
-        say(f"it also declares, as it runs: {', '.join(found.patterns).replace('.*', '*')}")
-    if found.dynamic or (found.parser and not found.probed):
-        say("it may take more flags, which show only when it runs.")
 
 
 def _report(attempt: Attempt, outcome: Outcome) -> int:

@@ -79,12 +79,12 @@ def tune(words: tuple[str, ...], yes: bool, quiet: bool, **given: Any) -> None:
     from trialrun._exec.config import ExecConfig
     from trialrun._study.config import StudyConfig
 
-    script, pairs = options.script_and_pairs(words, given["module"])
+    script, pairs = options.script_and_pairs(words, given)
     given["space"] = {name: read_spec(name, text, COMMAND_LINE) for name, text in pairs.items()}
     given["first"] = [row for text in given["first"] for row in _points(text)]
     given |= {name: given[name] or None for name in ("first", "constraint", "warm_start")}
     run = options.build(RunConfig, given)
-    target, flags = find_target(script, given["module"], given["args"], run)
+    target, flags = find_target(script, run, *options.script_details(given))
     configs = options.build(StudyConfig, given, flags), options.build(ExecConfig, given)
     study = search(target, run, *configs, not quiet, partial(_confirm, yes))
     click.echo(f"\n{study.summary()}")

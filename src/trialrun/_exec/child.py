@@ -86,17 +86,13 @@ def main(leads: bool = True, is_first: bool = True, arguments: list[str] | None 
         discover_here(spec, channel)
     if (joined := channel.call(None, JobServer.run_spec)) is None:
         return
-    run = _join(joined, channel, leads)
+    run = join_run(joined, channel, leads)
     reads = ReadWatcher(run, spec.view.tree if spec.view else "")
     error = returned = None
     try:
         if leads and joined.objective is not None:
             signal.signal(PRUNE, _stop)
-        activate(patches := Patches(), "patch_results")
-        enter_folder(spec, patches)
-        watch_native_files(patches)
-        archive_further_tasks(run, patches)
-        run_main.join_spawned(patches)
+        watch_results(spec, run, patches := Patches())
         returned = to_jsonable(spec.target.execute(run, patches, leads))
         signal.signal(PRUNE, signal.SIG_IGN)
     except BaseException as raised:
@@ -108,6 +104,14 @@ def main(leads: bool = True, is_first: bool = True, arguments: list[str] | None 
     if (leads or outcome.status is Status.FAILED) and run.pid == os.getpid():
         channel.call(None, JobServer.end, outcome._replace(exception=None))
     _exit(error, outcome.status)
+
+
+def watch_results(spec: JobSpec, run: RunState, patches: Patches) -> None:
+    activate(patches, "patch_results")
+    enter_folder(spec, patches)
+    watch_native_files(patches)
+    archive_further_tasks(run, patches)
+    run_main.join_spawned(patches)
 
 
 def follow() -> None:
@@ -135,7 +139,7 @@ def _stop(number: int, frame: Any) -> None:
     raise Pruned
 
 
-def _join(spec: RunSpec, channel: Channel, leads: bool) -> RunState:
+def join_run(spec: RunSpec, channel: Channel, leads: bool) -> RunState:
     def end(error: BaseException | None, score: Any) -> bool:
         run.score = run.score if score is None else score  # the run itself ends with the process
         return False

@@ -42,10 +42,10 @@ class ExecConfig:
         self.gpus_per_trial = _read_share("gpus_per_trial", gpus_per_trial)
         self.cpus_per_trial = _read_share("cpus_per_trial", cpus_per_trial)
         self.timeout = read_duration("trial_timeout", trial_timeout)
-        self.share, self.tensorboard = _listed(share), _listed(tensorboard)
+        self.share, self.tensorboard = listed(share), listed(tensorboard)
         self.patterns = read_patterns(dict(metrics or {}))
         limit = read_size(max_files_size) if max_files_size else None
-        self.files = FileRules(files, _listed(exclude), limit)
+        self.files = FileRules(files, listed(exclude), limit)
         if (self.workers or 0) > MAX_WORKERS:
             raise UsageError(f"one command has at most {MAX_WORKERS} workers, got {workers}.")
         if ray is not None and (gpus is not None or in_place):
@@ -64,7 +64,7 @@ class ExecConfig:
         return {name: value for name, value in zip(FOR_RERUN, values, strict=True) if value}
 
 
-def _listed(value: Any) -> tuple[str, ...]:
+def listed(value: Any) -> tuple[str, ...]:
     """One text or path, or several."""
     return tuple(map(str, [value] if isinstance(value, str | os.PathLike) else value or ()))
 

@@ -1,7 +1,7 @@
 """Learning a parser's flags, by running a script up to the moment that it would parse.
 
-This is done only if the script's source reaches a parser. In case it does other work first, it runs
-in a temporary private folder, and is stopped at the first sign of training.
+This is done only if its source reaches a parser, or a library that declares flags. In case it does
+other work first, it runs in a temporary private folder, and stops at the first sign of training.
 """
 
 from __future__ import annotations
@@ -24,12 +24,12 @@ from trialrun._exec.child import enter_folder
 from trialrun._exec.event_loop import run_until_exit
 from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobServer, JobSpec
-from trialrun._exec.run_main import run_script
+from trialrun._exec.run_main import connect, run_script
 from trialrun._exec.target import ScriptTarget
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import Project
-from trialrun._flags.flag import Flag, FlagValue, Given, canonical
+from trialrun._flags.flag import Flag, FlagValue, Given, canonical, option_name
 from trialrun._flags.modules import is_installed
 from trialrun._flags.ranges import RangeSpec
 from trialrun._flags.script_flags import ScriptFlags
@@ -38,27 +38,30 @@ from trialrun._run.protocol import TrialClient
 from trialrun._run.resolver import Resolver
 from trialrun._store.attempt import delete_folder
 from trialrun._store.terminal_text import LineBuffer
-from trialrun.integrations._registry import activate
 
 TIME_LIMIT = 60.0
 MOST_PROBES = 20
 
 _TRAINS = ("fit", "partial_fit", "backward", "apply_gradients", "train_on_batch", "train", "learn")
+_CONNECTS = ("init", "login", "start_run", "set_experiment")  # a tracker would record the probe
 
 
 class _FlagCollector(JobServer):
     def __init__(self, spec: JobSpec, found: ScriptFlags) -> None:
         self._spec, self._found = spec, found
+        self.has_parsed = not found.parser_reached
 
     def job_spec(self) -> JobSpec:
         return self._spec
 
     def add_flags(self, flags: list[Flag], final: bool) -> None:
+        self.has_parsed = True
         for flag in flags:
             known = self._found.flags.get(name := canonical(flag.name))
             if known is not None and known.origin == flag.origin and known.in_sub_command:
                 self._found.flags[name] = known._replace(help="")  # several sub-commands share it
-            self._found.add(flag)
+            if known is None or not flag.in_config:
+                self._found.add(flag)
         self._found.probed = self._found.probed or final
 
 
@@ -68,20 +71,29 @@ def discover_flags(
     starter: Starter | None = None,
     given: Given = MappingProxyType({}),
     searched: Mapping[str, RangeSpec] = MappingProxyType({}),
+    lists_all: bool = False,
 ) -> None:
-    """Add the parser's flags to `script.flags`.
+    """Add to `script.flags` those of its parser, its configuration files and its libraries.
 
-    A script that parses in stages may add options for one value of a flag. So while a name is
-    unknown, it is probed again with the given values, and with each choice of the search.
+    One flag's value may bring in others, as a choice of file or of Hydra's group does. So while a
+    name is unknown, the script is probed again with the given values, and with each choice.
+    With `lists_all` it is probed once, with the given values, for all the flags that they bring.
     """
-    if not ((found := script.flags) and found.parser_reached):
+    if not ((found := script.flags) and (found.parser_reached or found.later)):
         return
+    if script.kind != "script":
+        return
+    if lists_all:
+        return _probe(script, found, runs, starter, given)
+    found.wanted = names = {*given, *searched}
     _probe(script, found, runs, starter, {})
-    names = {*given, *searched}
     choices = [
-        {n: each} for n, spec in searched.items() if found.accepts(n) for each in spec.choices
+        {name: each}
+        for name, spec in searched.items()
+        if found.accepts(name) and (found.parses > 1 or found.flag(name).kind in ("str", "any"))
+        for each in spec.choices
     ]
-    for choice in [{}, *choices][:MOST_PROBES] if found.parses > 1 else ():
+    for choice in [*[{}] * (found.parses > 1 or bool(given)), *choices][:MOST_PROBES]:
         if not all(map(found.accepts, names)):
             unknown = {name: FlagValue(None, "") for name in names if not found.accepts(name)}
             _probe(script, found, runs, starter, {**given, **unknown, **choice})
@@ -92,6 +104,7 @@ def _probe(
 ) -> None:
     def stop_at_a_curve(reading: Reading) -> None:
         if reading.epoch is not None or (reading.step or 0) > 2:
+            found.probed = found.probed or server.has_parsed
             process.send(signal.SIGKILL)
 
     def tick() -> None:
@@ -116,34 +129,52 @@ def _probe(
 
 
 def discover_here(spec: JobSpec, channel: Channel) -> NoReturn:
-    """In the script's process: run up to its parser, send the flags, and exit."""
+    """In the script's process: run until its flags are declared, send them, and exit."""
+    script = spec.target
+    assert isinstance(script, ScriptTarget) and script.flags
+    found, patches = script.flags, Patches()
+    resolver = Resolver(lambda: spec.probe or {}, TrialClient(), lambda **fields: None)
 
     class FlagSender(ParserBridge):
         def register(self, flags: Iterable[Flag], final: bool) -> None:
             super().register(flags := list(flags), final)
-            final = final and not self.awaits_options()
+            if self.files and not self.is_parsing:
+                self.files.consider(map(self._expected, flags))
+                flags += [flag for file in self.files.unopened.values() for flag in file.flags()]
+            for flag in flags:
+                found.add(flag)
+            is_enough = bool(found.wanted) and all(map(found.accepts, found.wanted))
+            final = self.has_parsed and (is_enough or not self.awaited)
             channel.call(None, JobServer.add_flags, [flag.portable() for flag in flags], final)
             if final:
                 os._exit(0)
 
-    script = spec.target
-    assert isinstance(script, ScriptTarget) and script.flags
-    patches, resolver = (
-        Patches(),
-        Resolver(lambda: spec.probe or {}, TrialClient(), lambda **fields: None),
-    )
-    activate(patches, "patch_flags", FlagSender(resolver, script.flags))
+        def _expected(self, flag: Flag) -> Any:
+            names = map(option_name, (flag.name, *flag.aliases))
+            given = [resolver.given[name].value for name in names if name in resolver.given]
+            is_typed = any(word.partition("=")[0] in flag.aliases for word in sys.argv[1:])
+            return given[0] if given else None if is_typed else flag.default
+
+    def end() -> NoReturn:
+        """No more flags are to be expected."""
+        if bridge.has_parsed:
+            channel.call(None, JobServer.add_flags, [], True)
+        os._exit(0)
+
+    def watch_calls(frame: Any, event: str, argument: Any) -> None:
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if code.co_name in _TRAINS and is_installed(code.co_filename):
+            end()
+        if code.co_name in ("log", "start") and module.startswith("trialrun."):
+            end()
+        if code.co_name in _CONNECTS and module.startswith(("wandb.sdk.wandb_", "mlflow.tracking")):
+            os._exit(0)
+
+    connect(script, patches, bridge := FlagSender(resolver, found))
     enter_folder(spec, patches)
-    sys.settrace(_stop_at_training)
+    sys.settrace(watch_calls)
     try:
-        run_script(script, patches, resolver)
+        run_script(script, patches, bridge)
+        end()
     finally:
-        os._exit(0)
-
-
-def _stop_at_training(frame: Any, event: str, argument: Any) -> None:
-    code = frame.f_code
-    if code.co_name in _TRAINS and is_installed(code.co_filename):
-        os._exit(0)
-    if code.co_name in ("log", "start") and frame.f_globals["__name__"][:9] == "trialrun.":
         os._exit(0)

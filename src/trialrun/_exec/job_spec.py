@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from trialrun._exec.target import FunctionTarget, Target
+from trialrun._exec.target import FunctionTarget, Target, is_command
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._flags.flag import Flag, Given
 from trialrun._run.channel import RunServer, RunSpec
@@ -65,5 +65,11 @@ def run_spec_of(job: Job, folder: str, target: Target) -> RunSpec:
     client, secrets = job.client, job.attempt.log.secrets.known
     search = client.objective, client.searched, isinstance(target, FunctionTarget)
     return RunSpec(
-        folder, job.attempt.number, dict(job.given()), secrets, *search, job.attempt.log.earlier
+        folder,
+        job.attempt.number,
+        dict(job.given()),
+        secrets,
+        *search,
+        job.attempt.log.earlier,
+        is_command(target),
     )

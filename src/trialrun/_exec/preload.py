@@ -23,6 +23,8 @@ def modules_for(script: Target) -> tuple[list[str], str | None]:
     """Return the modules in import order, and the reason to start cold if there is one."""
     if isinstance(script, FunctionTarget):  # it may well use what its caller has imported
         return [name for name in LIBRARIES if name in sys.modules], None
+    if script.kind != "script":  # another process imports what it needs
+        return [], None
     folders = [script.path.parent, script.cwd]
     trees = project_modules(script.path, folders)
     modules: dict[str, None] = {}

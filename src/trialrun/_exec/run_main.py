@@ -6,17 +6,20 @@ import ast
 import builtins
 import os
 import sys
+from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
 from trialrun._capture.bridge import ParserBridge
+from trialrun._capture.config_files import ConfigFiles
 from trialrun._capture.overrides import FlagWatcher
 from trialrun._capture.patches import Patches
 from trialrun._exec.target import ScriptTarget
-from trialrun._flags.constants import Constant, find_constants
+from trialrun._flags.constants import Constant
+from trialrun._flags.flag import canonical
+from trialrun._flags.literals import find_literals, replace_literals
 from trialrun._flags.script_flags import ScriptFlags, declares_flags
-from trialrun._run.protocol import ABSENT
 from trialrun._run.resolver import Resolver
 from trialrun._run.state import RunState
 from trialrun.integrations._registry import activate
@@ -42,9 +45,9 @@ def run_with_flags(script: ScriptTarget, run: RunState, patches: Patches, leads:
     watcher = FlagWatcher(run, script.path) if leads else None
     bridge = ParserBridge(run.resolver, script.flags or ScriptFlags(script.label), watcher)
     bridge.learn_secret = run.log.secrets.hide_fields
-    activate(patches, "patch_flags", bridge)
+    connect(script, patches, bridge)
     try:
-        run_script(script, patches, run.resolver, watcher)
+        run_script(script, patches, bridge)
     except SystemExit as exit:
         if not exit.code:
             bridge.reject_unknown(ended=True)
@@ -55,14 +58,21 @@ def run_with_flags(script: ScriptTarget, run: RunState, patches: Patches, leads:
     bridge.reject_unknown(ended=True)
 
 
-def run_script(
-    script: ScriptTarget, patches: Patches, resolver: Resolver, watcher: FlagWatcher | None = None
-) -> None:
+def connect(script: ScriptTarget, patches: Patches, bridge: ParserBridge) -> None:
+    """Have the script's parsers and configuration files get their flags through `bridge`."""
+    files = ConfigFiles(bridge.take_file, patches, script.config_folders, script.tree)
+    bridge.files, bridge.scan, bridge.resolver.on_receive = files, script.scan, files.consider
+    files.add(script.given_files())
+    files.consider(script.arguments)
+    activate(patches, "patch_flags", bridge)
+
+
+def run_script(script: ScriptTarget, patches: Patches, bridge: ParserBridge) -> None:
     path, module = str(script.path), script.module
     sys.argv = [path if module else os.path.relpath(path), *script.arguments]
     sys.path.insert(0, str(script.cwd) if module else os.path.dirname(os.path.realpath(path)))
     _follow_relaunches(patches, path, module)
-    _execute(path, module, "__main__", resolver, watcher)
+    _execute(script, "__main__", patches, bridge)
 
 
 def repeat_flags(script: ScriptTarget, run: RunState, patches: Patches) -> None:
@@ -72,57 +82,61 @@ def repeat_flags(script: ScriptTarget, run: RunState, patches: Patches) -> None:
     def load(original: Any, target: str, **options: Any) -> Any:
         if options.get("run_name") != "__mp_main__":
             return original(target, **options)
-        return _execute(str(script.path), script.module, "__mp_main__", resolver, None)
+        return _execute(script, "__mp_main__", patches, bridge)
 
     resolver = Resolver(lambda: run.resolver.given, run.client, lambda **fields: None)
-    activate(patches, "patch_flags", ParserBridge(resolver, ScriptFlags(script.label)))
+    bridge = ParserBridge(resolver, script.flags or ScriptFlags(script.label))
+    connect(script, patches, bridge)
     patches.wrap(runpy, "run_module" if script.module else "run_path", load)
 
 
-def _set_constants(resolver: Resolver, tree: ast.Module) -> dict[str, Constant]:
+def offer_literals(bridge: ParserBridge, constants: Mapping[str, Constant]) -> dict[ast.AST, Any]:
+    """Record the constants. Returns the new value for the node of each that was given."""
+    changed = bridge.offer_all(each.flag for each in constants.values())
+    bridge.receive({n: each.flag.default for n, each in constants.items()} | changed, changed)
+    return {constants[name].node: value for name, value in changed.items()}
+
+
+def _set_constants(
+    script: ScriptTarget, tree: ast.Module, patches: Patches, bridge: ParserBridge
+) -> dict[str, Constant]:
     """Record the script's constants, replace those that were given, and return them all.
 
     If the script also declares flags, only the constants that were given count.
     """
-    constants = find_constants(tree)[0]
+    constants, _, modules = find_literals(tree, [script.path.parent, script.cwd])
     if constants and declares_flags(tree):
-        wanted = resolver.unclaimed().keys() | resolver.given.keys()
-        constants = {name: each for name, each in constants.items() if name in wanted}
-    offered = {name: resolver.offer(each.flag) for name, each in constants.items()}
-    changed = {name: value for name, value in offered.items() if value is not ABSENT}
-    resolver.receive({n: each.flag.default for n, each in constants.items()} | changed, changed)
-    new = {constants[n].node: _node(value, constants[n].node) for n, value in changed.items()}
+        bridge.resolver.on_receive(each.flag.default for each in constants.values())
+        wanted = bridge.resolver.wanted()
+        constants = {
+            name: each
+            for name, each in constants.items()
+            if not wanted.isdisjoint(map(canonical, (name, *each.flag.aliases)))
+        }
+    if new := offer_literals(bridge, constants):
+        for each in (tree, *modules.values()):
+            replace_literals(each, new)
+        trees = {os.path.realpath(path): each for path, each in modules.items()}
 
-    class Replace(ast.NodeTransformer):
-        def visit(self, node: ast.AST) -> Any:
-            return new.get(node) or self.generic_visit(node)  # type: ignore[call-overload]
+        def get_code(original: Any, loader: Any, name: str) -> Any:
+            if (changed := trees.get(os.path.realpath(loader.path))) is None:
+                return original(loader, name)
+            return compile(changed, loader.path, "exec", dont_inherit=True)
 
-    if new:
-        ast.fix_missing_locations(Replace().visit(tree))
+        if trees:
+            patches.wrap(SourceFileLoader, "get_code", get_code)
     return constants
 
 
-def _node(value: Any, old: ast.expr) -> ast.expr:
-    node: ast.expr
-    if isinstance(value, list):
-        items = [_node(item, old) for item in value]
-        node = (ast.Tuple if isinstance(old, ast.Tuple) else ast.List)(items, ast.Load())
-    elif isinstance(value, dict):
-        node = ast.Dict([_node(k, old) for k in value], [_node(v, old) for v in value.values()])
-    else:
-        node = ast.Constant(value)
-    return ast.copy_location(node, old)
-
-
 def _execute(
-    path: str, module: str | None, name: str, resolver: Resolver, watcher: FlagWatcher | None
+    script: ScriptTarget, name: str, patches: Patches, bridge: ParserBridge
 ) -> dict[str, Any]:
-    main = ModuleType(name)
+    main, path, module = ModuleType(name), str(script.path), script.module
     with open(path, "rb") as file:
         tree = ast.parse(file.read(), path)
-    constants = _set_constants(resolver, tree)
-    if watcher:
-        watcher.watch_script(tree, vars(main), constants)
+    constants = _set_constants(script, tree, patches, bridge)
+    if bridge.watcher:
+        bridge.watcher.watch_script(tree, vars(main), constants)
     vars(main).update(
         __file__=path,
         __cached__=None,

@@ -19,6 +19,7 @@ from trialrun._exec.observed import ObservedMetrics
 from trialrun._exec.pending_changes import PendingChanges
 from trialrun._exec.signals import STOPS, signal_name
 from trialrun._exec.streams import OutputStream
+from trialrun._exec.target import is_command
 from trialrun._flags.flag import Flag
 from trialrun._run.channel import RunSpec
 from trialrun._run.protocol import (
@@ -56,6 +57,7 @@ class Supervisor(JobServer):
         self.signals = 0
         self._changes = PendingChanges()
         self.was_warned = False  # by SIGUSR1
+        self._is_command = is_command(spec.target)
 
     def run(self, folders: Folders) -> Outcome:
         attempt, guard = self.attempt, self.attempt.warn.guard
@@ -135,6 +137,8 @@ class Supervisor(JobServer):
     def report(self, report: Report) -> Decision:
         if self._is_stopped_by(report):
             self.cut_short, self.kill_at = True, time.monotonic() + 10 * GRACE_SECONDS
+            if self._is_command:  # or a shell script would go on to its next line
+                self._stop(signal.SIGTERM, GRACE_SECONDS)
         return self.decision
 
     def flag_changed(self, change: FlagChange) -> None:
@@ -195,7 +199,8 @@ class Supervisor(JobServer):
         """The script makes no call that could raise, so a signal stops it."""
         if self.process.code is None:
             if self._is_stopped_by(report) and self.reported is None:
-                self._stop(signal.SIGUSR2, GRACE_SECONDS, group=False)
+                number = signal.SIGTERM if self._is_command else signal.SIGUSR2
+                self._stop(number, GRACE_SECONDS, group=self._is_command)
         else:  # too late to prune, but not to warn
             self.observed.check(report)
             self.client.report(report)

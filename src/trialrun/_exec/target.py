@@ -1,21 +1,23 @@
-"""What a job executes: a script or a function."""
+"""What a job executes: a script or a function. Notebooks and commands are kinds of script."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from trialrun._errors import UsageError, nearest
-from trialrun._flags.modules import find_module, is_installed
+from trialrun._errors import UsageError
+from trialrun._flags.modules import is_installed
+from trialrun._flags.nested import file_names
 from trialrun._store.events import scalar
 
 if TYPE_CHECKING:
     from trialrun._capture.patches import Patches
+    from trialrun._flags.config_file import ConfigFile
     from trialrun._flags.script_flags import ScriptFlags
     from trialrun._run.state import RunState
 
@@ -28,6 +30,13 @@ class ScriptTarget(NamedTuple):
     root: Path  # of the project whose source is recorded
     flags: ScriptFlags | None = None  # once they have been read
     ranks: int | None = None
+    config_files: tuple[str, ...] = ()  # that it opens by paths of its own
+    tree: str = ""  # its private folder, under which each file has its real path
+
+    @property
+    def kind(self) -> str:
+        """A "script" runs in trialrun's own process. A "notebook" or a "command" does not."""
+        return "script"
 
     @property
     def entry(self) -> str | None:
@@ -45,6 +54,30 @@ class ScriptTarget(NamedTuple):
         return [self.cwd, self.root, *([self.path.parent] if self.entry else [])]
 
     def read_flags(self) -> ScriptFlags:
+        """Those that can be known without running it."""
+        flags = self.scan()
+        flags.add_files(self.given_files())
+        if not flags.parser:  # which may be a library's that reads the files itself
+            self.add_named_files(flags, [each.default for each in flags.flags.values()])
+        return flags
+
+    def add_named_files(self, flags: ScriptFlags, values: Iterable[Any]) -> None:
+        if words := file_names([*self.arguments, *values]):
+            from trialrun._flags.config_file import named_files
+
+            flags.add_files(named_files(words, self.config_folders))
+
+    @property
+    def config_folders(self) -> list[Path]:
+        return [self.cwd, self.path.parent]
+
+    def given_files(self) -> Iterator[ConfigFile]:
+        for path in self.config_files:
+            from trialrun._flags.config_file import ConfigFile
+
+            yield ConfigFile(self.cwd / path)
+
+    def scan(self) -> ScriptFlags:
         from trialrun._flags.script_flags import read_script_flags
         from trialrun.integrations._registry import may_add_flags
 
@@ -59,6 +92,8 @@ class ScriptTarget(NamedTuple):
     def with_ranks(self, ranks: int | None) -> Self:
         from importlib.util import find_spec
 
+        if ranks is not None and self.kind != "script":
+            raise UsageError(f"ranks are for a Python script, not a {self.kind}. Leave them out.")
         if ranks is not None and find_spec("torch") is None:
             raise UsageError("ranks are started by torchrun, a part of PyTorch: pip install torch")
         return self._replace(ranks=ranks)
@@ -68,7 +103,8 @@ class ScriptTarget(NamedTuple):
         from trialrun._flags.script_flags import ScriptFlags
 
         flags = self.flags or ScriptFlags(self.label)  # the label is of its own path
-        return self._replace(path=Path(place(str(self.path))), cwd=Path(cwd), flags=flags)
+        path, tree = Path(place(str(self.path))), cwd.removesuffix(os.path.realpath(self.cwd))
+        return self._replace(path=path, cwd=Path(cwd), flags=flags, tree=tree)
 
     def for_another_machine(self) -> Self:
         return self
@@ -88,6 +124,8 @@ class ScriptTarget(NamedTuple):
             "arguments": list(self.arguments),
             "project": str(self.root),
             "cwd": str(self.cwd),
+            **({"kind": self.kind} if self.kind != "script" else {}),
+            **({"config_files": list(self.config_files)} if self.config_files else {}),
         }
 
 
@@ -138,49 +176,5 @@ class FunctionTarget(NamedTuple):
 Target = ScriptTarget | FunctionTarget
 
 
-def find_script(
-    name: str | os.PathLike[str] | None, module: str | None = None, arguments: Iterable[str] = ()
-) -> ScriptTarget:
-    cwd = Path.cwd()
-    path = _module_path(module, cwd) if module else _script_path(name, cwd)
-    root = cwd if module or path.is_relative_to(cwd) else path.parent
-    return ScriptTarget(path, module, tuple(map(str, arguments)), cwd, root)
-
-
-def _script_path(name: str | os.PathLike[str] | None, cwd: Path) -> Path:
-    if name is None:
-        scripts = _scripts(cwd)
-        if "train.py" in scripts or len(scripts) == 1:
-            return cwd / ("train.py" if "train.py" in scripts else scripts[0])
-        found = f"several others: {', '.join(scripts[:10])}" if scripts else "no other script"
-        raise UsageError(f"{cwd} has no train.py, and {found}. Name the script to run.")
-    path = Path(os.path.abspath(name))
-    if path.is_file() and path.suffix != ".ipynb":
-        return path
-    if path.exists():
-        what = (
-            "a folder; for a package use -m" if path.is_dir() else "a notebook; use tr.start in it"
-        )
-        raise UsageError(f"a script is a Python file, and {name} is {what}.")
-    if str(name).startswith("python"):
-        raise UsageError(
-            f"leave out `{name}`: give the script alone, as in `trialrun run train.py`."
-        )
-    close = nearest(path.name, _scripts(path.parent))
-    hint = f"Did you mean {close}?" if close else "Check the name and the working folder."
-    raise UsageError(f"there is no script {name} in {cwd}. {hint}")
-
-
-def _scripts(folder: Path) -> list[str]:
-    names = (path.name for path in folder.glob("*.py"))
-    return sorted(n for n in names if n[0] not in "._" and n not in ("setup.py", "conftest.py"))
-
-
-def _module_path(module: str, cwd: Path) -> Path:
-    folders = [cwd, *map(Path, filter(None, sys.path))]
-    path = None
-    if all(part.isidentifier() for part in module.split(".")):
-        path = find_module(f"{module}.__main__", folders) or find_module(module, folders)
-    if path is None or path.name == "__init__.py":
-        raise UsageError(f"there is no module {module!r} to run. Does `python -m {module}` work?")
-    return path.absolute()
+def is_command(target: Target) -> bool:
+    return isinstance(target, ScriptTarget) and target.kind == "command"

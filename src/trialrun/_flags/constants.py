@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from trialrun._flags.flag import Flag
+from trialrun._flags.nested import Keys, dotted
 from trialrun._values.conversion import to_jsonable
 
 _OPERATORS: dict[type, Any] = {
@@ -26,7 +27,8 @@ _KINDS = {"int": "int", "float": "float", "bool": "bool", "str": "str", "list": 
 class Constant(NamedTuple):
     flag: Flag
     node: ast.expr  # its value
-    is_updated: bool  # from its own value, as by `lr *= 4`
+    keys: Keys  # the global's name, and then the keys or attributes within it
+    is_updated: bool = False  # from its own value, as by `lr *= 4`
 
 
 def literal(node: ast.expr, known: Mapping[str, Any] | None = None) -> Any:
@@ -50,23 +52,33 @@ def is_main_guard(node: ast.AST) -> bool:
 
 def find_constants(tree: ast.Module) -> tuple[dict[str, Constant], set[str]]:
     """The constants that are flags, and the names that are excluded because they are reassigned."""
-    bound, updated = _bindings(tree)
+    bound, updated = bindings(tree)
     constants, rebound = {}, set()
-    for name, node, annotation in _assignments(tree.body):
-        try:
-            value = literal(node)
-        except ValueError:
+    for name, node, annotation in assignments(tree.body):
+        if not (constant := as_constant((name,), node, annotation)):
             continue
-        if name.startswith("_") or not _is_setting(value):
-            continue
+        value = constant.flag.default
         # With `lr *= 0.5` the first value is a setting; `total += x` from zero is a counter.
         is_state = name in updated and (not value or (value == -1 and _is_set_in_loop(name, tree)))
         if bound[name] > 1 or is_state:
             rebound.add(name)
         else:
-            flag = _annotated(name, to_jsonable(value), annotation)
-            constants[name] = Constant(flag, node, name in updated)
+            constants[name] = constant._replace(is_updated=name in updated)
     return constants, rebound
+
+
+def as_constant(keys: Keys, node: ast.expr, annotation: ast.expr | None) -> Constant | None:
+    try:
+        value = literal(node)
+    except ValueError:
+        return None
+    if any(key.startswith("_") for key in keys) or not _is_setting(value):
+        return None
+    return Constant(_annotated(dotted(keys), to_jsonable(value), annotation), node, keys)
+
+
+def last_name(node: ast.AST | None) -> str:
+    return str(getattr(node, "id", getattr(node, "attr", "")))
 
 
 def _is_set_in_loop(name: str, tree: ast.Module) -> bool:
@@ -97,11 +109,11 @@ def _annotated(name: str, value: Any, annotation: ast.expr | None) -> Flag:
     return flag._replace(kind="float" if "float" in kinds else kinds[0])
 
 
-def _assignments(body: list[ast.stmt]) -> Iterator[tuple[str, ast.expr, ast.expr | None]]:
+def assignments(body: list[ast.stmt]) -> Iterator[tuple[str, ast.expr, ast.expr | None]]:
     for statement in body:
         match statement:
             case ast.If() if is_main_guard(statement):
-                yield from _assignments(statement.body)
+                yield from assignments(statement.body)
             case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
                 yield name, value, statement.annotation
             case ast.Assign(targets=[ast.Name(id=name)], value=value):
@@ -112,7 +124,7 @@ def _assignments(body: list[ast.stmt]) -> Iterator[tuple[str, ast.expr, ast.expr
                         yield target.id, value, None
 
 
-def _bindings(tree: ast.Module) -> tuple[Counter[str], set[str]]:
+def bindings(tree: ast.Module) -> tuple[Counter[str], set[str]]:
     """How often each global is assigned afresh, and which are updated from their own value."""
     bound: Counter[str] = Counter()
     updated: set[str] = set()

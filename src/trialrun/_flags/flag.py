@@ -44,13 +44,14 @@ class Flag(NamedTuple):
     choices: tuple[Any, ...] = ()  # if any, the only values allowed
     required: bool = False
     help: str = ""
-    origin: str = "trialrun"  # or "argparse", "click", "constant"
+    origin: str = "trialrun"  # or "constant", a library's name, or a configuration file's
     aliases: tuple[str, ...] = ()  # a parser's option strings
     in_sub_command: bool = False
     partial: bool = False  # its declaration can be read in full only when the script runs
     untyped: bool = False  # only its default, such as 0, says that it is a whole number
     varies: bool = False  # its range or choices depend on other flags
     switches: Mapping[str, Any] = {}  # options such as `--no-cuda`, with the value that each sets
+    in_config: bool = False  # no type is declared, and other flags may decide its default
 
     @classmethod
     def like(cls, name: str, default: Any, origin: str = "trialrun") -> Flag:
@@ -62,6 +63,8 @@ class Flag(NamedTuple):
     def accept(self, given: FlagValue) -> Any:
         """The given value in this flag's type."""
         value = given.value
+        if self.in_config and (value is None or (value == "null" and not given.typed)):
+            return None
         if self.choices:
             return self._pick(given)
         if self.default is None and not self.required and self.domain is None:
@@ -75,6 +78,8 @@ class Flag(NamedTuple):
             if self.untyped and (self.default in (0, 1) or (given.typed and given.role != "fixed")):
                 with suppress(ValueError):
                     return convert(value, "float", typed=given.typed)
+            if self.in_config and self.kind == "int":
+                return convert(value, "any", typed=given.typed)  # as in `devices=auto`
             rule = NOUNS[self.kind]
             if self.kind == "list" and self.item != "any":
                 rule = f"a list in which each item is {NOUNS[self.item]}"

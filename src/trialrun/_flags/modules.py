@@ -23,9 +23,20 @@ def is_installed(path: str | Path) -> bool:
 
 def parse(path: Path) -> ast.Module | None:
     try:
+        if path.suffix == ".ipynb":
+            from trialrun._flags.notebook_file import NotebookFile
+
+            return NotebookFile(path).tree
+        return parse_code(path.read_bytes(), str(path))
+    except OSError:
+        return None
+
+
+def parse_code(code: str | bytes, path: str = "<code>") -> ast.Module | None:
+    try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(path.read_bytes(), str(path))
-    except (OSError, SyntaxError, ValueError, RecursionError):
+            return ast.parse(code, path)
+    except (SyntaxError, ValueError, RecursionError):
         return None
 
 

@@ -1,29 +1,46 @@
 """The flags that a script takes, found by scanning its source."""
 
+from __future__ import annotations
+
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import FlagError, UsageError, suggest
 from trialrun._flags.constants import find_constants, literal
 from trialrun._flags.declare import BUILDERS, hp_flag
 from trialrun._flags.flag import Flag, FlagValue, Given, canonical, option_name
+from trialrun._flags.literals import Literals, find_literals
 from trialrun._flags.modules import project_modules, reachable
-from trialrun._values.conversion import format_value, to_jsonable
+from trialrun._flags.nested import file_names
+from trialrun._values.conversion import format_value, infer, to_jsonable
+
+if TYPE_CHECKING:
+    from trialrun._flags.config_file import ConfigFile
 
 _HP_KINDS = {"Int": "int", "Float": "float", "Boolean": "bool"}
+# Calls, by their names in full, that read the command line.
 _PARSER = re.compile(
     r"\.parse_(known_)?(intermixed_)?args\w*$|(^|\.)LightningCLI$"
     r"|^(click\.)?(command|group|option)$|^(typer\.)?Typer$|^typer\.run$"
+    r"|^(hydra\.main|tyro\.(extras\.\w+_)?cli\w*|jsonargparse\.(CLI|auto_cli)|fire\.Fire)$"
+    r"|^absl\.(app\.run|flags\.FLAGS)$"
 )
+# Calls that declare flags anywhere in a script, and perhaps after its parser.
+_LATER = {
+    "omegaconf": re.compile(r"OmegaConf\.(load|create|structured|from_cli)$"),
+    "hydra": re.compile(r"^hydra\.(experimental\.)?compose$"),
+    "wandb": re.compile(r"^wandb\.init$"),
+}
 
 
 class ScriptFlags:
     def __init__(self, script: str) -> None:
         self.script = script
+        self.remedy = ""  # for a name that it does not take
         self.flags: dict[str, Flag] = {}  # by canonical name
         self.patterns: list[str] = []  # for names built at run time, such as f"units_{i}"
         self.rebound: set[str] = set()  # would be constants, but are assigned again
@@ -36,7 +53,16 @@ class ScriptFlags:
         self.parser_reached = False
         self.parses = 0  # how many calls parse; options may be added between them
         self.options: set[str] = set()  # the names in `add_argument` calls
-        self.probed = False  # the parser's flags have been added
+        self.later: set[str] = set()  # the libraries that declare flags apart from a parser
+        self.probed = False  # the flags of the parser and of those libraries have been added
+        self.wanted: set[str] = set()  # the names that a probe is looking for
+        self.calls: set[str] = set()  # the names that it calls, with imports resolved
+        self.texts: set[str] = set()  # its strings that look like a configuration file's path
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether it may take flags that are not known yet."""
+        return self.dynamic or (bool(self.parser or self.later) and not self.probed)
 
     def add(self, flag: Flag) -> None:
         known = self.flags.get(canonical(flag.name))
@@ -51,47 +77,91 @@ class ScriptFlags:
 
     def accepts(self, name: str) -> bool:
         name = canonical(name)
-        is_switch = any(name in flag.switches for flag in self.flags.values())
-        return name in self.flags or is_switch or any(re.fullmatch(p, name) for p in self.patterns)
+        if name in self.flags or any(re.fullmatch(each, name) for each in self.patterns):
+            return True
+        return any(name in flag.switches or name in flag.aliases for flag in self.flags.values())
+
+    def add_files(self, files: Iterable[ConfigFile]) -> None:
+        """A parser's flag of the same name has a declared type, so it stays."""
+        for flag in (flag for file in files for flag in file.flags()):
+            self.flags.setdefault(canonical(flag.name), flag)
 
     def check(self, given: Given, searched: Mapping[str, str] | None = None) -> None:
         """Raise before the script starts for any flag or value that it is sure to reject."""
         sources = {name: each.source for name, each in given.items() if each.role != "recalled"}
         for name, source in (sources | dict(searched or {})).items():
-            if not (self.accepts(name) or self.dynamic or (self.parser and not self.probed)):
+            if not (self.accepts(name) or self.is_incomplete):
                 raise self.unknown(name, source, given.get(name))
             if name in given and not (self.parser and self.flag(name).origin == "constant"):
                 self.flag(name).accept(given[name])
+
+    def settle_command(self, values: Mapping[str, Sequence[FlagValue]]) -> None:
+        """Check that each of a command's placeholders has `values`, and decide its type.
+
+        The program gets text, so a value that would be spelt otherwise, as `TRUE` or the version
+        `1.10` would, stays text.
+        """
+        for name, flag in self.flags.items():
+            if flag.origin != "command":
+                continue
+            if name not in values:
+                raise FlagError(
+                    f"the command has {{{name}}}, and no value is given. Add {name}=VALUE, or "
+                    "write {{ and }} for braces."
+                )
+            texts = (str(each.value) for each in values[name] if not each.typed)
+            respelt = (text for text in texts if format_value(infer(text)) != text)
+            if not all(re.fullmatch(r"-?(0?\.\d+|[\d.]+[eE][-+]?\d+)", text) for text in respelt):
+                self.flags[name] = flag._replace(kind="str")
 
     def unknown(self, name: str, source: str, given: FlagValue | None = None) -> UsageError:
         hint = suggest(name, [flag.name for flag in self.flags.values()], "flags")
         if name in self.rebound:
             hint = f"The script assigns {name} more than once, so it is no constant. {hint}"
-        if given is not None and given.role == "default":
+        if files := [f.path for f in self.unlisted_files() if name in map(canonical, f.values)]:
+            hint = f"It is a setting in {files[0]}: add --config-file {files[0]}."
+        elif given is not None and given.role == "default":
             hint += " To go without the flags file, add --flags none."
+        elif self.remedy:
+            hint += f" {self.remedy}"
         elif not self.flags:
             hint += " Arguments after `--` reach the script as they are."
         shown = "" if given is None else f" (given {format_value(given.value)[:60]!r})"
         return FlagError(f"{self.script} takes no flag {name!r}{shown} from {source}. {hint}")
 
+    def unlisted_files(self) -> list[ConfigFile]:
+        """The configuration files that its source mentions, and whose settings are not flags."""
+        from trialrun._flags.config_file import named_files
 
-def read_script_flags(script: Path, label: str, roots: Iterable[Path] = ()) -> ScriptFlags:
-    found = ScriptFlags(label)
-    trees = project_modules(script, [script.parent, *roots])
+        files = named_files(sorted(self.texts), [Path()])
+        return [file for file in files if not any(map(self.accepts, file.values))]
+
+
+def read_script_flags(
+    script: Path,
+    label: str,
+    roots: Iterable[Path] = (),
+    literals: Callable[..., Literals] | None = None,
+) -> ScriptFlags:
+    found, folders = ScriptFlags(label), [script.parent, *roots]
+    trees = project_modules(script, folders)
     found.dynamic = None in trees.values()
-    for path, tree in trees.items():
-        if tree is None:
-            continue
-        constants, rebound = find_constants(tree)
+    parsed = {path: tree for path, tree in trees.items() if tree is not None}
+    sources: dict[ast.AST, str] = {}
+    for path, tree in parsed.items():
         if path == script:
-            found.rebound = rebound
+            constants, found.rebound, _ = (literals or find_literals)(tree, folders)
             for constant in constants.values():
                 found.add(constant.flag)
-        known = {name: constant.flag.default for name, constant in constants.items()}
-        _Scanner(found, tree, path, known).scan()
-    if found.parser:
-        nodes = reachable(tree for tree in trees.values() if tree is not None)
-        found.parser_reached = any(map(_parser_call, nodes))
+        known = {name: each.flag.default for name, each in find_constants(tree)[0].items()}
+        sources |= _Scanner(found, tree, path, known).scan()
+    if sources:
+        reached = {sources[node] for node in reachable(parsed.values()) if node in sources}
+        if not any(map(_reads_wandb_config, parsed.values())):  # it only describes the run
+            reached.discard("wandb")
+        if "hydra.main" in found.calls:  # which composes the one configuration that counts
+            reached -= {"omegaconf", "hydra"}
+        found.parser_reached, found.later = "" in reached, reached - {""}
     return found
 
 
@@ -101,11 +171,27 @@ def _dotted(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def _parser_call(node: ast.AST) -> str:
-    called = _dotted(node.func) if isinstance(node, ast.Call) else ""
-    if not _PARSER.search(called):
-        return ""
-    return "partial" if "parse_known" in called else "whole"
+def _reads_wandb_config(tree: ast.Module) -> bool:
+    nodes = list(ast.walk(tree))
+    runs = {"wandb", "wandb.run"}
+    for node in nodes:
+        match node:
+            case ast.Assign([target], ast.Call(called)) | ast.withitem(ast.Call(called), target):
+                if target and _dotted(called).endswith("init"):
+                    runs.add(_dotted(target))
+    written = {
+        node.value
+        for node in nodes
+        if isinstance(node, ast.Attribute | ast.Subscript)
+        and (isinstance(node.ctx, ast.Store) or getattr(node, "attr", "") == "update")
+    }
+    return any(
+        isinstance(node, ast.Attribute)
+        and (node.attr, type(node.ctx)) == ("config", ast.Load)
+        and (_dotted(node.value) in runs or isinstance(node.value, ast.Call))
+        and node not in written
+        for node in nodes
+    )
 
 
 def declares_flags(tree: ast.Module) -> bool:
@@ -123,36 +209,47 @@ class _Scanner:
         self.found, self.path, self.known = found, path, known
         self.nodes = list(ast.walk(tree))
 
-    def scan(self) -> None:
-        spellings = self._spellings_of_flags()
+    def scan(self) -> dict[ast.AST, str]:
+        """Returns the library of each call that declares flags as it runs; "" for a parser."""
+        imported, found, sources = self._imported_names(), self.found, dict[ast.AST, str]()
         calls = [node for node in self.nodes if isinstance(node, ast.Call)]
         for call in sorted(calls, key=lambda call: (call.lineno, call.col_offset)):
             receiver, _, method = _dotted(call.func).rpartition(".")
-            if _dotted(call.func) in spellings:
+            first, dot, rest = _dotted(call.func).partition(".")
+            found.calls.add(called := imported.get(first, first) + dot + rest)
+            if called == "trialrun.flags":
                 self._flags(call)
             elif method in BUILDERS and isinstance(call.func, ast.Attribute):
                 self._hp(call, receiver, method)
             elif method == "name_scope" and receiver.endswith("hp"):
-                self.found.dynamic = True
-            elif parser := _parser_call(call):
-                self.found.parser = max(self.found.parser, parser)
-                self.found.parses += method.startswith("parse_")
+                found.dynamic = True
+            elif _PARSER.search(called) or _PARSER.search(first + dot + rest):
+                sources[call] = ""
+                found.parser = max(found.parser, "partial" if "parse_known" in called else "whole")
+                found.parses += method.startswith("parse_")
             elif method == "add_argument":
                 words = (each.value for each in call.args if isinstance(each, ast.Constant))
-                self.found.options |= {option_name(str(word)) for word in words}
+                found.options |= {option_name(str(word)) for word in words}
+            elif library := next((n for n, each in _LATER.items() if each.search(called)), ""):
+                sources[call] = library
+        found.texts.update(file_names(n.value for n in self.nodes if isinstance(n, ast.Constant)))
+        return sources
 
-    def _spellings_of_flags(self) -> set[str]:
-        spellings: set[str] = set()
+    def _imported_names(self) -> dict[str, str]:
+        """The full name of what each import binds."""
+        names: dict[str, str] = {}
         for node in self.nodes:
             if isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 self.found.imports.add(node.module.partition(".")[0])
-            if isinstance(node, ast.Import):
+                names |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
+                if names.pop("*", "") == "trialrun.*":
+                    names["flags"] = "trialrun.flags"
+            elif isinstance(node, ast.Import):
                 self.found.imports.update(a.name.partition(".")[0] for a in node.names)
-                names = (a.asname or a.name for a in node.names if a.name == "trialrun")
-                spellings.update(f"{name}.flags" for name in names)
-            elif isinstance(node, ast.ImportFrom) and node.module == "trialrun":
-                spellings |= {a.asname or "flags" for a in node.names if a.name in ("flags", "*")}
-        return spellings
+                names |= {a.asname: a.name for a in node.names if a.asname}
+            elif isinstance(node, ast.Assign) and _dotted(node.value) == "flags.FLAGS":
+                names[_dotted(node.targets[0])] = "absl.flags.FLAGS"
+        return names
 
     def _flags(self, call: ast.Call) -> None:
         self.found.declares = True

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
-from trialrun._flags.constants import is_main_guard, literal
+from trialrun._flags.constants import is_main_guard, last_name, literal
 from trialrun._flags.modules import DEFINITIONS, blocks_of, is_installed, parse, project_modules
 from trialrun._values.conversion import to_jsonable
 
@@ -151,13 +151,9 @@ def _walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Less what only shows or checks values."""
     for node in nodes:
         called = node.func if isinstance(node, ast.Call) else None
-        if not isinstance(node, ast.Assert) and _last_name(called) not in _LOOKS:
+        if not isinstance(node, ast.Assert) and last_name(called) not in _LOOKS:
             yield node
             yield from _walk(ast.iter_child_nodes(node))
-
-
-def _last_name(node: ast.AST | None) -> str:
-    return str(getattr(node, "id", getattr(node, "attr", "")))
 
 
 class _UseFinder:
@@ -199,7 +195,7 @@ class _UseFinder:
     def in_definitions(self, statements: list[Any]) -> Use:
         """Of the project's functions and classes that these statements name, and so on."""
         left, queue = dict(_definitions(self._script)), list(statements)
-        while named := [d for node in _walk(queue) for d in left.pop(_last_name(node), [])]:
+        while named := [d for node in _walk(queue) for d in left.pop(last_name(node), [])]:
             if self.direct(queue := named, resolves=False):
                 return Use.CERTAIN
         return Use.NONE

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,9 @@ from typing import Any
 from trialrun._errors import UsageError, suggest
 from trialrun._flags.flag import FlagValue
 from trialrun._flags.textfile import read_text
+from trialrun._flags.yaml_nodes import MAX_DEPTH, NodeReader, compose, is_null, is_plain
 
 NAMES = ("flags.yml", "flags.yaml")
-MAX_VALUES = 20_000  # counted after aliases are expanded
-MAX_DEPTH = 20
 
 Profile = dict[str, FlagValue]
 
@@ -62,22 +60,9 @@ def _resolve(profiles: dict[str, Profile], name: str, path: Path) -> Profile:
 
 
 def _profiles(path: Path) -> dict[str, Profile]:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
     text = read_text(path, "flags file", megabytes=1).replace("\xa0", " ")
-    try:
-        # Nodes, not values: `007`, `no` and `1.10` stay text until the flag's type is known.
-        with warnings.catch_warnings(action="ignore"):  # it warns of valid YAML: a reused anchor
-            top = YAML(typ="safe", pure=True).compose(text)
-    except (YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or getattr(error, "reason", "it nests too deep")
-        tabs = " Indent with spaces, not tabs." if "\\t" in problem else ""
-        raise UsageError(
-            f"{path.name} is not valid YAML{f' at line {mark.line + 1}' if mark else ''}: "
-            f"{problem}. Write one `name: value` on each line.{tabs}"
-        ) from None
+    # Nodes, not values: `007`, `no` and `1.10` stay text until the flag's type is known.
+    top = compose(text, path.name)
     reader = _Reader(path.name)
     entries = reader.entries(top, 0)
     nested = {name for name, node in entries.items() if node.id == "mapping"}
@@ -93,21 +78,11 @@ def _profiles(path: Path) -> dict[str, Profile]:
     return {"default": {}} | profiles
 
 
-def _is_null(node: Any) -> bool:
-    return node is None or (node.id == "scalar" and str(node.tag).endswith(":null"))
-
-
 def _may_be_profile(node: Any) -> bool:
-    return node.id == "mapping" or _is_null(node)
+    return node.id == "mapping" or is_null(node)
 
 
-class _Reader:
-    def __init__(self, file: str) -> None:
-        self.file, self.count = file, 0
-
-    def place(self, node: Any) -> str:
-        return f"{self.file} line {node.start_mark.line + 1}"
-
+class _Reader(NodeReader):
     def profile(self, entries: dict[str, Any]) -> Profile:
         return {
             name: FlagValue(
@@ -116,41 +91,12 @@ class _Reader:
             for name, node in entries.items()
         }
 
-    def entries(self, node: Any, depth: int) -> dict[str, Any]:
-        if _is_null(node):
-            return {}
-        self._count(depth)
-        if node.id != "mapping":
-            raise UsageError(
-                f"{self.place(node)}: expected `name: value` lines, with a space after the colon."
-            )
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key, value in node.value:
-            if key.id != "scalar" or key.value in own:
-                what = f"{key.value!r} is given twice" if key.id == "scalar" else "a name is text"
-                raise UsageError(f"{self.place(key)}: {what}. Keep one `name: value` for each.")
-            if key.value == "<<":
-                for each in reversed(value.value if value.id == "sequence" else [value]):
-                    merged |= self.entries(each, depth + 1)
-            else:
-                own[key.value] = value
-        return merged | own
-
     def value(self, node: Any, depth: int) -> Any:
-        self._count(depth)
-        if not str(node.tag).startswith("tag:yaml.org,2002:") or "python/" in str(node.tag):
+        self.count(depth)
+        if not is_plain(node):
             raise UsageError(f"{self.place(node)}: tags are never run. Write a plain value.")
         if node.id == "sequence":
             return [self.value(each, depth + 1) for each in node.value]
         if node.id == "mapping":
             return {k: self.value(v, depth + 1) for k, v in self.entries(node, depth).items()}
-        return None if _is_null(node) else node.value
-
-    def _count(self, depth: int) -> None:
-        self.count += 1
-        if self.count > MAX_VALUES or depth > MAX_DEPTH:
-            raise UsageError(
-                f"a flags file holds at most {MAX_VALUES} values, nested {MAX_DEPTH} deep, with "
-                f"its aliases expanded; {self.file} has more. Simplify it."
-            )
+        return None if is_null(node) else node.value

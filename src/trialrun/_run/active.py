@@ -65,6 +65,7 @@ def _inherit() -> RunState | None:
     log = EventLog(folder, int(attempt), Secrets(spec.secrets), Warner())
     log.earlier = spec.earlier or {}
     run = RunState(log, lambda: spec.given, RemoteClient(channel, spec))
+    run.joinable = run.is_inherited = spec.is_command
     if is_further_rank():
         run.mute()
     push(run)

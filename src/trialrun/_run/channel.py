@@ -39,6 +39,7 @@ class RunSpec(NamedTuple):
     searched: tuple[str, ...] = ()
     by_name: bool = False  # the run is a function call, whose flags need no declaration
     earlier: Earlier | None = None
+    is_command: bool = False  # so `tr.start` joins the run in any of its Python processes
 
 
 class RunServer(TrialClient):

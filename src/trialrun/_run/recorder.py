@@ -26,9 +26,17 @@ class Recorder:
         judged: bool = True,
     ) -> None:
         """Log `values`. Unless `judged`, the pruner is skipped, as `Pruned` would hide an error."""
+        step = None if steps is None else self.step + steps
+        self.log_at(values, step, None if epochs is None else self.epoch + epochs, judged)
+
+    def log_at(
+        self,
+        values: Mapping[str, Any],
+        step: float | None,
+        epoch: float | None,
+        judged: bool = True,
+    ) -> None:
         if (run := self.run) is not None:
-            step = None if steps is None else self.step + steps
-            epoch = None if epochs is None else self.epoch + epochs
             event = run.log.metrics(values, step, epoch, self._fold, self._source)
             if judged and run.objective in event["m"]:
                 run.report(event)

@@ -1,6 +1,6 @@
 """Giving each declared flag its value, and recording what the script really received."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from trialrun._errors import FlagError
@@ -34,6 +34,7 @@ class Resolver:
         self.inputs: dict[str, Any] = {}  # those of them that were given, as they were given
         self._initial: dict[str, Any] = {}
         self.declared: dict[str, Flag] = {}  # by canonical name
+        self.on_receive: Callable[[Iterable[Any]], None] = lambda values: None
 
     @property
     def given(self) -> dict[str, FlagValue]:
@@ -60,7 +61,9 @@ class Resolver:
         if given is not None and given.role == "recalled":
             if MASK in format_value(given.value):
                 _check_default(flag, format_value(given.value))
-            elif flag.origin != LIBRARY and identity(fallback(flag)) != identity(given.value):
+            elif flag.in_config or flag.origin == LIBRARY:
+                pass  # other flags may decide its default
+            elif identity(fallback(flag)) != identity(given.value):
                 value = given.value
                 self.client.warn_once(
                     name,
@@ -82,12 +85,17 @@ class Resolver:
         self.inputs.update(inputs)
         if values:
             self._record(flags=values, **({"inputs": dict(inputs)} if inputs else {}))
+        self.on_receive(values.values())
 
     def change(self, name: str, value: Any) -> None:
         """The script has given a flag another value."""
         first = self._initial.setdefault(name, self.received[name])
         self.received[name] = value
         self._record(flags={name: value}, initial_flags={name: first})
+
+    def wanted(self) -> set[str]:
+        """The names that were given, recalled or searched."""
+        return {*self.given, *map(canonical, self.client.searched)}
 
     def unclaimed(self) -> dict[str, str]:
         """The source of each name that was given, and that the script has not declared."""

@@ -32,8 +32,10 @@ class RunState:
         self.resolver = Resolver(given, client, log.set)
         self.pruned: str | None = None  # the reason
         self.joinable = False  # it was launched for a script, whose first `tr.start` joins it
+        self.is_inherited = False  # from a command, so nothing has patched its libraries
         self.score: Any = None  # given to `finish` in a run that ends only with its process
         self.position: tuple[int, int] | None = None  # the steps and epochs of its trainings
+        self.is_training = False  # in a library's loop, which ends by itself once it is pruned
         self.networks = 0  # how many `tr.learn` has saved
         self.cut_off: str | None = None  # the signal that a framework stopped its training for
         self.printed_fold: Callable[[], float | str | None] = client.printed_fold

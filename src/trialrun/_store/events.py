@@ -21,7 +21,7 @@ from trialrun._store.restarts import Restarts
 from trialrun._store.secrets import Secrets
 
 # Where a metric can come from. Of several sources for one name, only the first is read.
-SOURCES = ("log", "framework", "pattern", "tensorboard", "printed")
+SOURCES = ("log", "framework", "pattern", "tracker", "tensorboard", "printed")
 TAKEN_OVER = "another command took it over while this one was suspended"
 _TRUSTED_SECONDS = 0.25  # a run is taken over only after a far longer silence
 

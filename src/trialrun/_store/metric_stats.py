@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 from trialrun import __version__
 from trialrun._store import layout
 from trialrun._store.cursor import Cursor, MetricBlock, Rewritten, SeriesKey
-from trialrun._store.events import rank_of
+from trialrun._store.events import SOURCES, rank_of
 from trialrun._store.json import dumps, loads
 from trialrun._store.reader import LogReader, check_start
+
+_VERSION = [__version__, *SOURCES]  # a checkpoint holds each source by its rank
 
 
 class MetricStats(NamedTuple):
@@ -89,7 +91,7 @@ class StatsReader(LogReader):
         """A line of JSON, the points as raw doubles, and a checksum."""
         cursors = [[number, each.to_json()] for number, each in self.cursors.items()]
         sizes = [[*key, len(each)] for key, each in self.points.items()]
-        head = dumps([__version__, self.size, cursors, list(self._stats.items()), sizes])
+        head = dumps([_VERSION, self.size, cursors, list(self._stats.items()), sizes])
         self._saved = self.size
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -103,7 +105,7 @@ class StatsReader(LogReader):
             self._stats = {tuple(key): (last, MetricStats(*each)) for key, (last, each) in stats}
             for attempt, key, size in sizes:
                 self.points.setdefault((attempt, tuple(key)), array("d")).fromfile(file, size)
-            if (version, file.read(16)) == (__version__, self._checksum(head)):
+            if (version, file.read(16)) == (_VERSION, self._checksum(head)):
                 return
         self._reset()
 

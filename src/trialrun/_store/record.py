@@ -186,9 +186,15 @@ def tuned_flags(record: Record) -> dict[str, Any]:
     return initial_flags(record) | (stored(record).get("inputs") or {})
 
 
+def given_first(record: Record) -> dict[str, Any]:
+    """Its flags, beginning with those that the user or a search set."""
+    inputs = stored(record).get("inputs") or {}
+    return {name: None for name in inputs if name in record.flags} | record.flags
+
+
 def described_flags(record: Record) -> dict[str, Any]:
     """For display. A flag that the script changed has both its values."""
-    return record.flags | {
+    return given_first(record) | {
         name: f"{format_value(record.flags[name])} (changed from {format_value(was)})"
         for name, was in initial_flags(record).items()
         if name in record.flags and identity(was) != identity(record.flags[name])

@@ -225,7 +225,9 @@ class Secrets:
         hidden, option = [], ""
         for argument in arguments:
             name, equals, value = argument.partition("=")
-            if equals and not is_secret(option):
+            if re.fullmatch(r"\{[\w./-]+\}", value or argument):  # a command's placeholder
+                hidden.append(argument)
+            elif equals and not is_secret(option):
                 hidden.append(f"{self.hide(name)}={self.hide_fields(value, name)}")
             else:
                 hidden.append(self.hide_fields(argument, "" if argument[:2] == "--" else option))

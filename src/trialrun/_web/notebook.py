@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from trialrun._errors import UsageError, suggest
 from trialrun._store.query import Names
-from trialrun._store.record import Record
+from trialrun._store.record import Record, given_first
 from trialrun._values.conversion import is_number
 from trialrun._web.charts import optimization_history, params
 from trialrun._web.charts.chart import Chart
@@ -40,9 +40,8 @@ def record_html(record: Record) -> str:
         stem, part = family(name)
         families.setdefault(name if part == "batch" else stem, []).append(name)
     pictures = [(names, _picture(run, names)) for names in list(families.values())[:6]]
-    return _html(
-        "notebook/record.html", record=run.record, progress=progress_of(run), pictures=pictures
-    )
+    shown = {"flags": given_first(run.record), "progress": progress_of(run), "pictures": pictures}
+    return _html("notebook/record.html", record=run.record, **shown)
 
 
 def _picture(run: RunData, names: Sequence[str]) -> Markup:

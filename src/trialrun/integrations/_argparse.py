@@ -10,7 +10,13 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from trialrun._capture.bridge import COMMAND, ParserBridge, called_by_project, of_sub_command
+from trialrun._capture.bridge import (
+    COMMAND,
+    ParserBridge,
+    called_by_project,
+    caller,
+    of_sub_command,
+)
 from trialrun._flags.flag import Flag, option_name
 from trialrun._run.protocol import ABSENT
 from trialrun._values.conversion import common_kind, format_value, kind_of, to_jsonable
@@ -18,6 +24,7 @@ from trialrun.integrations import Patcher
 
 _TYPES: dict[Any, str] = {int: "int", float: "float", bool: "bool", str: "str"}
 _NOT_FLAGS = (argparse._HelpAction, argparse._VersionAction)
+_OWN_OPTIONS = ("hydra", "fire")  # these parse their own options with argparse
 _LISTS = (argparse._AppendAction, argparse._AppendConstAction)
 
 
@@ -37,7 +44,9 @@ def patch_flags(module: ModuleType, patcher: Patcher, bridge: ParserBridge) -> N
         original: Any, parser: Any, args: Any = None, namespace: Any = None
     ) -> Any:
         nonlocal depth
-        if not (depth or called_by_project(1) or _reads_the_command_line(args, bridge)):
+        if bridge.is_parsing or not (
+            depth or called_by_project("argparse") or _reads_the_command_line(args)
+        ):
             return original(parser, args, namespace)
         final = not depth and (whole or bridge.script_flags.parser != "whole")
         if not depth:
@@ -52,14 +61,14 @@ def patch_flags(module: ModuleType, patcher: Patcher, bridge: ParserBridge) -> N
         if watcher and not depth:
             bridge.results.append(result[0])
             names = (flag.name for flag in _all_flags(parser) if hasattr(result[0], flag.name))
-            watcher.watch(result[0], filter(bridge.resolver.received.__contains__, names))
+            watcher.watch(result[0], {n: (n,) for n in names if n in bridge.resolver.received})
         if final:
             bridge.reject_unknown()
         return result
 
     def set_attribute(original: Any, namespace: Any, name: str, value: Any) -> None:
         assign = partial(original, namespace, name, value)
-        if depth or _is_same(vars(namespace).get(name, ABSENT), value):
+        if depth or bridge.is_parsing or _is_same(vars(namespace).get(name, ABSENT), value):
             assign()
         elif watcher and watcher.watches(namespace, name):
             watcher.on_set(assign, sys._getframe(2))
@@ -79,8 +88,10 @@ def _is_same(old: Any, new: Any) -> bool:
     return type(old) is type(new) and isinstance(new, int | float | str) and old == new
 
 
-def _reads_the_command_line(args: Any, bridge: ParserBridge) -> bool:
+def _reads_the_command_line(args: Any) -> bool:
     """Whether a library's parser is the script's front end, and not one run during an import."""
+    if caller("argparse")[0] in _OWN_OPTIONS:
+        return False
     frame: Any = sys._getframe()
     while frame is not None:
         if frame.f_code.co_filename.startswith("<frozen importlib"):

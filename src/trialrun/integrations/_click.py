@@ -24,7 +24,7 @@ def patch_flags(core: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
     def make_context(
         original: Any, command: Any, info_name: Any, args: Any, parent: Any = None, **extra: Any
     ) -> Any:
-        if parent is None and called_by_project(1):
+        if parent is None and called_by_project("click", "typer"):
             ours.add(command)
             bridge.register(_all_flags(command), final=True)
         elif parent is None or parent.command not in ours:

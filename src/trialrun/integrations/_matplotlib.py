@@ -18,6 +18,8 @@ _WINDOWLESS = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
 def patch_results(module: ModuleType, patcher: Patcher) -> None:
     if module.__name__ == "matplotlib.pyplot":
         patcher.wrap(module, "show", partial(_show_all, module))
+    elif module.__name__ == "matplotlib_inline.backend_inline":  # a cell shows them as it ends
+        patcher.wrap(module, "display", _show_one)
     else:
         patcher.wrap(module.Figure, "savefig", _savefig)
         patcher.wrap(module.Figure, "show", _show_one)

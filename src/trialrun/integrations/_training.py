@@ -20,14 +20,15 @@ class Training:
     """
 
     def __init__(self) -> None:
-        run = current()
+        run = self._run = current()
         self._recorder = Recorder("framework", run.printed_fold() if run else None)
         self._pruned: Pruned | None = None
+        self._has_begun = False
         self._stride = UNKNOWN_LENGTH_STRIDE
 
     @property
     def should_stop(self) -> bool:
-        return self._pruned is not None
+        return self._pruned is not None or bool(self._run and self._run.pruned)
 
     @property
     def epoch(self) -> int:
@@ -43,7 +44,7 @@ class Training:
             self._stride = -(-batches // BATCH_POINTS)
         planned = epochs and self.epoch + epochs - done
         self.describe(lambda: {"epochs_planned": planned, "epochs_done": self.epoch})
-        recorder.keep(None)
+        self._begin()
 
     def describe(self, details: Callable[[], Mapping[str, Any]]) -> None:
         """Add to the record's `model`, without `None` values. An error in `details` only warns."""
@@ -52,6 +53,16 @@ class Training:
     def log(self, values: Mapping[str, Any]) -> None:
         """Log results of the epoch in progress. Any value that is not one number is left out."""
         self._log(values, 1)
+
+    def log_at(self, values: Mapping[str, Any], step: float, epoch: float | None = None) -> None:
+        """Log results at the library's own step, in place of counting with the other methods."""
+        if not self._has_begun:
+            self._begin()
+        try:
+            if found := single_numbers(values):
+                self._recorder.log_at(found, step, epoch)
+        except Pruned as pruned:
+            self._pruned = pruned
 
     def end_batch(self, loss: Any = None) -> None:
         """Count a step. A sample of the losses is recorded as `batch_loss`."""
@@ -78,8 +89,16 @@ class Training:
 
     def finish(self) -> None:
         """Raises `Pruned` if the trial was pruned, so that the script goes no further."""
-        if self._pruned is not None:
-            raise self._pruned
+        if self._run is not None:
+            self._run.is_training = False
+        if self.should_stop:
+            raise self._pruned or Pruned(self._run and self._run.pruned)
+
+    def _begin(self) -> None:
+        self._has_begun = True
+        self._recorder.keep(None)
+        if self._run is not None:
+            self._run.is_training = True
 
     def _log(self, values: Mapping[str, Any], epochs: int) -> None:
         try:

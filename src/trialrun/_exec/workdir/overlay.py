@@ -9,6 +9,8 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypedDict
 
 from trialrun._exec.workdir.frozen import Frozen, write_frozen
@@ -37,8 +39,9 @@ class Mounts(TypedDict):
     uncovered: list[str]  # reached by their real paths alone, as the runs folder is
 
 
-def enter(mounts: Mounts) -> None:
-    """Create the mount namespace and its mounts. The process must have only one thread."""
+@contextmanager
+def _own_mounts() -> Iterator[None]:
+    """Enter a mount namespace, and allow mounts meanwhile. The process must have one thread."""
     user, group = os.geteuid(), os.getegid()
     if user == 0:  # in a user namespace, root would lose its access to other users' files
         _check(_libc.unshare(_NEW_MOUNTS), "a mount namespace")
@@ -49,6 +52,20 @@ def enter(mounts: Mounts) -> None:
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)
     _mount("none", "/", "", _RECURSIVE | _SLAVE)  # what is mounted outside later still shows here
+    yield
+    if user != 0:  # a new namespace grants every capability, such as to write a read-only file
+        _check(_libc.capset(struct.pack("Ii", _CAPABILITIES_3, 0), bytes(24)), "capabilities")
+
+
+@_own_mounts()
+def cover_file(copy: str, paths: Iterable[str]) -> None:
+    """For this process and its children, each of `paths` is `copy`."""
+    for path in paths:
+        _mount(copy, path, "", _BIND)
+
+
+@_own_mounts()
+def enter(mounts: Mounts) -> None:
     _mount("tmpfs", mounts["memory"], "tmpfs", 0, "mode=700")
     opened: list[int] = []
 
@@ -73,8 +90,6 @@ def enter(mounts: Mounts) -> None:
         _mount(source, real, "", _BIND | _RECURSIVE)
     for descriptor in opened:
         os.close(descriptor)
-    if user != 0:  # a new namespace grants every capability, such as to write a read-only file
-        _check(_libc.capset(struct.pack("Ii", _CAPABILITIES_3, 0), bytes(24)), "capabilities")
 
 
 def _fill(layer: str, real: str, mounts: Mounts) -> None:

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from trialrun._store.query import Names, value_getter
-from trialrun._store.record import Record
+from trialrun._store.record import Record, given_first
 from trialrun._values.conversion import identity, is_number
 from trialrun._values.expression import Name
 from trialrun._values.formatting import format_duration
@@ -64,11 +64,12 @@ def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
     counts = Counter(name for record in records for name in record.metrics)
     metrics = sorted(by_interest(counts), key=lambda name: -counts[name])[:MOST_METRICS]
     scored = any(record.score not in (None, *record.metrics.values()) for record in records)
+    flags = dict.fromkeys((*(given_first(records[0]) if records else ()), *present["flags"]))
     keys = [
         *filled("start", "duration"),
         *["run.score"] * scored,  # else it only repeats a metric
         *(f"metrics.{name}" for name in metrics),
-        *islice(differing(f"flags.{name}" for name in present["flags"]), MOST_FLAGS),
+        *islice(differing(f"flags.{name}" for name in flags), MOST_FLAGS),
         *islice(differing(f"properties.{name}" for name in present["properties"]), 3),
         *differing(["run.script"]),
         *filled("note"),

@@ -1,0 +1,73 @@
+"""Parsing YAML into nodes, which keep their text and their place. No tag is ever run."""
+
+import warnings
+from typing import Any
+
+from trialrun._errors import UsageError
+
+MAX_VALUES = 20_000  # counted after aliases are expanded
+MAX_DEPTH = 20
+
+
+def compose(text: str, file: str) -> Any:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # it warns of valid YAML: a reused anchor
+            return YAML(typ="safe", pure=True).compose(text)
+    except (YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or getattr(error, "reason", "it nests too deep")
+        tabs = " Indent with spaces, not tabs." if "\\t" in problem else ""
+        raise UsageError(
+            f"{file} is not valid YAML{f' at line {mark.line + 1}' if mark else ''}: "
+            f"{problem}. Write one `name: value` on each line.{tabs}"
+        ) from None
+
+
+def is_null(node: Any) -> bool:
+    return node is None or (node.id == "scalar" and str(node.tag).endswith(":null"))
+
+
+def is_plain(node: Any) -> bool:
+    """Whether the node is a value, and not a request to a loader, as `!include` is."""
+    return str(node.tag).startswith("tag:yaml.org,2002:") and "python/" not in str(node.tag)
+
+
+class NodeReader:
+    def __init__(self, file: str, allows_repeats: bool = False) -> None:
+        self.file, self._allows_repeats, self._seen = file, allows_repeats, 0
+
+    def place(self, node: Any) -> str:
+        return f"{self.file} line {node.start_mark.line + 1}"
+
+    def entries(self, node: Any, depth: int) -> dict[str, Any]:
+        """A mapping's nodes by key, with those that it merges."""
+        if is_null(node):
+            return {}
+        self.count(depth)
+        if node.id != "mapping":
+            raise UsageError(
+                f"{self.place(node)}: expected `name: value` lines, with a space after the colon."
+            )
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            if key.id != "scalar" or (key.value in own and not self._allows_repeats):
+                what = f"{key.value!r} is given twice" if key.id == "scalar" else "a name is text"
+                raise UsageError(f"{self.place(key)}: {what}. Keep one `name: value` for each.")
+            if key.value == "<<":
+                for each in reversed(value.value if value.id == "sequence" else [value]):
+                    merged |= self.entries(each, depth + 1)
+            else:
+                own[key.value] = value
+        return merged | own
+
+    def count(self, depth: int) -> None:
+        self._seen += 1
+        if self._seen > MAX_VALUES or depth > MAX_DEPTH:
+            raise UsageError(
+                f"a YAML file holds at most {MAX_VALUES} values, nested {MAX_DEPTH} deep, with "
+                f"its aliases expanded; {self.file} has more. Simplify it."
+            )

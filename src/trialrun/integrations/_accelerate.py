@@ -1,0 +1,27 @@
+"""Accelerate: what the script passes to its trackers is mirrored, also if it has none."""
+
+from types import ModuleType
+from typing import Any
+
+from trialrun.integrations import Patcher
+from trialrun.integrations._mirror import as_one_call, mirror_metrics, mirror_params
+
+
+def patch_results(module: ModuleType, patcher: Patcher) -> None:
+    def log(
+        original: Any, accelerator: Any, values: Any, step: Any = None, *a: Any, **k: Any
+    ) -> Any:
+        with as_one_call():
+            result = original(accelerator, values, step, *a, **k)
+        if accelerator.is_main_process:
+            mirror_metrics(values, step)
+        return result
+
+    def init_trackers(
+        original: Any, accelerator: Any, project_name: str, config: Any = None, *a: Any, **k: Any
+    ) -> Any:
+        mirror_params(config or {})
+        return original(accelerator, project_name, config, *a, **k)
+
+    patcher.wrap(module.Accelerator, "log", log)
+    patcher.wrap(module.Accelerator, "init_trackers", init_trackers)

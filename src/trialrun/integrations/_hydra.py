@@ -1,0 +1,135 @@
+"""Hydra: flags are added to its overrides, and its config groups are flags with choices."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from trialrun._capture.bridge import ParserBridge
+from trialrun._errors import FlagError
+from trialrun._flags.flag import Flag
+from trialrun._values.conversion import format_value
+from trialrun.integrations import Patcher
+from trialrun.integrations._omegaconf import Settings
+
+ORIGIN = "hydra"
+
+
+def patch_flags(hydra: ModuleType, patcher: Patcher, bridge: ParserBridge) -> None:
+    core, utils = (import_module(f"hydra._internal.{name}") for name in ("hydra", "utils"))
+
+    def compose_config(
+        original: Any, app: Any, config_name: Any, overrides: Any, run_mode: Any, **options: Any
+    ) -> Any:
+        def compose(more: Mapping[str, Any], **changed: Any) -> Any:
+            words = [*overrides, *(f"{name}={_word(each)}" for name, each in more.items())]
+            return original(app, config_name, words, run_mode, **options | changed)
+
+        with bridge.parsing():
+            if run_mode.name != "RUN":
+                return compose({})
+            typed = [each.lstrip("+~").partition("=")[0] for each in overrides]
+            return _compose_with_flags(compose, app, typed, bridge)
+
+    def run(original: Any, app: Any, config_name: Any, task_function: Any, **options: Any) -> Any:
+        def task(config: Any) -> Any:
+            bridge.watch(config, Settings(config).paths)
+            return task_function(config)
+
+        return original(app, config_name, task, **options)
+
+    def multirun(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if bridge.resolver.unclaimed():
+            raise FlagError(
+                "flags cannot be set in Hydra's multirun. Leave it out, and use `tune`."
+            )
+        bridge.resolver.client.warn_once(
+            ORIGIN, "the jobs of Hydra's multirun make one run, with no flags. Use `tune` instead."
+        )
+        return original(*args, **kwargs)
+
+    def run_and_report(original: Any, function: Callable[[], Any]) -> Any:
+        """It would report a refused flag as a failure of the script."""
+        refused = []
+
+        def guarded() -> Any:
+            try:
+                return function()
+            except FlagError as error:
+                refused.append(error)
+
+        result = original(guarded)
+        if refused:
+            raise refused[0]
+        return result
+
+    patcher.wrap(core.Hydra, "compose_config", compose_config)
+    patcher.wrap(core.Hydra, "run", run)
+    patcher.wrap(core.Hydra, "multirun", multirun)
+    patcher.wrap(utils, "run_and_report", run_and_report)
+
+
+def _compose_with_flags(
+    compose: Callable[..., Any], app: Any, typed: list[str], bridge: ParserBridge
+) -> Any:
+    from hydra.errors import HydraException
+
+    def attempt(more: Mapping[str, Any], **options: Any) -> Any:
+        try:
+            return compose(more, **options)
+        except HydraException as error:
+            if not more:
+                raise
+            given = " ".join(f"{name}={format_value(each)}" for name, each in more.items())
+            cause = str(error.__cause__ or error).partition("\n")[0]
+            raise FlagError(f"Hydra does not take {given}: {cause}") from None
+
+    config = None
+    with suppress(HydraException):  # as when a group has no default
+        config = compose({}, with_log_configuration=False)
+    choices = _choices(config)
+    bridge.register(groups := list(_groups(app, choices)), final=False)
+    offered = bridge.unless_typed(bridge.offer_all(groups), typed)
+    # A group that the defaults do not list is added with `+`.
+    more = {"+" * bool(config and n not in choices) + n: each for n, each in offered.items()}
+    if more or config is None:
+        config = attempt(more, with_log_configuration=False)
+    names = {*bridge.resolver.wanted(), *bridge.script_flags.wanted}
+    added = [Flag(name, origin=ORIGIN) for name in sorted(names) if name.startswith("+")]
+    flags = [f for f in Settings(config, ["hydra"]).flags(ORIGIN) if f.name not in _choices(config)]
+    bridge.register([*flags, *added], final=True)
+    values = bridge.unless_typed(bridge.offer_all([*flags, *added]), typed)
+    config = attempt(more | values)
+    chosen = {name: each for name, each in _choices(config).items() if each is not None}
+    additions = {name: each for name, each in values.items() if name.startswith("+")}
+    bridge.receive(Settings(config, ["hydra"]).values | chosen | additions, offered | values)
+    bridge.reject_unknown()
+    return config
+
+
+def _choices(config: Any) -> dict[str, Any]:
+    choices = {} if config is None else config.hydra.runtime.choices
+    return {name: choices[name] for name in choices if not name.startswith("hydra/")}
+
+
+def _groups(app: Any, choices: Mapping[str, Any]) -> Iterator[Flag]:
+    groups = (each for each in app.list_all_config_groups() if each.split("/")[0] != "hydra")
+    for name in dict.fromkeys((*choices, *groups)):
+        options = app.config_loader.get_group_options(name.partition("@")[0])
+        flag = Flag(name, "str", choices.get(name), origin=ORIGIN, help="a config group")
+        yield flag._replace(choices=tuple(options), in_config=True)
+
+
+def _word(value: Any) -> str:
+    """In Hydra's grammar of overrides."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_word, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{_word(each)}' for key, each in value.items())}}}"
+    if isinstance(value, str):
+        return "'" + re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + "\\'" * bool(m[2]), value) + "'"
+    return "null" if value is None else format_value(value)

@@ -1,0 +1,76 @@
+"""Weights & Biases: `wandb.init(config=...)` takes flags, and `log` is mirrored."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+from trialrun._capture.bridge import ParserBridge
+from trialrun._flags.flag import canonical
+from trialrun._flags.nested import config_flag, dotted, get_at, leaves, set_at
+from trialrun._run.hp import restore
+from trialrun.integrations import Patcher
+from trialrun.integrations._mirror import mirror_metrics, mirror_params
+
+ORIGIN = "wandb"
+
+
+def patch_flags(wandb: ModuleType, patcher: Patcher, bridge: ParserBridge) -> None:
+    def init(original: Any, *args: Any, **options: Any) -> Any:
+        if ORIGIN not in bridge.script_flags.later:  # the script never reads `wandb.config`
+            return original(*args, **options)
+        config, declared = _as_dict(options.get("config")), bridge.resolver.declared
+        others = {name for name, flag in declared.items() if flag.origin != ORIGIN}
+        paths = {dotted(keys): keys for keys, _ in leaves(config)}
+        paths = {name: keys for name, keys in paths.items() if canonical(name) not in others}
+        flags = [config_flag(name, get_at(config, keys), ORIGIN) for name, keys in paths.items()]
+        if options.get("config") is None:  # written for a sweep, whose agent gives the values
+            flags = bridge.unlisted(ORIGIN, "wandb.config")
+        bridge.awaited.discard(ORIGIN)
+        bridge.register(flags, final=False)
+        if offered := bridge.offer_all(flags):
+            options["config"] = config = copy.deepcopy(config)
+        for name, value in offered.items():
+            old = get_at(config, paths[name]) if name in paths else None
+            set_at(config, paths.setdefault(name, (name,)), restore(value, old))
+        bridge.receive({name: get_at(config, keys) for name, keys in paths.items()}, offered)
+        if bridge.has_parsed:
+            bridge.reject_unknown()
+        run = original(*args, **options)
+        bridge.watch(run.config, paths)
+        return run
+
+    bridge.read_calls()
+    patcher.wrap(wandb, "init", init)
+
+
+def patch_results(wandb: Any, patcher: Patcher) -> None:
+    def log(original: Any, data: Any = None, step: Any = None, *args: Any, **options: Any) -> Any:
+        result = original(data, step, *args, **options)
+        mirror_metrics(data, step)
+        return result
+
+    def follow(run: Any) -> None:
+        """On the run itself, since a disabled one has a `log` of its own."""
+        if run is not None and not any(each is run for each in followed):
+            followed.append(run)
+            patcher.wrap(run, "log", log)
+        if run is not None and run is wandb.run:
+            wandb.log = lambda *args, **options: run.log(*args, **options)
+
+    def init(original: Any, *args: Any, **options: Any) -> Any:
+        follow(run := original(*args, **options))
+        mirror_params(_as_dict(options.get("config")))
+        return run
+
+    followed: list[Any] = []
+    follow(wandb.run)
+    patcher.wrap(wandb, "init", init)
+
+
+def _as_dict(config: Any) -> dict[str, Any]:
+    if hasattr(config, "to_dict"):
+        config = config.to_dict()
+    return dict(config if isinstance(config, Mapping) else getattr(config, "__dict__", {}))

@@ -1,0 +1,71 @@
+"""Notebooks in a real kernel: those that trialrun runs, and those that call trialrun."""
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell, new_notebook
+
+import trialrun as tr
+
+
+def write(*sources, tagged=None):
+    cells = [new_code_cell(source) for source in sources]
+    if tagged is not None:
+        cells[tagged].metadata.tags = ["parameters"]
+    nbformat.write(notebook := new_notebook(cells=cells), "n.ipynb")
+    return notebook
+
+
+def test_its_parameters_are_tuned_and_the_executed_copy_is_kept(project):
+    train = """
+from matplotlib import pyplot
+import trialrun as tr
+other = 3
+for step in (1, 2):
+    tr.log({"loss": lr / step}, step=step)
+pyplot.plot([1, 2]);
+"""
+    write("%time pass\nname = 'é'; lr = 0.5", train, "open('done', 'w'); lr * 2", tagged=0)
+    before = (project.dir / "n.ipynb").read_bytes()
+    project.cli("tune", "n.ipynb", "lr=0.1,900", "--minimize=loss", "--pruner=threshold:upper=500")
+    good, bad = tr.studies()[0].trials
+    assert (good.flags, good.score, len(good.plots)) == ({"name": "é", "lr": 0.1}, 0.05, 1)
+    cells = nbformat.read(good.files["n.ipynb"], 4).cells
+    assert cells[0].source.endswith("lr = 0.1") and cells[2].outputs[0].data["text/plain"] == "0.2"
+    assert bad.status == "pruned" and "done" not in bad.files and "n.ipynb" in bad.files
+    assert (project.dir / "n.ipynb").read_bytes() == before
+    assert "tagged `parameters`" in project.refused("run", "n.ipynb", "other=1")
+
+
+def test_with_no_tag_its_constants_are_flags_and_a_failure_keeps_the_copy(project):
+    write("lr = 0.5", "class CFG:\n    n = 2", "print('loss:', lr * CFG.n)", "1 / (CFG.n - 4)")
+    project.cli("run", "n.ipynb", "lr=0.25", "CFG.n=4", code=1)
+    record = tr.get()
+    assert (record.status, record.metrics) == ("failed", {"loss": 1})
+    assert "ZeroDivisionError" in record.error and "n.ipynb" in record.files
+    project.cli("rerun", "latest", "CFG.n=8")
+    assert tr.get().metrics == {"loss": 2}
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"metadata": {}, "worksheets": []}'])
+def test_a_file_that_is_no_notebook_is_refused(project, text):
+    project.write("n.ipynb", text)
+    assert "save it again" in project.refused("run", "n.ipynb")
+
+
+def test_a_search_and_its_displays_in_a_kernel(project):
+    tune = """
+import trialrun as tr
+def train(run):
+    x = run.hp.Float("x", 0, 1)
+    for step in (1, 2):
+        print(f"epoch {step} loss: {x / step}")
+study = tr.tune(train, minimize="loss", trials=4, seed=0)
+"""
+    notebook = write(tune, "study", "study.best", "tr.runs()", "tr.compare(*study.trials[:2])")
+    NotebookClient(notebook).execute()
+    best = tr.studies()[0].best
+    assert best.score == best.flags["x"] / 2
+    study, record, runs, compared = (cell.outputs[-1].data for cell in notebook.cells[1:])
+    assert best.study in study["text/html"] and "<svg" in record["text/html"]
+    assert runs["text/html"].count("completed") == 4 and "text/html" in compared

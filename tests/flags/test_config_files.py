@@ -1,0 +1,132 @@
+"""A script's own YAML, JSON or TOML file: the run sees a changed copy of it."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+import yaml
+
+import trialrun as tr
+from trialrun._flags.config_file import ConfigFile
+
+FILES = {
+    "c.yaml": ("# rates\noptim:\n  lr: 0.5  # high\n  name: sgd\n", "yaml.safe_load(open(path))"),
+    "c.json": ('{"optim": {"lr": 0.5, "name": "sgd"}}', "json.loads(Path(path).read_text())"),
+    "c.toml": ('[optim]\nlr = 0.5\nname = "sgd"\n', 'tomllib.load(open(path, "rb"))'),
+}
+SCRIPT = """
+import argparse, json, sys, tomllib, yaml
+from pathlib import Path
+{}
+optim = {}["optim"]
+print("loss:", optim["lr"] * 1.0, "with", optim["name"])
+"""
+OPTION = """
+parser = argparse.ArgumentParser()
+parser.add_argument("--config", default={!r})
+path = parser.parse_args().config
+"""
+
+
+def write(project, name, finding):
+    text, loading = FILES[name]
+    project.write(name, text)
+    project.write("train.py", SCRIPT.format(finding, loading))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_an_options_default_is_tuned_and_left_as_it_is(project, name):
+    write(project, name, OPTION.format(name))
+    project.cli("tune", "optim.lr=1e-5,0.25", "optim.name=no", "--minimize", "loss")
+    plain, given = tr.run(), tr.run(flags={"optim.lr": 2})
+    for record, lr in zip(tr.runs()[::-1], (1e-5, 0.25, 0.5, 2), strict=True):
+        assert record.flags["optim.lr"] == record.metrics["loss"] == lr
+    assert "with no" in tr.studies()[0].best.output() and "with sgd" in plain.output()
+    assert Path(name).read_text() == FILES[name][0] and name not in given.files
+    assert "Did you mean 'optim.lr'?" in project.refused("run", "lr=0.1")
+
+
+def test_a_file_among_the_arguments(project):
+    write(project, "c.yaml", "path = sys.argv[1]")
+    assert tr.run(flags={"optim.lr": 0.1}, args=["c.yaml"]).metrics["loss"] == 0.1
+
+
+def test_each_choice_of_file_gets_the_flags(project):
+    write(project, "c.yaml", OPTION.format(None))
+    project.write("d.yaml", "optim: {lr: 9, name: adam}")
+    project.cli("tune", "config=c.yaml,d.yaml", "optim.lr=0.1", "--minimize", "loss")
+    found = [(each.flags["optim.name"], each.score) for each in tr.studies()[0].trials]
+    assert found == [("sgd", 0.1), ("adam", 0.1)]
+
+
+def test_a_file_that_the_script_finds_itself_must_be_named(project):
+    write(project, "c.yaml", "def find(): return 'c.yaml'\npath = find()")
+    assert "add --config-file c.yaml" in project.refused("run", "optim.lr=0.1")
+    project.cli("run", "--config-file", "c.yaml", "optim.lr=0.1")
+    project.write("c.yaml", "optim: {lr: 7, name: edited}")
+    project.cli("rerun", "latest")
+    for record in tr.runs():
+        assert record.metrics["loss"] == 0.1 and "with sgd" in record.output()
+
+
+def test_a_flag_in_a_file_that_is_never_opened_is_an_error(project):
+    write(project, "c.yaml", "path = 'd' + '.yaml'")
+    project.write("d.yaml", FILES["c.yaml"][0])
+    done = project.cli("run", "--config-file", "c.yaml", "optim.lr=0.1", code=None)
+    assert done.returncode and "never opened" in done.stderr and "optim.lr" not in tr.get().flags
+
+
+@pytest.mark.parametrize("saving", ["open(path, 'w')", "open('new', 'w')"])
+def test_a_script_that_saves_its_file_does_not_change_the_users(project, saving):
+    code = f"""
+        import os, sys, yaml
+        config = yaml.safe_load(open(path := sys.argv[1]))
+        with {saving} as file:
+            yaml.dump(config | {{"done": True}}, file)
+        os.replace(file.name, path) if file.name == "new" else None
+        assert yaml.safe_load(open(path)) == {{"lr": 0.1, "done": True}}
+    """
+    project.write("train.py", code)
+    project.write("c.yaml", "lr: 0.5\n")
+    assert "Your file is unchanged" in project.cli("run", "lr=0.1", "--", "c.yaml").stderr
+    assert Path("c.yaml").read_text() == "lr: 0.5\n"
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_bom_and_crlf_read_like_a_clean_file(project, name):
+    Path(name).write_bytes(b"\xef\xbb\xbf" + FILES[name][0].replace("\n", "\r\n").encode())
+    changed = ConfigFile(Path(name)).changed({"optim.lr": 0.1})
+    assert changed.values == {"optim.lr": 0.1, "optim.name": "sgd"}
+
+
+def test_a_file_of_data_gives_no_flags(project):
+    project.write("words.json", json.dumps({f"w{n}": n for n in range(1000)}))
+    project.write("train.py", "import json\nWORDS = 'words.json'\njson.load(open(WORDS))")
+    assert tr.run().flags == {"WORDS": "words.json"}
+
+
+def test_a_bad_file_is_refused_with_its_line(project):
+    project.write("train.py", "")
+    project.write("c.yaml", "a: 1\n\tb: 2\n")
+    assert "line 2" in project.refused("run", "--config-file", "c.yaml")
+
+
+def test_any_new_value_reads_back_and_the_rest_of_a_yaml_file_stays():
+    text = (
+        "base: &base {width: 8, act: relu}\nrate: &rate 1.0e-3  # note\nagain: *rate\n"
+        "empty:\nsizes:\n  - 1\n  - 2\n\nwords: |\n  two\n  lines\nlayers:\n- units: 3\nlast: 'x'"
+    )
+    pool = [1e-7, 1e22, -3, True, None, "no", "1e3", "a: b #c", "é\n", "", [1.5, "x"], []]
+    paths = [("base", "width"), ("empty",), ("sizes",), ("words",), ("layers", 0, "units")]
+    file, draw = ConfigFile(Path("c.yaml"), text), random.Random(0)
+    for _ in range(60):
+        expected, values = yaml.safe_load(text), {}
+        for *keys, last in draw.sample([*paths, ("last",), ("rate",)], 3):
+            holder = expected
+            for key in keys:
+                holder = holder[key]
+            holder[last] = values[".".join(map(str, (*keys, last)))] = draw.choice(pool)
+        changed = file.changed(values).text
+        assert yaml.safe_load(changed) == expected | {"again": expected["rate"]}
+        assert "# note" in changed

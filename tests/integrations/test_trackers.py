@@ -1,0 +1,57 @@
+"""Calls to W&B and MLflow are mirrored, and the script's own tracker still gets them."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import trialrun as tr
+
+pytestmark = pytest.mark.usefixtures("offline")
+
+
+def test_wandb_keeps_its_calls_and_each_trial_its_store(project):
+    code = """
+        import wandb
+        run = wandb.init(config={"optim": {"lr": 0.5}})
+        for epoch in (1, 2):
+            print("loss: 9")
+            wandb.log({"epoch": epoch, "loss": run.config["optim"]["lr"] / epoch, "val": {"n": 1}})
+        assert run.summary["loss"] == run.config["optim"]["lr"] / 2
+        run.finish()
+    """
+    project.write("train.py", code)
+    said = project.cli("tune", "optim.lr=0.1,0.2", "--minimize", "loss").stderr
+    assert said.count("--share wandb") == 1 and not Path("wandb").exists()
+    for trial in tr.studies()[0].trials:
+        assert trial.metrics == {"loss": trial.flags["optim.lr"] / 2, "val/n": 1}
+        assert trial.history("loss").epochs.tolist() == [1, 2]
+        assert any(name.endswith(".wandb") for name in trial.files)
+
+
+def test_a_config_that_only_describes_the_run_is_recorded_and_cannot_be_set(project):
+    project.write("train.py", "import wandb\nwandb.init(mode='disabled', config={'lr': 0.5})")
+    project.cli("run")
+    assert tr.get().flags == {"lr": 0.5}
+    assert "takes no flag 'lr'" in project.refused("run", "lr=0.1")
+
+
+def test_mlflows_parameters_are_flags_and_its_store_can_be_shared(project):
+    code = """
+        import mlflow
+        lr = 0.5
+        mlflow.set_tracking_uri("sqlite:///mlflow.db")
+        mlflow.log_param("lr", lr)
+        mlflow.log_params({"depth": 3, "version": "1.10"})
+        for loss in (2 * lr, lr):
+            mlflow.log_metric("loss", loss)
+    """
+    project.write("train.py", code)
+    said = project.cli("tune", "lr=0.1,0.2", "--minimize", "loss", "--share=mlflow.db").stderr
+    best = tr.studies()[0].best
+    assert best.flags == {"lr": 0.1, "depth": 3, "version": "1.10"}
+    assert best.history("loss").values.tolist() == [0.2, 0.1] and "--share" not in said
+    with closing(sqlite3.connect("mlflow.db")) as store:
+        rows = store.execute("select value from params where key = 'lr'").fetchall()
+    assert sorted(rows) == [("0.1",), ("0.2",)]
