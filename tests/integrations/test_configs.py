@@ -49,6 +49,7 @@ def test_hydras_own_overrides_are_recorded_and_cannot_hide_a_flag(project):
     assert (record.flags["lr"], record.flags["optim"], seen(record)["extra"]) == (0.2, "adam", 3)
     assert "lr" in project.refused("run", "lr=0.1", "--", "lr=0.2")
     assert "multirun" in project.refused("run", "lr=0.1", "--", "--multirun")
+    assert "InterpolationKeyError" in tr.run(flags={"name": "${absent}"}).error
 
 
 def test_omegaconf_records_the_merged_values(project):
@@ -103,7 +104,7 @@ def test_lightning_cli_takes_flags_over_its_file_without_the_sub_commands_name(p
         print("\\n" + json.dumps([*made.model.settings, made.trainer.current_epoch]))
     """
     project.write("train.py", code)
-    project.write("c.yaml", "model: {lr: 0.7, units: 4}\ntrainer: {limit_train_batches: 1}\n")
+    project.write("c.yaml", "model: {lr: 0.7, units: 4}\ntrainer: {logger: false}\n")
     record = tr.run(flags={"model.lr": 0.1, "trainer.max_epochs": 2}, args=["fit", "-c", "c.yaml"])
     names = "model.lr", "model.units", "trainer.max_epochs"
     assert seen(record) == [record.flags[name] for name in names] == [0.1, 4, 2]
@@ -166,3 +167,8 @@ def test_flags_says_where_the_metrics_will_come_from(project):
     project.write("train.py", "import xgboost\nROUNDS = 3\nxgboost.train({}, None, ROUNDS)")
     shown = project.cli("flags").stdout
     assert shown.index("ROUNDS") < shown.index("XGBoost") < shown.index("printed lines")
+
+
+def test_flags_says_why_it_could_not_reach_the_parser(project):
+    project.write("train.py", "import absent_library, tyro\ntyro.cli(print)")
+    assert "No module named 'absent_library'" in project.cli("flags").stderr

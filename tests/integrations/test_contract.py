@@ -159,6 +159,7 @@ with mlflow.start_run() as run:
 seen = {x.step: x.value for x in mlflow.MlflowClient().get_metric_history(run.info.run_id, "loss")}
 """),
     "stable_baselines3": ("rollout/ep_rew_mean", """
+import sys; sys.modules["tensorflow"] = None  # TensorBoard would take seconds to import it
 import csv, gymnasium, stable_baselines3 as sb3
 lr = 0.01
 game = gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda _: 1e2 * lr)

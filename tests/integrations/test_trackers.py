@@ -55,3 +55,17 @@ def test_mlflows_parameters_are_flags_and_its_store_can_be_shared(project):
     with closing(sqlite3.connect("mlflow.db")) as store:
         rows = store.execute("select value from params where key = 'lr'").fetchall()
     assert sorted(rows) == [("0.1",), ("0.2",)]
+
+
+def test_events_are_read_with_tensorboard_where_tensorboardx_is_missing(project):
+    code = """
+        from tensorboard.compat.proto import event_pb2
+        from tensorboard.summary.writer.record_writer import RecordWriter
+        event = event_pb2.Event(wall_time=__import__("time").time(), step=1)
+        event.summary.value.add(tag="a", simple_value=0.25)
+        with open("events.out.tfevents.1", "wb") as file:
+            RecordWriter(file).write(event.SerializeToString())
+    """
+    project.write("train.py", code)
+    project.cli("run", env={"PYTHONPATH": str(project.write("../tensorboardX.py", "").parent)})
+    assert tr.get().metrics == {"a": 0.25}

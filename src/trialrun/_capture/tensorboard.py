@@ -5,6 +5,8 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -101,16 +103,14 @@ class EventFiles:
         """`add_hparams` repeats final values at step 0, in a file of their own. So after such a
         summary a tag's first point is held, and counts only if it has a second or no other series.
         """
-        try:
-            from tensorboardX.proto.event_pb2 import Event
-        except ImportError:
+        if (kind := _event_class()) is None:
             self._warn(
                 "tensorboard",
                 "the script writes TensorBoard events. To record them: "
                 "pip install 'trialrun[tensorboard]'",
             )
             return
-        event = Event.FromString(record)
+        event = kind.FromString(record)
         if event.wall_time < self._since - 1:  # an earlier run's, in a file that is appended to
             return
         for value in event.summary.value:
@@ -169,4 +169,13 @@ def _scalar(value: Any) -> float | None:
             return float(numbers[0])
     with suppress(KeyError, struct.error):
         return float(struct.unpack(_PACKED[tensor.dtype], tensor.tensor_content)[0])
+    return None
+
+
+@cache
+def _event_class() -> Any:
+    """From either library that can have written the file."""
+    for package in ("tensorboardX.proto", "tensorboard.compat.proto"):
+        with suppress(ImportError):
+            return import_module(f"{package}.event_pb2").Event
     return None

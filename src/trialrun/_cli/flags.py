@@ -43,12 +43,14 @@ def flags(words: tuple[str, ...], as_json: bool, **given: Any) -> None:
             each["default"] = (
                 "(required)" if each.pop("required") else format_value(each["default"], True)
             )
-        print_table(list(described[0]), [list(each.values()) for each in described], longest=80)
+        print_table(list(described[0]), [list(each.values()) for each in described], longest=60)
     else:
         say(f"found no flags in {target.label}.")
     if found.patterns:
         say(f"it also declares, as it runs: {', '.join(found.patterns).replace('.*', '*')}")
-    if found.is_incomplete:
+    if found.is_incomplete and found.failure:
+        say(f"it may take more flags, but it failed first: {secrets.hide(found.failure)}")
+    elif found.is_incomplete:
         say("it may take more flags, which show only when it runs.")
     for file in found.unlisted_files():
         say(f"it mentions {file.path}. To set what that holds, add --config-file {file.path}.")

@@ -34,8 +34,9 @@ from trialrun._flags.modules import is_installed
 from trialrun._flags.ranges import RangeSpec
 from trialrun._flags.script_flags import ScriptFlags
 from trialrun._run.channel import Channel
-from trialrun._run.protocol import TrialClient
+from trialrun._run.protocol import Outcome, TrialClient
 from trialrun._run.resolver import Resolver
+from trialrun._status import Status
 from trialrun._store.attempt import delete_folder
 from trialrun._store.terminal_text import LineBuffer
 
@@ -63,6 +64,9 @@ class _FlagCollector(JobServer):
             if known is None or not flag.in_config:
                 self._found.add(flag)
         self._found.probed = self._found.probed or final
+
+    def end(self, outcome: Outcome) -> None:
+        self._found.failure = outcome.error or ""
 
 
 def discover_flags(
@@ -176,5 +180,8 @@ def discover_here(spec: JobSpec, channel: Channel) -> NoReturn:
     try:
         run_script(script, patches, bridge)
         end()
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}".partition("\n")[0]
+        channel.call(None, JobServer.end, Outcome(Status.FAILED, problem))
     finally:
         os._exit(0)

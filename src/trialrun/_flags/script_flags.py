@@ -55,6 +55,7 @@ class ScriptFlags:
         self.options: set[str] = set()  # the names in `add_argument` calls
         self.later: set[str] = set()  # the libraries that declare flags apart from a parser
         self.probed = False  # the flags of the parser and of those libraries have been added
+        self.failure = ""  # the error that ended a probe
         self.wanted: set[str] = set()  # the names that a probe is looking for
         self.calls: set[str] = set()  # the names that it calls, with imports resolved
         self.texts: set[str] = set()  # its strings that look like a configuration file's path

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -53,24 +54,20 @@ def patch_flags(hydra: ModuleType, patcher: Patcher, bridge: ParserBridge) -> No
         return original(*args, **kwargs)
 
     def run_and_report(original: Any, function: Callable[[], Any]) -> Any:
-        """It would report a refused flag as a failure of the script."""
-        refused = []
-
-        def guarded() -> Any:
-            try:
-                return function()
-            except FlagError as error:
-                refused.append(error)
-
-        result = original(guarded)
-        if refused:
-            raise refused[0]
-        return result
+        """It prints any error and exits, which would leave the record without that error."""
+        try:
+            return function()
+        except hydra.errors.CompactHydraException as error:
+            return original(partial(_raise, error))
 
     patcher.wrap(core.Hydra, "compose_config", compose_config)
     patcher.wrap(core.Hydra, "run", run)
     patcher.wrap(core.Hydra, "multirun", multirun)
     patcher.wrap(utils, "run_and_report", run_and_report)
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 def _compose_with_flags(
@@ -113,7 +110,7 @@ def _compose_with_flags(
 
 def _choices(config: Any) -> dict[str, Any]:
     choices = {} if config is None else config.hydra.runtime.choices
-    return {name: choices[name] for name in choices if not name.startswith("hydra/")}
+    return {name: choices[name] for name in choices if name.split("/")[0] != "hydra"}
 
 
 def _groups(app: Any, choices: Mapping[str, Any]) -> Iterator[Flag]:
