@@ -42,5 +42,5 @@ def test_each_option_of_a_command_reaches_one_config(name):
     kinds = [RunConfig, ExecConfig, *[StudyConfig] * (name == "tune")]
     taken = Counter(each for kind in kinds for each in inspect.signature(kind).parameters)
     options = {each.name for each in command.get_command(click.Context(command), name).params}
-    own = {"words", "module", "view", "yes", "quiet"}
+    own = {"words", "module", "command", "config_file", "view", "yes", "quiet"}
     assert {taken[option] for option in options - own} == {1}

@@ -22,7 +22,7 @@ from trialrun.integrations import Patcher
 ORIGIN = "tyro"
 
 
-class _Built(BaseException):
+class _Specified(BaseException):
     """Carries the parser's specification out of tyro, before it parses."""
 
 
@@ -72,13 +72,13 @@ def patch_flags(tyro: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
 def _specification(build: Any) -> Any:
     def capture(original: Any, *args: Any, **kwargs: Any) -> Any:
         patches.undo()
-        raise _Built(original(*args, **kwargs))
+        raise _Specified(original(*args, **kwargs))
 
     patches, parsers = Patches(), import_module("tyro._parsers")
     patches.wrap(parsers.ParserSpecification, "from_callable_or_type", capture)
     try:
         build()
-    except _Built as built:
+    except _Specified as built:
         return built.args[0]
     finally:
         patches.undo()
