@@ -47,6 +47,16 @@ def test_an_options_default_is_tuned_and_left_as_it_is(project, name):
     assert "Did you mean 'optim.lr'?" in project.refused("run", "lr=0.1")
 
 
+def test_a_file_that_is_opened_in_the_call_that_parses(project):
+    project.write("c.yaml", FILES["c.yaml"][0])
+    finding = OPTION.format("c.yaml").replace("path =", "#")
+    project.write(
+        "train.py", SCRIPT.format(finding, "yaml.safe_load(open(parser.parse_args().config))")
+    )
+    assert tr.run().flags["optim.lr"] == 0.5
+    assert tr.run(flags={"optim.lr": 0.1}).metrics["loss"] == 0.1
+
+
 def test_a_file_among_the_arguments(project):
     write(project, "c.yaml", "path = sys.argv[1]")
     assert tr.run(flags={"optim.lr": 0.1}, args=["c.yaml"]).metrics["loss"] == 0.1

@@ -35,12 +35,11 @@ class ConfigFiles:
         self._changed: dict[str, ConfigFile] = {}
         self._written: dict[str, Path] = {}  # where the script's writes to a changed file go
         self._known: set[str] = set()
-        self._is_busy = False
+        self._is_busy = self._is_patched = False
 
     def add(self, files: Iterable[ConfigFile]) -> None:
         for file in files:
-            if not self._known:
-                self._patch()
+            self.expect()
             if (real := self._real(file.path)) not in self._known:
                 self._known.add(real)
                 self.unopened[real] = file
@@ -61,8 +60,11 @@ class ConfigFiles:
         files = self.unopened.values()
         return next((file for file in files if name in map(canonical, file.values)), None)
 
-    def _patch(self) -> None:
-        original = builtins.open
+    def expect(self) -> None:
+        """Patch `open`. In `open(parse().config)` it is looked up before the file is known."""
+        if self._is_patched:
+            return
+        self._is_patched, original = True, builtins.open
         modules = [each for each in list(sys.modules.values()) if _has_imported(each, original)]
         for module in (builtins, io, *modules):
             self._patches.wrap(module, "open", self._open)

@@ -19,6 +19,7 @@ from trialrun._exec.target import ScriptTarget
 from trialrun._flags.constants import Constant
 from trialrun._flags.flag import canonical
 from trialrun._flags.literals import find_literals, replace_literals
+from trialrun._flags.nested import file_names
 from trialrun._flags.script_flags import ScriptFlags, declares_flags
 from trialrun._run.resolver import Resolver
 from trialrun._run.state import RunState
@@ -128,6 +129,11 @@ def _set_constants(
     return constants
 
 
+def _may_open_config(tree: ast.Module, flags: ScriptFlags) -> bool:
+    words = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    return bool(flags.texts or file_names([*words, *(f.origin for f in flags.flags.values())]))
+
+
 def _execute(
     script: ScriptTarget, name: str, patches: Patches, bridge: ParserBridge
 ) -> dict[str, Any]:
@@ -135,6 +141,8 @@ def _execute(
     with open(path, "rb") as file:
         tree = ast.parse(file.read(), path)
     constants = _set_constants(script, tree, patches, bridge)
+    if bridge.files and _may_open_config(tree, bridge.script_flags):
+        bridge.files.expect()
     if bridge.watcher:
         bridge.watcher.watch_script(tree, vars(main), constants)
     vars(main).update(
