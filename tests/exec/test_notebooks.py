@@ -47,6 +47,14 @@ def test_with_no_tag_its_constants_are_flags_and_a_failure_keeps_the_copy(projec
     assert tr.get().metrics == {"loss": 2}
 
 
+def test_the_cell_that_papermill_added_holds_the_flag(project):
+    notebook = write("lr = 0.5; n = 1", "lr = 0.7", tagged=0)
+    notebook.cells[1].metadata.tags = ["injected-parameters"]
+    nbformat.write(notebook, "n.IPYNB")
+    listed = project.json("flags", "n.IPYNB")
+    assert {each["name"]: each["default"] for each in listed} == {"lr": 0.7, "n": 1}
+
+
 @pytest.mark.parametrize("text", ["", "[]", '{"metadata": {}, "worksheets": []}'])
 def test_a_file_that_is_no_notebook_is_refused(project, text):
     project.write("n.ipynb", text)
@@ -60,7 +68,7 @@ def train(run):
     x = run.hp.Float("x", 0, 1)
     for step in (1, 2):
         print(f"epoch {step} loss: {x / step}")
-study = tr.tune(train, minimize="loss", trials=4, seed=0)
+study = tr.tune(train, minimize="loss", trials=4, pruner="none")
 """
     notebook = write(tune, "study", "study.best", "tr.runs()", "tr.compare(*study.trials[:2])")
     NotebookClient(notebook).execute()

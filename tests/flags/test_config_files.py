@@ -57,6 +57,38 @@ def test_a_file_that_is_opened_in_the_call_that_parses(project):
     assert tr.run(flags={"optim.lr": 0.1}).metrics["loss"] == 0.1
 
 
+def test_a_file_that_the_parser_opens(project):
+    project.write("c.yaml", FILES["c.yaml"][0])
+    finding = OPTION.format("c.yaml").replace("default=", "type=argparse.FileType(), default=")
+    project.write("train.py", SCRIPT.format(finding, "yaml.safe_load(path)"))
+    assert tr.run(flags={"optim.lr": 0.1}).metrics["loss"] == 0.1
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_setting_that_is_replaced_after_loading_is_recorded_as_used(project, name):
+    write(project, name, "path = sys.argv[1]")
+    code = Path("train.py").read_text().replace("print(", "optim['lr'] = 0.7\nprint(")
+    project.write("train.py", code)
+    assert "optim.lr" in project.cli("run", "optim.lr=0.1", "--", name).stderr
+    assert tr.get().flags["optim.lr"] == 0.7
+
+
+def test_two_files_with_one_key_are_told_apart(project):
+    project.write("gen.yaml", "lr: 0.1")
+    project.write("disc.yaml", "lr: 0.2")
+    code = "import sys, yaml\nprint([yaml.safe_load(open(path))['lr'] for path in sys.argv[1:]])"
+    project.write("train.py", code)
+    for given, used in (
+        ({}, [0.1, 0.2]),
+        ({"gen.lr": 0.5}, [0.5, 0.2]),
+        ({"disc.lr": 0.5}, [0.1, 0.5]),
+    ):
+        record = tr.run(flags=given, args=["gen.yaml", "disc.yaml"])
+        assert json.loads(record.output()) == used
+        assert record.flags == {"gen.lr": used[0], "disc.lr": used[1], "lr": used[1]}
+    assert tr.rerun().output() == record.output()
+
+
 def test_a_file_among_the_arguments(project):
     write(project, "c.yaml", "path = sys.argv[1]")
     assert tr.run(flags={"optim.lr": 0.1}, args=["c.yaml"]).metrics["loss"] == 0.1

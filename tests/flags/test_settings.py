@@ -1,8 +1,11 @@
 """Top-level dicts, classes and dataclasses of settings."""
 
+import ast
+
 import pytest
 
 import trialrun as tr
+from trialrun._flags.copies import replaced_at
 
 DATACLASS = "from dataclasses import dataclass\n@dataclass\nclass Config:\n    lr: float = 0.5\n"
 STYLES = {
@@ -40,6 +43,30 @@ def test_a_search_over_a_setting_that_the_script_replaces_is_stopped(project):
     project.write("train.py", "C = {'lr': 0.5}\nC['lr'] = 0.7\nprint('loss:', C['lr'])")
     assert "makes no difference" in project.refused("tune", "C.lr=0.1,0.2,0.3", "--minimize=loss")
     assert {record.flags["C.lr"] for record in tr.runs()} == {0.7}
+
+
+@pytest.mark.parametrize(
+    ("code", "is_replaced"),
+    [
+        ("def main():\n    mine = C()\n    mine.lr = args.lr", True),
+        ("mine = C.copy()\nmine['lr'] = 0.1", True),
+        ("mine = deepcopy(C)\nmine.update(loaded)", True),
+        ("mine = {**C, **best}", True),
+        ("fit(C | {'lr': 1})", True),
+        ("fit(replace(C, lr=1))", True),
+        ("class C:\n    @classmethod\n    def small(cls): return cls(lr=1)", True),
+        ("mine = {'lr': 1, **C, 'seed': 1}\nmine.update(depth=2)\nmine['n'] = 1", False),
+        ("mine = C.copy()\nmine['lr'] = C['lr'] / 2\ngroup['lr'] = rate", False),
+    ],
+)
+def test_a_copy_that_may_replace_a_setting_is_found(code, is_replaced):
+    assert bool(replaced_at(ast.parse(code), ("C", "lr"), "C")) == is_replaced
+
+
+def test_a_given_setting_that_a_copy_may_replace_gets_a_warning(project):
+    project.write("train.py", "C = {'lr': 0.5, 'n': 1}\nprint({**C, 'lr': 0.7})")
+    said = project.cli("run", "C.lr=0.1", "C.n=2").stderr
+    assert "line 2 may replace C.lr" in said and "C.n" not in said
 
 
 def test_of_hundreds_of_flags_the_given_ones_are_shown_first(project):

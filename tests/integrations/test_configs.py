@@ -66,6 +66,14 @@ def test_omegaconf_records_the_merged_values(project):
     assert given.flags == seen(given) == {"lr": 0.1, "units": 64, "depth": 3}
 
 
+def test_omegaconf_does_not_save_a_flag_into_the_users_file(project):
+    file = project.write("c.yaml", "lr: 0.5\n")
+    code = "from omegaconf import OmegaConf as O\nO.save(O.load('c.yaml'), 'c.yaml')"
+    project.write("train.py", code)
+    assert tr.run(flags={"lr": 0.1}).files["c.yaml"].read_text() == "lr: 0.1\n"
+    assert file.read_text() == "lr: 0.5\n"
+
+
 def test_tyro_takes_nested_fields_switches_tuples_and_sub_commands(project):
     code = """
         import dataclasses as d, json, tyro

@@ -37,6 +37,30 @@ def test_a_config_that_only_describes_the_run_is_recorded_and_cannot_be_set(proj
     assert "takes no flag 'lr'" in project.refused("run", "lr=0.1")
 
 
+def test_a_flag_that_is_never_read_from_wandbs_config_is_an_error(project):
+    code = """
+        import wandb
+        wandb.init(mode="disabled", config={"learning_rate": 0.5, "epochs": 1})
+        print(wandb.config.epochs)
+    """
+    project.write("train.py", code)
+    assert "never read it" in project.refused("run", "learning_rate=0.1", "epochs=2")
+
+
+def test_a_tracker_run_for_each_fold_is_scored_by_their_mean(project):
+    code = """
+        import wandb
+        name = "fold"
+        for fold in (0, 1):
+            with wandb.init(mode="disabled", config={name: fold}) as run:
+                run.log({"loss": 9})
+                run.log({"loss": fold})
+    """
+    project.write("train.py", code)
+    assert "start again" in project.cli("tune", "name=fold,part", "--minimize", "loss").stderr
+    assert [trial.score for trial in tr.studies()[0].trials] == [0.5, 1]
+
+
 def test_mlflows_parameters_are_flags_and_its_store_can_be_shared(project):
     code = """
         import mlflow

@@ -5,7 +5,7 @@ import json
 import trialrun as tr
 
 BOOSTING = """
-import catboost, json, lightgbm, numpy as np, trialrun as tr, xgboost
+import catboost, json, lightgbm, pickle, numpy as np, trialrun as tr, xgboost
 draw = np.random.default_rng(0)
 x = draw.normal(size=(120, 3))
 y = x[:, 0] + draw.normal(size=120)
@@ -24,10 +24,27 @@ def with_lightgbm(run):
 def with_catboost(run):
     model = catboost.CatBoostRegressor(30, 0.5, metric_period=1).fit(*train, eval_set=valid)
     kept.append(model.best_score_["validation"]["RMSE"])
+    model.save_model("model.cbm")
+    assert "callbacks" not in catboost.CatBoostRegressor().load_model("model.cbm").get_params()
+
+def with_folds(run):
+    for fold in (1, 2):
+        print("Fold", fold)
+        model = xgboost.XGBRegressor(early_stopping_rounds=3, max_depth=fold)
+        kept.append(model.fit(*train, eval_set=[valid], verbose=False).best_score / 2)
+    kept.append(kept.pop() + kept.pop())
+
+def with_a_refit(run):
+    data, params = lightgbm.Dataset(x, y), {"objective": "l2", "learning_rate": 0.5}
+    found = lightgbm.cv(params, data, stratified=False, callbacks=[lightgbm.early_stopping(3)])
+    kept.append(found["valid l2-mean"][-1])
+    pickle.loads(pickle.dumps(lightgbm.train))(params, data, 3, valid_sets=[data])
 
 tr.tune(with_xgboost, minimize="validation_0-rmse", trials=1)
 tr.tune(with_lightgbm, minimize="valid_0_l2", trials=1)
 tr.tune(with_catboost, minimize="validation_RMSE", trials=1)
+tr.tune(with_folds, minimize="validation_0-rmse", trials=1)
+tr.tune(with_a_refit, minimize="valid_l2", trials=1)
 json.dump(kept, open("kept.json", "w"))
 """
 
@@ -54,6 +71,8 @@ def test_the_trainer_is_scored_by_its_best_checkpoint_and_not_by_a_test_set(proj
         trainer = transformers.Trainer(Line(1, 1), settings, None, train, valid)
         trainer.train()
         trainer.evaluate(test)
+        trainer.eval_dataset = test
+        trainer.evaluate()
         open("best.txt", "w").write(repr(trainer.state.best_metric))
     """
     project.write("train.py", code)

@@ -38,7 +38,9 @@ class ParserBridge:
         self.has_parsed = not flags.parser_reached  # its last parser has declared its flags
         self.is_parsing = False  # a library is reading the command line, or its own files
         self.learn_secret: Callable[[str, str], object] = lambda value, name: None
+        self.at_end: list[Callable[[], None]] = []  # checks for when the script has ended well
         self.results: list[Any] = []  # of this process's parsers
+        self._files_of: dict[str, str] = {}  # the stem of the file that each flag was read from
         self._copied: set[str] = set()
         self._parses, self._pid = 0, os.getpid()
         self._switched: dict[str, dict[str, Any]] = {}  # by flag: the switches given for it
@@ -55,9 +57,18 @@ class ParserBridge:
 
     def register(self, flags: Iterable[Flag], final: bool) -> None:
         """Register a parser's flags before it parses. `final` means that it is the last parser."""
-        self.others |= {canonical(flag.name): flag for flag in flags}
+        fresh = {canonical(flag.name): flag for flag in flags}
+        self.others |= fresh
+        if self.files and not self.is_parsing:  # the parser itself may open the file
+            self.files.consider(map(self._expected, fresh.values()))
         self._parses += 1
         self.has_parsed = self.has_parsed or (final and not self.awaits_options())
+
+    def _expected(self, flag: Flag) -> Any:
+        names, given = map(option_name, (flag.name, *flag.aliases)), self.resolver.given
+        values = [given[name].value for name in names if name in given]
+        is_typed = any(word.partition("=")[0] in flag.aliases for word in sys.argv[1:])
+        return values[0] if values else None if is_typed else flag.default
 
     def read_calls(self) -> None:
         """A run that is given no flags starts before its source has been scanned."""
@@ -112,22 +123,47 @@ class ParserBridge:
 
     def take_file(self, file: ConfigFile) -> ConfigFile:
         """The script opens its configuration file. Returns it with the flags that are given."""
-        if self.is_parsing:  # the library's own flags stand for it
-            return file
-        offered = self.offer_config(file.flags())
-        file = file.changed(offered) if offered else file
-        self.receive_config(file.values, offered, file.path.stem)
+        flags, stem = file.flags(), file.path.stem
+        offered, own = self.offer_config(flags), self.offer_own(flags, stem)
+        if changes := offered | {name.removeprefix(f"{stem}."): v for name, v in own.items()}:
+            file = file.changed(changes)
+        self.receive_config(file.values, offered | own, stem)
         return file
 
+    def offer_own(self, flags: Iterable[Flag], stem: str) -> dict[str, Any]:
+        """The values for one file alone, which are given as `STEM.NAME`."""
+        names = {canonical(flag.name) for flag in flags}
+        wanted = self.resolver.wanted() - names
+        own = (flag._replace(name=f"{stem}.{flag.name}") for flag in flags)
+        return self.offer_all(flag for flag in own if canonical(flag.name) in wanted)
+
     def receive_config(self, values: Mapping[str, Any], inputs: Mapping[str, Any], of: str) -> None:
-        """Which of two values for one name the script uses is not known, so both are recorded."""
+        """Which of two values for one name the script uses is not known, so both are recorded.
+
+        Of two files, the later has the plain name, as it would in a merge.
+        """
         received = {canonical(name): each for name, each in self.resolver.received.items()}
         named = {}
         for name, value in values.items():
-            known = received.get(canonical(name))
-            is_same = known is None or identity(known) == identity(to_jsonable(value))
-            named[name if is_same or name in inputs else f"{of}.{name}"] = value
+            known, earlier = received.get(canonical(name)), self._files_of.get(name)
+            differs = known is not None and identity(known) != identity(to_jsonable(value))
+            if f"{of}.{name}" in inputs or (differs and name not in inputs):
+                named[f"{of}.{name}"] = value
+            if differs and earlier:
+                named[f"{earlier}.{name}"] = known
+            if earlier or not differs or name in inputs:
+                named[name] = value
+            if earlier or canonical(name) not in received:
+                self._files_of[name] = of
         self.receive(named, inputs)
+
+    def watch_loaded(self, file: ConfigFile, loaded: Any) -> None:
+        """A name that a parser or an earlier file has too is watched there."""
+        if self.watcher:
+            is_own = self._files_of.get
+            keys = file.keys.items()
+            free = {n: k for n, k in keys if is_own(n) and not self.watcher.is_watching(n)}
+            self.watcher.watch(loaded, free)
 
     def watch(self, holder: Any, paths: Mapping[str, Keys]) -> None:
         """Record what the script changes in `holder`, where each flag lies at its keys."""
@@ -213,6 +249,8 @@ class ParserBridge:
         is_open = found.dynamic or self.awaited or self.awaits_options()
         if self.watcher is None or (is_open and not ended):
             return
+        for check in self.at_end if ended else ():
+            check()
         for name, source in self.resolver.unclaimed().items():
             given = self.resolver.given.get(name)
             if file := self.files and self.files.holding(name):

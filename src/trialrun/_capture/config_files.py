@@ -6,8 +6,9 @@ import builtins
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,22 +19,27 @@ from trialrun._flags.nested import SUFFIXES, file_names
 from trialrun._run import active
 
 if TYPE_CHECKING:
+    from trialrun._capture.bridge import ParserBridge
     from trialrun._flags.config_file import ConfigFile
+
+# The functions that parse a file's text, by module.
+_LOADERS = {"json": "loads", "tomllib": "loads", "tomllib._parser": "loads", "yaml": "load"}
 
 
 class ConfigFiles:
     def __init__(
         self,
-        take: Callable[[ConfigFile], ConfigFile],
+        bridge: ParserBridge,
         patches: Patches,
         folders: Sequence[Path],
         tree: str = "",
     ) -> None:
-        """`take` gives a file its flags. Under `tree`, a private folder, each has its real path."""
-        self._take, self._patches, self._folders, self._tree = take, patches, folders, tree
+        """Under `tree`, a private folder, each has its real path."""
+        self._bridge, self._patches, self._folders, self._tree = bridge, patches, folders, tree
         self.unopened: dict[str, ConfigFile] = {}  # by real path
         self._changed: dict[str, ConfigFile] = {}
         self._written: dict[str, Path] = {}  # where the script's writes to a changed file go
+        self._opened: ConfigFile | None = None  # and yet to be parsed
         self._known: set[str] = set()
         self._is_busy = self._is_patched = False
 
@@ -70,6 +76,22 @@ class ConfigFiles:
             self._patches.wrap(module, "open", self._open)
         for name in ("replace", "rename"):
             self._patches.wrap(os, name, self._rename)
+        for library, name in _LOADERS.items():
+            wrap = partial(self._patches.wrap, name=name, around=self._load)
+            self._patches.when_imported(library, wrap)
+
+    def protect(self, changed: ConfigFile) -> None:
+        """A library has read the file itself, and flags were set in what it returned."""
+        self.expect()
+        self._changed[self._real(changed.path)] = changed
+
+    def _load(self, original: Any, *args: Any, **options: Any) -> Any:
+        loaded, file = original(*args, **options), self._opened
+        if file is not None and isinstance(loaded, dict) and not self._is_busy:
+            self._opened = None
+            if set(map(str, loaded)) == {keys[0] for keys in file.keys.values()}:
+                self._bridge.watch_loaded(file, loaded)
+        return loaded
 
     def _real(self, path: Any) -> str:
         with suppress(TypeError, ValueError):
@@ -81,8 +103,10 @@ class ConfigFiles:
         real = "" if self._is_busy else self._real(file)
         if real in self.unopened:
             given = self.unopened.pop(real)
-            if "r" in mode and (taken := self._take(given)) is not given:
-                self._changed[real] = taken
+            if "r" in mode and not self._bridge.is_parsing:  # else a library's flags stand for it
+                self._opened = self._bridge.take_file(given)
+                if self._opened is not given:
+                    self._changed[real] = self._opened
         if real not in self._changed:
             return original(file, mode, *args, **options)
         options |= dict(zip(("buffering", "encoding", "errors", "newline"), args, strict=False))

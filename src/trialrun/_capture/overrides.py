@@ -71,8 +71,9 @@ class FlagWatcher:
         with self._lock:
             for name, keys in paths.items():
                 if (value := _held(holder, keys, ABSENT)) is not ABSENT:
-                    if type(value) in (int, float, bool):
-                        value = self._resolver.received.get(name, value)
+                    recorded = self._resolver.received.get(name, value)
+                    if type(value) in (int, float, bool) and recorded != value:
+                        value = recorded
                     self._watches[name] = _Watch(holder, keys, value)
         self._start_polling()
 
@@ -81,6 +82,9 @@ class FlagWatcher:
             self._watches = {
                 n: each for n, each in self._watches.items() if each.holder is not holder
             }
+
+    def is_watching(self, name: str) -> bool:
+        return name in self._watches
 
     def watches(self, holder: Any, name: str) -> bool:
         watch = self._watches.get(name)

@@ -38,6 +38,8 @@ class Patches:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return around(original, *args, **kwargs)
 
+        if isinstance(owner, ModuleType):  # pickle looks for it there
+            wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
         self._originals.append((owner, name, vars(owner).get(name, _INHERITED)))
         setattr(owner, name, wrapper)
 

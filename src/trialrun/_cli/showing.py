@@ -50,7 +50,9 @@ def _describe(record: Record) -> Iterator[str]:
     statistics = stored(record).get("statistics", {})
     yield from _section("metrics", {name: _metric(*each[:4]) for name, each in statistics.items()})
     kept = (stored(record).get("kept") or {}).items()
-    restored = {name: f"{each:.6g}" if is_number(each) else each for name, each in kept}
+    restored = {
+        name: f"{each:.6g}" if is_number(each) else each for name, each in kept if each is not None
+    }
     yield from _section("with the restored weights", restored)
     yield from _section("properties", record.properties)
     yield from _section("model", {k: v for k, v in record.model.items() if k != "summary"})

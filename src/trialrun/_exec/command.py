@@ -71,35 +71,41 @@ class CommandTarget(ScriptTarget):
         return {os.path.realpath(file.path): file for file in files}.values()
 
     def _substitute(self, file: ConfigFile, words: list[str], folder: Path) -> list[str]:
-        """Have the program read a copy of `file`: by that word of the command, else by a mount."""
+        """Have the program read a copy of `file`: by a mount, else by that word of the command.
+
+        With a mount, the program still finds what lies beside the file.
+        """
         from trialrun._flags.config_file import find_file
 
         copy = folder / "config" / os.path.relpath(file.path, self.cwd).replace("../", "")
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_text(file.text, "utf-8")
+        if not (problem := _cover(file.path, copy, self.tree)):
+            return words
         changed = list(words)
         for at, word in enumerate(words):
             if (named := find_file(word, [self.cwd])) and named.samefile(file.path):
                 option = "" if os.path.isfile(word) else f"{word.partition('=')[0]}="
                 changed[at] = f"{option}{copy}"
         if changed == words:
-            _cover(file.path, copy, self.tree)
+            raise FlagError(
+                f"cannot give the command a changed copy of {file.name} under its own path "
+                f"({problem}). Name the file as a word of the command instead."
+            )
         return changed
 
 
-def _cover(path: Path, copy: Path, tree: str) -> None:
-    problem = "this is not Linux"
-    if sys.platform == "linux":
-        from trialrun._exec.workdir.overlay import cover_file
+def _cover(path: Path, copy: Path, tree: str) -> str:
+    """Returns the reason, if it cannot."""
+    if sys.platform != "linux":
+        return "this is not Linux"
+    from trialrun._exec.workdir.overlay import cover_file
 
-        try:
-            return cover_file(str(copy), {str(path), str(path).removeprefix(tree)})
-        except OSError as error:
-            problem = str(error.strerror)
-    raise FlagError(
-        f"cannot give the command a changed copy of {path.name} under its own path ({problem}). "
-        "Name the file as a word of the command instead."
-    )
+    try:
+        cover_file(str(copy), {str(path), str(path).removeprefix(tree)})
+    except OSError as error:
+        return str(error.strerror)
+    return ""
 
 
 def _filled(match: re.Match[str], values: Mapping[str, Any]) -> str:

@@ -29,7 +29,7 @@ from trialrun._exec.target import ScriptTarget
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import Project
-from trialrun._flags.flag import Flag, FlagValue, Given, canonical, option_name
+from trialrun._flags.flag import Flag, FlagValue, Given, canonical
 from trialrun._flags.modules import is_installed
 from trialrun._flags.ranges import RangeSpec
 from trialrun._flags.script_flags import ScriptFlags
@@ -61,8 +61,7 @@ class _FlagCollector(JobServer):
             known = self._found.flags.get(name := canonical(flag.name))
             if known is not None and known.origin == flag.origin and known.in_sub_command:
                 self._found.flags[name] = known._replace(help="")  # several sub-commands share it
-            if known is None or not flag.in_config:
-                self._found.add(flag)
+            (self._found.add_setting if flag.in_config else self._found.add)(flag)
         self._found.probed = self._found.probed or final
 
     def end(self, outcome: Outcome) -> None:
@@ -143,21 +142,14 @@ def discover_here(spec: JobSpec, channel: Channel) -> NoReturn:
         def register(self, flags: Iterable[Flag], final: bool) -> None:
             super().register(flags := list(flags), final)
             if self.files and not self.is_parsing:
-                self.files.consider(map(self._expected, flags))
                 flags += [flag for file in self.files.unopened.values() for flag in file.flags()]
             for flag in flags:
-                found.add(flag)
+                (found.add_setting if flag.in_config else found.add)(flag)
             is_enough = bool(found.wanted) and all(map(found.accepts, found.wanted))
             final = self.has_parsed and (is_enough or not self.awaited)
             channel.call(None, JobServer.add_flags, [flag.portable() for flag in flags], final)
             if final:
                 os._exit(0)
-
-        def _expected(self, flag: Flag) -> Any:
-            names = map(option_name, (flag.name, *flag.aliases))
-            given = [resolver.given[name].value for name in names if name in resolver.given]
-            is_typed = any(word.partition("=")[0] in flag.aliases for word in sys.argv[1:])
-            return given[0] if given else None if is_typed else flag.default
 
     def end() -> NoReturn:
         """No more flags are to be expected."""

@@ -38,7 +38,7 @@ def find_script(
             example = shlex.quote(f"{program} {name} {{lr}}")
             raise UsageError(f"{name} is not Python. Run it as in --command {example} lr=0.1.")
         script = ScriptTarget(path, module, arguments, cwd, root)
-        if path.suffix == ".ipynb":
+        if path.suffix.lower() == ".ipynb":
             if arguments:
                 raise UsageError("a notebook takes no raw arguments. Give flags as NAME=VALUE.")
             script = of_kind("notebook")(path, None, (), root, root)

@@ -61,7 +61,7 @@ def run_with_flags(script: ScriptTarget, run: RunState, patches: Patches, leads:
 
 def connect(script: ScriptTarget, patches: Patches, bridge: ParserBridge) -> None:
     """Have the script's parsers and configuration files get their flags through `bridge`."""
-    files = ConfigFiles(bridge.take_file, patches, script.config_folders, script.tree)
+    files = ConfigFiles(bridge, patches, script.config_folders, script.tree)
     bridge.files, bridge.scan, bridge.resolver.on_receive = files, script.scan, files.consider
     files.add(script.given_files())
     files.consider(script.arguments)
@@ -115,6 +115,7 @@ def _set_constants(
             if not wanted.isdisjoint(map(canonical, (name, *each.flag.aliases)))
         }
     if new := offer_literals(bridge, constants):
+        _warn_of_copies(script, tree, [x for x in constants.values() if x.node in new], bridge)
         for each in (tree, *modules.values()):
             replace_literals(each, new)
         trees = {os.path.realpath(path): each for path, each in modules.items()}
@@ -127,6 +128,20 @@ def _set_constants(
         if trees:
             patches.wrap(SourceFileLoader, "get_code", get_code)
     return constants
+
+
+def _warn_of_copies(
+    script: ScriptTarget, tree: ast.Module, given: list[Constant], bridge: ParserBridge
+) -> None:
+    for flag, _, keys, _ in (each for each in given if each.keys[1:] and bridge.watcher):
+        from trialrun._flags.copies import replaced_at
+
+        if line := replaced_at(tree, keys, (*flag.aliases, flag.name)[0].partition(".")[0]):
+            bridge.resolver.client.warn_once(
+                f"copy {flag.name}",
+                f"{script.path.name} line {line} may replace {flag.name} in a copy, which trialrun "
+                "cannot see. If it does, the given value is recorded, and has no effect.",
+            )
 
 
 def _may_open_config(tree: ast.Module, flags: ScriptFlags) -> bool:

@@ -50,21 +50,21 @@ class ConfigFile:
         if not isinstance(tree := self._load(), dict):
             raise UsageError(f"a configuration file maps names to values, and {path} does not.")
         found = list(leaves(tree))
-        self._keys = {dotted(keys): keys for keys, _ in found}
+        self.keys = {dotted(keys): keys for keys, _ in found}
         self.values = {dotted(keys): to_jsonable(value) for keys, value in found}
 
     def flags(self) -> list[Flag]:
         return [config_flag(name, value, self.name) for name, value in self.values.items()]
 
     def holds_data(self) -> bool:
-        words = (str(key) for keys in self._keys.values() for key in keys)
-        is_table = all(keys[0].isdigit() for keys in self._keys.values())
+        words = (str(key) for keys in self.keys.values() for key in keys)
+        is_table = all(keys[0].isdigit() for keys in self.keys.values())
         is_odd = self._format == ".json" and not all(map(_KEY.fullmatch, words))
         return is_table or is_odd or len(self.values) > MOST_SETTINGS
 
     def changed(self, values: Mapping[str, Any]) -> ConfigFile:
         """A copy in memory with these values, each checked by reading it back."""
-        copy = ConfigFile(self.path, self._dump({self._keys[n]: v for n, v in values.items()}))
+        copy = ConfigFile(self.path, self._dump({self.keys[n]: v for n, v in values.items()}))
         for name, value in values.items():
             is_there = name in copy.values and identity(copy.values[name]) == identity(value)
             if not (is_there or any(each.startswith(f"{name}.") for each in copy.values)):

@@ -23,7 +23,7 @@ def is_installed(path: str | Path) -> bool:
 
 def parse(path: Path) -> ast.Module | None:
     try:
-        if path.suffix == ".ipynb":
+        if path.suffix.lower() == ".ipynb":
             from trialrun._flags.notebook_file import NotebookFile
 
             return NotebookFile(path).tree

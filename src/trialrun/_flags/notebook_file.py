@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trialrun._errors import UsageError
-from trialrun._flags.constants import assignments
+from trialrun._flags.constants import Constant, assignments
 from trialrun._flags.literals import Literals, find_literals, node_for
 from trialrun._flags.modules import parse_code
 from trialrun._flags.textfile import read_text
@@ -48,9 +48,13 @@ class NotebookFile:
         tagged = [at for at, cell in enumerate(self.cells) if _is_parameters(cell)]
         if not tagged:
             return find_literals(tree)
-        own = [each for each in tree.body if self._cell_at(each.lineno) in tagged]
         later = [each for each in tree.body if self._cell_at(each.lineno) > tagged[-1]]
-        constants, rebound, _ = find_literals(ast.Module(own, []))
+        constants, rebound = dict[str, Constant](), set[str]()
+        for at in tagged:
+            own = [each for each in tree.body if self._cell_at(each.lineno) == at]
+            found = find_literals(ast.Module(own, []))
+            constants |= found.constants
+            rebound |= found.rebound
         for name, value, _ in assignments(later):
             if not any(getattr(node, "id", "") == name for node in ast.walk(value)):
                 rebound |= {name} if constants.pop(name, None) else set()
@@ -73,7 +77,8 @@ class NotebookFile:
 
 
 def _is_parameters(cell: Mapping[str, Any]) -> bool:
-    return "parameters" in cell.get("metadata", {}).get("tags", ())
+    """In a notebook that Papermill has run, the cell that it added has the last word."""
+    return bool({"parameters", "injected-parameters"} & {*cell.get("metadata", {}).get("tags", ())})
 
 
 def _python(source: str) -> str:

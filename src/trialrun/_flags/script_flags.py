@@ -83,9 +83,16 @@ class ScriptFlags:
         return any(name in flag.switches or name in flag.aliases for flag in self.flags.values())
 
     def add_files(self, files: Iterable[ConfigFile]) -> None:
-        """A parser's flag of the same name has a declared type, so it stays."""
         for flag in (flag for file in files for flag in file.flags()):
-            self.flags.setdefault(canonical(flag.name), flag)
+            self.add_setting(flag)
+
+    def add_setting(self, flag: Flag) -> None:
+        """A parser's flag of the same name stays. That of each of two files is `STEM.NAME` too."""
+        known = self.flags.setdefault(canonical(flag.name), flag)
+        if len(set(file_names([known.origin, flag.origin]))) == 2 and known.default != flag.default:
+            for each in known, flag:
+                name = f"{Path(each.origin).stem}.{each.name}"
+                self.flags.setdefault(canonical(name), each._replace(name=name))
 
     def check(self, given: Given, searched: Mapping[str, str] | None = None) -> None:
         """Raise before the script starts for any flag or value that it is sure to reject."""

@@ -1,9 +1,10 @@
 """Recording one training, by a framework or a `Loop`, in the active run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from trialrun._run.active import current
+from trialrun._store.events import fold_name
 
 
 class Recorder:
@@ -49,8 +50,19 @@ class Recorder:
 
     def keep(self, values: Mapping[str, float] | None) -> None:
         """Record that the model was restored to when it reported `values`, which score the run."""
-        if self.run is not None and self._fold is None:
+        if self.run is None:
+            return
+        if self._fold is None:
+            self.run.kept.update(values or ())
             self.run.log.set(kept=values)
+        else:
+            self.run.log.set(kept_by_fold={fold_name(self._fold): values})
+
+    def forget_kept(self, names: Iterable[str]) -> None:
+        """A further training logs these metrics, so an earlier model's values no longer count."""
+        if self.run is not None and (stale := self.run.kept.intersection(names)):
+            self.run.log.set(kept=dict.fromkeys(stale))
+            self.run.kept -= stale
 
     def end_at(self, steps: int, epochs: int) -> None:
         """Set the step and the epoch from which the run's next training counts."""

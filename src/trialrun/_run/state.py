@@ -36,6 +36,7 @@ class RunState:
         self.score: Any = None  # given to `finish` in a run that ends only with its process
         self.position: tuple[int, int] | None = None  # the steps and epochs of its trainings
         self.is_training = False  # in a library's loop, which ends by itself once it is pruned
+        self.kept: set[str] = set()  # the metrics that have a restored model's value
         self.networks = 0  # how many `tr.learn` has saved
         self.cut_off: str | None = None  # the signal that a framework stopped its training for
         self.printed_fold: Callable[[], float | str | None] = client.printed_fold

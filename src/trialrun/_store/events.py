@@ -31,6 +31,10 @@ Earlier = dict[tuple[str, str, Any], dict[float, float]]
 _logs: weakref.WeakSet[EventLog] = weakref.WeakSet()
 
 
+def fold_name(fold: Any) -> str:
+    return str(fold).removesuffix(".0")
+
+
 def rank_of(source: Any) -> int:
     return SOURCES.index(source) if source in SOURCES else len(SOURCES)
 

@@ -13,7 +13,7 @@ Summary = dict[str, Any]
 # The types that readers rely on. Fields not named here are not checked.
 _SHAPES: dict[str, Any] = {
     **dict.fromkeys(("flags", "inputs", "properties", "model", "context", "left_out"), dict),
-    **dict.fromkeys(("kept", "uncertain", "masks", "initial_flags"), dict),
+    **dict.fromkeys(("kept", "kept_by_fold", "uncertain", "masks", "initial_flags"), dict),
     **dict.fromkeys(("id", "name", "status", "script", "study", "note", "error", "reason"), str),
     **dict.fromkeys(("start", "end", "score"), int | float),
     **dict.fromkeys(("tags", "command", "arguments", "files_with_secrets"), list),

@@ -29,7 +29,7 @@ class Leftovers:
     def check(self, read: FileRead) -> None:
         path, written = os.path.relpath(read.path, self._project), self._written.get(read.path)
         is_data = path.partition("/")[0] in DATA_FOLDERS or self.is_shared(read.path)
-        if is_data or path.endswith(CODE) or len(self._named) >= _MOST_NAMED:
+        if is_data or path.endswith((*CODE, "mlflow.db")) or len(self._named) >= _MOST_NAMED:
             return
         if written and written.stamp == read.stamp:
             origin = f"which run {written.run} wrote"

@@ -15,6 +15,7 @@ from trialrun._status import FINISHED, Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.cursor import MetricBlock
+from trialrun._store.events import fold_name
 from trialrun._store.reader import LogReader, check_start
 from trialrun._store.record import Record
 from trialrun._store.studies import StudyFolder
@@ -44,7 +45,13 @@ class TrialResult(NamedTuple):
         kept: Any = (self.fields.get("kept") or {}).get(objective.metric)
         if is_number(kept) and objective.score == "last":  # the weights of that epoch were restored
             return float(kept)
-        return objective.curve_score(self.values, self.folds)
+        restored = {}
+        if objective.score == "last" and self.folds and self.folds[-1] is not None:
+            by_fold = self.fields.get("kept_by_fold") or {}
+            for fold in dict.fromkeys(self.folds):
+                if is_number(kept := (by_fold.get(fold_name(fold)) or {}).get(objective.metric)):
+                    restored[fold] = kept
+        return objective.curve_score([*self.values, *restored.values()], [*self.folds, *restored])
 
 
 def read_result(folder: Path, objective: Objective) -> TrialResult:

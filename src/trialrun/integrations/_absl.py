@@ -30,7 +30,8 @@ def patch_flags(absl: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
         configs = [name for name, each in own.items() if type(each).__name__ == "_ConfigFlag"]
         flags = [_flag(each, each.name in configs) for each in own.values()]
         bridge.register(flags, final=not (known_only or configs))
-        typed = [word.partition("=")[0] for word in argv[1:] if word.startswith("-")]
+        words = values.read_flags_from_files(argv[1:], force_gnu=True)
+        typed = [word.partition("=")[0] for word in words if word.startswith("-")]
         typed += [word.replace("--no", "--") for word in typed]
         offered = bridge.unless_typed(bridge.offer_all(flags), typed)
         for name, value in offered.items():

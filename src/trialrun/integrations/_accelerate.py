@@ -4,23 +4,25 @@ from types import ModuleType
 from typing import Any
 
 from trialrun.integrations import Patcher
-from trialrun.integrations._mirror import as_one_call, mirror_metrics, mirror_params
+from trialrun.integrations._mirror import Mirror, as_one_call
 
 
 def patch_results(module: ModuleType, patcher: Patcher) -> None:
+    mirror = Mirror()
+
     def log(
         original: Any, accelerator: Any, values: Any, step: Any = None, *a: Any, **k: Any
     ) -> Any:
         with as_one_call():
             result = original(accelerator, values, step, *a, **k)
         if accelerator.is_main_process:
-            mirror_metrics(values, step)
+            mirror.metrics(values, step)
         return result
 
     def init_trackers(
         original: Any, accelerator: Any, project_name: str, config: Any = None, *a: Any, **k: Any
     ) -> Any:
-        mirror_params(config or {})
+        mirror.params(config or {})
         return original(accelerator, project_name, config, *a, **k)
 
     patcher.wrap(module.Accelerator, "log", log)

@@ -1,6 +1,7 @@
 """CatBoost: its estimators' `fit`."""
 
 import inspect
+import json
 from collections.abc import Mapping
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -23,16 +24,26 @@ def patch_results(catboost: ModuleType, patcher: Patcher) -> None:
             return not training.should_stop
 
         call = inspect.signature(original).bind(model, *args, **kwargs)
+        theirs = call.arguments.get("callbacks") or ()
         if model.get_params().get("task_type") != "GPU":  # which takes no callbacks
             ours = SimpleNamespace(after_iteration=after_iteration)
-            call.arguments["callbacks"] = [ours, *(call.arguments.get("callbacks") or ())]
+            call.arguments["callbacks"] = [ours, *theirs]
         result = original(*call.args, **call.kwargs)
+        if not theirs:
+            _forget_callbacks(model.get_metadata())
         if model.get_all_params().get("use_best_model") and model.best_iteration_ is not None:
             training.restored(rounds.get(model.best_iteration_ + 1))
         training.finish()
         return result
 
     patcher.wrap(catboost.CatBoost, "_fit", fit)
+
+
+def _forget_callbacks(metadata: Any) -> None:
+    """Else the saved model would have a parameter that no constructor takes."""
+    params = json.loads(metadata.get("params", "{}"))
+    if params.get("flat_params", {}).pop("callbacks", None):
+        metadata["params"] = json.dumps(params)
 
 
 def _curves(metrics: Mapping[str, Mapping[str, list[float]]]) -> dict[str, list[float]]:

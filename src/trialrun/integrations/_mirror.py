@@ -1,6 +1,7 @@
 """Recording what a script sends to another tracker."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,7 +14,8 @@ from trialrun._run.recorder import Recorder
 from trialrun._store.events import single_numbers
 from trialrun._values.conversion import format_value, to_jsonable
 
-_STEPS = ("global_step", "trainer/global_step", "train/global_step", "step", "iter", "iteration")
+_GLOBAL_STEPS = ["global_step", "trainer/global_step", "train/global_step"]
+_STEPS = ["step", "iter", "iteration"]
 
 _inner = threading.local()
 
@@ -28,33 +30,50 @@ def as_one_call() -> Iterator[None]:
         _inner.is_repeat = False
 
 
-def mirror_metrics(values: Any, step: Any = None) -> None:
-    """Raises `Pruned`, unless the call comes from a library's loop or from another thread."""
-    run = None if getattr(_inner, "is_repeat", False) else current()
-    if run is None or not isinstance(values, Mapping):
-        return
-    flat = {"/".join(map(str, keys)): value for keys, value in leaves(values)}
-    numbers = single_numbers({name: each for name, each in flat.items() if name[:1] != "_"})
-    steps = [numbers.pop(name) for name in _STEPS if name in numbers]
-    epoch = numbers.pop("epoch", None)
-    may_raise = not run.is_training and threading.current_thread() is threading.main_thread()
-    with suppress(*[Pruned] * (not may_raise)), run.log.warn.guard("another tracker's metrics"):
-        if numbers:
-            step = steps[0] if step is None and steps else step
-            Recorder("tracker", run.printed_fold()).log_at(numbers, step, epoch)
+class Mirror:
+    """One of the tracker's runs. A script may start several, such as one for each fold."""
 
+    def __init__(self, is_first: bool = True) -> None:
+        self._is_first, self._fold = is_first, None
+        self._counts: Counter[str] = Counter()
 
-def mirror_params(values: Mapping[str, Any]) -> None:
-    """Record them as flags, less those that only repeat a flag."""
-    if (run := current()) is None:
-        return
-    with run.log.warn.guard("another tracker's parameters"):
-        flags = {canonical(name): each for name, each in run.resolver.received.items()}
-        known = {(name.rpartition(".")[2], format_value(each)) for name, each in flags.items()}
-        named = {dotted(keys).replace("/", "."): to_jsonable(v) for keys, v in leaves(values)}
-        fresh = {
-            name: value
-            for name, value in named.items()
-            if canonical(name) not in flags and (name, format_value(value)) not in known
-        }
-        run.resolver.receive(fresh, {})
+    def has_logged(self, name: str) -> bool:
+        return name in self._counts
+
+    def metrics(self, values: Any, step: Any = None) -> None:
+        """Raises `Pruned`, unless the call comes from a library's loop or from another thread."""
+        run = None if getattr(_inner, "is_repeat", False) else current()
+        if run is None or not isinstance(values, Mapping):
+            return
+        flat = {"/".join(map(str, keys)): value for keys, value in leaves(values)}
+        numbers = single_numbers({name: each for name, each in flat.items() if name[:1] != "_"})
+        epoch, fold = numbers.pop("epoch", None), numbers.pop("fold", self._fold)
+        names = _GLOBAL_STEPS + _STEPS * (epoch is None)  # else they may count within the epoch
+        steps = [step, *(numbers.pop(name) for name in names if name in numbers)]
+        if not numbers:
+            return
+        self._counts.update(numbers.keys())
+        if not self._is_first:  # so that a search sees the steps start again
+            steps.append(max(self._counts[name] for name in numbers))
+        step = next((each for each in steps if each is not None), None)
+        may_raise = not run.is_training and threading.current_thread() is threading.main_thread()
+        with suppress(*[Pruned] * (not may_raise)), run.log.warn.guard("another tracker's metrics"):
+            fold = run.printed_fold() if fold is None else fold
+            Recorder("tracker", fold).log_at(numbers, step, epoch)
+
+    def params(self, values: Mapping[str, Any]) -> None:
+        """Record them as flags, less those that only repeat a flag."""
+        if (run := current()) is None:
+            return
+        with run.log.warn.guard("another tracker's parameters"):
+            flags = {canonical(name): each for name, each in run.resolver.received.items()}
+            known = {(name.rpartition(".")[2], format_value(v)) for name, v in flags.items()}
+            named = {dotted(keys).replace("/", "."): to_jsonable(v) for keys, v in leaves(values)}
+            fresh = {
+                name: value
+                for name, value in named.items()
+                if canonical(name) not in flags and (name, format_value(value)) not in known
+            }
+            if isinstance(fresh.get("fold"), int | str):
+                self._fold = fresh.pop("fold")
+            run.resolver.receive(fresh, {})

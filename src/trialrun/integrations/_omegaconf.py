@@ -10,7 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from trialrun._capture.bridge import ParserBridge, called_by_project
-from trialrun._flags.nested import Keys, config_flag, dotted, leaves, set_at
+from trialrun._flags.config_file import ConfigFile
+from trialrun._flags.nested import Keys, config_flag, dotted, file_names, leaves, set_at
 from trialrun._values.conversion import to_jsonable
 from trialrun.integrations import Patcher
 
@@ -73,21 +74,26 @@ def patch_flags(omegaconf: ModuleType, patcher: Patcher, bridge: ParserBridge) -
         if not api.is_dict(config):
             return config
         configs.append(config)
-        bridge.register(flags := Settings(config).flags(ORIGIN), final=False)
-        offered = bridge.offer_config(flags)
+        is_file = args and isinstance(args[0], str | Path) and original.__name__ == "load"
+        path = Path(args[0] if is_file else ORIGIN)
+        bridge.register(flags := Settings(config).flags(path.name), final=False)
+        own = bridge.offer_own(flags, path.stem)
+        offered = bridge.offer_config(flags) | own
         for name, value in offered.items():
+            key = name.removeprefix(f"{path.stem}.") if name in own else name
             try:
                 with omegaconf.read_write(config):
-                    api.update(config, name, value, merge=False)
+                    api.update(config, key, value, merge=False)
             except omegaconf.errors.OmegaConfBaseException as error:
                 raise bridge.refusal(name, value, str(error).partition("\n")[0]) from None
+        if offered and bridge.files and file_names([path.name]):
+            bridge.files.protect(ConfigFile(path, api.to_yaml(config)))
         settings = Settings(config)
         if any("merge" in call for call in bridge.script_flags.calls):  # the merge will decide
             fresh = {n: v for n, v in settings.values.items() if resolver.received.get(n) is None}
-            bridge.receive(fresh, offered)
+            bridge.receive(fresh | own, offered)
         else:
-            label = Path(args[0]).stem if args and isinstance(args[0], str | Path) else ORIGIN
-            bridge.receive_config(settings.values, offered, label[:40])
+            bridge.receive_config(settings.values, offered, path.stem)
         if len(configs) == 1:
             bridge.watch(config, settings.paths)
         return config

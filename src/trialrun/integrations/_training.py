@@ -23,7 +23,6 @@ class Training:
         run = self._run = current()
         self._recorder = Recorder("framework", run.printed_fold() if run else None)
         self._pruned: Pruned | None = None
-        self._has_begun = False
         self._stride = UNKNOWN_LENGTH_STRIDE
 
     @property
@@ -44,7 +43,8 @@ class Training:
             self._stride = -(-batches // BATCH_POINTS)
         planned = epochs and self.epoch + epochs - done
         self.describe(lambda: {"epochs_planned": planned, "epochs_done": self.epoch})
-        self._begin()
+        recorder.keep(None)
+        self._set_training(True)
 
     def describe(self, details: Callable[[], Mapping[str, Any]]) -> None:
         """Add to the record's `model`, without `None` values. An error in `details` only warns."""
@@ -56,10 +56,10 @@ class Training:
 
     def log_at(self, values: Mapping[str, Any], step: float, epoch: float | None = None) -> None:
         """Log results at the library's own step, in place of counting with the other methods."""
-        if not self._has_begun:
-            self._begin()
+        self._set_training(True)
         try:
             if found := single_numbers(values):
+                self._recorder.forget_kept(found)
                 self._recorder.log_at(found, step, epoch)
         except Pruned as pruned:
             self._pruned = pruned
@@ -89,16 +89,13 @@ class Training:
 
     def finish(self) -> None:
         """Raises `Pruned` if the trial was pruned, so that the script goes no further."""
-        if self._run is not None:
-            self._run.is_training = False
+        self._set_training(False)
         if self.should_stop:
             raise self._pruned or Pruned(self._run and self._run.pruned)
 
-    def _begin(self) -> None:
-        self._has_begun = True
-        self._recorder.keep(None)
+    def _set_training(self, is_training: bool) -> None:
         if self._run is not None:
-            self._run.is_training = True
+            self._run.is_training = is_training
 
     def _log(self, values: Mapping[str, Any], epochs: int) -> None:
         try:

@@ -14,12 +14,12 @@ from trialrun.integrations._training import Training
 
 def patch_results(module: ModuleType, patcher: Patcher) -> None:
     trainings: list[Training] = []  # the one in progress
-    evaluated: set[str] = set()  # the names of the last training's metrics
-    is_other_data = False
+    evaluating: list[Any] = []  # the data of the evaluation in progress
+    data_of: dict[Any, Any] = {}  # the first that each metric was of, since the last training began
 
     def train(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         trainings.append(training := Training())
-        evaluated.clear()
+        data_of.clear()
         try:
             result = original(trainer, *args, **kwargs)
         finally:
@@ -34,26 +34,28 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
     def evaluate(
         original: Any, trainer: Any, eval_dataset: Any = None, *args: Any, **kw: Any
     ) -> Any:
-        nonlocal is_other_data
-        is_own = eval_dataset is None or eval_dataset is trainer.eval_dataset
-        is_other_data = not (trainings or is_own or isinstance(eval_dataset, str))
+        data = trainer.eval_dataset if eval_dataset is None else eval_dataset
+        evaluating.append(trainer.eval_dataset[data] if isinstance(data, str) else data)
         try:
             return original(trainer, eval_dataset, *args, **kw)
         finally:
-            is_other_data = False
+            evaluating.pop()
+
+    def name_for(name: str, fold: Any) -> str:
+        """Other data, such as a test set, must not replace the validation's score."""
+        is_own = (
+            not evaluating or data_of.setdefault((name, fold), evaluating[-1]) is evaluating[-1]
+        )
+        return name if is_own else f"other_{name}"
 
     def on_log(original: Any, handler: Any, args: Any, state: Any, control: Any, logs: Any) -> Any:
         training = trainings[-1] if trainings else None
-        if state.is_world_process_zero:
-            values = {name: each for name, each in logs.items() if name != "epoch"}
-            if is_other_data:  # such as a test set, which must not replace the validation's score
-                values = {"other_" * (n in evaluated) + n: each for n, each in values.items()}
-            evaluated.update(values if trainings else ())
+        if state.is_world_process_zero and (run := current()):
+            fold = run.printed_fold()
+            values = {name_for(n, fold): v for n, v in single_numbers(logs).items() if n != "epoch"}
             # With a number of epochs, trials with other batch sizes are compared by epoch.
             epoch = state.epoch if args.max_steps <= 0 else None
-            (training or Recorder("framework")).log_at(
-                single_numbers(values), state.global_step, epoch
-            )
+            (training or Recorder("framework", fold)).log_at(values, state.global_step, epoch)
         control = original(handler, args, state, control, logs)
         if training and _is_pruned(training, args):
             control.should_training_stop = True

@@ -63,6 +63,8 @@ def patch_flags(tyro: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
             keys = (*argument.intern_prefix.split("."), field.intern_name)
             paths[name] = tuple(key for key in keys if key and "dummy" not in key)
         bridge.receive(values, {name: offered[name] for name in values if name in offered})
+        if bridge.watcher:
+            bridge.watcher.check_parameters(function, values)
         return make, consumed
 
     patcher.wrap(import_module("tyro._cli"), "_cli_impl", cli)

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 from trialrun._capture.bridge import ParserBridge
+from trialrun._errors import FlagError
 from trialrun._flags.flag import canonical
 from trialrun._flags.nested import config_flag, dotted, get_at, leaves, set_at
 from trialrun._run.hp import restore
 from trialrun.integrations import Patcher
-from trialrun.integrations._mirror import mirror_metrics, mirror_params
+from trialrun.integrations._mirror import Mirror
 
 ORIGIN = "wandb"
 
+_NO_READERS = ("wandb", "trialrun")
+
 
 def patch_flags(wandb: ModuleType, patcher: Patcher, bridge: ParserBridge) -> None:
+    unread: dict[str, str] = {}  # the top key of each given flag
+
     def init(original: Any, *args: Any, **options: Any) -> Any:
         if ORIGIN not in bridge.script_flags.later:  # the script never reads `wandb.config`
             return original(*args, **options)
@@ -39,34 +45,55 @@ def patch_flags(wandb: ModuleType, patcher: Patcher, bridge: ParserBridge) -> No
         if bridge.has_parsed:
             bridge.reject_unknown()
         run = original(*args, **options)
+        unread.update({name: paths[name][0] for name in offered})
         bridge.watch(run.config, paths)
         return run
 
+    def read(original: Any, config: Any, *args: Any) -> Any:
+        """A call with no key reads them all."""
+        if sys._getframe(2).f_globals["__name__"].partition(".")[0] not in _NO_READERS:
+            for name in [name for name, key in unread.items() if args[:1] in ((), (key,))]:
+                del unread[name]
+        return original(config, *args)
+
+    def check_read() -> None:
+        for name in unread:
+            raise FlagError(
+                f"flag {name!r} was set in wandb.config, but the script never read it from there, "
+                "so it had no effect. Set the flag that the value comes from: see `trialrun flags`."
+            )
+
     bridge.read_calls()
+    bridge.at_end.append(check_read)
+    for name in ("__getitem__", "__getattr__", "get", "items", "as_dict"):
+        patcher.wrap(wandb.sdk.wandb_config.Config, name, read)
     patcher.wrap(wandb, "init", init)
 
 
 def patch_results(wandb: Any, patcher: Patcher) -> None:
-    def log(original: Any, data: Any = None, step: Any = None, *args: Any, **options: Any) -> Any:
-        result = original(data, step, *args, **options)
-        mirror_metrics(data, step)
-        return result
+    followed: list[Any] = []
 
-    def follow(run: Any) -> None:
+    def follow(run: Any, config: Any) -> None:
         """On the run itself, since a disabled one has a `log` of its own."""
+
+        def log(original: Any, data: Any = None, step: Any = None, *args: Any, **more: Any) -> Any:
+            result = original(data, step, *args, **more)
+            mirror.metrics(data, step)
+            return result
+
         if run is not None and not any(each is run for each in followed):
+            mirror = Mirror(is_first=not followed)
+            mirror.params(_as_dict(config))
             followed.append(run)
             patcher.wrap(run, "log", log)
         if run is not None and run is wandb.run:
             wandb.log = lambda *args, **options: run.log(*args, **options)
 
     def init(original: Any, *args: Any, **options: Any) -> Any:
-        follow(run := original(*args, **options))
-        mirror_params(_as_dict(options.get("config")))
+        follow(run := original(*args, **options), options.get("config"))
         return run
 
-    followed: list[Any] = []
-    follow(wandb.run)
+    follow(wandb.run, {})
     patcher.wrap(wandb, "init", init)
 
 
