@@ -70,10 +70,10 @@ def train(run):
         print(f"epoch {step} loss: {x / step}")
 study = tr.tune(train, minimize="loss", trials=4, pruner="none")
 """
-    notebook = write(tune, "study", "study.best", "tr.runs()", "tr.compare(*study.trials[:2])")
+    notebook = write(tune, "study", "study.best", "tr.runs()", "study.best.plot()")
     NotebookClient(notebook).execute()
     best = tr.studies()[0].best
     assert best.score == best.flags["x"] / 2
-    study, record, runs, compared = (cell.outputs[-1].data for cell in notebook.cells[1:])
+    study, record, runs, chart = (cell.outputs[-1].data for cell in notebook.cells[1:])
     assert best.study in study["text/html"] and "<svg" in record["text/html"]
-    assert runs["text/html"].count("completed") == 4 and "text/html" in compared
+    assert runs["text/html"].count("completed") == 4 and any("plotly" in kind for kind in chart)

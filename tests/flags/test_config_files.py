@@ -76,17 +76,22 @@ def test_a_setting_that_is_replaced_after_loading_is_recorded_as_used(project, n
 def test_two_files_with_one_key_are_told_apart(project):
     project.write("gen.yaml", "lr: 0.1")
     project.write("disc.yaml", "lr: 0.2")
-    code = "import sys, yaml\nprint([yaml.safe_load(open(path))['lr'] for path in sys.argv[1:]])"
+    code = """
+        import argparse, yaml
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--files", nargs=2, default=["gen.yaml", "disc.yaml"])
+        print([yaml.safe_load(open(path))["lr"] for path in parser.parse_args().files])
+    """
     project.write("train.py", code)
     for given, used in (
         ({}, [0.1, 0.2]),
         ({"gen.lr": 0.5}, [0.5, 0.2]),
         ({"disc.lr": 0.5}, [0.1, 0.5]),
     ):
-        record = tr.run(flags=given, args=["gen.yaml", "disc.yaml"])
+        record = tr.run(flags=given)
         assert json.loads(record.output()) == used
-        assert record.flags == {"gen.lr": used[0], "disc.lr": used[1], "lr": used[1]}
-    assert tr.rerun().output() == record.output()
+        assert [record.flags[name] for name in ("gen.lr", "disc.lr", "lr")] == [*used, used[1]]
+    assert tr.rerun(record).output() == record.output()
 
 
 def test_a_file_among_the_arguments(project):

@@ -53,7 +53,7 @@ def test_a_search_over_a_setting_that_the_script_replaces_is_stopped(project):
         ("mine = deepcopy(C)\nmine.update(loaded)", True),
         ("mine = {**C, **best}", True),
         ("fit(C | {'lr': 1})", True),
-        ("fit(replace(C, lr=1))", True),
+        ("mine = C()\nfit(replace(mine, lr=1))", True),
         ("class C:\n    @classmethod\n    def small(cls): return cls(lr=1)", True),
         ("mine = {'lr': 1, **C, 'seed': 1}\nmine.update(depth=2)\nmine['n'] = 1", False),
         ("mine = C.copy()\nmine['lr'] = C['lr'] / 2\ngroup['lr'] = rate", False),

@@ -63,8 +63,11 @@ class ConfigFiles:
 
     def holding(self, name: str) -> ConfigFile | None:
         """A file that has this flag, and that the script has yet to open."""
-        files = self.unopened.values()
-        return next((file for file in files if name in map(canonical, file.values)), None)
+        for file in self.unopened.values():
+            names = {name, name.removeprefix(f"{canonical(file.path.stem)}.")}
+            if not names.isdisjoint(map(canonical, file.values)):
+                return file
+        return None
 
     def expect(self) -> None:
         """Patch `open`. In `open(parse().config)` it is looked up before the file is known."""

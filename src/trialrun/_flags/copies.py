@@ -38,9 +38,9 @@ def _is_copy(node: ast.AST, roots: set[str]) -> bool:
 
 
 def _replacements(node: ast.AST, roots: set[str], copies: set[str], key: str) -> Iterator[int]:
-    sets: list[object] = []  # the keys that `node` sets; `None` for any
+    roots, sets = roots | copies, list[object]()  # the keys that `node` sets; `None` for any
     match node:
-        case ast.Assign(targets, value) if not _reads(value, roots | copies, key):
+        case ast.Assign(targets, value) if not _reads(value, roots, key):
             sets += [_key_of(each) for each in targets if _root_of(each) in copies]
         case ast.Call(ast.Attribute(owner, "update"), arguments, keywords) if (
             _root_of(owner) in copies
