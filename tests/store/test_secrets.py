@@ -44,7 +44,8 @@ def test_secrets_are_only_in_the_outputs_that_the_script_put_them_in(project):
     assert "password=VALUE" in project.refused("rerun", first.id, words[0])
     again = project.cli("rerun", first.id, words[0], "password=raw-argument-1", code=1, env=env)
     assert again.stdout == done.stdout
-    assert first.flags == {"hf_token": "***", "max_tokens": 512, "tokenizer": "bert"}
+    masked = {"hf_token": "***", "settings.API_KEY": "***"}
+    assert first.flags == masked | {"max_tokens": 512, "tokenizer": "bert"}
     secrets = "from-dot-env|in-the-source|given-as-flag|in-the-environment|raw-argument"
     assert not re.findall(secrets, stored(project))
     for run in tr.runs():
