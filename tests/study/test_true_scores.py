@@ -116,3 +116,18 @@ def test_a_search_whose_trials_all_fail_warns_and_returns(capsys):
     study = tr.tune(lambda run: 1 / (0 * run.hp.Int("n", 1, 2)), minimize="y", verbose=False)
     assert study.best is None and len(study.trials) == 2
     assert "every trial failed" in (shown := capsys.readouterr().err) and "ZeroDivision" in shown
+
+
+@pytest.mark.parametrize(("score", "expected"), [("mean:1", 6), ("mean:3", 4), ("mean:9", 28)])
+def test_a_score_is_the_mean_of_the_last_values(score, expected):
+    def train(run):
+        for reward in (100, 2, 4, 6):
+            run.log({"reward": reward * run.hp.Choice("n", [1])})
+
+    assert tr.tune(train, maximize="reward", score=score).best.score == expected
+
+
+@pytest.mark.parametrize("score", ["mean", "mean:0", "mean:-2", "mean:2.5", "median:3", 3])
+def test_a_bad_score_is_refused(score):
+    with pytest.raises(tr.UsageError, match="for example, mean:20"):
+        tr.Study(maximize="reward", score=score)

@@ -25,7 +25,7 @@ class Objective:
 
     metric: str | None = None  # a grid may have none
     direction: str = "minimize"
-    score: str = "last"  # which value of a curve: "last" or "best"
+    score: str = "last"  # of a curve: its "last" value, its "best", or "mean:N" of its last N
     repeats: int = 1
 
     @classmethod
@@ -60,12 +60,15 @@ class Objective:
         return self.sign * score if score is not None and math.isfinite(score) else math.inf
 
     def fold_scores(self, values: Iterable[float], folds: Sequence[Any]) -> dict[Any, float]:
-        scores: dict[Any, float] = {}
+        curves: dict[Any, list[float]] = {}
         for value, fold in zip(values, folds or repeat(None), strict=False):
-            held = self.loss(scores.get(fold))
-            if self.score == "last" or self.loss(value) < held or held == math.inf:
-                scores[fold] = value
-        return scores
+            curves.setdefault(fold, []).append(value)
+        return {fold: self._score_of(curve) for fold, curve in curves.items()}
+
+    def _score_of(self, curve: list[float]) -> float:
+        if self.score == "best":
+            return min(reversed(curve), key=self.loss)
+        return mean(curve[-window_of(self.score) :])
 
     def curve_score(self, values: Iterable[float], folds: Sequence[Any]) -> float | None:
         """The mean of the folds' scores, unless the script has logged a total after them."""
@@ -83,6 +86,11 @@ class Objective:
         """The items with a finite score, best first. Ties keep their order."""
         finite = [(x, each) for x, each in scored if x is not None and math.isfinite(x)]
         return sorted(finite, key=lambda pair: self.loss(pair[0]))
+
+
+def window_of(score: str) -> int:
+    """How many of a curve's last values its score averages."""
+    return int(score.partition(":")[2] or 1)
 
 
 def mean(scores: Collection[float]) -> float:
@@ -119,6 +127,9 @@ def read_objective(minimize: Any, maximize: Any, either: Any, mode: Any, repeats
             f"the name {name!r} does not tell whether lower or higher is better. "
             f"Give --minimize {name} or --maximize {name} (in Python, minimize= or maximize=)."
         )
-    if mode not in (None, "last", "best"):
-        raise UsageError(f"score is 'last' or 'best', got {mode!r}.")
+    if mode is not None and not re.fullmatch(r"last|best|mean:[1-9][0-9]{0,8}", str(mode)):
+        raise UsageError(
+            f"score is 'last', 'best' or 'mean:N' for the mean of the last N values; got {mode!r}. "
+            "Write, for example, mean:20."
+        )
     return Objective(name, direction, mode or "last", read_count("repeats", repeats))
