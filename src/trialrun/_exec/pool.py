@@ -18,6 +18,14 @@ from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import project_of
 
 
+class LocalWorker(ProcessWorker):
+    """A worker that keeps its machine and devices, so that failures can be traced to it."""
+
+    @property
+    def devices(self) -> str | None:
+        return self._environment.get(VISIBLE[-1])
+
+
 class WorkerPool:
     def __init__(self, target: Target, config: ExecConfig, cleanup: ExitStack) -> None:
         self._target, self._config, self._cleanup = target, config, cleanup
@@ -63,4 +71,4 @@ class WorkerPool:
         if self.is_private and isinstance(target, ScriptTarget):
             project = project_of(target, snapshot, runs, words, config.share)
             self.isolation = Isolation(project, self.starter)
-        return [ProcessWorker(target, config, self.isolation, s, self.starter) for s in self._slots]
+        return [LocalWorker(target, config, self.isolation, s, self.starter) for s in self._slots]

@@ -159,6 +159,12 @@ class Coordinator:
                 self.last_failure = outcome
             return outcome
 
+    def reopen(self, entry: TrialEntry) -> None:
+        """Give a failed run a further attempt, before any other, so that it does not count."""
+        if entry.status is Status.FAILED:
+            self.stopper.forgive()
+            self.store.reopen(entry)
+
     def abort(self, error: BaseException) -> None:
         """End the search with the first such error, once its running trials have ended."""
         self.fatal_error = self.fatal_error or error

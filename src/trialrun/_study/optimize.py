@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from trialrun._errors import TrialrunError, say
 from trialrun._exec.job import Worker
+from trialrun._exec.pool import LocalWorker
 from trialrun._exec.signals import on_stop
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._run.protocol import outcome_of
@@ -15,6 +16,7 @@ from trialrun._status import Status
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.running_trial import RunningTrial
 from trialrun._study.stopping import StopCause
+from trialrun._study.worker_health import WorkerHealth
 
 FIRST_TRIAL_SECONDS = 2.0  # how long to wait for the first trial to declare an unknown space
 QUIET_SECONDS = 0.1  # after this long without a new flag, the space is assumed complete
@@ -41,6 +43,7 @@ class OptimizeLoop:
         self.trials: list[RunningTrial | None] = [None] * len(workers)
         self._changed = threading.Condition(coordinator.lock)
         self._signal: int | None = None
+        self._health = WorkerHealth(coordinator, [_name(*each) for each in enumerate(workers, 1)])
 
     def run(self, here: bool, tick: Callable[[Sequence[RunningTrial | None]], None]) -> None:
         """Run the study. With `here`, one worker runs in this thread, with no signal handlers."""
@@ -67,6 +70,9 @@ class OptimizeLoop:
             self._work(slot)
         except BaseException as error:
             self._coordinator.abort(error)
+        with self._changed:
+            self._health.leave(slot)
+            self._changed.notify_all()
 
     def _work(self, slot: int) -> None:
         coordinator = self._coordinator
@@ -81,6 +87,7 @@ class OptimizeLoop:
                 self.trials[slot] = None
                 for callback in self._callbacks:
                     callback(trial)
+                self._health.after_trial(slot, trial)
                 self._changed.notify_all()
             if outcome.exception is not None and not isinstance(outcome.exception, Exception):
                 raise outcome.exception
@@ -89,7 +96,12 @@ class OptimizeLoop:
         coordinator = self._coordinator
         with self._changed:
             while self._signal is None and coordinator.fatal_error is None:
-                if not self._waiting_for_first_trial():
+                if self._health.is_set_aside(slot):
+                    break
+                if self._health.must_wait(slot):
+                    self._changed.wait()
+                elif not self._waiting_for_first_trial():
+                    self._health.before_trial(slot)
                     if trial := coordinator.ask():
                         self.trials[slot] = trial
                         return trial
@@ -138,3 +150,10 @@ class OptimizeLoop:
                 f"study {coordinator.folder.name!r} stopped: {reason.text}. "
                 f"The last error:\n{failure.error or failure.reason}"
             ) from failure.exception
+
+
+def _name(number: int, worker: Worker) -> str | None:
+    """Ray's workers have no name, as their trials may run on any node."""
+    if not isinstance(worker, LocalWorker):
+        return None
+    return f"worker {number}" + (f" (GPU {worker.devices})" if worker.devices else "")

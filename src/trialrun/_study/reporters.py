@@ -112,7 +112,7 @@ class LiveReporter(LineReporter):
             self._live.stop()
 
     def _footer(self) -> str:
-        config, done = self._config, len(self._store.finished)
+        config, done = self._config, len(self._store.finished) - self._store.reopened
         elapsed = time.monotonic() - self._stopper.started
         parts = [f"{done}/{self._total} trials" if self._total else f"{done} trials"]
         if (best := self._stopper.leader) is not None:

@@ -21,7 +21,7 @@ class Retention:
         if self._keep is None:
             return
         new, self._seen = self._store.finished[self._seen :], len(self._store.finished)
-        holders = sorted([*self._kept, *new], key=lambda entry: entry.number)
+        holders = sorted({*self._kept, *new}, key=lambda entry: entry.number)
         ranked = self._store.config.objective.rank((entry.mean, entry) for entry in holders)
         self._kept = [entry for _, entry in ranked[: self._keep]]
         why = f"only the best {self._keep} trials keep their files"

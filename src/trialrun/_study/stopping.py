@@ -55,6 +55,10 @@ class Stopper:
             if scoreless and self._patience == FIRST_FAILURES:
                 self._patience = FIRST_WITHOUT_SCORE
 
+    def forgive(self) -> None:
+        """Take back a failure that is to be run again."""
+        self._stale, self._failures = max(self._stale - 1, 0), max(self._failures - 1, 0)
+
     def full(self) -> bool:
         return self._config.trials is not None and self._store.count >= self._config.trials
 

@@ -62,6 +62,7 @@ class TrialStore:
         self.waiting: list[TrialEntry] = []
         self.unrepeated: list[TrialEntry] = []  # completed once, with repeats still to run
         self.finished: list[TrialEntry] = []  # first runs, in the order that their results came
+        self.reopened = 0  # of those, how many were run again, and so come a second time
         self.foreign: list[TrialEntry] = []  # running under another command
         self.rows: set[str] = set()  # the keys of the listed points that are taken
         self._by_id: dict[str, TrialEntry] = {}
@@ -157,6 +158,16 @@ class TrialStore:
         else:
             entry.status = Status.FAILED
         self._update_repeats(entry.first or entry)
+
+    def reopen(self, entry: TrialEntry) -> None:
+        """Put a failed run first among the waiting."""
+        entry.status = Status.WAITING
+        self.waiting.insert(0, entry)
+        trial = (entry.first or entry).trial
+        if trial is not None and trial.status != Status.RUNNING:
+            trial.status = Status.RUNNING.value
+            self.reopened += 1
+            self.search.cache.clear()  # it assumes that a finished trial never changes
 
     def release(self, entry: TrialEntry) -> None:
         """Undo a claim of our own, whose trial never trained."""
