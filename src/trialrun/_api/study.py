@@ -52,6 +52,7 @@ class Study:
         space: Mapping[str, Any] | None = None,
         flags: Mapping[str, Any] | None = None,
         trials: int | None = None,
+        cost: str | None = None,
         seed: int | None = None,
         sampler: Sampler | str | None = None,
         pruner: Pruner | str | None = None,
@@ -65,7 +66,8 @@ class Study:
         self._run, self._score = RunConfig(flags, tags=tags, dir=dir), score
         self._config = partial(
             StudyConfig, study=name, space=space, trials=trials, seed=seed, constraint=constraint,
-            sampler=sampler, pruner=pruner, first=first, warm_start=warm_start, asking=True,
+            sampler=sampler, pruner=pruner, first=first, warm_start=warm_start, cost=cost,
+            asking=True,
         )  # fmt: skip
         self._coordinator: Coordinator | None = None
         root = runs_root(dir)
@@ -116,7 +118,7 @@ class Study:
         return Records(record for _, record in ranking(self.trials, self._objective)[:count])
 
     def importance(self) -> dict[str, float]:
-        """Each searched flag's share of the effect on the score; empty with too few trials."""
+        """Each searched flag's share of the effect on the score; empty if it is unknown."""
         from trialrun._gp.importance import importance
 
         return importance(load_search(self._folder, self.trials))

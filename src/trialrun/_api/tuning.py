@@ -44,6 +44,7 @@ def tune(
     score: str = "last",
     trials: int | None = None,
     timeout: float | str | None = None,
+    cost: str | None = None,
     target: float | None = None,
     patience: int | None = None,
     # How to search.
@@ -104,7 +105,7 @@ def tune(
     config = StudyConfig(
         given, space=space, study=study, seed=seed, constraint=constraint,
         minimize=minimize, maximize=maximize, objective=objective, score=score, repeats=repeats,
-        trials=trials, timeout=timeout, target=target, patience=patience,
+        trials=trials, timeout=timeout, cost=cost, target=target, patience=patience,
         sampler=sampler, pruner=pruner, sample=sample, candidates=candidates, first=first,
         warm_start=warm_start, retries=retries, keep_files=keep_files,
     )  # fmt: skip

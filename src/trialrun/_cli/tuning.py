@@ -28,9 +28,10 @@ def _switch(name: str, help: str) -> Callable[[Any], Any]:
 @_option("--minimize", "METRIC", "The metric to lower.", multiple=True)
 @_option("--maximize", "METRIC", "The metric to raise.", multiple=True)
 @_option("--objective", "METRIC", "The metric; its name gives the direction.", multiple=True)
-@_option("--score", "last|best", "Which value of its curve scores a trial.", default="last")
+@_option("--score", "last|best|mean:N", "How a trial's curve is scored.", default="last")
 @_option("--trials", "N", "The study's total. With no limit: every combination.", type=int)
-@_option("--timeout", "TIME", "Start no trial after this long, such as 2h.")
+@_option("--timeout", "TIME", "The search's time, such as 2h. No trial starts after it.")
+@_option("--cost", "METRIC", "What to spend least of, such as tokens. With --timeout: seconds.")
 @_option("--target", "SCORE", "Stop at this score.", type=float)
 @_option("--patience", "N", "Stop after N trials with no gain.", type=int)
 @_option(

@@ -6,12 +6,23 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from trialrun._search.domains import Domain
 from trialrun._values.conversion import identity
 
 Point = dict[str, Any]
+
+
+class OutOfTime(Exception):
+    """Raised by a sampler when no new trial could end before the study's time limit."""
+
+
+class Cost(NamedTuple):
+    """What a finished trial used up."""
+
+    total: float
+    startup: float  # the part of the total that did not depend on how long it trained
 
 
 @dataclass(eq=False)
@@ -31,6 +42,8 @@ class Trial:
     values: list[float] = field(default_factory=list)
     folds: list[Any] = field(default_factory=list)
     given: bool = False  # the user listed this point; no sampler chose it
+    duration: Cost | None = None  # in seconds
+    cost: Cost | None = None  # in the study's measure of cost, if it has one
 
 
 class Tried:
@@ -72,13 +85,14 @@ class Search:
     sign: int = 1  # 1 to minimise, -1 to maximise
     seed: int = 0
     budget: int | None = None  # the study's total of trials, if it has one
-    frugal: bool = False  # the budget has many trials, so the aim is to save training steps
-    score: str = "last"  # a curve's score is its "last" value or its "best"
+    frugal: bool = False  # the sampler and the pruner may spend trials to save training steps
+    score: str = "last"  # a curve's score is its "last" value, its "best", or "mean:N"
     trials: list[Trial] = field(default_factory=list)
     prior: list[Trial] = field(default_factory=list)  # warm start: modelled, but never ranked
     constraint: Callable[[Mapping[str, Any]], bool] = lambda point: True
     tried: Tried = field(default_factory=Tried)
     cache: dict[Any, Any] = field(default_factory=dict)
+    seconds_left: Callable[[], float] = lambda: math.inf  # until the study's time limit
 
     def add(self, trial: Trial) -> None:
         self.trials.append(trial)

@@ -17,6 +17,8 @@ from trialrun._values.conversion import is_number
 from trialrun._values.validation import read_algorithm, read_count, read_duration
 from trialrun.samplers._grid import sample_size
 
+SECONDS = "seconds"  # as a cost: the clock, unless the trial logs a metric of this name
+
 
 def _optuna(name: str) -> samplers.Sampler:
     return samplers.Optuna(getattr(needed("optuna.samplers", "optuna"), name)())
@@ -56,6 +58,7 @@ class StudyConfig:
         repeats: int = 1,
         trials: int | None = None,
         timeout: float | str | None = None,
+        cost: str | None = None,
         target: float | None = None,
         patience: int | None = None,
         study: str | None = None,
@@ -83,6 +86,12 @@ class StudyConfig:
         self.keep = _read_keep(keep_files)
         if target is not None and not (is_number(target) and math.isfinite(target)):
             raise UsageError(f"target is a score, got {target!r}.")
+        if cost is not None and not (isinstance(cost, str) and cost):
+            raise UsageError(
+                f"cost is the name of a metric that grows as a trial trains, got {cost!r:.60}. "
+                f"Give one such as 'tokens', or {SECONDS!r}."
+            )
+        self.cost = cost
         sample_size(1, sample)
         self.sampler: samplers.Sampler | None = None  # `None` if only candidates are run
         if candidates is None:
@@ -116,9 +125,9 @@ class StudyConfig:
 
     @property
     def frugal(self) -> bool:
-        """Whether the budget is large enough to spend trials on probes, which saves training."""
-        plenty = self.timeout is not None if self.trials is None else self.trials >= 100
+        """Whether trials may be spent as probes, to save training. A patience would count them."""
         probes = all(map(Capability.PROBES.of, (self.sampler, self.pruner)))
+        plenty = self.timeout is not None if self.trials is None else self.trials >= 100
         return plenty and probes and self.patience is None
 
     def grid_size(self, search: Search) -> int | None:

@@ -14,7 +14,7 @@ from trialrun._flags.flag import Flag, canonical
 from trialrun._flags.script_flags import ScriptFlags
 from trialrun._run.protocol import Cause, Outcome, Report
 from trialrun._search.domains import Domain, domain_to_json
-from trialrun._search.search import Search
+from trialrun._search.search import OutOfTime, Search
 from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
@@ -23,6 +23,7 @@ from trialrun._store.secrets import MASK
 from trialrun._store.studies import StudyFolder
 from trialrun._study import create
 from trialrun._study.config import StudyConfig
+from trialrun._study.costs import Costs, read_costs
 from trialrun._study.dependent_domains import DependentDomains
 from trialrun._study.fingerprints import conceal, conceal_domain, conceal_flag
 from trialrun._study.leftovers import Leftovers
@@ -90,6 +91,7 @@ class Coordinator:
         self.store = TrialStore(self.folder, self.config, self.search)
         self.store.load(named=name is not None)
         self.stopper = Stopper(self.store)
+        self.search.seconds_left = self.stopper.seconds_left
         self.queue = TrialQueue(self.space, self.store, Random(self.search.seed), edited)
         self._write_space()
 
@@ -130,9 +132,10 @@ class Coordinator:
         attempt, entry = trial.attempt, trial.entry
         if attempt.log.is_superseded():
             return self._hand_over(trial)
-        result = TrialResult({}, [], [], [])
+        result, costs = TrialResult.empty(), Costs()
         with attempt.warn.guard("the score"):
             result = read_result(attempt.dir, self.config.objective)
+            costs = read_costs(attempt.dir, result, self.config)
         with self.lock:
             self.running.remove(trial)
             outcome, score = self._scorer.score(attempt, outcome, result)
@@ -150,7 +153,9 @@ class Coordinator:
             at = result.steps[-1] if result.steps and outcome.status is Status.PRUNED else None
             outcome = outcome.end(attempt, score=score, pruned_at=at)
             ended = {"status": outcome.status, "attempt": attempt.number, "score": score}
-            self.store.record_result(entry, result._replace(fields=result.fields | ended))
+            self.store.record_result(entry, result._replace(fields=result.fields | ended), costs)
+            if costs.problem and outcome.status == Status.COMPLETED:
+                self._warn_of_cost(entry, costs.problem)
             trial.wrote_outside = result.fields.get("wrote_outside", [])
             trial.close(result)
             self.rejections = 0
@@ -190,16 +195,21 @@ class Coordinator:
             self.stop_reason = self.stopper.reason(owed=bool(entry or store.unrepeated))
             if self.stop_reason or self.fatal_error:
                 return None
-            if entry is not None:
-                trial = self._retry(entry)
-            elif (claim := self.queue.next(self.rejections, bool(self.running))) is not None:
-                trial = self._start(claim)
-            else:
-                self.stop_reason = StopReason(StopCause.EXHAUSTED, self.queue.used_up())
-                return None
-            if trial is not None:
+            trial = self._start_new() if entry is None else self._retry(entry)
+            if trial is not None or self.stop_reason:
                 return trial
             store.sync()  # another command was quicker
+
+    def _start_new(self) -> RunningTrial | None:
+        try:
+            claim = self.queue.next(self.rejections, bool(self.running))
+        except OutOfTime:
+            self.stop_reason = self.stopper.out_of_time()
+            return None
+        if claim is None:
+            self.stop_reason = StopReason(StopCause.EXHAUSTED, self.queue.used_up())
+            return None
+        return self._start(claim)
 
     def _retry(self, entry: TrialEntry) -> RunningTrial | None:
         if names := [name for name, value in entry.point.items() if value == MASK]:
@@ -233,6 +243,13 @@ class Coordinator:
             self.store.release(entry)
             raise
         return RunningTrial(self, entry, attempt)
+
+    def _warn_of_cost(self, entry: TrialEntry, problem: str) -> None:
+        self.warn(
+            "cost",
+            f"the cost is {self.config.cost!r}, but trial {entry.number} {problem}, so its cost is "
+            f"unknown. Log {self.config.cost} as a running total, or leave out the cost.",
+        )
 
     def _count_rejection(self) -> None:
         self.rejections += 1

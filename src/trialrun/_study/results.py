@@ -28,6 +28,15 @@ class TrialResult(NamedTuple):
     steps: list[float]
     values: list[float]
     folds: list[Any]
+    times: list[float]
+
+    @classmethod
+    def empty(cls) -> "TrialResult":
+        return cls({}, [], [], [], [])
+
+    @property
+    def curve(self) -> tuple[list[float], list[float], list[Any]]:
+        return self.steps, self.values, self.folds
 
     @property
     def flags(self) -> dict[str, Any]:
@@ -68,12 +77,13 @@ def read_inherited(attempt: Attempt, objective: Objective, rank: int) -> TrialRe
 
 def _result(fields: dict[str, Any], blocks: Iterable[MetricBlock]) -> TrialResult:
     """Trials are compared by epoch where there is one, else by step."""
-    result = TrialResult(fields, [], [], [])
+    result = TrialResult(fields, [], [], [], [])
     for each in blocks:
         pairs = zip(each.steps, each.epochs, strict=True)
         result.steps.extend(step if epoch is None else epoch for step, epoch in pairs)
         result.values.extend(map(float, each.values))
         result.folds.extend([each.key[2]] * len(each.values))
+        result.times.extend(each.times)
     return result
 
 
@@ -107,6 +117,6 @@ def load_search(folder: StudyFolder, records: Iterable[Record]) -> Search:
             with suppress(OSError):
                 result = read_result(record.dir, objective)
                 flags = {name: each for name, each in result.flags.items() if name in search.space}
-                trial = Trial(record.trial or 0, flags, record.status, record.score, *result[1:])
+                trial = Trial(record.trial or 0, flags, record.status, record.score, *result.curve)
                 search.add(trial)
     return search

@@ -168,7 +168,7 @@ class RunningTrial(TrialClient):
 
     def _start_series(self, trial: Trial) -> None:
         """Rebuild the curve for a new source or fold, which may supersede earlier points."""
-        earlier = TrialResult({}, [], [], [])
+        earlier = TrialResult.empty()
         own = slice(self._inherited, None if self._lasts else 0)  # none of another source's
         if self.attempt.number > 1:
             with self.attempt.warn.guard("the earlier attempt's curve"):

@@ -72,9 +72,17 @@ class Stopper:
             return StopReason(StopCause.FAILURES, f"{self._failures} trials failed in a row")
         return None
 
+    def seconds_left(self) -> float:
+        timeout = self._config.timeout
+        return math.inf if timeout is None else self.started + timeout - time.monotonic()
+
+    def out_of_time(self) -> StopReason:
+        limit = format_short(self._config.timeout)
+        return StopReason(StopCause.LIMIT, f"no further trial fits in the time limit of {limit} s")
+
     def _limit_reached(self) -> str | None:
         config = self._config
-        if config.timeout is not None and time.monotonic() - self.started >= config.timeout:
+        if self.seconds_left() <= 0:
             return f"the time limit of {format_short(config.timeout)} s was reached"
         if self.best is None:
             return None

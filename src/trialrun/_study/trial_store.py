@@ -17,6 +17,7 @@ from trialrun._status import CUT_OFF, TRAINED, Status
 from trialrun._store import layout, liveness
 from trialrun._store.studies import StudyFolder
 from trialrun._study.config import StudyConfig
+from trialrun._study.costs import Costs, read_costs
 from trialrun._study.fingerprints import is_masked, reveal
 from trialrun._study.results import TrialResult, read_foreign
 
@@ -136,7 +137,7 @@ class TrialStore:
             if entry.status != Status.DROPPED:
                 self.set_params(entry, reveal(entry.point, self.search.space))
 
-    def record_result(self, entry: TrialEntry, result: TrialResult) -> None:
+    def record_result(self, entry: TrialEntry, result: TrialResult, costs: Costs) -> None:
         """Record the result of an attempt that has ended."""
         status, entry.attempt = result.fields["status"], result.fields["attempt"]
         entry.score = result.fields.get("score")
@@ -148,7 +149,8 @@ class TrialStore:
         if repr(point) != repr(entry.point):  # `==` would take True for 1
             self.set_params(entry, point)
         if entry.trial is not None:
-            entry.trial.steps, entry.trial.values, entry.trial.folds = result[1:]
+            entry.trial.steps, entry.trial.values, entry.trial.folds = result.curve
+            entry.trial.duration, entry.trial.cost = costs.duration, costs.cost
         allowed = self.config.retries + (ATTEMPTS if status in CUT_OFF else 1)
         if status in TRAINED:
             entry.status = Status(status)
@@ -226,7 +228,7 @@ class TrialStore:
         if result is None:
             self.drop(entry)
         elif result.fields["status"] != Status.RUNNING:
-            self.record_result(entry, result)
+            self.record_result(entry, result, read_costs(folder, result, self.config))
         else:
             entry.attempt = result.fields["attempt"]
             entry.locked_on = result.fields.get("locked_on")

@@ -47,7 +47,8 @@ def read_warm_start(config: StudyConfig, root: Path) -> list[Trial]:
             score = record.score * sign * objective.sign  # another objective is still a hint
         if record.status != Status.COMPLETED or score is not None:
             score = score if record.status == Status.COMPLETED else None
-            trials.append(Trial(-len(trials) - 1, result.flags, record.status, score, *result[1:]))
+            number = -len(trials) - 1
+            trials.append(Trial(number, result.flags, record.status, score, *result.curve))
     if not any(trial.score is not None for trial in trials):
         raise UsageError(
             f"a warm start needs completed runs with a score or the metric {objective.metric!r}, "
