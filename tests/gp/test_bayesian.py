@@ -6,11 +6,12 @@ from statistics import median
 
 import pytest
 from numpy.random import default_rng
-from simulation import STEPS, UNIT, add, best, bowl, curve, decisions, run, search_of, start
+from simulation import STEPS, UNIT, add, best, bowl, curve, decisions, follow, run, search_of, start
 
 import trialrun as tr
 from trialrun import pruners, samplers
-from trialrun._gp import stopping_rule
+from trialrun._gp import gain
+from trialrun._gp.rungs import rungs_of
 from trialrun.samplers import Choice, Range
 
 REGIMES = pytest.mark.parametrize("frugal", [False, True])
@@ -121,7 +122,7 @@ def test_failures_at_random_do_not_derail_it():
             raise MemoryError
         return [bowl(flags)]
 
-    assert best(run(search_of(), 28, train)).score < 0.003
+    assert best(run(search_of(), 28, train)).score < 0.001
 
 
 def test_a_new_choice_is_tried_and_old_results_still_count():
@@ -158,9 +159,9 @@ def test_a_warm_start_helps_if_related_and_is_outvoted_if_not():
     assert bowl(best(run(search_of(prior=unrelated), 18)).flags) < 0.005
 
 
-def test_plentiful_trials_open_with_probes_but_given_points_are_trained():
-    first = [{"x": 0.0, "y": 1.0}, {"x": 0.1, "y": 0.9}]
-    study = tr.Study(minimize="loss", trials=500, first=first, seed=0)
+def test_a_search_opens_with_probes_but_given_points_are_trained():
+    first = [{"x": 0.7, "y": 0.2}, {"x": 0.1, "y": 0.9}]
+    study = tr.Study(minimize="loss", trials=10, first=first, seed=0)
     for _ in range(4):
         with study.ask() as trial:
             for loss in curve({name: trial.hp.Float(name, 0, 1) for name in "xy"}):
@@ -182,8 +183,8 @@ def test_most_reports_never_reach_the_model(monkeypatch):
     search, built = search_of(), []
     for level in (3, 4, 5):
         add(search, [level] * 5000)
-    real = stopping_rule.Surrogate
-    monkeypatch.setattr(stopping_rule, "Surrogate", lambda *given: built.append(1) or real(*given))
+    real = gain.Surrogate
+    monkeypatch.setattr(gain, "Surrogate", lambda *given: built.append(1) or real(*given))
     run(search, 1, lambda flags: [1.0] * 5000, samplers.Random())
     assert search.trials[-1].status == "completed" and 0 < len(built) < 10
 
@@ -196,7 +197,7 @@ def test_a_diverged_trial_is_recorded_with_its_step_and_never_wins():
 
     study = tr.tune(train, minimize="loss", trials=8, seed=0)
     diverged = [trial for trial in study.trials if trial.flags["rate"] > 0.1]
-    assert diverged and {trial.reason for trial in diverged} == {"it had diverged by step 1"}
+    assert diverged and {trial.reason for trial in diverged} == {"it had diverged by step 2"}
     assert study.best.flags["rate"] <= 0.1
 
 
@@ -208,3 +209,72 @@ def test_trials_given_up_before_the_first_rung_are_not_proposed_again():
     search = run(search_of(), 24, lambda flags: [bowl(flags)] * 100, pruner=Abrupt())
     assert sum(trial.status == "pruned" for trial in search.trials[8:]) < 8
     assert best(search).flags["x"] > 0.4
+
+
+def test_a_studys_total_changes_no_decision():
+    def opening(trials):
+        study = tr.Study(minimize="loss", trials=trials, seed=0)
+        for _ in range(12):
+            with study.ask() as trial:
+                for loss in curve({name: trial.hp.Float(name, 0, 1) for name in "xy"}):
+                    trial.log({"loss": loss})
+        return [(trial.flags, trial.reason) for trial in study.trials]
+
+    assert opening(12) == opening(100) == opening(None)
+
+
+def test_a_small_space_has_no_probes_as_its_points_cannot_be_tried_again():
+    space = {"x": Range(0.0, 1.0, 0.1), "y": Range(0.0, 1.0, 0.1)}
+    search = run(search_of(space, frugal=True), 6, pruner=pruners.Bayesian(chance=0))
+    assert training(search) == 6 * STEPS
+
+
+@pytest.mark.parametrize("step", range(4))
+def test_one_spike_does_not_prune_the_best_trial(step):
+    search, flags = run(search_of(frugal=True), 8), {"x": 0.7, "y": 0.2}
+    values = curve(flags)
+    values[step] += 5
+    assert follow(pruners.Bayesian(), search, values, flags=flags) is None
+
+
+def test_a_trial_that_can_only_tie_is_stopped_unless_a_flag_has_acted_late():
+    values = curve({"x": 0.7, "y": 0.2})
+
+    def third(second):
+        search = search_of()
+        add(search, values), add(search, second)
+        return follow(pruners.Bayesian(chance=0), search, values)
+
+    assert third(values) == (2, "up to step 2 it repeated the curve of trial 1")
+    assert third([*values[:-1], 0.0]) is None
+    assert third([value + 1 for value in values]) is None
+
+
+def test_parallel_trials_are_compared_before_any_has_completed():
+    search, stopped = search_of(frugal=True), {}
+    running = [start(search, {"x": x, "y": 0.2}) for x in (0.1, 0.7, 0.3, 0.0)]
+    for step in range(1, 9):
+        for trial in (each for each in running if each.status == "running"):
+            trial.steps.append(step)
+            trial.values.append(bowl(trial.flags) + 0.3 / step)
+            trial.folds.append(None)
+            if pruners.Bayesian().judge(search, trial):
+                trial.status, stopped[trial.flags["x"]] = "pruned", step
+    assert set(stopped) == {0.3, 0.0}
+
+
+def test_each_choice_finds_its_own_best_rate():
+    def train(flags):
+        ideal, floor = {"a": (-1.5, 0.1), "b": (-4.2, 0.0), "c": (-2.5, 0.15)}[flags["kind"]]
+        loss = floor + 1 - math.exp(-(((math.log10(flags["rate"]) - ideal) / 1.5) ** 2))
+        return [loss + 1 / step for step in range(1, STEPS + 1)]
+
+    space = {"kind": Choice(("a", "b", "c")), "rate": Range(1e-5, 1.0, sampling="log")}
+    searches = [run(search_of(space, frugal=True, seed=seed), 35, train) for seed in range(4)]
+    assert [best(search).flags["kind"] for search in searches] == ["b"] * 4
+
+
+def test_a_trial_pruned_at_its_first_report_is_no_failure():
+    search = run(search_of(), 16, pruner=pruners.Median())
+    model = gain.Surrogate(search, search.trials, rungs_of(search))
+    assert model.observations.cut.any() and not model.observations.broken.any()

@@ -6,19 +6,18 @@ from operator import attrgetter
 import numpy as np
 import pytest
 from scipy import integrate, stats
-from simulation import UNIT, add, run, search_of
+from simulation import UNIT, add, search_of
 
-from trialrun import pruners, samplers
 from trialrun._gp import kernel
 from trialrun._gp.acquisition import log_expected_improvement
 from trialrun._gp.conditions import infer_conditions, mask_unused
 from trialrun._gp.encoding import Encoding
+from trialrun._gp.expected_cost import expected_cost
 from trialrun._gp.fit import NegativeLogPosterior
 from trialrun._gp.gp import GaussianProcess, TrainingData
-from trialrun._gp.importance import importance
 from trialrun._gp.observations import select, thin
 from trialrun._gp.rungs import build_rungs
-from trialrun._gp.warp import warp
+from trialrun._gp.warp import log_warp
 from trialrun._search.best_trials import best_of
 from trialrun.samplers import Choice, Range
 
@@ -33,6 +32,11 @@ def data(rng, count=24):
     return TrainingData(
         log_progress, levels, trials, features, features[:, :2], rng.normal(size=count)
     )
+
+
+def rows_of(whole, rows):
+    columns = whole.levels, whole.trials, whole.features, whole.trends, whole.losses
+    return TrainingData(whole.log_progress, *(column[rows] for column in columns))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -50,19 +54,38 @@ def test_a_forecast_is_the_conditional_of_the_joint_normal():
     whole = data(rng)
     params = NegativeLogPosterior(whole, ENCODING).params(rng.normal(size=11))
     points = params.place(whole)
-    smooth = kernel.over_flags(points, points)[0] * whole.spread(
-        params.in_time(whole.log_progress)[0]
-    )
-    inv_cholesky = params.inv_cholesky(whole, smooth)
+    near = params.signal * kernel.over_flags(points, points)[0]
+    near += params.trial_variance * whole.same_trial
+    in_time = whole.spread(params.in_time(whole.log_progress)[0])
+    inv_cholesky = params.inv_cholesky(whole, near * in_time)
     precision = inv_cholesky.T @ inv_cholesky
     row = np.flatnonzero(whole.levels == 2)[:1]
-    columns = whole.levels, whole.trials, whole.features, whole.trends, whole.losses
-    rest = TrainingData(whole.log_progress, *(np.delete(column, row, axis=0) for column in columns))
+    rest = rows_of(whole, np.delete(np.arange(len(whole.levels)), row))
     mean, variance = GaussianProcess(rest, params).forecast(
         whole.features[row], whole.trends[row], whole.trials[row]
     )
     assert variance == pytest.approx(1 / precision[row, row])
     assert mean == pytest.approx(whole.losses[row] - precision[row] @ whole.losses * variance)
+
+
+def test_a_curve_that_is_newer_than_the_model_is_forecast_as_if_it_were_in_it():
+    rng = np.random.default_rng(0)
+    whole = data(rng, 30)
+    params = NegativeLogPosterior(whole, ENCODING).params(rng.normal(size=11))
+    own, others = np.flatnonzero(whole.trials == 4), np.flatnonzero(whole.trials != 4)
+    *early, end = own[np.argsort(whole.levels[own])]
+    stale, fresh = (GaussianProcess(rows_of(whole, r), params) for r in (others, [*others, *early]))
+    expected = fresh.forecast(whole.features[[end]], whole.trends[[end]], whole.trials[[end]])
+    assert stale.forecast_curve(rows_of(whole, [*early, end])) == pytest.approx(np.ravel(expected))
+    mean, _ = stale.forecast(whole.features[[end]], whole.trends[[end]])
+    errors = GaussianProcess(whole, params).held_out_errors()
+    assert [errors[end]] == pytest.approx(whole.losses[end] - mean)
+
+
+def test_a_trial_is_cheaper_the_more_its_first_rung_tells():
+    shares, leads = np.array([0.1, 1.0]), np.array([-2.0])
+    costs = [expected_cost(leads, shares, np.array([told, 1]), 0)[0] for told in (0, 0.5, 0.99)]
+    assert costs[0] == pytest.approx(1) and costs[0] > costs[1] > costs[2] > 0.1
 
 
 @pytest.mark.parametrize("lead", [-6, -1, 0, 0.5, 4])
@@ -80,7 +103,7 @@ def test_improvement_still_ranks_the_hopeless():
 
 def test_the_warp_keeps_order_and_tames_an_outlier():
     losses = np.array([[1.0], [1.1], [1.3], [1.6], [2.0], [1e200]])
-    steps = np.diff(warp(losses)[:, 0])
+    steps = np.diff(log_warp(losses)(losses)[:, 0])
     assert (steps > 0).all() and steps.max() < 20 * steps.min()
 
 
@@ -122,14 +145,3 @@ def test_a_flag_that_sets_the_length_is_found(flag, length):
     add(search, [1.0] * (length(32) // 2), flags={"x": 0.5, flag: 32})
     training = build_rungs(search, search.trials[:3]).training
     assert training.progress(search.trials[3], -1) == pytest.approx(0.5)
-
-
-def test_importance_finds_the_flags_that_matter():
-    def train(flags):
-        return [3 * flags["x"] + (flags["kind"] == "b") + 0.01 * flags["idle"]]
-
-    search = search_of({"idle": UNIT, "kind": Choice(("a", "b")), "x": UNIT})
-    assert importance(run(search, 3, train, samplers.Random(), pruners.Never())) == {}
-    shares = importance(run(search, 27, train, samplers.Random(), pruners.Never()))
-    assert list(shares) == ["x", "kind", "idle"] and shares["idle"] < 0.03
-    assert sum(shares.values()) == pytest.approx(1)

@@ -29,7 +29,7 @@ def test_a_wrapped_default_tuner_makes_the_same_decisions():
 
     wrapped = {"sampler": Wrapper(tr.samplers.Bayesian()), "pruner": Wrapper(tr.pruners.Bayesian())}
     assert decisions(**wrapped) == decisions()
-    assert "opening probe" in decisions(**wrapped)[1][1]
+    assert any("opening probe" in (reason or "") for _, reason in decisions(**wrapped))
 
 
 def test_a_wrapped_grid_runs_in_order_and_needs_no_objective():

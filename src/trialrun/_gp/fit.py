@@ -14,12 +14,12 @@ from trialrun._gp.gp import KernelParams, TrainingData
 _PRIORS = {
     "scale": (0.45, 0.4),  # common to all flags, and times the square root of their number
     "signal": (0.7, 1.0),
-    "growth": (1.1, 0.15),  # as a factor
-    "time_lengthscale": (3.0, 0.4),
+    "growth": (1.2, 0.2),  # as a factor
+    "time_lengthscale": (3.5, 0.5),
     "trial_variance": (0.02, 1.5),
     "noise": (0.004, 1.5),
 }
-_SCALE_SPREAD = 0.5  # of one flag's log length scale about the common one
+_SCALE_SPREAD = 1.0  # of one flag's log length scale about the common one
 _DRIFT_SPREAD = 0.1
 _REACH = 4.0  # bounds the scores, which also keeps the noise high enough for a Cholesky factor
 
@@ -51,23 +51,26 @@ class NegativeLogPosterior:
         near, factor = kernel.over_flags(points, points)
         in_time, by_lengthscale = params.in_time(data.log_progress)
         between_rows = data.spread(in_time)
-        inv_cholesky = params.inv_cholesky(data, near * between_rows)
+        by_flags = params.signal * near + params.trial_variance * data.same_trial
+        varying = by_flags * between_rows
+        inv_cholesky = params.inv_cholesky(data, varying)
         whitened = inv_cholesky @ data.losses
         value = (scores @ scores + whitened @ whitened) / 2 - np.log(inv_cholesky.diagonal()).sum()
 
         solved = inv_cholesky.T @ whitened
         by_covariance = (inv_cholesky.T @ inv_cholesky - np.outer(solved, solved)) / 2
-        by_time = self._at_level.T @ (by_covariance * near) @ self._at_level
-        pull = by_covariance * between_rows * factor
-        by_point = 10 / 3 * (pull @ points - pull.sum(axis=1)[:, None] * points)
+        by_time = self._at_level.T @ (by_covariance * by_flags) @ self._at_level
+        weighted = by_covariance * between_rows
+        pull = weighted * factor
+        by_point = 10 / 3 * params.signal * (pull @ points - pull.sum(axis=1)[:, None] * points)
         by_scale = np.bincount(self._owners, -(by_point * points).sum(axis=0), self._flags)
         by_drift = data.log_progress[data.levels] @ by_point / params.scales
         common = [
             by_scale.sum(),
-            np.vdot(by_time, in_time),
+            params.signal * np.vdot(weighted, near),
             2 * (by_time * in_time).sum(axis=1) @ data.log_progress,
             np.vdot(by_time, by_lengthscale),
-            params.trial_variance * np.vdot(by_covariance, data.own),
+            params.trial_variance * np.vdot(weighted, data.same_trial),
             params.noise * by_covariance.trace(),
         ]
         gradient = np.concatenate([common, by_scale, by_drift[: self._ordinals]])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trialrun._gp.rungs import build_rungs
 from trialrun._gp.surrogate import Surrogate
 from trialrun._search.best_trials import has_score
 from trialrun._search.search import Search
@@ -21,7 +22,7 @@ def importance(search: Search) -> dict[str, float]:
     informative = sum(has_score(t) or t.status == Status.PRUNED for t in search.trials)
     if len(scores) < 2 or informative < _LEAST_TRIALS or search.size == 1:
         return {}
-    model = Surrogate(search, search.trials)
+    model = Surrogate(search, search.trials, build_rungs(search, search.trials))
     encoding, rng = model.encoding, np.random.default_rng(0)
     first, second = (encoding.snap(rng.random((_DRAWS, len(encoding.names)))) for _ in range(2))
     base = model.forecast(first)[0]

@@ -1,27 +1,37 @@
-"""The initial design. It depends on whether the budget limits trials or training time."""
+"""The initial design, and how far a search has come since."""
 
 from trialrun._search.best_trials import warm_start_best
+from trialrun._search.cache import running_trials
 from trialrun._search.search import Point, Search, Trial
 
-PROBE = 1 / 16  # the share of a full training that a probe runs
-_PROBED = 9
-_PLAIN = 6
+PROBE = 0.09  # a probe is stopped at the first rung beyond this share of a training
+_DESIGN = 6
+_HALF_MATURE = 12  # trials
+_SMALL_SPACE = 10_000  # combinations
 
 
-def is_large_budget(search: Search) -> bool:
-    """Whether pruning a good trial costs little, because a similar one can still be run."""
-    return search.frugal and search.size > 1e4
+def is_frugal(search: Search) -> bool:
+    """Whether pruning a good trial costs little, because the sampler can propose a similar one."""
+    return search.frugal and search.size > _SMALL_SPACE
+
+
+def maturity(search: Search) -> float:
+    """From 0 towards 1 as trials end. The more there have been, the less one more is worth.
+
+    It does not depend on the study's total, so raising that changes no earlier decision.
+    """
+    ended = len(search.trials) - len(running_trials(search))
+    return ended**2 / (ended**2 + _HALF_MATURE**2) if search.size > _SMALL_SPACE else 0.0
 
 
 def design_size(search: Search) -> int:
     """How many trials are spread over the space before the model takes over."""
-    size = _PROBED if is_large_budget(search) else _PLAIN
-    return size * 2 // 3 if search.prior else size
+    return _DESIGN * 2 // 3 if search.prior else _DESIGN
 
 
 def is_probe(search: Search, trial: Trial) -> bool:
     """Whether `trial` is cut short as a probe: never the first, a listed or a warm-start point."""
-    if not is_large_budget(search) or trial not in search.trials[1 : design_size(search)]:
+    if not is_frugal(search) or trial not in search.trials[1 : design_size(search)]:
         return False
     return not (trial.given or repeats(trial, warm_start_best(search)))
 

@@ -1,33 +1,29 @@
-"""The surrogate model: a Gaussian process fitted to the trials, and its acquisition function."""
+"""The surrogate model: Gaussian processes for a trial's loss, its risk of failure and its cost."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy.special import log_ndtr
 
-from trialrun._gp.acquisition import log_expected_improvement
 from trialrun._gp.conditions import infer_conditions, mask_unused
 from trialrun._gp.encoding import Array, Encoding
 from trialrun._gp.fit import fit
 from trialrun._gp.gp import GaussianProcess, Indices, KernelParams, TrainingData
-from trialrun._gp.initial_design import is_large_budget
 from trialrun._gp.mean_function import MeanFunction
 from trialrun._gp.observations import Observations, gather, select, thin
-from trialrun._gp.rungs import build_rungs
+from trialrun._gp.rungs import Rungs, build_rungs
+from trialrun._gp.warp import Warp, log_warp
 from trialrun._search.best_trials import has_score
 from trialrun._search.cache import cached
 from trialrun._search.search import Search, Trial
 from trialrun._status import Status
 
-# The GP is overconfident, so expected improvement multiplies its variance by these factors.
-# The second applies to a large budget with pruning, where a bad trial costs only a few steps.
-_VARIANCE_INFLATION = 1.5
-_LARGE_BUDGET_INFLATION = 3.0
-_FAILURE_SLOPE = 3.0  # the prior on how the risk of failure changes along a flag
-_FEASIBILITY_EXPONENT = 8.0  # the exponent on the probability of not failing
+_RUNNING = 40  # the most running trials that the model uses: the oldest and the latest
+
+Forecaster = Callable[[Array], tuple[Array, Array]]  # from rows of units to means and variances
 
 
 def encoding_of(search: Search) -> Encoding:
@@ -35,106 +31,130 @@ def encoding_of(search: Search) -> Encoding:
 
 
 class Surrogate:
-    """Predicts warped losses from rows of units. At least one of `trials` must have a score."""
+    """Predicts warped losses from rows of units. At least one of `trials` must have a loss."""
 
-    def __init__(self, search: Search, trials: Sequence[Trial], name: str = "study") -> None:
-        self._search, self._name = search, name
+    def __init__(
+        self,
+        search: Search,
+        trials: Sequence[Trial],
+        rungs: Rungs,
+        name: str = "study",
+        warp: Callable[[Array], Warp] = log_warp,
+    ) -> None:
+        self._search, self._name, self.rungs = search, name, rungs
         self.encoding = encoding_of(search)
         self._trends = MeanFunction(self.encoding)
         status = Status.RUNNING  # looked up once, for what may be thousands of trials
         finished = [trial for trial in trials if trial.status != status]
         running = [trial for trial in trials if trial.status == status]
-        self._rungs = build_rungs(search, finished)
-        self._log_progress = np.log([*self._rungs.shares, 1.0])
+        del running[_RUNNING // 2 : -_RUNNING // 2]
+        self.shares = np.array([*rungs.shares, 1.0])
+        self._log_progress = np.log(self.shares)
         self._settled = finished[: _refit_size(len(finished))]
         self._warm = _warm_start(search) if name == "study" else None
         self.observations = observations = self._gather(select(search, finished) + running)
         self._conditions = infer_conditions(self.encoding, observations.units[~observations.unsure])
-        params = self._params("loss", lambda each: self._loss_data(each, each.losses))
-        self._gp = GaussianProcess(self._loss_data(observations, observations.losses), params)
-        self.best = float(np.nanmin(observations.losses[:, -1]))
+        self._warp = warp(observations.losses)
+        self.losses = self._warp(observations.losses)
+        params = self._params("loss", lambda of: self._loss_data(of, warp(of.losses)(of.losses)))
+        self.gp = GaussianProcess(self._loss_data(observations, self.losses), params)
 
     def forecast(self, units: Array, rows: Indices | None = None) -> tuple[Array, Array]:
         """The final loss's mean and variance; with `rows`, for those trials of `observations`."""
-        return self._forecast(self._gp, self._features(units), rows)
+        return self._forecast(self.gp, self.features(units), rows)
 
-    def log_ei(self, mean: Array, variance: Array, bar: float | None = None) -> Array:
-        """The log expected improvement of a forecast over `bar`, by default the incumbent."""
-        lead = (self._incumbent if bar is None else bar) - mean
-        cheap = self._rungs.shares and is_large_budget(self._search)
-        return log_expected_improvement(
-            lead, variance * (_LARGE_BUDGET_INFLATION if cheap else _VARIANCE_INFLATION)
+    def curve_of(self, trial: Trial) -> Array:
+        """The warped losses at the rungs that `trial` has reached by now."""
+        losses = self.rungs.losses(self._search, trial)
+        padded = np.array(losses + [math.nan] * (len(self.shares) - len(losses)))
+        return self._warp(np.where(np.isinf(padded), np.nan, padded))[: len(losses)]
+
+    def forecast_trial(self, trial: Trial, curve: Array) -> tuple[float, float]:
+        """The final loss of a trial with this `curve`, which may be newer than the model."""
+        trials, data = self.observations.trials, self.gp.data
+        row = trials.index(trial) if trial in trials else -1
+        known = data.levels[data.trials == row].max(initial=-1)
+        new = [level for level in range(known + 1, len(curve)) if not np.isnan(curve[level])]
+        levels = np.array([*new, len(self.shares) - 1])
+        features = self.features(np.array([self.encoding.units(trial.flags)] * len(levels)))
+        expected, trends = self._trends(features, self._hints(features))
+        losses = np.append(curve[new], np.nan) - expected
+        rows = np.full(len(levels), row)
+        mean, variance = self.gp.forecast_curve(
+            TrainingData(self._log_progress, levels, rows, features, trends, losses)
         )
-
-    def log_prob_feasible(self, units: Array) -> Array | float:
-        """Each row's penalty for the risk of failure, to add to its log expected improvement."""
-        if self._failure_gp is None:
-            return 0.0
-        features = self._features(units)
-        risk, variance = self._failure_gp.forecast(
-            features, _FAILURE_SLOPE * features, np.full(len(units), -1)
-        )
-        penalty: Array = _FEASIBILITY_EXPONENT * log_ndtr(-risk / np.sqrt(variance))
-        return penalty
-
-    def acquisition(self) -> Callable[[Array], Array]:
-        """The acquisition function: log expected improvement plus the failure penalty."""
-        gp, bar = self._fantasize_pending()
-
-        def acqf(units: Array) -> Array:
-            forecast = self._forecast(gp, self._features(units))
-            return self.log_ei(*forecast, bar) + self.log_prob_feasible(units)
-
-        return acqf
+        return expected[-1] + mean, variance
 
     @cached_property
-    def _failure_gp(self) -> GaussianProcess | None:
-        if not self.observations.broken.any():
-            return None
-        params = self._params("hazard", self._failure_data)
-        return GaussianProcess(self._failure_data(self.observations), params)
+    def best(self) -> float:
+        """The best final loss; before there is one, the best that is forecast."""
+        if not np.isnan(self.losses[:, -1]).all():
+            return float(np.nanmin(self.losses[:, -1]))
+        rows = np.flatnonzero(~np.isnan(self.losses[:, 0]))
+        return float(self.forecast(self.observations.units[rows], rows)[0].min())
 
     @cached_property
-    def _incumbent(self) -> float:
+    def incumbent(self) -> float:
         """The loss to beat: the mean of the best observed, which is noisy, and the best fitted."""
-        scored = ~np.isnan(self.observations.losses[:, -1])
-        return (self.best + float(self.forecast(self.observations.units[scored])[0].min())) / 2
+        scored = self.observations.units[~np.isnan(self.losses[:, -1])]
+        fitted = float(self.forecast(scored)[0].min()) if len(scored) else self.best
+        return (self.best + fitted) / 2
 
-    def _fantasize_pending(self) -> tuple[GaussianProcess, float]:
-        """Impute final losses for trials without one, so that their points are not repeated.
+    @cached_property
+    def with_pending(self) -> tuple[Forecaster, float]:
+        """A forecaster and an incumbent for which running, broken and cut trials have ended.
 
-        Each gets its forecast, but no better than the best if pruned, or the median if broken.
+        Each gets its forecast, but no better than the best if broken, or the median if cut. So its
+        point is not proposed again, and a failure by chance does not spoil the points near it.
         """
         observations = self.observations
-        closed = observations.running | observations.broken
-        if not is_large_budget(self._search):  # too few trials to revisit a pruned point
-            closed |= np.isnan(observations.losses[:, -1])
+        closed = observations.running | observations.broken | observations.cut
         rows = np.flatnonzero(closed)
         if not len(rows):
-            return self._gp, self._incumbent
+            return self.forecast, self.incumbent
         ends, _ = self.forecast(observations.units[rows], rows)
-        usual = np.nanmedian(observations.losses[:, -1])
-        losses = observations.losses.copy()
-        floors = np.select([observations.running, observations.broken], [-np.inf, usual], self.best)
+        losses = self.losses.copy()
+        scores = losses[~np.isnan(losses[:, -1]), -1]
+        usual = np.median(scores if len(scores) else ends)
+        floors = np.select([observations.running, observations.cut], [-np.inf, usual], self.best)
         losses[rows, -1] = np.maximum(ends, floors[rows])
-        gp = GaussianProcess(self._loss_data(observations, losses), self._gp.params)
-        return gp, min(self._incumbent, float(losses[rows, -1].min()))
+        gp = GaussianProcess(self._loss_data(observations, losses), self.gp.params)
+        bar = min(self.incumbent, float(losses[rows, -1].min()))
+        return lambda units: self._forecast(gp, self.features(units)), bar
+
+    def regress(
+        self, what: str, target: Callable[[Observations], Array], slope: float
+    ) -> GaussianProcess | None:
+        """A model of one number for each trial, which is NaN where unknown; `None` if all are.
+
+        `slope` is the prior on how much it changes along a flag.
+        """
+
+        def tabulate(observations: Observations) -> TrainingData:
+            values = target(observations)
+            rows = np.flatnonzero(~np.isnan(values))
+            features = self._features_of(observations)[rows]
+            levels = np.zeros_like(rows)
+            return TrainingData(np.zeros(1), levels, rows, features, slope * features, values[rows])
+
+        data = tabulate(self.observations)
+        return GaussianProcess(data, self._params(what, tabulate)) if len(data.losses) else None
 
     def _gather(self, trials: Sequence[Trial]) -> Observations:
-        return gather(self._search, trials, self.encoding, self._rungs)
+        return gather(self._search, trials, self.encoding, self.rungs)
 
-    def _features(self, units: Array) -> Array:
+    def features(self, units: Array) -> Array:
         return self.encoding.features(mask_unused(self._conditions, units))
 
     def _hints(self, features: Array) -> Array:
         if self._warm is None:
             return features[:, :0]
-        return self._warm._forecast(self._warm._gp, features)[0][:, None] - self._warm.best
+        return self._warm._forecast(self._warm.gp, features)[0][:, None] - self._warm.best
 
     def _forecast(
         self, gp: GaussianProcess, features: Array, rows: Indices | None = None
     ) -> tuple[Array, Array]:
-        expected, trends = self._trends(features, self._hints(features), 1.0)
+        expected, trends = self._trends(features, self._hints(features))
         mean, variance = gp.forecast(features, trends, rows)
         return expected + mean, variance
 
@@ -149,26 +169,16 @@ class Surrogate:
     def _loss_data(self, observations: Observations, losses: Array) -> TrainingData:
         rows, levels = thin(losses, observations.running)
         features = self._features_of(observations)[rows]
-        shares = np.exp(self._log_progress[levels])
-        expected, trends = self._trends(features, self._hints(features), shares)
+        expected, trends = self._trends(features, self._hints(features))
         return TrainingData(
             self._log_progress, levels, rows, features, trends, losses[rows, levels] - expected
-        )
-
-    def _failure_data(self, observations: Observations) -> TrainingData:
-        """Training data for the failure model: 1 for a `broken` trial, and -1 for the others."""
-        rows = np.flatnonzero(~observations.running)
-        features = self._features_of(observations)[rows]
-        labels = np.where(observations.broken[rows], 1.0, -1.0)
-        return TrainingData(
-            np.zeros(1), np.zeros_like(rows), rows, features, _FAILURE_SLOPE * features, labels
         )
 
     def _params(self, what: str, tabulate: Callable[[Observations], TrainingData]) -> KernelParams:
         def build() -> KernelParams:
             return fit(tabulate(self._gather(select(self._search, self._settled))), self.encoding)
 
-        inputs = (self._settled, self.encoding, self._rungs, self._warm)
+        inputs = (self._settled, self.encoding, self.rungs, self._warm)
         return cached(self._search, (self._name, what), inputs, build)
 
 
@@ -180,6 +190,7 @@ def _refit_size(count: int) -> int:
 def _warm_start(search: Search) -> Surrogate | None:
     def build() -> Surrogate | None:
         enough = sum(map(has_score, search.prior)) > 1
-        return Surrogate(search, search.prior, "prior") if enough else None
+        rungs = build_rungs(search, search.prior)
+        return Surrogate(search, search.prior, rungs, "prior") if enough else None
 
     return cached(search, "warm", (list(search.prior), encoding_of(search)), build)

@@ -1,5 +1,7 @@
 """Losses on a scale that a Gaussian process can model, whatever their units."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from trialrun._gp.encoding import Array
@@ -7,28 +9,41 @@ from trialrun._gp.encoding import Array
 _MARGIN = 0.12  # the floor is as far below the best as this quantile of trials is above it
 _CAP = 3.0  # on a logarithm's excess over the upper quartile
 
+Warp = Callable[[Array], Array]
 
-def warp(losses: Array) -> Array:
-    """The standardised logarithm of each loss's distance from a floor just below the best.
+
+def log_warp(losses: Array) -> Warp:
+    """The standardised logarithm of a loss's distance from a floor just below the best `losses`.
 
     It widens the differences among good trials, compresses diverged ones, and makes the usual
     learning curve nearly straight. Shifting or scaling the losses changes nothing.
     """
     seen = ~np.isnan(losses)
-    if not seen.any():
-        return losses
-    gaps: Array = losses / 4 - losses[seen].min() / 4  # quartered, so that nothing overflows
+    least = losses[seen].min() / 4 if seen.any() else 0.0  # quartered, so that nothing overflows
+    gaps = losses / 4 - least
     if not (gaps > 0).any():
-        return gaps
+        return lambda losses: np.sign(losses / 4 - least)
     reached = seen.any(axis=1)
     latest = gaps[reached, seen[reached].sum(axis=1) - 1]
     behind = latest[latest > 0] if (latest > 0).any() else gaps[gaps > 0]
     margin = np.sort(behind)[round(_MARGIN * (len(behind) - 1))]
-    logs = np.log(gaps + margin) - np.log(margin)
-    logs = np.minimum(logs, np.sort(logs[seen])[seen.sum() * 3 // 4] + _CAP)
-    # Rounded, so that the last bits of a shifted or scaled loss cannot steer the search.
-    warped: Array = np.round((logs - logs[seen].mean()) / logs[seen].std(), 5)
-    return warped
+
+    def logs_of(gaps: Array) -> Array:
+        # A loss that comes later may lie below the floor, so those below the best are mirrored.
+        logs: Array = np.sign(gaps) * (np.log(np.abs(gaps) + margin) - np.log(margin))
+        return logs
+
+    logs = np.sort(logs_of(gaps[seen]))
+    cap = logs[len(logs) * 3 // 4] + _CAP
+    mean, deviation = np.minimum(logs, cap).mean(), np.minimum(logs, cap).std()
+
+    def warp(losses: Array) -> Array:
+        # Rounded, so that the last bits of a shifted or scaled loss cannot steer the search.
+        capped = np.minimum(logs_of(losses / 4 - least), cap)
+        warped: Array = np.round((capped - mean) / deviation, 5)
+        return warped
+
+    return warp
 
 
 def align(scores: Array, ends: Array) -> Array:

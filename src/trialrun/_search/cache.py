@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from trialrun._search.search import Search
+from trialrun._search.search import Search, Trial
 from trialrun._status import Status
 
 T = TypeVar("T")
@@ -17,10 +17,15 @@ def cached(search: Search, name: Any, inputs: Any, build: Callable[[], T]) -> T:
     return kept[1]
 
 
+def running_trials(search: Search) -> list[Trial]:
+    """The trials that are running. The others are scanned only when a trial has been added."""
+    trials, status = search.trials, Status.RUNNING
+    roll = len(trials), trials[-1:]
+    running = cached(search, "running", roll, lambda: [t for t in trials if t.status == status])
+    return [trial for trial in running if trial.status == status]
+
+
 def cached_by_results(search: Search, name: Any, build: Callable[[], T]) -> T:
     """Like `cached`, for a value that depends only on finished trials. A hit does not scan them."""
-    trials = search.trials
-    roll = len(trials), trials[-1:]
-    status = Status.RUNNING
-    running = cached(search, "running", roll, lambda: [t for t in trials if t.status == status])
-    return cached(search, name, (roll, [t for t in running if t.status == status]), build)
+    inputs = len(search.trials), search.trials[-1:], running_trials(search)
+    return cached(search, name, inputs, build)

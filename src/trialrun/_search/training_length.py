@@ -77,6 +77,15 @@ def infer_length(search: Search, whole: Sequence[Trial]) -> TrainingLength | Non
     return TrainingLength(origin, max(lengths), folds, ends, *_length_rule(search, whole, lengths))
 
 
+def guess_length(leader: Trial, reports: int) -> TrainingLength | None:
+    """Before any trial has completed: twice what `leader` had done after so many `reports`."""
+    origin = _origin(leader.steps)
+    done = leader.steps[reports - 1] - origin
+    if not done > 0 or any(fold is not None for fold in leader.folds):
+        return None
+    return TrainingLength(origin, 2 * done, (), frozenset())
+
+
 def _origin(steps: Sequence[float]) -> float:
     first = steps[0]
     gap = next((step - first for step in steps if step > first), 1.0)

@@ -127,8 +127,7 @@ class StudyConfig:
     def frugal(self) -> bool:
         """Whether trials may be spent as probes, to save training. A patience would count them."""
         probes = all(map(Capability.PROBES.of, (self.sampler, self.pruner)))
-        plenty = self.timeout is not None if self.trials is None else self.trials >= 100
-        return plenty and probes and self.patience is None
+        return probes and self.patience is None
 
     def grid_size(self, search: Search) -> int | None:
         """The grid's size, or `None` for other samplers. Raises if it cannot cover the space."""

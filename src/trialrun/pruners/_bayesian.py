@@ -4,17 +4,17 @@ import math
 from dataclasses import dataclass
 from itertools import islice
 
-from trialrun._gp.initial_design import PROBE, is_large_budget, is_probe
-from trialrun._gp.rungs import build_rungs
-from trialrun._search.best_trials import has_score
-from trialrun._search.cache import cached_by_results
+from trialrun._gp.initial_design import PROBE, is_probe, maturity
+from trialrun._gp.rungs import Rungs, can_model, rungs_of
+from trialrun._search.cache import running_trials
 from trialrun._search.capabilities import Capability
 from trialrun._search.search import Search, Trial
+from trialrun._search.ties import tie_of
 from trialrun._values.validation import check_number
-from trialrun.pruners._curves import where
+from trialrun.pruners._curves import PEERS, where
 
-_CHANCE = 0.1
-_SPARE_CHANCE = 0.25
+_CHANCE = (0.1, 0.6)  # at the start of a frugal search, and once it is mature
+_EARLY_STOPS = 2  # for each worker, before any trial has completed
 _PEERS = 2  # other trials that must have reached a rung before a trial is judged there
 
 
@@ -23,7 +23,7 @@ class Bayesian:
     """Stops a trial whose modelled chance of beating the best has fallen below `chance`.
 
     It judges at a few rungs of a training, and at no step below `warmup_steps`. A trial that leads
-    at a rung always goes on. By default `chance` is 0.1, or 0.25 with a large budget of trials.
+    at a rung always goes on. By default `chance` grows from 0.1 towards 0.6 as trials end.
     """
 
     chance: float | None = None
@@ -36,32 +36,44 @@ class Bayesian:
         check_number("warmup_steps", self.warmup_steps, 0, example=3)
 
     def judge(self, search: Search, trial: Trial) -> str | None:
-        rungs = cached_by_results(search, "rungs", lambda: build_rungs(search, search.trials))
-        rung = rungs.passed(trial, -1)
-        before = rungs.passed(trial, -2) if len(trial.steps) > 1 else 0
-        if rungs.training is None or rung <= before or trial.steps[-1] < self.warmup_steps:
+        rungs, last = rungs_of(search), len(trial.steps) - 1
+        rung = rungs.settled(search, trial, last)
+        if rungs.training is None or rung <= rungs.settled(search, trial, last - 1):
             return None
-        if rungs.training.may_be_over(trial) or not search.space:
+        if trial.steps[-1] < self.warmup_steps or rungs.training.may_be_over(trial):
+            return None
+        if not search.space or (rungs.is_guess and not _may_stop_early(search, trial)):
             return None
         if rungs.losses(search, trial)[-1:] == [math.inf]:
             return f"it had diverged by {where(trial)}"
-        if is_probe(search, trial) and before < (end := rungs.nearest(PROBE)):
-            return f"it was an opening probe, ended at {where(trial)}" if rung >= end else None
-        others = (t for t in reversed(search.trials) if t is not trial and t.steps)
+        if twin := tie_of(trial, search.trials[-PEERS:]):
+            return f"up to {where(trial)} it repeated the curve of trial {twin.number}"
+        others = (t for t in reversed(search.trials) if t is not trial)
         peers = list(islice((t for t in others if rungs.passed(t, -1) >= rung), _PEERS))
-        done = rungs.shares[rung - 1]
-        return self._consult(search, trial, done) if len(peers) == _PEERS else None
+        probe = is_probe(search, trial) and rungs.shares[rung - 1] >= PROBE
+        if not (len(peers) == _PEERS or (probe and peers)) or not can_model(search, rungs):
+            return None
+        return self._consult(search, trial, rungs, probe)
 
-    def _consult(self, search: Search, trial: Trial, done: float) -> str | None:
+    def _consult(self, search: Search, trial: Trial, rungs: Rungs, probe: bool) -> str | None:
         from trialrun._gp.stopping_rule import TrialForecast
 
-        if not any(map(has_score, search.trials)):
+        forecast = TrialForecast(search, trial, rungs)
+        if forecast.leads:
             return None
-        forecast = TrialForecast(search, trial)
-        usual = _SPARE_CHANCE if is_large_budget(search) else _CHANCE
-        if forecast.leads or forecast.chance >= (usual if self.chance is None else self.chance):
+        if probe:
+            return f"it was an opening probe, ended at {where(trial)}"
+        usual = _CHANCE[0] + (_CHANCE[1] - _CHANCE[0]) * maturity(search) ** 2 * search.frugal
+        if forecast.chance >= (usual if self.chance is None else self.chance):
             return None
-        if forecast.beats_fresh_start(1 - done):
+        if forecast.beats_fresh_start():
             return None
         chance = f"{forecast.chance:.0%}" if forecast.chance >= 0.01 else "under 1%"
         return f"at {where(trial)} its chance of beating the best was {chance}"
+
+
+def _may_stop_early(search: Search, trial: Trial) -> bool:
+    """Before any trial has completed: a few for each worker, and none that the user chose."""
+    workers = len(running_trials(search))
+    is_chosen = trial.given or trial is search.trials[0]
+    return not is_chosen and len(search.trials) - workers < _EARLY_STOPS * workers

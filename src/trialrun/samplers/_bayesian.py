@@ -18,7 +18,7 @@ class Bayesian:
     """Proposes the point with the most expected improvement under a model of learning curves.
 
     The model learns from completed, pruned, failed and running trials. The first `startup_trials`
-    are spread over the space instead; by default their number depends on the budget.
+    are spread over the space instead; by default 6, or 4 with a warm start.
     """
 
     startup_trials: int | None = None

@@ -1,0 +1,52 @@
+"""What a trial will cost: its start-up, and a whole training, which depends on its flags."""
+
+import math
+from statistics import median
+
+import numpy as np
+
+from trialrun._gp.encoding import Array
+from trialrun._gp.observations import Observations
+from trialrun._gp.surrogate import Surrogate
+from trialrun._search.search import Cost, Trial
+from trialrun._status import Status
+
+_SLOPE = 2.0  # the prior on how the logarithm of the cost changes along a flag
+
+
+class CostModel:
+    """Of the trials' `measure`, "cost" or "duration". If none has it, every training costs 1."""
+
+    def __init__(self, model: Surrogate, measure: str) -> None:
+        self._model, self._measure = model, measure
+        trials = model.observations.trials
+        known = {t: cost for t in trials if (cost := self._whole_training(t)) is not None}
+        self.is_known = bool(known)
+        self.startup = median(cost.startup for cost in known.values()) if known else 0.0
+        self.usual = math.exp(np.mean([math.log(cost.total) for cost in known.values()] or 0.0))
+        self._gp = model.regress(measure, self._log_costs, _SLOPE) if known else None
+
+    def training(self, units: Array) -> Array:
+        """The cost of a whole training at each row, without the start-up."""
+        if self._gp is None:
+            return np.ones(len(units))
+        features = self._model.features(units)
+        costs: Array = self.usual * np.exp(self._gp.forecast(features, _SLOPE * features)[0])
+        return costs
+
+    def _whole_training(self, trial: Trial) -> Cost | None:
+        """What `trial` would have cost, with `total` for its training alone, had it not stopped."""
+        cost: Cost | None = getattr(trial, self._measure)
+        training, done = self._model.rungs.training, 1.0
+        if trial.status == Status.PRUNED and training is not None and len(trial.steps) > 1:
+            done = min(training.progress(trial, -1), 1.0)
+        elif trial.status != Status.COMPLETED:
+            return None
+        if cost is None or not (done > 0 and cost.total > cost.startup):
+            return None
+        return Cost((cost.total - cost.startup) / done, cost.startup)
+
+    def _log_costs(self, observations: Observations) -> Array:
+        costs = map(self._whole_training, observations.trials)
+        logs: Array = np.log([cost.total if cost else math.nan for cost in costs])
+        return logs if np.isnan(logs).all() else logs - np.nanmean(logs)
