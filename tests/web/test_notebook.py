@@ -14,7 +14,7 @@ def study():
         for epoch in (1, 2, 3):
             run.log({"loss": x / epoch, "val_loss": x + len(y) / epoch}, 10 * epoch, epoch=epoch)
 
-    return tr.tune(objective, minimize="val_loss", trials=8, sampler="random", pruner="none")
+    return tr.tune(objective, minimize="val_loss", trials=12, sampler="random", pruner="none")
 
 
 def displayed(value):
@@ -24,7 +24,7 @@ def displayed(value):
 def test_records_and_studies_display_themselves_without_a_script(study):
     best = study.best
     assert f"{best.flags['x']:.4g}" in displayed(best) and "<svg" in displayed(best)
-    assert displayed(study.trials).count("<tr>") == 9
+    assert displayed(study.trials).count("<tr>") == 13
     assert "8 completed" in displayed(study) and f"trial {best.trial}" in displayed(study)
     assert "<table>" in displayed(tr.runs("x > 2"))
     assert "<script" not in displayed(best) + displayed(study)
@@ -38,7 +38,7 @@ def test_plot_returns_a_figure(study):
     figure = best.plot("loss", x="step", smoothing=0.5, log=True)
     assert figure.data[0].x == (10, 20, 30) and figure.layout.yaxis.type == "log"
     assert figure.data[0].y[1] == pytest.approx((0.5 * loss.y[0] + loss.y[1]) / 1.5)
-    assert len(study.trials.plot("loss").data) == 8
+    assert len(study.trials.plot("loss").data) == 12
     assert study.plot().data[0].y[-1] == best.score
     for kind in ("curves", "parallel", "flags", "importance", "timeline"):
         assert study.plot(kind).data

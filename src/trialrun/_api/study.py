@@ -121,7 +121,7 @@ class Study:
         """Each searched flag's share of the effect on the score; empty if it is unknown."""
         from trialrun._gp.importance import importance
 
-        return importance(load_search(self._folder, self.trials))
+        return importance(load_search(self._folder, self.trials)).score
 
     def summary(self) -> str:
         """The best flags, what pruning saved, which flags mattered, and where to look further."""

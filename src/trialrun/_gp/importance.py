@@ -1,37 +1,116 @@
-"""Hyperparameter importance."""
+"""Which flags decide the score, and which decide failure, where the trials are enough to tell."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from trialrun._gp.encoding import Array, Encoding
+from trialrun._gp.failures import FailureModel
+from trialrun._gp.gp import GaussianProcess
 from trialrun._gp.rungs import build_rungs
 from trialrun._gp.surrogate import Surrogate
+from trialrun._gp.warp import Warp
 from trialrun._search.best_trials import has_score
 from trialrun._search.search import Search
-from trialrun._status import Status
 
-_DRAWS = 256
-_LEAST_TRIALS = 6
+_DRAWS = 1024
+_LEAST = 10  # trials with a loss
+_LEAST_OF_EACH = 3  # trials that failed, and that did not
+_MOST_UNKNOWN = 0.2  # the share of the variance over the space of which the model is unsure
+_LEAST_EXPLAINED = 0.7  # the share of the variance that held-out forecasts must explain
+_LEAST_EXPLAINED_FAILURE = 0.3
+_OUTLIER = 3.0  # a loss counts as at most so many times as far from the best as nine in ten are
 
 
-def importance(search: Search) -> dict[str, float]:
-    """Each searched flag's share of the effect on the score, largest first; `{}` if unknown.
+class Importance(NamedTuple):
+    """Each searched flag's share of an effect, largest first; `{}` where it is not known."""
 
-    A flag's effect is its total Sobol index in the model: how much the forecast score changes when
-    that flag alone is drawn again.
+    score: dict[str, float]
+    failure: dict[str, float]
+
+
+def importance(search: Search) -> Importance:
+    """The flags' total Sobol indices in a model of the score itself, and in one of failure.
+
+    The score's are taken over the part of the space in which trials do not fail.
     """
-    scores = {trial.score for trial in search.trials if has_score(trial)}
-    informative = sum(has_score(t) or t.status == Status.PRUNED for t in search.trials)
-    if len(scores) < 2 or informative < _LEAST_TRIALS or search.size == 1:
-        return {}
-    model = Surrogate(search, search.trials, build_rungs(search, search.trials))
-    encoding, rng = model.encoding, np.random.default_rng(0)
+    if not any(map(has_score, search.trials)) or search.size == 1:
+        return Importance({}, {})
+    rungs = build_rungs(search, search.trials)
+    model = Surrogate(search, search.trials, rungs, "importance", _linear_warp)
+    failures = FailureModel(model)
+
+    def feasible(units: Array) -> Array:
+        return np.exp(failures.log_prob_feasible(units))
+
+    def score(units: Array) -> Array:
+        return np.where(feasible(units) > 0.5, model.forecast(units)[0], np.nan)
+
+    broken = model.observations.broken
+    knows_failure = (
+        failures.gp is not None
+        and min(broken.sum(), (~broken).sum()) >= _LEAST_OF_EACH
+        and _explained(failures.gp, failures.gp.data.losses) >= _LEAST_EXPLAINED_FAILURE
+    )
+    data = model.gp.data
+    knows_score = (
+        len(set(data.trials)) >= _LEAST
+        and _explained(model.gp, model.losses[data.trials, data.levels]) >= _LEAST_EXPLAINED
+        and _unknown(model, feasible) <= _MOST_UNKNOWN
+    )
+    return Importance(
+        _shares(score, model.encoding) if knows_score else {},
+        _shares(feasible, model.encoding) if knows_failure else {},
+    )
+
+
+def _linear_warp(losses: Array) -> Warp:
+    """Standardises losses, and caps the few that are far worse than the rest."""
+    seen = losses[~np.isnan(losses)] / 4  # quartered, so that nothing overflows
+    if not len(seen) or seen.min() == seen.max():
+        return lambda losses: 0 * losses
+    least = seen.min()
+    usual = np.quantile(seen[seen > least] - least, 0.9, method="lower")
+
+    def capped(losses: Array) -> Array:
+        shares: Array = np.minimum((losses / 4 - least) / _OUTLIER, usual) / usual
+        return shares
+
+    mean, deviation = np.nanmean(capped(losses)), np.nanstd(capped(losses))
+    return lambda losses: (capped(losses) - mean) / deviation
+
+
+def _explained(gp: GaussianProcess, values: Array) -> float:
+    """The share of the variance of `values` within levels that held-out forecasts explain."""
+    levels = gp.data.levels
+    counts = np.bincount(levels)[levels]
+    shared = counts > 1
+    # The errors of the simplest forecast: the mean of the level's other values.
+    plain = (values * counts - np.bincount(levels, values)[levels])[shared] / (counts[shared] - 1)
+    errors = gp.held_out_errors()[shared]
+    return float(1 - errors @ errors / (plain @ plain)) if plain @ plain > 1e-12 else 0.0
+
+
+def _unknown(model: Surrogate, feasible: Callable[[Array], Array]) -> float:
+    """The share of the score's variance over the space that the model is unsure of."""
+    encoding = model.encoding
+    units = encoding.snap(np.random.default_rng(0).random((_DRAWS, len(encoding.names))))
+    mean, variance = model.forecast(units[feasible(units) > 0.5])
+    return float(variance.mean() / (variance.mean() + mean.var())) if len(mean) else 1.0
+
+
+def _shares(function: Callable[[Array], Array], encoding: Encoding) -> dict[str, float]:
+    """A flag's effect is how much `function` changes when that flag alone is drawn again."""
+    rng = np.random.default_rng(0)
     first, second = (encoding.snap(rng.random((_DRAWS, len(encoding.names)))) for _ in range(2))
-    base = model.forecast(first)[0]
-    effects = {}
+    base, effects = function(first), {}
     for column, name in enumerate(encoding.names):
         if encoding.domains[column].size > 1:
             changed = first.copy()
             changed[:, column] = second[:, column]
-            effects[name] = float(np.mean((model.forecast(changed)[0] - base) ** 2))
+            squares = (function(changed) - base) ** 2
+            effects[name] = float(np.nansum(squares) / max(np.sum(~np.isnan(squares)), 1))
     total = sum(effects.values())
     if not total > 1e-12:
         return {}

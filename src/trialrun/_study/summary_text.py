@@ -55,9 +55,14 @@ def _findings(score: float, best: Record, objective: Objective, search: Search) 
         yield "  " + " ".join(f"{name}={format_short(value)}" for name, value in flags.items())
     if saved := training_saved(search):
         yield f"Pruning saved {saved:.0%} of the training."
-    if len(search.space) > 1 and (shares := importance(search)):
-        mattered = (f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.02)
-        yield f"What mattered: {', '.join(mattered)}."
+    if len(search.space) > 1:
+        found = importance(search)
+        for title, shares in (
+            ("What mattered", found.score),
+            ("What decided failure", found.failure),
+        ):
+            if named := [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.02]:
+                yield f"{title}: {', '.join(named)}."
     for name, value in flags.items():
         domain = search.space[canonical(name)]
         if isinstance(domain, Range) and (edge := _edge(domain, value)):

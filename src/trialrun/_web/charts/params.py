@@ -152,7 +152,7 @@ def flag_charts(trials: TrialStyles, shares: Mapping[str, float]) -> list[Chart]
     return charts
 
 
-def importance_chart(shares: Mapping[str, float]) -> Chart | None:
+def importance_chart(shares: Mapping[str, float], of_failure: bool = False) -> Chart | None:
     names = list(shares)[:MOST_BARS][::-1]
     bars = {
         "type": "bar",
@@ -175,5 +175,6 @@ def importance_chart(shares: Mapping[str, float]) -> Chart | None:
         "bargap": max(0.35, 1 - len(names) / 12),
         "height": 278,
     }
-    note = "each flag's share of the effect on the score"
-    return Chart("What mattered", [bars], layout, note=note, scales=False) if names else None
+    title = "What decided failure" if of_failure else "What mattered"
+    note = f"each flag's share of the effect on {'failure' if of_failure else 'the score'}"
+    return Chart(title, [bars], layout, note=note, scales=False) if names else None

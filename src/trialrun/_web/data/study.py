@@ -87,6 +87,7 @@ class StudyData(StudySummary):
 
 class ImportanceResult(NamedTuple):
     shares: dict[str, float]
+    failure_shares: dict[str, float]
     saved: float  # the share of the training that pruning saved
     current: bool
 
@@ -95,7 +96,7 @@ class _ImportanceCache:
     def __init__(self, folder: StudyFolder) -> None:
         self._folder, self._lock = folder, threading.Lock()
         self._due = 0.0
-        self._answer: tuple[Any, dict[str, float], float] = (None, {}, 0.0)
+        self._answer: tuple[Any, dict[str, float], dict[str, float], float] = (None, {}, {}, 0.0)
 
     def compute(self, trials: tuple[Record, ...], seconds: float | None) -> ImportanceResult:
         key = [(trial.id, trial.status, trial.attempt) for trial in trials]
@@ -107,8 +108,8 @@ class _ImportanceCache:
                 thread = threading.Thread(target=self._work, args=(key, trials), daemon=True)
                 thread.start()
                 thread.join(seconds)
-        weighed, shares, saved = self._answer
-        return ImportanceResult(shares, saved, weighed == key)
+        weighed, shares, failure_shares, saved = self._answer
+        return ImportanceResult(shares, failure_shares, saved, weighed == key)
 
     def _work(self, key: Any, trials: tuple[Record, ...]) -> None:
         from trialrun._gp.importance import importance
@@ -117,10 +118,10 @@ class _ImportanceCache:
         began = time.monotonic()
         try:
             search = load_search(self._folder, trials)
-            shares = importance(search) if len(search.space) > 1 else {}
-            self._answer = key, shares, training_saved(search)
+            shares, failure_shares = importance(search) if len(search.space) > 1 else ({}, {})
+            self._answer = key, shares, failure_shares, training_saved(search)
         except TrialrunError:
-            self._answer = key, {}, 0.0
+            self._answer = key, {}, {}, 0.0
         finally:  # a search that ends a trial each second must not keep a core fitting
             self._due = time.monotonic() + REST * (time.monotonic() - began)
 

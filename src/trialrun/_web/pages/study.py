@@ -56,6 +56,7 @@ def study_page(study: StudyData, context: PageContext) -> Page:
         ],
         parallel=params.parallel_chart(trials, importance_result.shares),
         importance=params.importance_chart(importance_result.shares),
+        failures=params.importance_chart(importance_result.failure_shares, of_failure=True),
         slices=params.flag_charts(trials, importance_result.shares),
         timeline=optimization_history.timeline_chart(trials),
         groups=[Group(None, rows, len(study.trials))],
