@@ -14,6 +14,7 @@ from pathlib import Path
 
 import formulas
 import live
+import shapes
 import yahpo
 from regret import Results, table
 from task import Meter, Spent, Task
@@ -24,6 +25,10 @@ from tuners import PEERS, VARIANTS, Tuner
 SUITES = {
     "live": (lambda data: live.tasks(), 10),
     "formulas": (lambda data: formulas.tasks(), 5),
+    "plateau": (lambda data: shapes.tasks(shapes.plateau), 3),
+    "optimisers": (lambda data: shapes.tasks(shapes.optimisers), 3),
+    "annealed": (lambda data: shapes.tasks(shapes.annealed), 3),
+    "sized": (lambda data: shapes.tasks(shapes.sized), 3),
     "lcbench": (yahpo.lcbench, 3),
     "xgboost": (yahpo.xgboost, 8),
 }

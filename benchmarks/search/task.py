@@ -26,6 +26,7 @@ class Task:
     # For a conditional flag: its parent, and the parent's values under which it is used.
     needs: dict[str, tuple[str, ...]] = field(default_factory=dict)
     kin: Task | None = None  # the same model on other data
+    cost: Callable[[Flags], float] | None = None  # of a step, if not 1; about 1 on average
 
     def flags(self, ask: Callable[[str, Any], Any]) -> Flags:
         """Ask a tuner for each flag in turn, as training code would."""
@@ -62,15 +63,16 @@ class Meter:
     """Only a training that reaches its last step has a result."""
 
     def __init__(self, task: Task) -> None:
-        self.task, self.spent = task, 0
-        self._results: list[tuple[int, float]] = []
+        self.task, self.spent = task, 0.0
+        self._results: list[tuple[float, float]] = []
 
     def train(self, flags: Flags) -> Iterator[tuple[int, float]]:
+        cost = self.task.cost(flags) if self.task.cost else 1
         for step, score in enumerate(self.task.curve(flags), 1):
-            if self.spent == self.task.trainings * self.task.steps:
+            if self.spent + cost > self.task.trainings * self.task.steps:
                 raise Spent
-            self.spent += 1
-            if step == self.task.length(flags):
+            self.spent += cost
+            if step == self.task.length(flags) and math.isfinite(score):
                 self._results.append((self.spent, float(score)))
             yield step, float(score)
 

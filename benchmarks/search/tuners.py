@@ -29,14 +29,21 @@ def _steps(meter: Meter, run: tr.Run) -> Iterator[float]:
         declare = run.hp.Int if domain.integer else run.hp.Float
         return declare(name, domain.low, domain.high, sampling=domain.sampling)
 
-    for step, score in meter.train(meter.task.flags(ask)):
+    flags = meter.task.flags(ask)
+    for step, score in meter.train(flags):
+        if meter.task.cost:
+            run.log({"work": step * meter.task.cost(flags)}, step=step)
         if meter.task.steps > 1:  # else there is no curve, only a result
             run.log({"score": score}, step=step)
         yield score
 
 
 def trialrun(
-    meter: Meter, seed: int, trials: int = ENDLESS, learn_from: Task | None = None
+    meter: Meter,
+    seed: int,
+    trials: int = ENDLESS,
+    learn_from: Task | None = None,
+    pruner: str | None = None,
 ) -> None:
     """`tr.tune` with its defaults. With `learn_from`, warm-started from 20 trials of that task."""
 
@@ -46,6 +53,7 @@ def trialrun(
 
     with tempfile.TemporaryDirectory() as folder:
         tune = partial(tr.tune, maximize="score", trials=trials, dir=folder, verbose=False)
+        tune = partial(tune, pruner=pruner, cost=meter.task.cost and "work")
         if learn_from:
             tune(
                 partial(objective, Meter(learn_from)), seed=seed + 1000, study="earlier", trials=20
@@ -65,7 +73,8 @@ def trialrun_in_turns(meter: Meter, seed: int, trials: int = ENDLESS, workers: i
             run.finish(scores[-1])
 
     with tempfile.TemporaryDirectory() as folder:
-        study = tr.Study(maximize="score", trials=trials, seed=seed, dir=folder)
+        cost = meter.task.cost and "work"
+        study = tr.Study(maximize="score", trials=trials, cost=cost, seed=seed, dir=folder)
         running: deque[Generator[bool]] = deque()
         try:
             while True:
@@ -119,6 +128,7 @@ PEERS = {
 VARIANTS: dict[str, Tuner] = {
     "trialrun": trialrun,
     "trialrun_4_workers": trialrun_in_turns,
+    "trialrun_median": partial(trialrun, pruner="median"),
     "trialrun_warm_related": lambda meter, seed: trialrun(meter, seed, learn_from=meter.task.kin),
     "trialrun_warm_misled": lambda meter, seed: trialrun(
         meter, seed, learn_from=meter.task.turned()
