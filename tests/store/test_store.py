@@ -1,6 +1,8 @@
 import itertools
 import json
+import math
 import os
+import random
 import shutil
 import sys
 import time
@@ -215,3 +217,53 @@ def test_the_folder_comes_from_the_option_then_the_variable(project):
     project.cli("--dir", "by-option", "run")
     assert [len(tr.runs(dir=name)) for name in ("by-variable", "by-option", None)] == [1, 2, 0]
     assert "is a file" in project.refused("run", "--dir", "train.py")
+
+
+QUERIES = [
+    {},
+    {"where": 'loss < 0.5 or `odd"name` == 1', "sort": ["-opt", "min(loss)"]},
+    {"where": "'keep' in tags and duration >= 0", "sort": "sizes"},
+    {"sort": "-loss", "archived": True},
+    {"where": "status != 'completed'"},
+]
+
+
+@pytest.mark.parametrize("age", [0, 60])
+def test_a_limited_query_in_the_index_agrees_with_one_over_all_records(project, age):
+    draw = random.Random(0)
+    for n in range(24):
+        flags = {"opt": draw.choice(["adam", None, 2**70]), "sizes": [n], 'odd"name': n % 2}
+        with tr.start(flags=flags, tags=["keep"] * (n % 3 > 0)) as run:
+            run.log({"loss": draw.choice([draw.random(), 0.1 + 0.2, math.nan, math.inf])})
+        os.utime(run.dir, (time.time() - age,) * 2)
+    first, second, third, fourth, *_ = tr.runs()
+
+    def check():
+        for query in QUERIES:
+            expected = [repr(each.to_dict()) for each in tr.runs(**query)[:20]]
+            assert [repr(each.to_dict()) for each in tr.runs(**query, limit=20)] == expected
+
+    check()
+    (first.dir / "labels.json").write_text('{"format": 1, "archived": true}')
+    with open(second.dir / "events-1.jsonl", "a") as log:
+        log.write('{"t": 2e9, "m": {"loss": -1, "fresh": 1}}\n')
+    (third.dir / "run.json").write_text("")
+    shutil.rmtree(fourth.dir)
+    assert tr.runs("fresh == 1", "loss", limit=5) == [second]
+    assert tr.runs(limit=5, archived=True) == [first] and len(tr.runs(limit=99)) == 22
+    check()
+
+
+def test_lists_sort_by_their_items():
+    for sizes in [10], [9, 2], [9], [100]:
+        tr.start(flags={"sizes": sizes}).finish()
+    assert [each.flags["sizes"] for each in tr.runs(sort="sizes")] == [[9], [9, 2], [10], [100]]
+
+
+def test_a_duration_leaves_out_the_time_between_attempts():
+    run = record(loss=1)
+    first = tr.get().duration
+    began = tr.get().end.timestamp() + 60
+    events = {"t": began, "set": {"pid": 1}}, {"t": began + 5, "set": {"status": "completed"}}
+    (run.dir / "events-2.jsonl").write_text("".join(json.dumps(each) + "\n" for each in events))
+    assert tr.get().duration == pytest.approx(first + 5, abs=1e-4)

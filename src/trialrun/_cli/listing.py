@@ -46,7 +46,9 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
     if as_json and (as_csv or columns):
         raise UsageError("--json prints whole records. Leave out --csv and --columns.")
     catalog = options.catalog(query.pop("dir"))
-    records = catalog.select(**query)
+    width = None if everything or as_json or as_csv else terminal_width()
+    is_screenful = width is not None and query["limit"] is None
+    records, count = catalog.first(**query | {"limit": SCREENFUL} if is_screenful else query)
     if as_json:
         click.echo(strict_json([record.to_dict() for record in records]))
         return
@@ -58,17 +60,15 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
         write_csv([list(wanted), *rows] if columns else table(records), sys.stdout)
         return
     if not records:
-        say(f"no {'run matches' if catalog.everything else 'runs yet'} in {catalog.root}.")
+        say(f"no {'runs yet' if catalog.names.is_empty else 'run matches'} in {catalog.root}.")
         return
-    width = None if everything else terminal_width()
-    shown = records[:SCREENFUL] if width and query["limit"] is None else records
     sure = re.findall(r"[\w/@.]+", query["where"] or "")
-    for study in {record.study for record in shown if record.study} if width else ():
+    for study in {record.study for record in records if record.study} if width else ():
         sure.append(_objective(catalog.root, study).metric or "")
-    _print_runs(shown, wanted, {} if columns else _differing(shown, everything), width, sure)
-    if len(shown) < len(records):
-        say(f"{len(records) - len(shown)} more runs: give --limit or --all.")
-    for record in shown:
+    _print_runs(records, wanted, {} if columns else _differing(records, everything), width, sure)
+    if is_screenful and count > SCREENFUL:
+        say(f"{count - SCREENFUL} more runs: give --limit or --all.")
+    for record in records:
         if record.status == Status.DAMAGED:
             warn(f"{record.error}")
 

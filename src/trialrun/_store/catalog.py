@@ -1,16 +1,21 @@
 """Finding runs in a runs folder."""
 
 import gc
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 from trialrun._errors import UsageError, nearest, suggest
 from trialrun._search.objective import Objective
-from trialrun._store import index, layout
-from trialrun._store.query import Names, select
+from trialrun._store import layout
+from trialrun._store.index import Index, Progress
+from trialrun._store.query import Names, Query, select
 from trialrun._store.record import Record, read_record, stored
 from trialrun._store.studies import StudyFolder, ranking, study_names
+from trialrun._store.summary import Summary
 from trialrun._store.tables import Records
 
 RunRef = str | layout.StrPath | Record
@@ -19,7 +24,7 @@ RunRef = str | layout.StrPath | Record
 class Catalog:
     """A snapshot of the runs in a runs folder."""
 
-    def __init__(self, root: Path, progress: index.Progress = iter) -> None:
+    def __init__(self, root: Path, progress: Progress = iter) -> None:
         self.root, self._progress = root, progress
 
     @cached_property
@@ -28,10 +33,10 @@ class Catalog:
         collecting, root = gc.isenabled(), str(self.root)
         gc.disable()  # it would walk all the summaries again and again, and find nothing to free
         try:
-            summaries = index.summaries(self.root, self._progress)
-            records = [Record(f"{root}/{name}", summary) for name, summary in summaries.items()]
-        except OSError as error:
-            raise UsageError(f"cannot read {self.root}: {error.strerror}.") from None
+            with self._index() as found:
+                records = [
+                    Record(f"{root}/{name}", each) for name, each in found.summaries().items()
+                ]
         finally:
             if collecting:
                 gc.enable()
@@ -49,13 +54,59 @@ class Catalog:
         study: str | None = None,
         archived: bool = False,
     ) -> Records:
+        return self.first(where, sort, limit, study, archived)[0]
+
+    def first(
+        self,
+        where: str | None,
+        sort: str | Sequence[str] | None,
+        limit: int | None,
+        study: str | None,
+        archived: bool,
+    ) -> tuple[Records, int]:
+        """The first `limit` runs that match, and how many match in all."""
         if limit is not None and limit < 0:
             raise UsageError(f"limit is a count of runs, got {limit}.")
+        if limit is not None and "everything" not in vars(self):
+            return self._first_by_index(where, sort, limit, study, archived)
         records = self.everything if study is None else self.trials(study)
         chosen = [record for record in records if record.archived == archived]
         if where is not None or sort:
             chosen = select(chosen, self.names if study is None else Names(records), where, sort)
-        return Records(chosen[:limit])
+        return Records(chosen[:limit]), len(chosen)
+
+    def _first_by_index(
+        self, where: Any, sort: Any, limit: int, study: str | None, archived: bool
+    ) -> tuple[Records, int]:
+        """Reads of each run only what the query names, and loads only the runs to return."""
+
+        def ordered(runs: Iterator[tuple[str, Summary]]) -> list[str]:
+            records = ((folder, Record(folder, summary)) for folder, summary in runs)
+            rows: list[tuple[Any, ...]] = [
+                (folder, *query.values(record), stored(record).get("start") or 0)
+                for folder, record in records
+                if query.matches(record)
+            ]
+            rows.sort(key=itemgetter(-1), reverse=True)
+            return [row[0] for row in query.sorted(rows)]
+
+        with self._index() as found:
+            self.names = Names.of_summaries(found.names(None))
+            if study is not None and not (own := found.names(study)):
+                self.trials(study)  # raises for an unknown study
+            query = Query(self.names if study is None else Names.of_summaries(own), where, sort)
+            folders = found.scan([("start",), *query.parts], study, archived, ordered)
+            summaries = found.summaries(shown := folders[:limit])
+        records = (Record(self.root / name, summaries[name]) for name in shown if name in summaries)
+        return Records(records), len(folders)
+
+    @contextmanager
+    def _index(self, only: str | None = None) -> Iterator[Index]:
+        try:
+            with Index(self.root, self._progress, only) as found:
+                yield found
+        except OSError as error:
+            raise UsageError(f"cannot read {self.root}: {error.strerror}.") from None
 
     def trials(self, study: str) -> list[Record]:
         records = [record for record in self.everything if record.study == study]
@@ -73,8 +124,10 @@ class Catalog:
         if isinstance(ref, Record):
             return read_record(ref.dir)
         text = str(ref)
-        if layout.RUN_ID.fullmatch(text) and (found := index.summaries(self.root, only=text)):
-            return Record(self.root / text, found[text])
+        if layout.RUN_ID.fullmatch(text):
+            with self._index(only=text) as found:
+                if summary := found.summaries([text]).get(text):
+                    return Record(self.root / text, summary)
         if text == "latest":
             return self.latest(1)[0]
         if text.startswith("best:"):
@@ -85,12 +138,12 @@ class Catalog:
         ):
             if matches:
                 return min(matches, key=lambda record: record.archived)
-        if text and is_run(Path(text)):
+        if text and layout.is_run(Path(text)):
             return read_record(Path(text).absolute())
         return self._by_prefix(text)
 
     def latest(self, count: int) -> list[Record]:
-        records = [record for record in self.everything if not record.archived][:count]
+        records = list(self.select(limit=count))
         if len(records) < count:
             raise UsageError(
                 f"there {'is only one run' if records else 'are no runs'} in {self.root}. "
@@ -125,10 +178,3 @@ class Catalog:
 
 def newest_first(records: Iterable[Record]) -> list[Record]:
     return sorted(records, key=lambda record: stored(record).get("start") or 0, reverse=True)
-
-
-def is_run(folder: Path) -> bool:
-    try:
-        return bool(layout.stamp(folder))
-    except (OSError, ValueError):
-        return False

@@ -1,44 +1,214 @@
 """The SQLite cache of run summaries. It can be rebuilt from the folders, so no error is fatal."""
 
 import os
+import re
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from json import JSONDecodeError
 from pathlib import Path
+from typing import Any, Self, TypeVar
 
+from trialrun import __version__
 from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.json import dumps, loads
 from trialrun._store.summary import Summary, mark_lost_if_dead, summarise
 
+T = TypeVar("T")
 Progress = Callable[[Sequence[str]], Iterable[str]]
+Part = tuple[str, ...]  # a field of a summary, or a field and one of its keys
+
+SCOPES = ("flags", "statistics", "properties")  # the fields whose keys are names in a query
+
+_SCHEMA = 2
+_TABLES = (
+    "runs (folder TEXT PRIMARY KEY, files, stamp, running, archived, study, names) WITHOUT ROWID",
+    "summaries (folder TEXT PRIMARY KEY, summary)",
+    "names (id INTEGER PRIMARY KEY, text UNIQUE)",
+)
+_BATCH = 2000  # summaries that are held before they are saved
+_SETTLED_NS = 3 * 10**9  # some disks' clocks tick slowly, so a newer folder may change unseen
 
 
-def summaries(root: Path, progress: Progress = iter, only: str | None = None) -> dict[str, Summary]:
-    """Every run's summary by folder name, or `only` one's, reading just those that changed."""
-    stamps = _stamps(root, run_folders(root) if only is None else [only])
-    if not stamps and not (root / layout.INDEX).exists():
-        return {}
-    cached = _load(root, only)
-    found: dict[str, Summary] = {}
-    for name, stamp in stamps.items():
-        if name in cached and cached[name][0] == stamp:
-            with suppress(ValueError, TypeError):
-                summary = loads(cached[name][1])
-                if summary["status"]:
-                    found[name] = summary
-    rows = []
-    for name in progress([name for name in stamps if name not in found]):
-        found[name] = summarise(root / name)
-        if found[name]["status"] != Status.DAMAGED:  # not cached, as the error may be temporary
-            rows.append((name, stamps[name], dumps(found[name])))
-        elif not (root / name).exists():
-            del found[name]
-    _save(root, rows, gone=cached.keys() - stamps.keys())
-    for name, summary in found.items():
-        if summary["status"] == Status.RUNNING:
-            found[name] = mark_lost_if_dead(root / name, summary)
-    return found
+class Index:
+    """The runs of a folder, or `only` one of them, reading just those that have changed."""
+
+    def __init__(self, root: Path, progress: Progress = iter, only: str | None = None) -> None:
+        self._root, self._progress, self._only = root, progress, only
+        self._db: sqlite3.Connection | None = None
+        self._held: dict[str, Summary] = {}  # not in the database, or not as it is there
+        self._gone: set[str] = set()
+
+    def __enter__(self) -> Self:
+        self._safely(self._open, fallback=lambda: None)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._db is not None:
+            self._db.close()
+        self._db = None
+
+    def summaries(self, folders: Sequence[str] | None = None) -> dict[str, Summary]:
+        """By folder name: those that are asked for, or all."""
+
+        def read() -> dict[str, Summary]:
+            query, rows = "SELECT folder, summary FROM summaries", list[Any]()
+            for folder in folders or ():
+                rows += self._current(f"{query} WHERE folder = ?", folder)
+            found = rows if folders is not None else self._current(query)
+            return {folder: loads(text.encode()) for folder, text in found} | self._held
+
+        return self._safely(read)
+
+    def names(self, study: str | None) -> list[Summary]:
+        """Summaries that have, between them, every name in `SCOPES` that the runs have."""
+
+        def read() -> list[Summary]:
+            query = "SELECT folder, names FROM runs WHERE ?1 IS NULL OR study = ?1"
+            used = {id for _, id in self._current(query, study)}
+            texts = self._rows("SELECT id, text FROM names")
+            held = (each for each in self._held.values() if study in (None, each.get("study")))
+            return [*(loads(text) for id, text in texts if id in used), *held]
+
+        return self._safely(read)
+
+    def scan(
+        self,
+        parts: Sequence[Part],
+        study: str | None,
+        archived: bool,
+        consume: Callable[[Iterator[tuple[str, Summary]]], T],
+    ) -> T:
+        """Pass each run's folder name to `consume`, with at least these `parts` of its summary."""
+        parts = [("id",), ("status",), *(p if _is_plain(p[-1]) else p[:1] for p in parts)]
+        parts = sorted({p for p in parts if not p[1:] or p[:1] not in parts})
+        paths = ["$" + "".join(f'."{key}"' for key in part) for part in parts]
+        # With several paths, SQLite returns each value as its own text, so no float is rounded.
+        query = (
+            f"SELECT folder, json_extract(summary{', ?' * len(paths)}) FROM summaries "
+            "JOIN runs USING (folder) WHERE archived = ? AND (? IS NULL OR study = ?)"
+        )
+
+        def runs() -> Iterator[tuple[str, Summary]]:
+            for folder, text in self._current(query, *paths, archived, study, study):
+                summary: Summary = {}
+                for part, value in zip(parts, loads(text.encode()), strict=True):
+                    if value is not None:
+                        (summary.setdefault(part[0], {}) if part[1:] else summary)[part[-1]] = value
+                yield folder, summary
+            for folder, held in self._held.items():
+                if bool(held.get("archived")) == archived and study in (None, held.get("study")):
+                    yield folder, held
+
+        return self._safely(lambda: consume(runs()))
+
+    def _safely(self, work: Callable[[], T], fallback: Callable[[], T] | None = None) -> T:
+        try:
+            return work()
+        except (sqlite3.Error, UnicodeError, JSONDecodeError) as error:
+            self.__exit__()
+            if not re.search("BUSY|READONLY", getattr(error, "sqlite_errorname", "")):
+                with suppress(OSError):
+                    os.unlink(self._root / layout.INDEX)
+        self._refresh()  # with no database, every summary is held
+        return fallback() if fallback else work()
+
+    def _rows(self, query: str, *values: Any) -> Iterable[Any]:
+        return self._db.execute(query, values) if self._db else ()
+
+    def _current(self, query: str, *values: Any) -> Iterator[Any]:
+        rows = self._rows(query, *values)
+        return (row for row in rows if row[0] not in self._held and row[0] not in self._gone)
+
+    def _open(self) -> None:
+        path = self._root / layout.INDEX
+        if path.exists() or any(
+            map(layout.is_run, (self._root / name for name in self._folders()))
+        ):
+            # The default rollback journal, not WAL, which breaks on network disks.
+            db = self._db = sqlite3.connect(path, timeout=0.5)
+            db.execute("PRAGMA synchronous = OFF")
+            db.execute("PRAGMA secure_delete = ON")  # a purged run leaves nothing behind
+            if db.execute("PRAGMA user_version").fetchone()[0] != _SCHEMA:
+                drops = (f"DROP TABLE IF EXISTS {table.split()[0]};" for table in _TABLES)
+                creates = (f"CREATE TABLE {table};" for table in _TABLES)
+                version = f"PRAGMA user_version = {_SCHEMA};"
+                db.executescript(
+                    " ".join(["BEGIN IMMEDIATE;", *drops, *creates, version, "COMMIT"])
+                )
+        self._refresh()
+
+    def _folders(self) -> list[str]:
+        return run_folders(self._root) if self._only is None else [self._only]
+
+    def _refresh(self) -> None:
+        top, changed = f"{self._root}/", dict.fromkeys(self._folders())
+        self._held, self._gone, running, unsettled = {}, set(), [], []
+        which = "? IS NULL" if self._only is None else "folder = ?"
+        query = f"SELECT folder, files, stamp, running FROM runs WHERE {which}"
+        for folder, files, stamp, is_running in self._rows(query, self._only):
+            if folder not in changed:
+                self._gone.add(folder)
+            elif stamp == _stamp(top + folder, files):
+                del changed[folder]
+                running += [folder] * is_running
+                unsettled += [folder] * (not files)
+        rows = []
+        for folder in self._progress(list(changed)):
+            rows += self._read(folder)
+            if len(rows) >= _BATCH:
+                self._save(rows)
+                rows = []
+        self._save(rows)
+        self._settle(unsettled)
+        for folder in running:
+            for (text,) in self._rows("SELECT summary FROM summaries WHERE folder = ?", folder):
+                self._held[folder] = loads(text.encode())
+        for folder, summary in self._held.items():
+            self._held[folder] = mark_lost_if_dead(self._root / folder, summary)
+
+    def _read(self, folder: str) -> list[tuple[str, str, str]]:
+        """Hold its summary. Returns what to save, which a damaged run lacks: it may be mended."""
+        path, files, stamp = self._root / folder, "", "unreadable"
+        try:
+            files, stamp = _first_stamp(str(path))
+        except (FileNotFoundError, NotADirectoryError):
+            stamp = ""
+        except OSError:
+            pass
+        summary = summarise(path) if stamp else {}
+        if not summary or (summary["status"] == Status.DAMAGED and not path.exists()):
+            self._gone.add(folder)
+            return []
+        self._held[folder] = summary
+        return [] if summary["status"] == Status.DAMAGED else [(folder, files, stamp)]
+
+    def _save(self, rows: list[tuple[str, str, str]]) -> None:
+        """What cannot be saved, as in a read-only folder, stays held."""
+        if self._db is None or not (rows or self._gone):
+            return
+        with suppress(sqlite3.OperationalError, UnicodeError):
+            with self._db as db:
+                for folder, files, stamp in rows:
+                    _insert(db, folder, files, stamp, self._held[folder])
+                for table in ("runs", "summaries") if self._gone else ():
+                    db.executemany(f"DELETE FROM {table} WHERE folder = ?", zip(self._gone))
+                if self._gone:
+                    db.execute("DELETE FROM names WHERE id NOT IN (SELECT names FROM runs)")
+            for folder, _, _ in rows:
+                if self._held[folder]["status"] != Status.RUNNING:
+                    del self._held[folder]
+
+    def _settle(self, folders: list[str]) -> None:
+        """Give the quick kind of stamp to those that are now old enough for it."""
+        query = "UPDATE runs SET files = ?, stamp = ? WHERE folder = ? AND stamp = ?"
+        with suppress(sqlite3.OperationalError, OSError), self._db or nullcontext():
+            for folder in folders:
+                files, stamp = _first_stamp(path := f"{self._root}/{folder}")
+                if files:
+                    self._rows(query, files, stamp, folder, layout.stamp(path))
 
 
 def run_folders(root: Path) -> list[str]:
@@ -51,54 +221,43 @@ def _may_be_run(entry: os.DirEntry[str]) -> bool:
     return entry.name[0] not in "._" and entry.is_dir()
 
 
-def _stamps(root: Path, names: list[str]) -> dict[str, str]:
-    stamps, top = {}, str(root)
-    for name in names:
-        try:
-            if stamp := layout.stamp(f"{top}/{name}"):
-                stamps[name] = stamp
-        except FileNotFoundError:
-            continue
-        except OSError:
-            stamps[name] = "unreadable"
-    return stamps
+def _first_stamp(path: str) -> tuple[str, str]:
+    """The files that a run's summary depends on, if its folder has settled; and its stamp."""
+    changed = os.stat(path).st_mtime_ns
+    listed = layout.stamp(path)
+    if listed and time.time_ns() - changed > _SETTLED_NS:
+        files = " ".join(listed.split()[1::4])
+        stamp = _stamp(path, files)
+        if os.stat(path).st_mtime_ns == changed:
+            return files, stamp
+    return "", listed
 
 
-def _connect(root: Path) -> closing[sqlite3.Connection]:
-    # The default rollback journal, not WAL, which breaks on network disks.
-    return closing(sqlite3.connect(root / layout.INDEX, timeout=0.5))
-
-
-def _load(root: Path, only: str | None) -> dict[str, tuple[str, bytes]]:
+def _stamp(path: str, files: str) -> str:
+    """With `files`, the folder's own time shows a new one, which is quicker than listing it."""
     try:
-        with _connect(root) as db:
-            if not db.execute("PRAGMA schema_version").fetchone()[0]:  # nothing has been saved yet
-                return {}
-            query = "SELECT folder, stamp, summary FROM runs"
-            rows = db.execute(f"{query} WHERE folder = ?", [only]) if only else db.execute(query)
-            return {name: (stamp, summary) for name, stamp, summary in rows}
-    except sqlite3.Error as error:
-        _drop_if_corrupt(root, error)
-        return {}
+        if not files:
+            return layout.stamp(path)
+        stamp = f"{__version__} {os.stat(path).st_mtime_ns}"
+        for name in files.split():
+            stat = os.stat(f"{path}/{name}")
+            stamp += f" {stat.st_size} {stat.st_mtime_ns} {stat.st_ino}"
+        return stamp
+    except OSError:
+        return ""
 
 
-def _save(root: Path, rows: list[tuple[str, str, bytes]], gone: set[str]) -> None:
-    if not rows and not gone:
-        return
-    try:
-        with _connect(root) as db, db:
-            db.execute("PRAGMA synchronous = OFF")
-            db.execute("PRAGMA secure_delete = ON")  # a purged run leaves nothing behind
-            db.execute("CREATE TABLE IF NOT EXISTS runs (folder TEXT PRIMARY KEY, stamp, summary)")
-            db.executemany("REPLACE INTO runs VALUES (?, ?, ?)", rows)
-            db.executemany("DELETE FROM runs WHERE folder = ?", [(name,) for name in gone])
-    except sqlite3.Error as error:
-        _drop_if_corrupt(root, error)
-    except UnicodeError:  # a folder's name that SQLite cannot hold: go without the cache
-        pass
+def _insert(db: sqlite3.Connection, folder: str, files: str, stamp: str, summary: Summary) -> None:
+    names = dumps({scope: dict.fromkeys(summary.get(scope) or ()) for scope in SCOPES})
+    db.execute("INSERT OR IGNORE INTO names (text) VALUES (?)", [names])
+    state = summary["status"] == Status.RUNNING, bool(summary.get("archived")), summary.get("study")
+    db.execute(
+        "REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, (SELECT id FROM names WHERE text = ?))",
+        [folder, files, stamp, *state, names],
+    )
+    db.execute("REPLACE INTO summaries VALUES (?, ?)", [folder, dumps(summary).decode()])
 
 
-def _drop_if_corrupt(root: Path, error: sqlite3.Error) -> None:
-    if "BUSY" not in getattr(error, "sqlite_errorname", ""):
-        with suppress(OSError):
-            os.unlink(root / layout.INDEX)
+def _is_plain(key: str) -> bool:
+    """Whether every version of SQLite reads it alike in a path."""
+    return bool(re.fullmatch(r"[\w./@ -]+", key, re.ASCII))

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from trialrun._errors import UsageError, suggest
 from trialrun._status import OF_RECORDS
 from trialrun._store.record import Record, field, stored
+from trialrun._store.summary import Summary
 from trialrun._values.conversion import is_number
 from trialrun._values.expression import STATISTICS, Compiled, Name, compile_expression
+
+Row = TypeVar("Row", bound=Sequence[Any])
 
 RUN_FIELDS = (
     *("id", "name", "status", "script", "start", "end", "duration", "study", "trial", "score"),
@@ -28,12 +31,17 @@ class Names:
             "metrics": {},
             "properties": {},
         }
-        self._empty = True
+        self.used: set[tuple[str, str]] = set()  # the scope and name of each getter that it gave
+        self.is_empty = True
         for record in records:
-            self._empty = False
+            self.is_empty = False
             self.scopes["flags"].update(record.flags)
             self.scopes["metrics"].update(stored(record).get("statistics", ()))
             self.scopes["properties"].update(record.properties)
+
+    @classmethod
+    def of_summaries(cls, summaries: Iterable[Summary]) -> Names:
+        return cls(Record("", {"id": "", "status": ""} | summary) for summary in summaries)
 
     def meanings(self, name: Name) -> list[tuple[str, str]]:
         scope, text = name.scope, name.text
@@ -60,8 +68,9 @@ class Names:
             options = " or ".join(f"{scope}.{text}" for scope, text in meanings)
             raise UsageError(f"the name {name.text!r} is ambiguous. Write {options}.")
         if meanings:
+            self.used.add(meanings[0])
             return value_getter(*meanings[0], name.statistic or "last")
-        if self._empty:
+        if self.is_empty:
             return lambda record: None
         if name.statistic:
             known = suggest(name.text, self.scopes["metrics"], "metrics")
@@ -98,27 +107,51 @@ def value_getter(scope: str, name: str, statistic: str = "last") -> Compiled:
     return metric
 
 
+class Query:
+    """A filter and sort keys, compiled. `parts` are those of a summary that they read."""
+
+    def __init__(self, names: Names, where: str | None, sort: str | Sequence[str] | None) -> None:
+        self.matches: Compiled = lambda record: True
+        if where is not None:
+            self.matches = compile_expression(where, names.getter, "query")
+        keys = [sort] if isinstance(sort, str) else sort or ()
+        self._descends = [key.startswith("-") for key in keys]
+        self._keys = [names.expression(key.removeprefix("-"), "sort key") for key in keys]
+        self.parts = [part for scope, name in set(names.used) for part in _parts(scope, name)]
+
+    def values(self, record: Record) -> list[Any]:
+        return [key(record) for key in self._keys]
+
+    def sorted(self, rows: list[Row]) -> list[Row]:
+        """Each row is an item, then its `values`. No value, or NaN, is last in either order."""
+        for at, descends in reversed(list(enumerate(self._descends, 1))):
+            absent = [row for row in rows if _is_absent(row[at])]
+            rows = [row for row in rows if not _is_absent(row[at])]
+            rows.sort(key=lambda row: sort_key(row[at]), reverse=descends)
+            rows += absent
+        return rows
+
+
 def select(
     records: Sequence[Record], names: Names, where: str | None, sort: str | Sequence[str] | None
 ) -> list[Record]:
-    chosen = list(records)
-    if where is not None:
-        matches = compile_expression(where, names.getter, "query")
-        chosen = [record for record in chosen if matches(record)]
-    for key in reversed([sort] if isinstance(sort, str) else sort or ()):
-        descending = key.startswith("-")
-        chosen = _sorted(chosen, names.expression(key[descending:], "sort key"), descending)
-    return chosen
+    query = Query(names, where, sort)
+    rows = [(record, *query.values(record)) for record in records if query.matches(record)]
+    return [row[0] for row in query.sorted(rows)]
 
 
-def _sorted(records: list[Record], key: Compiled, descending: bool) -> list[Record]:
-    """Sort by `key`. Runs without a value, or with NaN, come last in both directions."""
-    present, absent = [], []
-    for record in records:
-        value = key(record)
-        if value is None or value != value:
-            absent.append(record)
-        else:
-            present.append(((0, value) if is_number(value) else (1, str(value)), record))
-    present.sort(key=lambda pair: pair[0], reverse=descending)
-    return [record for _, record in present] + absent
+def sort_key(value: Any) -> tuple[int, Any]:
+    """Numbers by size, then lists item by item, then anything else as text."""
+    if is_number(value) and value == value:
+        return 0, value
+    return (1, list(map(sort_key, value))) if isinstance(value, list) else (2, str(value))
+
+
+def _is_absent(value: Any) -> bool:
+    return value is None or value != value
+
+
+def _parts(scope: str, name: str) -> list[tuple[str, ...]]:
+    if scope != "run":
+        return [("statistics" if scope == "metrics" else scope, name)]
+    return [("start",), ("end",), ("pauses",)] if name == "duration" else [(name,)]
