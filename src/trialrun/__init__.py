@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from trialrun._api.recording import start as start
     from trialrun._api.rerun import rerun as rerun
     from trialrun._api.rerun import resume as resume
+    from trialrun._api.stopping import stop as stop
     from trialrun._api.study import Study as Study
     from trialrun._api.study import studies as studies
     from trialrun._api.tuning import tune as tune
@@ -58,6 +59,7 @@ _HOMES = {
     "_api.managing": ("archive", "copy", "note", "purge", "restore", "tag"),
     "_api.reading": ("diff", "get", "runs"),
     "_api.recording": ("start",),
+    "_api.stopping": ("stop",),
     "_api.rerun": ("rerun", "resume"),
     "_api.study": ("Study", "studies"),
     "_api.tuning": ("tune",),

@@ -114,6 +114,17 @@ def test_a_crash_or_a_hang_costs_one_trial(project, search, kind):
     assert not is_alive(hangs.metrics["child"])
 
 
+@pytest.mark.parametrize("kind", ["warm function", "ray script"])
+def test_a_stopped_trial_saves_and_the_search_goes_on(project, search, kind):
+    process = project.start(program=search(kind, ["waits", "good"]))
+    child_of_the_trial()
+    tr.stop(tr.runs("case == 'waits'"))
+    assert process.wait() == 0
+    waits, good = tr.Study("s").trials
+    assert (waits.reason, waits.attempt, good.score) == ("it was stopped on request", 1, 0.5)
+    assert "saved" in waits.output()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_ctrl_c_lets_a_trial_save_and_the_next_attempt_finds_its_files(project, search, kind):
     command = search(kind, ["waits"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trialrun._errors import TrialrunError, UsageError, say
 from trialrun._status import Status
-from trialrun._store import blobs, index, layout
+from trialrun._store import blobs, layout
 from trialrun._store.attempt import delete_folder
 from trialrun._store.catalog import Catalog, RunRef
 from trialrun._store.labels import change_tags, set_labels
@@ -44,6 +44,12 @@ def note(
     return _afresh(records)
 
 
+def rename(runs: Runs, name: str) -> None:
+    """Empty text removes the name."""
+    for record in chosen(runs, None, None):
+        set_labels(record.dir, name=Secrets.from_environment().hide(name) or None)
+
+
 def archive(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> Records:
     """Hide runs from listings, and from their studies' results. `restore` undoes it."""
     records = _not_running(chosen(runs, where, dir), "archived")
@@ -70,7 +76,7 @@ def purge(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> Re
             raise layout.unwritable(record.dir, error) from None
     for root in filter(_is_runs_folder, {record.dir.parent for record in records}):
         blobs.sweep(root)
-        index.summaries(root)  # drops the purged runs from the index
+        Catalog(root).select(limit=0)  # drops the purged runs from the index
     return Records(records)
 
 

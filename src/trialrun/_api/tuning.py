@@ -27,6 +27,7 @@ from trialrun._study.optimize import OptimizeLoop
 from trialrun._study.reporters import LineReporter, LiveReporter
 from trialrun._study.retention import Retention
 from trialrun._study.running_trial import RunningTrial
+from trialrun._study.state import recording_state
 
 if TYPE_CHECKING:
     from trialrun.pruners import Pruner
@@ -174,7 +175,8 @@ def search(
         warnings = StudyWarnings(coordinator)
         on_end += [warnings.after, files.after, Retention(coordinator.store).after]
         loop = OptimizeLoop(coordinator, workers, on_end, pool.isolation)
-        loop.run(pool.in_process, live.tick if live else lambda trials: None)
+        with recording_state(coordinator):
+            loop.run(pool.in_process, live.tick if live else lambda trials: None)
         warnings.finish()
         warnings.check_results()
     return wrap(coordinator)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from trialrun._api import managing
+from trialrun._api.stopping import stop
 from trialrun._errors import UsageError, suggest
 from trialrun._store import layout
 from trialrun._store.catalog import Catalog, RunRef
@@ -32,6 +33,8 @@ _EDITS: dict[str, Callable[[list[Path], str], object]] = {
     "tag": lambda runs, text: managing.tag(runs, text),
     "untag": lambda runs, text: managing.tag(runs, remove=text),
     "note": lambda runs, text: managing.note(runs, text),
+    "rename": lambda runs, text: managing.rename(runs, text),
+    "stop": lambda runs, text: stop(runs),
     "archive": lambda runs, text: managing.archive(runs),
     "restore": lambda runs, text: managing.restore(runs),
 }
@@ -151,13 +154,17 @@ def serve(
     from trialrun._web.server.app import Site
     from trialrun._web.server.thread import Server
 
-    return Server(Site(LiveCatalog(root, records), _edit), host, port, token, allow_host)
+    return Server(
+        Site(LiveCatalog(root, records), partial(_edit, root)), host, port, token, allow_host
+    )
 
 
 _kept_server = cache(serve)
 
 
-def _edit(action: str, runs: list[Path], text: str) -> object:
+def _edit(root: Path, action: str, runs: list[Path], text: str) -> object:
+    if action == "stop-study":
+        return stop(study=text, dir=root)
     if action not in _EDITS:
         raise UsageError(f"there is no action {action!r}. {suggest(action, _EDITS, 'actions')}")
     return _EDITS[action](runs, text)

@@ -12,7 +12,7 @@ from trialrun._errors import TrialrunError, UsageError, say
 
 _LISTED = (
     *(("running", "run"), ("tuning", "tune"), ("flags", "flags")),
-    ("running", "rerun resume"),
+    ("running", "rerun resume stop"),
     *(("listing", "ls studies"), ("showing", "show history output diff")),
     *(("viewing", "view compare ui"), ("managing", "tag note copy archive restore purge")),
     ("completion", "completion"),

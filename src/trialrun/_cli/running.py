@@ -1,4 +1,4 @@
-"""`run`, `rerun` and `resume`."""
+"""`run`, `rerun`, `resume` and `stop`."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -76,6 +76,19 @@ def resume(run: str, secrets: tuple[str, ...], dir: str | None) -> int:
 
     given = options.as_given(options.flag_pairs(secrets))
     return _report(*resume_record(run, RunConfig(given, dir=dir)))
+
+
+@click.command()
+@options.runs_argument
+@click.option("--study", metavar="NAME", help="A study.", shell_complete=options.complete_study)
+@options.dir_option
+def stop(runs: tuple[str, ...], study: str | None, dir: str | None) -> None:
+    """Stop runs or a study, as a first Ctrl-C does, from any machine that shares the folder."""
+    from trialrun._api import stopping
+    from trialrun._values.formatting import plural
+
+    asked = plural(len(stopping.stop(runs or None, study=study, dir=dir)), "run")
+    say(f"asked {asked if study is None else f'study {study} and its {asked}'} to stop.")
 
 
 def _report(attempt: Attempt, outcome: Outcome) -> int:

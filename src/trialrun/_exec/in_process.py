@@ -40,7 +40,7 @@ def open_run(
     job: Job, settle: Callable[[Outcome], bool], patterns: Patterns | None = None
 ) -> RunState:
     """Open an active run. `settle` gets its outcome, and returns whether to suppress the error."""
-    attempt = job.attempt
+    attempt, opener, was_stopped = job.attempt, threading.current_thread(), False
 
     def ending(error: BaseException | None, score: Any) -> bool:
         with _lock:
@@ -49,12 +49,24 @@ def open_run(
             if error is None:  # flags that were given are recorded even if they were never read
                 with suppress(BaseException):
                     run.declare_given(ending=True)
+            attempt.on_stop = None
             _open.pop(run).close()
             active.pop(run)
             if not _open:
                 _watching.close()
         record_notebook(attempt)
-        return settle(run.outcome(error, score))
+        outcome = run.outcome(error, score)
+        if not was_stopped:
+            return settle(outcome)
+        is_trial = job.client.objective is not None  # whose study goes on
+        return settle(outcome.unless_stopped(attempt)) or is_trial
+
+    def stop() -> None:
+        nonlocal was_stopped
+        with _lock:
+            if run in _open:
+                was_stopped = True
+                _interrupt(opener)
 
     run = RunState(attempt.log, job.given, job.client, ending)
     if job.snapshot is not None:
@@ -70,7 +82,19 @@ def open_run(
         _open[run] = Capture(run, job, patterns or {})
         archive_further_tasks(run, _patches)
         active.push(run)
+        attempt.on_stop = stop
     return run
+
+
+def _interrupt(thread: threading.Thread) -> None:
+    """As Ctrl-C does. A signal also ends a wait, and reaches the handlers of training loops."""
+    has_handler = callable(signal.getsignal(signal.SIGINT)) and hasattr(signal, "pthread_kill")
+    if thread is threading.main_thread() and has_handler and thread.ident:
+        return signal.pthread_kill(thread.ident, signal.SIGINT)
+    import ctypes
+
+    ident, error = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(KeyboardInterrupt)
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
 
 
 def _watch() -> None:

@@ -27,6 +27,12 @@ def on_stop(handle: Callable[[int], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
+def first_stop() -> int:
+    """Ctrl-C's signal, unless it is ignored, as in a job that a script put in the background."""
+    is_ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    return signal.SIGTERM if is_ignored else signal.SIGINT
+
+
 def signal_name(number: int) -> str:
     if number == signal.SIGINT:
         return "Ctrl-C"

@@ -17,7 +17,7 @@ from trialrun._exec.job_process import JobProcess
 from trialrun._exec.job_spec import JobServer, JobSpec, run_spec_of
 from trialrun._exec.observed import ObservedMetrics
 from trialrun._exec.pending_changes import PendingChanges
-from trialrun._exec.signals import STOPS, signal_name
+from trialrun._exec.signals import STOPS, first_stop, signal_name
 from trialrun._exec.streams import OutputStream
 from trialrun._exec.target import is_command
 from trialrun._flags.flag import Flag
@@ -57,7 +57,7 @@ class Supervisor(JobServer):
         self.signals = 0
         self._changes = PendingChanges()
         self.was_warned = False  # by SIGUSR1
-        self._is_command = is_command(spec.target)
+        self._is_command, self._was_stopped = is_command(spec.target), False
 
     def run(self, folders: Folders) -> Outcome:
         attempt, guard = self.attempt, self.attempt.warn.guard
@@ -66,7 +66,9 @@ class Supervisor(JobServer):
         self.since, self._writers = file_system_now(folders.clock), folders.writers
         self.events = EventFiles(folders, self.since, self.observed.record, attempt.warn)
         try:
+            attempt.on_stop = lambda: None  # the next tick acts on it
             code = run_until_exit(self.process, self, self._on_output, self._tick)
+            attempt.on_stop = None
             with guard("printed metrics"):
                 for lines in self.lines.values():
                     self.printed.feed(lines.close())
@@ -78,7 +80,8 @@ class Supervisor(JobServer):
         with guard("the logs' sizes"):
             attempt.note_sizes()
         self._judge_changes()
-        return self._outcome(code)._replace(exit_code=code)
+        outcome = self._outcome(code)._replace(exit_code=code)
+        return outcome.unless_stopped(attempt) if self._was_stopped else outcome
 
     def interrupt(self, number: int) -> None:
         if number == signal.SIGUSR1:  # the script decides what to do about it
@@ -213,6 +216,9 @@ class Supervisor(JobServer):
         with self.attempt.warn.guard("files"):
             self._writers.watch(self.process.pid)
         self._judge_changes(only_due=True)
+        if self.attempt.stop_request and not self._was_stopped and self.reported is None:
+            self._was_stopped = True
+            self._stop(first_stop(), GRACE_SECONDS if self.process.trial else math.inf)
         now = time.monotonic()
         if self.attempt.log.is_superseded():
             self.kill_at = now

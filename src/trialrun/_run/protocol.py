@@ -103,6 +103,14 @@ class Outcome(NamedTuple):
     returned: Any = None
     exception: BaseException | None = None  # only from this process
 
+    def unless_stopped(self, attempt: Attempt) -> Outcome:
+        """A script may catch a stop and end well, and its score must not count."""
+        if (request := attempt.stop_request) is None:
+            return self
+        if request.is_final:
+            attempt.log.set(stopped=True)
+        return Outcome(Status.INTERRUPTED, reason=request.reason, exit_code=self.exit_code)
+
     def end(self, attempt: Attempt, **more: Any) -> Outcome:
         """End `attempt` with this outcome, and return it as stored: `REFUSED` becomes `FAILED`."""
         status = Status.FAILED if self.status is Status.REFUSED else self.status

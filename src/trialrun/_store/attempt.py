@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
@@ -17,6 +17,7 @@ from trialrun._store.events import EventLog
 from trialrun._store.json import dumps, loads
 from trialrun._store.outputs import files_with_secrets, renew_files
 from trialrun._store.secrets import Secrets
+from trialrun._store.stop_requests import StopRequest, read_request
 
 _RESERVE = ".reserve"  # deleted at the end, so that a full disk has room for the last event
 _RESERVE_BYTES = bytes(8192)
@@ -30,6 +31,8 @@ class Attempt:
         self._beat = f"{folder}/{layout.owner_log(number)}"
         self._pid = os.getpid()
         self.ended = False
+        self.on_stop: Callable[[], None] | None = None  # acts as a first Ctrl-C; from any thread
+        self.stop_request: StopRequest | None = None  # once that has been called
         self.has_rival = False  # the previous owner's heartbeat stopped, but it may be suspended
         self.log.set(pid=self._pid, host=liveness.host_name(), locked_on=liveness.hold(file))
 
@@ -124,9 +127,16 @@ class Attempt:
         delete_folder(self.dir)
 
     def _begin(self) -> None:
-        liveness.start_beating(self._beat)
+        liveness.start_beating(self._beat, self._look_for_stop)
         with suppress(OSError), open(f"{self.dir}/{_RESERVE}", "wb", buffering=0) as file:
             file.write(_RESERVE_BYTES)
+
+    def _look_for_stop(self) -> None:
+        if (stop := self.on_stop) and not self.stop_request:
+            self.stop_request = read_request(self.dir, self.number)
+            if self.stop_request:
+                with self.warn.guard("a request to stop"):
+                    stop()
 
     def _release(self) -> None:
         self.ended = True

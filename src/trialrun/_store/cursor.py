@@ -69,6 +69,7 @@ class Cursor:
             raise Rewritten
         for events in _merged([self._blocks(name, path) for name, path in logs.items()]):
             self.last_time = events[-1]["t"]
+            self.fields.setdefault("began", events[0]["t"])
             measured = [event for event in events if "m" in event]
             if len(measured) < len(events):
                 self._set(events)

@@ -1,4 +1,4 @@
-"""A run's editable labels: its tags, its note, and whether it is archived."""
+"""A run's editable labels: its name, tags and note, and whether it is archived."""
 
 from collections.abc import Iterable
 from contextlib import suppress

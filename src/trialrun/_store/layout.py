@@ -37,7 +37,7 @@ _DRAFT = rf"\.{NEW_ID}\.(tmp|new|gone)"
 _IN_ROOT = rf"{NEW_ID}|{_DRAFT}|{BLOBS}|{STUDIES}|{VIEWS}|{CACHE}|{MARKER}|{INDEX}(-journal)?"
 _IN_RUN = (
     rf"{HEADER}|{LABELS}|{ENVIRONMENT}|{OUTPUTS}|{SOURCE}(-\d+)?|{FILES}|{PLOTS}|{LOG.pattern}"
-    rf"|console-\d+\.log|\.reserve|\.incoming|{_DRAFT}"
+    rf"|console-\d+\.log|stop-\d+\.json|\.reserve|\.incoming|{_DRAFT}"
 )
 
 StrPath = str | os.PathLike[str]
@@ -186,3 +186,10 @@ def holds(path: str, data: bytes) -> bool:
     with suppress(OSError), open(path, "rb") as file:
         return file.read(len(data) + 1) == data
     return False
+
+
+def is_run(folder: Path) -> bool:
+    try:
+        return bool(stamp(folder))
+    except (OSError, ValueError):
+        return False

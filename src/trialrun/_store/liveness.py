@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from io import FileIO
@@ -19,9 +20,10 @@ if sys.platform != "win32":
     import fcntl
 
 BEAT_SECONDS = 10.0
+LOOK_SECONDS = 0.5
 SILENT_SECONDS = 120.0  # well past the minute for which NFS may cache a file's times
 
-_beating: set[str] = set()
+_beating: dict[str, Callable[[], None]] = {}  # by log, with what to call at each look
 _thread_pid = 0
 
 
@@ -78,22 +80,26 @@ def _server_time(folder: Path) -> float:
     return time.time()
 
 
-def start_beating(log: str) -> None:
+def start_beating(log: str, look: Callable[[], None]) -> None:
     global _thread_pid
     if _thread_pid != os.getpid():  # the first run of this process, which may be a fork
         _thread_pid = os.getpid()
         _beating.clear()
         threading.Thread(target=_beat, name="trialrun-heartbeat", daemon=True).start()
-    _beating.add(log)
+    _beating[log] = look
 
 
 def stop_beating(log: str) -> None:
-    _beating.discard(log)
+    _beating.pop(log, None)
 
 
 def _beat() -> None:
     while True:
-        time.sleep(BEAT_SECONDS)
+        due = time.monotonic() + BEAT_SECONDS
+        while time.monotonic() < due:
+            time.sleep(min(LOOK_SECONDS, BEAT_SECONDS))
+            for look in list(_beating.values()):
+                look()
         for log in _beating.copy():
             with suppress(OSError):
                 os.utime(log)

@@ -20,7 +20,7 @@ from trialrun._store.events import SOURCES, rank_of
 from trialrun._store.json import dumps, loads
 from trialrun._store.reader import LogReader, check_start
 
-_VERSION = [__version__, *SOURCES]  # a checkpoint holds each source by its rank
+_VERSION = [__version__, 2, *SOURCES]  # of a checkpoint, which holds each source by its rank
 
 
 class MetricStats(NamedTuple):

@@ -7,7 +7,7 @@ died at step 90 and resumed from 50 reads as one line.
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from itertools import compress
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,12 +39,20 @@ class LogReader:
         """The latest attempt's fields, plus earlier flags, inputs, properties and model."""
         number, *earlier = sorted(self.cursors, reverse=True) or [0]
         latest = self.cursors.get(number) or Cursor()
-        fields = {"status": Status.RUNNING, "attempt": number, "last_event": latest.last_time}
+        fields: dict[str, Any] = {
+            "status": Status.RUNNING,
+            "attempt": number,
+            "last_event": latest.last_time,
+        }
         fields |= latest.fields
         for each in earlier:
             for name in ("flags", "inputs", "initial_flags", "read", "properties", "model"):
                 if isinstance(held := self.cursors[each].fields.get(name), dict):
-                    fields[name] = held | fields.get(name, {})  # type: ignore[operator]
+                    fields[name] = held | fields.get(name, {})
+        fields.pop("began", None)
+        attempts = [each for _, each in sorted(self.cursors.items()) if each.last_time is not None]
+        if pauses := [[a.last_time, b.fields["began"]] for a, b in pairwise(attempts)]:
+            fields["pauses"] = pauses
         return fields
 
     @property

@@ -97,10 +97,9 @@ class Record:
 
     @property
     def duration(self) -> float | None:
-        """Seconds from the start to the end, or to now while it runs."""
-        start = self._summary.get("start")
-        end = time() if self.status == Status.RUNNING else self._summary.get("end")
-        return None if start is None or end is None else round(max(end - start, 0.0), 6)
+        """Seconds that it has run, without the time between its attempts."""
+        spans = spans_of(self)
+        return round(sum(end - start for start, end in spans), 6) if spans else None
 
     @cached_property
     def environment(self) -> dict[str, Any]:
@@ -174,6 +173,16 @@ def read_record(folder: Path) -> Record:
 def stored(record: Record) -> Summary:
     """Everything in the summary, including what is not public."""
     return record._summary
+
+
+def spans_of(record: Record) -> list[tuple[float, float]]:
+    """When each attempt began and ended. A running one ends now."""
+    get = record._summary.get
+    start, end = get("start"), time() if record.status == Status.RUNNING else get("end")
+    if start is None or end is None:
+        return []
+    times = [start, *(each for pause in get("pauses", ()) for each in pause), end]
+    return [(a, max(a, b)) for a, b in zip(times[::2], times[1::2], strict=True)]
 
 
 def initial_flags(record: Record) -> dict[str, Any]:

@@ -16,6 +16,9 @@ from trialrun._store.record import Record, stored
 
 SETTINGS = "study.json"
 SPACE = "space.json"
+STATE = "state.json"
+STOP = "stop.json"
+STOPPED = "it was stopped on request"
 
 
 class StudyFolder:
@@ -80,13 +83,31 @@ class StudyFolder:
 
     def read_space(self) -> dict[str, Any]:
         """The space and limits that the latest command saved. Any of it may be missing."""
-        with suppress(OSError, ValueError):
-            return layout.read_document(self.path / SPACE)
-        return {}
+        return self._read(SPACE)
 
     def write_space(self, space: dict[str, Any]) -> None:
         with suppress(OSError):  # later trials declare the space again
             layout.replace_file(self.path / SPACE, dumps({"format": layout.FORMAT, **space}))
+
+    def read_state(self) -> dict[str, Any]:
+        """The command that wrote last, and once it has ended, its `reason`."""
+        return self._read(STATE)
+
+    def write_state(self, **state: Any) -> None:
+        with suppress(OSError):
+            layout.replace_file(self.path / STATE, dumps({"format": layout.FORMAT, **state}))
+
+    def request_stop(self) -> None:
+        """The commands that are running the study start no further trial."""
+        try:
+            request = {"format": layout.FORMAT, "id": layout.new_id()}
+            layout.replace_file(self.path / STOP, dumps(request))
+        except OSError as error:
+            raise layout.unwritable(self.root, error) from None
+
+    def stop_request(self) -> str | None:
+        """The latest request's id. It needs no clock, which machines may not share."""
+        return self._read(STOP).get("id")
 
     def release(self, number: int) -> None:
         """Give up the claim of a trial that never trained."""
@@ -95,6 +116,11 @@ class StudyFolder:
 
     def delete(self) -> None:
         delete_folder(self.path)
+
+    def _read(self, name: str) -> dict[str, Any]:
+        with suppress(OSError, ValueError):
+            return layout.read_document(f"{self.path}/{name}")
+        return {}
 
     def _claim(self, name: str, content: dict[str, Any], first: bool = False) -> bool:
         try:

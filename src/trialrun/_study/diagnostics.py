@@ -4,6 +4,7 @@ from trialrun._errors import nearest
 from trialrun._status import TRAINED, Status
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.running_trial import RunningTrial
+from trialrun._values.formatting import headline
 
 
 class StudyWarnings:
@@ -34,7 +35,7 @@ class StudyWarnings:
         trials, failure = self._coordinator.search.trials, self._coordinator.last_failure
         is_command = self._coordinator.header["command"][0] == "trialrun"  # it ends with an error
         if failure and not is_command and not any(trial.status in TRAINED for trial in trials):
-            cause = (failure.error or failure.reason or "").strip().rpartition("\n")[2]
+            cause = headline(failure.error or failure.reason or "")
             self._warn(
                 "failed", f"every trial failed, so there is no best. The last error: {cause}"
             )

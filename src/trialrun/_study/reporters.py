@@ -12,7 +12,7 @@ from trialrun._status import TRAINED, Status
 from trialrun._store.terminal_text import printable
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.running_trial import RunningTrial
-from trialrun._values.formatting import format_duration, format_short, plural
+from trialrun._values.formatting import format_duration, format_short, headline, plural
 
 _EVERY_LINE = 200  # past this many trials, a line a second, and each new best
 _STYLES = {"completed": "", "pruned": "dim", "failed": "red", "lost": "red"}
@@ -60,7 +60,7 @@ class LineReporter:
         line = self._trial_row(trial, outcome.status, entry.score, "*" if best else " ")
         self._print(line, "bold green" if best else _STYLES.get(outcome.status, "yellow"))
         if outcome.status not in TRAINED:
-            cause = (outcome.error or outcome.reason or "").strip().rpartition("\n")[2]
+            cause = headline(outcome.error or outcome.reason or "")
             self._print(f"{'':8}{cause:.400} (run {entry.id})", "red")
 
     def _trial_row(self, trial: RunningTrial, status: str, score: float | None, mark: str) -> str:

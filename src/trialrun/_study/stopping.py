@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from trialrun._status import TRAINED, Status
+from trialrun._store.studies import STOPPED
 from trialrun._study.trial_store import TrialEntry, TrialStore
 from trialrun._values.formatting import format_short
 
@@ -30,6 +31,7 @@ class Stopper:
     def __init__(self, store: TrialStore) -> None:
         self._store, self._config = store, store.config
         self.started = time.monotonic()
+        self._earlier_request = store.folder.stop_request()
         self.leader: TrialEntry | None = None  # the last `best`; safe to read without the lock
         self._loss = math.inf
         self._seen = self._stale = 0
@@ -82,6 +84,8 @@ class Stopper:
 
     def _limit_reached(self) -> str | None:
         config = self._config
+        if self._store.folder.stop_request() != self._earlier_request:
+            return STOPPED
         if self.seconds_left() <= 0:
             return f"the time limit of {format_short(config.timeout)} s was reached"
         if self.best is None:

@@ -140,6 +140,8 @@ class TrialStore:
     def record_result(self, entry: TrialEntry, result: TrialResult, costs: Costs) -> None:
         """Record the result of an attempt that has ended."""
         status, entry.attempt = result.fields["status"], result.fields["attempt"]
+        if result.fields.get("stopped"):  # by the user, so it is not taken over
+            status = Status.PRUNED
         entry.score = result.fields.get("score")
         searched = self.search.space
         asked = {n: v for n, v in result.flags.items() if n in searched or n in entry.point}

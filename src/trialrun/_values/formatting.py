@@ -39,3 +39,11 @@ def some(names: Iterable[Any], most: int = 3) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def headline(error: str) -> str:
+    """The line that names an error: a traceback's exception, or else the last line."""
+    lines = error.strip().split("\n")
+    frames = [at for at, line in enumerate(lines) if line.startswith('  File "')]
+    after = (line for line in lines[frames[-1] :] if line[:1].strip()) if frames else iter(())
+    return next(after, lines[-1])

@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from contextlib import suppress
+from signal import SIGINT
 from typing import Any, Self, cast
 
 from trialrun._capture.snapshot import Snapshot
@@ -98,11 +99,13 @@ class RayWorker:
         if job.snapshot is not None:
             job.snapshot.record(job.attempt)
         recover(job.attempt)
-        actor = self._cluster.actors.remote()
+        actor, job.attempt.on_stop = self._cluster.actors.remote(), lambda: None  # it is polled
         try:
-            if not self._begin(actor, job):
-                return Outcome(Status.INTERRUPTED, reason="stopped while it waited for a node")
-            return self._follow(actor, job)
+            outcome = Outcome(Status.INTERRUPTED, reason="stopped while it waited for a node")
+            if self._begin(actor, job):
+                outcome = self._follow(actor, job)
+            is_cut_off = outcome.status is Status.INTERRUPTED
+            return outcome.unless_stopped(job.attempt) if is_cut_off else outcome
         except ray.exceptions.OutOfMemoryError:
             return Outcome(Status.LOST, reason="Ray killed it, as its node ran out of memory")
         except (ray.exceptions.RayActorError, ray.exceptions.NodeDiedError) as error:
@@ -125,7 +128,7 @@ class RayWorker:
         begun = actor.begin.remote(self._bundle, spec, files, job.retried)
         checked = time.monotonic()
         while not ray.wait([begun], timeout=0.2)[0]:
-            if self._signals:
+            if self._signals or attempt.stop_request:
                 return False
             if time.monotonic() > checked + 10:  # the only node that could hold it may have died
                 checked = time.monotonic()
@@ -134,10 +137,12 @@ class RayWorker:
         return True
 
     def _follow(self, actor: Any, job: Job) -> Outcome:
-        answers, attempt, arrived = list[Any](), job.attempt, True
+        answers, attempt, arrived, was_stopped = list[Any](), job.attempt, True, False
         while True:
             signals = self._signals[self._passed :]
             self._passed += len(signals)
+            if attempt.stop_request and not was_stopped:
+                was_stopped, signals = True, signals or [SIGINT]
             chunks, request, outcome = self._cluster.ray.get(actor.poll.remote(answers, signals))
             if attempt.log.is_superseded():
                 return Outcome(Status.INTERRUPTED, reason=TAKEN_OVER)

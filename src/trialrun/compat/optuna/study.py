@@ -18,7 +18,7 @@ from trialrun._store.layout import runs_root
 from trialrun._store.record import read_record
 from trialrun._store.studies import study_names
 from trialrun._study.config import PRUNERS
-from trialrun._values.formatting import format_short
+from trialrun._values.formatting import format_short, headline
 from trialrun._values.validation import read_algorithm
 from trialrun.compat._refusal import refuse, refusing
 from trialrun.compat.optuna import logging
@@ -154,9 +154,7 @@ class Study(Results):
             trial.run.__exit__(None, error, None)
         frozen = FrozenTrial(record := read_record(trial.run.dir), self._objective)
         flags = " ".join(f"{name}={format_short(each)}" for name, each in frozen.params.items())
-        result = (
-            record.reason or (record.error or "").rpartition("\n")[2] or format_short(frozen.value)
-        )
+        result = record.reason or headline(record.error or "") or format_short(frozen.value)
         self._say(f"trial {frozen.number} {record.status} ({flags}): {result}")
         return frozen
 

@@ -1,0 +1,55 @@
+"""Whether a study is running, why it ended, and the command that resumes it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from trialrun._status import Status
+from trialrun._store import liveness
+from trialrun._store.record import Record
+from trialrun._store.studies import StudyFolder
+
+if TYPE_CHECKING:
+    from trialrun._study.coordinator import Coordinator
+
+
+class StudyState(NamedTuple):
+    is_running: bool
+    reason: str = ""  # why it ended; empty if that was not recorded
+    command: str = ""  # that resumes it, if it was started from a command line
+
+
+@contextmanager
+def recording_state(coordinator: Coordinator) -> Iterator[None]:
+    folder, reason = coordinator.folder, "it was interrupted"
+    folder.write_state(machine=liveness.machine(), pid=os.getpid())
+    try:
+        yield
+        reason = coordinator.stop_reason.text if coordinator.stop_reason else reason
+    except Exception as error:
+        reason = "an error ended it: " + str(error).partition("\n")[0]
+        raise
+    finally:
+        folder.write_state(reason=coordinator.snapshot.secrets.hide(reason))
+
+
+def state_of(folder: StudyFolder, trials: Sequence[Record]) -> StudyState:
+    import psutil
+
+    state = folder.read_state()
+    is_here = state.get("machine") == liveness.machine() and isinstance(state.get("pid"), int)
+    is_between_trials = is_here and psutil.pid_exists(state["pid"])
+    if is_between_trials or any(trial.status == Status.RUNNING for trial in trials):
+        return StudyState(True)
+    reason = state.get("reason") or "its command was killed" * is_here
+    words = list(map(str, trials[-1].command)) if trials else []
+    if words[:2] != ["trialrun", "tune"]:
+        return StudyState(False, str(reason))
+    own = words[: words.index("--")] if "--" in words else words
+    if not any(word.partition("=")[0] == "--study" for word in own):
+        words[len(own) : len(own)] = ["--study", folder.name]
+    return StudyState(False, str(reason), shlex.join(words))
