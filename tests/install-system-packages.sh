@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the Debian packages that some tests need. Where it cannot, those tests are skipped.
 missing=""
-for package in chromium dataset-fashion-mnist git iproute2 r-base-core; do
+for package in chromium dataset-fashion-mnist firefox-esr git iproute2 r-base-core; do
     dpkg -s "$package" >/dev/null 2>&1 || missing="$missing $package"
 done
 [ -z "$missing" ] && exit 0

@@ -52,17 +52,27 @@ def site(start_site):
     return start_site()
 
 
-@pytest.fixture(scope="module")  # Playwright's event loop must not outlive these tests
-def browser():
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        pytest.skip("needs a browser: apt install chromium")
+# Each browser's program, and the options that keep it from every host but this one.
+BROWSERS = {
+    "chromium": (
+        "chromium",
+        {"args": ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]},
+    ),
+    "firefox": (
+        "firefox-esr",
+        {"channel": "moz-firefox", "firefox_user_prefs": {"network.dns.disabled": True}},
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=BROWSERS)  # Playwright's loop must not outlive these tests
+def browser(request):
+    name, options = BROWSERS[request.param]
+    if (program := shutil.which(name)) is None:
+        pytest.skip(f"needs a browser: apt install {name}")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium,
-            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-            env=os.environ | {"TZ": "UTC"},
-        )
+        kind = getattr(playwright, request.param)
+        yield kind.launch(executable_path=program, env=os.environ | {"TZ": "UTC"}, **options)
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def test_two_runs_show_what_differs_with_the_older_on_the_left(show, project):
     expect(cells(page, "metrics", "loss").locator(".better")).to_have_text("-0.125 (-50.0%)")
     expect(cells(page, "metrics", "accuracy").locator(".worse")).to_have_text("-0.25 (-50.0%)")
     drawn = {trace["name"]: trace["y"] for trace in Chart(page, "loss").traces}
-    assert drawn == {"old": [0.5, 0.25], "new": [0.25, 0.125]}
+    assert drawn == {"old lr=0.5": [0.5, 0.25], "new lr=0.25": [0.25, 0.125]}
     changes = ["train.py changed", "fresh.py added", "gone.py deleted"]
     expect(page.locator("#source summary")).to_have_text(changes)
     expect(page.locator("#source .added").first).to_have_text('print("speed", flags.lr)')
@@ -63,7 +63,12 @@ def test_repeats_show_as_a_mean_with_a_band(show):
     assert [trace["y"] for trace in chart.traces] == [[4, 2], [6, 6], [8], [1, 1]]
     page.get_by_label("Mean of repeats").check()
     chart.until("plot.data.some((trace) => trace.fill)")
-    assert [trace["y"] for trace in chart.traces] == [[4, 2], [8, 6], [6, 4], [1, 1]]
+    assert [trace["y"] for trace in chart.traces] == [[4, 2], [8, 6], [6], [6, 4], [1, 1]]
+    assert [trace["name"][-15:] for trace in chart.traces[2:4]] == [
+        "lr=1, mean of 3",
+        "of fewer than 3",
+    ]
+    expect(chart.figure).to_contain_text("of 3 runs: 1 ended sooner")
 
 
 def objective(run):

@@ -14,7 +14,7 @@ def record(name, losses=(0.9, 0.5), **flags):
 
 
 def names(page):
-    return page.locator('.runs tbody th[scope="row"] a')
+    return page.locator('.runs tbody th[scope="row"] > a:first-of-type')
 
 
 def column(page, label):
@@ -36,8 +36,7 @@ def test_query_sort_and_columns_are_kept_in_the_address(page):
     expect(names(page)).to_have_text(["c", "b", "a"])
     query(page, 'opt == "adam"')
     for order in (["b", "a"], ["a", "b"]):
-        with page.expect_navigation():
-            page.get_by_role("link", name="val_loss").click()
+        page.get_by_role("link", name="val_loss").click()
         expect(names(page)).to_have_text(order)
     page.get_by_text("Columns", exact=True).click()
     page.get_by_label("duration").uncheck()
@@ -50,10 +49,11 @@ def test_query_sort_and_columns_are_kept_in_the_address(page):
     assert "duration" not in page.locator("thead").inner_text()
     query(page, "val_los < 1")
     expect(page.locator("main").get_by_role("alert")).to_contain_text("Did you mean 'val_loss'?")
+    expect(names(page)).to_have_count(0)
 
 
 def test_a_new_run_appears_with_its_new_flag_and_its_curve_and_the_selection_stays(page):
-    page.goto("/")
+    page.goto("/?panel=none")
     expect(page.get_by_text("No runs yet")).to_be_visible()
     record("old", lr=0.1)
     page.get_by_label("Select old").check()
@@ -138,6 +138,8 @@ def test_many_runs_come_in_pages(site):
     rows = [site.get(f"/?sort=n&page={page}").text for page in (1, 2, 99)]
     assert [text.count("data-run=") for text in rows] == [100, 5, 5]
     assert ">r100<" in rows[1] and ">r100<" not in rows[0]
+    grouped = [site.get(f"/?group=study&page={page}").text for page in (1, 2)]
+    assert [text.count("data-run=") for text in grouped] == [100, 5]
 
 
 def test_a_damaged_run_hides_no_other(site, project):

@@ -14,11 +14,12 @@ from trialrun._store.record import Record, given_first
 from trialrun._values.conversion import is_number
 from trialrun._web.charts import optimization_history, params
 from trialrun._web.charts.chart import Chart
-from trialrun._web.charts.curves import ChartOptions, family, run_charts
-from trialrun._web.charts.overlay import curve_names, overlay_charts
+from trialrun._web.charts.curves import ChartOptions, run_charts
+from trialrun._web.charts.overlay import Overlay, curve_names
 from trialrun._web.charts.spark import spark
 from trialrun._web.charts.trials import TrialStyles
 from trialrun._web.data.catalog_cache import LiveCatalog
+from trialrun._web.data.metric_names import family
 from trialrun._web.data.progress import progress_of
 from trialrun._web.data.series import AXES
 from trialrun._web.data.study import StudyData
@@ -85,7 +86,9 @@ def plot_records(
     )
     if len(runs) == 1:
         return to_figure(run_charts(runs[0], names, options), x, smoothing, log)
-    return to_figure(overlay_charts(runs, names, options, lambda record: None), x, smoothing, log)
+    return to_figure(
+        Overlay(records).charts(runs, names, options, lambda _: None), x, smoothing, log
+    )
 
 
 def _chosen(runs: Sequence[RunData], metrics: Sequence[str]) -> list[str]:

@@ -1,9 +1,11 @@
 """A chart: Plotly's traces and layout, and the few keys of our own that a page acts on.
 
 A trace may carry `columns` in place of `x` and `y` (the user picks the axis and the smoothing),
-a `link` or a `links` for each point, the `group` that a legend hides, and `when` it is shown.
+a `link` or a `links` for each point, the `group` or the `set` that a legend hides, `when` it is
+shown, and the `members` of a mean.
 """
 
+import colorsys
 import html
 import zlib
 from collections.abc import Sequence
@@ -17,9 +19,10 @@ PALETTE = (
     *("#4c7bf0", "#f08434", "#22a876", "#a86ce0", "#e85570"),
     *("#1fa9c4", "#c4a01e", "#dd6fb8", "#a07c5c", "#7d8cab"),
 )
-BLUE, ORANGE, GREEN, _, RED = PALETTE[:5]
+BLUE, ORANGE, GREEN, _, RED, _, YELLOW = PALETTE[:7]
 GREY = "#8d95a5"
-OWN_KEYS = ("columns", "link", "links", "group", "when", "role")
+_DASHES = ((7, 3), (2, 2), (8, 3, 2, 3), (14, 7), (2, 6), (12, 3, 2, 3, 2, 3), (4, 2, 4, 8))
+OWN_KEYS = ("columns", "link", "links", "group", "set", "members", "when", "role")
 
 
 class Swatch(NamedTuple):
@@ -28,6 +31,7 @@ class Swatch(NamedTuple):
     group: str
     label: str
     colour: str
+    dash: str = ""  # as SVG writes it
 
 
 @dataclass
@@ -40,15 +44,18 @@ class Chart:
     axes: list[str] = field(default_factory=list)  # the x axes available for its `columns`
     ends: dict[str, float] = field(default_factory=dict)  # each axis's final value, if known
     scales: bool = True  # whether its values can go on a log scale
+    caveat: str = ""  # of its means
+    key: str = ""  # for its id, where its title may change as a run goes on
+    others: Sequence[str] = ()  # the metrics that may be its x axis
+    brushes: list[Any] = field(default_factory=list)  # each parallel axis: see `columns.py`
 
     @property
     def id(self) -> str:
-        return chart_id(self.title)
+        return chart_id(self.key or self.title)
 
     def data(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("layout", "axes", "ends", "scales", "traces")
-        }
+        parts = "layout", "axes", "ends", "scales", "brushes", "traces"
+        return {name: getattr(self, name) for name in parts}
 
 
 def chart_id(title: str) -> str:
@@ -57,6 +64,23 @@ def chart_id(title: str) -> str:
 
 def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
+
+
+def distinct_colour(index: int) -> str:
+    """Past the palette, hues follow the golden angle, so none comes twice."""
+    if index < len(PALETTE):
+        return PALETTE[index]
+    parts = colorsys.hls_to_rgb(index * 0.381966 % 1, (0.42, 0.6, 0.5)[index % 3], 0.62)
+    return "#" + bytes(round(255 * each) for each in parts).hex()
+
+
+def dash(index: int) -> str:
+    """Lengths of strokes and gaps, in pixels. The first is solid, and none comes twice."""
+    if index == 0:
+        return ""
+    rounds, at = divmod(index - 1, len(_DASHES))
+    stroke, *rest = _DASHES[at]
+    return ",".join(map(str, (stroke + 3 * rounds, *rest)))
 
 
 def faded(solid: str, opacity: float) -> str:

@@ -1,20 +1,31 @@
 """Metrics as curves: of one run, or of several overlaid."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from trialrun._status import Status
-from trialrun._web.charts.chart import RED, Chart, Swatch, Trace, chart_id, colour, faded, label
+from trialrun._web.charts.chart import (
+    RED,
+    Chart,
+    Swatch,
+    Trace,
+    axis,
+    chart_id,
+    colour,
+    faded,
+    label,
+)
+from trialrun._web.data.metric_names import family
 from trialrun._web.data.progress import progress_of
 from trialrun._web.data.series import AXES, Series, Zoom
-from trialrun._web.data.tail import RunData
+from trialrun._web.data.tail import Metrics, RunData
 
-SMOOTHINGS = (0.6, 0.9, 0.99, 0.999)
+MOST_OTHERS = 60  # metrics that a chart offers as its x axis
 MOST_POINTS = 2048  # of one line: a few for each pixel
-_PARTS = "train(?:ing)?|val(?:id(?:ation)?)?|dev|test|eval|batch"
-_PART = re.compile(rf"^({_PARTS})[_/.-](?=.)|(?<=.)[_/.-]({_PARTS})$", re.IGNORECASE)
+_NO_POINTS = Series(*np.empty((4, 0)))
 
 
 @dataclass
@@ -23,6 +34,13 @@ class Line:
     series: Series
     colour: str
     more: Trace = field(default_factory=dict)  # overrides for its trace
+    metrics: Metrics = field(default_factory=dict)  # of its run, any of which may be the x axis
+    fold: Any = None
+
+    def against(self, name: str) -> "Line":
+        folds = self.metrics.get(name, {})
+        other = folds.get(self.fold) or folds.get(None) or _NO_POINTS
+        return replace(self, series=self.series.against(other) if len(other) else other)
 
 
 @dataclass
@@ -32,6 +50,8 @@ class ChartOptions:
     budget: int = 40_000
     smoothings: Sequence[float] = ()
     windows: Mapping[str, Zoom] = field(default_factory=dict)  # by chart id
+    against: Mapping[str, str] = field(default_factory=dict)  # the x axis's metric, by chart id
+    means: bool = False  # whether means of runs are wanted
     thinned: list[str] = field(default_factory=list)
 
     def draw(self, lines: Mapping[str, list[Line]], runs: Iterable[RunData] = ()) -> list[Chart]:
@@ -50,10 +70,14 @@ class ChartOptions:
         return most
 
     def _chart(self, title: str, lines: list[Line], most: int, ends: dict[str, float]) -> Chart:
+        others = list({name: None for line in lines for name in line.metrics})[:MOST_OTHERS]
         dated = all(line.series.has_epochs for line in lines)
-        axes = [name for name in AXES if dated or name != "epoch"]
+        axes, layout = [name for name in AXES if dated or name != "epoch"], {}
+        if other := self.against.get(chart_id(title)):
+            lines = [each for line in lines if len((each := line.against(other)).series)]
+            axes, ends, layout = ["step"], {}, {"xaxis": axis(other), "hovermode": "closest"}
         window = self.windows.get(chart_id(title))
-        traces, drawn, count = [], 0, sum(len(line.series) for line in lines)
+        traces, drawn, count = [], 0, sum(line.series.count for line in lines)
         for line in lines:
             points = line.series.points(most, self.smoothings, window)
             traces += _traces(line, points)
@@ -61,7 +85,9 @@ class ChartOptions:
         note = f"{drawn:,} of {count:,} points, with every extreme" if drawn < count else ""
         if note:
             self.thinned.append(f"{title}: {note}")
-        return Chart(title, traces, note=note, axes=axes, ends=ends)
+        return Chart(
+            title, traces, layout, note=note, axes=axes, ends=ends, key=title, others=others
+        )
 
 
 def _traces(line: Line, points: dict[str, Any]) -> list[Trace]:
@@ -76,7 +102,11 @@ def _traces(line: Line, points: dict[str, Any]) -> list[Trace]:
     } | line.more
     if not marks or trace.get("role") == "band":
         return [trace]
-    shared = {key: trace[key] for key in ("name", "link", "group", "when") if key in trace}
+    shared = {
+        key: trace[key]
+        for key in ("name", "link", "group", "set", "members", "when")
+        if key in trace
+    }
     flagged = {
         "role": "marks",
         "columns": {
@@ -87,17 +117,9 @@ def _traces(line: Line, points: dict[str, Any]) -> list[Trace]:
         "text": [text for _, text in marks],
         "mode": "markers",
         "marker": {"color": RED, "size": 8, "symbol": "x"},
-        "hovertemplate": "%{text}",
         "cliponaxis": False,
     }
     return [trace, flagged | shared]
-
-
-def family(name: str) -> tuple[str, str]:
-    """`val_loss` and `loss/val` are the part `val` of the family `loss`."""
-    if match := _PART.search(name):
-        return _PART.sub("", name, count=1), (match[1] or match[2]).lower()
-    return name, ""
 
 
 def is_curve(name: str, run: RunData) -> bool:
@@ -113,19 +135,21 @@ def run_charts(run: RunData, names: Iterable[str], options: ChartOptions) -> lis
         families.setdefault(family(name)[0], []).append(name)
     lines: dict[str, list[Line]] = {}
     legends = []
-    for title, members in families.items():
+    for key, members in families.items():
         members.sort(key=lambda name: (_place(name), name))
         legend, taken = [], -1
         for name in members:
             taken = max(taken + 1, _place(name)) if _place(name) >= 0 else -1
             tone = colour(taken) if taken >= 0 else faded(colour(0), 0.35 if members[1:] else 1)
             legend.append(Swatch(name, name, tone))
-            folds = fold_lines(name, run.metrics[name], tone, {"group": name})
-            lines.setdefault(title if members[1:] else name, []).extend(folds)
-        legends.append(legend if members[1:] else [])
+            lines.setdefault(key, []).extend(fold_lines(name, run, name, tone, {"group": name}))
+        legends.append(legend)
     charts = options.draw(lines, [run])
     for chart, legend in zip(charts, legends, strict=True):
-        chart.legend = legend
+        if legend[1:]:
+            chart.legend = legend
+        else:
+            chart.title = legend[0].label
     return charts
 
 
@@ -134,8 +158,10 @@ def _place(name: str) -> int:
     return {"bat": -1, "": 0, "tra": 0, "val": 1, "dev": 1}.get(family(name)[1][:3], 2)
 
 
-def fold_lines(name: str, folds: Mapping[Any, Series], tone: str, more: Trace) -> list[Line]:
+def fold_lines(label: str, run: RunData, name: str, tone: str, more: Trace) -> list[Line]:
     return [
-        Line(name if fold is None else f"{name}, fold {fold}", series, tone, more)
-        for fold, series in folds.items()
+        Line(
+            label if fold is None else f"{label}, fold {fold}", each, tone, more, run.metrics, fold
+        )
+        for fold, each in run.metrics[name].items()
     ]

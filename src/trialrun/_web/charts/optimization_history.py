@@ -4,7 +4,7 @@ import math
 from datetime import UTC, datetime
 
 from trialrun._status import Status
-from trialrun._store.record import Record, stored
+from trialrun._store.record import Record, spans_of, stored
 from trialrun._web.charts.chart import ORANGE, Chart, Trace, axis, label
 from trialrun._web.charts.curves import ChartOptions, Line
 from trialrun._web.charts.trials import MOST_LINES, MOST_MARKERS, TONES, TrialStyles
@@ -17,15 +17,23 @@ def progress_chart(trials: TrialStyles) -> Chart | None:
     finished = (trial for trial in study.trials if trial.status != Status.RUNNING)
     ended = sorted(finished, key=lambda trial: trial.end or last)
     unit, costs = _costs(trials, ended)
-    scores = {record.id: score for score, record in study.ranked}
-    shown = set(trials.some(MOST_MARKERS))
+    # A setting counts once the last of its runs has ended.
+    order = {trial: at for at, trial in enumerate(ended)}
+    firsts = {
+        max(runs, key=lambda run: order.get(run, math.inf)): first
+        for first, runs in study.points.items()
+    }
+    scores = {record: score for score, record in study.ranked if study.charted == study.metric}
+    results = trials.results(MOST_MARKERS)
     spent, points, loss = 0.0, [], study.objective.loss
     steps: list[tuple[float, float]] = []
     for trial, cost in zip(ended, costs, strict=True):
         spent += cost
-        if (value := study.result(trial)) is not None and trial in shown:
-            points.append((trial, spent, value))
-        score = scores.get(trial.id)
+        if (first := firsts.get(trial)) is None:
+            continue
+        if (shown := study.failure(first) or first) in results:
+            points.append((shown, spent, results[shown]))
+        score = scores.get(first)
         if score is not None and (not steps or loss(score) < loss(steps[-1][1])):
             steps.append((spent, score))
     if not points:
@@ -40,7 +48,7 @@ def progress_chart(trials: TrialStyles) -> Chart | None:
         "hoverinfo": "skip",
     }
     return Chart(
-        f"Best {study.metric} against the training spent",
+        f"{'Best ' * bool(scores)}{study.charted or 'Failures'} against the training spent",
         [best, *trials.markers(points)],
         {"xaxis": axis(f"{unit}, over all trials", rangemode="tozero")},
         note=trials.note(MOST_MARKERS),
@@ -50,7 +58,7 @@ def progress_chart(trials: TrialStyles) -> Chart | None:
 def _costs(trials: TrialStyles, ended: list[Record]) -> tuple[str, list[float]]:
     """The unit, and each trial's cost: epochs or steps if the objective is a curve, else time."""
     study = trials.study
-    statistics = [stored(t).get("statistics", {}).get(study.metric) for t in ended]
+    statistics = [stored(t).get("statistics", {}).get(study.charted) for t in ended]
     if any(each and each[3] > 1 for each in statistics):
         curves = [study.curves(trial) for trial in ended]
         unit = "epoch" if all(each.has_epochs for folds in curves for each in folds) else "step"
@@ -74,7 +82,7 @@ def curves_chart(trials: TrialStyles, options: ChartOptions) -> Chart | None:
     if not any(len(line.series) > 1 for line in lines):
         return None
     running = [study.reading(trial) for trial in shown if trial.status == Status.RUNNING]
-    [chart] = options.draw({f"{study.metric} of every trial": lines}, running)
+    [chart] = options.draw({f"{study.charted} of every trial": lines}, running)
     chart.note = "; ".join(filter(None, [trials.note(MOST_LINES), chart.note]))
     chart.layout = {"hovermode": "closest"}
     return chart
@@ -83,9 +91,9 @@ def curves_chart(trials: TrialStyles, options: ChartOptions) -> Chart | None:
 def timeline_chart(trials: TrialStyles) -> Chart | None:
     """A timeline. Runs do not record their worker, so each takes its host's first free lane."""
     spans = [
-        (trial.start.timestamp(), trial.duration, trial)
+        (start, end - start, trial)
         for trial in trials.some(MOST_MARKERS)
-        if trial.start and trial.duration is not None
+        for start, end in spans_of(trial)
     ]
     if not spans:
         return None
@@ -97,7 +105,7 @@ def timeline_chart(trials: TrialStyles) -> Chart | None:
     for start, length, trial in spans:
         free = hosts[host := str(trial.host or "")]
         lane = next((at for at, end in enumerate(free) if end <= start), len(free))
-        free[lane : lane + 1] = [math.inf if trial.status == Status.RUNNING else start + length]
+        free[lane : lane + 1] = [start + length]
         bar = {
             "base": round((start - first) / _UNITS[unit], 5),
             "x": round(length / _UNITS[unit], 5),

@@ -1,21 +1,155 @@
-"""Several runs' curves in one chart, each by itself or as the mean of one setting's repeats."""
+"""Several runs' curves in one chart, each by itself or as the mean of a set of them."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from trialrun._flags.flag import is_seed
-from trialrun._store import layout
-from trialrun._store.record import Record, stored
+from trialrun._store.query import sort_key
+from trialrun._store.record import Record, given_first
 from trialrun._values.conversion import identity
-from trialrun._web.charts.chart import Chart, colour, faded
+from trialrun._values.formatting import format_short, plural
+from trialrun._web.charts.chart import (
+    PALETTE,
+    Chart,
+    Swatch,
+    Trace,
+    chart_id,
+    colour,
+    dash,
+    distinct_colour,
+    faded,
+)
 from trialrun._web.charts.curves import ChartOptions, Line, fold_lines, is_curve
-from trialrun._web.data.confine import confined
-from trialrun._web.data.series import Series
+from trialrun._web.charts.means import mean_curve
+from trialrun._web.data.repeats import arguments_of, code_of, setting_of, settings_among
 from trialrun._web.data.tail import RunData
+
+MOST_NAMED = 3  # flags in a legend's entry
+
+
+class ColourBy(NamedTuple):
+    label: str
+    get: Callable[[Record], Any]
+
+
+class RunSet(NamedTuple):
+    """Runs that may be averaged: repeats, or those with one value of what they are coloured by."""
+
+    places: list[int]
+    swatch: Swatch
+
+
+class Overlay:
+    def __init__(self, records: Sequence[Record], by: ColourBy | None = None) -> None:
+        self._records, self._by = records, by
+        labels, count = labels_of(records), len(PALETTE)
+        self.swatches = [
+            Swatch(record.id, labels[at], colour(at), dash(at // count))
+            for at, record in enumerate(records)
+        ]
+        self.sets = self._repeats() if by is None else self._by_value(by)
+
+    @property
+    def has_means(self) -> bool:
+        return len(self.sets) < len(self._records)
+
+    @property
+    def legend(self) -> list[Swatch]:
+        return self.set_legend if self._by else self.swatches
+
+    @property
+    def set_legend(self) -> list[Swatch]:
+        return [each.swatch for each in self.sets]
+
+    def _repeats(self) -> list[RunSet]:
+        settings = settings_among(self._records)
+        labels = labels_of([self._records[places[0]] for places in settings], of_settings=True)
+        sets = []
+        for places, label in zip(settings, labels, strict=True):
+            swatch = self.swatches[places[0]]
+            if places[1:]:
+                swatch = swatch._replace(group=f"set-{swatch.group}", label=label)
+            sets.append(RunSet(places, swatch))
+        return sets
+
+    def _by_value(self, by: ColourBy) -> list[RunSet]:
+        """Each value has a colour, and each of its runs a dash."""
+        values: dict[Any, tuple[Any, list[int]]] = {}
+        for at, value in enumerate(map(by.get, self._records)):
+            values.setdefault(identity(value), (value, []))[1].append(at)
+        sets = []
+        for number, (value, places) in enumerate(
+            sorted(values.values(), key=lambda v: sort_key(v[0]))
+        ):
+            label = f"no {by.label}" if value in (None, []) else f"{by.label}={format_short(value)}"
+            swatch = Swatch(
+                f"set-{chart_id(f'{by.label} {value!r}')}", label, distinct_colour(number)
+            )
+            for variant, at in enumerate(places):
+                self.swatches[at] = self.swatches[at]._replace(
+                    colour=swatch.colour, dash=dash(variant)
+                )
+            sets.append(RunSet(places, swatch))
+        return sets
+
+    def charts(
+        self,
+        runs: Sequence[RunData],
+        names: Iterable[str],
+        options: ChartOptions,
+        link: Callable[[Record], str | None],
+        hidden: Collection[str] = (),
+    ) -> list[Chart]:
+        """`runs` are those of its records. The `hidden` ones count in no mean."""
+        lines: dict[str, list[Line]] = {name: [] for name in names}
+        notes: dict[str, list[str]] = {name: [] for name in lines}
+        for name, drawn in lines.items():
+            for places, swatch in self.sets:
+                having = [at for at in places if name in runs[at].metrics]
+                members = [runs[at] for at in having if runs[at].record.id not in hidden]
+                is_mean = options.means and members[1:] and chart_id(name) not in options.against
+                for at in having:
+                    own, record = self.swatches[at], runs[at].record
+                    more = _style(own) | {"set": swatch.group, "link": link(record)}
+                    more |= {"when": "each"} if is_mean else {}
+                    drawn += fold_lines(own.label, runs[at], name, own.colour, more)
+                if is_mean:
+                    lacking = sum(self._records[at].id not in hidden for at in places) - len(
+                        members
+                    )
+                    drawn += _mean_lines(name, members, swatch, lacking, notes[name])
+        charts = options.draw(lines, runs)
+        for chart, caveats in zip(charts, notes.values(), strict=True):
+            chart.caveat = "; ".join(caveats)
+        return charts
+
+
+def _style(swatch: Swatch, width: float = 1.8) -> Trace:
+    pattern = ",".join(f"{each}px" for each in swatch.dash.split(",")) if swatch.dash else "solid"
+    return {
+        "group": swatch.group,
+        "line": {"color": swatch.colour, "width": width, "dash": pattern},
+    }
+
+
+def _mean_lines(
+    name: str, members: list[RunData], swatch: Swatch, lacking: int, notes: list[str]
+) -> list[Line]:
+    curves = tuple(each for run in members for each in run.metrics[name].values())
+    mean, tone, title = mean_curve(curves), swatch.colour, swatch.label
+    if caveat := ", ".join(
+        filter(None, [mean.caveat, f"{lacking} never logged it" * bool(lacking)])
+    ):
+        notes.append(f"{title}, of {plural(len(members) + lacking, 'run')}: {caveat}")
+    shared = {"when": "band", "set": swatch.group, "members": [run.record.id for run in members]}
+    edge = shared | {"role": "band", "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip"}
+    faint = _style(swatch._replace(colour=faded(tone, 0.7), dash="1,3"), 1.4)
+    lines = [
+        Line(title, mean.low, tone, edge),
+        Line(title, mean.high, tone, edge | {"fill": "tonexty", "fillcolor": faded(tone, 0.18)}),
+        Line(f"{title}, mean of {len(curves)}", mean.whole, tone, shared | _style(swatch, 2.2)),
+        Line(f"{title}, mean of fewer than {len(curves)}", mean.partial, tone, shared | faint),
+    ]
+    return [line for line in lines if len(line.series)]
 
 
 def title_of(record: Record) -> str:
@@ -31,70 +165,53 @@ def titles_of(records: Sequence[Record]) -> list[str]:
     return [f"{title} {r.id[:4]}" if titles.count(title) > 1 else title for title, r in pairs]
 
 
-def settings_among(runs: Sequence[RunData]) -> list[list[int]]:
-    """The indices of the runs, grouped by code and flags. Seeds are ignored."""
-    groups: dict[Any, list[int]] = {}
-    for place, (record, _) in enumerate(runs):
-        flags = {n: v for n, v in record.flags.items() if not is_seed(n)}
-        groups.setdefault((record.script, _code(record), identity(flags)), []).append(place)
-    return list(groups.values())
+def labels_of(records: Sequence[Record], of_settings: bool = False) -> list[str]:
+    """What tells each run from the others: its name, and the few flags that differ most."""
+    flags = [(setting_of if of_settings else given_first)(record) for record in records]
+    texts = {
+        name: [f"{name}={format_short(each[name])[:24]}" if name in each else "" for each in flags]
+        for name in {name: None for each in flags for name in each}
+    }
+    labels = [[record.name or ""] for record in records]
+
+    def distinct(more: Sequence[str]) -> int:
+        return len({(*label, text) for label, text in zip(labels, more, strict=True)})
+
+    def add(more: Sequence[str]) -> None:
+        for label, text in zip(labels, more, strict=True):
+            label.append(text)
+
+    differing = {name: each for name, each in texts.items() if len(set(each)) > 1}
+    for _ in range(min(MOST_NAMED, len(differing))):
+        add(differing.pop(max(differing, key=lambda name: distinct(differing[name]))))
+    for tell in (_script, _arguments, _code, _trial, _short_id):
+        if (count := distinct([""] * len(labels))) < len(labels) and (
+            distinct(more := list(map(tell, records))) > count
+        ):
+            add(more)
+    joined = (" ".join(dict.fromkeys(filter(None, label))) for label in labels)
+    return [label or title_of(record) for label, record in zip(joined, records, strict=True)]
 
 
-def _code(record: Record) -> bytes | None:
-    """The script's content. The rest of the source is ignored: it may hold earlier outputs."""
-    entry = confined(record.dir, f"{layout.SOURCE}/{stored(record).get('entry')}")
-    with suppress(OSError):
-        return entry.read_bytes() if entry else None
-    return None
+def _script(record: Record) -> str:
+    return record.script or ""
+
+
+def _arguments(record: Record) -> str:
+    return " ".join(arguments_of(record))[:40]
+
+
+def _code(record: Record) -> str:
+    return f"code {code_of(record)}"
+
+
+def _trial(record: Record) -> str:
+    return f"#{record.trial}" * (record.trial is not None)
+
+
+def _short_id(record: Record) -> str:
+    return record.id[:4]
 
 
 def curve_names(runs: Iterable[RunData]) -> list[str]:
     return list({name: None for run in runs for name in run.metrics if is_curve(name, run)})
-
-
-def overlay_charts(
-    runs: Sequence[RunData],
-    names: Iterable[str],
-    options: ChartOptions,
-    link: Callable[[Record], str | None],
-) -> list[Chart]:
-    titles, settings = titles_of([run.record for run in runs]), settings_among(runs)
-    lines: dict[str, list[Line]] = {name: [] for name in names}
-    for name, drawn in lines.items():
-        for setting in settings:
-            places = [place for place in setting if name in runs[place].metrics]
-            for place in places:
-                record, metrics = runs[place]
-                more = {"group": record.id, "link": link(record)}
-                more |= {"when": "each"} if places[1:] else {}
-                drawn += fold_lines(titles[place], metrics[name], colour(place), more)
-            if places[1:]:
-                repeats = tuple(s for place in places for s in runs[place].metrics[name].values())
-                first = setting[0]
-                drawn += _band_lines(titles[first], repeats, colour(first), runs[first].record.id)
-    return options.draw(lines, runs)
-
-
-def _band_lines(title: str, repeats: tuple[Series, ...], tone: str, group: str) -> list[Line]:
-    mean, low, high = _band(repeats)
-    shared = {"group": group, "when": "band"}
-    edge = shared | {"role": "band", "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip"}
-    return [
-        Line(title, low, tone, edge),
-        Line(title, high, tone, edge | {"fill": "tonexty", "fillcolor": faded(tone, 0.18)}),
-        Line(f"{title}, mean of {len(repeats)}", mean, tone, shared),
-    ]
-
-
-@lru_cache(maxsize=32)
-def _band(repeats: tuple[Series, ...]) -> tuple[Series, Series, Series]:
-    """The mean, min and max at each step of the longest repeat, over the repeats that reach it."""
-    base = max(repeats, key=len)
-    rows = []
-    for each in repeats:
-        order = np.argsort(each.step, kind="stable")
-        rows.append(np.interp(base.step, each.step[order], each.value[order], np.nan, np.nan))
-    table = np.where(np.isfinite(rows), rows, np.nan)
-    with np.errstate(all="ignore"):
-        mean = np.nansum(table, axis=0) / np.isfinite(table).sum(axis=0)
-    return base.like(mean), base.like(np.fmin.reduce(table)), base.like(np.fmax.reduce(table))

@@ -5,22 +5,46 @@ from typing import Any
 
 from trialrun._status import Status
 from trialrun._store.record import Record
-from trialrun._values.formatting import format_short
-from trialrun._web.charts.chart import BLUE, GREEN, GREY, ORANGE, RED, Swatch, Trace, faded, label
-from trialrun._web.data.study import StudyData
+from trialrun._values.formatting import format_short, headline
+from trialrun._web.charts.chart import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    RED,
+    YELLOW,
+    Swatch,
+    Trace,
+    faded,
+    label,
+)
+from trialrun._web.data.study import StudyData, has_failed
 
 MOST_LINES = 300  # more cannot be told apart, and a browser draws them slowly
 MOST_MARKERS = 1000
 # Later kinds are drawn over earlier ones.
-TONES = {"pruned": GREY, "stopped": RED, "completed": BLUE, "running": GREEN, "best": ORANGE}
+TONES = {
+    "pruned": GREY,
+    "stopped": YELLOW,
+    "failed": RED,
+    "completed": BLUE,
+    "running": GREEN,
+    "best": ORANGE,
+}
 
 
 class TrialStyles:
     def __init__(self, study: StudyData, link: Callable[[Record], str | None]) -> None:
         self.study, self.link = study, link
-        self._ranks = {record.id: rank for rank, (_, record) in enumerate(study.ranked)}
+        self._ranks = {
+            each.id: rank
+            for rank, (_, first) in enumerate(study.ranked)
+            for each in study.points[first]
+        }
 
     def kind(self, trial: Record) -> str:
+        if has_failed(trial):
+            return "failed"
         if self._ranks.get(trial.id) == 0:
             return "best"
         return trial.status if trial.status in TONES else "stopped"
@@ -36,21 +60,37 @@ class TrialStyles:
         kinds = list(TONES)
         return sorted(chosen, key=lambda t: (kinds.index(self.kind(t)), t.trial or 0))
 
+    def results(self, most: int) -> dict[Record, float | None]:
+        """A result for each setting, by its first trial. `None` is a failure."""
+        study = self.study
+        firsts = (trial for trial in self.some(most) if trial in study.points)
+        found = {trial: (study.result(trial), study.failure(trial)) for trial in firsts}
+        return {
+            failure or trial: None if failure else value
+            for trial, (value, failure) in found.items()
+            if failure or value is not None
+        }
+
     def note(self, most: int) -> str:
         count = len(self.study.trials)
         return f"{most:,} of {count:,} trials: the best, and a sample" if count > most else ""
 
     def legend(self) -> list[Swatch]:
         present = {self.kind(trial) for trial in self.study.trials}
-        names = {"stopped": "failed or cut off"}
+        names = {"stopped": "cut off", "failed": "failed or diverged"}
         kinds = [kind for kind in reversed(TONES) if kind in present]
         return [Swatch(kind, names.get(kind, kind), TONES[kind]) for kind in kinds]
 
     def line(self, trial: Record) -> Trace:
         """A trial's line style. Better completed trials are more opaque."""
-        kind, count = self.kind(trial), len(self._ranks)
+        kind, count = self.kind(trial), len(self.study.ranked)
         standing = 1 - self._ranks.get(trial.id, count) / max(count, 1)
-        opacity = {"pruned": 0.3, "stopped": 0.5, "completed": 0.45 + 0.5 * standing**2}
+        opacity = {
+            "pruned": 0.3,
+            "stopped": 0.5,
+            "failed": 0.5,
+            "completed": 0.45 + 0.5 * standing**2,
+        }
         tone = faded(TONES[kind], opacity.get(kind, 1))
         return {
             "line": {"color": tone, "width": {"best": 2.6, "running": 2}.get(kind, 1.3)},
@@ -63,7 +103,7 @@ class TrialStyles:
         }
 
     def markers(self, points: Iterable[tuple[Record, Any, Any]]) -> list[Trace]:
-        """A trace for each kind. A trial without a score is hollow: that value is not final."""
+        """A trace for each kind. A trial with no score is hollow, and a failure is a cross."""
         kinds: dict[str, list[tuple[Record, Any, Any]]] = {kind: [] for kind in TONES}
         for point in points:
             kinds[self.kind(point[0])].append(point)
@@ -75,9 +115,10 @@ class TrialStyles:
         trials, x, y = columns
         symbol = "circle" if kind in ("best", "completed") else "circle-open"
         size, opacity = (11, 1) if kind == "best" else (7, 0.75)
-        return {
-            "x": x,
-            "y": y,
+        place = {"x": x, "y": y}
+        if kind == "failed":
+            symbol, place = "x", {"x": x, "y": [0.98] * len(x), "yaxis": "y2", "role": "marks"}
+        return place | {
             "mode": "markers",
             "name": kind,
             "marker": {"color": TONES[kind], "size": size, "symbol": symbol, "opacity": opacity},
@@ -90,8 +131,12 @@ class TrialStyles:
 
     def describe(self, trial: Record, flags: bool = True) -> str:
         study, lines = self.study, [f"<b>Trial {trial.trial}</b> {label(trial.status)}"]
-        if (value := study.result(trial)) is not None:
-            lines.append(label(f"{study.metric} {format_short(value)}"))
+        if (value := study.own_result(trial)) is not None:
+            lines.append(label(f"{study.charted} {format_short(value)}"))
+        if (runs := study.points.get(trial, []))[1:] and (mean := study.result(trial)) is not None:
+            lines.append(f"mean of {len(runs)} runs {format_short(mean)}")
+        if trial.error:
+            lines.append(label(headline(trial.error)))
         for name in study.searched[:10] if flags else ():
             if name in trial.flags:
                 lines.append(label(f"{name} = {format_short(trial.flags[name])}"))

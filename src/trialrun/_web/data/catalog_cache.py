@@ -10,7 +10,8 @@ from pathlib import Path
 
 from trialrun._errors import TrialrunError, UsageError
 from trialrun._status import Status
-from trialrun._store.catalog import Catalog, is_run, newest_first
+from trialrun._store.catalog import Catalog, newest_first
+from trialrun._store.layout import is_run
 from trialrun._store.record import Record, stored
 from trialrun._web.data.tail import RunCache, RunData
 
@@ -74,6 +75,11 @@ class LiveCatalog:
 
     def read(self, ref: str) -> RunData:
         return self.run_cache.read(self.find(ref))
+
+    def record(self, folder: Path) -> Record:
+        """As the last page had it, which needs no look at the whole runs folder."""
+        known = self._records.get(folder.name)
+        return known if known and known.dir == folder else self.run_cache.read(folder).record
 
     def edited(self, folder: Path) -> None:
         if folder.parent == self.root:

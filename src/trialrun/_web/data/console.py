@@ -44,22 +44,23 @@ def log_sizes(folder: Path) -> Sizes:
     return ()
 
 
-def read_window(folder: Path, end: int | None = None) -> ConsoleWindow:
-    """The lines up to the offset `end`, or the last ones."""
+def read_window(folder: Path, end: int | None = None, find: str = "") -> ConsoleWindow:
+    """The lines up to the offset `end`, or the last ones, that hold `find` in any case."""
     sizes = log_sizes(folder)
     size = sum(size for _, size in sizes)
-    return _read_window(sizes, size if end is None else min(end, size), size)
+    return _read_window(sizes, size if end is None else min(end, size), size, find.casefold())
 
 
 @lru_cache(maxsize=16)
-def _read_window(sizes: Sizes, end: int, size: int) -> ConsoleWindow:
+def _read_window(sizes: Sizes, end: int, size: int, find: str) -> ConsoleWindow:
     found: list[tuple[int, str]] = []
     room, start = MOST_TEXT, end
     with suppress(OSError):
         for start, line in _backwards(sizes, end):
-            text = "".join(terminal_text.folded([line], colours=True))
-            found.append((start, text))
-            room -= len(text) + 40 * text.count("\x1b")
+            if not find or find in strip_escapes(line.decode(errors="replace")).casefold():
+                text = "".join(terminal_text.folded([line], colours=True))
+                found.append((start, text))
+                room -= len(text) + 40 * text.count("\x1b")
             if len(found) == LINES or room < 0 or end - start > MOST_SCANNED:
                 break
     decoder = AnsiDecoder()

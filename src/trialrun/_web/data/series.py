@@ -16,7 +16,9 @@ Zoom = tuple[str, float, float]  # an axis, and the range of it that is zoomed i
 Points = dict[str, Any]
 
 AXES = ("step", "epoch", "time")
+SMOOTHINGS = (0.6, 0.9, 0.99, 0.999)
 MOST_MARKS = 100
+OUTLINE_POINTS = 512
 
 
 class Series:
@@ -24,14 +26,32 @@ class Series:
 
     def __init__(self, value: Array, step: Array, epoch: Array, time: Array) -> None:
         self.value, self.step, self.time, self._epoch = value, step, time, epoch
+        self.count = len(value)  # of the points that were logged
         self._drawn: dict[Any, Points] = {}
 
     def __len__(self) -> int:
         return len(self.value)
 
-    def like(self, value: Array) -> Series:
-        """A series with other values at the same steps, epochs and times."""
-        return Series(value, self.step, self._epoch, self.time)
+    def like(self, value: Array, at: Any = slice(None)) -> Series:
+        """A series with other values at the same steps, epochs and times, or `at` some."""
+        return Series(value[at], self.step[at], self.epoch[at], self.time[at])
+
+    @property
+    def even(self) -> Series:
+        """The points to average or interpolate."""
+        return self
+
+    def interpolated(self, steps: Array) -> Array:
+        """Its values at these steps. NaN outside of its own."""
+        order = np.argsort(self.step, kind="stable")
+        return np.asarray(np.interp(steps, self.step[order], self.value[order], np.nan, np.nan))
+
+    def against(self, other: Series) -> Series:
+        """With the other's value in place of each step, where it has one."""
+        own = self.even
+        x = other.even.interpolated(own.step)
+        at = np.isfinite(x)
+        return Series(own.value[at], x[at], np.full(at.sum(), np.nan), own.time[at])
 
     @cached_property
     def has_epochs(self) -> bool:
@@ -39,7 +59,7 @@ class Series:
 
     @cached_property
     def epoch(self) -> Array:
-        """Fractional epochs: epoch 3's batches span 2 to 3, and its validation is at 3."""
+        """Fractional epochs. Epoch 3's batches span 2 to 3, or 3 to 4 if epochs count from 0."""
         epoch = self._epoch
         if not self.has_epochs:
             return epoch
@@ -50,7 +70,10 @@ class Series:
         whole = counts.copy()
         whole[-1] = counts[-2:].max()  # the last one may be under way
         place = np.arange(1, len(epoch) + 1) - np.repeat(starts, counts)
-        return np.asarray(epoch - 1 + place / np.repeat(whole, counts))
+        is_from_zero = bool(epoch[0] == 0)
+        return np.asarray(
+            epoch - (not is_from_zero) + (place - is_from_zero) / np.repeat(whole, counts)
+        )
 
     def along(self, axis: str) -> Array:
         """The x values for `axis`. Steps are used if there are no epochs."""
@@ -86,9 +109,37 @@ class Series:
             "time": plain(self.time[at].round(3)),
             "value": plain(value),
             "marks": [[int(place), number_text(value[place])] for place in odd],
-            **{f"smooth{each}": plain(smooth(self.value, each, at), 7) for each in smoothings},
+            **{f"smooth{each}": plain(self._smoothed(each, at), 7) for each in smoothings},
         }
         return columns | ({"epoch": plain(self.epoch[at].round(6))} if self.has_epochs else {})
+
+    def _smoothed(self, weight: float, at: Array) -> Array:
+        return smooth(self.value, weight, at)
+
+
+class Outline(Series):
+    """All that a chart of many runs needs of a long series, in a few kilobytes."""
+
+    def __init__(self, full: Series, smoothings: Sequence[float], zooms: Sequence[Zoom]) -> None:
+        at = np.unique(np.concatenate([full._chosen(OUTLINE_POINTS, z) for z in (None, *zooms)]))
+        super().__init__(full.value[at], full.step[at], full.epoch[at], full.time[at])
+        self.count, self.epoch = full.count, self._epoch
+        self._smooth = {each: smooth(full.value, each, at) for each in smoothings}
+        starts = np.arange(0, len(full), -(-len(full) // OUTLINE_POINTS))
+        sizes, columns = (
+            np.diff(starts, append=len(full)),
+            (full.value, full.step, full.epoch, full.time),
+        )
+        with np.errstate(all="ignore"):
+            self._means = Series(*(np.add.reduceat(each, starts) / sizes for each in columns))
+
+    @property
+    def even(self) -> Series:
+        """The mean of each interval, since the extremes alone would mislead."""
+        return self._means
+
+    def _smoothed(self, weight: float, at: Array) -> Array:
+        return self._smooth[weight][at]
 
 
 def thin(values: Array, most: int) -> Array:

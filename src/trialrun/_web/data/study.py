@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -14,13 +15,15 @@ from typing import Any, NamedTuple
 from trialrun._errors import TrialrunError, UsageError
 from trialrun._flags.flag import canonical
 from trialrun._search.domains import Domain
-from trialrun._search.objective import Objective
+from trialrun._search.objective import Objective, mean
 from trialrun._status import Status
-from trialrun._store.record import Record
+from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder, ranking
 from trialrun._study.results import load_search
+from trialrun._study.state import StudyState, state_of
 from trialrun._values.conversion import identity
 from trialrun._web.data.catalog_cache import REST, LiveCatalog, NotFound
+from trialrun._web.data.metric_names import by_interest
 from trialrun._web.data.series import Series
 from trialrun._web.data.tail import RunData
 
@@ -39,15 +42,46 @@ class StudySummary:
             self.problem = str(error) if self.folder.exists() else None
         self.metric, self.ranked = self.objective.metric, ranking(self.trials, self.objective)
 
+    @cached_property
+    def points(self) -> dict[Record, list[Record]]:
+        """The runs of each setting, by the first of them."""
+        runs: dict[str, list[Record]] = {}
+        for trial in self.trials:
+            runs.setdefault(stored(trial).get("repeat_of", trial.id), []).append(trial)
+        return {each[0]: each for each in runs.values()}
+
+    @cached_property
+    def state(self) -> StudyState:
+        return state_of(self.folder, self.trials)
+
+    @property
+    def tally(self) -> list[tuple[str, int]]:
+        """How many runs have each status."""
+        return Counter(
+            "diverged" if trial.status == Status.COMPLETED and has_failed(trial) else trial.status
+            for trial in self.trials
+        ).most_common()
+
+
+def has_failed(trial: Record) -> bool:
+    """It crashed, or its score is not finite."""
+    has_diverged = trial.score is not None and not math.isfinite(trial.score)
+    return has_diverged or trial.status in (Status.FAILED, Status.LOST)
+
 
 class StudyData(StudySummary):
-    def __init__(self, catalogs: LiveCatalog, name: str) -> None:
+    def __init__(self, catalogs: LiveCatalog, name: str, charted: str = "") -> None:
+        """The charts show the metric `charted`: by default the objective, or else any."""
         try:
             trials = catalogs.catalog().trials(name)
         except UsageError as error:
             raise NotFound(str(error)) from None
         super().__init__(catalogs.root, name, trials)
         self._catalogs, self._readings = catalogs, dict[Path, RunData]()
+        self.metrics = by_interest({name: None for trial in self.trials for name in trial.metrics})
+        self.charted = (
+            charted if charted in self.metrics else self.metric or next(iter(self.metrics), None)
+        )
 
     def reading(self, trial: Record) -> RunData:
         if trial.dir not in self._readings:
@@ -55,13 +89,26 @@ class StudyData(StudySummary):
         return self._readings[trial.dir]
 
     def curves(self, trial: Record) -> list[Series]:
-        """A trial's objective curves, one for each fold."""
-        return list(self.reading(trial).metrics.get(self.metric or "", {}).values())
+        """A trial's curves of the charted metric, one for each fold."""
+        return list(self.reading(trial).metrics.get(self.charted or "", {}).values())
 
-    def result(self, trial: Record) -> float | None:
-        """A trial's score, or else the last value of its curve; `None` unless finite."""
-        value = trial.metrics.get(self.metric or "") if trial.score is None else trial.score
-        return value if value is not None and math.isfinite(value) else None
+    def own_result(self, trial: Record) -> float | None:
+        """A run's score, or else the last value of its curve."""
+        is_scored = trial.score is not None and self.charted == self.metric
+        return trial.score if is_scored else trial.metrics.get(self.charted or "")
+
+    def results(self, first: Record) -> list[float]:
+        """Of a setting's completed runs, or else of its first run so far."""
+        runs = [run for run in self.points[first] if run.status == Status.COMPLETED] or [first]
+        return [value for run in runs if (value := self.own_result(run)) is not None]
+
+    def result(self, first: Record) -> float | None:
+        """The mean of a setting's results; `None` unless finite."""
+        values = self.results(first)
+        return value if values and math.isfinite(value := mean(values)) else None
+
+    def failure(self, first: Record) -> Record | None:
+        return next(filter(has_failed, self.points[first]), None)
 
     @cached_property
     def space(self) -> dict[str, Domain]:
@@ -74,7 +121,7 @@ class StudyData(StudySummary):
         """The flags that the search varied, as the trials spell them."""
         values: dict[str, set[Any]] = {}
         for trial in self.trials:
-            for name, value in trial.flags.items():
+            for name, value in (trial.flags if trial in self.points else {}).items():
                 if not self.space or canonical(name) in self.space:
                     values.setdefault(name, set()).add(identity(value))
         return [name for name, seen in values.items() if len(seen) > 1]

@@ -2,7 +2,7 @@
 
 import threading
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,18 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
+from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.cursor import MetricBlock, SeriesKey
 from trialrun._store.metric_stats import StatsReader
 from trialrun._store.reader import list_logs
-from trialrun._store.record import Record
+from trialrun._store.record import Record, stored
 from trialrun._store.summary import Summary, mark_lost_if_dead, summarise
 from trialrun._web.data.confine import confined
-from trialrun._web.data.series import Series
+from trialrun._web.data.series import OUTLINE_POINTS, Outline, Series, Zoom
 
 Metrics = dict[str, dict[Any, Series]]  # by name, then by fold
 
 MOST_HELD = 500 * 2**20
+MOST_OUTLINED = 5_000  # series
 
 
 class RunData(NamedTuple):
@@ -95,6 +97,7 @@ class RunCache:
 
     def __init__(self) -> None:
         self._held = LRUCache[Path, RunTailer](MOST_HELD, lambda t: min(t.size, MOST_HELD // 16))
+        self._outlines = LRUCache[Any, RunData](MOST_OUTLINED, _series_in)
         self._lock = threading.Lock()
 
     def read(self, folder: Path) -> RunData:
@@ -104,3 +107,28 @@ class RunCache:
         with self._lock:
             self._held[folder] = tailer  # reinsert, to update its size in the cache
         return data
+
+    def outline(
+        self, record: Record, smoothings: Sequence[float] = (), zooms: Sequence[Zoom] = ()
+    ) -> RunData:
+        """The run with few points, so that hundreds stay cached. A running one has them all."""
+        if record.status == Status.RUNNING:
+            return self.read(record.dir)
+        key = record.dir, record.attempt, stored(record).get("last_event"), *smoothings, *zooms
+        with self._lock:
+            data = self._outlines.get(key)
+        if data is None:
+            metrics = {
+                name: {
+                    fold: Outline(each, smoothings, zooms) if len(each) > OUTLINE_POINTS else each
+                    for fold, each in folds.items()
+                }
+                for name, folds in RunTailer(record.dir).read().metrics.items()
+            }
+            with self._lock:
+                data = self._outlines[key] = RunData(record, metrics)
+        return data._replace(record=record)
+
+
+def _series_in(run: RunData) -> int:
+    return min(max(len(run.metrics), 1), MOST_OUTLINED // 200)

@@ -13,7 +13,7 @@ from trialrun._store.record import Record, given_first
 from trialrun._values.conversion import identity, is_number
 from trialrun._values.expression import Name
 from trialrun._values.formatting import format_duration
-from trialrun._web.charts.curves import family
+from trialrun._web.data.metric_names import by_interest
 from trialrun._web.pages.templating import moment, value
 
 MOST_FLAGS = 12
@@ -75,12 +75,6 @@ def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
         *filled("note"),
     ]
     return [column(key, names) for key in keys]
-
-
-def by_interest(metrics: Iterable[str]) -> list[str]:
-    """Sort metrics: validation first and batches last, and within each group, losses first."""
-    places = {"val": 0, "dev": 0, "eva": 1, "tes": 1, "bat": 3}
-    return sorted(metrics, key=lambda n: (places.get(family(n)[1][:3], 2), "loss" not in n))
 
 
 def choices(names: Names, chosen: Sequence[Column], most: int = 300) -> dict[str, dict[str, str]]:

@@ -1,21 +1,24 @@
 """The comparison of two or more runs. What differs comes first."""
 
 import math
+import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from trialrun._errors import UsageError
-from trialrun._search.objective import Objective, infer_direction
+from trialrun._search.objective import Objective, infer_direction, mean
 from trialrun._status import Status
 from trialrun._store.diff import versions
 from trialrun._store.record import Record, stored
+from trialrun._store.studies import StudyFolder
 from trialrun._values.conversion import identity
-from trialrun._web.charts.chart import Swatch, colour
-from trialrun._web.charts.overlay import curve_names, overlay_charts, settings_among, titles_of
+from trialrun._web.charts.overlay import Overlay, curve_names, titles_of
+from trialrun._web.data.metric_names import by_interest
+from trialrun._web.data.repeats import arguments_of, code_of, deviation
 from trialrun._web.data.tail import RunData
 from trialrun._web.pages import attachments, diffs, facts
-from trialrun._web.pages.columns import by_interest
 from trialrun._web.pages.context import Page, PageContext
 from trialrun._web.pages.run import MOST_CURVES, chosen_curves
 from trialrun._web.pages.templating import render
@@ -36,6 +39,8 @@ class MetricCell(NamedTuple):
     change: str = ""  # from the first run that has the metric
     verdict: str = ""  # "better" or "worse", if the metric's name tells
     best: bool = False
+    spread: float | None = None  # the standard deviation, if it is a mean
+    runs: int = 1
 
 
 def check_count(count: int) -> None:
@@ -53,8 +58,9 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
     records = [run.record for run in runs]
     titles, names = titles_of(records), curve_names(runs)
     chosen = chosen_curves(by_interest(names), context, min(MOST_CURVES, MOST_LINES // len(runs)))
-    metrics = by_interest({name: None for record in records for name in record.metrics})[:300]
-    settings = settings_among(runs)
+    overlay, rows = Overlay(records), _metric_rows(records)
+    # One repeat against another would call a setting better by chance.
+    settings = [places for places, _ in overlay.sets] * overlay.has_means
     pictures = [{p.path: p for p in attachments.plots(record, context)} for record in records]
     pairs = list(zip(pairwise(titles), pairwise(records), strict=True))
     body = render(
@@ -64,19 +70,16 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
         titles=titles,
         flags=_rows([record.flags for record in records]),
         details=_rows([_details(record) for record in records]).differing,
-        metrics={name: _results(name, [r.metrics.get(name) for r in records]) for name in metrics},
-        charts=overlay_charts(runs, chosen, context.options, context.run_link),
+        metrics={
+            name: [MetricCell(value) for value in values]
+            if settings
+            else _results(direction, values)
+            for name, (direction, values) in rows.items()
+        },
+        means={name: _means(*row, settings) for name, row in rows.items() if settings},
+        overlay=overlay,
+        charts=overlay.charts(runs, chosen, context.options, context.run_link, context.all("hide")),
         curves=(len(chosen), len(names)),
-        legend=[Swatch(r.id, titles[at], colour(at)) for at, r in enumerate(records)],
-        repeats=[
-            Swatch(
-                records[first].id,
-                titles[first] + f" and {len(rest)} more" * bool(rest),
-                colour(first),
-            )
-            for first, *rest in settings
-        ]
-        * (len(settings) < len(runs)),
         plots={path: [each.get(path) for each in pictures] for own in pictures for path in own},
         source=[(pair, _fitting(diffs.source_changes(*both), context)) for pair, both in pairs],
         packages=_rows([versions(record) for record in records]).differing,
@@ -89,7 +92,40 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
 def _details(record: Record) -> dict[str, Any]:
     own = facts.run_facts(record)
     shared = {name: own[name] for name in ("commit", "host") if name in own}
-    return {"script": record.script} | shared | facts.model_facts(record) | record.properties
+    arguments = shlex.join(arguments_of(record)) or None
+    origin = {"script": record.script, "arguments": arguments, "code": code_of(record) or None}
+    return origin | shared | facts.model_facts(record) | record.properties
+
+
+def _metric_rows(records: Sequence[Record]) -> dict[str, tuple[str, list[float | None]]]:
+    """Each row's direction, if known, and its values. A score need not be a last value."""
+    names = by_interest({name: None for record in records for name in record.metrics})[:300]
+    objectives = set()
+    for root, study in {(record.dir.parent, record.study) for record in records if record.study}:
+        with suppress(UsageError):
+            objectives.add(StudyFolder(root, study or "").objective())
+    scored = {each.metric for each in objectives}
+    rows = {}
+    if any(record.score is not None for record in records):
+        only, *others = objectives or [Objective()]
+        name = f"score: {only.score} {only.metric}" if only.metric and not others else "score"
+        rows[name] = only.direction * (name != "score"), [record.score for record in records]
+    for name in names:
+        is_judged = not (rows and name in scored)  # else its score says which is better
+        direction = infer_direction(name) if is_judged else ""
+        rows[name] = direction or "", [record.metrics.get(name) for record in records]
+    return rows
+
+
+def _means(
+    direction: str, values: Sequence[float | None], settings: Sequence[Sequence[int]]
+) -> list[MetricCell]:
+    known = [[x for at in places if (x := values[at]) is not None] for places in settings]
+    cells = _results(direction, [mean(each) if each else None for each in known])
+    return [
+        cell._replace(spread=deviation(each), runs=len(each))
+        for cell, each in zip(cells, known, strict=True)
+    ]
 
 
 def _rows(columns: Sequence[Mapping[str, Any]]) -> Rows:
@@ -101,8 +137,8 @@ def _rows(columns: Sequence[Mapping[str, Any]]) -> Rows:
     return rows
 
 
-def _results(name: str, values: Sequence[float | None]) -> list[MetricCell]:
-    objective = Objective(name, direction := infer_direction(name) or "")
+def _results(direction: str, values: Sequence[float | None]) -> list[MetricCell]:
+    objective = Objective(direction=direction)
     finite = [value for value in values if value is not None and math.isfinite(value)]
     best = min(finite, key=objective.loss) if direction and len(set(finite)) > 1 else None
     results = []

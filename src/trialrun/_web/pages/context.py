@@ -4,6 +4,7 @@ import base64
 import mimetypes
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode
@@ -11,8 +12,8 @@ from urllib.parse import parse_qsl, quote, urlencode
 from markupsafe import Markup
 
 from trialrun._store.record import Record
-from trialrun._web.charts.curves import SMOOTHINGS, ChartOptions
-from trialrun._web.data.series import AXES, Zoom
+from trialrun._web.charts.curves import ChartOptions
+from trialrun._web.data.series import AXES, SMOOTHINGS, Zoom
 
 UNDECODABLE = "surrogateescape"  # a file's name need not be UTF-8
 
@@ -51,12 +52,18 @@ class PageContext:
         self.left_out: list[str] = []
         chosen = [each for each in SMOOTHINGS if str(each) == self.get("smooth")]
         self.options = ChartOptions(smoothings=chosen, windows=self._windows())
+        self.options.against, self.options.means = self.prefixed("x"), self.get("band") == "1"
 
     def get(self, name: str, default: str = "") -> str:
         return next(reversed(self.all(name)), default)
 
     def all(self, name: str) -> list[str]:
         return [value for key, value in self.query if key == name]
+
+    def prefixed(self, prefix: str) -> dict[str, str]:
+        """The settings such as `PREFIX.NAME=VALUE`, by name."""
+        pairs = ((key.partition("."), value) for key, value in self.query)
+        return {name: value for (head, _, name), value in pairs if head == prefix and name}
 
     def count(self, name: str) -> int | None:
         text = self.get(name)
@@ -90,11 +97,11 @@ class PageContext:
     def _windows(self) -> dict[str, Zoom]:
         """The zoom of each chart, from settings such as `zoom.CHART=step,100,200`."""
         windows = {}
-        for key, value in self.query:
+        for chart, value in self.prefixed("zoom").items():
             with suppress(ValueError):
                 axis, low, high, *_ = value.split(",")
-                if key.startswith("zoom.") and axis in AXES:
-                    windows[key.removeprefix("zoom.")] = (axis, float(low), float(high))
+                if axis in AXES:
+                    windows[chart] = (axis, float(low), float(high))
         return windows
 
 
@@ -103,10 +110,10 @@ class ExportContext(PageContext):
 
     saved = True
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, query: str = "") -> None:
+        super().__init__(query)
         self.room = 2_400_000
-        self.options = ChartOptions(budget=18_000, smoothings=SMOOTHINGS)
+        self.options = replace(self.options, budget=18_000, smoothings=SMOOTHINGS, means=True)
 
     def run_link(self, record: Record) -> str | None:
         return f"#run-{quote(record.id, safe='')}"

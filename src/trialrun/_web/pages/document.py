@@ -63,6 +63,7 @@ def saved_document(page: Page, context: ExportContext) -> str:
         scripts=scripts,
         thinned=context.options.thinned,
         left_out=context.left_out,
+        view=context.url(save=None),
         when=datetime.now(UTC),
         release=__version__,
     )

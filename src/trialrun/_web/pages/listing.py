@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from io import StringIO
 from typing import NamedTuple
 
 from trialrun._errors import UsageError
@@ -11,14 +11,18 @@ from trialrun._status import Status
 from trialrun._store.catalog import Catalog
 from trialrun._store.query import Names
 from trialrun._store.record import Record, stored
+from trialrun._store.tables import table, write_csv
 from trialrun._web.data.catalog_cache import LiveCatalog
+from trialrun._web.data.metric_names import by_interest
 from trialrun._web.data.study import StudySummary
-from trialrun._web.pages.columns import Column, by_interest, choices, column, default_columns
+from trialrun._web.pages.columns import Column, choices, column, default_columns
 from trialrun._web.pages.context import Page, PageContext
+from trialrun._web.pages.filters import brushed, filters_in, matching_runs
+from trialrun._web.pages.panel import Panel
 from trialrun._web.pages.templating import render
 
 ROWS = 100
-GROUPS, GROUP_ROWS = 20, 8
+GROUP_ROWS = 8
 
 
 class Group(NamedTuple):
@@ -28,18 +32,16 @@ class Group(NamedTuple):
 
 
 def runs_page(catalogs: LiveCatalog, context: PageContext) -> Page:
-    catalog, problems = catalogs.catalog(), []
-    names, study = catalog.names, context.get("study") or None
-    matching = partial(catalog.matching, study=study, archived=bool(context.get("archived")))
-    try:
-        records = matching(context.get("q").strip() or None, (*context.all("sort"),))
-    except UsageError as error:
-        records = matching()
-        problems.append(str(error))
-    grouped = bool(context.get("group")) and not study
-    groups, number, pages = _paged(records, grouped, context.count("page") or 1)
-    shown = [record for group in groups for record in group.records]
-    columns = _columns(shown, names, context, problems)
+    catalog, problems = catalogs.catalog(), list[str]()
+    names, matching = catalog.names, matching_runs(catalog, context, problems)
+    records = brushed(matching, names, context)
+    grouped = bool(context.get("group")) and not context.get("study")
+    pages = _pages(records, grouped)
+    number = min(context.count("page") or 1, len(pages))
+    shown = [record for group in pages[number - 1] for record in group.records]
+    # A brush must not change the columns, which are its axes.
+    columns = _columns(shown if records is matching else matching[:ROWS], names, context, problems)
+    panel = Panel(catalogs, names, context, shown, columns)
     body = render(
         "runs.html",
         context=context,
@@ -47,21 +49,36 @@ def runs_page(catalogs: LiveCatalog, context: PageContext) -> Page:
         any_run=bool(catalog.everything),
         count=len(records),
         running=sum(record.status == Status.RUNNING for record in records),
-        groups=groups,
+        groups=pages[number - 1],
         grouped=grouped,
         columns=columns,
         choices=choices(names, columns),
-        sparks=_sparks(shown, context.get("curve")),
+        sparks={}
+        if context.saved or panel.kind != "none"
+        else _sparks(shown, context.get("curve")),
         curves=by_interest(names.scopes["metrics"])[:300],
         number=number,
-        pages=pages,
+        pages=len(pages),
         problems=problems,
+        filters=filters_in(context),
+        panel=panel,
+        drawn=panel.draw(matching, records),
     )
     return Page("Runs", body, any(record.status == Status.RUNNING for record in shown))
 
 
+def runs_csv(catalogs: LiveCatalog, context: PageContext) -> str:
+    """Every run that the table's view matches, on any page, with every column."""
+    catalog, problems, file = catalogs.catalog(), list[str](), StringIO()
+    records = brushed(matching_runs(catalog, context, problems), catalog.names, context)
+    for problem in problems:
+        raise UsageError(problem)
+    write_csv(table(records), file)
+    return file.getvalue()
+
+
 def _columns(
-    shown: list[Record], names: Names, context: PageContext, problems: list[str]
+    shown: Sequence[Record], names: Names, context: PageContext, problems: list[str]
 ) -> list[Column]:
     """The requested columns, else the default ones. Sort columns are always included."""
     asked = context.all("column")
@@ -77,21 +94,25 @@ def _columns(
     return list(columns.values())
 
 
-def _paged(records: Sequence[Record], grouped: bool, number: int) -> tuple[list[Group], int, int]:
-    studies: dict[str | None, list[Record]] = {}
+def _pages(records: Sequence[Record], grouped: bool) -> list[list[Group]]:
+    """A study shows its first few runs, and links to the rest. Other runs go on in pages."""
+    studies: dict[str | None, list[Record]] = {} if grouped else {None: list(records)}
     for record in records if grouped else ():
         studies.setdefault(record.study, []).append(record)
-    count, step = (len(studies), GROUPS) if grouped else (len(records), ROWS)
-    pages = max(-(-count // step), 1)
-    number = min(number, pages)
-    part = slice((number - 1) * step, number * step)
-    if not grouped:
-        return [Group(None, list(records[part]), count)], number, pages
-    groups = [
-        Group(name, each[: GROUP_ROWS if name else ROWS], len(each))
-        for name, each in list(studies.items())[part]
-    ]
-    return groups, number, pages
+    pages, room = [list[Group]()], ROWS
+    for name, each in studies.items():
+        parts = (
+            [each[:GROUP_ROWS]]
+            if name
+            else [each[at : at + ROWS] for at in range(0, len(each), ROWS)]
+        )
+        for part in parts:
+            if len(part) > room:
+                pages.append([])
+                room = ROWS
+            pages[-1].append(Group(name, part, len(each)))
+            room -= len(part)
+    return pages
 
 
 def _sparks(records: Sequence[Record], asked: str) -> dict[str, tuple[str, int]]:
@@ -108,7 +129,7 @@ def _sparks(records: Sequence[Record], asked: str) -> dict[str, tuple[str, int]]
 
 def studies_page(catalogs: LiveCatalog, context: PageContext) -> Page:
     studies = _standings(catalogs.catalog())
-    live = any(trial.status == Status.RUNNING for study in studies for trial in study.trials)
+    live = any(study.state.is_running for study in studies)
     return Page("Studies", render("studies.html", context=context, studies=studies), live)
 
 

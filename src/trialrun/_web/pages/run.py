@@ -9,10 +9,10 @@ from trialrun._values.formatting import format_size
 from trialrun._web.charts.curves import run_charts
 from trialrun._web.charts.overlay import curve_names, title_of
 from trialrun._web.data import console
+from trialrun._web.data.metric_names import by_interest
 from trialrun._web.data.progress import progress_of
 from trialrun._web.data.tail import RunData
 from trialrun._web.pages import attachments, facts
-from trialrun._web.pages.columns import by_interest
 from trialrun._web.pages.context import Page, PageContext
 from trialrun._web.pages.templating import render
 
@@ -23,7 +23,7 @@ def run_page(run: RunData, context: PageContext) -> Page:
     record = run.record
     names = curve_names([run])
     chosen = chosen_curves(names, context, MOST_CURVES)
-    output = console.read_window(record.dir, context.count("before"))
+    output = console.read_window(record.dir, context.count("before"), context.get("find"))
     if output.start:
         kept = f"the last {len(output.lines):,} lines of {format_size(output.size)}"
         context.options.thinned.append(f"The console: {kept}")

@@ -1,18 +1,23 @@
 """The page of a study."""
 
-from collections import Counter
 from contextlib import suppress
 
 from trialrun._errors import UsageError
 from trialrun._store.query import Names, select
 from trialrun._store.record import Record, tuned_flags
 from trialrun._web.charts import optimization_history, params
+from trialrun._web.charts.scale import is_wide
 from trialrun._web.charts.trials import MOST_LINES, TrialStyles
+from trialrun._web.data.repeats import deviation
 from trialrun._web.data.study import StudyData
-from trialrun._web.pages.columns import by_interest, column
+from trialrun._web.pages.columns import column
+from trialrun._web.pages.compare import MOST_RUNS
 from trialrun._web.pages.context import Page, PageContext, compare_path
 from trialrun._web.pages.listing import Group
 from trialrun._web.pages.templating import render
+
+MOST_COLUMNS = 20  # of flags, and of metrics
+MOST_SETTINGS = 50
 
 
 def study_page(study: StudyData, context: PageContext) -> Page:
@@ -25,26 +30,24 @@ def study_page(study: StudyData, context: PageContext) -> Page:
     if note := trials.note(MOST_LINES):
         context.options.thinned.append(f"Lines and rows: {note}")
     importance_result = study.importance_result(None if context.saved else 0.2)
-    metrics = by_interest(names.scopes["metrics"])
     keys = [
         *["run.score"] * bool(study.metric),
-        *(f"flags.{name}" for name in study.searched[:20]),
-        *[f"metrics.{name}" for name in metrics if name != study.metric][:4],
+        *(f"flags.{name}" for name in study.searched[:MOST_COLUMNS]),
+        *[f"metrics.{name}" for name in study.metrics if name != study.metric][:MOST_COLUMNS],
         "run.duration",
     ]
-    results = [value for trial in study.trials if (value := study.result(trial)) is not None]
-    statuses = Counter(trial.status for trial in study.trials)
+    results = [value for trial in study.points if (value := study.result(trial)) is not None]
     body = render(
         "study.html",
         context=context,
         study=study,
-        statuses=statuses.most_common(),
+        settings=_settings(study),
         planned=study.folder.read_space().get("trials") if study.folder.exists() else None,
         spent=sum(trial.duration or 0 for trial in study.trials),
         importance_result=importance_result,
         best_flags=tuned_flags(study.ranked[0][1]) if study.ranked else {},
-        leaders=compare_path([record.id for _, record in study.ranked[:5]]),
-        wide=params.is_wide(results),
+        leaders=_leaders(study),
+        wide=is_wide(results),
         legend=trials.legend(),
         course=[
             c
@@ -62,13 +65,28 @@ def study_page(study: StudyData, context: PageContext) -> Page:
         groups=[Group(None, rows, len(study.trials))],
         columns=[column(key, names) for key in keys],
     )
-    return Page(study.name, body, "running" in statuses or not importance_result.current)
+    return Page(study.name, body, study.state.is_running or not importance_result.current)
+
+
+def _leaders(study: StudyData) -> str:
+    """The comparison of the best settings, each with all its repeats."""
+    repeats = study.objective.repeats
+    best = study.ranked[: min(5, max(MOST_RUNS // repeats, 2))]
+    runs = [run.id for _, first in best for run in study.points[first][: MOST_RUNS // len(best)]]
+    return compare_path(runs) + "&band=1" * (repeats > 1)
+
+
+def _settings(study: StudyData) -> list[tuple[Record, list[float], float | None, float | None]]:
+    """With repeats: each ranked setting's first run, its results, their mean and deviation."""
+    firsts = [first for _, first in study.ranked[:MOST_SETTINGS] if study.objective.repeats > 1]
+    return [(t, study.results(t), study.result(t), deviation(study.results(t))) for t in firsts]
 
 
 def _rows(trials: TrialStyles, names: Names, context: PageContext) -> list[Record]:
     """The table's rows: the charted trials, best then newest; or the first by the sort column."""
     study, drawn = trials.study, set(trials.some(MOST_LINES))
-    rows = list(dict.fromkeys([*(record for _, record in study.ranked), *study.trials[::-1]]))
+    ranked = (run for _, first in study.ranked for run in study.points[first])
+    rows = list(dict.fromkeys([*ranked, *study.trials[::-1]]))
     with suppress(UsageError):  # the column may be of a trial that has gone
         if sort := context.all("sort"):
             return select(rows, names, None, sort)[:MOST_LINES]

@@ -9,10 +9,10 @@ import orjson
 from markupsafe import Markup
 
 from trialrun._values.conversion import format_value, is_number
-from trialrun._values.formatting import format_duration, format_short, format_size, plural
+from trialrun._values.formatting import format_duration, format_short, format_size, headline, plural
 from trialrun._web.charts.chart import colour
-from trialrun._web.charts.curves import SMOOTHINGS
 from trialrun._web.charts.overlay import title_of
+from trialrun._web.data.series import SMOOTHINGS
 
 
 def render(template: str, /, **context: Any) -> Markup:
@@ -59,6 +59,7 @@ def _environment() -> jinja2.Environment:
         "span": format_duration,
         "spell": format_value,
         "size": format_size,
+        "headline": headline,
         "plural": plural,
     }
     environment.filters |= filters | {"json": _json, "title_of": title_of}

@@ -25,6 +25,14 @@ function changeView(change) {
   announce("viewed");
 }
 
+function forget(asked, prefix) {
+  for (const key of [...asked.keys()]) if (key.startsWith(prefix)) asked.delete(key);
+}
+
+// A saved page opens with the view that it was saved from.
+if (root.dataset.view?.length > 1 && !location.search)
+  history.replaceState(null, "", root.dataset.view);
+
 // Storage can be unavailable, as it is for some saved files.
 function remember(storage, name, value) {
   try {
@@ -40,9 +48,11 @@ function view() {
   return form ? Object.fromEntries(new FormData(form)) : {};
 }
 
+const SETTINGS = "#view input, [data-setting]";
+
 function showSettings() {
   const asked = settings();
-  for (const input of all("#view input")) {
+  for (const input of all(SETTINGS)) {
     const value = asked.get(input.name);
     if (value === null || input === document.activeElement) continue;
     if (input.type === "checkbox") input.checked = value === "1";
@@ -70,9 +80,22 @@ function dress(content) {
   }
 }
 
-on("input", "#view input", (input) => {
+on("input", SETTINGS, (input) => {
   const value = input.type === "checkbox" ? +input.checked : input.value;
-  changeView((asked) => asked.set(input.name, value));
+  changeView((asked) => {
+    asked.set(input.name, value);
+    if (input.dataset.clears) asked.delete(input.dataset.clears);
+    // The scale of all charts replaces that of each.
+    if (input.name === "log") forget(asked, "log.");
+  });
+});
+on("click", "[data-sort]", (link, event) => {
+  if (event.ctrlKey || event.metaKey) return;
+  event.preventDefault(); // the page stays where it is
+  changeView((asked) => {
+    asked.set("sort", link.dataset.sort);
+    asked.delete("page");
+  });
 });
 on("submit", "#view", (form, event) => event.preventDefault());
 

@@ -1,6 +1,7 @@
 // Building the Plotly figure from a chart's data and the view settings.
 
 const GRID = "rgba(135, 145, 165, 0.16)";
+const STEPS_IN_FULL = { exponentformat: "none", separatethousands: true, hoverformat: ",.3~f" };
 const TIME_UNITS = [
   ["hours", 3600],
   ["minutes", 60],
@@ -17,9 +18,15 @@ function axisOf(chart, view) {
 }
 
 function tracesOf(chart, view, axis, hidden) {
-  const skipped = view.band ? "each" : "band";
+  // A mean that holds a hidden run gives way to its other runs, until the server has sent it anew.
+  const means = new Set(
+    chart.traces
+      .filter(({ members }) => view.band && members?.every((id) => !hidden.includes(id)))
+      .map((trace) => trace.set),
+  );
+  const isShown = ({ when, set }) => !when || means.has(set) === (when === "band");
   const shown = chart.traces.filter(
-    (trace) => trace.when !== skipped && !hidden.includes(trace.group),
+    (trace) => isShown(trace) && ![trace.group, trace.set].some((id) => hidden.includes(id)),
   );
   const behind = [];
   const traces = shown.map(({ columns, ...trace }) => {
@@ -36,9 +43,34 @@ function tracesOf(chart, view, axis, hidden) {
         hovertemplate: "",
       });
     }
-    return { ...trace, x, y: smooth ?? columns.value ?? trace.y };
+    const y = smooth ?? columns.value ?? trace.y;
+    if (trace.hoverinfo || trace.hovertemplate) return { ...trace, x, y };
+    // Each row names its own place, since the nearest points of two lines may not share one.
+    const logged = smooth ? "%{y} smoothed, %{customdata:.5~g} logged" : "%{y}";
+    const hovertemplate = `${trace.text ? "%{text}" : logged} at %{x}`;
+    return { ...trace, x, y, hovertemplate, ...(smooth && { customdata: columns.value }) };
   });
   return [...behind, ...traces].map((trace, at) => ({ ...trace, uid: `-${at}` }));
+}
+
+// The y range for the points within the zoom along x, or `undefined` to leave it to Plotly.
+function fitted(traces, xRange, { log, trim }) {
+  if (!xRange && !trim) return;
+  const isInside = (x) => !xRange || (x >= xRange[0] && x <= xRange[1]);
+  const values = traces
+    .filter((trace) => trace.role !== "marks")
+    .flatMap(({ x, y }) => y.filter((each, at) => Number.isFinite(each) && isInside(x[at])))
+    .map((each) => (log ? Math.log10(each) : each))
+    .filter(Number.isFinite)
+    .sort((a, b) => a - b);
+  const cut = trim ? Math.ceil(0.05 * values.length) * (values.length > 4) : 0;
+  const [low, high] = [values[cut], values.at(-1 - cut)];
+  return low < high ? [low - 0.06 * (high - low), high + 0.06 * (high - low)] : undefined;
+}
+
+function countUnloggable(traces) {
+  const drawn = traces.filter((trace) => !trace.role && trace.hoverinfo !== "skip");
+  return drawn.flatMap((trace) => trace.y.filter((each) => each !== null && each <= 0)).length;
 }
 
 // Plotly's log ticks crowd a small chart. They are kept only under a decade, or over very many.
@@ -77,7 +109,12 @@ function layoutOf(chart, traces, view, axis, zoom, plot) {
   };
   const halo = Array(4).fill(`0 0 3px ${card.backgroundColor}`).join();
   const end = chart.ends[axis.name];
-  const few = chart.axes.length && traces.filter((each) => !each.hoverinfo).length <= 8;
+  // A tooltip for all lines would repeat a NaN at the steps around it.
+  const hovered = traces.filter((each) => !each.hoverinfo);
+  const few = chart.axes.length && hovered.length <= 8 && !hovered.some((each) => each.role);
+  const isOfCurves = chart.axes.length > 0;
+  const xRange = isOfCurves ? zoom.x?.map((each) => each / axis.unit) : undefined;
+  const yRange = zoom.y ?? (chart.scales ? fitted(traces, xRange, view) : undefined);
   const title = { text: axis.title, ...xaxis.title, standoff: 6, font: { size: 11 } };
   return {
     paper_bgcolor: card.backgroundColor,
@@ -97,7 +134,9 @@ function layoutOf(chart, traces, view, axis, zoom, plot) {
     modebar: { bgcolor: card.backgroundColor, color, activecolor: card.color },
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // touch drags scroll
     annotations: annotations.map((each) => ({ ...each, font: { size: 10, shadow: halo } })),
+    shapes: brushShapes(chart),
     ...layout,
+    height: view.big ? 600 : (layout.height ?? 270),
     xaxis: {
       ...shared,
       showgrid: false,
@@ -106,6 +145,7 @@ function layoutOf(chart, traces, view, axis, zoom, plot) {
       spikecolor: color,
       spikethickness: -1,
       spikedash: "solid",
+      ...(isOfCurves && !xaxis.title && STEPS_IN_FULL),
       ...(xaxis.type === "log" && logTicks(traces, "x", zoom.x)),
       ...(end && { autorangeoptions: { include: [0, end] } }),
       ...xaxis,
@@ -116,8 +156,9 @@ function layoutOf(chart, traces, view, axis, zoom, plot) {
       ...shared,
       hoverformat: ".5~g",
       ...yaxis,
-      ...(chart.scales && view.log && logTicks(traces, "y", zoom.y)),
-      ...(zoom.y && { range: zoom.y }),
+      ...(yaxis.title && { title: { ...yaxis.title, font: title.font } }),
+      ...(((chart.scales && view.log) || yaxis.type === "log") && logTicks(traces, "y", yRange)),
+      ...(yRange && { range: yRange }),
     },
     yaxis2: { overlaying: "y", visible: false, range: [0, 1], fixedrange: true },
   };

@@ -49,6 +49,16 @@ function keepZoom(figure, change) {
   }
 }
 
+// The page's view, with the chart's own settings, such as `log.CHART=1`.
+function viewOf(figure) {
+  const [now, asked] = [view(), settings()];
+  for (const name of ["log", "trim", "big", "pin"]) {
+    const own = asked.get(`${name}.${figure.id}`);
+    now[name] = own === null ? Boolean(now[name]) : own === "1";
+  }
+  return now;
+}
+
 async function draw(figure) {
   const state = charts.get(figure);
   if (!state.inSight || !figure.isConnected || dragging) return;
@@ -56,11 +66,12 @@ async function draw(figure) {
   if (!window.Plotly) return;
   const plot = figure.querySelector(".plot");
   const text = figure.querySelector("script").textContent;
-  const [now, hidden] = [view(), settings().getAll("hide")];
+  const [now, hidden] = [viewOf(figure), settings().getAll("hide")];
   const look = [
     now,
     hidden,
     settings().get(`zoom.${figure.id}`),
+    brushesIn(settings()),
     plot.clientWidth,
     getComputedStyle(plot).color,
   ];
@@ -72,7 +83,13 @@ async function draw(figure) {
   Object.assign(state, { text, look: JSON.stringify(look), axis, scale, zoom });
   const traces = tracesOf(chart, now, axis, hidden);
   const layout = { ...layoutOf(chart, traces, now, axis, zoom, plot), width: plot.clientWidth };
-  plot.style.height = `${(layout.height ??= plot.clientHeight)}px`;
+  plot.style.height = `${layout.height}px`;
+  const dropped = chart.scales && now.log ? countUnloggable(traces) : 0;
+  Object.assign(figure.querySelector("[data-dropped]"), {
+    hidden: !dropped,
+    textContent: `The log scale leaves out ${dropped} ${dropped > 1 ? "points" : "point"} of zero or less.`,
+  });
+  state.brushes = chart.brushes;
   const config = {
     ...PLOTLY_CONFIG,
     toImageButtonOptions: { filename: figure.querySelector("h3").textContent, scale: 2 },
@@ -81,6 +98,7 @@ async function draw(figure) {
   if (first) {
     plot.on("plotly_relayout", (change) => keepZoom(figure, change));
     followPointer(plot);
+    if (chart.brushes.length) followBrush(plot, state);
   }
   await new Promise((resolve) => setTimeout(resolve)); // so that the page paints between charts
 }
@@ -104,6 +122,13 @@ function showCharts() {
     sight.observe(figure);
     sizes.observe(figure);
   }
+  for (const button of all("[data-toggle]")) {
+    const figure = button.closest("figure");
+    const now = viewOf(figure);
+    button.ariaPressed = now[button.dataset.toggle.split(".")[0]];
+    figure.classList.toggle("big", now.big);
+  }
+  for (const control of all("[data-served]")) control.hidden = !served;
   const [hidden, skipped] = [settings().getAll("hide"), view().band ? "each" : "band"];
   for (const key of all("[data-group]")) key.ariaPressed = !hidden.includes(key.dataset.group);
   for (const legend of all("[data-when]")) legend.hidden = legend.dataset.when === skipped;
@@ -122,8 +147,7 @@ on("click", "[data-group]", ({ dataset: { group } }) =>
     asked.has("hide", group) ? asked.delete("hide", group) : asked.append("hide", group),
   ),
 );
-on("click", "[data-unzoom]", () =>
-  changeView((asked) =>
-    [...asked.keys()].forEach((key) => key.startsWith("zoom.") && asked.delete(key)),
-  ),
+on("click", "[data-toggle]", (button) =>
+  changeView((asked) => asked.set(button.dataset.toggle, +(button.ariaPressed !== "true"))),
 );
+on("click", "[data-unzoom]", () => changeView((asked) => forget(asked, "zoom.")));

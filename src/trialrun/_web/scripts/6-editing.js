@@ -1,10 +1,15 @@
-// Selecting runs, to compare them or to tag, note, archive and restore them.
+// Selecting runs, to compare them or to tag, note, rename, stop, archive and restore them.
 
 // The selection outlives sorting and querying, but each list has its own.
 const pickedName = `picked ${location.pathname} ${settings().has("archived")}`;
 const picked = new Set(JSON.parse(remember("sessionStorage", pickedName) ?? "[]"));
 const runOf = (element) => element.closest("[data-run]")?.dataset.run;
-const PROMPTS = { tag: "Add a tag", untag: "Remove a tag", note: "Replace the note" };
+const PROMPTS = {
+  tag: "Add a tag",
+  untag: "Remove a tag",
+  note: "Replace the note",
+  rename: "Rename the run",
+};
 let lastPicked;
 
 function showPicked() {
@@ -42,6 +47,22 @@ on("click", "[data-compare]", () =>
 );
 when(["rendered"], showPicked);
 
+// A selected run that is not in sight may have been deleted or archived meanwhile.
+async function dropGone() {
+  const shown = new Set(all("[data-pick]").map(runOf));
+  const unseen = [...picked].filter((run) => !shown.has(run)).slice(0, 500);
+  if (!served || !unseen.length) return;
+  const query = new URLSearchParams(unseen.map((run) => ["run", run]));
+  if (settings().has("archived")) query.set("archived", 1);
+  const response = await fetch(`/runs.json?${query}`).catch(() => null);
+  const remaining = response?.ok ? await response.json() : unseen;
+  pick(
+    unseen.filter((run) => !remaining.includes(run)),
+    false,
+  );
+}
+when(["rendered"], dropGone);
+
 // Returns the server's error message, if there is one.
 async function edit(action, runs, text) {
   const sent = fetch("/labels", { method: "POST", body: JSON.stringify({ action, runs, text }) });
@@ -58,7 +79,7 @@ function sharedNote(runs) {
 }
 
 on("click", "[data-edit]", async (button) => {
-  const { edit: action, text } = button.dataset;
+  const { edit: action, text, confirm } = button.dataset;
   const runs = runOf(button) ? [runOf(button)] : [...picked];
   const dialog = document.getElementById("editor");
   const form = dialog.querySelector("form");
@@ -69,17 +90,23 @@ on("click", "[data-edit]", async (button) => {
     if (!dialog.open) dialog.showModal();
   };
   const many = runs.length > 1 ? ` (${runs.length} runs)` : "";
-  form.querySelector("h2").textContent = asks ? PROMPTS[action] + many : "That did not work";
+  form.querySelector("h2").textContent = asks
+    ? PROMPTS[action] + many
+    : (confirm ?? "That did not work");
   for (const each of [form.note, form.text]) each.hidden = !asks || each !== field;
-  form.querySelector(".primary").hidden = !asks;
-  field.value = action === "note" ? sharedNote(runs) : (text ?? "");
+  Object.assign(form.querySelector(".primary"), {
+    hidden: !asks && !confirm,
+    textContent: confirm ? button.textContent : "Save",
+  });
+  const name = action === "rename" ? button.closest("[data-name]").dataset.name : "";
+  field.value = action === "note" ? sharedNote(runs) : (text ?? name);
   form.onsubmit = async (event) => {
     event?.preventDefault();
     const problem = await edit(action, runs, field.value.trim());
     if (problem) show(problem);
     else dialog.close();
   };
-  if (asks) show("");
+  if (asks || confirm) show("");
   else form.onsubmit();
 });
 on("click", "[data-close]", (button) => button.closest("dialog").close());

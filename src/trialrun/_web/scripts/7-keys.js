@@ -3,7 +3,7 @@
 const currentRow = () => document.activeElement.closest(".runs tbody tr");
 
 function step(by) {
-  const links = all('.runs tbody th[scope="row"] a');
+  const links = all('.runs tbody th[scope="row"] > a:first-of-type');
   const at = links.findIndex((link) => currentRow()?.contains(link));
   links[at < 0 ? 0 : at + by]?.focus();
 }

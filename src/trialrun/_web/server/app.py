@@ -14,11 +14,12 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from trialrun._errors import TrialrunError, UsageError
+from trialrun._store import layout
 from trialrun._web.data.catalog_cache import LiveCatalog, NotFound
 from trialrun._web.data.study import StudyData
 from trialrun._web.pages.compare import compare_page
-from trialrun._web.pages.context import Page, PageContext
-from trialrun._web.pages.document import digest, served_document
+from trialrun._web.pages.context import ExportContext, Page, PageContext
+from trialrun._web.pages.document import digest, saved_document, served_document
 from trialrun._web.pages.listing import runs_page, studies_page
 from trialrun._web.pages.run import run_page
 from trialrun._web.pages.study import study_page
@@ -39,7 +40,7 @@ def _compare(catalogs: LiveCatalog, context: PageContext) -> Page:
 
 
 def _study(catalogs: LiveCatalog, context: PageContext, name: str) -> Page:
-    return study_page(StudyData(catalogs, name), context)
+    return study_page(StudyData(catalogs, name, context.get("chart")), context)
 
 
 def _nowhere(catalogs: LiveCatalog, context: PageContext, path: str) -> Page:
@@ -48,6 +49,8 @@ def _nowhere(catalogs: LiveCatalog, context: PageContext, path: str) -> Page:
 
 _FILES = {
     "/assets/{name}": files.static_asset,
+    "/runs.csv": files.table_of_runs,
+    "/runs.json": files.runs_that_remain,
     "/runs/{run}/raw/{path:path}": files.run_file,
     "/runs/{run}/console.txt": files.whole_console,
     "/runs/{run}/curve.svg": files.small_curve,
@@ -76,7 +79,11 @@ class Site:
 
     def _page(self, build: Callable[..., Page], request: Request) -> Response:
         """The whole document; or only the changes, if the request names the version it shows."""
-        context, status = PageContext(request.scope["query_string"].decode(errors="replace")), 200
+        context, status = PageContext(query := files.query_of(request)), 200
+        if context.get("save"):
+            saved = ExportContext(query)
+            page = build(self._catalogs, saved, **request.path_params)
+            return files.download(saved_document(page, saved), "text/html", f"{page.title}.html")
         try:
             page = build(self._catalogs, context, **request.path_params)
         except TrialrunError as error:
@@ -109,7 +116,13 @@ class Site:
         return Response(status_code=204)
 
     def _apply(self, action: str, refs: list[str], text: str) -> None:
-        folders = [self._catalogs.find(ref) for ref in refs]
+        folders = []
+        for ref in refs:  # one that has just been deleted does not hold up the others
+            try:
+                folders.append(self._catalogs.find(ref))
+            except NotFound:
+                if not layout.RUN_ID.fullmatch(ref) or len(refs) == 1:
+                    raise
         try:
             self._edit(action, folders, text)
         finally:

@@ -1,9 +1,11 @@
-"""Serving a run's files, its console and its sparkline."""
+"""Serving what is no page: a run's files, its console, its sparkline, and tables."""
 
+import re
+from contextlib import suppress
 from urllib.parse import unquote
 
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response, StreamingResponse
+from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
 
 from trialrun._store import layout, terminal_text
 from trialrun._web.charts.spark import spark
@@ -12,11 +14,37 @@ from trialrun._web.data.confine import confined
 from trialrun._web.data.console import raw_output
 from trialrun._web.data.progress import progress_of
 from trialrun._web.pages.attachments import IMAGES
-from trialrun._web.pages.context import UNDECODABLE, media_type
+from trialrun._web.pages.context import UNDECODABLE, PageContext, media_type
 from trialrun._web.pages.document import ASSETS, asset
+from trialrun._web.pages.listing import runs_csv
 
 # A user's file is untrusted: it has no origin, runs no script, and fetches nothing.
 SANDBOX = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def query_of(request: Request) -> str:
+    return str(request.scope["query_string"].decode(errors="replace"))
+
+
+def download(text: str, kind: str, name: str) -> Response:
+    name = re.sub(r"[^A-Za-z0-9.]+", "-", name)[-80:]
+    disposition = f'attachment; filename="{name}"'
+    headers = {"Content-Security-Policy": SANDBOX, "Content-Disposition": disposition}
+    return Response(text.encode(errors="replace"), 200, headers, kind)
+
+
+def table_of_runs(catalogs: LiveCatalog, request: Request) -> Response:
+    return download(runs_csv(catalogs, PageContext(query_of(request))), "text/csv", "runs.csv")
+
+
+def runs_that_remain(catalogs: LiveCatalog, request: Request) -> Response:
+    """Those of the given runs that are still in a list, archived or not."""
+    context, found = PageContext(query_of(request)), []
+    for id in context.all("run"):
+        with suppress(NotFound):
+            if catalogs.record(catalogs.find(id)).archived == bool(context.get("archived")):
+                found.append(id)
+    return JSONResponse(found)
 
 
 def run_file(catalogs: LiveCatalog, request: Request) -> Response:
@@ -43,7 +71,8 @@ def whole_console(catalogs: LiveCatalog, request: Request) -> Response:
 
 def small_curve(catalogs: LiveCatalog, request: Request) -> Response:
     """A run's sparkline. Its URL includes the curve's length, so a browser may cache it."""
-    run = catalogs.read(request.path_params["run"])
+    folder = catalogs.find(request.path_params["run"])
+    run = catalogs.run_cache.outline(catalogs.record(folder))
     folds = run.metrics.get(request.query_params.get("metric", ""), {})
     progress = progress_of(run)
     done = progress.done / progress.total if progress else 1

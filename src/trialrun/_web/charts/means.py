@@ -1,0 +1,51 @@
+"""The mean and the spread of several runs' curves."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from trialrun._web.data.series import Series
+
+
+class MeanCurve(NamedTuple):
+    """A run that diverges makes the mean NaN, and so cannot make its setting look steady."""
+
+    whole: Series  # while every run has a value
+    partial: Series  # at the other steps, of the runs that have one
+    low: Series
+    high: Series
+    diverged: int
+    shorter: int
+
+    @property
+    def caveat(self) -> str:
+        parts = (self.diverged, "diverged"), (self.shorter, "ended sooner")
+        return ", ".join(f"{count} {what}" for count, what in parts if count)
+
+
+@lru_cache(maxsize=256)
+def mean_curve(curves: tuple[Series, ...]) -> MeanCurve:
+    """At each step of the curve that goes furthest."""
+    evens = [each.even for each in curves]
+    base = max(evens, key=lambda each: (each.step.max(), len(each)))
+    table = np.array([each.interpolated(base.step) for each in evens])
+    has_diverged = np.array([not np.isfinite(each.value[-1]) for each in evens])
+    firsts, lasts = np.array([[each.step.min(), each.step.max()] for each in evens]).T
+    counts = (base.step >= firsts[:, None]) & (
+        (base.step <= lasts[:, None]) | has_diverged[:, None]
+    )
+    with np.errstate(all="ignore"):
+        mean = np.where(counts, table, 0).sum(axis=0) / counts.sum(axis=0)
+    low, high = np.where(counts, table, np.inf).min(0), np.where(counts, table, -np.inf).max(0)
+    is_whole = counts.all(axis=0)
+    is_joint = np.append(~is_whole[1:], False)  # where the two lines meet
+    ends = np.array([each.step.max() for each in curves])
+    return MeanCurve(
+        base.like(mean, is_whole),
+        base.like(mean, ~is_whole | is_joint),
+        base.like(low),
+        base.like(high),
+        int(sum(not np.isfinite(each.value).all() for each in evens)),
+        int((~has_diverged & (ends < ends.max())).sum()),
+    )

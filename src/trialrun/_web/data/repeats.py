@@ -1,0 +1,105 @@
+"""Which runs are repeats: the same code, arguments and flags, but for seeds and output places."""
+
+import hashlib
+import math
+import os
+import re
+import statistics
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from cachetools import LRUCache
+
+from trialrun._flags.modules import project_modules
+from trialrun._store import layout
+from trialrun._store.record import Record, stored
+from trialrun._values.conversion import format_value, identity
+from trialrun._web.data.confine import confined
+
+_SEED = re.compile(r"(?i)(.*[._-])?(seed|random.state)")
+_OUTPUT = re.compile(
+    r"(?i)(.*[._-])?((run|exp|experiment).?(name|id)"
+    r"|(out|output|save|log|logging|results?|work|run|exp|experiment).?(dir|folder|root|path|file)"
+    r"|(ckpt|checkpoints?).?dir)|out|output"
+)
+_digests, _lock = LRUCache[Any, str](1024), threading.Lock()
+
+
+def settings_among(records: Sequence[Record]) -> list[list[int]]:
+    """The indices of the runs, with the repeats of each setting together."""
+    alike: dict[Any, list[int]] = {}
+    for at, record in enumerate(records):
+        origin = record.script, stored(record).get("function"), *arguments_of(record)
+        alike.setdefault((origin, identity(setting_of(record))), []).append(at)
+    groups: dict[Any, list[int]] = {}
+    for key, places in alike.items():
+        for at in places:
+            groups.setdefault((key, code_of(records[at]) if places[1:] else ""), []).append(at)
+    return sorted(groups.values())
+
+
+def setting_of(record: Record) -> dict[str, Any]:
+    """Its flags, less those that repeats may differ in."""
+    return {
+        name: value
+        for name, value in sorted(record.flags.items())
+        if not (_SEED.fullmatch(name) or (_OUTPUT.fullmatch(name) and isinstance(value, str)))
+    }
+
+
+def arguments_of(record: Record) -> Iterator[str]:
+    """Its raw arguments, less seeds and output places."""
+    for before, word in pairwise(["", *map(str, stored(record).get("arguments") or ())]):
+        name, equals, _ = word.partition("=")
+        is_value = before.startswith("--") and "=" not in before and not word.startswith("--")
+        option = name if equals or word.startswith("--") else before * is_value
+        if not any(each.fullmatch(option.lstrip("-+")) for each in (_SEED, _OUTPUT)):
+            yield word
+
+
+def code_of(record: Record) -> str:
+    """A digest of its script, the modules that this imports, and the files that they mention.
+
+    An edit to any other file of the project leaves it as it is.
+    """
+    entry = confined(record.dir, f"{layout.SOURCE}/{stored(record).get('entry')}")
+    with suppress(OSError):
+        if entry is not None:
+            top = (record.dir / layout.SOURCE).resolve()
+            files = {path.relative_to(top): path.lstat() for path in _files(top)}
+            words = " ".join([*arguments_of(record), format_value(setting_of(record))])
+            named = {path for path in files if path.name in words}
+            # Runs with the same file share it by a hard link.
+            stamps = frozenset((p, each.st_ino, each.st_mtime_ns) for p, each in files.items())
+            with _lock:
+                if (key := (entry.relative_to(top), stamps, frozenset(named))) not in _digests:
+                    _digests[key] = _digest(top, entry, set(files), named)
+                return _digests[key]
+    return ""
+
+
+def _files(top: Path) -> Iterator[Path]:
+    paths = (Path(folder, name) for folder, _, names in os.walk(top) for name in names)
+    return (path for path in paths if not path.is_symlink())
+
+
+def _digest(top: Path, entry: Path, files: set[Path], named: set[Path]) -> str:
+    modules = {entry, *project_modules(entry, [entry.parent, top])}
+    used = named | {path for path in files if top / path in modules}
+    code = b"".join((top / path).read_bytes() for path in used)
+    used |= {path for path in files if os.fsencode(path.name) in code}
+    digest = hashlib.blake2b(digest_size=3)
+    for path in sorted(used):
+        digest.update(os.fsencode(path) + (top / path).read_bytes())
+    return digest.hexdigest()
+
+
+def deviation(values: Sequence[float]) -> float | None:
+    """The sample's standard deviation, if it has one."""
+    with suppress(OverflowError):
+        return statistics.stdev(values) if values[1:] and all(map(math.isfinite, values)) else None
+    return None
