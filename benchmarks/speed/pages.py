@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from measuring import OURS, TRIALRUN, Row, cost, least, program, scratch
+from measuring import HERE, OURS, TRIALRUN, Row, cost, least, program, scratch
 from playwright.sync_api import sync_playwright
 
 LINE = b"step 1234 - loss: 0.4567 - accuracy: 0.8901 - \x1b[32mall is well\x1b[0m, and so on\n"
@@ -21,6 +21,15 @@ _DRAWN = """async (selector) => {
     const frame = () => new Promise(requestAnimationFrame);
     while (!document.querySelector(selector)) await frame();
     await frame();
+}"""
+_LONGEST_FRAME = """async () => {
+    const frame = () => new Promise(requestAnimationFrame);
+    let [longest, last] = [0, await frame()];
+    for (const end = last + 10000; last < end; ) {
+        const now = await frame();
+        [longest, last] = [Math.max(longest, now - last), now];
+    }
+    return longest / 1000;
 }"""
 
 
@@ -99,12 +108,44 @@ def run_rows(tab: Any) -> list[Row]:
     return rows
 
 
+def longest_frame(tab: Any, folder: Path, count: int) -> float:
+    """In the workspace, while so many runs train."""
+    command = [OURS, HERE / "programs/stores.py", "train_at_once", str(count)]
+    with subprocess.Popen(command, cwd=folder) as training, server(folder) as url:
+        try:
+            opening(tab, url, ".js-line")
+            time.sleep(3)
+            return float(tab.evaluate(_LONGEST_FRAME))
+        finally:
+            training.kill()
+
+
+def workspace_rows(tab: Any) -> list[Row]:
+    with scratch() as large, scratch() as small:
+        fill(large, 10**5, 0)
+        program(OURS, "stores", "copy_runs", 100, folder=large)
+        short = f"runs/{fill(small, 100, 0)}"
+        ours, theirs = least(
+            4,
+            lambda: first_opening(tab, large, "", ".js-line"),
+            lambda: first_opening(tab, small, short, ".js-line"),
+        )
+    with scratch() as many, scratch() as one:
+        frames = longest_frame(tab, many, 16), longest_frame(tab, one, 1)
+    work = "The workspace of 100 runs with 100,000 points each, cached"
+    return [
+        (work, ours, "a run of 100 points", theirs, "at most 3× as long"),
+        ("Its longest frame in 10 s, while 16 runs train", frames[0], "one run", frames[1], ""),
+    ]
+
+
 def measure() -> list[Row]:
     with sync_playwright() as playwright, scratch() as profile:
         # With a profile on disk, as a user's browser has: it keeps Plotly's compiled script.
         browser = playwright.chromium.launch_persistent_context(
             profile, executable_path=shutil.which("chromium")
         )
-        rows = [*table_rows(browser.pages[0]), *run_rows(browser.pages[0])]
+        parts = table_rows, run_rows, workspace_rows
+        rows = [row for part in parts for row in part(browser.pages[0])]
         browser.close()
         return rows

@@ -1,10 +1,12 @@
 """Filling a store, and reading it back."""
 
+import itertools
 import json
 import random
 import shutil
 import sys
 import time
+from pathlib import Path
 
 
 def a_run(rng):
@@ -26,10 +28,34 @@ def fill_runs(count):
     import trialrun as tr
 
     rng = random.Random(0)
-    for _ in range(count):
+    for _ in range(min(count, 1000)):
         flags, metrics = a_run(rng)
         with tr.start(flags=flags) as run:
             run.log(metrics)
+    copy_runs(count)
+
+
+def copy_runs(total):
+    """Copies under new ids, which is quicker than recording as many."""
+    from trialrun._store.layout import new_id
+
+    originals = [path.parent for path in Path("trialruns").glob("*/run.json")]
+    for run in itertools.islice(itertools.cycle(originals), total - len(originals)):
+        (copy := run.with_name(new_id())).mkdir()
+        for name in ("run.json", "events-1.jsonl"):
+            data = (run / name).read_bytes()
+            (copy / name).write_bytes(data.replace(run.name.encode(), copy.name.encode()))
+
+
+def train_at_once(count):
+    """Each run logs ten times a second, until it is killed."""
+    import trialrun as tr
+
+    runs = [tr.start(flags={"number": number}) for number in range(count)]
+    for step in itertools.count(1):
+        for run in runs:
+            run.log({"loss": random.random()}, step)
+        time.sleep(0.1)
 
 
 def fill_points(count):
