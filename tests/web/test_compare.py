@@ -104,6 +104,7 @@ def test_a_study_shows_its_search_and_every_point_and_line_leads_to_its_run(show
     expect(chart.plot.locator(".hoverlayer")).to_contain_text(f"Trial {best.trial} completed")
     last = Chart(page, "Flags and score").traces[-1]
     bar = next(each for each in Chart(page, "Workers").traces if each["name"] == "best")
+    start = page.url
     for title, x, y in (
         ("loss by x", best.flags["x"], best.score),
         ("loss of every trial", 1.5, best.flags["x"] + 0.75),  # between two of its points
@@ -112,7 +113,8 @@ def test_a_study_shows_its_search_and_every_point_and_line_leads_to_its_run(show
     ):
         Chart(page, title).click(x, y)
         page.wait_for_url(re.compile(f"#run-{best.id}$" if show.saved else f"/runs/{best.id}$"))
-        page.go_back()
+        page.evaluate("history.back()")
+        expect(page).to_have_url(start)
 
 
 def test_each_of_many_parallel_axes_is_named(show):

@@ -25,7 +25,7 @@ def test_records_and_studies_display_themselves_without_a_script(study):
     best = study.best
     assert f"{best.flags['x']:.4g}" in displayed(best) and "<svg" in displayed(best)
     assert displayed(study.trials).count("<tr>") == 13
-    assert "8 completed" in displayed(study) and f"trial {best.trial}" in displayed(study)
+    assert "12 completed" in displayed(study) and f"trial {best.trial}" in displayed(study)
     assert "<table>" in displayed(tr.runs("x > 2"))
     assert "<script" not in displayed(best) + displayed(study)
 

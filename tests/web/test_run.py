@@ -107,7 +107,7 @@ def test_a_million_points_and_a_long_log_are_thinned_and_lose_no_spike(page, sit
     assert max(smooth["y"]) == pytest.approx(10.5, abs=0.1) and max(late) < 0.51
     chart.zoom(100_000, 150_000, 500)
     chart.until("plot.data[0].x.filter((x) => x > 1e5 && x < 1.5e5).length > 800")
-    page.mouse.dblclick(*chart.pixel(120_000, 500))
+    page.mouse.dblclick(*chart.pixel(120_000, 0.5))
     chart.until("plot._fullLayout.xaxis.range[1] >= 1e6 && !location.search.includes('zoom')")
 
     expect(page.locator("#lines > div").last).to_contain_text("line 999999 ")

@@ -38,7 +38,8 @@ class Scale:
         if not self.numeric:
             names = [label(each) for each in self._values]
             return {"type": "category", "categoryarray": names, "range": [-0.6, len(names) - 0.4]}
-        ticks = {"tickvals": self._values, "ticktext": list(map(format_short, self._values))}
+        places, texts = (list(map(each, self._values)) for each in (float, format_short))
+        ticks = {"tickvals": places, "ticktext": texts}
         return {"type": "log" if self.log else "linear"} | (ticks if len(self._values) <= 5 else {})
 
     def ticks(self) -> list[tuple[float, str]]:
