@@ -38,6 +38,11 @@ if TYPE_CHECKING:
     from trialrun._errors import UsageError as UsageError
     from trialrun._loop.hook import Hook as Hook
     from trialrun._loop.loop import Loop as Loop
+    from trialrun._media.kinds import Audio as Audio
+    from trialrun._media.kinds import Histogram as Histogram
+    from trialrun._media.kinds import Image as Image
+    from trialrun._media.kinds import Table as Table
+    from trialrun._media.kinds import Text as Text
     from trialrun._run.active import active_run as active_run
     from trialrun._run.active import flags as flags
     from trialrun._run.active import hp as hp
@@ -48,6 +53,7 @@ if TYPE_CHECKING:
     from trialrun._run.run import Run as Run
     from trialrun._store.diff import Diff as Diff
     from trialrun._store.history import History as History
+    from trialrun._store.media import MediaItem as MediaItem
     from trialrun._store.record import Record as Record
     from trialrun._store.tables import Records as Records
     from trialrun._tabular.trained import Trained as Trained
@@ -68,12 +74,14 @@ _HOMES = {
     "_loop.hook": ("Hook",),
     "_tabular.trained": ("Trained",),
     "_loop.loop": ("Loop",),
+    "_media.kinds": ("Audio", "Histogram", "Image", "Table", "Text"),
     "_run.active": ("active_run", "flags", "hp", "log", "run_dir"),
     "_run.flags": ("Flags",),
     "_run.hp": ("HyperParameters",),
     "_run.run": ("Run",),
     "_store.diff": ("Diff",),
     "_store.history": ("History",),
+    "_store.media": ("MediaItem",),
     "_store.record": ("Record",),
     "_store.tables": ("Records",),
 }

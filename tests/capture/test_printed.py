@@ -8,7 +8,7 @@ from trialrun._capture.printed.reader import PrintedMetrics
 
 def read(text, patterns=None):
     found = []
-    reader = PrintedMetrics(lambda event: found.append(event[:3]), patterns or {}, None)
+    reader = PrintedMetrics(lambda event: found.append(event[:3]), patterns or {}, ())
     reader.feed(text.encode() + b"\n")
     return found
 

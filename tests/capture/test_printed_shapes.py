@@ -19,7 +19,7 @@ def curves(text, objective=None):
         for name, value in reading.values.items():
             found.setdefault(name, []).append(reading._replace(values=value))
 
-    reader = PrintedMetrics(keep, {}, objective)
+    reader = PrintedMetrics(keep, {}, [objective] if objective else [])
     reader.feed(LineBuffer().feed(f"{text}\n".encode()))
     reader.close()
     return found

@@ -142,7 +142,7 @@ def test_any_query_is_answered_or_refused(text):
 
 def printed(text):
     found = []
-    PrintedMetrics(lambda event: found.append(event[:3]), {}, None).feed(text.encode() + b"\n")
+    PrintedMetrics(lambda event: found.append(event[:3]), {}, ()).feed(text.encode() + b"\n")
     return found
 
 

@@ -115,7 +115,7 @@ def _probe(
             process.send(signal.SIGKILL)
 
     deadline = time.monotonic() + TIME_LIMIT
-    lines, printed = LineBuffer(), PrintedMetrics(stop_at_a_curve, {}, None)
+    lines, printed = LineBuffer(), PrintedMetrics(stop_at_a_curve, {}, ())
     project = Project(script.folders, runs, {}, share=None, words=" ".join(script.arguments))
     isolation = Isolation(project, starter)
     home = Path(tempfile.mkdtemp(prefix="trialrun-")).resolve()

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from trialrun._capture.console_writer import ConsoleLog
 from trialrun._capture.reads import ReadWatcher
+from trialrun._capture.system.monitor import SystemMonitor
 from trialrun._errors import Pruned
 from trialrun._exec.job import Job
 from trialrun._exec.observed import ObservedMetrics
@@ -25,6 +26,7 @@ class Capture:
         self._console, self._reads = ConsoleLog(job.attempt), ReadWatcher(run)
         self._lines, self._reports = LineBuffer(), list[Report]()
         self._thread, self._lock = threading.get_ident(), threading.RLock()
+        self._monitor = SystemMonitor(job.attempt, os.getpid)
         self._job, self._patterns = job, patterns
         self._observed: ObservedMetrics | None = None  # until a trial prints
 
@@ -39,6 +41,7 @@ class Capture:
                 raise Pruned(self.run.pruned)
 
     def close(self) -> None:
+        self._monitor.close()
         with self.attempt.warn.guard("the files that it read"):
             self._reads.close()
         if self._observed:

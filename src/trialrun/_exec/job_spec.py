@@ -72,4 +72,5 @@ def run_spec_of(job: Job, folder: str, target: Target) -> RunSpec:
         *search,
         job.attempt.log.earlier,
         is_command(target),
+        client.followed,
     )

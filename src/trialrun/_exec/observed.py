@@ -17,11 +17,11 @@ class ObservedMetrics:
     def __init__(
         self, job: Job, patterns: Mapping[str, re.Pattern[str]], report: Callable[[Report], None]
     ) -> None:
-        """`report` is given each value of the objective."""
+        """`report` is given each value of a metric that the search follows."""
         self._attempt, self._client, self._report = job.attempt, job.client, report
         earlier = dict(job.attempt.log.earlier)
         self.printed = PrintedMetrics(
-            self.record, patterns, job.client.objective, earlier, self._on_split
+            self.record, patterns, job.client.followed, earlier, self._on_split
         )
         self._restarts = Restarts()
         self._folds: set[Fold] = set()
@@ -30,12 +30,13 @@ class ObservedMetrics:
 
     def record(self, reading: Reading) -> None:
         values, step, epoch, fold, source, line = reading
-        self._attempt.log.metrics(values, step, epoch, fold, source)
+        logged = self._attempt.log.metrics(values, step, epoch, fold, source)["m"]
+        values = {name: values[name] for name in values if name in logged}  # less the media
         if (epoch is not None or (step or 0) > 1) and any(map(is_result, values)):
             self.first_result = min(self.first_result, time.monotonic())
-        if (name := self._client.objective) in values:
-            self._report(Report(values[name], step, epoch, fold, source, line))
-        elif name is None and fold is None:
+        for name in filter(values.__contains__, self._client.followed):
+            self._report(Report(name, values[name], step, epoch, fold, source, line))
+        if self._client.objective is None and fold is None:
             for each in filter(is_result, values):
                 if warning := self._restarts.warning(each, (step or 0) if epoch is None else epoch):
                     self._attempt.warn("restart", warning)
@@ -43,6 +44,8 @@ class ObservedMetrics:
     def check(self, report: Report) -> None:
         """Warn if what the script prints casts doubt on the objective's curve."""
         name, fold = self._client.objective, self.printed.folds.fold
+        if report.metric != name:
+            return
         self.first_result = min(self.first_result, time.monotonic())
         self._has_exact = self._has_exact or report.source != "printed"
         is_unfolded = report.fold is None and report.source in ("log", "tensorboard")

@@ -8,6 +8,7 @@ from typing import Any
 
 from trialrun._capture.console_writer import ConsoleLog
 from trialrun._capture.files import file_system_now
+from trialrun._capture.system.monitor import SystemMonitor
 from trialrun._capture.tensorboard import EventFiles, Folders
 from trialrun._errors import FlagError, Rejected
 from trialrun._exec.config import ExecConfig
@@ -65,6 +66,7 @@ class Supervisor(JobServer):
             self.job.snapshot.record(attempt)
         self.since, self._writers = file_system_now(folders.clock), folders.writers
         self.events = EventFiles(folders, self.since, self.observed.record, attempt.warn)
+        monitor = SystemMonitor(attempt, lambda: self.process.pid)
         try:
             attempt.on_stop = lambda: None  # the next tick acts on it
             code = run_until_exit(self.process, self, self._on_output, self._tick)
@@ -75,12 +77,13 @@ class Supervisor(JobServer):
                 self.printed.close()
         finally:
             self.console.close()
+            monitor.close()
         with guard("TensorBoard events"):
             self.events.poll(self.process.pid, last=True)
         with guard("the logs' sizes"):
             attempt.note_sizes()
         self._judge_changes()
-        outcome = self._outcome(code)._replace(exit_code=code)
+        outcome = self._with_memory(self._outcome(code), monitor)._replace(exit_code=code)
         return outcome.unless_stopped(attempt) if self._was_stopped else outcome
 
     def interrupt(self, number: int) -> None:
@@ -253,6 +256,19 @@ class Supervisor(JobServer):
             return Outcome(Status.COMPLETED)
         error = f"exited with code {code}" if code > 0 else f"crashed with {signal_name(-code)}"
         return self._with_tail(Outcome(Status.FAILED, error=error))
+
+    def _with_memory(self, outcome: Outcome, monitor: SystemMonitor) -> Outcome:
+        """A run fails, and is not lost, if the kernel chose a child such as a data loader."""
+        is_lost = outcome.status is Status.LOST
+        if not (is_lost or (outcome.status is Status.FAILED and monitor.saw_oom_kill)):
+            return outcome
+        from trialrun._store.system import last_memory
+
+        reason = "just before, the kernel killed a process of this machine for lack of memory"
+        if is_lost:
+            for_memory = "the kernel killed it for lack of memory"
+            reason = for_memory if monitor.saw_oom_kill else outcome.reason or ""
+        return outcome._replace(reason=reason + last_memory(self.attempt.dir, self.attempt.number))
 
     def _after_a_warning(self, outcome: Outcome) -> Outcome:
         """The script may have saved and stopped early, and a search must not take that score."""

@@ -169,7 +169,7 @@ class FunctionTarget(NamedTuple):
         returned = function(run.run)
         run.declare_given(ending=True)
         with suppress(Exception):
-            return returned if isinstance(returned, tuple | list) else scalar(returned)
+            return returned if isinstance(returned, tuple | list | dict) else scalar(returned)
         return run.score if returned is None else repr(returned)
 
 

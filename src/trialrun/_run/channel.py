@@ -40,6 +40,7 @@ class RunSpec(NamedTuple):
     by_name: bool = False  # the run is a function call, whose flags need no declaration
     earlier: Earlier | None = None
     is_command: bool = False  # so `tr.start` joins the run in any of its Python processes
+    followed: tuple[str, ...] = ()
 
 
 class RunServer(TrialClient):
@@ -130,7 +131,7 @@ class Channel(Caller):
 class RemoteClient(TrialClient):
     def __init__(self, caller: Caller, spec: RunSpec) -> None:
         self._call, self._by_name = caller.call, spec.by_name
-        self.objective, self.searched = spec.objective, spec.searched
+        self.objective, self.searched, self.followed = spec.objective, spec.searched, spec.followed
 
     def given_names(self, ending: bool) -> list[str]:
         return self._call([], TrialClient.given_names, ending) if self._by_name else []

@@ -28,15 +28,20 @@ def save_figure(folder: Path, figure: Any, name: str | None, **options: Any) -> 
         path = earlier
     else:
         path = plots / f"figure-{len(list(plots.glob('figure-*'))) + 1:03}.png"
+    image = png_of(figure, **options)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    layout.replace_file(path, image)
+    setattr(figure, _SAVED_AS, path)
+
+
+def png_of(figure: Any, **options: Any) -> bytes:
     image = BytesIO()
     drawing.now = True
     try:
         figure.savefig(image, format="png", **options)
     finally:
         drawing.now = False
-    path.parent.mkdir(parents=True, exist_ok=True)
-    layout.replace_file(path, image.getvalue())
-    setattr(figure, _SAVED_AS, path)
+    return image.getvalue()
 
 
 def forget(figure: Any) -> None:

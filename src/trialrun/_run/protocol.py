@@ -26,8 +26,9 @@ ABSENT: Any = _Absent.ABSENT  # no value was given; `None` is a valid value
 
 
 class Report(NamedTuple):
-    """A new value of the objective."""
+    """A new value of a metric that the search follows."""
 
+    metric: str
     value: float
     step: float | None
     epoch: float | None
@@ -122,6 +123,7 @@ class TrialClient:
     """A run's interface to its search. This base class is for a run that is not a trial."""
 
     objective: str | None = None  # empty in a trial of a grid that has none
+    followed: tuple[str, ...] = ()  # the metrics to report: objectives, then required ones
     searched: tuple[str, ...] = ()  # flags that the user gave a range or choices
     number = 0  # in its study; known only in the search's own process
 

@@ -39,7 +39,7 @@ class Recorder:
     ) -> None:
         if (run := self.run) is not None:
             event = run.log.metrics(values, step, epoch, self._fold, self._source)
-            if judged and run.objective in event["m"]:
+            if judged and run.followed:
                 run.report(event)
 
     def describe(self, details: Callable[[], Mapping[str, Any]]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
@@ -42,13 +42,13 @@ class Run:
         epoch: float | None = None,
         fold: int | str | None = None,
     ) -> None:
-        """Record metrics. With no `step`, each metric's step is its last plus one, starting at 1.
+        """Record metrics and media. With no `step`, each name's step is its last plus one.
 
         The values have reached the operating system when this returns. In a trial, it raises
         `Pruned` when the trial is pruned.
         """
         event = self._log.metrics(values, step, epoch, fold)
-        if self._state.objective in event["m"]:
+        if self._state.followed:
             self._state.report(event)
 
     def run_dir(self) -> Path:
@@ -110,8 +110,11 @@ class Run:
         with self._log.warn.guard("properties"):
             self._log.set(properties=to_jsonable(dict(properties)))
 
-    def finish(self, score: float | None = None) -> None:
-        """End the run, if it is not in a `with` block. In a trial, `score` is its result."""
+    def finish(self, score: float | Sequence[float] | Mapping[str, float] | None = None) -> None:
+        """End the run, if it is not in a `with` block. In a trial, `score` is its result.
+
+        With several objectives it has a number for each: by name, or in their order.
+        """
         self._state.end(None, score)
 
     def __enter__(self) -> Self:

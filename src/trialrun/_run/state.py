@@ -28,7 +28,7 @@ class RunState:
     ) -> None:
         self.log, self.client, self.end = log, client, end
         self.dir, self.pid = Path(log.folder), os.getpid()
-        self.objective = client.objective
+        self.objective, self.followed = client.objective, client.followed
         self.resolver = Resolver(given, client, log.set)
         self.pruned: str | None = None  # the reason
         self.joinable = False  # it was launched for a script, whose first `tr.start` joins it
@@ -66,16 +66,17 @@ class RunState:
     def mute(self) -> None:
         """Stop recording and reporting in a process that duplicates another. It keeps its flags."""
         self.log.mute()
-        self.objective = None
+        self.objective, self.followed = None, ()
 
     def report(self, event: dict[str, Any]) -> None:
-        """Tell the search of a logged event that holds the objective. It may raise `Pruned`."""
+        """Tell the search of the metrics that it follows in an event. It may raise `Pruned`."""
         if self.pid != os.getpid():  # a forked child records, but only its parent reports
             return
-        if self.pruned is None:
-            get, value = event.get, float(event["m"][self.objective])
-            report = Report(value, get("step"), get("epoch"), get("fold"), get("via", "log"))
-            if (decision := self.client.report(report)).action is Action.STOP:
-                self.pruned = decision.reason
-        if self.pruned is not None:
-            raise Pruned(self.pruned)
+        get, values = event.get, event["m"]
+        for name in filter(values.__contains__, self.followed):
+            if self.pruned is None:
+                place = get("step"), get("epoch"), get("fold"), get("via", "log")
+                decision = self.client.report(Report(name, float(values[name]), *place))
+                self.pruned = decision.reason if decision.action is Action.STOP else None
+            if self.pruned is not None:
+                raise Pruned(self.pruned)

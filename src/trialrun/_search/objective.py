@@ -6,13 +6,16 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import repeat, takewhile
 from typing import Any, TypeVar
 
 from trialrun._errors import UsageError
+from trialrun._search.pareto import Losses, levels
+from trialrun._search.requirement import read_rules
 from trialrun._values.validation import read_count
 
 T = TypeVar("T")
+MAX_OBJECTIVES = 8
 
 _LOWER = r"loss|err(or)?|r?m[sa]p?l?e|perplexity|ppl|(cross)?entropy|nll|[wc]er|fid|cost|regret"
 _HIGHER = r"acc(uracy)?|auc|auroc|f\d|r2|precision|recall|reward|return|bleu|rouge\w*|map|m?iou"
@@ -21,17 +24,21 @@ _HIGHER += "|dice|psnr|ssim|ndcg|mrr"
 
 @dataclass(frozen=True)
 class Objective:
-    """The metric to optimise, and how. Outside this class, scores are compared only as losses."""
+    """The metrics to optimise, and how. Outside this class, scores are compared only as losses."""
 
     metric: str | None = None  # a grid may have none
     direction: str = "minimize"
     score: str = "last"  # of a curve: its "last" value, its "best", or "mean:N" of its last N
     repeats: int = 1
+    further: tuple[tuple[str, str], ...] = ()  # the study's other objectives, with their directions
+    require: tuple[str, ...] = ()  # rules on a trial's results
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Objective:
         score, repeats = settings.get("score", "last"), settings.get("repeats", 1)
-        return cls(settings["objective"], settings["direction"], score, repeats)
+        further = tuple((name, way) for name, way in settings.get("further_objectives", ()))
+        require = tuple(settings.get("require", ()))
+        return cls(settings["objective"], settings["direction"], score, repeats, further, require)
 
     @classmethod
     def of_metric(cls, metric: str, direction: str | None = None) -> Objective:
@@ -54,6 +61,37 @@ class Objective:
     @property
     def sign(self) -> int:
         return -1 if self.direction == "maximize" else 1
+
+    @property
+    def each(self) -> list[Objective]:
+        """The study's objectives one by one, this first."""
+        pairs = (self.metric, self.direction), *self.further
+        return [Objective(name, way, self.score, self.repeats) for name, way in pairs]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name, *(name for name, _ in self.further)]
+
+    @property
+    def goal(self) -> str:
+        """Such as "minimize loss, maximize recall, where size < 20"."""
+        parts = [f"{each.direction} {each.metric}" for each in self.each if each.metric]
+        return ", ".join(parts + [f"where {' and '.join(self.require)}"] * bool(self.require))
+
+    def as_arguments(self) -> dict[str, Any]:
+        """Those of `tune` that give these objectives in this order."""
+        rest = self.each
+        arguments: dict[str, Any] = {"score": self.score, "repeats": self.repeats}
+        for way in ("minimize", "maximize"):
+            names = [each.name for each in takewhile(lambda e, w=way: e.direction == w, rest)]  # type: ignore[misc]
+            arguments[way], rest = names, rest[len(names) :]
+        return arguments | {"objective": [each.name for each in rest], "require": self.require}
+
+    def losses(self, scores: Sequence[float | None]) -> Losses | None:
+        """A loss for each objective; `None` unless all of them are finite."""
+        each = self.each if self.further else [self]
+        losses = tuple(map(Objective.loss, each, scores))
+        return losses if len(losses) == len(each) and math.inf not in losses else None
 
     def loss(self, score: float | None) -> float:
         """Lower is better. NaN, an infinity or no score at all is the worst."""
@@ -82,10 +120,16 @@ class Objective:
         known = [score for score in scores if score is not None]
         return mean(known) if len(known) >= max(len(scores), self.repeats) else None
 
-    def rank(self, scored: Iterable[tuple[float | None, T]]) -> list[tuple[float, T]]:
-        """The items with a finite score, best first. Ties keep their order."""
-        finite = [(x, each) for x, each in scored if x is not None and math.isfinite(x)]
-        return sorted(finite, key=lambda pair: self.loss(pair[0]))
+    def rank(self, scored: Iterable[tuple[Sequence[float | None], T]]) -> list[tuple[int, T]]:
+        """The items whose scores are finite, best first, each with its level of dominance.
+
+        Level 0 is the Pareto front. Within a level the first objective decides, and ties keep
+        their order.
+        """
+        finite = [(losses, item) for scores, item in scored if (losses := self.losses(scores))]
+        ranked = zip(levels([losses for losses, _ in finite]), finite, strict=True)
+        ordered = sorted(ranked, key=lambda each: (each[0], each[1][0]))
+        return [(level, item) for level, (_, item) in ordered]
 
 
 def window_of(score: str) -> int:
@@ -106,30 +150,40 @@ def infer_direction(name: str) -> str | None:
     return "minimize" if lower else "maximize"
 
 
-def read_objective(minimize: Any, maximize: Any, either: Any, mode: Any, repeats: Any) -> Objective:
+def read_objective(
+    minimize: Any, maximize: Any, either: Any, mode: Any, repeats: Any, require: Any = None
+) -> Objective:
     """Build the objective from `tune`'s arguments, and check them."""
     given = [
-        (name, direction)
+        _with_direction(name, direction)
         for direction, names in (("minimize", minimize), ("maximize", maximize), (None, either))
         if names is not None
         for name in (names if isinstance(names, list | tuple) else [names])
     ]
-    if len(given) > 1:
-        names = " and ".join(repr(name) for name, _ in given)
+    names = [name for name, _ in given]
+    for name in (name for name in names if names.count(name) > 1):
+        raise UsageError(f"the objective {name!r} is given twice. Keep one.")
+    if len(given) > MAX_OBJECTIVES:
         raise UsageError(
-            f"a study has one objective, got {names}. Keep one, or log a metric that combines them."
+            f"a study has at most {MAX_OBJECTIVES} objectives, got {len(given)}. "
+            "Turn some into requirements, as in --require 'latency <= 9'."
         )
-    name, direction = given[0] if given else (None, "minimize")
-    if given and not (isinstance(name, str) and name):
-        raise UsageError(f"the objective is a metric's name, such as 'val_loss'; got {name!r}.")
-    if not (direction := direction or infer_direction(str(name))):
-        raise UsageError(
-            f"the name {name!r} does not tell whether lower or higher is better. "
-            f"Give --minimize {name} or --maximize {name} (in Python, minimize= or maximize=)."
-        )
+    (first, direction), further = given[0] if given else (None, "minimize"), given[1:]
     if mode is not None and not re.fullmatch(r"last|best|mean:[1-9][0-9]{0,8}", str(mode)):
         raise UsageError(
             f"score is 'last', 'best' or 'mean:N' for the mean of the last N values; got {mode!r}. "
             "Write, for example, mean:20."
         )
-    return Objective(name, direction, mode or "last", read_count("repeats", repeats))
+    repeats, rules = read_count("repeats", repeats), read_rules(require)
+    return Objective(first, direction, mode or "last", repeats, tuple(further), rules)
+
+
+def _with_direction(name: Any, direction: str | None) -> tuple[Any, str]:
+    if not (isinstance(name, str) and name):
+        raise UsageError(f"the objective is a metric's name, such as 'val_loss'; got {name!r}.")
+    if not (direction := direction or infer_direction(name)):
+        raise UsageError(
+            f"the name {name!r} does not tell whether lower or higher is better. "
+            f"Give --minimize {name} or --maximize {name} (in Python, minimize= or maximize=)."
+        )
+    return name, direction

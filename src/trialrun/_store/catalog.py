@@ -13,8 +13,9 @@ from trialrun._search.objective import Objective
 from trialrun._store import layout
 from trialrun._store.index import Index, Progress
 from trialrun._store.query import Names, Query, select
+from trialrun._store.ranking import ranking
 from trialrun._store.record import Record, read_record, stored
-from trialrun._store.studies import StudyFolder, ranking, study_names
+from trialrun._store.studies import StudyFolder, study_names
 from trialrun._store.summary import Summary
 from trialrun._store.tables import Records
 
@@ -156,7 +157,8 @@ class Catalog:
         ranked = ranking(trials, Objective.from_settings(StudyFolder(self.root, study).settings()))
         if not ranked:
             raise UsageError(
-                f"study {study!r} has no completed trial with a finite score. "
+                f"study {study!r} has no completed trial with a finite score"
+                f"{' that meets its requirement' * any(trial.unmet for trial in trials)}. "
                 f"See `trialrun ls --study {study}`."
             )
         return ranked[0][1]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from io import FileIO
 from time import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orjson import OPT_APPEND_NEWLINE
 from orjson import dumps as fast_dumps
@@ -19,6 +19,9 @@ from trialrun._store.json import clean_text, dumps, number_text
 from trialrun._store.layout import new_id, owner_log
 from trialrun._store.restarts import Restarts
 from trialrun._store.secrets import Secrets
+
+if TYPE_CHECKING:
+    from trialrun._store.media import MediaWriter
 
 # Where a metric can come from. Of several sources for one name, only the first is read.
 SOURCES = ("log", "framework", "pattern", "tracker", "tensorboard", "printed")
@@ -72,7 +75,8 @@ class EventLog:
     ) -> None:
         self.folder, self.attempt, self.secrets, self.warn = folder, attempt, secrets, warn
         self.file = file
-        self._closed = self._torn = False
+        self._closed = self._torn = self._is_muted = False
+        self._media: MediaWriter | None = None
         self.successor = f"{folder}/{owner_log(attempt + 1)}"
         self.was_superseded = False  # as of the last check
         self._trusted_until = 0.0
@@ -107,7 +111,12 @@ class EventLog:
                     raise TypeError
             line = fast_dumps(event, option=OPT_APPEND_NEWLINE)
         except (TypeError, AttributeError):
-            event["m"] = self._numbers(values)
+            media: list[tuple[str, Any]] = []
+            event["m"] = self._numbers(values, media)
+            for name, item in media:
+                self._add_media(name, item, event)
+            if media and not event["m"]:
+                return event
             line = dumps(event)
         self._write(line, now)
         return event
@@ -131,7 +140,7 @@ class EventLog:
 
     def mute(self) -> None:
         """Discard all writes. For a process that duplicates another, such as a second rank."""
-        self.file = FileIO(os.devnull, "w")
+        self.file, self._is_muted = FileIO(os.devnull, "w"), True
 
     def close(self) -> None:
         self._closed = True
@@ -149,28 +158,53 @@ class EventLog:
 
     def _count_on(self, event: dict[str, Any]) -> None:
         """If a metric's first epoch here follows an earlier attempt's, its steps follow too."""
-        values = self._numbers(event["m"])
+        values = self._numbers(event["m"], [])
         epoch = event.get("epoch", values.get("epoch"))
         for name in values:
             lasts = self.earlier.pop((name, event.get("via", "log"), event.get("fold")), {})
             if isinstance(epoch, int | float) and (steps := [lasts[e] for e in lasts if e < epoch]):
                 event.setdefault("after", {})[name] = max(steps)
 
-    def _numbers(self, values: Any) -> dict[str, Any]:
+    def _add_media(self, name: str, item: Any, event: dict[str, Any]) -> None:
+        from trialrun._store.media import MediaWriter
+
+        if item.problem:
+            return self.warn(f"media {name}", f"{name!r} is left out: {item.problem}")
+        if self._closed or self._is_muted or self.is_superseded():
+            return
+        if self._media is None or self._media.pid != os.getpid():
+            self._media = MediaWriter(self.folder, self.attempt)
+        entry = {
+            key: event[key] for key in ("t", "step", "epoch", "via") if event.get(key) is not None
+        }
+        entry |= {"name": clean_text(name), "kind": item.kind}
+        entry |= {"caption": self.secrets.hide(item.caption)} if item.caption else {}
+        data = self.secrets.hide(item.data).encode() if isinstance(item.data, str) else item.data
+        with self.warn.guard("media"):
+            self._media.add(entry, item.suffix, data)
+
+    def _numbers(self, values: Any, media: list[tuple[str, Any]]) -> dict[str, Any]:
+        """The values that are numbers. Those that are media are added to `media`."""
         numbers: dict[str, Any] = {}
         if not hasattr(values, "items"):
             self.warn("log", f"log takes a dict such as {{'loss': 0.5}}, got {values!r:.60}.")
             return numbers
         for name, value in values.items():
             if isinstance(value, dict):
-                numbers |= self._numbers({f"{name}/{key}": each for key, each in value.items()})
+                nested = {f"{name}/{key}": each for key, each in value.items()}
+                numbers |= self._numbers(nested, media)
+                continue
+            items = value if isinstance(value, list | tuple) and value else [value]
+            if all(hasattr(type(item), "_is_media") for item in items):
+                media += [(str(name), item._encoded) for item in items]
                 continue
             try:
                 number = scalar(value)
             except Exception:
                 self.warn(
                     f"metric {name}",
-                    f"a metric is one number, but {name!r} got {value!r:.60}. It is left out.",
+                    f"a metric is one number, but {name!r} got {value!r:.60}. It is left out. "
+                    "For other things, use tr.Image, tr.Text, tr.Histogram, tr.Table or tr.Audio.",
                 )
             else:
                 numbers[clean_text(str(name))] = number_text(number) if number - number else number

@@ -11,7 +11,8 @@ from trialrun import __version__
 from trialrun._errors import TrialrunError, UsageError
 from trialrun._store.json import loads
 
-FORMAT = 1
+FORMAT = 1  # of a document, unless a release that knows only this would misread it
+NEWEST_FORMAT = 2
 
 HEADER = "run.json"
 LABELS = "labels.json"
@@ -20,6 +21,7 @@ OUTPUTS = "outputs.json"
 SOURCE = "source"
 FILES = "files"
 PLOTS = "plots"
+MEDIA = "media"
 BLOBS = "_content"
 STUDIES = "_studies"
 VIEWS = "_views"
@@ -29,6 +31,8 @@ INDEX = "_index.sqlite"
 MARKER = "_trialrun"  # so that a runs folder inside a project is never taken for its source
 
 LOG = re.compile(r"events-(\d+)(-\w+)?\.jsonl")
+MEDIA_LOG = re.compile(r"media-(\d+)-\w+\.jsonl")
+SYSTEM_LOG = re.compile(r"system-(\d+)\.jsonl")
 RUN_ID = re.compile(r"[a-z][a-z0-9]{9}")
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
 _SYMBOLS = _LETTERS + "123456789"
@@ -37,6 +41,7 @@ _DRAFT = rf"\.{NEW_ID}\.(tmp|new|gone)"
 _IN_ROOT = rf"{NEW_ID}|{_DRAFT}|{BLOBS}|{STUDIES}|{VIEWS}|{CACHE}|{MARKER}|{INDEX}(-journal)?"
 _IN_RUN = (
     rf"{HEADER}|{LABELS}|{ENVIRONMENT}|{OUTPUTS}|{SOURCE}(-\d+)?|{FILES}|{PLOTS}|{LOG.pattern}"
+    rf"|{MEDIA}|{MEDIA_LOG.pattern}|{SYSTEM_LOG.pattern}"
     rf"|console-\d+\.log|stop-\d+\.json|\.reserve|\.incoming|{_DRAFT}"
 )
 
@@ -79,7 +84,11 @@ def unwritable(root: Path, error: OSError) -> TrialrunError:
 
 def new_id() -> str:
     """A new id of about 50 random bits. No seed affects it, and it never parses as a number."""
-    first, *rest = os.urandom(10)
+    return id_from(os.urandom(10))
+
+
+def id_from(digest: bytes) -> str:
+    first, *rest = digest[:10]
     return _LETTERS[first % len(_LETTERS)] + "".join(_SYMBOLS[byte % 32] for byte in rest)
 
 
@@ -101,10 +110,10 @@ def checked(document: Any, path: StrPath) -> dict[str, Any]:
     """`document`, if it names a format that we can read."""
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
         raise ValueError("it names no format version")
-    if document["format"] > FORMAT:
+    if document["format"] > NEWEST_FORMAT:
         raise NewerFormat(
-            f"{path} has format {document['format']}, and this trialrun reads up to {FORMAT}. "
-            "Upgrade trialrun."
+            f"{path} has format {document['format']}, and this trialrun reads up to "
+            f"{NEWEST_FORMAT}. Upgrade trialrun."
         )
     return document
 

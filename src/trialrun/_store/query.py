@@ -17,7 +17,7 @@ Row = TypeVar("Row", bound=Sequence[Any])
 
 RUN_FIELDS = (
     *("id", "name", "status", "script", "start", "end", "duration", "study", "trial", "score"),
-    *("tags", "note", "error", "reason", "exit_code", "attempt", "host"),
+    *("tags", "note", "error", "reason", "exit_code", "attempt", "host", "unmet"),
 )
 
 

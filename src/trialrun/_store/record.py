@@ -9,7 +9,7 @@ from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from time import time
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast, overload
 
 from trialrun import _RENDERER
 from trialrun._errors import TrialrunError, UsageError, suggest
@@ -22,11 +22,13 @@ from trialrun._values.conversion import format_value, identity
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+    from trialrun._store.media import MediaItem
+
 FIELDS = (
     *("id", "dir", "name", "status", "script", "start", "end", "duration", "flags", "metrics"),
     *("study", "trial", "score", "tags", "note", "properties", "error", "reason", "exit_code"),
     *("attempt", "archived", "command", "host", "context", "git", "model", "left_out"),
-    "uncertain",
+    *("uncertain", "scores", "unmet"),
 )
 
 
@@ -56,6 +58,8 @@ class Record:
         self.study: str | None = get("study")
         self.trial: int | None = get("trial")
         self.score: float | None = get("score")
+        #: The rules of its study's requirement that it breaks.
+        self.unmet: list[str] = get("unmet") or []
         self.tags: list[str] = get("tags") or []
         self.note: str | None = get("note")
         self.properties: dict[str, Any] = get("properties") or {}
@@ -87,6 +91,18 @@ class Record:
         """Each metric's last value."""
         return {name: each[0] for name, each in self._summary.get("statistics", {}).items()}
 
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        """A completed trial's score for each of its study's objectives."""
+        from trialrun._store.studies import StudyFolder
+
+        if "scores" in self._summary or self.score is None or not self.study:
+            return dict(self._summary.get("scores") or {})
+        with suppress(UsageError):
+            if name := StudyFolder(self.dir.parent, self.study).objective().metric:
+                return {name: self.score}
+        return {}
+
     @property
     def start(self) -> datetime | None:
         return _moment(self._summary.get("start"))
@@ -103,11 +119,12 @@ class Record:
 
     @cached_property
     def environment(self) -> dict[str, Any]:
-        """`python`, `platform`, and `packages` with their versions."""
+        """`python`, `platform`, and `packages` with their versions; `gpus` if it used any."""
+        devices = self._summary.get("devices") or {}
         with suppress(OSError, ValueError, TrialrunError):
             document = layout.read_document(self.dir / layout.ENVIRONMENT)
-            return {name: value for name, value in document.items() if name != "format"}
-        return {}
+            return {name: value for name, value in document.items() if name != "format"} | devices
+        return dict(devices)
 
     @property
     def source(self) -> dict[str, Path]:
@@ -132,6 +149,27 @@ class Record:
             raise no_such_metric(self, name)
         return history
 
+    @overload
+    def media(self) -> dict[str, list[MediaItem]]: ...
+    @overload
+    def media(self, name: str) -> list[MediaItem]: ...
+    def media(self, name: str | None = None) -> list[MediaItem] | dict[str, list[MediaItem]]:
+        """The items that were logged under `name`, in order; with no name, all by their names."""
+        from trialrun._store.media import read_media
+
+        found = read_media(self.dir)
+        if name is not None and name not in found:
+            raise UsageError(
+                f"run {self.id} has no media {name!r}. {suggest(name, found, 'media')}"
+            )
+        return found if name is None else found[name]
+
+    def system(self) -> dict[str, History]:
+        """Readings of the run's processes and GPUs, such as `memory_mb`. They are no metrics."""
+        from trialrun._store.system import read_system
+
+        return read_system(self.dir)
+
     def output(self) -> str:
         """The console, with redraws folded and without colours."""
         return "".join(terminal_text.folded(terminal_text.raw_output(self.dir)))
@@ -153,6 +191,9 @@ class Record:
         top = self.dir / part
         paths = sorted(path for path in top.rglob("*") if path.is_file())
         return {path.relative_to(top).as_posix(): path for path in paths}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"unmet": []} | state)  # an earlier release's pickle lacks it
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Record) and other.dir == self.dir

@@ -1,6 +1,5 @@
 """A study's folder: its settings, and a claim for each trial number."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,9 @@ from urllib.parse import quote, unquote
 
 from trialrun._errors import TrialrunError, UsageError, suggest
 from trialrun._search.objective import Objective
-from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.attempt import delete_folder
 from trialrun._store.json import dumps
-from trialrun._store.record import Record, stored
 
 SETTINGS = "study.json"
 SPACE = "space.json"
@@ -56,6 +53,12 @@ class StudyFolder:
     def create(self, settings: dict[str, Any]) -> bool:
         """Create the study's folder and settings. False if the study already exists."""
         return not self.exists() and self._claim(SETTINGS, settings, first=True)
+
+    def replace_settings(self, settings: dict[str, Any]) -> None:
+        try:
+            layout.replace_file(self.path / SETTINGS, dumps({"format": layout.FORMAT, **settings}))
+        except OSError as error:
+            raise layout.unwritable(self.root, error) from None
 
     def claim(self, number: int, trial: dict[str, Any]) -> bool:
         """Claim a trial number. False if another process has it."""
@@ -135,13 +138,3 @@ class StudyFolder:
 def study_names(root: Path) -> list[str]:
     found = (root / layout.STUDIES).glob(f"[!.]*/{SETTINGS}")
     return sorted(unquote(path.parent.name) for path in found)
-
-
-def ranking(trials: Iterable[Record], objective: Objective) -> list[tuple[float, Record]]:
-    """Scores with their trials, best first. Repeats give their mean, and their first trial."""
-    groups: dict[Any, list[Record]] = {}
-    for trial in sorted(trials, key=lambda trial: trial.trial or 0) if objective.metric else ():
-        if trial.status == Status.COMPLETED and not trial.archived and trial.score is not None:
-            groups.setdefault(stored(trial).get("repeat_of", trial.id), []).append(trial)
-    means = ((objective.over_repeats([t.score for t in runs]), runs[0]) for runs in groups.values())
-    return objective.rank(means)

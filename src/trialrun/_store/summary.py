@@ -13,10 +13,15 @@ Summary = dict[str, Any]
 # The types that readers rely on. Fields not named here are not checked.
 _SHAPES: dict[str, Any] = {
     **dict.fromkeys(("flags", "inputs", "properties", "model", "context", "left_out"), dict),
-    **dict.fromkeys(("kept", "kept_by_fold", "uncertain", "masks", "initial_flags"), dict),
+    **dict.fromkeys(("devices", "peaks", "imported"), dict),
+    **dict.fromkeys(
+        ("kept", "kept_by_fold", "uncertain", "masks", "initial_flags", "scores"), dict
+    ),
     **dict.fromkeys(("id", "name", "status", "script", "study", "note", "error", "reason"), str),
     **dict.fromkeys(("start", "end", "score"), int | float),
-    **dict.fromkeys(("tags", "command", "arguments", "files_with_secrets"), list),
+    **dict.fromkeys(
+        ("tags", "command", "arguments", "files_with_secrets", "unmet", "excesses"), list
+    ),
     "trial": int,
 }
 
@@ -72,4 +77,7 @@ def mark_lost_if_dead(folder: Path, summary: Summary) -> Summary:
         if summary["status"] != Status.RUNNING or summary["attempt"] != attempt:
             return summary
     reason = "its process died unexpectedly (kill -9, out of memory, or the machine went down)"
+    from trialrun._store.system import last_memory
+
+    reason += last_memory(folder, attempt)
     return summary | {"status": Status.LOST, "reason": reason, "end": summary["last_event"]}

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trialrun._store import layout
+from trialrun._store.media import ITEM_PATH
+from trialrun._store.side_logs import entries_of, side_logs
 
 CHUNK_BYTES = 8 * 2**20
 FILES_EVERY = 5.0  # seconds between file syncs, so that a checkpoint survives a lost node
@@ -17,7 +19,7 @@ class Chunk(NamedTuple):
     path: str
     data: bytes
     # A "log" is appended to. A whole file comes as "first" and "more", and is then "done", or
-    # "torn" if it changed meanwhile. One that was deleted is "gone".
+    # "torn" if it changed meanwhile. One that was deleted is "gone". An "item" of media is whole.
     part: str
 
 
@@ -34,6 +36,7 @@ class FolderSync:
     def changes(self, last: bool) -> list[Chunk]:
         """The next changes, up to a bounded size. Call again while `behind` is set."""
         chunks = [chunk for path in self._logs() if (chunk := self._growth(path)).data]
+        media, has_more = self._new_media()
         if (
             self._pending is None
             and not self._looked_last
@@ -49,11 +52,30 @@ class FolderSync:
             if self._pending is not None:
                 self._pending, self._next_look = None, time.monotonic() + FILES_EVERY
         full = any(len(chunk.data) == CHUNK_BYTES for chunk in chunks)
-        self.behind = full or self._pending is not None or (last and not self._looked_last)
-        return chunks
+        is_unfinished = self._pending is not None or (last and not self._looked_last)
+        self.behind = full or has_more or is_unfinished
+        return chunks + media
+
+    def _new_media(self) -> tuple[list[Chunk], bool]:
+        """Each item's file comes before the line that lists it. Also, whether there are more."""
+        chunks, size = [], 0
+        for _, log in side_logs(self._folder, layout.MEDIA_LOG):
+            with open(log, "rb") as file:
+                file.seek(self._offsets.get(log.name, 0))
+                while (line := file.readline()).endswith(b"\n"):
+                    for entry in entries_of(line):
+                        if ITEM_PATH.fullmatch(path := str(entry.get("path"))):
+                            data = (self._folder / path).read_bytes()
+                            chunks += [Chunk(path, data, "item"), Chunk(log.name, line, "log")]
+                            size += len(data) + 1000
+                    self._offsets[log.name] = file.tell()
+                    if size >= CHUNK_BYTES:
+                        return chunks, True
+        return chunks, False
 
     def _logs(self) -> list[Path]:
-        return [*self._folder.glob("events-*.jsonl"), *self._folder.glob("console-*.log")]
+        patterns = "events-*.jsonl", "console-*.log", "system-*.jsonl"
+        return [path for pattern in patterns for path in self._folder.glob(pattern)]
 
     def _growth(self, path: Path) -> Chunk:
         with open(path, "rb") as file:
@@ -103,6 +125,9 @@ def receive(folder: Path, chunks: list[Chunk]) -> None:
         if part == "done":
             target.parent.mkdir(parents=True, exist_ok=True)
             draft.replace(target)
+        elif part == "item":
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(data)
         elif part in ("gone", "torn"):
             (target if part == "gone" else draft).unlink(missing_ok=True)
         else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from trialrun._errors import UsageError
@@ -53,18 +53,32 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def compile_expression(text: str, lookup: Callable[[Name], Compiled], what: str) -> Compiled:
-    """Compile `text` to a function of one row. `lookup` does that for each name, or raises."""
-    if len(text) > MAX_LENGTH:
-        raise UsageError(f"a {what} has at most {MAX_LENGTH} characters, got {len(text)}.")
-    return _Parser(text, lookup, what).parse()
-
-
-def _compare(sign: str, left: Any, right: Any) -> bool:
+def compare(sign: str, left: Any, right: Any) -> bool:
     try:
         return bool(_COMPARISONS[sign](left, right))
     except TypeError:  # a missing value, or text against a number
         return False
+
+
+class Logic(NamedTuple):
+    """What comparisons, `and`, `or` and `not` compute."""
+
+    compare: Callable[[str, Any, Any], Any] = compare
+    both: Callable[[Iterable[Any]], Any] = all
+    either: Callable[[Iterable[Any]], Any] = any
+    negate: Callable[[Any], Any] = operator.not_
+
+
+_BOOLEAN = Logic()
+
+
+def compile_expression(
+    text: str, lookup: Callable[[Name], Compiled], what: str, logic: Logic = _BOOLEAN
+) -> Compiled:
+    """Compile `text` to a function of one row. `lookup` does that for each name, or raises."""
+    if len(text) > MAX_LENGTH:
+        raise UsageError(f"a {what} has at most {MAX_LENGTH} characters, got {len(text)}.")
+    return _Parser(text, lookup, what, logic).parse()
 
 
 def _calculate(apply: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
@@ -75,8 +89,10 @@ def _calculate(apply: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
 
 
 class _Parser:
-    def __init__(self, text: str, lookup: Callable[[Name], Compiled], what: str) -> None:
-        self.text, self.lookup, self.what = text, lookup, what
+    def __init__(
+        self, text: str, lookup: Callable[[Name], Compiled], what: str, logic: Logic
+    ) -> None:
+        self.text, self.lookup, self.what, self.logic = text, lookup, what, logic
         self.kind = self.token = ""
         self.start = self.end = self.depth = 0
         self.advance()
@@ -123,7 +139,8 @@ class _Parser:
         return compiled
 
     def either(self) -> Compiled:
-        return self.joined("or", any, lambda: self.joined("and", all, self.negation))
+        _, both, either, _ = self.logic
+        return self.joined("or", either, lambda: self.joined("and", both, self.negation))
 
     def joined(self, word: str, combine: Compiled, rule: Callable[[], Compiled]) -> Compiled:
         parts = [rule()]
@@ -134,7 +151,7 @@ class _Parser:
     def negation(self) -> Compiled:
         if self.take("not"):
             inner = self.nested(self.negation)
-            return lambda row: not inner(row)
+            return lambda row: self.logic.negate(inner(row))
         return self.comparison()
 
     def comparison(self) -> Compiled:
@@ -146,8 +163,9 @@ class _Parser:
             parts.append(self.arithmetic(0))
         if not signs:
             return parts[0]
-        return lambda row: all(
-            _compare(sign, parts[at](row), parts[at + 1](row)) for at, sign in enumerate(signs)
+        test, both, _, _ = self.logic
+        return lambda row: both(
+            test(sign, parts[at](row), parts[at + 1](row)) for at, sign in enumerate(signs)
         )
 
     def arithmetic(self, level: int) -> Compiled:

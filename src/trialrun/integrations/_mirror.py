@@ -40,7 +40,7 @@ class Mirror:
     def has_logged(self, name: str) -> bool:
         return name in self._counts
 
-    def metrics(self, values: Any, step: Any = None) -> None:
+    def metrics(self, values: Any, step: Any = None, media: Mapping[str, Any] = {}) -> None:
         """Raises `Pruned`, unless the call comes from a library's loop or from another thread."""
         run = None if getattr(_inner, "is_repeat", False) else current()
         if run is None or not isinstance(values, Mapping):
@@ -50,6 +50,9 @@ class Mirror:
         epoch, fold = numbers.pop("epoch", None), numbers.pop("fold", self._fold)
         names = _GLOBAL_STEPS + _STEPS * (epoch is None)  # else they may count within the epoch
         steps = [step, *(numbers.pop(name) for name in names if name in numbers)]
+        if media:
+            at = next((each for each in steps if each is not None), None)
+            run.log.metrics(media, at, epoch, via="tracker")
         if not numbers:
             return
         self._counts.update(numbers.keys())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Mapping
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ from trialrun._capture.bridge import ParserBridge
 from trialrun._errors import FlagError
 from trialrun._flags.flag import canonical
 from trialrun._flags.nested import config_flag, dotted, get_at, leaves, set_at
+from trialrun._run.active import current
 from trialrun._run.hp import restore
 from trialrun.integrations import Patcher
 from trialrun.integrations._mirror import Mirror
@@ -77,8 +79,9 @@ def patch_results(wandb: Any, patcher: Patcher) -> None:
         """On the run itself, since a disabled one has a `log` of its own."""
 
         def log(original: Any, data: Any = None, step: Any = None, *args: Any, **more: Any) -> Any:
+            media = _media_in(data)  # first, as W&B moves their files
             result = original(data, step, *args, **more)
-            mirror.metrics(data, step)
+            mirror.metrics(data, step, media)
             return result
 
         if run is not None and not any(each is run for each in followed):
@@ -95,6 +98,36 @@ def patch_results(wandb: Any, patcher: Patcher) -> None:
 
     follow(wandb.run, {})
     patcher.wrap(wandb, "init", init)
+
+
+def _media_in(data: Any) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    if isinstance(data, Mapping) and (run := current()) is not None:
+        with run.log.warn.guard("W&B's media"):
+            for keys, value in leaves(data):
+                items = map(_converted, value if isinstance(value, list | tuple) else [value])
+                if media := list(takewhile(lambda each: each is not None, items)):
+                    found["/".join(map(str, keys))] = media
+    return found
+
+
+def _converted(value: Any) -> Any:
+    """`None` for what is no media, or of a kind that trialrun lacks, such as a video."""
+    is_wandbs = type(value).__module__.startswith("wandb.")
+    if not is_wandbs and not hasattr(value, "savefig"):
+        return None
+    from trialrun._media.kinds import Audio, Histogram, Image, Table, Text
+
+    kind, caption = type(value).__name__, getattr(value, "_caption", None)
+    if not is_wandbs or kind == "Image":
+        return Image(value._path if is_wandbs else value, caption=caption)
+    if kind == "Histogram":
+        return Histogram(counts=value.histogram, bins=value.bins)
+    if kind == "Table":
+        return Table(value.data, columns=value.columns)
+    if kind == "Audio":
+        return Audio(value._path, caption=caption)
+    return Text(value.html) if kind == "Html" else None
 
 
 def _as_dict(config: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Reading printed lines in order, and giving each value its step, epoch and fold."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -54,15 +54,15 @@ class PrintedMetrics:
         self,
         emit: Emit,
         patterns: Mapping[str, re.Pattern[str]],
-        objective: str | None,
+        followed: Sequence[str],
         earlier: Earlier | None = None,
         on_split: Callable[[str], None] = lambda name: None,
     ) -> None:
         """A run that resumes at a later epoch counts its steps on from the `earlier` attempts'."""
         self._emit, self._patterns, self._earlier = emit, patterns, earlier or {}
-        self._spelling = {objective.lower(): objective} if objective else {}
+        self._spelling = {name.lower(): name for name in reversed(followed)}
         self._noise, self._tables = NoiseFilter(), TableReader(self._spelling)
-        self._names = SeriesNames(objective, on_split)
+        self._names = SeriesNames(next(iter(followed), None), on_split)
         self.folds = FoldTracker()
         self._epoch: float | None = None
         self._step: float | None = None

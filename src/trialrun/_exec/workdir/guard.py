@@ -21,6 +21,8 @@ Zone = Literal["private", "beside", "shared", "protected", "runs", "system", "ou
 _FOLLOW_LINKS = (Change.EDIT, Change.OVERWRITE, Change.REMOVE_TREE, Change.ENTER)
 _SYSTEM: dict[str, Zone] = dict.fromkeys(("/dev", "/proc", "/sys"), "system")
 
+_CONTENTS = (layout.FILES, layout.PLOTS, layout.MEDIA)
+
 
 class GuardRules(NamedTuple):
     run: str = ""  # the job's own folder
@@ -37,7 +39,7 @@ class WriteGuard:
         self._journal, self._successor = Journal(rules.journal), rules.successor
         self.protects = bool(rules.zones)  # else the job runs in place, and is only observed
         # The paths in the runs folder that belong to this job.
-        self._made = {f"{rules.run}/{part}" for part in (layout.FILES, layout.PLOTS)}
+        self._made = {f"{rules.run}/{part}" for part in _CONTENTS}
         self.own_links: set[str] = set()  # links that the job made; these are followed
 
     def is_superseded(self) -> bool:
@@ -85,7 +87,7 @@ class WriteGuard:
         if any(is_within(path, each) for each in self._made):
             return False
         name = _first(path, self._runs)
-        if _first(path, f"{self._runs}/{name}") in (layout.FILES, layout.PLOTS):
+        if _first(path, f"{self._runs}/{name}") in _CONTENTS:
             return True
         if not os.path.lexists(path):
             self._made.add(path)

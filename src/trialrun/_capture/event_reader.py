@@ -1,0 +1,148 @@
+"""The scalars and media in TensorBoard's event files, under trialrun's names."""
+
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from trialrun._capture.printed.reader import Emit, Reading
+from trialrun._errors import Warner
+
+MAX_RECORD = 2**28
+_PACKED = {1: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}  # by TensorFlow's DataType
+_NOT_METRICS = ("epoch", "hp_metric")  # which Lightning adds
+PREFIXES = {"validation": "val_", "val": "val_", "valid": "val_", "eval": "eval_", "test": "test_"}
+
+
+class EventReader:
+    """Reads one run's files as they grow. Events before the time `since` are skipped."""
+
+    def __init__(self, emit: Emit, warn: Warner, since: float = 0.0) -> None:
+        self._emit, self._warn, self._since = emit, warn, since
+        self.time = since  # of the event that is being read
+        self.hparams: list[bytes] = []  # what the HParams plugin wrote at a session's start
+        self.offsets: dict[str, int] = {}  # the files to read, and how far that has come
+        self._plugins: dict[str, str] = {}  # by tag
+        self._series: dict[tuple[str, str], str] = {}  # the name for a folder's tag
+        self._ends: dict[tuple[str, Any], int] = {}  # the last step of each name, in each fold
+        self._held: dict[str, dict[str, Reading | None]] = {}  # by file; see `_read`
+
+    def read_on(self, path: str, most: int | None = None) -> None:
+        for record in islice(self._new_records(path), most):
+            self._read(record, path)
+
+    def finish(self) -> None:
+        for held in self._held.values():
+            for tag, reading in held.items():
+                if reading and all(name != tag for name, _ in self._ends):
+                    self._emit(reading)
+
+    def _new_records(self, path: str) -> Iterator[bytes]:
+        """Yield complete new records. The format is: length, checksum, data, checksum."""
+        with open(path, "rb") as file:
+            file.seek(self.offsets[path])
+            while len(head := file.read(12)) == 12:
+                (length,) = struct.unpack_from("<Q", head)
+                if length > MAX_RECORD or len(body := file.read(length + 4)) < length + 4:
+                    return
+                self.offsets[path] = file.tell()
+                yield body[:-4]
+
+    def _read(self, record: bytes, path: str) -> None:
+        """`add_hparams` repeats final values at step 0, in a file of their own. So after such a
+        summary a tag's first point is held, and counts only if it has a second or no other series.
+        """
+        if (kind := event_class()) is None:
+            self._warn(
+                "tensorboard",
+                "the script writes TensorBoard events. To record them: "
+                "pip install 'trialrun[tensorboard]'",
+            )
+            return
+        event = kind.FromString(record)
+        if event.wall_time < self._since - 1:  # an earlier run's, in a file that is appended to
+            return
+        self.time = event.wall_time
+        for value in event.summary.value:
+            if value.tag == "_hparams_/session_start_info":
+                self.hparams.append(value.metadata.plugin_data.content)
+            if (tag := value.tag) == "_hparams_/session_end_info":
+                self._held.setdefault(path, {})
+            if tag.endswith("_vs_iterations") or tag in _NOT_METRICS:  # Keras repeats itself so
+                continue
+            if (number := _scalar(value)) is None:
+                self._read_media(value, event.step, Path(path).parent)
+                continue
+            reading = Reading({tag: number}, event.step, None, None, "tensorboard")
+            held = self._held.get(path)
+            if held is not None and tag not in held:
+                held[tag] = reading
+                continue
+            if held and (first := held[tag]):
+                held[tag] = None
+                self._record(first, Path(path).parent)
+            self._record(reading, Path(path).parent)
+
+    def _read_media(self, value: Any, step: int, folder: Path) -> None:
+        from trialrun._media.from_tensorboard import media_of
+
+        plugin = self._plugins.setdefault(value.tag, value.metadata.plugin_data.plugin_name)
+        items: Any = media_of(value, plugin)
+        if items:
+            name = series_name(value.tag.removesuffix("/text_summary"), folder)
+            self._emit(Reading({name: items}, step, None, None, "tensorboard"))
+
+    def _record(self, reading: Reading, folder: Path) -> None:
+        [(tag, number)], step = reading.values.items(), int(reading.step or 0)
+        folds = re.findall(r"(?i)(?<![a-z])fold[_ -]?(\d+)", "/".join(folder.parts[-2:]))
+        fold = int(folds[-1]) if folds else None
+        if (name := self._series.get((str(folder), tag))) is None:
+            name = series_name(tag, folder)
+            if step <= self._ends.get((name, fold), -1):  # another writer's series, not its sequel
+                self._warn(
+                    "tensorboard series",
+                    f"several event folders hold {name!r}. The first keeps that name, and the next "
+                    f"is '{folder.name}/{name}'. For cross-validation, name them fold0, fold1, ...",
+                )
+                name = f"{folder.name}/{name}"
+            self._series[str(folder), tag] = name
+        self._ends[name, fold] = step
+        self._emit(reading._replace(values={name: number}, fold=fold))
+
+
+def series_name(tag: str, folder: Path) -> str:
+    """`add_scalars` gives each series a folder, named after their common tag."""
+    if folder.name.startswith(start := tag.replace("/", "_") + "_"):
+        return f"{tag}/{folder.name.removeprefix(start)}"
+    if folder.parent.as_posix().endswith(f"/{tag}"):  # tensorboardX nests them
+        return f"{tag}/{folder.name}"
+    prefix, tag = PREFIXES.get(folder.name, ""), tag.removeprefix("epoch_")
+    return tag if tag.startswith(prefix[:-1]) else prefix + tag
+
+
+def _scalar(value: Any) -> float | None:
+    if value.WhichOneof("value") == "simple_value":
+        return float(value.simple_value)
+    tensor = value.tensor
+    if not value.HasField("tensor") or any(dim.size != 1 for dim in tensor.tensor_shape.dim):
+        return None
+    for numbers in (tensor.float_val, tensor.double_val, tensor.int_val, tensor.int64_val):
+        if len(numbers) == 1:
+            return float(numbers[0])
+    with suppress(KeyError, struct.error):
+        return float(struct.unpack(_PACKED[tensor.dtype], tensor.tensor_content)[0])
+    return None
+
+
+@cache
+def event_class() -> Any:
+    """From either library that can have written the file."""
+    for package in ("tensorboardX.proto", "tensorboard.compat.proto"):
+        with suppress(ImportError):
+            return import_module(f"{package}.event_pb2").Event
+    return None

@@ -1,0 +1,1 @@
+"""Readings of what a run uses: CPU, memory, disk, network and GPUs."""

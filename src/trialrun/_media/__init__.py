@@ -1,0 +1,1 @@
+"""Turning arrays, figures and tables into ordinary files."""

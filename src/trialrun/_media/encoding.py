@@ -1,0 +1,191 @@
+"""Each kind of media as a file. What is ambiguous raises `ValueError`, with the remedy."""
+
+from __future__ import annotations
+
+import os
+import wave
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from io import BytesIO, StringIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trialrun._store.tables import write_csv
+from trialrun._values.conversion import infer, is_number, to_jsonable
+
+File = tuple[str, bytes | str]  # its suffix and its content
+
+MOST_MEGABYTES = 100  # of a file that is read as text
+_SHOWN_FORMATS = {"PNG": ".png", "JPEG": ".jpg", "GIF": ".gif", "WEBP": ".webp"}
+_SOUNDS = {b"RIFF": ".wav", b"OggS": ".ogg", b"fLaC": ".flac", b"ID3": ".mp3", b"\xff": ".mp3"}
+_CHANNELS = (1, 3, 4)
+_SLACK = 1e-3  # by which rounding may exceed a range
+
+
+def as_array(data: Any) -> NDArray[Any]:
+    if hasattr(data, "detach"):  # torch, whose bfloat16 NumPy lacks
+        data = data.detach().cpu()
+        data = data.float() if "bfloat" in str(data.dtype) else data
+    array = np.asarray(data)
+    if "bfloat" in array.dtype.name:
+        return array.astype(np.float32)
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise ValueError(f"it needs an array of real numbers, got {data!r:.60}.")
+    return array
+
+
+def image(data: Any, range: tuple[float, float] | None, channels: str | None) -> File:
+    import PIL.Image
+
+    file = BytesIO()
+    if isinstance(data, str | os.PathLike | bytes):
+        content = data if isinstance(data, bytes) else Path(data).read_bytes()
+        data = PIL.Image.open(BytesIO(content))
+        if data.format in _SHOWN_FORMATS:
+            return _SHOWN_FORMATS[data.format], content
+    if hasattr(figure := getattr(data, "figure", data), "savefig") or hasattr(data, "savefig"):
+        from trialrun._run.plots import png_of
+
+        return ".png", png_of(data if hasattr(data, "savefig") else figure)
+    if not isinstance(data, PIL.Image.Image) or data.mode[0] in "IF" or range:
+        channels = "last" if isinstance(data, PIL.Image.Image) else channels
+        data = PIL.Image.fromarray(_bytes(_channels_last(as_array(data), channels), range))
+    (data if data.mode in ("1", "L", "LA", "P", "RGB", "RGBA") else data.convert("RGB")).save(
+        file, "PNG"
+    )
+    return ".png", file.getvalue()
+
+
+def _channels_last(pixels: NDArray[Any], channels: str | None) -> NDArray[Any]:
+    shape = pixels.shape
+    if channels not in (None, "first", "last"):
+        raise ValueError(f"channels is 'first' or 'last', got {channels!r}.")
+    if pixels.ndim == 4 and len(pixels) == 1:
+        pixels = pixels[0]
+    if pixels.ndim == 2:
+        return pixels
+    first = pixels.ndim == 3 and len(pixels) in _CHANNELS and channels != "last"
+    last = pixels.ndim == 3 and pixels.shape[2] in _CHANNELS and channels != "first"
+    if first and last:
+        raise ValueError(
+            f"an image of shape {shape} may have its channels first or last. "
+            "Give channels='first' or channels='last'."
+        )
+    if not (first or last):
+        raise ValueError(
+            f"an image has a height, a width, and 1, 3 or 4 channels; got the shape {shape}. "
+            "For a batch, log a list of images."
+        )
+    pixels = np.moveaxis(pixels, 0, 2) if first else pixels
+    return pixels[..., 0] if pixels.shape[2] == 1 else pixels
+
+
+def _bytes(pixels: NDArray[Any], range: tuple[float, float] | None) -> NDArray[np.uint8]:
+    if pixels.dtype == np.uint8 and range is None:
+        return pixels
+    least, most, is_whole = float(pixels.min()), float(pixels.max()), pixels.dtype.kind in "iu"
+    if not np.isfinite([least, most]).all():
+        raise ValueError(
+            "the image holds NaN or an infinity. Replace those, as np.nan_to_num does."
+        )
+    low, high = range or (0, 255 if is_whole else 1)
+    if not low < high:
+        raise ValueError(f"range is the values of black and of white, got {range!r}.")
+    if range is None and (least < -_SLACK or most > high + _SLACK or (is_whole and most == 1)):
+        raise ValueError(
+            f"the image's {pixels.dtype} values run from {least:.4g} to {most:.4g}, where 0 to "
+            f"{high} is expected. Give the values of black and white, as in range=(-1, 1)."
+        )
+    shares = (pixels.astype(np.float64) - low) / (high - low)
+    return np.asarray((shares.clip(0, 1) * 255).round(), np.uint8)
+
+
+def text(data: Any) -> File:
+    from trialrun._flags.textfile import read_text
+
+    if isinstance(data, os.PathLike):
+        return ".txt", read_text(Path(data), "text", MOST_MEGABYTES)
+    if not isinstance(data, str):
+        raise ValueError(f"a text is a string or a Path, got {data!r:.60}. Convert it with str().")
+    return ".txt", data
+
+
+def histogram(data: Any, bins: Any, counts: Any) -> File:
+    """Values that are not finite are counted in rows of their own."""
+    rest = []
+    if counts is None:
+        values = as_array(data).astype(np.float64).ravel()
+        odd, amounts = np.unique(values[~np.isfinite(values)], return_counts=True)
+        rest = list(zip(odd.tolist(), odd.tolist(), amounts.tolist(), strict=True))
+        values = values[np.isfinite(values)]
+        counts, bins = np.histogram(values, bins) if len(values) else ([], [0])
+    elif data is not None or np.ndim(bins) != 1 or len(bins) != len(counts) + 1:
+        raise ValueError("with counts, give no data, and as bins the edges: one more than counts.")
+    edges, amounts = np.asarray(bins).tolist(), np.asarray(counts).tolist()
+    return _csv([("low", "high", "count"), *zip(edges, edges[1:], amounts, strict=False), *rest])
+
+
+def table(data: Any, columns: Sequence[str] | None) -> File:
+    from trialrun._flags.csv_file import read_table
+
+    if isinstance(data, str | os.PathLike):
+        names, lines = read_table(Path(data), "table", MOST_MEGABYTES)
+        return _csv([columns or names, *([_number(cell) for cell in row] for _, row in lines)])
+    if hasattr(data, "reset_index"):  # pandas: an index that is no row number is a column
+        is_plain = data.index.name is None and data.index.dtype.kind == "i"
+        frame = data.to_frame() if data.ndim == 1 else data
+        frame = frame if is_plain else frame.reset_index()
+        return _csv([columns or list(frame.columns), *frame.itertuples(index=False)])
+    if isinstance(data, Mapping):
+        if len({len(each) for each in data.values()}) > 1:
+            raise ValueError("a table's columns have one length, and these differ.")
+        return _csv([columns or list(data), *zip(*data.values(), strict=True)])
+    rows = list(data.tolist() if hasattr(data, "tolist") else data)
+    if rows and all(isinstance(row, Mapping) for row in rows):
+        names = list(columns or {name: None for row in rows for name in row})
+        return _csv([names, *([row.get(name) for name in names] for row in rows)])
+    if not columns or any(isinstance(row, str) or len(row) != len(columns) for row in rows):
+        raise ValueError("a table of plain rows needs columns=[...], with a name for each value.")
+    return _csv([columns, *rows])
+
+
+def _number(cell: str) -> Any:
+    """So that a negative number is not taken for a spreadsheet's formula."""
+    with suppress(ValueError):
+        if cell[:1] in ("-", "+") and is_number(value := infer(cell)):
+            return value
+    return cell
+
+
+def _csv(rows: Sequence[Any]) -> File:
+    write_csv(([to_jsonable(cell) for cell in row] for row in rows), file := StringIO())
+    return ".csv", file.getvalue()
+
+
+def audio(data: Any, rate: int | None) -> File:
+    if isinstance(data, str | os.PathLike | bytes):
+        content = data if isinstance(data, bytes) else Path(data).read_bytes()
+        for start in filter(content.startswith, _SOUNDS):
+            return _SOUNDS[start], content
+        raise ValueError("a sound's file is WAV, MP3, Ogg or FLAC, and this is none of them.")
+    samples = as_array(data)
+    if not (rate and rate > 0):
+        raise ValueError("a sound needs its samples a second, as in tr.Audio(samples, 16000).")
+    samples = samples.reshape(-1, 1) if samples.size == max(samples.shape, default=1) else samples
+    if samples.ndim != 2 or (min(samples.shape) > 2) or max(samples.shape) <= 2:
+        raise ValueError(f"a sound has one or two channels; got the shape {samples.shape}.")
+    samples = samples.T if len(samples) <= 2 else samples
+    if samples.dtype != np.int16:
+        if samples.dtype.kind != "f" or not np.abs(samples).max() <= 1 + _SLACK:
+            raise ValueError(
+                f"a sound's samples lie between -1 and 1, or are int16; got {samples.dtype} from "
+                f"{samples.min():.4g} to {samples.max():.4g}. Scale them."
+            )
+        samples = (samples.astype(np.float64).clip(-1, 1) * 32767).round()
+    with wave.open(file := BytesIO(), "wb") as sound:
+        sound.setparams((samples.shape[1], 2, int(rate), 0, "NONE", ""))
+        sound.writeframes(samples.astype("<i2").tobytes())
+    return ".wav", file.getvalue()

@@ -1,0 +1,94 @@
+"""Media by step: a file for each item, and a log that lists it once it is whole."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from itertools import count, groupby
+from pathlib import Path
+from typing import Any
+
+from trialrun._store import layout
+from trialrun._store.events import rank_of
+from trialrun._store.json import dumps
+from trialrun._store.side_logs import entries_of, side_logs
+
+KINDS = ("image", "text", "histogram", "table", "audio")
+ITEM_PATH = re.compile(rf"{layout.MEDIA}/\w[\w-]*/\w[\w.-]*", re.ASCII)
+
+
+class MediaWriter:
+    """For one process. `label` tells its files from those of others."""
+
+    def __init__(self, folder: str, attempt: int, label: str | None = None) -> None:
+        self._folder, self._label, self.pid = folder, label or layout.new_id()[:6], os.getpid()
+        self._log, self._numbers = f"{folder}/media-{attempt}-{self._label}.jsonl", count(1)
+
+    def add(self, entry: dict[str, Any], suffix: str, data: bytes) -> None:
+        stem = re.sub(r"[^A-Za-z0-9]+", "-", entry["name"]).strip("-")[:80] or "unnamed"
+        step = f"step{entry['step']}-".replace("+", "") if entry.get("step") is not None else ""
+        path = f"{layout.MEDIA}/{stem}/{step}{self._label}-{next(self._numbers)}{suffix}"
+        os.makedirs(f"{self._folder}/{layout.MEDIA}/{stem}", exist_ok=True)
+        with open(f"{self._folder}/{path}", "wb") as file:
+            file.write(data)
+        with open(self._log, "ab", buffering=0) as log:  # the first newline ends a torn line
+            log.write(b"\n" + dumps(entry | {"path": path}))
+
+
+class MediaItem:
+    """A picture, a text, a histogram, a table or a sound that a run logged."""
+
+    __slots__ = ("_entry", "_folder", "step")
+
+    def __init__(self, folder: Path, entry: dict[str, Any], step: float) -> None:
+        self._folder, self._entry, self.step = folder, entry, step
+
+    @property
+    def path(self) -> Path:
+        """An ordinary file, such as a PNG."""
+        return self._folder / str(self._entry["path"])
+
+    @property
+    def kind(self) -> str:
+        """`image`, `text`, `histogram`, `table` or `audio`."""
+        return str(self._entry["kind"])
+
+    @property
+    def caption(self) -> str | None:
+        return str(caption) if (caption := self._entry.get("caption")) else None
+
+    def __repr__(self) -> str:
+        return f"<MediaItem {self.kind} at step {self.step}: {self.path}>"
+
+
+def read_media(folder: Path) -> dict[str, list[MediaItem]]:
+    """By name. As with metrics, the most reliable source counts, and a later attempt's steps."""
+    entries: dict[str, list[tuple[int, float, dict[str, Any]]]] = {}
+    for attempt, log in side_logs(folder, layout.MEDIA_LOG):
+        with suppress(OSError):
+            for entry in filter(_is_sound, entries_of(log.read_bytes())):
+                entries.setdefault(entry["name"], []).append((attempt, entry["t"], entry))
+    return {name: _items(folder, each) for name, each in entries.items()}
+
+
+def _is_sound(entry: dict[str, Any]) -> bool:
+    path, name, step = entry.get("path"), entry.get("name"), entry.get("step")
+    is_typed = isinstance(name, str) and isinstance(step, int | float | None)
+    return is_typed and entry.get("kind") in KINDS and bool(ITEM_PATH.fullmatch(str(path)))
+
+
+def _items(folder: Path, entries: list[tuple[int, float, dict[str, Any]]]) -> list[MediaItem]:
+    best = min({entry.get("via", "log") for *_, entry in entries}, key=rank_of)
+    entries.sort(key=lambda each: each[:2])
+    items: list[MediaItem] = []
+    for _, attempt in groupby(entries, lambda each: each[0]):
+        own, step, last_time = list[MediaItem](), items[-1].step if items else 0, None
+        for _, time, entry in attempt:
+            if entry.get("via", "log") == best:
+                given = entry.get("step", entry.get("epoch"))
+                step = given if isinstance(given, int | float) else step + (time != last_time)
+                own.append(MediaItem(folder, entry, step))
+                last_time = time  # the items of one call share a step
+        items = [item for item in items if not own or item.step < own[0].step] + own
+    return sorted(items, key=lambda item: item.step)

@@ -1,0 +1,58 @@
+"""Ranking a study's recorded trials."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from trialrun._search.objective import Objective, mean
+from trialrun._search.requirement import distances, is_met
+from trialrun._status import Status
+from trialrun._store.record import Record, stored
+
+
+class Result(NamedTuple):
+    """Of one setting. With repeats it holds their means, and their first trial."""
+
+    record: Record
+    scores: list[Any]
+    excesses: list[float]
+
+
+def results_of(trials: Iterable[Record], objective: Objective) -> list[Result]:
+    """Of the settings whose runs have all completed, in the order of their trials."""
+    groups: dict[Any, list[Record]] = {}
+    for trial in sorted(trials, key=lambda trial: trial.trial or 0) if objective.metric else ():
+        if trial.status == Status.COMPLETED and not trial.archived and trial.score is not None:
+            groups.setdefault(stored(trial).get("repeat_of", trial.id), []).append(trial)
+    return [_result(runs, objective) for runs in groups.values() if len(runs) >= objective.repeats]
+
+
+def _result(runs: list[Record], objective: Objective) -> Result:
+    scores = [[run.score for run in runs]]
+    scores += [[run.scores.get(name) for run in runs] for name, _ in objective.further]
+    excesses = zip(*(stored(run).get("excesses", ()) for run in runs), strict=False)
+    return Result(runs[0], list(map(objective.over_repeats, scores)), list(map(mean, excesses)))
+
+
+def standings(trials: Iterable[Record], objective: Objective) -> list[tuple[int, Result]]:
+    """Those that meet the requirement, best first, each with its level of dominance."""
+    results = results_of(trials, objective)
+    return objective.rank((each.scores, each) for each in results if is_met(each.excesses))
+
+
+def ranking(trials: Iterable[Record], objective: Objective) -> list[tuple[float, Record]]:
+    """The first objective's scores with their trials, best first."""
+    return [(result.scores[0], result.record) for _, result in standings(trials, objective)]
+
+
+def front_of(trials: Iterable[Record], objective: Objective) -> list[Result]:
+    return [result for level, result in standings(trials, objective) if level == 0]
+
+
+def nearest_miss(trials: Iterable[Record], objective: Objective) -> Record | None:
+    """Of the trials that break the requirement, the one that comes closest to it."""
+    trials = list(trials)
+    missed = [(each.record, each.excesses) for each in results_of(trials, objective)]
+    missed += [(t, stored(t).get("excesses", ())) for t in trials if t.status == Status.PRUNED]
+    missed = [each for each in missed if any(excess > 0 for excess in each[1])]
+    far = distances([excesses for _, excesses in missed])
+    return missed[far.index(min(far))][0] if missed else None
