@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trialrun._api.arguments import RunConfig, secrets_among
 from trialrun._api.recording import caller_snapshot
-from trialrun._errors import Exhausted, UsageError
+from trialrun._errors import Exhausted, UsageError, suggest
 from trialrun._exec.in_process import open_run
 from trialrun._run.protocol import Outcome
 from trialrun._run.run import Run
@@ -17,8 +17,9 @@ from trialrun._search.objective import Objective
 from trialrun._status import Status
 from trialrun._store.catalog import Catalog
 from trialrun._store.layout import StrPath, runs_root
+from trialrun._store.ranking import front_of, ranking
 from trialrun._store.record import Record
-from trialrun._store.studies import StudyFolder, ranking, study_names
+from trialrun._store.studies import StudyFolder, study_names
 from trialrun._store.tables import Records
 from trialrun._study.config import StudyConfig
 from trialrun._study.coordinator import Coordinator
@@ -45,9 +46,10 @@ class Study:
         self,
         name: str | None = None,
         *,
-        minimize: str | None = None,
-        maximize: str | None = None,
-        objective: str | None = None,
+        minimize: str | Sequence[str] | None = None,
+        maximize: str | Sequence[str] | None = None,
+        objective: str | Sequence[str] | None = None,
+        require: str | Sequence[str] | None = None,
         score: str | None = None,
         space: Mapping[str, Any] | None = None,
         flags: Mapping[str, Any] | None = None,
@@ -73,8 +75,11 @@ class Study:
         root = runs_root(dir)
         if name is None or (minimize, maximize, objective) != (None, None, None):
             goal = {"minimize": minimize, "maximize": maximize, "objective": objective}
+            goal |= {"require": require}
             self._coordinator = self._open(root, self._run, **goal, score=score, repeats=repeats)
             name = self._coordinator.folder.name
+        elif require is not None:
+            raise UsageError("a requirement goes with an objective: give minimize= or maximize=.")
         self._folder = StudyFolder(root, name)
         self._settings = self._folder.settings()
 
@@ -84,7 +89,7 @@ class Study:
 
     @property
     def objective(self) -> str | None:
-        """The metric's name. A grid may have none."""
+        """The first objective's name. A grid may have none."""
         return self._objective.metric
 
     @property
@@ -100,8 +105,13 @@ class Study:
 
     @property
     def best(self) -> Record | None:
-        """The completed trial with the best finite score, if there is one."""
+        """Of the `front`, the best on the first objective; `None` if it is empty."""
         return next(iter(self.top(1)), None)
+
+    @property
+    def front(self) -> Records:
+        """The completed trials that meet the requirement, and that no other of those beats."""
+        return Records(result.record for result in front_of(self.trials, self._objective))
 
     @property
     def stop_reason(self) -> str | None:
@@ -114,14 +124,19 @@ class Study:
         return Objective.from_settings(self._settings)
 
     def top(self, count: int) -> Records:
-        """The best `count` trials. With repeats: each setting's first run, ranked by the mean."""
+        """The best `count` trials, the front first. With repeats: each setting's first run."""
         return Records(record for _, record in ranking(self.trials, self._objective)[:count])
 
-    def importance(self) -> dict[str, float]:
-        """Each searched flag's share of the effect on the score; empty if it is unknown."""
-        from trialrun._gp.importance import importance
+    def importance(self, objective: str | None = None) -> dict[str, float]:
+        """Each flag's share of the effect on `objective`, or on the first; `{}` if unknown."""
+        from trialrun._gp.importance import importances
 
-        return importance(load_search(self._folder, self.trials)).score
+        names = self._objective.names
+        if objective is not None and objective not in names:
+            known = suggest(str(objective), names, "objectives")
+            raise UsageError(f"study {self.name!r} has no objective {objective!r}. {known}")
+        found = importances(load_search(self._folder, self.trials))
+        return found[names.index(objective or names[0])].score
 
     def summary(self) -> str:
         """The best flags, what pruning saved, which flags mattered, and where to look further."""
@@ -135,7 +150,8 @@ class Study:
         return self.trials.to_pandas()
 
     def plot(self, kind: str = "progress", *, log: bool = False) -> Figure:
-        """A Plotly figure: `progress`, `curves`, `parallel`, `flags`, `importance`, `timeline`."""
+        """A Plotly figure: `progress`, `curves`, `front`, `parallel`, `flags`, `importance` or
+        `timeline`."""
         from trialrun._web.notebook import plot_study
 
         return plot_study(self._folder.root, self.name, kind, log)
@@ -185,8 +201,8 @@ class Study:
                     f"study {self.name!r} does not hold the secret {name!r}. Open it with its "
                     f"fixed flags: tr.Study({self.name!r}, flags={{{name!r}: ...}})."
                 )
-        goal = {was.direction: was.metric, "score": self._score or was.score}
-        return self._open(self._folder.root, config, **goal, repeats=was.repeats)
+        goal = was.as_arguments() | {"score": self._score or was.score}
+        return self._open(self._folder.root, config, **goal)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if options := state.get("_options"):  # the first release pickled its arguments
@@ -195,7 +211,7 @@ class Study:
         vars(self).update(state)
 
     def __repr__(self) -> str:
-        goal = f" {self.direction} {self.objective}" if self.objective else ""
+        goal = f" {self._objective.goal}" if self.objective else ""
         return f"<Study {self.name!r}{goal}>"
 
 

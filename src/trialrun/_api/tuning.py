@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,9 +39,10 @@ def tune(
     space: Mapping[str, Any] | None = None,
     *,
     # The objective, and when to stop.
-    minimize: str | None = None,
-    maximize: str | None = None,
-    objective: str | None = None,
+    minimize: str | Sequence[str] | None = None,
+    maximize: str | Sequence[str] | None = None,
+    objective: str | Sequence[str] | None = None,
+    require: str | Sequence[str] | None = None,
     score: str = "last",
     trials: int | None = None,
     timeout: float | str | None = None,
@@ -108,7 +109,7 @@ def tune(
         minimize=minimize, maximize=maximize, objective=objective, score=score, repeats=repeats,
         trials=trials, timeout=timeout, cost=cost, target=target, patience=patience,
         sampler=sampler, pruner=pruner, sample=sample, candidates=candidates, first=first,
-        warm_start=warm_start, retries=retries, keep_files=keep_files,
+        warm_start=warm_start, retries=retries, keep_files=keep_files, require=require,
     )  # fmt: skip
     execution = ExecConfig(
         workers=workers, gpus=gpus, gpus_per_trial=gpus_per_trial, cpus_per_trial=cpus_per_trial,

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,13 @@ from trialrun._cli.text_table import GAP, clip, print_table, terminal_width, wid
 from trialrun._errors import UsageError, say, warn
 from trialrun._search.objective import Objective
 from trialrun._status import Status
+from trialrun._store.catalog import Catalog
 from trialrun._store.json import strict_json
 from trialrun._store.query import Names, value_getter
-from trialrun._store.record import Record, given_first
-from trialrun._store.studies import StudyFolder, ranking
-from trialrun._store.tables import table, write_csv
+from trialrun._store.ranking import front_of, ranking
+from trialrun._store.record import Record, given_first, stored
+from trialrun._store.studies import StudyFolder
+from trialrun._store.tables import Records, table, write_csv
 from trialrun._values.conversion import identity, split
 from trialrun._values.formatting import format_duration, format_short
 
@@ -35,6 +37,7 @@ Getter = Callable[[Record], Any]
 @click.option("--sort", multiple=True, metavar="KEY", help="--sort=-KEY descends.")
 @click.option("--limit", type=int, metavar="N", help=f"[default: all; {SCREENFUL} on a terminal]")
 @click.option("--study", metavar="NAME", help="Its trials.", shell_complete=options.complete_study)
+@click.option("--front", is_flag=True, help="Only trials that no other of their study beats.")
 @click.option("--columns", metavar="A,B,...", help="Columns to show, such as lr,min(val_loss).")
 @click.option("--all", "everything", is_flag=True, help="Every row and column.")
 @click.option("--archived", is_flag=True, help="The archived runs.")
@@ -48,7 +51,8 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
     catalog = options.catalog(query.pop("dir"))
     width = None if everything or as_json or as_csv else terminal_width()
     is_screenful = width is not None and query["limit"] is None
-    records, count = catalog.first(**query | {"limit": SCREENFUL} if is_screenful else query)
+    query |= {"limit": SCREENFUL} if is_screenful else {}
+    records, count = _front(catalog, **query) if query.pop("front") else catalog.first(**query)
     if as_json:
         click.echo(strict_json([record.to_dict() for record in records]))
         return
@@ -64,8 +68,11 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
         return
     sure = re.findall(r"[\w/@.]+", query["where"] or "")
     for study in {record.study for record in records if record.study} if width else ():
-        sure.append(_objective(catalog.root, study).metric or "")
-    _print_runs(records, wanted, {} if columns else _differing(records, everything), width, sure)
+        sure += [*_objective(catalog.root, study).names, "front", "unmet"]
+    optional = {} if columns else _differing(records, everything)
+    if several := {r.study for r in records if "scores" in stored(r) and r.study and not columns}:
+        optional = _with_front(optional, records, _on_front(catalog, several))
+    _print_runs(records, wanted, optional, width, sure)
     if is_screenful and count > SCREENFUL:
         say(f"{count - SCREENFUL} more runs: give --limit or --all.")
     for record in records:
@@ -73,10 +80,37 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
             warn(f"{record.error}")
 
 
+def _on_front(catalog: Catalog, studies: Iterable[str]) -> set[Record]:
+    fronts = (front_of(catalog.trials(name), _objective(catalog.root, name)) for name in studies)
+    return {result.record for front in fronts for result in front}
+
+
+def _front(catalog: Catalog, limit: int | None, **query: Any) -> tuple[Records, int]:
+    matching = catalog.select(**query)
+    front = _on_front(catalog, {record.study for record in matching if record.study})
+    records = Records(filter(front.__contains__, matching))
+    return records[:limit], len(records)
+
+
+def _with_front(
+    getters: dict[str, Getter], records: Sequence[Record], front: set[Record]
+) -> dict[str, Getter]:
+    """Marks the front, and gives each objective's score in place of its last value."""
+
+    def score(name: str) -> Getter:
+        return lambda record: record.scores.get(name, record.metrics.get(name))
+
+    first = {"status": getters["status"], "front": lambda record: "*" * (record in front)}
+    first |= {name: score(name) for record in records for name in record.scores}
+    return first | {name: get for name, get in getters.items() if name not in (*first, "score")}
+
+
 def _differing(records: Sequence[Record], everything: bool) -> dict[str, Getter]:
     """Getters for the columns that differ, in display order. Stops early at `MOST_COLUMNS`."""
     names = Names(records)
-    names.scopes["run"] = dict.fromkeys(("name", "script", "study", "trial", "score", "tags"))
+    names.scopes["run"] = dict.fromkeys(
+        ("name", "script", "study", "trial", "score", "unmet", "tags")
+    )
     names.scopes["flags"] = dict.fromkeys((*given_first(records[0]), *names.scopes["flags"]))
     found: dict[str, Getter] = {"status": value_getter("run", "status")}
     for scope, each in names.scopes.items():
@@ -156,6 +190,14 @@ def studies(name: str | None, as_json: bool, dir: str | None) -> None:
             | {"trials": len(trials), "statuses": dict(Counter(trial.status for trial in trials))}
             | {"score": score, "best": best and best.id}
         )
+        if as_json:
+            found[-1]["objectives"] = {
+                each.name: each.direction for each in objective.each if each.metric
+            }
+            found[-1]["front"] = [result.record.id for result in front_of(trials, objective)]
+        elif objective.further:
+            found[-1]["objective"] = ", ".join(objective.names)
+            found[-1]["direction"] = ", ".join(each.direction for each in objective.each)
     if as_json:
         click.echo(strict_json(found))
     elif found:

@@ -54,6 +54,10 @@ def _describe(record: Record) -> Iterator[str]:
         name: f"{each:.6g}" if is_number(each) else each for name, each in kept if each is not None
     }
     yield from _section("with the restored weights", restored)
+    yield from _section(
+        "media", {name: len(items) for name, items in record.media().items()}, _LISTED
+    )
+    yield from _section("peaks", stored(record).get("peaks") or {})
     yield from _section("properties", record.properties)
     yield from _section("model", {k: v for k, v in record.model.items() if k != "summary"})
     for part in ("files", "plots"):
@@ -70,7 +74,9 @@ def _facts(record: Record) -> dict[str, Any]:
         "script": record.script,
         "command": shlex.join(record.command),
         "study": record.study and f"{record.study}, trial {record.trial}",
-        "score": record.score,
+        "score": None if "scores" in summary else record.score,
+        **{f"score: {name}": each for name, each in summary.get("scores", {}).items()},
+        "breaks": " and ".join(record.unmet),
         "start": record.start and f"{record.start.astimezone():%Y-%m-%d %H:%M:%S}",
         "duration": None if record.duration is None else format_duration(record.duration),
         "exit code": record.exit_code or None,

@@ -25,9 +25,10 @@ def _switch(name: str, help: str) -> Callable[[Any], Any]:
 
 
 @click.command(cls=options.ScriptCommand)
-@_option("--minimize", "METRIC", "The metric to lower.", multiple=True)
-@_option("--maximize", "METRIC", "The metric to raise.", multiple=True)
+@_option("--minimize", "METRIC", "A metric to lower. Repeat it for several.", multiple=True)
+@_option("--maximize", "METRIC", "A metric to raise.", multiple=True)
 @_option("--objective", "METRIC", "The metric; its name gives the direction.", multiple=True)
+@_option("--require", "RULE", "On results, such as 'latency_ms <= 9'.", multiple=True)
 @_option("--score", "last|best|mean:N", "How a trial's curve is scored.", default="last")
 @_option("--trials", "N", "The study's total. With no limit: every combination.", type=int)
 @_option("--timeout", "TIME", "The search's time, such as 2h. No trial starts after it.")

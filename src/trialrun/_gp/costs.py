@@ -1,14 +1,15 @@
 """What a trial will cost: its start-up, and a whole training, which depends on its flags."""
 
 import math
+from functools import cached_property
 from statistics import median
 
 import numpy as np
 
-from trialrun._gp.encoding import Array
+from trialrun._gp.encoding import Array, Mask
 from trialrun._gp.observations import Observations
 from trialrun._gp.surrogate import Surrogate
-from trialrun._search.search import Cost, Trial
+from trialrun._search.search import Cost, Search, Trial
 from trialrun._status import Status
 
 _SLOPE = 2.0  # the prior on how the logarithm of the cost changes along a flag
@@ -50,3 +51,19 @@ class CostModel:
         costs = map(self._whole_training, observations.trials)
         logs: Array = np.log([cost.total if cost else math.nan for cost in costs])
         return logs if np.isnan(logs).all() else logs - np.nanmean(logs)
+
+
+class TimeLimit:
+    def __init__(self, search: Search, model: Surrogate) -> None:
+        self._search, self._model = search, model
+
+    def allows(self, units: Array) -> Mask:
+        """For each row, whether a trial that starts now should end within the time limit."""
+        left = self._search.seconds_left()
+        if left == math.inf or not self._durations.is_known:
+            return np.ones(len(units), dtype=bool)
+        return self._durations.startup + self._durations.training(units) <= left
+
+    @cached_property
+    def _durations(self) -> CostModel:
+        return CostModel(self._model, "duration")

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from trialrun._gp.acquisition import log_expected_improvement
-from trialrun._gp.costs import CostModel
-from trialrun._gp.encoding import Array, Mask
+from trialrun._gp.costs import CostModel, TimeLimit
+from trialrun._gp.encoding import Array
 from trialrun._gp.expected_cost import LEADS, expected_cost
 from trialrun._gp.failures import FailureModel
 from trialrun._gp.initial_design import maturity
@@ -21,15 +22,17 @@ from trialrun._search.cache import cached, running_trials
 from trialrun._search.search import Search, Trial
 from trialrun._status import Status
 
+T = TypeVar("T")
+
 # The GP is overconfident, so expected improvement multiplies its variance: by the first factor at
 # the start, and by the second in a mature search, where a bad trial costs only a few steps.
 _INFLATION = (1.5, 3.0)
 # A trial has a price besides its training, in trainings, as the budget may be a number of trials.
 # It falls from the first value to the second as the search matures.
-_PRICE = (1.0, 0.01)
+PRICE = (1.0, 0.01)
 _COSTED_PRICE = 0.25  # a factor on that, where the study measures cost
-_FEASIBILITY_EXPONENT = 8.0  # on the probability of not failing
-_TOO_LONG = 1e12  # the penalty on a trial that cannot end in time
+FEASIBILITY_EXPONENT = 8.0  # on the probability of not failing
+TOO_LONG = 1e12  # the penalty on a trial that cannot end in time
 _WORKERS_PER_USE = 8  # a model is used once more for each so many running trials
 
 
@@ -39,6 +42,7 @@ class Gain:
     def __init__(self, search: Search, model: Surrogate) -> None:
         self._search, self.model = search, model
         self._failures, self.costs = FailureModel(model), CostModel(model, "cost")
+        self.ends_in_time = TimeLimit(search, model).allows
         self._unexplained = model.gp.params.unexplained(np.log(model.shares))
         first, mature = _first_stop(model), maturity(search)
         #: How freely to explore, from 0 to 1. It is 0 until a trial has been pruned.
@@ -46,7 +50,7 @@ class Gain:
         #: The share of a final loss's variance that the first rung explains.
         self.foresight = float(1 - self._unexplained[0])
         self._inflation = float(np.interp(self.boldness, (0, 1), _INFLATION))
-        self._overhead = float(np.interp(mature, (0, 1), _PRICE))
+        self._overhead = float(np.interp(mature, (0, 1), PRICE))
         self._overhead *= _COSTED_PRICE if self.costs.is_known else 1.0
         self._overhead += self.costs.startup / self.costs.usual
         explained = 1 - self._unexplained[first:]
@@ -85,51 +89,40 @@ class Gain:
         allowed = (row for row in rows if self._search.constraint(model.encoding.point(row)))
         return float(acqf(next(allowed, rows[-1])[None])[0])
 
-    def ends_in_time(self, units: Array) -> Mask:
-        """For each row, whether a trial that starts now should end within the time limit."""
-        left = self._search.seconds_left()
-        if left == math.inf or not self._durations.is_known:
-            return np.ones(len(units), dtype=bool)
-        return self._durations.startup + self._durations.training(units) <= left
-
-    @cached_property
-    def _durations(self) -> CostModel:
-        return CostModel(self.model, "duration")
-
     def _of_new(self, units: Array, lead: Array, variance: Array) -> Array:
         variance = variance * self._inflation
         share = np.interp(lead / np.sqrt(variance), LEADS, self._shares) - self._overhead
         gain = log_expected_improvement(lead, variance)
-        gain += _FEASIBILITY_EXPONENT * self._failures.log_prob_feasible(units)
+        gain += FEASIBILITY_EXPONENT * self._failures.log_prob_feasible(units)
         gain -= np.log(self._overhead + share * self._relative_cost(units))
-        return gain - _TOO_LONG * ~self.ends_in_time(units)
+        return gain - TOO_LONG * ~self.ends_in_time(units)
 
     def _relative_cost(self, units: Array) -> Array:
         return self.costs.training(units) / self.costs.usual
 
 
 def gain_of(search: Search, rungs: Rungs) -> Gain:
-    """The gains under a model of the trials so far.
+    return reused(search, rungs, lambda trials: Gain(search, Surrogate(search, trials, rungs)))
+
+
+def reused(search: Search, key: object, build: Callable[[list[Trial]], T]) -> T:
+    """What `build` makes of the trials so far, kept for as long as it serves and `key` is equal.
 
     A lone running trial is left out, so one model serves its proposal and all of its rungs. With
     many workers a model serves several calls, as each adds little to it.
     """
     running = running_trials(search)
 
-    def build(trials: list[Trial]) -> Gain:
-        return Gain(search, Surrogate(search, trials, rungs))
-
-    def uses() -> Iterator[Gain]:
+    def uses() -> Iterator[T]:
         while True:
-            yield from [build(search.trials)] * (
-                1 + len(running_trials(search)) // _WORKERS_PER_USE
-            )
+            count = 1 + len(running_trials(search)) // _WORKERS_PER_USE
+            yield from [build(search.trials)] * count
 
     if len(running) > 1:
-        inputs = rungs, encoding_of(search), len(running) > _WORKERS_PER_USE
+        inputs = key, encoding_of(search), len(running) > _WORKERS_PER_USE
         return next(cached(search, "shared gain", inputs, uses))
     finished = [trial for trial in search.trials if trial not in running]
-    known = finished, rungs, encoding_of(search), list(search.prior)
+    known = finished, key, encoding_of(search), list(search.prior)
     return cached(search, "gain", known, lambda: build(finished))
 
 

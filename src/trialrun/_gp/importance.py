@@ -1,6 +1,7 @@
 """Which flags decide the score, and which decide failure, where the trials are enough to tell."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from trialrun._gp.encoding import Array, Encoding
 from trialrun._gp.failures import FailureModel
 from trialrun._gp.gp import GaussianProcess
+from trialrun._gp.objective_views import views_of
 from trialrun._gp.rungs import build_rungs
 from trialrun._gp.surrogate import Surrogate
 from trialrun._gp.warp import Warp
@@ -28,6 +30,14 @@ class Importance(NamedTuple):
 
     score: dict[str, float]
     failure: dict[str, float]
+
+
+def importances(search: Search) -> list[Importance]:
+    """For each objective."""
+    if not search.further:
+        return [importance(search)]
+    views = views_of(search)
+    return [importance(replace(v.search, trials=v.each_of(search.trials), cache={})) for v in views]
 
 
 def importance(search: Search) -> Importance:

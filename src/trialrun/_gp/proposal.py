@@ -7,12 +7,14 @@ from numpy.random import Generator
 from scipy.spatial.distance import cdist
 
 from trialrun._gp.encoding import Array, Encoding, Mask
+from trialrun._gp.front_gain import FrontGain, front_gain_of
 from trialrun._gp.gain import Gain, gain_of
 from trialrun._gp.initial_design import design_size, repeats
+from trialrun._gp.objective_views import has_front
 from trialrun._gp.optimize_acqf import optimize_acqf
 from trialrun._gp.rungs import can_model, rungs_of
 from trialrun._gp.surrogate import Surrogate, encoding_of
-from trialrun._search.best_trials import warm_start_best
+from trialrun._search.best_trials import has_scores, warm_start_best
 from trialrun._search.cache import running_trials
 from trialrun._search.search import OutOfTime, Point, Search
 
@@ -26,18 +28,25 @@ _DESIGN_DRAWS = 4  # a point of the initial design is the cheapest of so many
 
 
 def propose(search: Search, rng: Generator, startup_trials: int | None) -> Point:
-    encoding, rungs = encoding_of(search), rungs_of(search)
+    encoding, gain = encoding_of(search), _gain(search)
     design = design_size(search) if startup_trials is None else startup_trials
-    if not can_model(search, rungs):
+    if gain is None:
         return _design_point(search, encoding, _spread(search, encoding, design, rng))
-    gain = gain_of(search, rungs)
     if len(search.trials) >= design:
-        return _first_allowed(search, encoding, _in_time(gain, _ranked(search, gain, rng)))
+        rows = _ranked(search, gain, rng) if isinstance(gain, Gain) else gain.ranked(rng)
+        return _first_allowed(search, encoding, _in_time(gain, rows))
     rows = _spread(search, encoding, design, rng)
     if len(search.trials) > 1:
         costs = gain.costs.training(encoding.snap(rows[:_DESIGN_DRAWS]))
         rows[:_DESIGN_DRAWS] = rows[np.argsort(costs, kind="stable")]
     return _design_point(search, encoding, _in_time(gain, rows))
+
+
+def _gain(search: Search) -> Gain | FrontGain | None:
+    if has_front(search):
+        return front_gain_of(search) if any(map(has_scores, search.trials)) else None
+    rungs = rungs_of(search)
+    return gain_of(search, rungs) if can_model(search, rungs) else None
 
 
 def _ranked(search: Search, gain: Gain, rng: Generator) -> Array:
@@ -81,7 +90,7 @@ def _scouts(model: Surrogate, rng: Generator) -> Array:
     return encoding.snap(rows)
 
 
-def _in_time(gain: Gain, rows: Array) -> Array:
+def _in_time(gain: Gain | FrontGain, rows: Array) -> Array:
     rows = rows[gain.ends_in_time(gain.model.encoding.snap(rows))]
     if not len(rows):
         raise OutOfTime

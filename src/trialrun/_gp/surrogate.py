@@ -54,8 +54,8 @@ class Surrogate:
         self._warm = _warm_start(search) if name == "study" else None
         self.observations = observations = self._gather(select(search, finished) + running)
         self._conditions = infer_conditions(self.encoding, observations.units[~observations.unsure])
-        self._warp = warp(observations.losses)
-        self.losses = self._warp(observations.losses)
+        self.warp = warp(observations.losses)
+        self.losses = self.warp(observations.losses)
         params = self._params("loss", lambda of: self._loss_data(of, warp(of.losses)(of.losses)))
         self.gp = GaussianProcess(self._loss_data(observations, self.losses), params)
 
@@ -67,7 +67,7 @@ class Surrogate:
         """The warped losses at the rungs that `trial` has reached by now."""
         losses = self.rungs.losses(self._search, trial)
         padded = np.array(losses + [math.nan] * (len(self.shares) - len(losses)))
-        return self._warp(np.where(np.isinf(padded), np.nan, padded))[: len(losses)]
+        return self.warp(np.where(np.isinf(padded), np.nan, padded))[: len(losses)]
 
     def forecast_trial(self, trial: Trial, curve: Array) -> tuple[float, float]:
         """The final loss of a trial with this `curve`, which may be newer than the model."""

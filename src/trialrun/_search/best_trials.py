@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from trialrun._search.cache import cached
+from trialrun._search.requirement import is_met
 from trialrun._search.search import Point, Search, Trial
 from trialrun._status import Status
 
@@ -15,6 +16,11 @@ _BLOCK, _COMPLETED = 512, Status.COMPLETED  # an enum's members are slow to look
 
 def has_score(trial: Trial) -> bool:
     return trial.score is not None and math.isfinite(trial.score) and trial.status == _COMPLETED
+
+
+def has_scores(trial: Trial) -> bool:
+    """Whether it has completed with a finite score for each objective."""
+    return has_score(trial) and bool(trial.scores) and all(map(math.isfinite, trial.scores))
 
 
 def best_of(search: Search, finished: Sequence[Trial], count: int) -> list[Trial]:
@@ -32,5 +38,8 @@ def best_of(search: Search, finished: Sequence[Trial], count: int) -> list[Trial
 def warm_start_best(search: Search) -> Point:
     """The flags of a warm start's best run, without those outside the current space."""
     space = search.space
-    flags = next((best.flags for best in best_of(search, search.prior, 1)), {})
+    prior = search.prior
+    if search.has_requirement:
+        prior = [trial for trial in prior if is_met(trial.excesses)]
+    flags = next((best.flags for best in best_of(search, prior, 1)), {})
     return {name: each for name, each in flags.items() if name in space and each in space[name]}

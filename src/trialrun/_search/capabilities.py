@@ -11,6 +11,7 @@ class Capability(StrEnum):
     ORDERED = "ordered"  # it tries each flag's values in their order
     IGNORES_SCORES = "ignores_scores"  # it needs no objective
     PROBES = "probes"  # it uses `Search.frugal`, set only if sampler and pruner both list this
+    SEVERAL_OBJECTIVES = "several_objectives"  # it reads `Search.signs` and `Trial.scores`
     NEVER_PRUNES = "never_prunes"
 
     def of(self, algorithm: Any) -> bool:

@@ -25,6 +25,12 @@ class Cost(NamedTuple):
     startup: float  # the part of the total that did not depend on how long it trained
 
 
+class Curve(NamedTuple):
+    steps: list[float]
+    values: list[float]
+    folds: list[Any]
+
+
 @dataclass(eq=False)
 class Trial:
     """One trial. Scores are as the user logged them: multiply by `Search.sign` for a loss.
@@ -44,6 +50,9 @@ class Trial:
     given: bool = False  # the user listed this point; no sampler chose it
     duration: Cost | None = None  # in seconds
     cost: Cost | None = None  # in the study's measure of cost, if it has one
+    scores: tuple[float, ...] = ()  # of a completed trial, one for each objective
+    excesses: tuple[float, ...] = ()  # for each clause of the requirement; above 0 if it is broken
+    curves: dict[str, Curve] = field(default_factory=dict)  # of further and of required metrics
 
 
 class Tried:
@@ -93,6 +102,13 @@ class Search:
     tried: Tried = field(default_factory=Tried)
     cache: dict[Any, Any] = field(default_factory=dict)
     seconds_left: Callable[[], float] = lambda: math.inf  # until the study's time limit
+    further: dict[str, int] = field(default_factory=dict)  # the other objectives' signs, by name
+    has_requirement: bool = False
+
+    @property
+    def signs(self) -> tuple[int, ...]:
+        """For each objective, in the order of a trial's `scores`."""
+        return self.sign, *self.further.values()
 
     def add(self, trial: Trial) -> None:
         self.trials.append(trial)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trialrun import pruners, samplers
@@ -11,12 +11,14 @@ from trialrun._flags.flag import Flag, FlagValue, Given, canonical, option_name
 from trialrun._flags.ranges import RangeSpec, read_spec
 from trialrun._search.capabilities import Capability
 from trialrun._search.objective import read_objective
+from trialrun._search.requirement import Requirement
 from trialrun._search.search import Search
 from trialrun._study.candidates import Candidate, read_candidates
 from trialrun._values.conversion import is_number
 from trialrun._values.validation import read_algorithm, read_count, read_duration
 from trialrun.samplers._grid import sample_size
 
+Names = str | Sequence[str] | None
 SECONDS = "seconds"  # as a cost: the clock, unless the trial logs a metric of this name
 
 
@@ -51,9 +53,10 @@ class StudyConfig:
         given: Given,
         *,
         space: Mapping[str, Any] | None = None,
-        minimize: str | None = None,
-        maximize: str | None = None,
-        objective: str | None = None,
+        minimize: Names = None,
+        maximize: Names = None,
+        objective: Names = None,
+        require: Names = None,
         score: str | None = None,
         repeats: int = 1,
         trials: int | None = None,
@@ -75,7 +78,13 @@ class StudyConfig:
         asking: bool = False,
     ) -> None:
         self.name, self.constraint, self.warm_start = study, constraint, warm_start
-        self.objective = read_objective(minimize, maximize, objective, score, repeats)
+        self.objective = read_objective(minimize, maximize, objective, score, repeats, require)
+        self.requirement = Requirement(self.objective.require)
+        followed = *self.objective.names, *self.requirement.metrics
+        #: The metrics that trials report.
+        self.followed = tuple(filter(None, dict.fromkeys(followed)))
+        #: Whether a returned sequence can be read in the order in which the objectives were given.
+        self.has_ordered_objectives = sum(map(bool, (minimize, maximize, objective))) == 1
         #: By canonical name: the ranges and choices that were given, and the single values.
         self.specs, self.given = _read_space(space or {}, given)
         self.trials: int | None = read_count("trials", trials)
@@ -111,11 +120,29 @@ class StudyConfig:
         self.pruner_was_given = pruner is not None
         if self.objective.metric is None:
             self._check_that_no_metric_is_needed()
+        if self.objective.further:
+            self._check_several_objectives()
+
+    def _check_several_objectives(self) -> None:
+        has = f"the study has {len(self.objective.names)} objectives"
+        if self.target is not None:
+            raise UsageError(f"a target is one score, and {has}. Give a requirement instead.")
+        for kind, algorithm, is_blind, others in (
+            ("sampler", self.sampler, Capability.IGNORES_SCORES, "bayesian, random, grid or tpe"),
+            ("pruner", self.pruner, Capability.NEVER_PRUNES, "bayesian or none"),
+        ):
+            serves = is_blind.of(algorithm) or Capability.SEVERAL_OBJECTIVES.of(algorithm)
+            if algorithm is not None and not serves:
+                name = type(getattr(algorithm, "sampler", algorithm)).__name__
+                raise UsageError(
+                    f"{has}, and the {kind} {name} serves only one. Use {others}, or one whose "
+                    "capabilities list 'several_objectives'."
+                )
 
     def _check_that_no_metric_is_needed(self) -> None:
         blind = self.sampler is None or Capability.IGNORES_SCORES.of(self.sampler)
         judged = any(each is not None for each in (self.target, self.patience, self.warm_start))
-        if self.prunes or judged or not blind:
+        if self.prunes or judged or self.objective.require or not blind:
             raise UsageError(
                 "a search needs a metric to improve. Give one, as in --minimize val_loss or "
                 "--maximize val_accuracy (in Python, minimize= or maximize=)."

@@ -14,7 +14,7 @@ from trialrun._flags.flag import Flag, canonical
 from trialrun._flags.script_flags import ScriptFlags
 from trialrun._run.protocol import Cause, Outcome, Report
 from trialrun._search.domains import Domain, domain_to_json
-from trialrun._search.search import OutOfTime, Search
+from trialrun._search.search import OutOfTime
 from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
@@ -29,7 +29,7 @@ from trialrun._study.fingerprints import conceal, conceal_domain, conceal_flag
 from trialrun._study.leftovers import Leftovers
 from trialrun._study.overridden import OverriddenFlags
 from trialrun._study.param_constraint import ParamConstraint
-from trialrun._study.results import TrialResult, read_result
+from trialrun._study.results import TrialResult, read_result, search_for
 from trialrun._study.running_trial import RunningTrial
 from trialrun._study.scoring import Scorer
 from trialrun._study.search_space import SearchSpaceTracker
@@ -54,8 +54,9 @@ class Coordinator:
         self.lock, self.warn = threading.RLock(), Warner()
         self.space = SearchSpaceTracker(config, flags)
         self.constraint = ParamConstraint(config.constraint, self.space.settled)
-        sign, score = config.objective.sign, config.objective.score
-        self.search = Search(self.space.domains, sign, 0, config.trials, config.frugal, score)
+        self.search = search_for(
+            config.objective, space=self.space.domains, budget=config.trials, frugal=config.frugal
+        )
         self.dependent = DependentDomains()
         self.search.constraint = lambda point: (
             self.constraint(point) and self.dependent.allows(point)
@@ -69,7 +70,7 @@ class Coordinator:
         self.fatal_error: BaseException | None = None  # ends the search, and is then raised
         self.stop_reason: StopReason | None = None
         self.last_failure: Outcome | None = None
-        self._scorer = Scorer(config.objective, self.warn)
+        self._scorer = Scorer(config, self.warn)
 
     def open(self, root: Path) -> None:
         name, self.leftovers = self.config.name, Leftovers(root, self.snapshot.root, self.warn)
@@ -134,11 +135,11 @@ class Coordinator:
             return self._hand_over(trial)
         result, costs = TrialResult.empty(), Costs()
         with attempt.warn.guard("the score"):
-            result = read_result(attempt.dir, self.config.objective)
+            result = read_result(attempt.dir, self.config.objective, self.config.followed)
             costs = read_costs(attempt.dir, result, self.config)
         with self.lock:
             self.running.remove(trial)
-            outcome, score = self._scorer.score(attempt, outcome, result)
+            outcome, standing = self._scorer.score(attempt, outcome, result)
             if outcome.status == Status.REFUSED:
                 self.abort(FlagError(outcome.error))
             untrained = not result.values and attempt.number == 1 and outcome.returned is None
@@ -150,9 +151,13 @@ class Coordinator:
             if outcome.status == Status.REJECTED:
                 reason = "a flag that it read late broke the constraint, or made it a duplicate"
                 outcome = outcome._replace(status=Status.PRUNED, reason=reason)
-            at = result.steps[-1] if result.steps and outcome.status is Status.PRUNED else None
-            outcome = outcome.end(attempt, score=score, pruned_at=at)
-            ended = {"status": outcome.status, "attempt": attempt.number, "score": score}
+            at = None
+            if outcome.status is Status.PRUNED:
+                curves = (result.curve, *result.curves.values())
+                at = next(reversed(max((each.steps for each in curves), key=len)), None)
+                standing = trial.standing_so_far()
+            outcome = outcome.end(attempt, **standing, pruned_at=at)
+            ended = {"status": outcome.status, "attempt": attempt.number, **standing}
             self.store.record_result(entry, result._replace(fields=result.fields | ended), costs)
             if costs.problem and outcome.status == Status.COMPLETED:
                 self._warn_of_cost(entry, costs.problem)

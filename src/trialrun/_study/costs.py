@@ -25,7 +25,8 @@ def read_costs(folder: Path, result: TrialResult, config: StudyConfig) -> Costs:
         start = layout.read_document(f"{folder}/{layout.HEADER}")["start"]
     except (OSError, ValueError, KeyError):
         return Costs()
-    duration = split_cost(result.fields.get("end", time.time()) - start, result.times)
+    times = max((each.times for each in (result, *result.others.values())), key=len)
+    duration = split_cost(result.fields.get("end", time.time()) - start, times)
     if config.cost is None:
         return Costs(duration, duration)
     blocks = LogReader(folder).series(lambda each: each.values, config.cost).get(config.cost, ())

@@ -9,7 +9,9 @@ from typing import Any
 
 from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import UsageError, warn
+from trialrun._store import layout
 from trialrun._store.studies import StudyFolder
+from trialrun._study.adoption import adopt
 from trialrun._study.fingerprints import is_masked
 from trialrun._study.search_space import SearchSpaceTracker
 from trialrun._values.conversion import format_value, identity
@@ -18,6 +20,8 @@ _NOT_GIVEN = "not given"
 _COMPARED = {
     "objective": "the objective",
     "direction": "the direction",
+    "further_objectives": "the further objectives",
+    "require": "the requirement",
     "score": "the score",
     "repeats": "repeats",
     "arguments": "the script's arguments",
@@ -29,9 +33,14 @@ def settings_of(
 ) -> dict[str, Any]:
     config = space.config
     fixed = {name: space.settled[name] for name in config.given if name in space.settled}
+    objective = config.objective
+    is_plain = not (objective.further or objective.require) and objective.score in ("last", "best")
     return {
+        "format": layout.FORMAT if is_plain else layout.NEWEST_FORMAT,
         "objective": config.objective.metric,
         "direction": config.objective.direction,
+        "further_objectives": list(map(list, config.objective.further)),
+        "require": list(config.objective.require),
         "score": config.objective.score,
         "repeats": config.objective.repeats,
         "seed": int.from_bytes(os.urandom(4)) if config.seed is None else config.seed,
@@ -54,7 +63,9 @@ def create_unnamed(root: Path, settings: dict[str, Any]) -> StudyFolder:
 
 def check_resume(folder: StudyFolder, now: dict[str, Any]) -> tuple[dict[str, Any], bool]:
     """Return the stored settings, and whether the source changed. Raises on a mismatch."""
-    was = folder.settings()
+    was: dict[str, Any] = {"further_objectives": [], "require": [], **folder.settings()}
+    if was.get("imported") and "source" not in was:
+        return adopt(folder, was, now), False
     pairs = [(label, was.get(name, now[name]), now[name]) for name, label in _COMPARED.items()]
     fixed = was.get("fixed", {})
     for name in {**fixed, **now["fixed"]}:

@@ -16,7 +16,9 @@ class StudyWarnings:
 
     def after(self, trial: RunningTrial) -> None:
         entry = trial.entry
-        self._curves += entry.trial is not None and len(entry.trial.steps) > 1
+        if entry.trial is not None:
+            curves = [entry.trial.steps, *(each.steps for each in entry.trial.curves.values())]
+            self._curves += max(map(len, curves)) > 1
         if entry.status is not Status.COMPLETED:
             return
         self._completed += 1
@@ -39,11 +41,14 @@ class StudyWarnings:
             self._warn(
                 "failed", f"every trial failed, so there is no best. The last error: {cause}"
             )
+        is_broken = any(excess > 0 for trial in trials for excess in trial.excesses)
+        if is_broken and not is_command and not self._coordinator.stopper.front:
+            self._warn("unmet", "no trial meets the requirement, so there is no best.")
         completed = [trial for trial in trials if trial.status == Status.COMPLETED]
         if len(completed) < 2 or not self._config.objective.metric or not completed[0].flags:
             return
-        curve, score = completed[0].values, completed[0].score
-        same = all(trial.values == curve and trial.score == score for trial in completed)
+        curve, scores = completed[0].values, completed[0].scores
+        same = all(trial.values == curve and trial.scores == scores for trial in completed)
         if same and all(trial.values == curve[: len(trial.values)] for trial in trials):
             self._warn(
                 "identical",

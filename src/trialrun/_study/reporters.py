@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import zip_longest
 
 from trialrun._errors import WarningText, say
 from trialrun._run.protocol import Report
@@ -24,10 +25,10 @@ class LineReporter:
     def __init__(self, coordinator: Coordinator, total: int | None) -> None:
         self._store, self._stopper, self._total = coordinator.store, coordinator.stopper, total
         self._config, self._secrets = coordinator.config, coordinator.snapshot.secrets
-        self._metric = self._config.objective.name
+        self._metrics = self._config.objective.names
         self._count, self._printed_at = 0, 0.0
-        self._has_shown_source = False
-        parts = [f"{self._config.objective.direction} {self._metric}"] if self._metric else []
+        self._sources_shown: set[str] = set()
+        parts = [goal] if (goal := self._config.objective.goal) else []
         parts += [plural(total, "trial")] if total else []
         parts += [f"{self._store.count} done before"] if self._store.count else []
         name, is_command = self._store.folder.name, coordinator.header["command"][0] == "trialrun"
@@ -39,9 +40,9 @@ class LineReporter:
             self._print(f"  {flag} = {domain!s:.200}{kind}")
 
     def show_printed(self, report: Report) -> None:
-        if not self._has_shown_source:
-            self._has_shown_source = True
-            read = f"{self._metric} is read from printed lines: {report.value:.8g} from"
+        if report.metric not in self._sources_shown:
+            self._sources_shown.add(report.metric)
+            read = f"{report.metric} is read from printed lines: {report.value:.8g} from"
             self._print(
                 f'trialrun: {read} "{self._secrets.hide(report.line).strip():.300}"', "italic"
             )
@@ -51,31 +52,36 @@ class LineReporter:
         if entry.status is Status.DROPPED:
             return
         self._count += 1
-        best = self._stopper.best is (entry.first or entry)
+        best = (entry.first or entry) in self._stopper.front
         if self._count > _EVERY_LINE and not best and time.monotonic() < self._printed_at + 1:
             return
         if self._count == 1:
-            self._print(self._row("trial", "status", self._metric, "at", "time", "flags"), "bold")
+            self._print(self._row("trial", "status", self._metrics, "at", "time", "flags"), "bold")
         self._printed_at = time.monotonic()
-        line = self._trial_row(trial, outcome.status, entry.score, "*" if best else " ")
+        line = self._trial_row(trial, outcome.status, "*" if best else " ")
+        line += "  (breaks the requirement)" * any(excess > 0 for excess in entry.excesses)
         self._print(line, "bold green" if best else _STYLES.get(outcome.status, "yellow"))
         if outcome.status not in TRAINED:
             cause = headline(outcome.error or outcome.reason or "")
             self._print(f"{'':8}{cause:.400} (run {entry.id})", "red")
 
-    def _trial_row(self, trial: RunningTrial, status: str, score: float | None, mark: str) -> str:
-        at, value = trial.latest or ("", "")
-        if status == Status.COMPLETED and (ended := trial.entry.trial) and ended.steps:
-            at = ended.steps[-1]  # it may have finished before a signal to stop arrived
+    def _trial_row(self, trial: RunningTrial, status: str, mark: str) -> str:
+        at = "" if trial.reached is None else trial.reached
+        if status == Status.COMPLETED and (ended := trial.entry.trial):
+            curves = [ended.steps, *(each.steps for each in ended.curves.values())]
+            at = next(reversed(max(curves, key=len)), at)  # it may have ended before a signal came
         point = self._secrets.hide_fields(trial.entry.point)
         flags = " ".join(f"{name}={format_short(each)}" for name, each in point.items())
         took = format_duration(time.monotonic() - trial.started)
-        shown = format_short(value if score is None else score)
+        scores = zip_longest(self._metrics, trial.entry.scores)
+        shown = [format_short(trial.latest.get(name, "") if x is None else x) for name, x in scores]
         return self._row(f"{mark}{trial.number}", status, shown, format_short(at), took, flags)
 
-    def _row(self, trial: str, status: str, score: str, at: str, took: str, flags: str) -> str:
-        width = max(len(self._metric), 9)
-        return f"{trial:>6}  {status:<11} {score:>{width}} {at:>6} {took:>7}  {flags}"
+    def _row(
+        self, trial: str, status: str, scores: list[str], at: str, took: str, flags: str
+    ) -> str:
+        cells = (f"{x:>{max(len(name), 9)}}" for name, x in zip(self._metrics, scores, strict=True))
+        return f"{trial:>6}  {status:<11} {' '.join(cells)} {at:>6} {took:>7}  {flags}"
 
     def _print(self, line: str, style: str = "") -> None:
         with suppress(OSError, ValueError):
@@ -99,7 +105,7 @@ class LiveReporter(LineReporter):
         from rich.text import Text
 
         rows = [
-            self._trial_row(trial, Status.RUNNING, None, " ") if trial else f"{'':8}idle"
+            self._trial_row(trial, Status.RUNNING, " ") if trial else f"{'':8}idle"
             for trial in trials[: max(self._console.height - 4, 1)]
         ]
         rows = [printable(self._secrets.hide(row)) for row in rows]
@@ -115,8 +121,10 @@ class LiveReporter(LineReporter):
         config, done = self._config, len(self._store.finished) - self._store.reopened
         elapsed = time.monotonic() - self._stopper.started
         parts = [f"{done}/{self._total} trials" if self._total else f"{done} trials"]
-        if (best := self._stopper.leader) is not None:
-            parts.append(f"best {format_short(best.mean)} (trial {best.number})")
+        if (front := self._stopper.leaders) and config.objective.further:
+            parts.append(f"{len(front)} on the front")
+        elif front:
+            parts.append(f"best {format_short(front[0].means[0])} (trial {front[0].number})")
         lefts = [config.timeout - elapsed] if config.timeout else []
         if self._total and self._count:
             lefts.append((self._total - done) * config.objective.repeats * elapsed / self._count)

@@ -1,7 +1,7 @@
 """Reading a trial's curve, flags and score from its folder."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from trialrun._errors import UsageError
 from trialrun._flags.flag import canonical
 from trialrun._search.domains import domain_from_json
 from trialrun._search.objective import Objective
-from trialrun._search.search import Search, Trial
+from trialrun._search.search import Curve, Search, Trial
 from trialrun._status import FINISHED, Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
@@ -29,14 +29,32 @@ class TrialResult(NamedTuple):
     values: list[float]
     folds: list[Any]
     times: list[float]
+    others: Mapping[str, Any] = {}  # a result for each of the other metrics that were read
 
     @classmethod
     def empty(cls) -> "TrialResult":
         return cls({}, [], [], [], [])
 
     @property
-    def curve(self) -> tuple[list[float], list[float], list[Any]]:
-        return self.steps, self.values, self.folds
+    def curve(self) -> Curve:
+        return Curve(self.steps, self.values, self.folds)
+
+    @property
+    def curves(self) -> dict[str, Curve]:
+        return {name: each.curve for name, each in self.others.items()}
+
+    @property
+    def excesses(self) -> tuple[float, ...]:
+        return tuple(self.fields.get("excesses") or ())
+
+    def stored_scores(self, objective: Objective) -> tuple[Any, ...]:
+        further = self.fields.get("scores") or {}
+        return self.fields.get("score"), *(further.get(name) for name, _ in objective.further)
+
+    def scores(self, objective: Objective) -> list[float | None]:
+        """What each objective's curve scores."""
+        first, *further = objective.each
+        return [self.score(first), *(self.others[each.name].score(each) for each in further)]
 
     @property
     def flags(self) -> dict[str, Any]:
@@ -63,15 +81,21 @@ class TrialResult(NamedTuple):
         return objective.curve_score([*self.values, *restored.values()], [*self.folds, *restored])
 
 
-def read_result(folder: Path, objective: Objective) -> TrialResult:
-    reader, name = LogReader(folder), objective.name
-    blocks = reader.series(lambda each: each, name).get(name, ())
-    return _result(reader.fields, blocks)
+def read_result(folder: Path, objective: Objective, required: Iterable[str] = ()) -> TrialResult:
+    """With the curves of further objectives, and of the `required` metrics."""
+
+    def read(name: str) -> TrialResult:
+        reader = LogReader(folder)
+        blocks = reader.series(lambda each: each, name).get(name, ())
+        return _result(reader.fields, blocks)
+
+    first, *others = dict.fromkeys((*objective.names, *required))
+    return read(first)._replace(others={name: read(name) for name in others})
 
 
-def read_inherited(attempt: Attempt, objective: Objective, rank: int) -> TrialResult:
+def read_inherited(attempt: Attempt, metric: str, rank: int) -> TrialResult:
     """The points of one source that still count from the attempts before this one."""
-    found = sorted(LogReader(attempt.dir).blocks(objective.metric), key=lambda pair: pair[0])
+    found = sorted(LogReader(attempt.dir).blocks(metric), key=lambda pair: pair[0])
     return _result({}, (b for number, b in found if number < attempt.number and b.key[1] == rank))
 
 
@@ -87,28 +111,34 @@ def _result(fields: dict[str, Any], blocks: Iterable[MetricBlock]) -> TrialResul
     return result
 
 
-def read_foreign(folder: Path, objective: Objective) -> TrialResult | None:
+def read_foreign(folder: Path, objective: Objective, required: Iterable[str]) -> TrialResult | None:
     """The result of another command's trial. `None` if it is archived or damaged."""
     try:
         layout.read_document(f"{folder}/{layout.HEADER}")
         labels = f"{folder}/{layout.LABELS}"
         if os.access(labels, os.F_OK) and layout.read_document(labels).get("archived"):
             return None
-        result = read_result(folder, objective)
+        result = read_result(folder, objective, required)
         check_start(result.fields)
         check_sizes(folder, result.fields.get("sizes"))
         status = mark_lost_if_dead(folder, result.fields)["status"]
         if status not in (result.fields["status"], Status.LOST):  # it ended as we read it
-            return read_result(folder, objective)
+            return read_result(folder, objective, required)
         return result._replace(fields=result.fields | {"status": status})
     except (OSError, ValueError, TypeError, layout.NewerFormat):
         return None
 
 
+def search_for(objective: Objective, **more: Any) -> Search:
+    further = {each.name: each.sign for each in objective.each[1:]}
+    more |= {"further": further, "has_requirement": bool(objective.require)}
+    return Search(sign=objective.sign, score=objective.score, **more)
+
+
 def load_search(folder: StudyFolder, records: Iterable[Record]) -> Search:
     """A trial for each record that has ended, repeats included, under its own number."""
     objective = Objective.from_settings(folder.settings())
-    search = Search(sign=objective.sign, score=objective.score)
+    search = search_for(objective)
     with suppress(UsageError, KeyError, TypeError, AttributeError):
         stored = folder.read_space()["space"]
         search.space = {name: domain_from_json(domain) for name, domain in stored.items()}
@@ -118,5 +148,7 @@ def load_search(folder: StudyFolder, records: Iterable[Record]) -> Search:
                 result = read_result(record.dir, objective)
                 flags = {name: each for name, each in result.flags.items() if name in search.space}
                 trial = Trial(record.trial or 0, flags, record.status, record.score, *result.curve)
+                trial.curves, trial.excesses = result.curves, result.excesses
+                trial.scores = result.stored_scores(objective) * (record.score is not None)
                 search.add(trial)
     return search

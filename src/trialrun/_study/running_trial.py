@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import time
 from itertools import chain
 from random import Random
 from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import FlagError, Rejected
-from trialrun._flags.flag import Flag, canonical, is_seed
+from trialrun._flags.flag import Flag, FlagValue, canonical, is_seed
 from trialrun._run.protocol import (
     ABSENT,
     CONTINUE,
@@ -24,15 +25,17 @@ from trialrun._run.protocol import (
 from trialrun._search.best_trials import warm_start_best
 from trialrun._search.capabilities import Capability
 from trialrun._search.domains import Domain
-from trialrun._search.search import Trial
+from trialrun._search.requirement import Requirement, metric_of
+from trialrun._search.search import Curve, Trial
 from trialrun._status import Status
 from trialrun._store.attempt import Attempt
-from trialrun._store.events import SOURCES, TAKEN_OVER, rank_of
-from trialrun._store.restarts import Restarts
+from trialrun._store.events import TAKEN_OVER, rank_of
 from trialrun._study.fingerprints import conceal, is_masked
 from trialrun._study.proposals import values_to_try
-from trialrun._study.results import TrialResult, read_inherited
+from trialrun._study.reported_curve import ReportedCurve
+from trialrun._study.results import TrialResult
 from trialrun._study.trial_store import TrialEntry
+from trialrun._values.expression import Name
 from trialrun._values.formatting import format_short
 
 if TYPE_CHECKING:
@@ -46,19 +49,20 @@ class RunningTrial(TrialClient):
         config = self._config = coordinator.config
         self._pinned = coordinator.queue.pinned(entry.claim)
         self.objective, self.number = config.objective.name, entry.number
+        self.followed = config.followed
         self.started = time.monotonic()
-        self.latest: tuple[float, float] | None = None  # its last report: step or epoch, and value
+        self.reached: float | None = None  # the furthest step or epoch of an objective's report
+        self.latest: dict[str, float] = {}  # each followed metric's last value
         self.seeded, self.outcome = False, Outcome(Status.RUNNING)
         self.unread: list[str] = []
         self.wrote_outside: list[str] = []  # paths that are neither private to it nor shared
         self._asked: dict[str, Any] = {}
         self._typed_as = dict(self._space.flags)  # what was known when the point was chosen
         self._strayed = False  # left the proposed point, so later values must be checked too
-        self._rank = len(SOURCES)
-        self._restarts = Restarts()
-        self._printed: list[Report] = []  # the first reports, while they are from printed lines
-        self._lasts: dict[Any, float] = {}  # by fold
-        self._inherited = len(entry.trial.steps) if entry.trial else 0  # earlier attempts' points
+        self._printed: dict[str, list[Report]] = {}  # the first reports from printed lines
+        self._curves = {
+            name: ReportedCurve(name, self._curve(name), attempt) for name in self.followed
+        }
 
     @property
     def searched(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -73,6 +77,10 @@ class RunningTrial(TrialClient):
             return names
         self.unread = [name for name in names if not self._space.is_declared(name)]
         return self.unread
+
+    def pin(self, name: str, value: Any) -> None:
+        """Choose the value of a flag that the trial is about to declare."""
+        self._pinned[canonical(name)] = FlagValue(value, "the value chosen for this trial")
 
     def suggest_value(self, flag: Flag) -> Any:
         name, entry, secrets = canonical(flag.name), self.entry, self.attempt.log.secrets
@@ -96,27 +104,28 @@ class RunningTrial(TrialClient):
             return value
 
     def report(self, report: Report) -> Decision:
-        trial, rank, fold = self.entry.trial, rank_of(report.source), report.fold
+        trial, name = self.entry.trial, report.metric
         if self.attempt.log.was_superseded:
             return Decision(Action.STOP, TAKEN_OVER)
         with self._coordinator.lock:
-            if rank > self._rank:
+            if (at := self._curves[name].add(report)) is None:
                 return CONTINUE
-            if rank < self._rank:
-                self._rank, self._lasts, self._restarts = rank, {}, Restarts()
-            if trial is not None and fold not in self._lasts:
-                self._start_series(trial)
-            at = report.step if report.epoch is None else report.epoch
-            at = self._lasts[fold] = self._lasts.get(fold, 0) + 1 if at is None else at
-            self.latest = at, report.value
-            self._check(report, at)
+            self.latest[name] = report.value
+            if name in self._config.objective.names:
+                is_curve = self.reached is None or len(self._curves[name].curve.steps) > 1
+                self.reached = at if is_curve else self.reached
+                self._check(report, at)
             if trial is None:  # a repeat is never pruned
                 return CONTINUE
-            trial.steps.append(at)
-            trial.values.append(float(report.value))
-            trial.folds.append(fold)
+            if self._config.requirement.rules:
+                excesses, _ = self._config.requirement.judge(self._settled_value)
+                trial.excesses = tuple(excesses)
+            if name != self.objective and not Capability.SEVERAL_OBJECTIVES.of(self._config.pruner):
+                return CONTINUE
             if (reason := self._judge(trial)) is None:
                 return CONTINUE
+        if name not in self._config.objective.names:
+            return Decision(Action.STOP, reason)
         if (place := format_short(at)) not in reason:  # a user's pruner may not say where
             reason += f" (at {'step' if report.epoch is None else 'epoch'} {place})"
         return Decision(Action.STOP, reason)
@@ -140,20 +149,49 @@ class RunningTrial(TrialClient):
 
     def close(self, result: TrialResult) -> None:
         """The attempt has ended with this result."""
-        if len(self._printed) == 1 and self._rank == rank_of(self._printed[0].source):
-            self._coordinator.on_printed(self._printed[0])
+        for name, (first, *later) in self._printed.items():
+            if not later and self._curves[name].rank == rank_of(first.source):
+                self._coordinator.on_printed(first)
         flags, initial = (result.fields.get(part, {}) for part in ("flags", "initial_flags"))
         changed = {canonical(name) for name in initial if initial[name] != flags.get(name)}
         for name in self._asked.keys() - changed if result.values else ():
             self._coordinator.overridden.note_unchanged(name, self._asked[name])
 
+    def standing_so_far(self) -> dict[str, Any]:
+        """For a pruned trial's record: what is already known of the requirement."""
+        judge = self._config.requirement.judge
+        if not any(excess == excess for excess in judge(self._settled_value)[0]):
+            return {}
+        rules = (Requirement([rule]) for rule in self._config.requirement.rules)
+        unmet = [r.rules[0] for r in rules if any(x > 0 for x in r.judge(self._settled_value)[0])]
+        return {"excesses": judge(self._settled_value)[0], "unmet": unmet or None}
+
+    def _settled_value(self, name: Name) -> float:
+        """A metric that completed trials logged only once is final when it comes. Else NaN."""
+        metric = metric_of(name)
+        is_final = self._store.most_values.get(metric) == 1
+        return self.latest.get(metric, math.nan) if is_final else math.nan
+
+    def _curve(self, metric: str) -> Curve:
+        trial = self.entry.trial
+        if trial is None:
+            return Curve([], [], [])
+        if metric == self.objective:
+            return Curve(trial.steps, trial.values, trial.folds)
+        return trial.curves.setdefault(metric, Curve([], [], []))
+
     def _check(self, report: Report, at: float) -> None:
-        if warning := self._restarts.warning(self._config.objective.name, at, report.fold):
+        name = report.metric
+        if warning := self._curves[name].restarts.warning(name, at, report.fold):
             self.warn_once("restart", warning)
-        if report.line and len(self._printed) < 2:
-            self._printed.append(report)
-            if len(self._printed) == 2:  # so no `log` call comes with each printed value
-                self._coordinator.on_printed(self._printed[0])
+        if report.line and len(printed := self._printed.setdefault(name, [])) < 2:
+            printed.append(report)
+            if len(printed) == 2:  # so no `log` call comes with each printed value
+                self._coordinator.on_printed(printed[0])
+
+    def tolerate_failures(self) -> None:
+        """The caller counts failed trials itself."""
+        self._coordinator.stopper.tolerate_failures()
 
     def abort(self, error: Exception) -> None:
         self._coordinator.abort(error)
@@ -165,18 +203,6 @@ class RunningTrial(TrialClient):
             self.abort(error)
             return None
         return "the pruner stopped it" if reason is True else str(reason) if reason else None
-
-    def _start_series(self, trial: Trial) -> None:
-        """Rebuild the curve for a new source or fold, which may supersede earlier points."""
-        earlier = TrialResult.empty()
-        own = slice(self._inherited, None if self._lasts else 0)  # none of another source's
-        if self.attempt.number > 1:
-            with self.attempt.warn.guard("the earlier attempt's curve"):
-                earlier = read_inherited(self.attempt, self._config.objective, self._rank)
-        trial.steps = earlier.steps + trial.steps[own]
-        trial.values = earlier.values + trial.values[own]
-        trial.folds = earlier.folds + trial.folds[own]
-        self._inherited = len(earlier.steps)
 
     def _seed(self, name: str, flag: Flag) -> Any:
         """The seed flag's value with repeats: the script's default plus the repeat's index."""

@@ -3,45 +3,97 @@
 import math
 from typing import Any
 
-from trialrun._errors import Warner, suggest
+from trialrun._errors import FlagError, UsageError, Warner, suggest
 from trialrun._run.protocol import Cause, Outcome
-from trialrun._search.objective import Objective
+from trialrun._search.requirement import Requirement, metric_of
 from trialrun._status import Status
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import single_numbers
+from trialrun._store.query import Names
+from trialrun._store.record import Record, stored
 from trialrun._store.summary import summarise
+from trialrun._study.config import StudyConfig
 from trialrun._study.results import TrialResult
+from trialrun._values.conversion import is_number
+from trialrun._values.expression import Name
+
+
+class _NoScore(Exception):
+    pass
 
 
 class Scorer:
-    def __init__(self, objective: Objective, warn: Warner) -> None:
-        self._objective, self._warn = objective, warn
+    def __init__(self, config: StudyConfig, warn: Warner) -> None:
+        self._config, self._objective, self._warn = config, config.objective, warn
         self._previous: tuple[float, float] | None = None
         self._agreement = 0
 
-    def score(self, attempt: Attempt, outcome: Outcome, result: TrialResult) -> tuple[Outcome, Any]:
-        """Return the outcome and score: the returned value, or else the logged curve's score."""
+    def score(
+        self, attempt: Attempt, outcome: Outcome, result: TrialResult
+    ) -> tuple[Outcome, dict[str, Any]]:
+        """The outcome, and the fields to record: the scores, and how the requirement is met."""
         if outcome.status is not Status.COMPLETED:
-            return outcome, None
-        metric, returned = self._objective.metric, outcome.returned
-        logged, several = result.score(self._objective), isinstance(returned, tuple | list)
-        if returned is None and logged is None and metric is not None:
-            error = _no_score(metric, attempt, outcome)
-            return outcome._replace(status=Status.FAILED, error=error, cause=Cause.NO_SCORE), None
-        if returned is None:
-            return outcome, logged
-        if not several and (score := single_numbers({"": returned}).get("")) is not None:
-            if logged is not None:
-                self._compare(score, logged)
-            return outcome, float(score)
-        if metric is None:
-            return outcome, None
-        error = (
-            f"a trial returns one number or None, got {returned!r:.80}. A study has one "
-            "objective: return that, and log the rest."
-        )
-        status = Status.REFUSED if several else Status.FAILED
-        return outcome._replace(status=status, error=error), None
+            return outcome, {}
+        try:
+            standing = self._scores(attempt, outcome, result)
+            if self._objective.require:
+                standing |= self._requirement(attempt, standing)
+        except _NoScore as problem:
+            error, cause = str(problem), Cause.NO_SCORE
+            return outcome._replace(status=Status.FAILED, error=error, cause=cause), {}
+        except (FlagError, TypeError) as problem:
+            status = Status.REFUSED if isinstance(problem, FlagError) else Status.FAILED
+            return outcome._replace(status=status, error=str(problem)), {}
+        return outcome, standing
+
+    def _scores(self, attempt: Attempt, outcome: Outcome, result: TrialResult) -> dict[str, Any]:
+        """For each objective, the returned value, or else its logged curve's score."""
+        names, returned = self._objective.names, self._returned(outcome.returned)
+        curves = result.scores(self._objective) if result.fields else [None] * len(names)
+        logged = {name: x for name, x in zip(names, curves, strict=True) if x is not None}
+        if names[0] in returned and names[0] in logged:
+            self._compare(returned[names[0]], logged[names[0]])
+        scores = logged | returned
+        for name in (name for name in names if name and name not in scores):
+            raise _NoScore(_no_score(name, attempt, outcome))
+        if not self._objective.further:
+            return {"score": scores.get(names[0])}
+        if unlogged := {name: returned[name] for name in returned if name not in logged}:
+            attempt.log.metrics(unlogged)  # so that queries and charts have them
+        return {"score": scores[names[0]], "scores": {name: scores[name] for name in names}}
+
+    def _returned(self, value: Any) -> dict[str, float]:
+        """By objective. A wrong number of values is a fault of the code, and ends the search."""
+        names, is_sequence = self._objective.names, isinstance(value, tuple | list)
+        if value is None:
+            return {}
+        if isinstance(value, dict) and value.keys() & set(names):
+            given = {name: value[name] for name in names if name in value}
+        elif is_sequence and names[1:] and not self._config.has_ordered_objectives:
+            raise FlagError(
+                f"a trial returned {value!r:.80}, whose order is unclear when some objectives are "
+                f"minimised and some maximised. Return a dict with {', '.join(names)}, or log them."
+            )
+        else:
+            values = value if is_sequence and names[1:] else [value]
+            given = dict(zip(names, values, strict=True)) if len(values) == len(names) else {}
+        numbers = {name: float(each) for name, each in single_numbers(given).items()}
+        if not names[0] or 0 < len(numbers) == len(given):
+            return numbers
+        wanted = f"a number for each of {', '.join(names)}," if names[1:] else "one number"
+        problem = f"a trial returns {wanted} or None, got {value!r:.80}."
+        if is_sequence and not names[1:]:
+            problem += " The study has one objective: name the others too, or only log them."
+        raise (FlagError if is_sequence or not given else TypeError)(problem)
+
+    def _requirement(self, attempt: Attempt, standing: dict[str, Any]) -> dict[str, Any]:
+        record = Record(attempt.dir, summarise(attempt.dir) | standing)
+        try:
+            excesses, unmet = judge_record(self._config.requirement, record)
+        except UsageError as error:
+            problem = str(error).replace("no run has a", "the trial has no")
+            raise _NoScore(f"the requirement cannot be checked: {problem}") from None
+        return {"excesses": excesses, "unmet": unmet or None}
 
     def _compare(self, returned: float, logged: float) -> None:
         if self._previous is not None:
@@ -57,6 +109,17 @@ class Scorer:
                 f"the other falls. The study will {direction} both, so it prunes its best "
                 f"trials. Return {metric} itself, or nothing.",
             )
+
+
+def judge_record(requirement: Requirement, record: Record) -> tuple[list[float], list[str]]:
+    """If its model was restored to an earlier epoch, that epoch's metrics count."""
+    names, kept = Names([record]), stored(record).get("kept") or {}
+
+    def value_of(name: Name) -> Any:
+        restored = None if name.statistic in ("min", "max") else kept.get(metric_of(name))
+        return restored if is_number(restored) else names.getter(name)(record)
+
+    return requirement.judge(value_of)
 
 
 def _no_score(metric: str, attempt: Attempt, outcome: Outcome) -> str:

@@ -5,6 +5,7 @@ import time
 from enum import Enum, auto
 from typing import NamedTuple
 
+from trialrun._search.pareto import Losses, covers
 from trialrun._status import TRAINED, Status
 from trialrun._store.studies import STOPPED
 from trialrun._study.trial_store import TrialEntry, TrialStore
@@ -32,20 +33,23 @@ class Stopper:
         self._store, self._config = store, store.config
         self.started = time.monotonic()
         self._earlier_request = store.folder.stop_request()
-        self.leader: TrialEntry | None = None  # the last `best`; safe to read without the lock
-        self._loss = math.inf
+        self._front: dict[TrialEntry, Losses] = {}
+        self.leaders: list[TrialEntry] = []  # the last `front`; safe to read without the lock
         self._seen = self._stale = 0
         self._failures = 0
         self._patience: float = FIRST_FAILURES
 
     @property
-    def best(self) -> TrialEntry | None:
+    def front(self) -> list[TrialEntry]:
+        """The trials that no other beats or matched earlier. The first objective's best leads."""
         for entry in self._store.finished[self._seen :]:
-            loss = self._config.objective.loss(entry.mean)
+            losses = self._config.objective.losses(entry.means)
             self._seen, self._stale = self._seen + 1, self._stale + 1
-            if loss < self._loss:
-                self.leader, self._loss, self._stale = entry, loss, 0
-        return self.leader
+            if losses and not any(covers(each, losses) for each in self._front.values()):
+                kept = {e: each for e, each in self._front.items() if not covers(losses, each)}
+                self._front, self._stale = kept | {entry: losses}, 0
+                self.leaders = sorted(self._front, key=self._front.__getitem__)
+        return self.leaders
 
     def note(self, status: Status, scoreless: bool) -> None:
         """Track consecutive failures among this command's own trials."""
@@ -56,6 +60,9 @@ class Stopper:
             self._failures += 1
             if scoreless and self._patience == FIRST_FAILURES:
                 self._patience = FIRST_WITHOUT_SCORE
+
+    def tolerate_failures(self) -> None:
+        self._patience = math.inf
 
     def forgive(self) -> None:
         """Take back a failure that is to be run again."""
@@ -88,9 +95,10 @@ class Stopper:
             return STOPPED
         if self.seconds_left() <= 0:
             return f"the time limit of {format_short(config.timeout)} s was reached"
-        if self.best is None:
+        if not self.front:
             return None
-        if config.target is not None and self._loss <= config.objective.loss(config.target):
+        loss = self._front[self.front[0]][0]
+        if config.target is not None and loss <= config.objective.loss(config.target):
             return f"the target of {format_short(config.target)} was reached"
         if config.patience is not None and self._stale >= config.patience:
             return f"there was no gain in {self._stale} trials"

@@ -9,14 +9,18 @@ from typing import Any
 from trialrun._flags.flag import canonical
 from trialrun._search.domains import Range
 from trialrun._search.objective import Objective
+from trialrun._search.requirement import Requirement
 from trialrun._search.search import Search
 from trialrun._status import Status
 from trialrun._store.layout import runs_root
+from trialrun._store.ranking import Result, front_of, nearest_miss
 from trialrun._store.record import Record, stored, tuned_flags
-from trialrun._store.studies import StudyFolder, ranking
+from trialrun._store.studies import StudyFolder
 from trialrun._study.stopping import StopCause, StopReason
 from trialrun._values.conversion import is_number
 from trialrun._values.formatting import format_short, plural
+
+_MOST_ROWS = 12
 
 
 def describe(
@@ -33,37 +37,82 @@ def describe(
     elsewhere = "" if folder.root == runs_root() else f" --dir {shlex.quote(str(folder.root))}"
     listing = f"trialrun ls --study {shlex.quote(folder.name)}"
     commands = [listing]
-    if ranked := ranking(records, objective):
-        lines += _findings(*ranked[0], objective, search)
-        descending = "-" * (search.sign < 0)
-        commands = [f"{listing} --sort={descending}score", f"trialrun show {ranked[0][1].id}"]
-        if stored(ranked[0][1]).get("project") and not stored(ranked[0][1]).get("function"):
-            commands.append(f"trialrun rerun {ranked[0][1].id}")
+    if breaking := sum(bool(record.unmet) for record in records):
+        lines.append(
+            f"{breaking} of them broke the requirement {' and '.join(objective.require)}".rstrip()
+            + "."
+        )
+    if front := front_of(records, objective):
+        lines += (
+            _front(front, objective, search)
+            if objective.further
+            else _best(front[0], objective, search)
+        )
+        lines += _findings(front, objective, search)
+        best, order = front[0].record, f"--sort={'-' * (search.sign < 0)}score"
+        only = " --front" if objective.further else " --where 'not unmet'" * bool(breaking)
+        commands = [f"{listing}{only} {order}", f"trialrun show {best.id}"]
+        if stored(best).get("project") and not stored(best).get("function"):
+            commands.append(f"trialrun rerun {best.id}")
+    elif nearest := nearest_miss(records, objective):
+        names = (*objective.names, *Requirement(objective.require).metrics)
+        values = _pairs({name: nearest.metrics[name] for name in names if name in nearest.metrics})
+        lines.append(
+            f"No trial meets it. The nearest is trial {nearest.trial}, run {nearest.id}: {values}"
+        )
+        lines.append(f"  {_pairs(_searched(nearest, search))}")
     elif objective.metric is not None:
         lines.append("No trial completed with a finite score.")
     return "\n".join([*lines, "Look further:", *(f"  {each}{elsewhere}" for each in commands)])
 
 
-def _findings(score: float, best: Record, objective: Objective, search: Search) -> Iterator[str]:
-    from trialrun._gp.importance import importance
+def _searched(record: Record, search: Search) -> dict[str, Any]:
+    return {n: value for n, value in tuned_flags(record).items() if canonical(n) in search.space}
 
-    repeats = objective.repeats
+
+def _pairs(values: dict[str, Any]) -> str:
+    return " ".join(f"{name}={format_short(value)}" for name, value in values.items())
+
+
+def _best(result: Result, objective: Objective, search: Search) -> Iterator[str]:
+    best, score, repeats = result.record, result.scores[0], objective.repeats
     mean = f" (the mean of {repeats} runs)" if repeats > 1 else ""
     yield f"Best: {objective.metric} {score:.6g}{mean}, trial {best.trial}, run {best.id}"
-    flags = {n: value for n, value in tuned_flags(best).items() if canonical(n) in search.space}
-    if flags:
-        yield "  " + " ".join(f"{name}={format_short(value)}" for name, value in flags.items())
+    if flags := _searched(best, search):
+        yield f"  {_pairs(flags)}"
+
+
+def _front(front: list[Result], objective: Objective, search: Search) -> Iterator[str]:
+    count = min(len(front), _MOST_ROWS)
+    some = f"; {count} of them, from end to end" * (count < len(front))
+    means = f", as means of {objective.repeats} runs" * (objective.repeats > 1)
+    yield f"The front has {plural(len(front), 'trial')} that no other beats{means}{some}:"
+    rows = [["trial", "run", *objective.names, "flags"]]
+    for at in range(count):
+        record, scores, _ = front[at * (len(front) - 1) // max(count - 1, 1)]
+        cells = str(record.trial), record.id, *(f"{score:.6g}" for score in scores)
+        rows.append([*cells, _pairs(_searched(record, search))])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for *values, flags in rows:
+        yield "  ".join(["", *map(str.rjust, values, widths), flags])
+
+
+def _findings(front: list[Result], objective: Objective, search: Search) -> Iterator[str]:
+    from trialrun._gp.importance import importances
+
     if saved := training_saved(search):
         yield f"Pruning saved {saved:.0%} of the training."
     if len(search.space) > 1:
-        found = importance(search)
-        for title, shares in (
-            ("What mattered", found.score),
-            ("What decided failure", found.failure),
-        ):
+        found = importances(search)
+        titles = [f"What mattered{f' for {name}' * bool(found[1:])}" for name in objective.names]
+        scores = zip(titles, (each.score for each in found), strict=True)
+        for title, shares in (*scores, ("What decided failure", found[0].failure)):
             if named := [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.02]:
                 yield f"{title}: {', '.join(named)}."
-    for name, value in flags.items():
+        if not any(each.score for each in found):
+            yield "These trials do not tell which flags mattered most."
+    # The ends of a front lie at the edges of some ranges, however wide they are.
+    for name, value in () if objective.further else _searched(front[0].record, search).items():
         domain = search.space[canonical(name)]
         if isinstance(domain, Range) and (edge := _edge(domain, value)):
             yield f"Warning: the best {name} is at the {edge} edge of {domain}. Try a wider range."
@@ -71,8 +120,14 @@ def _findings(score: float, best: Record, objective: Objective, search: Search) 
 
 def training_saved(search: Search) -> float:
     """The estimated share of training that pruning saved, against the median completed trial."""
-    whole = [len(trial.steps) for trial in search.trials if trial.status == Status.COMPLETED]
-    cut = [len(trial.steps) for trial in search.trials if trial.status == Status.PRUNED]
+    whole, cut = (
+        [
+            max([len(trial.steps), *(len(curve.steps) for curve in trial.curves.values())])
+            for trial in search.trials
+            if trial.status == status
+        ]
+        for status in (Status.COMPLETED, Status.PRUNED)
+    )
     if not whole or not cut:
         return 0.0
     saved = sum(max(statistics.median(whole) - done, 0) for done in cut)

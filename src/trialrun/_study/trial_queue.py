@@ -40,9 +40,13 @@ class TrialQueue:
             counts.append(config.grid_size(self._search))
         return min(filter(None, counts), default=None)
 
+    def add(self, key: str, first: bool = False) -> None:
+        """Queue a trial whose caller will pin its values. It may repeat a point."""
+        self._queue.insert(0 if first else len(self._queue), Candidate({}, key))
+
     def pinned(self, claim: dict[str, Any]) -> dict[str, FlagValue]:
         row = self._rows.get(claim.get("row", ""))
-        return {} if row is None else row.values
+        return {} if row is None else dict(row.values)
 
     def next(self, salt: int, busy: bool) -> dict[str, Any] | None:
         """The claim for a new run, if there is anything to run."""

@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from trialrun._search.objective import mean
+from trialrun._search.requirement import is_met
 from trialrun._search.search import Point, Search, Trial
 from trialrun._status import CUT_OFF, TRAINED, Status
 from trialrun._store import layout, liveness
@@ -35,15 +37,16 @@ class TrialEntry:
     status: Status = Status.RUNNING
     attempt: int = 1
     locked_on: str | None = None
-    score: float | None = None
+    scores: tuple[Any, ...] = (None,)
+    excesses: tuple[float, ...] = ()
     trial: Trial | None = None
     first: TrialEntry | None = None
     repeats: list[TrialEntry] = field(default_factory=list)
 
     @property
-    def mean(self) -> float | None:
-        """The point's score, once all of its runs have ended."""
-        return self.trial.score if self.trial else None
+    def means(self) -> tuple[float, ...]:
+        """The point's scores, once all of its runs have completed and if it meets the rules."""
+        return self.trial.scores if self.trial and is_met(self.trial.excesses) else ()
 
     @property
     def has_no_params(self) -> bool:
@@ -66,6 +69,7 @@ class TrialStore:
         self.reopened = 0  # of those, how many were run again, and so come a second time
         self.foreign: list[TrialEntry] = []  # running under another command
         self.rows: set[str] = set()  # the keys of the listed points that are taken
+        self.most_values: dict[str, int] = {}  # of each followed metric, in a completed trial
         self._by_id: dict[str, TrialEntry] = {}
         self._released: set[int] = set()
         self._masked: set[TrialEntry] = set()
@@ -142,7 +146,11 @@ class TrialStore:
         status, entry.attempt = result.fields["status"], result.fields["attempt"]
         if result.fields.get("stopped"):  # by the user, so it is not taken over
             status = Status.PRUNED
-        entry.score = result.fields.get("score")
+        entry.scores, entry.excesses = result.stored_scores(self.config.objective), result.excesses
+        self.search.has_requirement |= bool(entry.excesses)
+        if status == Status.COMPLETED:
+            for name, curve in {self.config.objective.name: result.curve, **result.curves}.items():
+                self.most_values[name] = max(self.most_values.get(name, 0), len(curve.values))
         searched = self.search.space
         asked = {n: v for n, v in result.flags.items() if n in searched or n in entry.point}
         asked = reveal(asked, searched)
@@ -152,11 +160,12 @@ class TrialStore:
             self.set_params(entry, point)
         if entry.trial is not None:
             entry.trial.steps, entry.trial.values, entry.trial.folds = result.curve
+            entry.trial.curves, entry.trial.excesses = result.curves, entry.excesses
             entry.trial.duration, entry.trial.cost = costs.duration, costs.cost
         allowed = self.config.retries + (ATTEMPTS if status in CUT_OFF else 1)
         if status in TRAINED:
             entry.status = Status(status)
-        elif entry.attempt < allowed:
+        elif entry.attempt < allowed and not result.fields.get("no_retry"):
             entry.status = Status.WAITING
             self.waiting.append(entry)
         else:
@@ -209,7 +218,10 @@ class TrialStore:
             failed = any(run.status is Status.FAILED for run in runs)
             trial.status = (Status.FAILED if failed else first.status).value
             if trial.status == Status.COMPLETED:
-                trial.score = self.config.objective.over_repeats([run.score for run in runs])
+                scores = zip(*(run.scores for run in runs), strict=False)
+                means: list[Any] = list(map(self.config.objective.over_repeats, scores))
+                trial.score, trial.scores = means[0], tuple(means) * (None not in means)
+                trial.excesses = tuple(map(mean, zip(*(r.excesses for r in runs), strict=False)))
             self.finished.append(first)
 
     def _still_runs(self, entry: TrialEntry) -> bool:
@@ -226,7 +238,7 @@ class TrialStore:
                 if claim is None or claim.get("id") != entry.claim.get("id"):
                     self._released.add(entry.number)
                 return False
-        result = read_foreign(folder, self.config.objective)
+        result = read_foreign(folder, self.config.objective, self.config.followed)
         if result is None:
             self.drop(entry)
         elif result.fields["status"] != Status.RUNNING:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from trialrun._store.record import Record
 from trialrun._store.studies import StudyFolder
 from trialrun._study.config import StudyConfig
 from trialrun._study.results import read_result
+from trialrun._study.scoring import judge_record
 
 MAX_RUNS = 1_000  # the newest
 
@@ -41,14 +43,20 @@ def read_warm_start(config: StudyConfig, root: Path) -> list[Trial]:
     trials: list[Trial] = []
     for record in sorted(records, key=lambda record: str(record.start))[-MAX_RUNS:]:
         result = read_result(record.dir, objective)
-        score = result.score(objective)
+        score, *further = result.scores(objective)
         sign = record.study and sign_in(record.dir.parent, record.study)
         if score is None and record.score is not None and sign:
             score = record.score * sign * objective.sign  # another objective is still a hint
         if record.status != Status.COMPLETED or score is not None:
             score = score if record.status == Status.COMPLETED else None
             number = -len(trials) - 1
-            trials.append(Trial(number, result.flags, record.status, score, *result.curve))
+            trial = Trial(number, result.flags, record.status, score, *result.curve)
+            trial.curves = result.curves
+            if score is not None:
+                trial.scores = score, *(math.nan if each is None else each for each in further)
+                with suppress(UsageError):  # it may lack a required metric
+                    trial.excesses = tuple(judge_record(config.requirement, record)[0])
+            trials.append(trial)
     if not any(trial.score is not None for trial in trials):
         raise UsageError(
             f"a warm start needs completed runs with a score or the metric {objective.metric!r}, "

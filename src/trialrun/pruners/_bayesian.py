@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from trialrun._gp.initial_design import PROBE, is_probe, maturity
+from trialrun._gp.objective_views import has_front
 from trialrun._gp.rungs import Rungs, can_model, rungs_of
 from trialrun._search.cache import running_trials
 from trialrun._search.capabilities import Capability
@@ -12,6 +13,7 @@ from trialrun._search.search import Search, Trial
 from trialrun._search.ties import tie_of
 from trialrun._values.validation import check_number
 from trialrun.pruners._curves import PEERS, where
+from trialrun.pruners._front import judge_by_front
 
 _CHANCE = (0.1, 0.6)  # at the start of a frugal search, and once it is mature
 _EARLY_STOPS = 2  # for each worker, before any trial has completed
@@ -28,7 +30,7 @@ class Bayesian:
 
     chance: float | None = None
     warmup_steps: float = 0
-    capabilities = (Capability.PROBES.value,)
+    capabilities = (Capability.PROBES.value, Capability.SEVERAL_OBJECTIVES.value)
 
     def __post_init__(self) -> None:
         if self.chance is not None:
@@ -36,6 +38,8 @@ class Bayesian:
         check_number("warmup_steps", self.warmup_steps, 0, example=3)
 
     def judge(self, search: Search, trial: Trial) -> str | None:
+        if has_front(search):
+            return judge_by_front(search, trial, self._least_chance(search), self.warmup_steps)
         rungs, last = rungs_of(search), len(trial.steps) - 1
         rung = rungs.settled(search, trial, last)
         if rungs.training is None or rung <= rungs.settled(search, trial, last - 1):
@@ -55,6 +59,10 @@ class Bayesian:
             return None
         return self._consult(search, trial, rungs, probe)
 
+    def _least_chance(self, search: Search) -> float:
+        usual = _CHANCE[0] + (_CHANCE[1] - _CHANCE[0]) * maturity(search) ** 2 * search.frugal
+        return usual if self.chance is None else self.chance
+
     def _consult(self, search: Search, trial: Trial, rungs: Rungs, probe: bool) -> str | None:
         from trialrun._gp.stopping_rule import TrialForecast
 
@@ -63,8 +71,7 @@ class Bayesian:
             return None
         if probe:
             return f"it was an opening probe, ended at {where(trial)}"
-        usual = _CHANCE[0] + (_CHANCE[1] - _CHANCE[0]) * maturity(search) ** 2 * search.frugal
-        if forecast.chance >= (usual if self.chance is None else self.chance):
+        if forecast.chance >= self._least_chance(search):
             return None
         if forecast.beats_fresh_start():
             return None

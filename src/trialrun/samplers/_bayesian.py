@@ -22,7 +22,7 @@ class Bayesian:
     """
 
     startup_trials: int | None = None
-    capabilities = (Capability.PROBES.value,)
+    capabilities = (Capability.PROBES.value, Capability.SEVERAL_OBJECTIVES.value)
 
     def __post_init__(self) -> None:
         if self.startup_trials is not None:

@@ -6,10 +6,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import UsageError, needed
+from trialrun._search.capabilities import Capability
 from trialrun._search.search import Point, Search
 
 if TYPE_CHECKING:
     from numpy.random import Generator
+
+_FOR_SEVERAL_OBJECTIVES = (
+    *("TPESampler", "GPSampler", "NSGAIISampler", "NSGAIIISampler", "RandomSampler", "QMCSampler"),
+    "BoTorchSampler",
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,11 @@ class Optuna:
                 f"Optuna() takes an instance of an Optuna sampler, got {self.sampler!r}; "
                 "try Optuna(optuna.samplers.TPESampler())"
             )
+
+    @property
+    def capabilities(self) -> tuple[str, ...]:
+        serves_several = type(self.sampler).__name__ in _FOR_SEVERAL_OBJECTIVES
+        return (Capability.SEVERAL_OBJECTIVES.value,) * serves_several
 
     def propose(self, search: Search, rng: Generator) -> Point:
         from trialrun._search.cache import cached

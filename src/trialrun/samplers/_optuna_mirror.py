@@ -1,6 +1,7 @@
 """A search as an in-memory Optuna study, for an Optuna sampler to read."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.random import Generator
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from trialrun._search.best_trials import has_score
+from trialrun._search.best_trials import has_score, has_scores
 from trialrun._search.domains import Choice, Domain
 from trialrun._search.search import Point, Search, Trial
 from trialrun._status import Status
@@ -35,9 +36,8 @@ class OptunaMirror:
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # it announces every new study
         try:
-            self._study = optuna.create_study(
-                direction="minimize" if search.sign > 0 else "maximize"
-            )
+            ways = ["minimize" if sign > 0 else "maximize" for sign in search.signs]
+            self._study = optuna.create_study(directions=ways)
         finally:
             optuna.logging.set_verbosity(verbosity)
 
@@ -63,13 +63,16 @@ class OptunaMirror:
         notes = self._withdraw(place)
         flags = {n: v for n, v in trial.flags.items() if n in self._axes and v in search.space[n]}
         state, curve = TrialState.FAIL, {}
-        if has_score(trial):
+        scores = list(trial.scores) if search.further else [trial.score]
+        if trial.excesses:  # which Optuna's samplers read as its constraints
+            notes["constraints"] = [x if x == x else math.inf for x in trial.excesses]
+        if (has_scores if search.further else has_score)(trial):
             state = TrialState.COMPLETE
-        elif trial.status == Status.PRUNED and trial.values:
+        elif trial.status == Status.PRUNED and trial.values and not search.further:
             state, curve = TrialState.PRUNED, {len(trial.values): trial.values[-1]}
         result = optuna.trial.create_trial(
             state=state,
-            value=trial.score if state == TrialState.COMPLETE else None,
+            values=scores if state == TrialState.COMPLETE else None,
             params={name: self._axes[name].to_optuna(value) for name, value in flags.items()},
             distributions={name: self._axes[name].distribution for name in flags},
             intermediate_values=curve,

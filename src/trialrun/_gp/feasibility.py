@@ -1,0 +1,42 @@
+"""Where in the space a requirement holds: a Gaussian process for the excess of each clause."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from trialrun._gp.encoding import Array
+from trialrun._gp.fit import fit
+from trialrun._gp.gp import GaussianProcess, TrainingData
+from trialrun._gp.shifted_log import ShiftedLog, best_margin
+from trialrun._gp.surrogate import Surrogate
+from trialrun._search.search import Trial
+
+_SLOPE = 2.0  # the prior on how a standardised excess changes along a flag
+_MOST_CLAUSES = 12
+
+
+class FeasibilityModel:
+    def __init__(self, model: Surrogate, trials: Sequence[Trial]) -> None:
+        self._features = model.features
+        self._clauses: dict[int, tuple[GaussianProcess, float]] = {}
+        features = model.features(np.array([model.encoding.units(t.flags) for t in trials]))
+        for at in range(min(max(len(trial.excesses) for trial in trials), _MOST_CLAUSES)):
+            excesses = np.array([(*t.excesses[at:], np.nan)[0] for t in trials])
+            if not len(rows := np.flatnonzero(np.isfinite(excesses))):
+                continue
+            known, values = features[rows], excesses[rows]
+            warp = ShiftedLog.fitted(np.append(values, 0.0), best_margin(known, values))
+            levels = np.zeros_like(rows)
+            data = TrainingData(np.zeros(1), levels, rows, known, _SLOPE * known, warp(values))
+            edge = float(warp(np.array([0.0 if values.any() else warp.margin]))[0])
+            self._clauses[at] = GaussianProcess(data, fit(data, model.encoding)), edge
+
+    def log_prob(self, units: Array, known: Sequence[float] = ()) -> Array:
+        """Of meeting the requirement at each row. A clause that is `known` to hold is skipped."""
+        features, logs = self._features(units), np.zeros(len(units))
+        for at, (gp, edge) in self._clauses.items():
+            if not (at < len(known) and known[at] <= 0):
+                mean, variance = gp.forecast(features, _SLOPE * features, np.full(len(units), -1))
+                logs += log_ndtr((edge - mean) / np.sqrt(variance))
+        return logs

@@ -1,0 +1,135 @@
+"""Several objectives, and requirements on results."""
+
+import pytest
+
+import trialrun as tr
+
+SCRIPT = """
+    x, y = 0.5, 0.5
+    print("Size:", x)
+    for epoch in range(1, 9):
+        print(f"epoch {epoch} accuracy: {x**0.5 - y - 1 / epoch}", flush=True)
+"""
+
+
+def train(run):
+    """The front is at y = 0. The size is known at once, and the error has a curve."""
+    x, y = run.hp.Float("x", 0, 1), run.hp.Float("y", 0, 1)
+    run.log({"size": x})
+    for epoch in range(1, 11):
+        run.log({"error": 1 - x**0.5 + 2 * y + 1 / epoch}, epoch)
+    (run.run_dir() / "model").write_text("weights")
+
+
+def tune(function=train, **options):
+    return tr.tune(function, **{"seed": 0, "verbose": False} | options)
+
+
+def unbeaten(trials, *signs):
+    rows = {
+        t: [s * x for s, x in zip(signs, t.scores.values(), strict=True)]
+        for t in trials
+        if t.scores
+    }
+    beaten = {
+        t for t, a in rows.items() for b in rows.values() if a != b and all(map(float.__le__, b, a))
+    }
+    return set(rows) - beaten
+
+
+def test_the_front_is_found_with_pruning_and_keeps_its_files():
+    study = tune(minimize=["size", "error"], trials=30, keep_files="best:2")
+    assert set(study.front) == unbeaten(study.trials, 1, 1) and study.best == study.front[0]
+    assert sum(trial.flags["y"] < 0.02 for trial in study.front) >= 10
+    assert {trial for trial in study.trials if trial.files} == set(study.front)
+    pruned = [trial for trial in study.trials if trial.status == "pruned"]
+    assert pruned and all("chance of joining the front" in trial.reason for trial in pruned)
+    assert study.best.scores == study.best.metrics and study.best.score == study.best.flags["x"]
+    assert f"The front has {len(study.front)} trials" in study.summary()
+
+
+def test_a_resumed_search_is_the_same_and_a_warm_start_begins_at_a_known_point():
+    goal = {"minimize": "error", "require": "size <= 0.5"}
+    whole = tune(**goal, trials=12)
+    for trials in (8, 12):
+        halves = tune(**goal, trials=trials, study="halves")
+    assert [t.flags for t in halves.trials] == [t.flags for t in whole.trials]
+    assert tune(**goal, trials=1, warm_start="halves").best.flags == whole.best.flags
+    with pytest.raises(tr.UsageError, match="the requirement was"):
+        tune(minimize="error", trials=13, study="halves")
+    with tr.Study("halves").ask() as run:
+        run.log({"size": run.hp.Float("x", 0, 1) + 1, "error": -9})
+    assert tr.get(run.id).unmet == ["size <= 0.5"] and halves.best.score > 0
+
+
+def test_a_script_with_workers_and_the_listing(project):
+    project.write("train.py", SCRIPT)
+    goal = "--maximize", "accuracy", "--minimize", "Size", "--require", "Size > 0.2"
+    words = "tune", "x=0..1", "y=0..1", *goal, "--study", "s", "--workers", "2", "--trials", "10"
+    summary = project.cli(*words).stdout
+    allowed = [trial for trial in tr.runs() if trial.flags["x"] > 0.2]
+    front = {trial.id for trial in unbeaten(allowed, 1, -1)}
+    assert {run["id"] for run in project.json("ls", "--front")} == front
+    assert all(id in summary for id in front)
+    lines = project.cli("ls").stdout.splitlines()
+    assert {line.split()[0] for line in lines if " * " in line} == front
+
+
+def test_a_trial_that_breaks_the_requirement_cannot_win_and_is_pruned_once_that_is_known():
+    study = tune(minimize="error", require="size < 0.4", trials=16)
+    assert 0.37 < study.best.flags["x"] < 0.4 and tr.get(f"best:{study.name}") == study.best
+    broken = [trial for trial in study.trials if trial.flags["x"] >= 0.4]
+    assert broken[1:] and broken == list(tr.runs(where="unmet"))[::-1]
+    assert all("error" not in trial.metrics for trial in broken[1:])
+
+
+def test_if_none_meets_it_the_nearest_is_shown(capsys):
+    study = tune(minimize="error", require="size > 2", trials=8)
+    nearest = max(study.trials, key=lambda trial: trial.flags["x"])
+    assert study.best is None and not study.front
+    assert f"No trial meets it. The nearest is trial {nearest.trial}," in study.summary()
+    assert "no trial meets the requirement" in capsys.readouterr().err
+
+
+def test_repeats_are_judged_by_their_means():
+    def noisy(run):
+        n, seed = run.hp.Choice("n", [1, 2, 3]), tr.flags(seed=0).seed
+        run.log({"delay": n + 2 * seed})
+        return {"gain": n, "cost": n - seed}
+
+    study = tune(noisy, maximize="gain", minimize="cost", require="delay <= 3", repeats=2)
+    assert [trial.flags["n"] for trial in study.front] == [1, 2]
+    assert "1.5" in study.summary()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"pruner": "median"}, "the pruner Median serves only one"),
+        ({"sampler": "cmaes"}, "the sampler CmaEsSampler serves only one"),
+        ({"target": 1}, "a target is one score"),
+        ({"maximize": "size"}, "'size' is given twice"),
+        ({"require": "size"}, "a requirement compares a result"),
+        ({"function": lambda run: 1.0}, "a number for each of size, error"),
+        ({"function": lambda run: (1, 2, 3), "maximize": "recall"}, "order is unclear"),
+    ],
+)
+def test_what_cannot_serve_is_refused_by_name(options, message):
+    with pytest.raises(tr.UsageError, match=message):
+        tune(**{"minimize": ["size", "error"], "trials": 3} | options)
+
+
+def test_a_mistyped_requirement_ends_the_search_with_the_right_name():
+    with pytest.raises(tr.TrialrunError, match="Did you mean 'size'"):
+        tune(minimize="error", require="sizes < 1", trials=9)
+    assert len(tr.runs()) == 3
+
+
+def test_optunas_sampler_sees_every_objective():
+    def pair(run):
+        x, y = run.hp.Float("x", 0, 1), run.hp.Float("y", 0, 1)
+        return x + y, 1 - x + y
+
+    study = tune(pair, minimize=["a", "b"], require="a > 0.5", sampler="tpe", trials=40)
+    late = study.trials[20:]
+    assert sum(t.flags["y"] for t in late) < 7 and sum(bool(t.unmet) for t in late) < 8
