@@ -24,7 +24,7 @@ def test_markup_shows_as_text_and_captured_files_run_no_script(show):
         (run.run_dir() / os.fsdecode(b"caf\xe9.txt")).write_text("undecodable name")
     (run.dir / "console-1.log").write_text(f"{MARKUP}\n\x1b[31m{MARKUP}\n")
     page = show("/runs/latest", "view")
-    page.expected.append("sandboxed")
+    page.expected += ["sandboxed", "favicon.ico"]  # which the sandbox refuses Firefox
 
     for part in ("h1", ".tag", "#note", "#flags dt", "#flags dd", "#lines > div >> nth=1"):
         expect(page.locator(part)).to_contain_text(MARKUP)

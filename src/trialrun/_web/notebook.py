@@ -12,7 +12,7 @@ from trialrun._errors import UsageError, suggest
 from trialrun._store.query import Names
 from trialrun._store.record import Record, given_first
 from trialrun._values.conversion import is_number
-from trialrun._web.charts import optimization_history, params
+from trialrun._web.charts import front, optimization_history, params
 from trialrun._web.charts.chart import Chart
 from trialrun._web.charts.curves import ChartOptions, run_charts
 from trialrun._web.charts.overlay import Overlay, curve_names
@@ -112,9 +112,10 @@ def plot_study(root: Path, name: str, kind: str, log: bool) -> Figure:
     kinds: dict[str, Callable[[], Sequence[Chart | None]]] = {
         "progress": lambda: [optimization_history.progress_chart(trials)],
         "curves": lambda: [optimization_history.curves_chart(trials, ChartOptions())],
+        "front": lambda: [*front.front_charts(trials), front.hypervolume_chart(trials)],
         "parallel": lambda: [params.parallel_chart(trials, shares())],
         "flags": lambda: params.flag_charts(trials, shares()),
-        "importance": lambda: [params.importance_chart(shares())],
+        "importance": lambda: [params.importance_chart(shares(), trials.study.explained)],
         "timeline": lambda: [optimization_history.timeline_chart(trials)],
     }
     if kind not in kinds:

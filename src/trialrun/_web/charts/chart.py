@@ -19,7 +19,7 @@ PALETTE = (
     *("#4c7bf0", "#f08434", "#22a876", "#a86ce0", "#e85570"),
     *("#1fa9c4", "#c4a01e", "#dd6fb8", "#a07c5c", "#7d8cab"),
 )
-BLUE, ORANGE, GREEN, _, RED, _, YELLOW = PALETTE[:7]
+BLUE, ORANGE, GREEN, PURPLE, RED, _, YELLOW = PALETTE[:7]
 GREY = "#8d95a5"
 _DASHES = ((7, 3), (2, 2), (8, 3, 2, 3), (14, 7), (2, 6), (12, 3, 2, 3, 2, 3), (4, 2, 4, 8))
 OWN_KEYS = ("columns", "link", "links", "group", "set", "members", "when", "role")

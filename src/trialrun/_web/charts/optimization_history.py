@@ -2,9 +2,10 @@
 
 import math
 from datetime import UTC, datetime
+from itertools import accumulate
 
 from trialrun._status import Status
-from trialrun._store.record import Record, spans_of, stored
+from trialrun._store.record import Record, spans_of
 from trialrun._web.charts.chart import ORANGE, Chart, Trace, axis, label
 from trialrun._web.charts.curves import ChartOptions, Line
 from trialrun._web.charts.trials import MOST_LINES, MOST_MARKERS, TONES, TrialStyles
@@ -12,25 +13,28 @@ from trialrun._web.charts.trials import MOST_LINES, MOST_MARKERS, TONES, TrialSt
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600}
 
 
-def progress_chart(trials: TrialStyles) -> Chart | None:
+def training_spent(trials: TrialStyles) -> tuple[str, dict[Record, float]]:
+    """The unit; and for each setting's first run, the study's total when its last run ended."""
     study, last = trials.study, datetime.max.replace(tzinfo=UTC)
     finished = (trial for trial in study.trials if trial.status != Status.RUNNING)
     ended = sorted(finished, key=lambda trial: trial.end or last)
     unit, costs = _costs(trials, ended)
-    # A setting counts once the last of its runs has ended.
     order = {trial: at for at, trial in enumerate(ended)}
     firsts = {
         max(runs, key=lambda run: order.get(run, math.inf)): first
         for first, runs in study.points.items()
     }
+    totals = zip(ended, accumulate(costs), strict=True)
+    return unit, {firsts[trial]: total for trial, total in totals if trial in firsts}
+
+
+def progress_chart(trials: TrialStyles) -> Chart | None:
+    study, (unit, totals) = trials.study, training_spent(trials)
     scores = {record: score for score, record in study.ranked if study.charted == study.metric}
     results = trials.results(MOST_MARKERS)
-    spent, points, loss = 0.0, [], study.objective.loss
+    points, loss, spent = [], study.objective.loss, 0.0
     steps: list[tuple[float, float]] = []
-    for trial, cost in zip(ended, costs, strict=True):
-        spent += cost
-        if (first := firsts.get(trial)) is None:
-            continue
+    for first, spent in totals.items():
         if (shown := study.failure(first) or first) in results:
             points.append((shown, spent, results[shown]))
         score = scores.get(first)
@@ -58,8 +62,7 @@ def progress_chart(trials: TrialStyles) -> Chart | None:
 def _costs(trials: TrialStyles, ended: list[Record]) -> tuple[str, list[float]]:
     """The unit, and each trial's cost: epochs or steps if the objective is a curve, else time."""
     study = trials.study
-    statistics = [stored(t).get("statistics", {}).get(study.charted) for t in ended]
-    if any(each and each[3] > 1 for each in statistics):
+    if study.curve_name:
         curves = [study.curves(trial) for trial in ended]
         unit = "epoch" if all(each.has_epochs for folds in curves for each in folds) else "step"
         return f"{unit}s", [sum(float(each.along(unit)[-1]) for each in folds) for folds in curves]
@@ -82,7 +85,7 @@ def curves_chart(trials: TrialStyles, options: ChartOptions) -> Chart | None:
     if not any(len(line.series) > 1 for line in lines):
         return None
     running = [study.reading(trial) for trial in shown if trial.status == Status.RUNNING]
-    [chart] = options.draw({f"{study.charted} of every trial": lines}, running)
+    [chart] = options.draw({f"{study.curve_name} of every trial": lines}, running)
     chart.note = "; ".join(filter(None, [trials.note(MOST_LINES), chart.note]))
     chart.layout = {"hovermode": "closest"}
     return chart

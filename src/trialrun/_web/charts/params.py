@@ -68,7 +68,8 @@ def flag_charts(trials: TrialStyles, shares: Mapping[str, float]) -> list[Chart]
     return charts
 
 
-def importance_chart(shares: Mapping[str, float], of_failure: bool = False) -> Chart | None:
+def importance_chart(shares: Mapping[str, float], objective: str | None) -> Chart | None:
+    """For an objective, or with `None`, for failure."""
     names = list(shares)[:MOST_BARS][::-1]
     bars = {
         "type": "bar",
@@ -91,6 +92,6 @@ def importance_chart(shares: Mapping[str, float], of_failure: bool = False) -> C
         "bargap": max(0.35, 1 - len(names) / 12),
         "height": 278,
     }
-    title = "What decided failure" if of_failure else "What mattered"
-    note = f"each flag's share of the effect on {'failure' if of_failure else 'the score'}"
+    title = "What decided failure" if objective is None else "What mattered"
+    note = f"each flag's share of the effect on {objective or 'failure'}"
     return Chart(title, [bars], layout, note=note, scales=False) if names else None

@@ -1,16 +1,18 @@
 """What the charts of a study share: each trial's style, tooltip and link."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from trialrun._status import Status
-from trialrun._store.record import Record
+from trialrun._store.record import Record, stored
 from trialrun._values.formatting import format_short, headline
 from trialrun._web.charts.chart import (
     BLUE,
     GREEN,
     GREY,
     ORANGE,
+    PURPLE,
     RED,
     YELLOW,
     Swatch,
@@ -26,6 +28,7 @@ MOST_MARKERS = 1000
 TONES = {
     "pruned": GREY,
     "stopped": YELLOW,
+    "unmet": PURPLE,
     "failed": RED,
     "completed": BLUE,
     "running": GREEN,
@@ -36,6 +39,7 @@ TONES = {
 class TrialStyles:
     def __init__(self, study: StudyData, link: Callable[[Record], str | None]) -> None:
         self.study, self.link = study, link
+        self._leaders = len(study.front) if study.objective.further else 1
         self._ranks = {
             each.id: rank
             for rank, (_, first) in enumerate(study.ranked)
@@ -45,8 +49,10 @@ class TrialStyles:
     def kind(self, trial: Record) -> str:
         if has_failed(trial):
             return "failed"
-        if self._ranks.get(trial.id) == 0:
+        if self._ranks.get(trial.id, math.inf) < self._leaders:
             return "best"
+        if trial.unmet and trial.status == Status.COMPLETED and trial.id not in self._ranks:
+            return "unmet"
         return trial.status if trial.status in TONES else "stopped"
 
     def some(self, most: int) -> list[Record]:
@@ -78,6 +84,8 @@ class TrialStyles:
     def legend(self) -> list[Swatch]:
         present = {self.kind(trial) for trial in self.study.trials}
         names = {"stopped": "cut off", "failed": "failed or diverged"}
+        names |= {"unmet": "breaks the requirement"}
+        names |= {"best": "on the front"} if self.study.objective.further else {}
         kinds = [kind for kind in reversed(TONES) if kind in present]
         return [Swatch(kind, names.get(kind, kind), TONES[kind]) for kind in kinds]
 
@@ -89,11 +97,15 @@ class TrialStyles:
             "pruned": 0.3,
             "stopped": 0.5,
             "failed": 0.5,
+            "unmet": 0.4,
             "completed": 0.45 + 0.5 * standing**2,
         }
         tone = faded(TONES[kind], opacity.get(kind, 1))
         return {
-            "line": {"color": tone, "width": {"best": 2.6, "running": 2}.get(kind, 1.3)},
+            "line": {
+                "color": tone,
+                "width": {"best": 2.6 if self._leaders == 1 else 1.6, "running": 2}.get(kind, 1.3),
+            },
             "marker": {"color": tone, "size": 4},
             "name": kind,
             "group": kind,
@@ -113,8 +125,10 @@ class TrialStyles:
 
     def _markers(self, kind: str, *columns: Sequence[Any]) -> Trace:
         trials, x, y = columns
-        symbol = "circle" if kind in ("best", "completed") else "circle-open"
-        size, opacity = (11, 1) if kind == "best" else (7, 0.75)
+        symbol = {"best": "circle", "completed": "circle", "unmet": "diamond"}.get(
+            kind, "circle-open"
+        )
+        size, opacity = (11 if self._leaders == 1 else 8, 1) if kind == "best" else (7, 0.75)
         place = {"x": x, "y": y}
         if kind == "failed":
             symbol, place = "x", {"x": x, "y": [0.98] * len(x), "yaxis": "y2", "role": "marks"}
@@ -135,6 +149,9 @@ class TrialStyles:
             lines.append(label(f"{study.charted} {format_short(value)}"))
         if (runs := study.points.get(trial, []))[1:] and (mean := study.result(trial)) is not None:
             lines.append(f"mean of {len(runs)} runs {format_short(mean)}")
+        for name, score in stored(trial).get("scores", {}).items():
+            lines += [label(f"{name} {format_short(score)}")] * (name != study.charted)
+        lines += [label(f"breaks {rule}") for rule in trial.unmet]
         if trial.error:
             lines.append(label(headline(trial.error)))
         for name in study.searched[:10] if flags else ():

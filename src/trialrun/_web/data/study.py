@@ -17,8 +17,9 @@ from trialrun._flags.flag import canonical
 from trialrun._search.domains import Domain
 from trialrun._search.objective import Objective, mean
 from trialrun._status import Status
+from trialrun._store.ranking import Result, front_of, nearest_miss, ranking
 from trialrun._store.record import Record, stored
-from trialrun._store.studies import StudyFolder, ranking
+from trialrun._store.studies import StudyFolder
 from trialrun._study.results import load_search
 from trialrun._study.state import StudyState, state_of
 from trialrun._values.conversion import identity
@@ -51,6 +52,15 @@ class StudySummary:
         return {each[0]: each for each in runs.values()}
 
     @cached_property
+    def front(self) -> list[Result]:
+        return front_of(self.trials, self.objective)
+
+    @cached_property
+    def nearest(self) -> Record | None:
+        """The trial that comes closest to the requirement, if none meets it."""
+        return None if self.ranked else nearest_miss(self.trials, self.objective)
+
+    @cached_property
     def state(self) -> StudyState:
         return state_of(self.folder, self.trials)
 
@@ -65,7 +75,8 @@ class StudySummary:
 
 def has_failed(trial: Record) -> bool:
     """It crashed, or its score is not finite."""
-    has_diverged = trial.score is not None and not math.isfinite(trial.score)
+    scores = trial.score, *stored(trial).get("scores", {}).values()
+    has_diverged = not all(score is None or math.isfinite(score) for score in scores)
     return has_diverged or trial.status in (Status.FAILED, Status.LOST)
 
 
@@ -80,7 +91,9 @@ class StudyData(StudySummary):
         self._catalogs, self._readings = catalogs, dict[Path, RunData]()
         self.metrics = by_interest({name: None for trial in self.trials for name in trial.metrics})
         self.charted = (
-            charted if charted in self.metrics else self.metric or next(iter(self.metrics), None)
+            charted
+            if charted and charted in self.metrics
+            else self.metric or next(iter(self.metrics), None)
         )
 
     def reading(self, trial: Record) -> RunData:
@@ -88,14 +101,23 @@ class StudyData(StudySummary):
             self._readings[trial.dir] = self._catalogs.run_cache.read(trial.dir)
         return self._readings[trial.dir]
 
+    @cached_property
+    def curve_name(self) -> str | None:
+        """The charted metric; or if that is logged once, an objective that has a curve."""
+        counts = [stored(trial).get("statistics", {}) for trial in self.trials]
+        names = (self.charted, *self.objective.names * (self.charted in self.objective.names))
+        return next((n for n in names if any(n in c and c[n][3] > 1 for c in counts)), None)
+
     def curves(self, trial: Record) -> list[Series]:
-        """A trial's curves of the charted metric, one for each fold."""
-        return list(self.reading(trial).metrics.get(self.charted or "", {}).values())
+        """A trial's curves of that metric, one for each fold."""
+        return list(self.reading(trial).metrics.get(self.curve_name or "", {}).values())
 
     def own_result(self, trial: Record) -> float | None:
         """A run's score, or else the last value of its curve."""
-        is_scored = trial.score is not None and self.charted == self.metric
-        return trial.score if is_scored else trial.metrics.get(self.charted or "")
+        if trial.score is not None and self.charted == self.metric:
+            return trial.score
+        values: dict[Any, float] = trial.metrics | stored(trial).get("scores", {})
+        return values.get(self.charted)
 
     def results(self, first: Record) -> list[float]:
         """Of a setting's completed runs, or else of its first run so far."""
@@ -129,7 +151,14 @@ class StudyData(StudySummary):
     def importance_result(self, seconds: float | None) -> ImportanceResult:
         """Flag importances. If fitting takes over `seconds`, the previous result is returned."""
         ended = tuple(trial for trial in self.trials if trial.status != Status.RUNNING)
-        return _importance_cache(self.folder.root, self.name).compute(ended, seconds)
+        return _importance_cache(self.folder.root, self.name, self.explained).compute(
+            ended, seconds
+        )
+
+    @property
+    def explained(self) -> str:
+        """The objective whose importances are shown."""
+        return self.charted if self.charted in self.objective.names else self.objective.name
 
 
 class ImportanceResult(NamedTuple):
@@ -140,8 +169,8 @@ class ImportanceResult(NamedTuple):
 
 
 class _ImportanceCache:
-    def __init__(self, folder: StudyFolder) -> None:
-        self._folder, self._lock = folder, threading.Lock()
+    def __init__(self, folder: StudyFolder, objective: str) -> None:
+        self._folder, self._objective, self._lock = folder, objective, threading.Lock()
         self._due = 0.0
         self._answer: tuple[Any, dict[str, float], dict[str, float], float] = (None, {}, {}, 0.0)
 
@@ -159,13 +188,18 @@ class _ImportanceCache:
         return ImportanceResult(shares, failure_shares, saved, weighed == key)
 
     def _work(self, key: Any, trials: tuple[Record, ...]) -> None:
-        from trialrun._gp.importance import importance
+        from trialrun._gp.importance import importances
         from trialrun._study.summary_text import training_saved
 
         began = time.monotonic()
         try:
             search = load_search(self._folder, trials)
-            shares, failure_shares = importance(search) if len(search.space) > 1 else ({}, {})
+            at = (
+                list(search.further).index(self._objective) + 1
+                if self._objective in search.further
+                else 0
+            )
+            shares, failure_shares = importances(search)[at] if len(search.space) > 1 else ({}, {})
             self._answer = key, shares, failure_shares, training_saved(search)
         except TrialrunError:
             self._answer = key, {}, {}, 0.0
@@ -174,5 +208,5 @@ class _ImportanceCache:
 
 
 @lru_cache(maxsize=64)
-def _importance_cache(root: Path, name: str) -> _ImportanceCache:
-    return _ImportanceCache(StudyFolder(root, name))
+def _importance_cache(root: Path, name: str, objective: str) -> _ImportanceCache:
+    return _ImportanceCache(StudyFolder(root, name), objective)

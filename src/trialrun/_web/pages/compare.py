@@ -20,6 +20,7 @@ from trialrun._web.data.repeats import arguments_of, code_of, deviation
 from trialrun._web.data.tail import RunData
 from trialrun._web.pages import attachments, diffs, facts
 from trialrun._web.pages.context import Page, PageContext
+from trialrun._web.pages.media import galleries
 from trialrun._web.pages.run import MOST_CURVES, chosen_curves
 from trialrun._web.pages.templating import render
 
@@ -80,6 +81,7 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
         overlay=overlay,
         charts=overlay.charts(runs, chosen, context.options, context.run_link, context.all("hide")),
         curves=(len(chosen), len(names)),
+        media=galleries(records, titles, context),
         plots={path: [each.get(path) for each in pictures] for own in pictures for path in own},
         source=[(pair, _fitting(diffs.source_changes(*both), context)) for pair, both in pairs],
         packages=_rows([versions(record) for record in records]).differing,
@@ -104,12 +106,15 @@ def _metric_rows(records: Sequence[Record]) -> dict[str, tuple[str, list[float |
     for root, study in {(record.dir.parent, record.study) for record in records if record.study}:
         with suppress(UsageError):
             objectives.add(StudyFolder(root, study or "").objective())
-    scored = {each.metric for each in objectives}
+    scored = {name for each in objectives for name in each.names}
     rows = {}
     if any(record.score is not None for record in records):
         only, *others = objectives or [Objective()]
         name = f"score: {only.score} {only.metric}" if only.metric and not others else "score"
         rows[name] = only.direction * (name != "score"), [record.score for record in records]
+        for each in only.each[1:] if not others else ():
+            scores = [record.scores.get(each.name) for record in records]
+            rows[f"score: {each.score} {each.metric}"] = each.direction, scores
     for name in names:
         is_judged = not (rows and name in scored)  # else its score says which is better
         direction = infer_direction(name) if is_judged else ""

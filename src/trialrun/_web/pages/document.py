@@ -17,8 +17,9 @@ from trialrun._web.pages.templating import render
 _POLICY = "default-src 'none'; base-uri 'none'; style-src 'self' 'unsafe-inline'; "
 SERVED_POLICY = (
     f"{_POLICY}script-src 'self'; img-src 'self' data: blob:; connect-src 'self'; "
-    "frame-src 'self'; form-action 'self'; frame-ancestors 'none'"
+    "media-src 'self'; frame-src 'self'; form-action 'self'; frame-ancestors 'none'"
 )
+_SAVED_POLICY = f"{_POLICY}img-src data: blob:; media-src data:; form-action 'none'; "
 ASSETS = {"page.css": "text/css", "page.js": "text/javascript", "plotly.js": "text/javascript"}
 
 
@@ -58,7 +59,7 @@ def saved_document(page: Page, context: ExportContext) -> str:
     return render(
         "saved.html",
         page=page,
-        policy=f"{_POLICY}script-src {allowed}; img-src data: blob:; form-action 'none'",
+        policy=f"{_SAVED_POLICY}script-src {allowed}",
         style=Markup(asset("page.css")),
         scripts=scripts,
         thinned=context.options.thinned,

@@ -11,9 +11,11 @@ _MODEL_ELSEWHERE = ("summary", "epochs_planned", "epochs_done", "steps_planned",
 
 def run_facts(record: Record) -> dict[str, Any]:
     git, summary = record.git if isinstance(record.git, dict) else {}, stored(record)
+    devices, peak = summary.get("devices") or {}, (summary.get("peaks") or {}).get("memory_mb")
     commit = str(git.get("commit") or "")[:10]
     return _filled(
         {
+            "breaks": " and ".join(record.unmet),
             "function": summary.get("function"),
             "command": shlex.join(map(str, record.command)),
             "exit code": record.exit_code or None,
@@ -25,6 +27,11 @@ def run_facts(record: Record) -> dict[str, Any]:
             "context": record.context.get("type"),
             **{_words(name): value for name, value in record.context.items() if name != "type"},
             "python": record.environment.get("python"),
+            "gpus": ", ".join(map(str, dict(devices.get("gpus") or {}).values())),
+            "driver": devices.get("driver"),
+            "cuda": devices.get("cuda"),
+            "peak memory": peak and f"{peak:,.0f} MB",
+            "imported from": summary.get("imported", {}).get("source"),
             "isolation": summary.get("isolation"),
             "files": whereabouts(record),
         }

@@ -8,12 +8,14 @@ from trialrun._store.record import described_flags, left_out, stored
 from trialrun._values.formatting import format_size
 from trialrun._web.charts.curves import run_charts
 from trialrun._web.charts.overlay import curve_names, title_of
+from trialrun._web.charts.system import system_charts
 from trialrun._web.data import console
 from trialrun._web.data.metric_names import by_interest
 from trialrun._web.data.progress import progress_of
 from trialrun._web.data.tail import RunData
 from trialrun._web.pages import attachments, facts
 from trialrun._web.pages.context import Page, PageContext
+from trialrun._web.pages.media import galleries
 from trialrun._web.pages.templating import render
 
 MOST_CURVES = 60
@@ -40,6 +42,8 @@ def run_page(run: RunData, context: PageContext) -> Page:
         flags=described_flags(record),
         model=facts.model_facts(record),
         output=output,
+        media=galleries([record], [title_of(record)], context),
+        system=system_charts(record, context.options),
         plots=attachments.plots(record, context),
         source=attachments.attachments(record, context, layout.SOURCE),
         files=attachments.attachments(record, context, layout.FILES),

@@ -5,7 +5,7 @@ from contextlib import suppress
 from trialrun._errors import UsageError
 from trialrun._store.query import Names, select
 from trialrun._store.record import Record, tuned_flags
-from trialrun._web.charts import optimization_history, params
+from trialrun._web.charts import front, optimization_history, params
 from trialrun._web.charts.scale import is_wide
 from trialrun._web.charts.trials import MOST_LINES, TrialStyles
 from trialrun._web.data.repeats import deviation
@@ -32,8 +32,12 @@ def study_page(study: StudyData, context: PageContext) -> Page:
     importance_result = study.importance_result(None if context.saved else 0.2)
     keys = [
         *["run.score"] * bool(study.metric),
+        *(f"metrics.{name}" for name in study.objective.names[1:] if name in study.metrics),
+        *["run.unmet"] * any(trial.unmet for trial in study.trials),
         *(f"flags.{name}" for name in study.searched[:MOST_COLUMNS]),
-        *[f"metrics.{name}" for name in study.metrics if name != study.metric][:MOST_COLUMNS],
+        *[f"metrics.{name}" for name in study.metrics if name not in study.objective.names][
+            :MOST_COLUMNS
+        ],
         "run.duration",
     ]
     results = [value for trial in study.points if (value := study.result(trial)) is not None]
@@ -57,9 +61,10 @@ def study_page(study: StudyData, context: PageContext) -> Page:
             )
             if c
         ],
+        front=[*front.front_charts(trials), *filter(None, [front.hypervolume_chart(trials)])],
         parallel=params.parallel_chart(trials, importance_result.shares),
-        importance=params.importance_chart(importance_result.shares),
-        failures=params.importance_chart(importance_result.failure_shares, of_failure=True),
+        importance=params.importance_chart(importance_result.shares, study.explained),
+        failures=params.importance_chart(importance_result.failure_shares, None),
         slices=params.flag_charts(trials, importance_result.shares),
         timeline=optimization_history.timeline_chart(trials),
         groups=[Group(None, rows, len(study.trials))],

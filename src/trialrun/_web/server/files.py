@@ -20,6 +20,7 @@ from trialrun._web.pages.listing import runs_csv
 
 # A user's file is untrusted: it has no origin, runs no script, and fetches nothing.
 SANDBOX = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_SERVED = (layout.FILES, layout.MEDIA, layout.PLOTS, layout.SOURCE)
 
 
 def query_of(request: Request) -> str:
@@ -51,7 +52,7 @@ def run_file(catalogs: LiveCatalog, request: Request) -> Response:
     ref, path = request.path_params["run"], request.path_params["path"]
     exact = unquote(request.scope["raw_path"], errors=UNDECODABLE).split("/", 4)[4]
     file = confined(catalogs.find(ref), exact)
-    if file is None or exact.split("/")[0] not in (layout.FILES, layout.PLOTS, layout.SOURCE):
+    if file is None or exact.split("/")[0] not in _SERVED:
         raise NotFound(f"run {ref} has no file {path!r}.")
     kind = media_type(path)
     return FileResponse(

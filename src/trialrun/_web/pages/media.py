@@ -1,0 +1,159 @@
+"""Logged media, for one run or side by side. Only the step that is shown is loaded."""
+
+import csv
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from trialrun._store import layout
+from trialrun._store.media import MediaItem, read_media
+from trialrun._store.record import Record
+from trialrun._store.side_logs import side_logs
+from trialrun._web.charts import histograms
+from trialrun._web.charts.chart import Chart, chart_id
+from trialrun._web.data.confine import confined
+from trialrun._web.pages.context import PageContext
+
+T = TypeVar("T")
+MOST_NAMES = 24
+MOST_ITEMS = 32  # of one run at one step
+SAVED_STEPS = 8
+TEXT_LENGTH, TABLE_ROWS, TABLE_COLUMNS = 20_000, 100, 50
+_step = attrgetter("step")
+
+
+class Shown(NamedTuple):
+    item: MediaItem
+    link: str | None
+    content: Any = None  # a text, or a table's rows
+    is_clipped: bool = False
+
+
+class Frame(NamedTuple):
+    step: float
+    cells: list[list[Shown]]  # for each run, its items at this step or the latest before
+    chart: Chart | None
+
+
+class Gallery(NamedTuple):
+    name: str
+    id: str
+    places: int  # of the slider
+    place: int
+    frames: dict[int, Frame]  # by place
+    overview: Chart | None
+
+
+def galleries(
+    records: Sequence[Record], titles: Sequence[str], context: PageContext
+) -> tuple[list[Gallery], int]:
+    """Those that are shown, and the number of names in all."""
+    media = [_media_of(record.dir) for record in records]
+    names = list({name: None for each in media for name in each})
+    matching = [name for name in names if context.get("media").lower() in name.lower()]
+    context.left_out += [f"the media {name}" for name in matching[MOST_NAMES:]]
+    return [
+        _gallery(
+            name,
+            list(zip(records, titles, (each.get(name, []) for each in media), strict=True)),
+            context,
+        )
+        for name in matching[:MOST_NAMES]
+    ], len(names)
+
+
+def _media_of(folder: Path) -> dict[str, list[MediaItem]]:
+    with suppress(OSError):
+        return _read(
+            folder, *(log.stat().st_size for _, log in side_logs(folder, layout.MEDIA_LOG))
+        )
+    return {}
+
+
+@lru_cache(maxsize=64)
+def _read(folder: Path, *sizes: int) -> dict[str, list[MediaItem]]:
+    return read_media(folder)
+
+
+def _gallery(
+    name: str, runs: list[tuple[Record, str, list[MediaItem]]], context: PageContext
+) -> Gallery:
+    steps, id = (
+        sorted({item.step for *_, items in runs for item in items}),
+        chart_id(f"media {name}"),
+    )
+    if context.saved and len(steps) > SAVED_STEPS:
+        context.options.thinned.append(f"{name}: {SAVED_STEPS} of {len(steps):,} steps")
+        steps = _spread(steps, SAVED_STEPS)
+    asked = None if context.saved else context.count(f"step.{id}")
+    place = len(steps) - 1 if asked is None else min(asked, len(steps) - 1)
+    is_binned = all(item.kind == "histogram" for *_, items in runs for item in items[-1:])
+
+    def binned(chosen: list[list[MediaItem]]) -> list[tuple[str, list[tuple[MediaItem, Any]]]]:
+        return [
+            (title, [(item, histograms.bins_of(_file(record, item))) for item in items])
+            for (record, title, _), items in zip(runs, chosen, strict=True)
+        ]
+
+    frames = {}
+    for at in reversed(range(len(steps))) if context.saved else [place]:  # the last gets room first
+        chosen = [_at(items, steps[at]) for *_, items in runs]
+        if is_binned:
+            key = f"bins {name} {at * context.saved}"
+            frames[at] = Frame(steps[at], [], histograms.bins_chart(name, binned(chosen), key))
+        else:
+            pairs = zip(runs, chosen, strict=True)
+            cells = [[_shown(run[0], item, context) for item in items] for run, items in pairs]
+            frames[at] = Frame(steps[at], cells, None)
+    overview = None
+    if is_binned and steps[1:]:
+        spread = [_spread(items, histograms.MOST_STEPS) for *_, items in runs]
+        overview = histograms.quantiles_chart(name, binned(spread))
+    return Gallery(name, id, len(steps), place, frames, overview)
+
+
+def _spread(items: list[T], most: int) -> list[T]:
+    if len(items) <= most:
+        return items
+    return [items[at * (len(items) - 1) // (most - 1)] for at in range(most)]
+
+
+def _at(items: list[MediaItem], step: float) -> list[MediaItem]:
+    if not (end := bisect_right(items, step, key=_step)):
+        return []
+    start = bisect_left(items, items[end - 1].step, key=_step)
+    return items[start : min(end, start + MOST_ITEMS)]
+
+
+def _file(record: Record, item: MediaItem) -> Path | None:
+    return confined(record.dir, item.path.relative_to(record.dir).as_posix())
+
+
+def _shown(record: Record, item: MediaItem, context: PageContext) -> Shown:
+    if (file := _file(record, item)) is None:
+        return Shown(item, None)
+    is_text, path = (
+        item.kind not in ("image", "audio"),
+        item.path.relative_to(record.dir).as_posix(),
+    )
+    link = None if is_text and context.saved else context.file_link(record, path, file)
+    if not is_text:
+        return Shown(item, link)
+    with suppress(OSError), open(file, encoding="utf-8", errors="replace", newline="") as opened:
+        text = opened.read(TEXT_LENGTH + 1)
+        if context.saved and not context.afford(2 * len(text)):
+            context.left_out.append(path)
+        elif item.kind == "text":
+            return Shown(item, link, text[:TEXT_LENGTH], len(text) > TEXT_LENGTH)
+        else:
+            rows = list(islice(csv.reader(text.splitlines(keepends=True)), TABLE_ROWS + 2))
+            is_cut = len(text) > TEXT_LENGTH or len(rows) > TABLE_ROWS + 1
+            is_wide = any(row[TABLE_COLUMNS:] for row in rows)
+            rows = [row[:TABLE_COLUMNS] for row in (rows[:-1] if is_cut and rows[1:] else rows)]
+            return Shown(item, link, rows, is_cut or is_wide)
+    return Shown(item, link)
