@@ -3,6 +3,7 @@
 import signal
 import sys
 from importlib import import_module
+from keyword import iskeyword
 from typing import Any
 
 import click
@@ -15,7 +16,7 @@ _LISTED = (
     ("running", "rerun resume stop"),
     *(("listing", "ls studies"), ("showing", "show history output diff")),
     *(("viewing", "view compare ui"), ("managing", "tag note copy archive restore purge")),
-    ("completion", "completion"),
+    *(("importing", "import"), ("completion", "completion")),
 )
 _MODULES = {name: module for module, names in _LISTED for name in names.split()}
 
@@ -27,7 +28,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
         if cmd_name not in _MODULES:
             return None
-        return getattr(import_module(f"trialrun._cli.{_MODULES[cmd_name]}"), cmd_name)
+        function = cmd_name + "_" * iskeyword(cmd_name)
+        return getattr(import_module(f"trialrun._cli.{_MODULES[cmd_name]}"), function)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _MODULES and not ctx.resilient_parsing:

@@ -1,0 +1,78 @@
+"""`import`."""
+
+import errno
+import shlex
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from trialrun._cli import options
+from trialrun._errors import TrialrunError, UsageError, say, warn
+from trialrun._store import layout
+from trialrun._values.formatting import headline, plural, some
+
+
+@click.command("import")
+@click.argument("path", type=click.Path())
+@click.option(
+    "--copy-files", is_flag=True, help="Copy MLflow's artifacts, and do not link to them."
+)
+@options.dir_option
+def import_(path: str, copy_files: bool, dir: str | None) -> None:
+    """Bring in the runs of MLflow, Optuna or TensorBoard.
+
+    PATH is an mlruns folder, a SQLite file, an Optuna journal, or a folder of event files. It is
+    never changed. A second import adds only what is new.
+    """
+    from rich.console import Console
+    from rich.progress import track
+
+    from trialrun._importers.recognising import open_store
+    from trialrun._importers.writing import RunWriter
+
+    root, source = (
+        layout.runs_root(dir),
+        Path(path.removeprefix("sqlite:///")).expanduser().resolve(),
+    )
+    counts: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory(prefix="trialrun-import-") as scratch:
+        try:
+            store = open_store(source, Path(scratch))
+        except (TrialrunError, OSError):
+            raise
+        except Exception as error:  # the library's own
+            raise UsageError(f"cannot read {source}: {_cause(error)}") from None
+        writer = RunWriter(root, f"{store.tool}, {source}", copy_files)
+        console, is_hidden = Console(stderr=True), not sys.stderr.isatty()
+        for label, load in track(
+            store.runs, "Importing", store.total, console=console, transient=True, disable=is_hidden
+        ):
+            try:
+                counts["left out" if (run := load()) is None else writer.write(run)] += 1
+            except TrialrunError:
+                raise
+            except Exception as error:
+                if isinstance(error, OSError) and error.errno in (
+                    errno.ENOSPC,
+                    errno.EDQUOT,
+                    errno.EROFS,
+                ):
+                    raise layout.unwritable(root, error) from None
+                counts["damaged"] += 1
+                warn(f"{label} is damaged, and is skipped: {_cause(error)}")
+    for study in writer.studies.values():
+        study.finish()
+    tally = ", ".join(f"{count} {what}" for what, count in counts.items())
+    tally = tally.replace("left out", "deleted or never started")
+    say(f"{store.tool} has {plural(store.total, 'run')} in {source}{': ' * bool(tally)}{tally}.")
+    if names := [shlex.quote(study.folder.name) for study in writer.studies.values()]:
+        say(f"studies: {some(names)}. To see one: trialrun ls --study {names[0]}")
+    if counts["damaged"] == store.total > 0:
+        raise TrialrunError("no run could be read.")
+
+
+def _cause(error: Exception) -> str:
+    return f"{headline(str(error)) or type(error).__name__:.300}"

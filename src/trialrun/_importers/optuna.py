@@ -1,0 +1,114 @@
+"""An Optuna store: a SQLite file, or a journal."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from trialrun._errors import UsageError, needed
+from trialrun._importers.foreign import (
+    ForeignRun,
+    ForeignStudy,
+    Log,
+    Store,
+    column,
+    digest,
+    private_copy,
+)
+from trialrun._search.domains import Choice, Range, domain_to_json
+from trialrun._status import Status
+from trialrun._values.conversion import to_jsonable
+
+_STATUSES = {"COMPLETE": Status.COMPLETED, "PRUNED": Status.PRUNED, "FAIL": Status.FAILED}
+
+
+def _storages() -> Any:
+    optuna = needed("optuna", "optuna")
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    return optuna.storages
+
+
+def from_database(path: Path, scratch: Path) -> Store:
+    copy = private_copy(path, scratch)
+    storage = _storages().RDBStorage(f"sqlite:///{copy}", skip_compatibility_check=True)
+    storage.upgrade()
+    query = "SELECT trial_id FROM trials WHERE study_id = ? ORDER BY number"
+    return _store(
+        storage, [(s, column(copy, query, s._study_id)) for s in storage.get_all_studies()]
+    )
+
+
+def from_journal(path: Path, scratch: Path) -> Store:
+    """Optuna reads a journal whole."""
+    storages = _storages()
+    backend = storages.journal.JournalFileBackend(str(private_copy(path, scratch)))
+    storage = storages.JournalStorage(backend)
+    trials = ((s, storage.get_all_trials(s._study_id, False)) for s in storage.get_all_studies())
+    return _store(storage, [(study, [t._trial_id for t in each]) for study, each in trials])
+
+
+def _store(storage: Any, studies: list[tuple[Any, list[int]]]) -> Store:
+    def runs() -> Iterator[tuple[str, Any]]:
+        for frozen, ids in studies:
+            began = None
+            with suppress(Exception):  # its first trial is then named as damaged
+                began = storage.get_trial(ids[0]).datetime_start
+            names = frozen.system_attrs.get("study:metric_names") or [
+                f"value_{at}" if frozen.directions[1:] else "value"
+                for at in range(len(frozen.directions))
+            ]
+            pairs = zip(names, (way.name.lower() for way in frozen.directions), strict=True)
+            objectives = dict(sorted(pairs, key=lambda pair: pair[1] == "maximize"))  # as `tune`
+            key = digest("optuna", frozen.study_name, began)
+            study = ForeignStudy(frozen.study_name, key, objectives, {})
+            for number, id in enumerate(ids):
+                yield f"trial {number} of {study.name}", partial(_run, storage, id, study, names)
+
+    return Store("Optuna", runs(), sum(len(ids) for _, ids in studies))
+
+
+def _run(storage: Any, id: int, study: ForeignStudy, names: list[str]) -> ForeignRun | None:
+    trial = storage.get_trial(id)
+    if trial.state.name == "WAITING":
+        return None
+    for name, distribution in trial.distributions.items():
+        with suppress(UsageError):
+            study.space[name] = domain_to_json(_domain(distribution))
+
+    def read(log: Log) -> dict[str, Any]:
+        start, end = (x and x.timestamp() for x in (trial.datetime_start, trial.datetime_complete))
+        start, status = start or end or 0, _STATUSES.get(trial.state.name)
+        curve = sorted(trial.intermediate_values.items())
+        for step, value in curve:  # Optuna keeps no time for these
+            log({names[0]: value}, end or start, step, None)
+        fields = {"start": start, "end": end, "status": status}
+        fields |= {"flags": to_jsonable(trial.params), "properties": to_jsonable(trial.user_attrs)}
+        if status == Status.COMPLETED:
+            scores = dict(zip(names, trial.values, strict=True))
+            if not curve:
+                log(scores, end or start, None, None)
+            fields["score"] = scores[next(iter(study.objectives))]
+            fields["scores"] = (
+                {name: scores[name] for name in study.objectives} if names[1:] else None
+            )
+        listed = dict(enumerate(trial.system_attrs.get("constraints") or ()))
+        if constraints := sorted(getattr(trial, "constraints", listed).items()):
+            fields["excesses"] = [float(excess) for _, excess in constraints]
+            fields["unmet"] = [f"constraint {name} <= 0" for name, x in constraints if x > 0]
+        distributions = trial.distributions.items()
+        return fields | {
+            "distributions": {n: {"kind": type(d).__name__, **vars(d)} for n, d in distributions}
+        }
+
+    stamp = digest(trial.state.name, trial.values, len(trial.intermediate_values), trial.user_attrs)
+    return ForeignRun(digest(study.key, trial.number), stamp, study, read, trial.number + 1)
+
+
+def _domain(distribution: Any) -> Choice | Range:
+    if hasattr(distribution, "choices"):
+        return Choice(tuple(to_jsonable(distribution.choices)))
+    is_whole = type(distribution).__name__.startswith("Int")
+    step = None if is_whole and distribution.step == 1 else distribution.step
+    sampling = "log" if distribution.log else "linear"
+    return Range(distribution.low, distribution.high, step, sampling, is_whole)

@@ -1,0 +1,158 @@
+"""Recording a foreign run. It is built under a temporary name, so it appears whole."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from trialrun._errors import Warner
+from trialrun._importers.foreign import ForeignRun, ForeignStudy
+from trialrun._status import Status
+from trialrun._store import layout
+from trialrun._store.json import clean_text, dumps, number_text
+from trialrun._store.media import MediaWriter
+from trialrun._store.record import read_record
+from trialrun._store.secrets import Secrets
+from trialrun._store.studies import StudyFolder
+from trialrun._study.adoption import rescore
+
+_IN_HEADER = ("name", "note", "tags", "start")
+
+
+class ImportedStudy:
+    """The study that holds a foreign one: that of an earlier import, or a new one."""
+
+    def __init__(self, root: Path, study: ForeignStudy) -> None:
+        (metric, direction), *further = study.objectives.items() or [(None, "minimize")]
+        settings: dict[str, Any] = {"objective": metric, "direction": direction}
+        settings["imported"] = study.key
+        if further:
+            settings |= {"further_objectives": further, "format": layout.NEWEST_FORMAT}
+        stem = study.name.strip().encode()[:60].decode(errors="ignore") or "imported"
+        for number in count(1):
+            self.folder = StudyFolder(root, stem if number == 1 else f"{stem}-{number}")
+            if self.folder.create(settings) or self.folder.settings().get("imported") == study.key:
+                break
+        self.settings, self._space = self.folder.settings(), study.space
+        self._highest = max(self.folder.numbers(), default=0)
+
+    @property
+    def is_adopted(self) -> bool:
+        """Whether `tune` has gone on with it."""
+        return "source" in self.settings
+
+    def number_for(self, id: str, wanted: int | None) -> int:
+        """An interrupted import may have claimed it already."""
+        for number in (wanted, self._highest):
+            if number and (self.folder.claimed(number) or {}).get("id") == id:
+                return number
+        number = wanted or self._highest + 1
+        while not self.folder.claim(number, {"id": id}):
+            number = max(number, self._highest) + 1
+        self._highest = max(self._highest, number)
+        return number
+
+    def finish(self) -> None:
+        if self._space and not self.is_adopted:
+            self.folder.write_space({"space": self._space})
+
+
+class RunWriter:
+    def __init__(self, root: Path, source: str, copies_files: bool) -> None:
+        self._root, self._source, self._copies_files = root, source, copies_files
+        self._warn, self._secrets = Warner(), Secrets.from_environment()
+        self.studies: dict[str, ImportedStudy] = {}
+
+    def write(self, run: ForeignRun) -> str:
+        """Returns "new", "updated" or "unchanged"."""
+        folder = self._root / layout.id_from(bytes.fromhex(run.key))
+        was: dict[str, Any] = {}
+        with suppress(OSError, ValueError):
+            was = layout.read_document(folder / layout.HEADER)
+        stamp = f"{run.stamp} {self._copies_files}"
+        is_same = was.get("imported", {}).get("stamp") in (stamp, f"{run.stamp} True")
+        if is_same or (folder / layout.owner_log(2)).exists():  # the second has gone on here
+            return "unchanged"
+        layout.prepare_root(self._root)
+        with layout.draft_in(self._root) as draft:
+            draft.mkdir()
+            fields = self._write_events(draft, run)
+            if run.study.key not in self.studies:
+                self.studies[run.study.key] = ImportedStudy(self._root, run.study)
+            study = self.studies[run.study.key]
+            header = {name: fields[name] for name in _IN_HEADER if fields.get(name) is not None}
+            trial = was.get("trial") or study.number_for(folder.name, run.trial)
+            place = {"study": was.get("study") or study.folder.name, "trial": trial}
+            origin = {"source": self._source, "stamp": stamp}
+            header = self._secrets.hide_record(header | place) | {"imported": origin}
+            document = {"format": layout.FORMAT, "id": folder.name, **header}
+            (draft / layout.HEADER).write_bytes(dumps(document))
+            _move_in(draft, folder)
+        if study.is_adopted:
+            rescore(read_record(folder), study.settings)
+        return "updated" if was else "new"
+
+    def _write_events(self, draft: Path, run: ForeignRun) -> dict[str, Any]:
+        media, last = MediaWriter(str(draft), 1, "imported"), 0.0
+
+        def log(values: Mapping[str, Any], time: float, step: float | None, fold: Any) -> None:
+            nonlocal last
+            last, numbers = max(last, time), {}
+            place = {
+                k: x for k, x in (("t", time), ("step", step), ("fold", fold)) if x is not None
+            }
+            for name, value in values.items():
+                if not isinstance(value, list):
+                    numbers[name] = number_text(value) if value - value else value
+                for item in (each._encoded for each in value) if isinstance(value, list) else ():
+                    if item.problem:
+                        self._warn(name, f"{name!r} is left out: {item.problem}")
+                        continue
+                    data = (
+                        self._secrets.hide(item.data).encode()
+                        if isinstance(item.data, str)
+                        else item.data
+                    )
+                    media.add(
+                        place | {"name": clean_text(name), "kind": item.kind}, item.suffix, data
+                    )
+            if numbers:
+                events.write(dumps(place | {"m": numbers}))
+
+        with open(draft / layout.owner_log(1), "wb") as events:
+            fields = run.read(log)
+            if artifacts := fields.pop("artifacts", None):
+                fields["dropped"] = self._bring(artifacts, draft / layout.FILES)
+            if not fields["status"]:
+                reason = "it had not ended when it was imported; import it again once it has"
+                fields |= {"status": Status.LOST, "reason": reason}
+            end = fields.pop("end") or max(last, fields["start"])
+            rest = {n: x for n, x in fields.items() if n not in _IN_HEADER and x is not None}
+            rest = {"pid": None, "no_retry": True, **self._secrets.hide_record(rest)}
+            events.write(dumps({"t": end, "set": rest}))
+        return fields
+
+    def _bring(self, source: Path, files: Path) -> str | None:
+        """Copy or link the files. Returns where they are, if they are not in the record."""
+        if not any(source.iterdir()):
+            return None
+        bring = shutil.copy2 if self._copies_files else os.symlink
+        for at, _, names in os.walk(source):
+            (target := files / os.path.relpath(at, source)).mkdir(parents=True, exist_ok=True)
+            for name in names:
+                bring(os.path.join(at, name), target / name)
+        return None if self._copies_files else f"linked to {source}"
+
+
+def _move_in(draft: Path, folder: Path) -> None:
+    """An earlier import's files are replaced, its header last. Labels and other files stay."""
+    if not folder.exists():
+        draft.rename(folder)
+        return
+    paths = [Path(at, name) for at, _, names in os.walk(draft) for name in names]
+    for path in sorted(paths, key=lambda path: path == draft / layout.HEADER):
+        (target := folder / path.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
+        path.replace(target)

@@ -1,0 +1,79 @@
+"""Going on with an imported study, whose objective may have had another name, or none."""
+
+import shlex
+from typing import Any
+
+from trialrun._errors import UsageError, say, suggest
+from trialrun._search.objective import Objective
+from trialrun._search.requirement import Requirement
+from trialrun._status import Status
+from trialrun._store import layout
+from trialrun._store.catalog import Catalog
+from trialrun._store.json import dumps
+from trialrun._store.record import Record, stored
+from trialrun._store.studies import StudyFolder
+from trialrun._study.results import read_result
+from trialrun._study.scoring import judge_record
+
+_SCORES_LOG = "events-1-scores.jsonl"
+
+
+def adopt(folder: StudyFolder, was: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """Score the imported trials by this command's objective, and make its settings the study's."""
+    old, new = Objective.from_settings(was), Objective.from_settings(now)
+    remedy = f"start another study that learns from it: --warm-start {shlex.quote(folder.name)}"
+    same_way = [each.direction for each in old.each] == [each.direction for each in new.each]
+    if (old.metric and not same_way) or new.repeats > 1:
+        raise UsageError(
+            f"study {folder.name!r} was imported with one run for each point, to "
+            f"{old.goal or 'no objective'}. Give it so, or {remedy}."
+        )
+    settings = now | {
+        "imported": was["imported"],
+        "imported_objectives": old.names * bool(old.metric),
+    }
+    trials = [t for t in Catalog(folder.root).trials(folder.name) if t.status == Status.COMPLETED]
+    if new.metric and trials and not any(_standing(trial, settings) for trial in trials):
+        known = suggest(new.name, {name for trial in trials for name in trial.metrics}, "metrics")
+        raise UsageError(f"no trial of study {folder.name!r} has {', '.join(new.names)}. {known}")
+    scored = sum(rescore(trial, settings) for trial in trials)
+    folder.replace_settings(settings)
+    if new.metric:
+        called = f", which it called {', '.join(old.names)}" * bool(
+            old.metric and old.names != new.names
+        )
+        say(
+            f"{scored} imported trials now compete on {', '.join(new.names)}{called}. trialrun "
+            f"cannot tell whether they ran the same code and data. If not, {remedy}."
+        )
+    return settings
+
+
+def rescore(record: Record, settings: dict[str, Any]) -> bool:
+    """Add a log with the run's scores under an adopted study's settings, if it has them."""
+    if standing := _standing(record, settings):
+        event = {"t": stored(record)["last_event"] + 1e-3, "set": standing}
+        layout.replace_file(record.dir / _SCORES_LOG, dumps(event))
+    return bool(standing)
+
+
+def _standing(record: Record, settings: dict[str, Any]) -> dict[str, Any]:
+    objective, summary = Objective.from_settings(settings), stored(record)
+    if not objective.metric or record.status != Status.COMPLETED:
+        return {}
+    if names := settings.get("imported_objectives"):
+        scores = [summary.get("scores", {}).get(name, record.score) for name in names]
+    else:
+        scores = read_result(record.dir, objective).scores(objective)
+    if None in scores:
+        return {}
+    standing: dict[str, Any] = {"score": scores[0]}
+    if objective.further:
+        standing["scores"] = dict(zip(objective.names, scores, strict=True))
+    if objective.require:
+        try:
+            excesses, unmet = judge_record(Requirement(objective.require), record)
+        except UsageError:  # it lacks a required metric
+            excesses, unmet = [float("nan")], list(objective.require)
+        standing |= {"excesses": excesses, "unmet": unmet}
+    return standing
