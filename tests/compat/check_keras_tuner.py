@@ -107,6 +107,88 @@ def test_failures_in_a_row_end_the_search(kt):
     assert len(calls) == 2
 
 
+def test_hyperband_keeps_the_schedule_and_goes_on_from_the_best_weights(kt):
+    fits = []
+
+    class Mine(kt.HyperModel):
+        def build(self, hp):
+            model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+            model.compile(keras.optimizers.SGD(hp.Float("lr", 0.01, 0.2)), "mse", run_eagerly=True)
+            return model
+
+        def fit(self, hp, model, **options):
+            before = model.evaluate(X, Y, verbose=0)
+            fits.append((options["initial_epoch"], options["epochs"], before, model.layers[0].name))
+            return model.fit(X, Y, validation_data=(X, Y), **options)
+
+    for _ in range(2):  # the second finds nothing left to do
+        tuner = kt.Hyperband(Mine(), "val_loss", max_epochs=2, factor=2, **PLACE)
+        tuner.search(verbose=0)
+    assert [fit[:2] for fit in fits] == [(0, 1), (0, 1), (1, 2), (0, 2), (0, 2)]
+    assert {fit[3] for fit in fits} == {"dense"}  # the session was cleared each time
+    trials = tuner.oracle.trials
+    parent, child = min(trials["0000"], trials["0001"], key=lambda t: t.score), trials["0002"]
+    assert child.hyperparameters["tuner/trial_id"] == parent.trial_id
+    assert child.hyperparameters["lr"] == parent.hyperparameters["lr"]
+    assert fits[2][2] == pytest.approx(parent.score)
+
+
+def test_objectives_are_added_and_updates_at_one_step_averaged(kt):
+    class Mine(kt.RandomSearch):
+        def run_trial(self, trial):
+            trial.hyperparameters.Float("x", 0, 1)
+            for step, loss in (0, 1), (0, 7), (1, 5), (1, 5):
+                metrics = {"loss": loss, "accuracy": 0.5}
+                self.oracle.update_trial(trial.trial_id, metrics, step)
+
+    goals = [kt.Objective("loss", "min"), kt.Objective("accuracy", "max")]
+    tuner = Mine(objective=goals, max_trials=1, **PLACE)
+    tuner.search()
+    assert tuner.oracle.get_best_trials()[0].score == 3.5
+
+
+def test_errors_that_skip_the_retries_or_end_the_search(kt):
+    calls = []
+
+    class Mine(kt.GridSearch):
+        def run_trial(self, trial):
+            calls.append(n := trial.hyperparameters.Int("n", 0, 9))
+            raise {0: ValueError, 7: kt.errors.FatalError}.get(n, kt.errors.FailedTrialError)
+
+    with pytest.raises(kt.errors.FatalError):
+        Mine(max_retries_per_trial=1, max_consecutive_failed_trials=9, **PLACE).search()
+    assert calls == [0, 0, 1, 2, 3, 4, 5, 6, 7]
+
+
+def test_scikit_learn_models_are_cross_validated(kt):
+    from sklearn import linear_model, model_selection
+
+    def ridge(hp):
+        return linear_model.Ridge(hp.Choice("alpha", [0.1, 9.0]))
+
+    oracle, folds = (
+        kt.oracles.GridSearchOracle(kt.Objective("score", "max")),
+        model_selection.KFold(2),
+    )
+    tuner = kt.SklearnTuner(oracle, ridge, cv=folds, **PLACE)
+    tuner.search(X, Y)
+    expected = model_selection.cross_val_score(linear_model.Ridge(0.1), X, Y, cv=folds).mean()
+    assert tuner.oracle.get_best_trials()[0].score == pytest.approx(expected, rel=1e-4)
+    assert tuner.get_best_models()[0].alpha == 0.1
+
+
+def test_a_callback_that_cannot_be_copied_and_a_loss_that_overrides():
+    class Counter(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            next(self.epochs)
+
+    counter = Counter()
+    counter.epochs = (epoch for epoch in range(9))
+    tuner = ours.GridSearch(build, "loss", loss="mae", **PLACE)
+    tuner.search(X, Y, callbacks=[counter], verbose=0)
+    assert next(counter.epochs) == 2 and tuner.get_best_models()[0].loss == "mae"
+
+
 class OwnLoop(ours.Tuner):
     def run_trial(self, trial, losses):
         model = self.hypermodel.build(trial.hyperparameters)
@@ -151,10 +233,8 @@ def test_fit_is_recorded_once_and_an_override_is_called():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ours.Hyperband, "keras_tuner.Hyperband is not supported.*pruner='hyperband'"),
-        (lambda: ours.RandomSearch(build, "loss", max_model_size=9), "max_model_size.* is not"),
+        (lambda: ours.engine, "keras_tuner.engine is not supported"),
         (lambda: ours.BayesianOptimization(build, "loss", beta=9), "beta.* is not supported"),
-        (lambda: ours.RandomSearch(build, ["loss", "val_loss"]), "several objectives"),
         (lambda: ours.RandomSearch(build, "quality"), r"Objective\('quality', direction="),
         (lambda: ours.Tuner(real.oracles.HyperbandOracle("loss"), build), "HyperbandOracle"),
     ],

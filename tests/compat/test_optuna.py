@@ -169,14 +169,10 @@ def test_a_small_space_is_used_up_and_not_repeated(capsys):
 @pytest.mark.parametrize(
     ("call", "name"),
     [
-        (lambda: ours.visualization, "optuna.visualization"),
-        (lambda: ours.samplers.NSGAIISampler, "NSGAIISampler"),
-        (lambda: ours.pruners.WilcoxonPruner, "WilcoxonPruner"),
+        (lambda: ours.artifacts, "optuna.artifacts"),
         (lambda: ours.pruners.HyperbandPruner(bootstrap_count=2), "bootstrap_count"),
-        (lambda: ours.create_study(directions=["minimize", "maximize"]), "several directions"),
         (lambda: ours.create_study(storage=real.storages.InMemoryStorage()), "storage object"),
-        (lambda: ours.create_study().best_trials, "Study.best_trials"),
-        (lambda: ours.create_study().optimize(lambda trial: trial.distributions), "distributions"),
+        (lambda: ours.create_study().set_system_attr, "Study.set_system_attr"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(call, name):

@@ -51,6 +51,7 @@ def members(name, thing):
 
 
 GIVEN_OUT = {"Run", "Record", "Records", "History", "Diff", "Flags", "HyperParameters", "Trained"}
+GIVEN_OUT |= {"MediaItem"}
 
 
 def surface():

@@ -1,6 +1,9 @@
 """The part of a tuner that keeps a project's folder, and reads its results."""
 
 import json
+import math
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +15,20 @@ from trialrun._store.layout import StrPath, runs_root
 from trialrun._store.studies import StudyFolder
 from trialrun.compat.keras_tuner._space import HyperModel, HyperParameters
 from trialrun.compat.keras_tuner._trial import Trial
+from trialrun.compat.keras_tuner.errors import FailedTrialError
 from trialrun.compat.keras_tuner.oracles import _Oracle
+from trialrun.integrations._keras import clear_state
 
 _BUILD = "build_config.json"
 
 
 class TunerProject:
     hypermodel: HyperModel
+    max_model_size: int | None = None
+    optimizer: Any = None
+    loss: Any = None
+    metrics: Any = None
+    distribution_strategy: Any = None
 
     def __init__(
         self, oracle: _Oracle, directory: StrPath | None, name: str | None, overwrite: bool
@@ -58,11 +68,36 @@ class TunerProject:
                 "self.on_epoch_end(trial, model, epoch, logs) or self.save_model(trial.trial_id, "
                 "model); or override load_model."
             )
-        model = self.hypermodel.build(trial.hyperparameters)
-        if is_keras_model(model) and not model.built:
-            model.build_from_config(json.loads((trial._folder / _BUILD).read_text()))
-        load_all({"model": model}, trial._folder)
+        return self._build(trial.hyperparameters, trial)
+
+    def _build(self, hp: HyperParameters, weights_of: Trial | None = None) -> Any:
+        if "keras" in sys.modules:
+            clear_state()
+        strategy = self.distribution_strategy
+        with nullcontext() if strategy is None else strategy.scope():
+            model = self.hypermodel.build(
+                hp if getattr(self.hypermodel, "tunable", True) else hp.copy()
+            )
+            if self.optimizer or self.loss or self.metrics:
+                self._recompile(model)
+            if weights_of is not None:
+                if is_keras_model(model) and not model.built:
+                    model.build_from_config(json.loads((weights_of._folder / _BUILD).read_text()))
+                load_all({"model": model}, weights_of._folder)
+        weights = model.trainable_weights if self.max_model_size and model.built else ()
+        if (size := sum(math.prod(each.shape) for each in weights)) > (self.max_model_size or 0):
+            raise FailedTrialError(f"the model has {size} weights, more than max_model_size.")
         return model
+
+    def _recompile(self, model: Any) -> None:
+        optimizers, optimizer = sys.modules["keras"].optimizers, self.optimizer
+        if optimizer and not isinstance(optimizer, str):  # each model needs one of its own
+            optimizer = optimizers.deserialize(optimizers.serialize(optimizer))
+        model.compile(
+            optimizer=optimizer or model.optimizer,
+            loss=self.loss or model.loss,
+            metrics=self.metrics or (model.get_compile_config() or {}).get("metrics"),
+        )
 
     def reload(self) -> None:
         """Results are read from the folder each time, so there is nothing to do."""
@@ -80,7 +115,7 @@ class TunerProject:
         """Print the hyperparameters that a model built with the default values declares."""
         given = self.oracle.hyperparameters
         hp = HyperParameters() if given is None else given.copy()
-        if type(self.hypermodel) is not HyperModel:
+        if type(self.hypermodel) is not HyperModel and self.oracle.tune_new_entries:
             self.hypermodel.build(hp)
         print("Search space summary", f"Default search space size: {len(hp.values)}", sep="\n")
         for name, flag in hp._held.flags.items():

@@ -91,8 +91,8 @@ def of_a_trial(
 class HyperModel:
     """Override `build`; and `fit`, to tune the training too."""
 
-    def __init__(self, name: str | None = None) -> None:
-        self.name = name
+    def __init__(self, name: str | None = None, tunable: bool = True) -> None:
+        self.name, self.tunable = name, tunable
 
     def build(self, hp: HyperParameters) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a build(self, hp) method.")

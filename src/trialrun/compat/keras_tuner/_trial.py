@@ -42,5 +42,7 @@ class TunerTrial:
         self._training = Training()
         self._saved_loss = math.inf  # of the weights that are kept
         self._epochs = 0
+        self._parent: Trial | None = None  # whose training it continues
+        self._updates: dict[object, list[float]] = {}  # the objective's values, by step
 
     __getattr__ = refusing("Trial", {"metrics": "Use trial.run.log({NAME: VALUE})."})

@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 import math
 import os
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from statistics import fmean
 from typing import Any, cast
 
@@ -15,7 +17,9 @@ from trialrun._loop.models import is_keras_model, is_torch_module
 from trialrun._run.run import Run, state_of
 from trialrun._store.events import scalar, single_numbers
 from trialrun._store.layout import StrPath
+from trialrun._study.running_trial import RunningTrial
 from trialrun._values.validation import read_count
+from trialrun.compat._forwarding import original
 from trialrun.compat._refusal import refuse, refuse_given, refusing
 from trialrun.compat.keras_tuner._project import TunerProject
 from trialrun.compat.keras_tuner._space import Built, HyperModel, of_a_trial
@@ -24,6 +28,10 @@ from trialrun.compat.keras_tuner.oracles import _Oracle
 from trialrun.integrations._keras import is_fitting
 
 Logs = Mapping[str, Any] | None
+
+
+class _TooManyFailures(TrialrunError, RuntimeError):
+    pass
 
 
 class Tuner(TunerProject):
@@ -41,6 +49,8 @@ class Tuner(TunerProject):
         pruner: Any = "none",
         **others: Any,
     ) -> None:
+        for name in ("max_model_size", "optimizer", "loss", "metrics", "distribution_strategy"):
+            setattr(self, name, others.pop(name, None))
         refuse_given("Tuner", others)
         if not isinstance(oracle, _Oracle):
             refuse(f"the oracle {type(oracle).__name__}", "Use one from trialrun's `oracles`.")
@@ -62,11 +72,13 @@ class Tuner(TunerProject):
 
         oracle, self._failures = self.oracle, 0
         goal: dict[str, Any] = {f"{oracle.objective.direction}imize": oracle.objective.name}
+        if oracle._plan() is None:
+            return
         tune(
             trial,
             **goal,
             score="best",
-            trials=oracle.max_trials,
+            trials=oracle._total or oracle.max_trials,
             study=self.project_name,
             seed=oracle.seed,
             sampler=oracle._sampler,
@@ -81,12 +93,10 @@ class Tuner(TunerProject):
         hp, results = trial.hyperparameters, []
         given = kwargs.pop("callbacks", None) or []
         for execution in range(self.executions_per_trial):
-            callbacks = copy.deepcopy(list(given))
-            for callback in callbacks:
-                if type(callback).__name__ == "TensorBoard":
-                    parts = callback.log_dir, trial.trial_id, f"execution{execution}"
-                    callback.log_dir = os.path.join(*parts)
-            model = self.hypermodel.build(hp)
+            model, callbacks = self._build(hp, trial._parent), list(map(_fresh, given))
+            for board in [each for each in callbacks if type(each).__name__ == "TensorBoard"]:
+                board.log_dir = os.path.join(board.log_dir, trial.trial_id, f"execution{execution}")
+                callbacks += _hparams_callbacks(board.log_dir, trial)
             callbacks.append(_forwarder(self, trial, model))
             results.append(self.hypermodel.fit(hp, model, *args, **kwargs, callbacks=callbacks))
             if not trial._epochs:  # a `fit` of the user's own, which called no callback
@@ -116,7 +126,9 @@ class Tuner(TunerProject):
 
     def _end_epoch(self, trial: TunerTrial, model: Any, logs: Logs) -> None:
         trial._epochs += 1
-        self._keep_if_best(trial, model, single_numbers(logs or {}).get(self.oracle.objective.name))
+        self._keep_if_best(trial, model, value := self.oracle._value_of(logs or {}))
+        if self.oracle._parts[1:] and value is not None:
+            trial.run.log({self.oracle.objective.name: value})
 
     def _keep_if_best(self, trial: TunerTrial, model: Any, value: float | None) -> None:
         loss = self.oracle._objective.loss(value)
@@ -125,11 +137,18 @@ class Tuner(TunerProject):
             self.save_model(trial.trial_id, model)
 
     def _attempt(self, run: Run, args: Any, kwargs: dict[str, Any]) -> float | None:
-        oracle, client = self.oracle, state_of(run).client
+        oracle, client = self.oracle, cast(RunningTrial, state_of(run).client)
+        client.tolerate_failures()
+        values, parent = oracle._plan(client.number) or ({}, None)
+        for name, value in parent.hyperparameters.values.items() if parent else ():
+            if not name.startswith("tuner/"):
+                client.pin(name, value)
         hp = of_a_trial(
             run, oracle.hyperparameters, oracle.allow_new_entries, oracle.tune_new_entries
         )
+        hp.values |= {name: run.hp.Fixed(name, value) for name, value in values.items()}
         trial = oracle._running = TunerTrial(oracle._id(client.number), run, hp)
+        trial._parent = parent
         try:
             result = self.run_trial(trial, *args, **kwargs)
             for each in result if isinstance(result, list) else [result]:
@@ -137,33 +156,65 @@ class Tuner(TunerProject):
                     run.log(single_numbers(each))
             score = self._value(result)
         except Exception as error:
-            self._failures += run.attempt > oracle.max_retries_per_trial
-            if self._failures >= oracle.max_consecutive_failed_trials:
-                problem = f"{self._failures} trials failed in a row. The last error: {error!r}"
-                client.abort(fatal := TrialrunError(problem))
-                fatal.__cause__ = error
+            self._count_failure(run, error)
             raise
         finally:
             oracle._running = None
         self._failures = 0
-        return score
+        means = map(fmean, trial._updates.values())
+        return min(means, key=oracle._objective.loss, default=None) if score is None else score
+
+    def _count_failure(self, run: Run, error: Exception) -> None:
+        state, kinds = state_of(run), {kind.__name__ for kind in type(error).__mro__}
+        if "FatalError" in kinds:  # ours, or KerasTuner's own
+            return state.client.abort(error)
+        if is_final := "FailedTrialError" in kinds:
+            state.log.set(no_retry=True)
+        self._failures += is_final or run.attempt > self.oracle.max_retries_per_trial
+        if self._failures >= self.oracle.max_consecutive_failed_trials:
+            fatal = _TooManyFailures(
+                f"{self._failures} trials failed in a row. The last error: {error!r}"
+            )
+            fatal.__cause__ = error
+            state.client.abort(fatal)
 
     def _value(self, result: Any) -> float | None:
         """The best epoch's value, averaged over executions. `None` means: score the curve."""
-        name, loss = self.oracle.objective.name, self.oracle._objective.loss
+        oracle = self.oracle
         if isinstance(result, list):
             values = [self._value(each) for each in result]
             return None if None in values or not values else fmean(cast(list[float], values))
         metrics = getattr(result, "history", result)
         if not isinstance(metrics, Mapping):
             return None if result is None else float(scalar(result))
-        if name not in metrics:
+        names = [each.name for each in oracle._parts]
+        for name in (name for name in names if name not in metrics):
             raise UsageError(f"the trial gave no {name!r}. {suggest(name, metrics, 'metrics')}")
-        if metrics is not result:
-            return float(min(metrics[name], key=loss, default=math.nan))
-        return float(scalar(metrics[name]))
+        if metrics is result:
+            return oracle._value_of(metrics)
+        epochs = zip(*(metrics[name] for name in names), strict=False)
+        values = [oracle._value_of(dict(zip(names, each, strict=True))) for each in epochs]
+        return min(values, key=oracle._objective.loss, default=math.nan)
 
     __getattr__ = refusing("Tuner")
+
+
+def _fresh(callback: Any) -> Any:
+    """A copy for one training. A callback that cannot be copied is shared among them."""
+    with suppress(Exception):
+        return copy.deepcopy(callback)
+    return callback
+
+
+def _hparams_callbacks(folder: str, trial: TunerTrial) -> list[Any]:
+    """What fills TensorBoard's HParams tab. It needs TensorFlow."""
+    if sys.modules["keras"].backend.backend() != "tensorflow":
+        return []
+    values = trial.hyperparameters.values.items()
+    plain = {name: x if isinstance(x, int | float | str) else str(x) for name, x in values}
+    return [
+        original("tensorboard.plugins.hparams.api").KerasCallback(folder, plain, trial.trial_id)
+    ]
 
 
 def _forwarder(tuner: Tuner, trial: TunerTrial, model: Any) -> Any:

@@ -1,6 +1,7 @@
 """As `keras_tuner.oracles`: what is searched for, how, and the trials so far."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,12 @@ from trialrun import samplers
 from trialrun._api.study import Study
 from trialrun._errors import UsageError
 from trialrun._search import objective as native
+from trialrun._store.events import single_numbers
 from trialrun._store.record import Record
 from trialrun._store.studies import StudyFolder
-from trialrun.compat._refusal import refuse, refuse_given, refusing
+from trialrun._values.validation import check_number
+from trialrun.compat._refusal import refuse_given, refusing
+from trialrun.compat.keras_tuner._hyperband import Plan, Schedule
 from trialrun.compat.keras_tuner._space import HyperParameters
 from trialrun.compat.keras_tuner._trial import Trial, TunerTrial
 
@@ -19,6 +23,8 @@ __all__ = [
     "BayesianOptimizationOracle",
     "GridSearch",
     "GridSearchOracle",
+    "Hyperband",
+    "HyperbandOracle",
     "RandomSearch",
     "RandomSearchOracle",
 ]
@@ -37,6 +43,7 @@ class Objective:
 class _Oracle:
     _sampler: samplers.Sampler
     _folder: StudyFolder  # set by the tuner
+    _total: int | None = None  # of trials, where that is not `max_trials`
 
     def __init__(
         self,
@@ -51,7 +58,9 @@ class _Oracle:
     ) -> None:
         if hyperparameters is None and not (allow_new_entries and tune_new_entries):
             raise UsageError("allow_new_entries or tune_new_entries is off: give hyperparameters=.")
-        self.objective = _read_objective(objective)
+        several = objective if isinstance(objective, list | tuple) else [objective]
+        self._parts = list(map(_read_objective, several))
+        self.objective = Objective("multi_objective", "min") if several[1:] else self._parts[0]
         self.max_trials, self.seed, self.hyperparameters = max_trials, seed, hyperparameters
         self.allow_new_entries, self.tune_new_entries = allow_new_entries, tune_new_entries
         self.max_retries_per_trial = max_retries_per_trial
@@ -78,7 +87,24 @@ class _Oracle:
         trial = self.get_trial(trial_id)
         if not isinstance(trial, TunerTrial):
             raise UsageError(f"trial {trial_id} has ended, so it takes no further metrics.")
-        trial.run.log(metrics, step)
+        if (value := self._value_of(metrics)) is not None:
+            trial._updates.setdefault(step or 0, []).append(value)
+        trial.run.log({**metrics} | ({} if value is None else {self.objective.name: value}), step)
+
+    def _value_of(self, metrics: Mapping[str, Any]) -> float | None:
+        """Several objectives are added up, with those to maximise negated, as KerasTuner does."""
+        numbers = single_numbers({each.name: metrics.get(each.name) for each in self._parts})
+        if len(numbers) < len(self._parts):
+            return None
+        if not self._parts[1:]:
+            return float(numbers[self.objective.name])
+        return float(
+            sum(numbers[p.name] * (1 if p.direction == "min" else -1) for p in self._parts)
+        )
+
+    def _plan(self, number: float = math.inf) -> Plan | None:
+        """For the trial of this number, by default the next; `None` if the search is over."""
+        return Plan({}, None)
 
     def _study(self) -> Study | None:
         return Study(self._folder.name, dir=self._folder.root) if self._folder.exists() else None
@@ -122,17 +148,46 @@ class BayesianOptimizationOracle(_Oracle):
         self._sampler = samplers.Bayesian(startup_trials=num_initial_points)
 
 
+class HyperbandOracle(_Oracle):
+    def __init__(
+        self,
+        objective: Any = None,
+        max_epochs: int = 100,
+        factor: int = 3,
+        hyperband_iterations: int | None = 1,
+        *args: Any,
+        **options: Any,
+    ) -> None:
+        check_number("factor", factor, 2, example=3)
+        check_number("max_epochs", max_epochs, 1, example=30)
+        super().__init__(objective, None, *args, **options)
+        self.max_epochs, self.factor = max_epochs, factor
+        self._schedule = Schedule(max_epochs, factor, hyperband_iterations)
+        self._total, self._sampler = self._schedule.total, _WhilePlanned(self._plan)
+
+    def _plan(self, number: float = math.inf) -> Plan | None:
+        earlier = [trial for trial in self.trials.values() if (trial.record.trial or 0) < number]
+        return self._schedule.next(earlier, self._objective.loss)
+
+
+@dataclass(frozen=True)
+class _WhilePlanned:
+    """Random search, for as long as there is a plan."""
+
+    plan: Callable[[], Plan | None]
+
+    def propose(self, search: samplers.Search, rng: Any) -> dict[str, Any] | None:
+        return None if self.plan() is None else {}
+
+
 # Their names in early versions of KerasTuner.
 BayesianOptimization = BayesianOptimizationOracle
 GridSearch = GridSearchOracle
+Hyperband = HyperbandOracle
 RandomSearch = RandomSearchOracle
 
 
 def _read_objective(objective: Any) -> Objective:
-    if isinstance(objective, list | tuple):
-        if len(objective) != 1:
-            refuse("a search with several objectives", "Log a metric that combines them.")
-        objective = objective[0]
     if objective is None or isinstance(objective, Objective):
         return objective or Objective("default_objective", "min")
     if not (isinstance(objective, str) and (direction := native.infer_direction(objective))):

@@ -4,16 +4,15 @@ from typing import Any
 
 from trialrun.compat._refusal import refusing
 from trialrun.compat.keras_tuner import oracles
+from trialrun.compat.keras_tuner._sklearn import SklearnTuner
+from trialrun.compat.keras_tuner._trial import TunerTrial
 from trialrun.compat.keras_tuner._tuner import Tuner
 
-__all__ = ["BayesianOptimization", "GridSearch", "RandomSearch"]
+__all__ = ["BayesianOptimization", "GridSearch", "Hyperband", "RandomSearch", "SklearnTuner"]
 
-_REMEDIES = {
-    "Hyperband": "Use BayesianOptimization(..., pruner='hyperband'), with epochs= in search()."
-}
 _FOR_THE_ORACLE = (
     *("objective", "max_trials", "num_initial_points", "alpha", "beta", "seed", "hyperparameters"),
-    *("allow_new_entries", "tune_new_entries"),
+    *("allow_new_entries", "tune_new_entries", "max_epochs", "factor", "hyperband_iterations"),
     *("max_retries_per_trial", "max_consecutive_failed_trials"),
 )
 
@@ -34,8 +33,18 @@ class GridSearch(_WithOracle):
     _oracle_type = oracles.GridSearchOracle
 
 
+class Hyperband(_WithOracle):
+    _oracle_type = oracles.HyperbandOracle
+
+    def run_trial(self, trial: TunerTrial, *args: Any, **kwargs: Any) -> Any:
+        epochs = {
+            name: trial.hyperparameters[f"tuner/{name}"] for name in ("epochs", "initial_epoch")
+        }
+        return super().run_trial(trial, *args, **kwargs | epochs)
+
+
 class RandomSearch(_WithOracle):
     _oracle_type = oracles.RandomSearchOracle
 
 
-__getattr__ = refusing("keras_tuner.tuners", _REMEDIES)
+__getattr__ = refusing("keras_tuner.tuners")

@@ -1,7 +1,21 @@
 """Optuna's API, on trialrun's studies: `import trialrun.compat.optuna as optuna`."""
 
+import sys as _sys
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from trialrun.compat._forwarding import ForwardedPackages as _ForwardedPackages
 from trialrun.compat._refusal import refusing as _refusing
-from trialrun.compat.optuna import exceptions, logging, pruners, samplers, structs, study, trial
+from trialrun.compat.optuna import (
+    _adapting,
+    exceptions,
+    logging,
+    pruners,
+    samplers,
+    structs,
+    study,
+    trial,
+)
 from trialrun.compat.optuna.exceptions import TrialPruned
 from trialrun.compat.optuna.study import Study, create_study, get_all_study_names, load_study
 from trialrun.compat.optuna.trial import Trial
@@ -22,12 +36,20 @@ __all__ = [
     "trial",
 ]
 
-__getattr__ = _refusing(
+_sys.meta_path.append(
+    _ForwardedPackages([f"optuna.{name}" for name in _adapting.PACKAGES], _adapting.adapt)
+)
+_refuse = _refusing(
     "optuna",
     {
-        "visualization": "`trialrun ui` draws every study.",
-        "importance": "study.native.importance() gives each parameter's share.",
-        "integration": "Keras and Lightning are recorded, and pruned, by tr.tune as they are.",
+        "artifacts": "trial.run.save(PATH) keeps a file with its trial.",
         "delete_study": "Use `trialrun archive` and `trialrun purge`.",
+        "storages": "Studies are kept in the runs folder, which several processes can share.",
     },
 )
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _adapting.PACKAGES:
+        return _import_module(f"{__name__}.{name}")
+    return trial.create_trial if name == "create_trial" else _refuse(name)

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+import math
+import re
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trialrun._api.study import Study
 from trialrun._errors import UsageError, needed
 from trialrun._store import layout
 from trialrun._store.json import dumps
+from trialrun._store.record import Record
 from trialrun._store.secrets import Secrets
 from trialrun._values.conversion import to_jsonable
 from trialrun.compat._refusal import refuse
-from trialrun.compat.optuna.trial import FrozenTrial, TrialState
+from trialrun.compat.optuna._frozen import Described, FrozenTrial, TrialState
 
 if TYPE_CHECKING:
     import pandas
 
 _ATTRIBUTES = "attributes.json"  # in the study's folder
 _SINGLE = ("number", "value", "datetime_start", "datetime_complete", "duration")
-_GROUPS = ("params", "user_attrs", "intermediate_values")
+_GROUPS = ("params", "user_attrs", "system_attrs", "intermediate_values", "distributions")
+
+
+class Enqueued(NamedTuple):
+    params: Mapping[str, Any]
+    user_attrs: Mapping[str, Any]
 
 
 class StudyDirection(IntEnum):
@@ -34,13 +42,31 @@ class Results:
         #: The same study as a `tr.Study`.
         self.native = native
         self.study_name = native.name
-        self.direction = StudyDirection[native.direction.upper()]
-        self.directions = [self.direction]
-        self._objective = native.objective or "value"
+        each = native._objective.each
+        if all(re.fullmatch(r"value_\d", objective.name) for objective in each):
+            each.sort(key=lambda objective: objective.name)
+        self.directions = [StudyDirection[objective.direction.upper()] for objective in each]
+        self._objectives = [objective.name or "value" for objective in each]
+        # What this process has set. A record holds only JSON, and these keep their objects.
+        self._own: dict[int, Described] = {}
+        self._own_attrs: dict[str, Any] = {}
+        self._waiting: dict[str, Enqueued] = {}
+
+    @property
+    def direction(self) -> StudyDirection:
+        self._check_one_objective("directions")
+        return self.directions[0]
 
     @property
     def trials(self) -> list[FrozenTrial]:
-        return [FrozenTrial(record, self._objective) for record in self.native.trials]
+        trials = list(map(self._frozen, self.native.trials))
+        for key, enqueued in list(self._waiting.items()):
+            number = trials[-1].number + 1 if trials else 0
+            summary = {"id": key, "status": "waiting", "trial": number + 1}
+            trials.append(self._frozen(Record(key, summary)))
+            trials[-1].user_attrs = dict(enqueued.user_attrs)
+            trials[-1].system_attrs = {"fixed_params": dict(enqueued.params)}
+        return trials
 
     def get_trials(
         self, deepcopy: bool = True, states: Container[TrialState] | None = None
@@ -49,9 +75,14 @@ class Results:
 
     @property
     def best_trial(self) -> FrozenTrial:
+        self._check_one_objective("best_trials")
         if (best := self.native.best) is None:
-            raise UsageError(f"no trials are completed yet in study {self.study_name!r}.")
-        return FrozenTrial(best, self._objective)
+            raise UsageError(f"no feasible trials are completed yet in study {self.study_name!r}.")
+        return self._frozen(best)
+
+    @property
+    def best_trials(self) -> list[FrozenTrial]:
+        return sorted(map(self._frozen, self.native.front))
 
     @property
     def best_params(self) -> dict[str, Any]:
@@ -63,33 +94,64 @@ class Results:
 
     @property
     def user_attrs(self) -> dict[str, Any]:
-        with suppress(FileNotFoundError):
-            return dict(layout.read_document(self.native._folder.path / _ATTRIBUTES)["attributes"])
-        return {}
+        return dict(self._document().get("attributes", {}), **self._own_attrs)
 
     def set_user_attr(self, key: str, value: Any) -> None:
-        given = self.user_attrs | {key: to_jsonable(value)}
-        attributes = Secrets.from_environment().hide_fields(given)
-        document = dumps({"format": layout.FORMAT, "attributes": attributes})
-        layout.replace_file(self.native._folder.path / _ATTRIBUTES, document)
+        self._own_attrs[key] = value
+        self._store(attributes=Secrets.from_environment().hide_fields(to_jsonable(self.user_attrs)))
+
+    @property
+    def metric_names(self) -> list[str] | None:
+        return self._document().get("metric_names")
+
+    def set_metric_names(self, metric_names: list[str]) -> None:
+        if len(metric_names) != len(self.directions):
+            raise UsageError(f"give a name for each objective, got {metric_names!r}.")
+        self._store(metric_names=list(metric_names))
 
     def trials_dataframe(
-        self, attrs: Sequence[str] = (*_SINGLE, *_GROUPS[:2], "state"), multi_index: bool = False
+        self, attrs: Sequence[str] = (*_SINGLE, *_GROUPS[:3], "state"), multi_index: bool = False
     ) -> pandas.DataFrame:
-        trials, columns = self.trials, {}
+        trials, columns = self.trials, dict[tuple[str, Any], list[Any]]()
         for attr in attrs if trials else ():
-            if attr in _GROUPS:
+            if attr in ("value", "values") and (self.directions[1:] or attr == "values"):
+                rows = [trial.values or [math.nan] * len(self.directions) for trial in trials]
+                names: Sequence[Any] = self.metric_names or range(len(self.directions))
+                columns |= {("values", n): [row[at] for row in rows] for at, n in enumerate(names)}
+            elif attr in _GROUPS:
                 groups = [getattr(trial, attr) for trial in trials]
                 for key in sorted({key for group in groups for key in group}):
-                    columns[attr, key] = [group.get(key) for group in groups]
+                    columns[attr, key] = [group.get(key, math.nan) for group in groups]
             elif attr == "state":
                 columns[attr, ""] = [trial.state.name for trial in trials]
             elif attr in _SINGLE:
-                columns[attr, ""] = [getattr(trial, attr) for trial in trials]
-            elif attr != "system_attrs":  # there are none, so they make no column
+                name = (self.metric_names or [""])[0] if attr == "value" else ""
+                columns[attr, name] = [getattr(trial, attr) for trial in trials]
+            else:
                 refuse(f"the column {attr!r} of trials_dataframe")
         flat = {f"{a}_{key}" if key != "" else a: cells for (a, key), cells in columns.items()}
         frame: pandas.DataFrame = needed("pandas", "pandas").DataFrame(
             columns if multi_index else flat
         )
         return frame
+
+    def _frozen(self, record: Record) -> FrozenTrial:
+        trial = FrozenTrial(record, self._objectives[0], self._objectives[1:])
+        if own := self._own.get(trial.number):
+            for part in ("params", "user_attrs", "system_attrs", "_ranges"):
+                setattr(trial, part, dict(getattr(own, part)))
+        return trial
+
+    def _check_one_objective(self, instead: str) -> None:
+        if self.directions[1:]:
+            raise RuntimeError(f"the study has several objectives. Use `{instead}`.")
+
+    def _document(self) -> dict[str, Any]:
+        with suppress(FileNotFoundError):
+            return layout.read_document(self.native._folder.path / _ATTRIBUTES)
+        return {"format": layout.FORMAT}
+
+    def _store(self, **fields: Any) -> None:
+        layout.replace_file(
+            self.native._folder.path / _ATTRIBUTES, dumps(self._document() | fields)
+        )

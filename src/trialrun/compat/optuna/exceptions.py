@@ -1,7 +1,9 @@
 """As `optuna.exceptions`."""
 
+import sys
+
 from trialrun._errors import TrialrunError
-from trialrun.compat._refusal import refusing
+from trialrun.compat._forwarding import forwarding
 
 __all__ = ["DuplicatedStudyError", "TrialPruned"]
 
@@ -14,4 +16,9 @@ class DuplicatedStudyError(TrialrunError):
     """A stored study has this name already."""
 
 
-__getattr__ = refusing("optuna.exceptions")
+def _pruning_errors() -> tuple[type[Exception], ...]:
+    """Optuna's integrations raise its own class."""
+    return TrialPruned, getattr(sys.modules.get("optuna.exceptions"), "TrialPruned", TrialPruned)
+
+
+__getattr__ = forwarding("optuna.exceptions")

@@ -1,11 +1,16 @@
-"""As `optuna.pruners`. Each function returns the trialrun pruner with the same rule."""
+"""As `optuna.pruners`. Those that are not defined here are Optuna's own, and need it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import replace
 from typing import Any
 
 from trialrun import pruners
-from trialrun.compat._refusal import refuse_given, refusing
-from trialrun.pruners import Pruner, Search, Trial
+from trialrun._errors import UsageError
+from trialrun._values.validation import check_number
+from trialrun.compat._forwarding import forwarding
+from trialrun.compat._refusal import refuse_given
+from trialrun.compat.optuna import _rules
+from trialrun.pruners import Pruner
 
 __all__ = [
     "HyperbandPruner",
@@ -17,18 +22,6 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True)
-class _AtIntervals:
-    """Judges only the first report in each interval after the warm-up."""
-
-    rule: Any
-    interval: int
-
-    def judge(self, search: Search, trial: Trial) -> str | None:
-        spans = [(step - self.rule.warmup_steps) // self.interval for step in trial.steps[-2:]]
-        return None if spans[1:] == spans[:1] else self.rule.judge(search, trial)
-
-
 def MedianPruner(
     n_startup_trials: int = 5,
     n_warmup_steps: int = 0,
@@ -36,10 +29,9 @@ def MedianPruner(
     *,
     n_min_trials: int = 1,
 ) -> Pruner:
-    rule = pruners.Median(
-        startup_trials=n_startup_trials, warmup_steps=n_warmup_steps, min_trials=n_min_trials
+    return PercentilePruner(
+        50, n_startup_trials, n_warmup_steps, interval_steps, n_min_trials=n_min_trials
     )
-    return _AtIntervals(rule, interval_steps)
 
 
 def PercentilePruner(
@@ -50,9 +42,11 @@ def PercentilePruner(
     *,
     n_min_trials: int = 1,
 ) -> Pruner:
-    counts: dict[str, Any] = {"startup_trials": n_startup_trials, "min_trials": n_min_trials}
-    rule = pruners.Percentile(percentile, warmup_steps=n_warmup_steps, **counts)
-    return _AtIntervals(rule, interval_steps)
+    check_number("percentile", percentile, 0, 100, example=25)
+    check_number("interval_steps", interval_steps, 1, example=1)
+    return _rules.Percentile(
+        percentile, n_startup_trials, n_warmup_steps, interval_steps, n_min_trials
+    )
 
 
 def ThresholdPruner(
@@ -61,16 +55,21 @@ def ThresholdPruner(
     n_warmup_steps: int = 0,
     interval_steps: int = 1,
 ) -> Pruner:
-    rule = pruners.Threshold(lower=lower, upper=upper, warmup_steps=n_warmup_steps)
-    return _AtIntervals(rule, interval_steps)
+    if lower is None and upper is None:
+        raise UsageError("ThresholdPruner needs a bound: give lower or upper.")
+    check_number("interval_steps", interval_steps, 1, example=1)
+    bounds = -math.inf if lower is None else lower, math.inf if upper is None else upper
+    return _rules.Threshold(*bounds, n_warmup_steps, interval_steps)
 
 
 def SuccessiveHalvingPruner(
     min_resource: int | str = "auto", reduction_factor: int = 4, **others: Any
 ) -> Pruner:
-    refuse_given("SuccessiveHalvingPruner", {name: each or None for name, each in others.items()})
+    skipped, bootstrap = (others.pop(n, 0) for n in ("min_early_stopping_rate", "bootstrap_count"))
+    refuse_given("SuccessiveHalvingPruner", others)
+    check_number("reduction_factor", reduction_factor, 2, example=4)
     first = None if isinstance(min_resource, str) else min_resource
-    return pruners.SuccessiveHalving(min_steps=first, factor=reduction_factor)
+    return _rules.Halving(first, reduction_factor, skipped, bootstrap)
 
 
 def HyperbandPruner(
@@ -82,13 +81,13 @@ def HyperbandPruner(
     refuse_given("HyperbandPruner", {name: each or None for name, each in others.items()})
     rule = pruners.Hyperband(min_steps=min_resource, factor=reduction_factor)
     if isinstance(max_resource, str):
-        return rule
+        return _rules.Native(rule)
     rungs = sum(min_resource * reduction_factor**power <= max_resource for power in range(16))
-    return pruners.Hyperband(min_steps=min_resource, factor=reduction_factor, brackets=rungs)
+    return _rules.Native(replace(rule, brackets=rungs))
 
 
 def NopPruner() -> Pruner:
     return pruners.Never()
 
 
-__getattr__ = refusing("optuna.pruners", {"PatientPruner": "tr.pruners.Patience may do instead."})
+__getattr__ = forwarding("optuna.pruners")

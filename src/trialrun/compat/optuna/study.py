@@ -5,53 +5,113 @@ from __future__ import annotations
 import gc
 import itertools
 import math
+import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 from trialrun import pruners as native_pruners
 from trialrun._api.study import Study as NativeStudy
-from trialrun._errors import Exhausted, FlagError, Pruned, Rejected, UsageError, say
+from trialrun._errors import Exhausted, FlagError, Pruned, Rejected, UsageError, say, warn
 from trialrun._exec.devices import usable_cores
-from trialrun._store.layout import runs_root
+from trialrun._search.capabilities import Capability
+from trialrun._store.layout import new_id, runs_root
 from trialrun._store.record import read_record
 from trialrun._store.studies import study_names
 from trialrun._study.config import PRUNERS
+from trialrun._study.coordinator import Coordinator
 from trialrun._values.formatting import format_short, headline
 from trialrun._values.validation import read_algorithm
 from trialrun.compat._refusal import refuse, refusing
 from trialrun.compat.optuna import logging
-from trialrun.compat.optuna._results import Results, StudyDirection
-from trialrun.compat.optuna.exceptions import DuplicatedStudyError, TrialPruned
+from trialrun.compat.optuna._frozen import CONSTRAINTS
+from trialrun.compat.optuna._mirror import Mirror
+from trialrun.compat.optuna._results import Enqueued, Results, StudyDirection
+from trialrun.compat.optuna.exceptions import DuplicatedStudyError, TrialPruned, _pruning_errors
 from trialrun.compat.optuna.pruners import MedianPruner
 from trialrun.compat.optuna.samplers import _Sampling
 from trialrun.compat.optuna.trial import FrozenTrial, Trial, TrialState
 
-__all__ = ["Study", "StudyDirection", "create_study", "get_all_study_names", "load_study"]
+__all__ = [
+    *("MaxTrialsCallback", "Study", "StudyDirection"),
+    *("create_study", "get_all_study_names", "load_study"),
+]
 
 
 class _AdvisoryPruner:
     """In Optuna a pruner only advises, and the objective decides."""
 
-    def __init__(self, pruner: Any) -> None:
-        self._pruner = read_algorithm("pruner", pruner or MedianPruner(), PRUNERS, "judge")
+    capabilities = (Capability.SEVERAL_OBJECTIVES.value,)  # such a study's trials never report
+
+    def __init__(self) -> None:
+        self.pruner: native_pruners.Pruner = native_pruners.Never()
         self.reasons: dict[int, str | None] = {}
 
     def judge(self, search: native_pruners.Search, trial: native_pruners.Trial) -> None:
-        self.reasons[trial.number - 1] = self._pruner.judge(search, trial)
+        self.reasons[trial.number - 1] = self.pruner.judge(search, trial)
+
+
+class _Storage:
+    """The call by which Optuna's integrations keep something with a running trial."""
+
+    def __init__(self, trials: Mapping[int, Trial]) -> None:
+        self._trials = trials
+
+    def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
+        self._trials[trial_id]._set_system_attr(key, value)
+
+    __getattr__ = refusing("a storage")
+
+
+class MaxTrialsCallback:
+    def __init__(
+        self, n_trials: int, states: Container[TrialState] | None = (TrialState.COMPLETE,)
+    ) -> None:
+        self._count, self._states = n_trials, states
+
+    def __call__(self, study: Study, trial: FrozenTrial) -> None:
+        if len(study.get_trials(states=self._states)) >= self._count:
+            study.stop()
 
 
 class Study(Results):
     """A study with Optuna's API, as returned by `create_study` or `load_study`."""
 
     def __init__(self, name: str | None, goal: dict[str, Any], sampler: Any, pruner: Any) -> None:
-        sampling = sampler if isinstance(sampler, _Sampling) else _Sampling(sampler)
-        self._advice, self._stopped = _AdvisoryPruner(pruner), False
-        self._options: dict[str, Any] = {"pruner": self._advice, "first": []}
-        self._options |= goal | vars(sampling)
-        super().__init__(NativeStudy(name, **self._options))
+        own = None if hasattr(sampler, "sample_relative") else sampler
+        sampling = own if isinstance(own, _Sampling) else _Sampling(own)
+        self._advice, self._stopped = _AdvisoryPruner(), False
+        options = {"sampler": sampling.sampler, "seed": sampling.seed, "space": sampling.space}
+        super().__init__(NativeStudy(name, pruner=self._advice, **goal, **options))
+        self._coordinator = cast(Coordinator, self.native._coordinator)
         self._open: dict[int, Trial] = {}
+        self._storage, self._lock = _Storage(self._open), threading.RLock()
+        self._mirror: Mirror | None = None
+        self._sampler, self.pruner = sampler, pruner or MedianPruner()
+
+    @property
+    def sampler(self) -> Any:
+        return self._sampler
+
+    @sampler.setter
+    def sampler(self, sampler: Any) -> None:
+        if isinstance(sampler, _Sampling):
+            sampler = sampler.original()
+        if not hasattr(sampler, "sample_relative"):
+            refuse("a change to one of trialrun's samplers", "Give it to load_study.")
+        self._sampler = sampler
+
+    @property
+    def pruner(self) -> Any:
+        return self._pruner
+
+    @pruner.setter
+    def pruner(self, pruner: Any) -> None:
+        is_optunas = hasattr(pruner, "prune") and not hasattr(pruner, "judge")
+        self._pruner, own = pruner, "none" if is_optunas else pruner
+        self._advice.pruner = read_algorithm("pruner", own, PRUNERS, "judge")
 
     def optimize(
         self,
@@ -69,8 +129,8 @@ class Study(Results):
         turns = iter(itertools.count() if n_trials is None else range(n_trials))
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         listeners, self._stopped = list(callbacks or ()), False
-        if n_trials and (coordinator := self.native._coordinator):
-            coordinator.search.budget = coordinator.store.count + n_trials
+        if n_trials:
+            self._coordinator.search.budget = self._coordinator.store.count + n_trials
 
         def work() -> None:
             try:
@@ -83,7 +143,7 @@ class Study(Results):
                     if gc_after_trial:
                         gc.collect()
             except Exhausted as end:
-                self._say(str(end))
+                (self._say if self._coordinator.config.exhaustive else warn)(str(end))
             except BaseException:
                 self.stop()
                 raise
@@ -101,26 +161,103 @@ class Study(Results):
     def stop(self) -> None:
         self._stopped = True
 
-    def enqueue_trial(self, params: Mapping[str, Any], skip_if_exists: bool = False) -> None:
-        taken = itertools.chain(self._options["first"], (trial.params for trial in self.trials))
-        if skip_if_exists and dict(params) in taken:
-            return
-        self._options["first"].append(dict(params))
-        self.native = NativeStudy(self.study_name, **self._options)
+    def enqueue_trial(
+        self,
+        params: Mapping[str, Any],
+        user_attrs: Mapping[str, Any] | bool | None = None,
+        skip_if_exists: bool = False,
+    ) -> None:
+        if isinstance(user_attrs, bool):  # `skip_if_exists` once came second
+            return self.enqueue_trial(params, None, user_attrs)
+        taken = (t.system_attrs.get("fixed_params", t.params) for t in self.trials * skip_if_exists)
+        if dict(params) not in taken:
+            self._waiting[self._queue()] = Enqueued(dict(params), dict(user_attrs or {}))
 
-    def ask(self) -> Trial:
-        trial = Trial(self, self.native.ask())
-        self._open[trial.number] = trial
+    def add_trial(self, trial: Any) -> None:
+        """Record a trial from `create_trial` or from another study, with the present time."""
+        if trial.state == TrialState.WAITING:
+            return self.enqueue_trial(trial.system_attrs.get("fixed_params", {}), trial.user_attrs)
+        if trial.values is not None and len(trial.values) != len(self.directions):
+            raise UsageError(f"a trial has a value for each objective, got {trial.values}.")
+        with self._lock, self._coordinator.lock:
+            store = self._coordinator.store
+            waiting, store.waiting = store.waiting, []  # or a trial that was cut off would go first
+            try:
+                self._queue(first=True)
+                added = self._begin()
+            finally:
+                store.waiting += waiting
+        added._fixed = trial.params
+        for name, distribution in trial.distributions.items():
+            added._suggest(name, distribution)
+        for step, value in sorted(trial.intermediate_values.items()):
+            added.report(value, step)
+        for key, value in trial.user_attrs.items():
+            added.set_user_attr(key, value)
+        for key, value in trial.system_attrs.items():
+            added._set_system_attr(key, value)
+        if trial.state != TrialState.RUNNING:
+            self.tell(added, trial.values, TrialState(trial.state))
+
+    def add_trials(self, trials: Iterable[Any]) -> None:
+        for trial in trials:
+            self.add_trial(trial)
+
+    def ask(self, fixed_distributions: Mapping[str, Any] | None = None) -> Trial:
+        has_own_sampler = not hasattr(self.sampler, "sample_relative")
+        with self._lock:
+            if not (has_own_sampler or self._waiting or self._coordinator.store.waiting):
+                self._queue()
+            trial = self._begin()
+            entry = trial._client.entry
+            enqueued = self._waiting.pop(entry.claim.get("row", ""), None)
+            if trial.run.attempt > 1:
+                trial._fixed = dict(entry.point)
+            elif enqueued:
+                trial._fixed = enqueued.params
+                trial._set_system_attr("fixed_params", enqueued.params)
+            is_optunas = hasattr(self.pruner, "prune") and not hasattr(self.pruner, "judge")
+            if is_optunas or not has_own_sampler:
+                trial._twin = self._ask_mirror(trial)
+        for key, value in enqueued.user_attrs.items() if enqueued else ():
+            trial.set_user_attr(key, value)
+        for name, distribution in (fixed_distributions or {}).items():
+            trial._suggest(name, distribution)
         return trial
 
     def tell(
-        self, trial: Trial | int, values: Any = None, state: TrialState | None = None
+        self,
+        trial: Trial | int,
+        values: Any = None,
+        state: TrialState | None = None,
+        skip_if_finished: bool = False,
     ) -> FrozenTrial:
         number = trial if isinstance(trial, int) else trial.number
         if number not in self._open:
+            for each in self.trials * skip_if_finished:
+                if each.number == number:
+                    return each
             raise UsageError(f"trial {number} is not one that ask() gave and that is still open.")
         ends = {TrialState.PRUNED: TrialPruned(), TrialState.FAIL: RuntimeError("told as failed")}
         return self._end(self._open[number], values, ends.get(state or TrialState.COMPLETE))
+
+    def _queue(self, first: bool = False) -> str:
+        """Queue a trial for which trialrun's sampler proposes nothing."""
+        with self._coordinator.lock:
+            self._coordinator.queue.add(key := new_id(), first)
+        return key
+
+    def _begin(self) -> Trial:
+        trial = Trial(self, self.native.ask())
+        self._open[trial.number] = self._own[trial.number] = trial
+        return trial
+
+    def _ask_mirror(self, trial: Trial) -> Any:
+        mirror = self._mirror = self._mirror or Mirror(self, trial.number)
+        mirror.copy.stop, mirror.copy.pruner = self.stop, self.pruner
+        if hasattr(self.sampler, "sample_relative"):
+            mirror.copy.sampler = self.sampler
+        return mirror.ask(trial.number, trial._fixed, len(self._coordinator.store.finished))
 
     def _run(self, func: Callable[[Trial], Any], caught: tuple[type, ...]) -> FrozenTrial:
         while True:
@@ -134,27 +271,35 @@ class Study(Results):
                     self._open.pop(trial.number).run.__exit__(None, error, None)
                     raise
                 frozen = self._end(trial, None, error)
-                if isinstance(error, (TrialPruned, Pruned, *caught)):
+                if isinstance(error, (*_pruning_errors(), Pruned, *caught)):
                     return frozen
                 raise
             else:
                 return self._end(trial, value, None)
 
     def _end(self, trial: Trial, value: Any, error: BaseException | None) -> FrozenTrial:
-        del self._open[trial.number]
-        reason = self._advice.reasons.pop(trial.number, None)
-        value = value[0] if isinstance(value, Sequence) and len(value) == 1 else value
-        if isinstance(error, TrialPruned):
+        reason, values = self._advice.reasons.pop(trial.number, None), []
+        if isinstance(error, _pruning_errors()):
             error = Pruned(reason or str(error) or "it raised TrialPruned")
-        elif error is None and (value is None or value != value):
-            error = ValueError(f"the objective's value is {value}")
-        if error is None:
-            trial.run.finish(value)
-        else:
-            trial.run.__exit__(None, error, None)
-        frozen = FrozenTrial(record := read_record(trial.run.dir), self._objective)
+        elif error is None and not (values := _numbers(value, len(self.directions))):
+            error = ValueError(f"the objective's value is {value!r:.80}")
+        try:
+            if trial._twin is not None and self._mirror:
+                state = TrialState.PRUNED if isinstance(error, Pruned) else TrialState.FAIL
+                told = self._mirror.tell(trial._twin, values, state if error else None)
+                for key in told.system_attrs.keys() & {CONSTRAINTS}:  # from a `constraints_func`
+                    trial._set_system_attr(key, told.system_attrs[key], in_twin=False)
+        finally:
+            del self._open[trial.number]
+            if error is None:
+                trial.run.finish(dict(zip(self._objectives, values, strict=True)))
+            else:
+                trial.run.__exit__(None, error, None)
+        frozen = self._frozen(record := read_record(trial.run.dir))
         flags = " ".join(f"{name}={format_short(each)}" for name, each in frozen.params.items())
-        result = record.reason or headline(record.error or "") or format_short(frozen.value)
+        result = (
+            record.reason or headline(record.error or "") or ", ".join(map(format_short, values))
+        )
         self._say(f"trial {frozen.number} {record.status} ({flags}): {result}")
         return frozen
 
@@ -163,6 +308,28 @@ class Study(Results):
             say(message)
 
     __getattr__ = refusing("Study")
+
+
+def _numbers(value: Any, count: int) -> list[float]:
+    """An objective's values; none unless there are `count` of them, and none is NaN."""
+    with suppress(TypeError, ValueError):
+        is_several = isinstance(value, Sequence) and not isinstance(value, str)
+        values = list(map(float, value if is_several else [value]))
+        return values * (len(values) == count and not any(map(math.isnan, values)))
+    return []
+
+
+def _goal(direction: Any, directions: Sequence[Any] | None) -> dict[str, list[str]]:
+    if direction is not None and directions is not None:
+        raise UsageError("give either direction or directions.")
+    ways = [direction or "minimize"] if directions is None else directions
+    goal: dict[str, list[str]] = {}
+    for at, way in enumerate(ways or [None]):
+        way = getattr(way, "name", str(way)).lower()
+        if way not in ("minimize", "maximize"):
+            raise UsageError(f"direction is 'minimize' or 'maximize', got {way!r}.")
+        goal.setdefault(way, []).append(f"value_{at}" if ways[1:] else "value")
+    return goal
 
 
 def create_study(
@@ -176,12 +343,7 @@ def create_study(
     directions: Sequence[str | StudyDirection] | None = None,
 ) -> Study:
     """Create a study in the runs folder. Without `storage`, a name that is taken gets a suffix."""
-    if directions is not None and len(directions) != 1:
-        refuse("a study with several directions", "Return one number, and log the rest.")
-    way = directions[0] if directions else direction or "minimize"
-    way = way.name.lower() if isinstance(way, StudyDirection) else way
-    if way not in ("minimize", "maximize"):
-        raise UsageError(f"direction is 'minimize' or 'maximize', got {way!r}.")
+    goal = _goal(direction, directions)
     taken = get_all_study_names(storage)
     if study_name in taken and storage is None:  # in Optuna it would be a new one, in memory
         names = (f"{study_name}-{number}" for number in itertools.count(2))
@@ -192,7 +354,7 @@ def create_study(
         raise DuplicatedStudyError(
             f"there is a study {study_name!r} already. Give another name, or load_if_exists=True."
         )
-    study = Study(study_name, {way: "value"}, sampler, pruner)
+    study = Study(study_name, goal, sampler, pruner)
     unused = "" if storage is None else " Nothing is read from or written to the storage given."
     study._say(f"study {study.study_name} is kept in {runs_root()}.{unused}")
     return study
@@ -207,7 +369,7 @@ def load_study(
     if study_name not in names:
         raise KeyError(f"there is no study {study_name!r} in {runs_root()}; it holds {names}.")
     was = NativeStudy(study_name)._objective
-    return Study(study_name, {was.direction: was.metric, "score": was.score}, sampler, pruner)
+    return Study(study_name, was.as_arguments(), sampler, pruner)
 
 
 def get_all_study_names(storage: Any = None) -> list[str]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from datetime import datetime, timedelta
-from enum import IntEnum
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from trialrun._errors import UsageError
+from trialrun._errors import UsageError, warn
 from trialrun._run.run import Run, state_of
-from trialrun._store.record import Record
+from trialrun._study.running_trial import RunningTrial
+from trialrun._values.conversion import labels_of, to_jsonable
+from trialrun.compat._forwarding import forwarding, original
 from trialrun.compat._refusal import refusing
+from trialrun.compat.optuna._frozen import CONSTRAINTS, Described, FrozenTrial, TrialState
 
 if TYPE_CHECKING:
     from trialrun.compat.optuna.study import Study
@@ -21,48 +22,32 @@ __all__ = ["FrozenTrial", "Trial", "TrialState"]
 T = TypeVar("T")
 
 
-class TrialState(IntEnum):
-    RUNNING = 0
-    COMPLETE = 1
-    PRUNED = 2
-    FAIL = 3
-    WAITING = 4
-
-    def __str__(self) -> str:
-        return f"TrialState.{self.name}"
-
-    def is_finished(self) -> bool:
-        return self not in (TrialState.RUNNING, TrialState.WAITING)
-
-
-_STATES = {"running": TrialState.RUNNING, "completed": TrialState.COMPLETE}
-_STATES["pruned"] = TrialState.PRUNED
-
-
-class Trial:
+class Trial(Described):
     """A trial in progress. `run` is its trialrun `Run`, to log further metrics or save files."""
 
     def __init__(self, study: Study, run: Run) -> None:
-        self.study, self.run = study, run
-        self.number = state_of(run).client.number - 1
+        self.study, self.run, self.storage = study, run, study._storage
+        self._client = cast(RunningTrial, state_of(run).client)
+        self.number = self._trial_id = self._client.number - 1
         self.datetime_start = datetime.now()
-        self.params: dict[str, Any] = {}
-        self.user_attrs: dict[str, Any] = {}
+        self.params, self.user_attrs, self.system_attrs, self._ranges = {}, {}, {}, {}
+        self._fixed: Mapping[str, Any] = {}
+        self._twin: Any = None  # the same trial in the study's mirror, if it has one
         self._reported: set[int] = set()
 
     def suggest_float(
         self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
     ) -> float:
-        return self._took(
-            name, self.run.hp.Float(name, low, high, step, _sampling(name, step, log))
-        )
+        range = {"low": float(low), "high": float(high), "step": step, "log": log}
+        return float(self._choose(name, range | {"kind": "FloatDistribution"}))
 
     def suggest_int(self, name: str, low: int, high: int, step: int = 1, log: bool = False) -> int:
-        sampling = _sampling(name, None if step == 1 else step, log)
-        return self._took(name, self.run.hp.Int(name, low, high, step, sampling))
+        range = {"low": int(low), "high": int(high), "step": int(step), "log": log}
+        return int(self._choose(name, range | {"kind": "IntDistribution"}))
 
     def suggest_categorical(self, name: str, choices: Sequence[T]) -> T:
-        return self._took(name, self.run.hp.Choice(name, choices))
+        range = {"kind": "CategoricalDistribution", "choices": tuple(choices)}
+        return cast(T, self._choose(name, range))
 
     def suggest_uniform(self, name: str, low: float, high: float) -> float:
         return self.suggest_float(name, low, high)
@@ -75,78 +60,98 @@ class Trial:
 
     def report(self, value: float, step: int) -> None:
         """Report an intermediate value. A second value for the same step is ignored."""
+        self._check_one_objective("report")
+        value, step = float(value), int(step)
+        if step < 0:
+            raise UsageError(f"a step is 0 or more, got {step}.")
         if step not in self._reported:
             self._reported.add(step)
-            self.run.log({self.study._objective: float(value)}, step)
+            self.run.log({self.study._objectives[0]: value}, step)
+            if self._twin is not None:
+                self._twin.report(value, step)
 
     def should_prune(self, step: int | None = None) -> bool:
         """Whether the pruner advises stopping at the latest report. If so, raise `TrialPruned`."""
+        self._check_one_objective("should_prune")
+        if not hasattr(self.study.pruner, "judge") and hasattr(self.study.pruner, "prune"):
+            return bool(self._twin.should_prune())
         return self.study._advice.reasons.get(self.number) is not None
 
     def set_user_attr(self, key: str, value: Any) -> None:
         self.user_attrs[key] = value
         self.run.set_properties({key: value})
+        if self._twin is not None:
+            self._twin.set_user_attr(key, value)
 
-    def _took(self, name: str, value: T) -> T:
-        self.params[name] = value
-        return value
+    def set_constraint(self, key: str, value: float) -> None:
+        """The trial is feasible if all its constraints are 0 or less. The first value counts."""
+        if (value := float(value)) != value:
+            raise UsageError(f"the constraint {key!r} is a number, got NaN.")
+        if key not in self.constraints:
+            self._set_system_attr(f"{CONSTRAINTS}:{key}", value)
+
+    def _set_system_attr(self, key: str, value: Any, in_twin: bool = True) -> None:
+        self.system_attrs[key] = value
+        log = state_of(self.run).log
+        log.set(system_attrs={key: to_jsonable(value)})
+        if key.startswith(CONSTRAINTS):
+            pairs = sorted(self.constraints.items())
+            unmet = [f"constraint {name} <= 0" for name, excess in pairs if excess > 0]
+            log.set(excesses=[float(excess) for _, excess in pairs], unmet=unmet)
+        if in_twin and self._twin is not None:
+            self._twin.storage.set_trial_system_attr(self._twin._trial_id, key, value)
+
+    def _suggest(self, name: str, distribution: Any) -> Any:
+        """Optuna's own code calls this too."""
+        distribution = original(
+            "optuna.distributions"
+        )._convert_old_distribution_to_new_distribution(distribution, suppress_warning=True)
+        return self._choose(name, {"kind": type(distribution).__name__, **vars(distribution)})
+
+    def _choose(self, name: str, range: dict[str, Any]) -> Any:
+        if name in self.params:
+            return self.params[name]
+        self._ranges[name] = range
+        try:
+            if name in self._fixed:
+                self._pin(name, self._fixed[name])
+            if self._twin is not None and hasattr(self.study.sampler, "sample_relative"):
+                self._pin(name, self._twin._suggest(name, self.distributions[name]))
+            self.params[name] = self._declare(name, **range)
+        except BaseException:
+            del self._ranges[name]
+            raise
+        plain = range | {"choices": labels_of(range["choices"])} if "choices" in range else range
+        state_of(self.run).log.set(distributions={name: to_jsonable(plain)})
+        return self.params[name]
+
+    def _pin(self, name: str, value: Any) -> None:
+        range = self._ranges[name]
+        if (choices := range.get("choices")) is not None:
+            labels = labels_of(choices)
+            if value not in choices and value not in labels:
+                raise UsageError(f"parameter {name!r} is one of {choices!r:.200}, got {value!r}.")
+            value = labels[choices.index(value)] if value in choices else value
+        elif not range["low"] <= value <= range["high"] and name not in self._client._pinned:
+            warn(f"parameter {name!r} was given {value!r}, which is out of its range.")
+        self._client.pin(name, to_jsonable(value))
+
+    def _declare(self, name: str, kind: str, **range: Any) -> Any:
+        if kind == "CategoricalDistribution":
+            return self.run.hp.Choice(name, range["choices"])
+        is_whole, step = kind == "IntDistribution", range["step"]
+        if range["log"] and step not in (None, 1 if is_whole else None):
+            raise UsageError(f"parameter {name!r} has both a step and log=True. Keep one.")
+        declare: Any = self.run.hp.Int if is_whole else self.run.hp.Float
+        return declare(name, range["low"], range["high"], step, "log" if range["log"] else "linear")
+
+    def _check_one_objective(self, method: str) -> None:
+        if self.study.directions[1:]:
+            raise NotImplementedError(
+                f"as in Optuna, Trial.{method} is for one objective. tr.tune prunes with several."
+            )
 
     __getattr__ = refusing("Trial")
 
 
-class FrozenTrial:
-    """A trial as it was read. `record` is its trialrun `Record`."""
-
-    def __init__(self, record: Record, objective: str) -> None:
-        self.record, self._objective = record, objective
-        self.number = (record.trial or 1) - 1
-        self.state = _STATES.get(record.status, TrialState.FAIL)
-        self.params, self.user_attrs = dict(record.flags), dict(record.properties)
-        self.datetime_start, self.datetime_complete = _local(record.start), _local(record.end)
-        pruned = self.state is TrialState.PRUNED
-        self.value = record.metrics.get(objective) if pruned else record.score
-
-    @property
-    def values(self) -> list[float] | None:
-        return None if self.value is None else [self.value]
-
-    @property
-    def duration(self) -> timedelta | None:
-        start, end = self.datetime_start, self.datetime_complete
-        return end - start if start and end else None
-
-    @cached_property
-    def intermediate_values(self) -> dict[int, float]:
-        if self._objective not in self.record.metrics:
-            return {}
-        history = self.record.history(self._objective)
-        return dict(zip(history.steps.tolist(), history.values.tolist(), strict=True))
-
-    @property
-    def last_step(self) -> int | None:
-        return max(self.intermediate_values, default=None)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, FrozenTrial) and other.record == self.record
-
-    def __hash__(self) -> int:
-        return hash(self.record)
-
-    def __repr__(self) -> str:
-        fields = ("number", "state", "value", "params", "user_attrs")
-        return f"FrozenTrial({', '.join(f'{name}={getattr(self, name)}' for name in fields)})"
-
-    __getattr__ = refusing("FrozenTrial")
-
-
-def _sampling(name: str, step: float | None, log: bool) -> str:
-    if log and step is not None:
-        raise UsageError(f"parameter {name!r} has both a step and log=True. Keep one.")
-    return "log" if log else "linear"
-
-
-def _local(moment: datetime | None) -> datetime | None:
-    return moment and moment.astimezone().replace(tzinfo=None)
-
-
-__getattr__ = refusing("optuna.trial")
+__getattr__ = forwarding("optuna.trial")

@@ -1,0 +1,54 @@
+"""The parts of a front end that are the original library's own, loaded when they are asked for."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from trialrun._errors import UsageError
+
+_PREFIX = "trialrun.compat."
+Adapter = Callable[[str, Any], Any]  # from a full name and the original's object, to ours
+
+
+def original(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        package = (error.name or name).partition(".")[0]
+        if package in sys.modules:  # it is installed, and has no such part
+            raise
+        install = package.replace("_", "-")
+        raise UsageError(f"{name} needs {package}: pip install {install}") from None
+
+
+def forwarding(module: str, adapt: Adapter = lambda name, found: found) -> Callable[[str], Any]:
+    """A module's `__getattr__`, which gives the public names of the original `module`."""
+
+    def forward(name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(original(module), name)
+        if isinstance(found, ModuleType):
+            return import_module(f"{_PREFIX}{module}.{name}")
+        return adapt(f"{module}.{name}", found)
+
+    return forward
+
+
+class ForwardedPackages(MetaPathFinder, Loader):
+    """Makes `trialrun.compat.NAME` importable, for these packages and all that is under them."""
+
+    def __init__(self, packages: Sequence[str], adapt: Adapter = lambda name, found: found) -> None:
+        self._prefixes, self._adapt = tuple(f"{_PREFIX}{name}." for name in packages), adapt
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        is_ours = f"{name}.".startswith(self._prefixes)
+        return ModuleSpec(name, self, is_package=True) if is_ours else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        original(name := module.__name__.removeprefix(_PREFIX))
+        vars(module)["__getattr__"] = forwarding(name, self._adapt)

@@ -1,0 +1,72 @@
+"""KerasTuner's tuner of scikit-learn models, by cross-validation."""
+
+import hashlib
+import pickle
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from trialrun._errors import UsageError
+from trialrun.compat._forwarding import original
+from trialrun.compat.keras_tuner._trial import Trial, TunerTrial
+from trialrun.compat.keras_tuner._tuner import Tuner
+from trialrun.compat.keras_tuner.oracles import _Oracle
+
+_MODEL = "model.pickle"
+
+
+class SklearnTuner(Tuner):
+    def __init__(
+        self,
+        oracle: _Oracle,
+        hypermodel: Any,
+        scoring: Any = None,
+        metrics: Any = None,
+        cv: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(oracle, hypermodel, **options)
+        self.scoring = scoring
+        self.metrics = (
+            list(metrics) if isinstance(metrics, list | tuple) else [metrics] * bool(metrics)
+        )
+        self.cv = cv or original("sklearn.model_selection").KFold(5, shuffle=True, random_state=1)
+        self._digests: set[bytes] = set()  # of the models that this object has saved
+
+    def run_trial(
+        self, trial: TunerTrial, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    ) -> dict[str, float]:
+        """Each fold's metrics are recorded, and the last fold's model is kept."""
+        folds: list[dict[str, float]] = []
+        for parts in self.cv.split(X, y, **({} if groups is None else {"groups": groups})):
+            fit, test = ([_rows(each, part) for each in (X, y, sample_weight)] for part in parts)
+            model = self.hypermodel.build(trial.hyperparameters)
+            is_weighted = original("sklearn.utils.validation").has_fit_parameter(
+                model, "sample_weight"
+            )
+            model.fit(*fit[:2], **({"sample_weight": fit[2]} if is_weighted else {}))
+            weights = {} if sample_weight is None else {"sample_weight": test[2]}
+            scoring = self.scoring or type(model).score
+            folds.append({"score": scoring(model, *test[:2], **weights)})
+            guesses = model.predict(test[0]) if self.metrics else None
+            folds[-1] |= {each.__name__: each(test[1], guesses, **weights) for each in self.metrics}
+            trial.run.log(folds[-1], fold=len(folds) - 1)
+        self.save_model(trial.trial_id, model)
+        return {name: fmean(fold[name] for fold in folds) for name in folds[0]}
+
+    def save_model(self, trial_id: str, model: Any, step: int = 0) -> None:
+        self._digests.add(hashlib.sha256(data := pickle.dumps(model)).digest())
+        Path(self.get_trial_dir(trial_id), _MODEL).write_bytes(data)
+
+    def load_model(self, trial: Trial) -> Any:
+        path = trial._folder / _MODEL
+        if hashlib.sha256(data := path.read_bytes()).digest() not in self._digests:
+            raise UsageError(
+                f"the model of trial {trial.trial_id} was saved by another program, and trialrun "
+                f"unpickles nothing that it finds. If you trust {path}, open it with pickle.load."
+            )
+        return pickle.loads(data)
+
+
+def _rows(data: Any, rows: Any) -> Any:
+    return None if data is None else getattr(data, "iloc", data)[rows]
