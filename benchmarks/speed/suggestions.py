@@ -80,6 +80,28 @@ def theirs(count: int, times: int) -> float:
     return steady(times, lambda: study.optimize(objective, 1))
 
 
+def two_objectives(count: int) -> tuple[float, float]:
+    def scores(flags: dict[str, float]) -> tuple[float, float]:
+        return curve(flags)[-1], sum((value - 0.7) ** 2 for value in flags.values())
+
+    def add(flags: dict[str, float]) -> None:
+        first, _ = both = scores(flags)
+        search.add(Trial(len(search.trials) + 1, flags, "completed", first, scores=both))
+
+    def objective(trial: optuna.Trial) -> tuple[float, float]:
+        return scores({name: trial.suggest_float(name, 0, 1) for name in NAMES})
+
+    search = Search(dict.fromkeys(NAMES, Range(0.0, 1.0)), further={"other": 1})
+    study, rng = optuna.create_study(directions=["minimize"] * 2), np.random.default_rng(0)
+    for flags in points(count):
+        add(flags)
+        study.enqueue_trial(flags)
+    study.optimize(objective, count)
+    study.sampler = optuna.samplers.GPSampler(seed=0)
+    ours = steady(8, lambda: add(samplers.Bayesian().propose(search, rng)))
+    return ours, steady(4, lambda: study.optimize(objective, 1))
+
+
 def reports() -> tuple[float, float]:
     search, pruner = search_of(1000), pruners.Bayesian()
     trial = Trial(1001, {}, steps=[11, 12], values=[1.0, 1.0], folds=[None, None])  # between rungs
@@ -93,9 +115,11 @@ def measure() -> list[Row]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
     at_1000, (report, their_report) = ours(1000), reports()
+    front, their_front = two_objectives(200)
     return [
         ("A suggestion at 100 trials", ours(100), "Optuna's GP", theirs(100, 8), "faster"),
         ("A suggestion at 1,000 trials", at_1000, "Optuna's GP", theirs(1000, 2), "30× faster"),
         ("A suggestion at 10,000 trials", ours(10_000), "at 1,000", at_1000, "2× as long at most"),
+        ("With two objectives, at 200 trials", front, "Optuna's GP", their_front, "faster"),
         ("A report that decides nothing", report, "Optuna's median", their_report, "microseconds"),
     ]
