@@ -10,7 +10,10 @@ from importlib import import_module
 
 from measuring import HERE, PEERS, Row, cost, scratch
 
-PARTS = ("recording", "scripts", "reading", "scale", "suggestions", "loop", "workers", "pages")
+PARTS = (
+    *("recording", "scripts", "reading", "scale", "suggestions"),
+    *("loop", "workers", "pages", "tracking"),
+)
 PAGE = HERE.parents[1] / "docs/benchmarks.md"
 BEGIN, END = "<!-- make bench: begin -->", "<!-- make bench: end -->"
 QUIET = {

@@ -179,6 +179,26 @@ def test_a_cluster_shares_no_disk_and_hands_out_its_gpus(project, cluster):
         assert trial.context["job_id"] and trial.context["node_id"]
 
 
+def test_a_cluster_finds_a_front_and_sends_back_media_and_system_readings(project, cluster):
+    project.write(
+        "train.py",
+        """
+        import time, trialrun as tr
+        n = 0
+        tr.log({"size": n, "gain": n % 3, "said": tr.Text(f"n is {n}")}, 7)
+        while not list(tr.active_run().dir.glob("system-*")):
+            time.sleep(0.1)
+        """,
+    )
+    goal = "--minimize", "size", "--maximize", "gain", "--require", "gain < 2"
+    project.call(on_ray(cluster, "n=1,2,3", *goal))
+    [study] = tr.studies()
+    assert [trial.scores for trial in study.front] == [{"size": 1, "gain": 1}]
+    for n, trial in enumerate(study.trials, 1):
+        assert [(x.step, x.path.read_text()) for x in trial.media("said")] == [(7, f"n is {n}")]
+        assert trial.system()["memory_mb"].values[0] > 1 and bool(trial.unmet) == (n == 2)
+
+
 @pytest.mark.parametrize("visible", [False, True])
 def test_on_a_node_files_are_private_and_a_retry_starts_from_them(project, cluster, visible):
     with tempfile.TemporaryDirectory() as elsewhere:  # which the nodes see too

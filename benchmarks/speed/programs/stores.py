@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import os
 import random
 import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -84,6 +86,68 @@ def read_points(count):
 
     record = tr.get()
     return timed(first), timed(lambda: record.history("loss"))
+
+
+def list_media(count):
+    import trialrun as tr
+
+    with tr.start() as run:
+        for step in range(count):
+            run.log({"sample": tr.Text("a text")}, step)
+    assert len(tr.get().media("sample")) == count
+    return timed(lambda: tr.get().media("sample"))
+
+
+def sample_system(seconds):
+    """The processor time of a run that only waits, with four children, once it has warmed up."""
+    import trialrun as tr
+
+    children = [subprocess.Popen(["sleep", str(seconds + 5)]) for _ in range(4)]
+    with tr.start():
+        time.sleep(5)
+        began = time.process_time()
+        time.sleep(seconds)
+        used = time.process_time() - began
+    assert not any(child.wait() for child in children) and tr.get().system()
+    return used
+
+
+def mlflow_store(count):
+    """MLflow writes one run, and the rest are copies under new ids."""
+    os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"
+    import mlflow
+
+    mlflow.set_tracking_uri("mlruns")
+    flags, metrics = a_run(random.Random(0))
+    with mlflow.start_run() as run:
+        mlflow.log_params(flags)
+        mlflow.log_metrics(metrics)
+    first = Path("mlruns/0", run.info.run_id)
+    for number in range(1, count):
+        meta = shutil.copytree(first, first.with_name(f"a{number:031}")) / "meta.yaml"
+        meta.write_text(meta.read_text().replace(first.name, meta.parent.name))
+    return "mlruns"
+
+
+def optuna_store(count):
+    import optuna
+
+    study = optuna.create_study(storage="sqlite:///optuna.db")
+    space = {"x": optuna.distributions.FloatDistribution(0, 1)}
+    for x in (random.random() for _ in range(count)):
+        study.add_trial(optuna.create_trial(params={"x": x}, distributions=space, value=x))
+    return "optuna.db"
+
+
+def tensorboard_store(count):
+    import tensorboardX
+
+    with tensorboardX.SummaryWriter("logs/0") as writer:
+        for step in range(20):
+            writer.add_scalar("loss", random.random(), step)
+    for number in range(1, count):
+        shutil.copytree("logs/0", f"logs/{number}")
+    return "logs"
 
 
 def mlflow_listing(count):

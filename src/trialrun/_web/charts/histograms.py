@@ -59,7 +59,11 @@ def bins_chart(
         for item, bins in items:
             rows = _finite(bins)
             traces.append(
-                {"type": "bar", "group": f"bins-{at}", "name": label(f"{title}, step {item.step:,}")}
+                {
+                    "type": "bar",
+                    "group": f"bins-{at}",
+                    "name": label(f"{title}, step {item.step:,}"),
+                }
                 | {"x": rows[:, :2].mean(axis=1).tolist(), "y": rows[:, 2].tolist()}
                 | {"width": (rows[:, 1] - rows[:, 0]).tolist()}
                 | {"marker": {"color": faded(colour(at), 0.6 if runs[1:] else 0.9)}}

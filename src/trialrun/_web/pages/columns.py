@@ -49,7 +49,7 @@ def column(key: str, names: Names) -> Column:
 
 
 def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
-    """The times, the commonest metrics, and the flags that tell `records` apart."""
+    """The commonest metrics, the flags that tell `records` apart, and the times."""
     present = Names(records).scopes
 
     def differing(keys: Iterable[str]) -> Iterable[str]:
@@ -66,13 +66,12 @@ def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
     scored = any(record.score not in (None, *record.metrics.values()) for record in records)
     flags = dict.fromkeys((*(given_first(records[0]) if records else ()), *present["flags"]))
     keys = [
-        *filled("start", "duration"),
         *["run.score"] * scored,  # else it only repeats a metric
         *(f"metrics.{name}" for name in metrics),
         *islice(differing(f"flags.{name}" for name in flags), MOST_FLAGS),
         *islice(differing(f"properties.{name}" for name in present["properties"]), 3),
         *differing(["run.script"]),
-        *filled("note"),
+        *filled("note", "start", "duration"),
     ]
     return [column(key, names) for key in keys]
 
