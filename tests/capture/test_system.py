@@ -1,4 +1,4 @@
-"""Readings of CPU, memory and GPUs. The GPU's binding is simulated: see docs/recording.md."""
+"""Readings of CPU, memory and GPUs. The GPU's binding is simulated: see docs/media.md."""
 
 import pytest
 from harness import wait_for
@@ -92,3 +92,9 @@ def test_a_run_in_this_process_is_read_and_an_old_one_writes_seldom(monkeypatch)
         own._began -= 3 * 7 * 86400
         wait_for(lambda: len(own._window) > 5)
     assert len(tr.get().system()["memory_mb"]) <= 3
+
+
+def test_taking_readings_adds_nothing_to_the_files_that_a_run_read():
+    with tr.start() as run:
+        wait_for(lambda: tr.get(run.id).system())
+    assert b"/proc" not in b"".join(log.read_bytes() for log in run.dir.glob("events-*"))

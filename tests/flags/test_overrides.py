@@ -188,3 +188,25 @@ def test_identical_results_warn_only_if_all_are(project, loss, warns):
     project.write("train.py", f"lr = 1\nprint('loss:', {loss})")
     done = project.cli("tune", "lr=1..5", "--minimize", "loss", "--yes")
     assert ("identical results" in done.stderr) == warns
+
+
+def test_a_trial_that_is_pruned_as_its_override_is_noticed_records_the_value_used(project):
+    project.write(
+        "train.py",
+        parsed("vars(args).update(lr=Late(0.5))", True).replace(
+            "def main():",
+            """
+class Late(float):
+    pruned, tolist = False, float.__float__
+    @property
+    def ndim(self):  # which trialrun reads on noticing the change
+        import time
+        if not Late.pruned:
+            Late.pruned = print("epoch 3 loss: 9", flush=True) or True
+            time.sleep(60)
+def main():""",
+        ),
+    )
+    words = "--minimize", "loss", "--trials", 1, "--pruner", "threshold:upper=5"
+    project.cli("tune", "lr=0.01..0.4", *words, code=None)
+    assert (tr.get().status, tr.get().flags["lr"]) == ("pruned", 0.5)

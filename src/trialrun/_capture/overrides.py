@@ -23,6 +23,7 @@ from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trialrun._capture.audit import listen
+from trialrun._errors import Pruned
 from trialrun._flags.constants import Constant
 from trialrun._flags.flag import option_name
 from trialrun._flags.nested import Keys, get_at
@@ -117,7 +118,11 @@ class FlagWatcher:
                 holder = self._globals if watch.holder is None else watch.holder
                 value = _held(holder, watch.keys, watch.value)
                 if value is not watch.value and (frame or not watch.is_updated):
-                    self._changed(name, watch, value, frame, is_exact)
+                    try:
+                        self._changed(name, watch, value, frame, is_exact)
+                    except (Pruned, KeyboardInterrupt):  # the check at the script's end repeats it
+                        self._watches[name] = watch
+                        raise
             self._looked = now
 
     def _after_statement(self, frame: FrameType) -> None:

@@ -114,7 +114,7 @@ class ReadWatcher:
             return None if layout.belongs_in_root(run) and not is_input else path
         return (
             None
-            if path.startswith((*_SYSTEM, os.path.expanduser("~/."), f"{sys.prefix}/lib/"))
+            if f"{path}/".startswith((*_SYSTEM, os.path.expanduser("~/."), f"{sys.prefix}/lib/"))
             and not path.startswith("/dev/shm/")
             else path
         )
