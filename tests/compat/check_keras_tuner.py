@@ -133,18 +133,26 @@ def test_hyperband_keeps_the_schedule_and_goes_on_from_the_best_weights(kt):
     assert fits[2][2] == pytest.approx(parent.score)
 
 
-def test_objectives_are_added_and_updates_at_one_step_averaged(kt):
+def test_updates_at_one_step_are_averaged(kt):
     class Mine(kt.RandomSearch):
         def run_trial(self, trial):
             trial.hyperparameters.Float("x", 0, 1)
             for step, loss in (0, 1), (0, 7), (1, 5), (1, 5):
-                metrics = {"loss": loss, "accuracy": 0.5}
-                self.oracle.update_trial(trial.trial_id, metrics, step)
+                self.oracle.update_trial(trial.trial_id, {"loss": loss}, step)
 
-    goals = [kt.Objective("loss", "min"), kt.Objective("accuracy", "max")]
-    tuner = Mine(objective=goals, max_trials=1, **PLACE)
+    tuner = Mine(objective="loss", max_trials=1, **PLACE)
     tuner.search()
-    assert tuner.oracle.get_best_trials()[0].score == 3.5
+    assert tuner.oracle.get_best_trials()[0].score == 4
+
+
+def test_several_objectives_are_added(kt):
+    goals = [kt.Objective("loss", "min"), kt.Objective("val_loss", "max")]
+    tuner = kt.RandomSearch(build, objective=goals, max_trials=1, **PLACE)
+    options = {"epochs": 2, "validation_data": (X, -Y), "verbose": 0}
+    tuner.search(X, Y, **options)
+    [trial] = tuner.oracle.get_best_trials()
+    history = build(trial.hyperparameters).fit(X, Y, **options).history
+    assert trial.score == pytest.approx(min(np.subtract(history["loss"], history["val_loss"])))
 
 
 def test_errors_that_skip_the_retries_or_end_the_search(kt):

@@ -178,3 +178,14 @@ def test_a_small_space_is_used_up_and_not_repeated(capsys):
 def test_what_is_not_supported_is_refused_by_name(call, name):
     with pytest.raises(tr.UsageError, match=f"{name}.* is not supported"):
         call()
+
+
+def test_calls_in_the_first_releases_form_still_work():
+    from trialrun.compat import optuna
+
+    study = optuna.create_study()
+    for _ in range(2):
+        study.enqueue_trial({"x": 0.5}, True)
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=2)
+    frame = study.trials_dataframe()
+    assert list(frame["params_x"]).count(0.5) == 1 and list(frame["state"]) == ["COMPLETE"] * 2

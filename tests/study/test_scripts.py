@@ -96,7 +96,7 @@ def test_options_reach_the_search(project):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("lr=0..1 --minimize a --minimize b --trials 2", "one objective"),
+        ("lr=0..1 --minimize a --maximize a --trials 2", "given twice"),
         ("lr=0..1 --minimize a", "number of trials"),
         ("rl=0..1 --minimize a --trials 2", "Did you mean 'lr'"),
         ("lr=1,2 --constraint rl>1", "from the constraint"),

@@ -352,7 +352,7 @@ def test_the_summary_warns_of_an_edge():
     [
         ({"trials": 3}, "needs a metric"),
         ({"objective": "thing", "trials": 3}, "lower or higher"),
-        ({"minimize": ["a", "b"], "trials": 3}, "one objective"),
+        ({"minimize": list("abcdefghi"), "trials": 3}, "at most 8"),
         ({"minimize": "loss", "trials": 0}, "from 1 up"),
         ({"minimize": "loss"}, "x is the range"),
         ({"minimize": "loss", "trials": 3, "sampler": "randon"}, "Did you mean 'random'"),

@@ -127,6 +127,7 @@ def test_runs_are_grouped_by_study_and_studies_are_listed(page):
     page.get_by_role("link", name="8 of 10 runs").click()
     expect(names(page)).to_have_count(10)
     page.get_by_role("link", name="Studies").click()
+    expect(page.locator(".runs thead")).to_contain_text("best score")
     assert column(page, "best score") == ["1"]
     page.get_by_role("link", name="a/b c", exact=True).click()
     expect(page.get_by_role("heading", level=1)).to_have_text("a/b c")

@@ -1,6 +1,6 @@
 """What to start next: a pending repeat, a listed point, the defaults, or a proposal."""
 
-from collections import deque
+from collections import ChainMap, deque
 from random import Random
 from typing import Any
 
@@ -44,9 +44,10 @@ class TrialQueue:
         """Queue a trial whose caller will pin its values. It may repeat a point."""
         self._queue.insert(0 if first else len(self._queue), Candidate({}, key))
 
-    def pinned(self, claim: dict[str, Any]) -> dict[str, FlagValue]:
+    def pinned(self, claim: dict[str, Any]) -> ChainMap[str, FlagValue]:
+        """A view of the row, whose columns may yet be renamed. Writing to it leaves the row."""
         row = self._rows.get(claim.get("row", ""))
-        return {} if row is None else dict(row.values)
+        return ChainMap({}, row.values if row else {})
 
     def next(self, salt: int, busy: bool) -> dict[str, Any] | None:
         """The claim for a new run, if there is anything to run."""

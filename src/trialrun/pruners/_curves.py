@@ -12,7 +12,7 @@ from trialrun._search.training_length import TrainingLength, completed_curves, f
 PEERS = 100  # a trial is compared with at most this many others, the latest
 
 
-class Curve:
+class LossCurve:
     """One fold of one trial, as losses. NaN and infinities count as infinitely bad."""
 
     def __init__(self) -> None:
@@ -33,24 +33,24 @@ class Curve:
         return self.bests[bisect_right(self.steps, step) - 1]
 
 
-def curve_of(search: Search, trial: Trial, fold: Any) -> Curve:
+def curve_of(search: Search, trial: Trial, fold: Any) -> LossCurve:
     """The curve of one fold of `trial`. It is cached, so each point is read only once."""
-    kept: dict[Trial, tuple[int, dict[Any, Curve]]] = search.cache.setdefault("curves", {})
+    kept: dict[Trial, tuple[int, dict[Any, LossCurve]]] = search.cache.setdefault("curves", {})
     read, curves = kept.pop(trial, (0, {}))
     if read > len(trial.steps):
         read, curves = 0, {}
     for index in range(read, len(trial.steps)):
         key = fold_of(trial, index)
         if key not in curves:
-            curves[key] = Curve()
+            curves[key] = LossCurve()
         curves[key].add(trial.steps[index], search.sign * trial.values[index])
     kept[trial] = (len(trial.steps), curves)
     if len(kept) > 8 * PEERS:
         del kept[next(iter(kept))]
-    return curves.get(fold) or Curve()
+    return curves.get(fold) or LossCurve()
 
 
-def own_curve(search: Search, trial: Trial) -> Curve:
+def own_curve(search: Search, trial: Trial) -> LossCurve:
     return curve_of(search, trial, fold_of(trial, -1))
 
 

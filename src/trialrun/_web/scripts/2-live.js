@@ -45,7 +45,8 @@ async function follow() {
       before = took;
       notice.hidden = true;
     } catch (error) {
-      if (!(error instanceof TypeError)) console.error(error);
+      // Firefox aborts a response when the user leaves the page.
+      if (!(error instanceof TypeError || error.name === "AbortError")) console.error(error);
       notice.hidden = false;
       pause = 3000;
     }

@@ -51,7 +51,7 @@ def add_copy(copy: Any, trial: FrozenTrial) -> None:
     )  # `add_trial` refuses a value out of range
 
 
-class Mirror:
+class StudyCopy:
     """Each trial is also asked of this copy, and told to it, so a seed gives Optuna's values."""
 
     def __init__(self, study: Results, starting: int) -> None:

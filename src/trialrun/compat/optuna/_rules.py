@@ -90,7 +90,7 @@ class Threshold(Rule):
 
 
 @dataclass(frozen=True)
-class Halving(Rule):
+class AsynchronousHalving(Rule):
     first: int | None  # the first rung; by default a hundredth of the first completed training
     factor: int
     skipped: int

@@ -69,7 +69,7 @@ def SuccessiveHalvingPruner(
     refuse_given("SuccessiveHalvingPruner", others)
     check_number("reduction_factor", reduction_factor, 2, example=4)
     first = None if isinstance(min_resource, str) else min_resource
-    return _rules.Halving(first, reduction_factor, skipped, bootstrap)
+    return _rules.AsynchronousHalving(first, reduction_factor, skipped, bootstrap)
 
 
 def HyperbandPruner(

@@ -27,7 +27,7 @@ from trialrun._values.validation import read_algorithm
 from trialrun.compat._refusal import refuse, refusing
 from trialrun.compat.optuna import logging
 from trialrun.compat.optuna._frozen import CONSTRAINTS
-from trialrun.compat.optuna._mirror import Mirror
+from trialrun.compat.optuna._mirror import StudyCopy
 from trialrun.compat.optuna._results import Enqueued, Results, StudyDirection
 from trialrun.compat.optuna.exceptions import DuplicatedStudyError, TrialPruned, _pruning_errors
 from trialrun.compat.optuna.pruners import MedianPruner
@@ -88,7 +88,7 @@ class Study(Results):
         self._coordinator = cast(Coordinator, self.native._coordinator)
         self._open: dict[int, Trial] = {}
         self._storage, self._lock = _Storage(self._open), threading.RLock()
-        self._mirror: Mirror | None = None
+        self._mirror: StudyCopy | None = None
         self._sampler, self.pruner = sampler, pruner or MedianPruner()
 
     @property
@@ -253,7 +253,7 @@ class Study(Results):
         return trial
 
     def _ask_mirror(self, trial: Trial) -> Any:
-        mirror = self._mirror = self._mirror or Mirror(self, trial.number)
+        mirror = self._mirror = self._mirror or StudyCopy(self, trial.number)
         mirror.copy.stop, mirror.copy.pruner = self.stop, self.pruner
         if hasattr(self.sampler, "sample_relative"):
             mirror.copy.sampler = self.sampler
