@@ -2,7 +2,10 @@
 
 import json
 import math
+import shutil
 import sqlite3
+import struct
+from pathlib import Path
 
 import numpy as np
 import optuna
@@ -11,6 +14,7 @@ import tensorboardX
 from harness import wait_for
 
 import trialrun as tr
+from trialrun._web.data.repeats import settings_among
 
 MLFLOW = """
     import sys, mlflow
@@ -180,3 +184,114 @@ def test_what_is_no_store_is_refused(project):
     ):
         assert message in imported(project, path, code=2)
     assert not project.runs.exists()
+
+
+def write_events(folder, points, tag="loss", **options):
+    with tensorboardX.SummaryWriter(folder, **options) as writer:
+        for step, value in points.items():
+            writer.add_scalar(tag, value, step)
+    return max(Path(folder).glob("*tfevents*"))
+
+
+def test_tensorboard_folders_with_like_names_stay_apart(project):
+    for at, folder in enumerate(("one/runs/a/seed0", "one/runs/b/seed0", "two/runs/a/seed0")):
+        write_events(folder, {1: at}).rename(f"{folder}/events.out.tfevents.1.host")
+    write_events("one/runs/test", {1: 3}, "epoch_time")
+    write_events("one/runs/eval", {1: 4}, "hp_metric")
+    write_events("one/runs/c/train", {1: 5}, "value_loss")
+    write_events("one/runs/c/val", {1: 6}, "value_loss")
+    assert "5 new" in imported(project, "one/runs")
+    imported(project, "two/runs")
+    assert {(run.study, run.name): run.metrics for run in tr.runs()} == {
+        ("runs", "a/seed0"): {"loss": 0},
+        ("runs", "b/seed0"): {"loss": 1},
+        ("runs-2", "a/seed0"): {"loss": 2},
+        ("runs", "test"): {"epoch_time": 3},
+        ("runs", "eval"): {"hp_metric": 4},
+        ("runs", "c"): {"value_loss": 5, "val_value_loss": 6},
+    }
+    assert len(settings_among(tr.runs())) == 6
+
+
+def test_each_of_several_calls_of_add_hparams_is_a_run(project):
+    with tensorboardX.SummaryWriter("logs/sweep") as writer:
+        for rate in (1, 2):
+            writer.add_hparams({"rate": rate}, {"final": rate / 4})
+    with tensorboardX.SummaryWriter("logs/one") as writer:
+        writer.add_scalar("loss", 0.5, 1)
+        writer.add_hparams({"rate": 3}, {"final": 0.75}, name="hparams")
+    imported(project, "logs")
+    assert {run.flags["rate"]: run.metrics for run in tr.runs() if run.flags} == {
+        1: {"final": 0.25},
+        2: {"final": 0.5},
+        3: {"loss": 0.5, "final": 0.75},
+    }
+
+
+def test_event_files_that_were_resumed_restarted_or_damaged(project):
+    for name, purge_step in (("resumed", 2), ("twice", None)):
+        first = write_events(f"logs/{name}", {1: 9, 2: 8, 3: 7})
+        write_events(f"logs/{name}", {2: 6}, purge_step=purge_step, filename_suffix="z")
+    path = write_events("logs/flipped", {1: 0.75})
+    path.write_bytes(path.read_bytes().replace(struct.pack("<f", 0.75), struct.pack("<f", 0.25)))
+    said = imported(project, "logs")
+    assert "twice may hold two trainings" in said and said.count("two trainings") == 1
+    assert "flipped is damaged" in said and "fails its checksum" in said
+    assert tr.get("resumed").history("loss").values.tolist() == [9, 6]
+    assert "1 unchanged" in imported(project, str(first))
+    assert len(tr.get("twice").history("loss")) == 4
+
+
+def test_copies_of_an_optuna_study_that_parted_keep_every_trial(project):
+    def go_on(path, high):
+        def objective(trial):
+            trial.report(5, 0)
+            return trial.suggest_float("x", high - 1, high)
+
+        options = {"study_name": "old", "storage": f"sqlite:///{path}", "load_if_exists": True}
+        (study := optuna.create_study(**options)).optimize(objective, n_trials=1)
+        return study.trials[-1].value
+
+    values = [go_on("a.db", 1)]
+    shutil.copy("a.db", "b.db")
+    values += [go_on("a.db", 2), go_on("b.db", 3)]
+    assert "INFO" not in imported(project, "a.db")
+    space = json.loads((project.runs / "_studies/old/space.json").read_text())["space"]
+    assert (space["x"]["low"], space["x"]["high"]) == (0, 2)
+    assert "1 unchanged, 1 new" in imported(project, "b.db")
+    trials = tr.Study("old").trials
+    assert [t.score for t in trials] == [t.metrics["value"] for t in trials] == values
+
+
+def test_an_mlflow_store_that_changed_or_moved(project, offline):
+    start = "import mlflow\nmlflow.set_tracking_uri('mlruns')\n"
+    project.write(
+        "old.py",
+        start
+        + "mlflow.set_experiment('broken')\nwith mlflow.start_run(): pass\n"
+        + "mlflow.set_experiment('old')\n"
+        + "with mlflow.start_run(), mlflow.start_run(run_name='inner', nested=True):\n"
+        + "    mlflow.log_params({'version': '1.10', 'hash': '1234e56', 'rate': 1e-05})\n"
+        + "    mlflow.log_metrics({'loss': 1, 'system/cpu': 50}, 5)",
+    )
+    project.python("old.py")
+    metas = project.dir.glob("mlruns/*/meta.yaml")
+    next(meta for meta in metas if "broken" in meta.read_text()).unlink()
+    assert "1 damaged" in imported(project, "mlruns")
+    run = tr.get("inner")
+    assert run.flags == {"version": "1.10", "hash": "1234e56", "rate": 1e-5}
+    assert run.metrics == {"loss": 1} and run.system()["cpu"].values.tolist() == [50]
+    [outer] = [each for each in tr.runs() if each != run]
+    assert run.properties["mlflow_parent_run_id"] == outer.properties["mlflow_run_id"]
+
+    client = f"{start}client, id = mlflow.MlflowClient(), {run.properties['mlflow_run_id']!r}\n"
+    for change in ("client.log_metric(id, 'loss', 2, step=1)", "client.log_text(id, 'w', 'w.txt')"):
+        project.write("more.py", client + change)
+        project.python("more.py")
+        assert "1 updated" in imported(project, "mlruns")
+    Path("mlruns").rename("moved")
+    imported(project, "moved")
+    assert tr.get("inner").history("loss").values.tolist() == [2, 1]
+    [copy] = tr.copy("inner", "copy")
+    shutil.rmtree("moved")
+    assert (copy / "files/w.txt").read_text() == "w"

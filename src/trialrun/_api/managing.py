@@ -124,11 +124,12 @@ def copy(
             raise UsageError(f"{target} lies inside the run. Name a folder outside it.")
         if alone and not source.is_dir():
             raise UsageError(f"run {record.id} has no files. Copy it whole instead.")
-    for source, target in zip(sources, targets, strict=True):
+    for record, source, target in zip(records, sources, targets, strict=True):
+        keeps_links = "imported" not in stored(record)  # else they lead into the other tool's store
         try:
             with layout.draft_in(target.parent) as draft:
                 if source.is_dir():
-                    shutil.copytree(source, draft, symlinks=True).rename(target)
+                    shutil.copytree(source, draft, symlinks=keeps_links).rename(target)
         except OSError as error:
             raise TrialrunError(f"cannot copy to {target}: {error.strerror or error}.") from None
     return [target for target in targets if target.exists()]

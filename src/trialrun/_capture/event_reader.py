@@ -15,15 +15,28 @@ from trialrun._errors import Warner
 
 MAX_RECORD = 2**28
 _PACKED = {1: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}  # by TensorFlow's DataType
-_NOT_METRICS = ("epoch", "hp_metric")  # which Lightning adds
+_NO_HP_METRIC = ("hp_metric", -1)  # Lightning's placeholder
 PREFIXES = {"validation": "val_", "val": "val_", "valid": "val_", "eval": "eval_", "test": "test_"}
 
 
 class EventReader:
-    """Reads one run's files as they grow. Events before the time `since` are skipped."""
+    """Reads one run's files as they grow. Events before the time `since` are skipped.
 
-    def __init__(self, emit: Emit, warn: Warner, since: float = 0.0) -> None:
+    The name of `home`, the run's own folder, is no part of a metric's name. With `verifies`, a
+    wrong checksum raises `ValueError`.
+    """
+
+    def __init__(
+        self,
+        emit: Emit,
+        warn: Warner,
+        since: float = 0.0,
+        home: Path | None = None,
+        verifies: bool = False,
+    ) -> None:
         self._emit, self._warn, self._since = emit, warn, since
+        self._home, self._verifies = home, verifies
+        self.resumed_at: int | None = None  # a writer's `purge_step`
         self.time = since  # of the event that is being read
         self.hparams: list[bytes] = []  # what the HParams plugin wrote at a session's start
         self.offsets: dict[str, int] = {}  # the files to read, and how far that has come
@@ -48,10 +61,16 @@ class EventReader:
             file.seek(self.offsets[path])
             while len(head := file.read(12)) == 12:
                 (length,) = struct.unpack_from("<Q", head)
+                self._verify(head, path)
                 if length > MAX_RECORD or len(body := file.read(length + 4)) < length + 4:
                     return
+                self._verify(body, path)
                 self.offsets[path] = file.tell()
                 yield body[:-4]
+
+    def _verify(self, checked: bytes, path: str) -> None:
+        if self._verifies and _checksum(checked[:-4]) != checked[-4:]:
+            raise ValueError(f"{Path(path).name} fails its checksum at byte {self.offsets[path]}")
 
     def _read(self, record: bytes, path: str) -> None:
         """`add_hparams` repeats final values at step 0, in a file of their own. So after such a
@@ -68,14 +87,19 @@ class EventReader:
         if event.wall_time < self._since - 1:  # an earlier run's, in a file that is appended to
             return
         self.time = event.wall_time
+        if event.HasField("session_log") and event.session_log.status == event.session_log.START:
+            self.resumed_at = event.step
         for value in event.summary.value:
             if value.tag == "_hparams_/session_start_info":
                 self.hparams.append(value.metadata.plugin_data.content)
             if (tag := value.tag) == "_hparams_/session_end_info":
                 self._held.setdefault(path, {})
-            if tag.endswith("_vs_iterations") or tag in _NOT_METRICS:  # Keras repeats itself so
+            number = _scalar(value)
+            if tag.endswith("_vs_iterations"):  # Keras repeats itself so
                 continue
-            if (number := _scalar(value)) is None:
+            if tag == "epoch" or (tag, number) == _NO_HP_METRIC:
+                continue
+            if number is None:
                 self._read_media(value, event.step, Path(path).parent)
                 continue
             reading = Reading({tag: number}, event.step, None, None, "tensorboard")
@@ -94,7 +118,7 @@ class EventReader:
         plugin = self._plugins.setdefault(value.tag, value.metadata.plugin_data.plugin_name)
         items: Any = media_of(value, plugin)
         if items:
-            name = series_name(value.tag.removesuffix("/text_summary"), folder)
+            name = self._name(value.tag.removesuffix("/text_summary"), folder)
             self._emit(Reading({name: items}, step, None, None, "tensorboard"))
 
     def _record(self, reading: Reading, folder: Path) -> None:
@@ -102,7 +126,7 @@ class EventReader:
         folds = re.findall(r"(?i)(?<![a-z])fold[_ -]?(\d+)", "/".join(folder.parts[-2:]))
         fold = int(folds[-1]) if folds else None
         if (name := self._series.get((str(folder), tag))) is None:
-            name = series_name(tag, folder)
+            name = self._name(tag, folder)
             if step <= self._ends.get((name, fold), -1):  # another writer's series, not its sequel
                 self._warn(
                     "tensorboard series",
@@ -114,15 +138,27 @@ class EventReader:
         self._ends[name, fold] = step
         self._emit(reading._replace(values={name: number}, fold=fold))
 
+    def _name(self, tag: str, folder: Path) -> str:
+        """`add_scalars` gives each series a folder, named after their common tag."""
+        if folder == self._home:
+            return tag
+        if folder.name.startswith(start := tag.replace("/", "_") + "_"):
+            return f"{tag}/{folder.name.removeprefix(start)}"
+        if folder.parent.as_posix().endswith(f"/{tag}"):  # tensorboardX nests them
+            return f"{tag}/{folder.name}"
+        if folder.name in ("train", "validation"):  # as Keras names them
+            tag = tag.removeprefix("epoch_")
+        prefix = PREFIXES.get(folder.name, "")
+        is_marked = re.match(rf"{prefix[:-1]}(id|idation|uation)?(?![a-z])", tag)
+        return tag if is_marked else prefix + tag
 
-def series_name(tag: str, folder: Path) -> str:
-    """`add_scalars` gives each series a folder, named after their common tag."""
-    if folder.name.startswith(start := tag.replace("/", "_") + "_"):
-        return f"{tag}/{folder.name.removeprefix(start)}"
-    if folder.parent.as_posix().endswith(f"/{tag}"):  # tensorboardX nests them
-        return f"{tag}/{folder.name}"
-    prefix, tag = PREFIXES.get(folder.name, ""), tag.removeprefix("epoch_")
-    return tag if tag.startswith(prefix[:-1]) else prefix + tag
+
+def _checksum(data: bytes) -> bytes:
+    """CRC-32C, masked as the format has it."""
+    from google_crc32c import value
+
+    crc = value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def _scalar(value: Any) -> float | None:

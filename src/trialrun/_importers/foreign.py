@@ -17,16 +17,17 @@ Log = Callable[[Mapping[str, Any], float, float | None, Any], None]
 
 class ForeignStudy(NamedTuple):
     name: str
-    key: str  # the same wherever its store is moved, and unlike any other's
+    key: str  # unlike any other's
     objectives: Mapping[str, str]  # each one's direction
     space: dict[str, Any]  # as in `space.json`, and complete once its runs have been read
 
 
 class ForeignRun(NamedTuple):
-    key: str  # as a study's
+    key: str  # the same wherever its store is moved, and unlike any other's
     stamp: str  # changes when the run does
     study: ForeignStudy
-    # Logs the curves, and returns the record's fields. `artifacts` may name a folder of files.
+    # Logs the curves, and returns the record's fields. `artifacts` may name a folder of files, and
+    # `system` may list readings.
     read: Callable[[Log], dict[str, Any]]
     trial: int | None = None
 

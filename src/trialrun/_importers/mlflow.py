@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -33,7 +34,9 @@ def experiments_in(folder: Path) -> list[Path]:
     found = sorted(meta.parent for meta in folder.glob(f"[!.]*/{_META}"))
     if (folder / _META).is_file():
         return [folder] * any((each / "metrics").is_dir() for each in found)
-    return [each for each in found if b"experiment_id" in (each / _META).read_bytes()]
+    sound = [each for each in found if b"experiment_id" in (each / _META).read_bytes()]
+    damaged = (each for each in folder.glob("[!.]*") if sound and each not in sound)
+    return [*sound, *(each for each in damaged if any(each.glob(f"{'?' * 32}/{_META}")))]
 
 
 def _library(module: str) -> Any:
@@ -61,7 +64,7 @@ def from_folder(folder: Path, scratch: Path) -> Store:
                 shutil.copytree(run / part, copy / run.name / part, copy_function=shutil.copyfile)
             (copy / run.name / part).mkdir(parents=True, exist_ok=True)
         shutil.copyfile(run / _META, copy / run.name / _META)
-        return _run(store, run.name, [run / "artifacts"])
+        return _run(store, run.name, [run / "artifacts"], _sizes(run / "metrics"))
 
     def runs() -> Iterator[tuple[str, Any]]:
         for experiment, own in names.items():
@@ -86,7 +89,8 @@ def from_database(path: Path, scratch: Path) -> Store:
 
     def load(id: str) -> ForeignRun | None:
         places = (path.parent.glob(f"{top}/*/{id}/artifacts") for top in ("mlruns", "mlartifacts"))
-        return _run(store, id, [each for found in places for each in found])
+        points = column(copy, "SELECT count(*) FROM metrics WHERE run_uuid = ?", id)
+        return _run(store, id, [each for found in places for each in found], points)
 
     return Store("MLflow", ((f"run {id}", partial(load, id)) for id in ids), len(ids))
 
@@ -94,7 +98,7 @@ def from_database(path: Path, scratch: Path) -> Store:
 @cache
 def _study(store: Any, id: str) -> ForeignStudy | None:
     experiment = store.get_experiment(id)
-    key = digest("mlflow", experiment.name, experiment.creation_time)
+    key = digest("mlflow", id, experiment.creation_time or experiment.name)
     return (
         ForeignStudy(experiment.name, key, {}, {})
         if experiment.lifecycle_stage == "active"
@@ -102,40 +106,58 @@ def _study(store: Any, id: str) -> ForeignStudy | None:
     )
 
 
-def _run(store: Any, id: str, beside: list[Path]) -> ForeignRun | None:
-    """`beside` is where its artifacts are if the store was moved with them."""
+def _run(store: Any, id: str, beside: list[Path], extent: object) -> ForeignRun | None:
+    """`beside` is where its artifacts are if the store was moved with them.
+
+    `extent` changes when a point is added to any curve.
+    """
     run = store.get_run(id)
     info, data = run.info, run.data
     if info.lifecycle_stage != "active" or not (study := _study(store, info.experiment_id)):
         return None
-    latest = sorted((each.key, each.timestamp, each.step) for each in data._metric_objs)
-    stamp = digest(
-        info.status, info.end_time, latest, *(sorted(x.items()) for x in (data.params, data.tags))
-    )
+    address = urlsplit(info.artifact_uri or "")
+    places = [*beside, *[Path(url2pathname(address.path))] * (address.scheme in ("", "file"))]
+    artifacts = next((each for each in places if address.path and each.is_dir()), None)
+    files = artifacts and (sizes := _sizes(artifacts)) and (artifacts, sizes)
+    labels = (sorted(each.items()) for each in (data.params, data.tags))
+    stamp = digest(info.status, info.end_time, extent, files, *labels)
 
     def read(log: Log) -> dict[str, Any]:
+        system = []
         for name in data.metrics:
             history = store.get_metric_history(id, name)
             for each in sorted(history, key=lambda each: (each.step, each.timestamp)):
-                log({name: each.value}, each.timestamp / 1000, each.step, None)
+                if name.startswith("system/"):
+                    system.append({"t": each.timestamp / 1000, name[len("system/") :]: each.value})
+                else:
+                    log({name: each.value}, each.timestamp / 1000, each.step, None)
         tags = {name: x for name, x in data.tags.items() if not name.startswith("mlflow.")}
-        address, commit = (
-            urlsplit(info.artifact_uri or ""),
-            data.tags.get("mlflow.source.git.commit"),
-        )
-        places = [*beside, *[Path(url2pathname(address.path))] * (address.scheme in ("", "file"))]
+        if parent := data.tags.get("mlflow.parentRunId"):
+            tags["mlflow_parent_run_id"] = parent
+        commit = data.tags.get("mlflow.source.git.commit")
         return {
             "name": info.run_name or data.tags.get("mlflow.runName"),
             "note": data.tags.get("mlflow.note.content"),
             "start": (info.start_time or 0) / 1000,
             "end": info.end_time and info.end_time / 1000,
             "status": _STATUSES.get(info.status),
-            "flags": {name: infer(text) for name, text in data.params.items()},
+            "flags": {name: _value(text) for name, text in data.params.items()},
             "tags": [name for name, x in tags.items() if not x],
             "properties": {name: x for name, x in tags.items() if x} | {"mlflow_run_id": id},
             "git": commit and {"commit": commit},
-            "artifacts": next((each for each in places if address.path and each.is_dir()), None),
+            "artifacts": artifacts,
+            "system": system,
             "dropped": f"left at {info.artifact_uri}" if not places else None,
         }
 
     return ForeignRun(digest("mlflow", id), stamp, study, read)
+
+
+def _sizes(folder: Path) -> list[tuple[str, int]]:
+    paths = (Path(at, name) for at, _, names in os.walk(folder) for name in names)
+    return sorted((str(path.relative_to(folder)), path.lstat().st_size) for path in paths)
+
+
+def _value(text: str) -> Any:
+    """Python writes no number as `1.10` or `1234e56`, so those are a version and a hash."""
+    return text if re.fullmatch(r"\d+\.\d+0|\d\d+e\d+", text) else infer(text)

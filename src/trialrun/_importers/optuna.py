@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,8 @@ def _storages() -> Any:
 def from_database(path: Path, scratch: Path) -> Store:
     copy = private_copy(path, scratch)
     storage = _storages().RDBStorage(f"sqlite:///{copy}", skip_compatibility_check=True)
-    storage.upgrade()
+    if storage.get_current_version() != storage.get_head_version():
+        storage.upgrade()
     query = "SELECT trial_id FROM trials WHERE study_id = ? ORDER BY number"
     return _store(
         storage, [(s, column(copy, query, s._study_id)) for s in storage.get_all_studies()]
@@ -62,19 +64,23 @@ def _store(storage: Any, studies: list[tuple[Any, list[int]]]) -> Store:
             objectives = dict(sorted(pairs, key=lambda pair: pair[1] == "maximize"))  # as `tune`
             key = digest("optuna", frozen.study_name, began)
             study = ForeignStudy(frozen.study_name, key, objectives, {})
+            load = partial(_run, storage, study=study, names=names, domains={})
             for number, id in enumerate(ids):
-                yield f"trial {number} of {study.name}", partial(_run, storage, id, study, names)
+                yield f"trial {number} of {study.name}", partial(load, id)
 
     return Store("Optuna", runs(), sum(len(ids) for _, ids in studies))
 
 
-def _run(storage: Any, id: int, study: ForeignStudy, names: list[str]) -> ForeignRun | None:
+def _run(
+    storage: Any, id: int, study: ForeignStudy, names: list[str], domains: dict[str, Choice | Range]
+) -> ForeignRun | None:
     trial = storage.get_trial(id)
     if trial.state.name == "WAITING":
         return None
     for name, distribution in trial.distributions.items():
         with suppress(UsageError):
-            study.space[name] = domain_to_json(_domain(distribution))
+            domains[name] = _widened(domains.get(name), _domain(distribution))
+            study.space[name] = domain_to_json(domains[name])
 
     def read(log: Log) -> dict[str, Any]:
         start, end = (x and x.timestamp() for x in (trial.datetime_start, trial.datetime_complete))
@@ -86,8 +92,8 @@ def _run(storage: Any, id: int, study: ForeignStudy, names: list[str]) -> Foreig
         fields |= {"flags": to_jsonable(trial.params), "properties": to_jsonable(trial.user_attrs)}
         if status == Status.COMPLETED:
             scores = dict(zip(names, trial.values, strict=True))
-            if not curve:
-                log(scores, end or start, None, None)
+            if not curve or curve[-1][1] != scores[names[0]]:
+                log(scores, end or start, curve[-1][0] if curve else None, None)
             fields["score"] = scores[next(iter(study.objectives))]
             fields["scores"] = (
                 {name: scores[name] for name in study.objectives} if names[1:] else None
@@ -102,7 +108,8 @@ def _run(storage: Any, id: int, study: ForeignStudy, names: list[str]) -> Foreig
         }
 
     stamp = digest(trial.state.name, trial.values, len(trial.intermediate_values), trial.user_attrs)
-    return ForeignRun(digest(study.key, trial.number), stamp, study, read, trial.number + 1)
+    key = digest(study.key, trial.number, trial.datetime_start)  # copies of a study may have parted
+    return ForeignRun(key, stamp, study, read, trial.number + 1)
 
 
 def _domain(distribution: Any) -> Choice | Range:
@@ -112,3 +119,10 @@ def _domain(distribution: Any) -> Choice | Range:
     step = None if is_whole and distribution.step == 1 else distribution.step
     sampling = "log" if distribution.log else "linear"
     return Range(distribution.low, distribution.high, step, sampling, is_whole)
+
+
+def _widened(was: Choice | Range | None, domain: Choice | Range) -> Choice | Range:
+    """A program may change a range between trials. Optuna lets it change nothing else."""
+    if isinstance(was, Range) and isinstance(domain, Range) and was.step == domain.step:
+        return replace(domain, low=min(was.low, domain.low), high=max(was.high, domain.high))
+    return domain

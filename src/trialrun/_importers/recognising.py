@@ -37,5 +37,5 @@ def open_store(path: Path, scratch: Path) -> Store:
     elif b'"op_code"' in start:
         return optuna.from_journal(path, scratch)
     elif "tfevents" in path.name:
-        return tensorboard.from_folder(path.parent, {path.parent: [path.name]})
+        return tensorboard.from_folder(path.parent, tensorboard.event_files(path.parent), True)
     raise UsageError(f"{path} is no store that trialrun knows. {_KNOWN}")

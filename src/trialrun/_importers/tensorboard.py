@@ -1,7 +1,7 @@
 """A folder of TensorBoard's logs, in which each folder with event files is a run."""
 
+import math
 import os
-import re
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -10,12 +10,14 @@ from typing import Any
 
 from trialrun._capture.event_reader import PREFIXES, EventReader, event_class
 from trialrun._capture.printed.reader import Reading
-from trialrun._errors import Warner, needed
+from trialrun._errors import Warner, needed, warn
 from trialrun._importers.foreign import ForeignRun, ForeignStudy, Log, Store, digest
 from trialrun._status import Status
 from trialrun._store import layout
 
 _HPARAMS = ("tensorboard.plugins.hparams.plugin_data_pb2", "tensorboardX.proto.plugin_hparams_pb2")
+_LONGEST_SUMMARY = 200  # events, of those that `add_hparams` writes
+_UP_TO_TIME = 21  # the bytes of a file up to the end of its first event's time
 
 
 def event_files(folder: Path) -> dict[Path, list[str]]:
@@ -28,63 +30,105 @@ def event_files(folder: Path) -> dict[Path, list[str]]:
     return found
 
 
-def from_folder(folder: Path, files: dict[Path, list[str]]) -> Store:
+def from_folder(folder: Path, files: dict[Path, list[str]], alone: bool = False) -> Store:
+    """With `alone`, the runs in folders below are left out."""
     if event_class() is None:
         needed("tensorboardX", "tensorboard")
     runs: dict[Path, list[Path]] = {}
-    for at, names in files.items():
-        runs.setdefault(_owner(at, folder, files), []).extend(at / name for name in names)
-    study = ForeignStudy(folder.name, digest("tensorboard", folder.name), {}, {})
+    for at, owner in _owners(folder, files).items():
+        if owner == folder or not alone:
+            runs.setdefault(owner, []).extend(at / name for name in files[at])
+    study = ForeignStudy(folder.name, digest("tensorboard", folder), {}, {})
     loads = ((str(at), partial(_run, at, folder, paths, study)) for at, paths in runs.items())
     return Store("TensorBoard", loads, len(runs))
 
 
-def _owner(folder: Path, top: Path, files: dict[Path, list[str]]) -> Path:
-    """Keras, `add_scalars` and `add_hparams` each put a part of a run in a folder of its own."""
-    if folder == top:
-        return top
-    if folder.name in ("train", *PREFIXES):
-        return folder.parent
-    outer = next((each for each in folder.parents if each in files), None)
-    if outer is None:
-        return folder
-    names: list[str] = []
-    reader = EventReader(lambda reading: names.extend(reading.values), Warner())
-    with suppress(Exception):  # it is named as damaged when it is read
-        reader.offsets[path := str(folder / files[folder][0])] = 0
-        reader.read_on(path, most=3)
-    place = folder.relative_to(outer).as_posix()
-    is_series = any(place in (name, name.replace("/", "_")) for name in names)
-    return outer if is_series or re.fullmatch(r"\d{10}\.\d+", place) else folder
+def _owners(top: Path, files: dict[Path, list[str]]) -> dict[Path, Path]:
+    """Keras, `add_scalars` and `add_hparams` each put a part of a run in a folder of its own.
+
+    Several calls of `add_hparams` on one writer are as many runs.
+    """
+    owners = {folder: folder for folder in files}
+    summaries: dict[Path, list[Path]] = {}
+    for folder in files.keys() - {top}:
+        is_split = folder.parent in files or folder.parent / "train" in files
+        if folder.name in ("train", *PREFIXES) and is_split:
+            owners[folder] = folder.parent
+        elif outer := next((each for each in folder.parents if each in files), None):
+            reader, names = _start_of(folder / files[folder][0], _LONGEST_SUMMARY)
+            place = folder.relative_to(outer).as_posix()
+            if any(place in (name, name.replace("/", "_")) for name in names):
+                owners[folder] = outer
+            elif reader.hparams and not names:
+                summaries.setdefault(outer, []).append(folder)
+    owners |= {each[0]: outer for outer, each in summaries.items() if len(each) == 1}
+    return {folder: owners.get(owner, owner) for folder, owner in owners.items()}
 
 
-def _run(folder: Path, top: Path, paths: list[Path], study: ForeignStudy) -> ForeignRun:
+def _start_of(path: Path, events: int) -> tuple[EventReader, set[str]]:
+    """A reader that has read a file's first events, and the curves that it met."""
+    names: set[str] = set()
+    reader = EventReader(lambda reading: names.update(reading.values), Warner())
+    reader.offsets[str(path)] = 0
+    with suppress(Exception):  # it is named as damaged when it is read whole
+        reader.read_on(str(path), most=events)
+    return reader, names
+
+
+def _run(folder: Path, top: Path, paths: list[Path], study: ForeignStudy) -> ForeignRun | None:
     def read(log: Log) -> dict[str, Any]:
         times: list[float] = []
+        ends: dict[tuple[str, Any], tuple[float, Path]] = {}  # each curve's last step and file
+        notes = ["TensorBoard's logs do not say how it ended"]
 
         def record(reading: Reading) -> None:
+            step, [name] = reading.step or 0, reading.values
+            if step >= limit:
+                return
+            last, file = ends.get((name, reading.fold), (step, path))
+            if step < last and file != path and not notes[1:]:
+                notes.append(f"{name!r} goes back to step {step} in {path.name}")
+                warn(
+                    f"{folder} may hold two trainings: {notes[1]}. The run has the points of both. "
+                    "To have two runs, give each file a folder."
+                )
+            ends[name, reading.fold] = step, path
             times[:] = min([*times, reader.time]), max([*times, reader.time])
             log(reading.values, reader.time, reading.step, reading.fold)
 
-        reader = EventReader(record, Warner())
-        for path in map(str, paths):
-            reader.offsets[path] = 0
-            reader.read_on(path)
-            if not reader.offsets[path] and os.path.getsize(path):
-                raise ValueError(f"{os.path.basename(path)} holds no event")
+        reader = EventReader(record, Warner(), home=folder, verifies=True)
+        for path, limit in _purged_from(paths).items():  # noqa: B007  # `record` reads it
+            reader.offsets[str(path)] = 0
+            reader.read_on(str(path))
+            if not reader.offsets[str(path)]:
+                raise ValueError(f"{path.name} holds no event")
         reader.finish()
         return {
             "name": folder.relative_to(top).as_posix() if folder != top else top.name,
             "start": min(times, default=reader.time),
             "end": max(times, default=reader.time),
             "status": Status.COMPLETED,
-            "reason": "TensorBoard's logs do not say how it ended",
+            "reason": "; ".join(notes),
             "flags": {name: x for data in reader.hparams for name, x in _flags(data).items()},
         }
 
-    first = min(paths, key=lambda path: path.name)  # its name has the time, and the host
+    if not (paths := [path for path in paths if path.stat().st_size]):
+        return None
+    first = min(paths, key=lambda path: path.name)  # its name has the second, and the host
+    with open(first, "rb") as file:
+        key = digest("tensorboard", folder.name, first.name, file.read(_UP_TO_TIME))
     stamp = digest([(path.name, path.stat().st_size) for path in paths])
-    return ForeignRun(digest("tensorboard", folder.name, first.name), stamp, study, read)
+    return ForeignRun(key, stamp, study, read)
+
+
+def _purged_from(paths: list[Path]) -> dict[Path, float]:
+    """For each file, the step from which a later writer in its folder has discarded its events."""
+    limits, steps = {}, dict[Path, float]()
+    for path in reversed(paths):
+        limits[path] = steps.get(path.parent, math.inf)
+        if (step := _start_of(path, 3)[0].resumed_at) is not None:
+            steps[path.parent] = min(step, limits[path])
+    return dict(reversed(limits.items()))
 
 
 def _flags(data: bytes) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from trialrun._store.media import MediaWriter
 from trialrun._store.record import read_record
 from trialrun._store.secrets import Secrets
 from trialrun._store.studies import StudyFolder
+from trialrun._store.system import system_log
 from trialrun._study.adoption import rescore
 
 _IN_HEADER = ("name", "note", "tags", "start")
@@ -72,30 +73,36 @@ class RunWriter:
         was: dict[str, Any] = {}
         with suppress(OSError, ValueError):
             was = layout.read_document(folder / layout.HEADER)
-        stamp = f"{run.stamp} {self._copies_files}"
-        is_same = was.get("imported", {}).get("stamp") in (stamp, f"{run.stamp} True")
-        if is_same or (folder / layout.owner_log(2)).exists():  # the second has gone on here
+        earlier = was.get("imported", {}).get("stamp", "")
+        copies = self._copies_files or earlier.endswith("True")  # a link never replaces a copy
+        stamp = f"{run.stamp} {copies}"
+        if earlier == stamp or (folder / layout.owner_log(2)).exists():  # it has gone on here
             return "unchanged"
         layout.prepare_root(self._root)
         with layout.draft_in(self._root) as draft:
             draft.mkdir()
-            fields = self._write_events(draft, run)
-            if run.study.key not in self.studies:
-                self.studies[run.study.key] = ImportedStudy(self._root, run.study)
-            study = self.studies[run.study.key]
+            fields = self._write_events(draft, run, copies)
             header = {name: fields[name] for name in _IN_HEADER if fields.get(name) is not None}
-            trial = was.get("trial") or study.number_for(folder.name, run.trial)
-            place = {"study": was.get("study") or study.folder.name, "trial": trial}
+            place = {name: was[name] for name in ("study", "trial") if was} or self._place(
+                run, folder.name
+            )
             origin = {"source": self._source, "stamp": stamp}
             header = self._secrets.hide_record(header | place) | {"imported": origin}
             document = {"format": layout.FORMAT, "id": folder.name, **header}
             (draft / layout.HEADER).write_bytes(dumps(document))
             _move_in(draft, folder)
-        if study.is_adopted:
-            rescore(read_record(folder), study.settings)
+        study = StudyFolder(self._root, place["study"])
+        if study.exists() and "source" in (settings := study.settings()):
+            rescore(read_record(folder), settings)
         return "updated" if was else "new"
 
-    def _write_events(self, draft: Path, run: ForeignRun) -> dict[str, Any]:
+    def _place(self, run: ForeignRun, id: str) -> dict[str, Any]:
+        if run.study.key not in self.studies:
+            self.studies[run.study.key] = ImportedStudy(self._root, run.study)
+        study = self.studies[run.study.key]
+        return {"study": study.folder.name, "trial": study.number_for(id, run.trial)}
+
+    def _write_events(self, draft: Path, run: ForeignRun, copies: bool) -> dict[str, Any]:
         media, last = MediaWriter(str(draft), 1, "imported"), 0.0
 
         def log(values: Mapping[str, Any], time: float, step: float | None, fold: Any) -> None:
@@ -125,7 +132,9 @@ class RunWriter:
         with open(draft / layout.owner_log(1), "wb") as events:
             fields = run.read(log)
             if artifacts := fields.pop("artifacts", None):
-                fields["dropped"] = self._bring(artifacts, draft / layout.FILES)
+                fields["dropped"] = _bring(artifacts, draft / layout.FILES, copies)
+            if system := fields.pop("system", None):
+                system_log(draft, 1).write_bytes(b"".join(map(dumps, system)))
             if not fields["status"]:
                 reason = "it had not ended when it was imported; import it again once it has"
                 fields |= {"status": Status.LOST, "reason": reason}
@@ -135,16 +144,17 @@ class RunWriter:
             events.write(dumps({"t": end, "set": rest}))
         return fields
 
-    def _bring(self, source: Path, files: Path) -> str | None:
-        """Copy or link the files. Returns where they are, if they are not in the record."""
-        if not any(source.iterdir()):
-            return None
-        bring = shutil.copy2 if self._copies_files else os.symlink
-        for at, _, names in os.walk(source):
-            (target := files / os.path.relpath(at, source)).mkdir(parents=True, exist_ok=True)
-            for name in names:
-                bring(os.path.join(at, name), target / name)
-        return None if self._copies_files else f"linked to {source}"
+
+def _bring(source: Path, files: Path, copies: bool) -> str | None:
+    """Copy or link the files. Returns where they are, if they are not in the record."""
+    if not any(source.iterdir()):
+        return None
+    bring = shutil.copy2 if copies else os.symlink
+    for at, _, names in os.walk(source):
+        (target := files / os.path.relpath(at, source)).mkdir(parents=True, exist_ok=True)
+        for name in names:
+            bring(os.path.join(at, name), target / name)
+    return None if copies else f"linked to {source}"
 
 
 def _move_in(draft: Path, folder: Path) -> None:

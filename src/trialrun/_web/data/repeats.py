@@ -34,6 +34,8 @@ def settings_among(records: Sequence[Record]) -> list[list[int]]:
     alike: dict[Any, list[int]] = {}
     for at, record in enumerate(records):
         origin = record.script, stored(record).get("function"), *arguments_of(record)
+        if "imported" in stored(record):  # only its flags tell what it ran, if it has any
+            origin = record.study, None if record.flags else record.id
         alike.setdefault((origin, identity(setting_of(record))), []).append(at)
     groups: dict[Any, list[int]] = {}
     for key, places in alike.items():
