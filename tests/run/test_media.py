@@ -71,6 +71,9 @@ def test_histograms_tables_and_sounds_open_without_trialrun(project):
         (tr.Image("absent.png"), "absent.png"),
         (tr.Audio(np.zeros(99)), "samples a second"),
         (tr.Table([[1, 2]]), "needs columns="),
+        (tr.Table({"a": [1]}, columns=["b"]), "no column 'b'"),
+        (tr.Table({"a": "xy", "b": "zw"}), "a list of one dict"),
+        (tr.Image(np.eye(8, dtype=np.uint8)), "values run from 0 to 1"),
         (tr.Text(None), "a text is a string"),
     ],
 )
@@ -134,3 +137,31 @@ def test_media_of_an_unedited_scripts_event_files_and_wandb_calls(project, offli
     for start in ("board/", ""):
         assert np.asarray(PIL.Image.open(media[f"{start}image"].path)).min() == 200
         assert sum(float(row[2]) for row in rows(media[f"{start}histogram"].path)[1:]) == 10
+
+
+def test_tables_and_histograms_lose_nothing_and_relabel_nothing(project):
+    counts = pandas.Series([7, 2], index=[3, 1], name="n")
+    assert rows(logged(tr.Table(counts))) == [["index", "n"], ["3", "7"], ["1", "2"]]
+    for data in ({"a": [1], "b": [2]}, pandas.DataFrame({"a": [1], "b": [2]})):
+        assert rows(logged(tr.Table(data, columns=["b", "a"]))) == [["b", "a"], ["2", "1"]]
+    outside = rows(logged(tr.Histogram([-5, 0.5, 9, 9], bins=[0, 1])))
+    assert outside[1:] == [["-5.0", "0.0", "1"], ["0.0", "1.0", "1"], ["1.0", "9.0", "2"]]
+    assert rows(logged(tr.Histogram([1, 1 + 3e-16])))[1][2] == "2"
+    PIL.Image.fromarray(np.eye(5, dtype=np.uint8)).save("mask.png")
+    assert np.asarray(PIL.Image.open(logged(tr.Image("mask.png", range=(0, 1))))).max() == 255
+
+
+def test_an_item_with_no_step_has_that_of_the_metrics_beside_it(project, offline):
+    project.write(
+        "train.py",
+        """
+        import pandas, trialrun as tr, wandb
+        wandb.init()
+        for step in range(1, 7):
+            tr.log({"loss": 1} | ({} if step % 3 else {"text": tr.Text("a")}))
+            wandb.log({"score": 1} | ({} if step % 2 else {"table": pandas.DataFrame({"a": [1]})}))
+        """,
+    )
+    project.cli("run")
+    steps = {name: [item.step for item in items] for name, items in tr.get().media().items()}
+    assert steps == {"text": [3, 6], "table": [2, 4, 6]}

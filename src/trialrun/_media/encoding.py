@@ -44,7 +44,7 @@ def image(data: Any, range: tuple[float, float] | None, channels: str | None) ->
     if isinstance(data, str | os.PathLike | bytes):
         content = data if isinstance(data, bytes) else Path(data).read_bytes()
         data = PIL.Image.open(BytesIO(content))
-        if data.format in _SHOWN_FORMATS:
+        if data.format in _SHOWN_FORMATS and not range:
             return _SHOWN_FORMATS[data.format], content
     if hasattr(figure := getattr(data, "figure", data), "savefig") or hasattr(data, "savefig"):
         from trialrun._run.plots import png_of
@@ -84,7 +84,7 @@ def _channels_last(pixels: NDArray[Any], channels: str | None) -> NDArray[Any]:
 
 
 def _bytes(pixels: NDArray[Any], range: tuple[float, float] | None) -> NDArray[np.uint8]:
-    if pixels.dtype == np.uint8 and range is None:
+    if pixels.dtype == np.uint8 and range is None and pixels.max() != 1:
         return pixels
     least, most, is_whole = float(pixels.min()), float(pixels.max()), pixels.dtype.kind in "iu"
     if not np.isfinite([least, most]).all():
@@ -121,35 +121,61 @@ def histogram(data: Any, bins: Any, counts: Any) -> File:
         odd, amounts = np.unique(values[~np.isfinite(values)], return_counts=True)
         rest = list(zip(odd.tolist(), odd.tolist(), amounts.tolist(), strict=True))
         values = values[np.isfinite(values)]
-        counts, bins = np.histogram(values, bins) if len(values) else ([], [0])
+        counts, bins = np.histogram(values, _edges(values, bins)) if len(values) else ([], [0])
     elif data is not None or np.ndim(bins) != 1 or len(bins) != len(counts) + 1:
         raise ValueError("with counts, give no data, and as bins the edges: one more than counts.")
     edges, amounts = np.asarray(bins).tolist(), np.asarray(counts).tolist()
     return _csv([("low", "high", "count"), *zip(edges, edges[1:], amounts, strict=False), *rest])
 
 
+def _edges(values: NDArray[Any], bins: Any) -> Any:
+    """Given edges gain a bin at each end that has values beyond it."""
+    least, most = values.min(), values.max()
+    if np.ndim(bins) == 1:
+        return [*[least] * int(least < bins[0]), *bins, *[most] * int(most > bins[-1])]
+    return 1 if least < most and np.isclose(least, most, rtol=1e-12, atol=0) else bins
+
+
 def table(data: Any, columns: Sequence[str] | None) -> File:
+    """`columns` picks among the columns if they have names, and else names them."""
+    names, rows = _rows_of(data)
+    if columns is None and names is not None:
+        return _csv([names, *rows])
+    if names is not None and columns is not None:
+        if unknown := [name for name in columns if name not in names]:
+            raise ValueError(f"the table has no column {unknown[0]!r}, only {names!r:.100}.")
+        places = [names.index(name) for name in columns]
+        return _csv([columns, *([row[at] for at in places] for row in rows)])
+    if columns is None or any(isinstance(row, str) or len(row) != len(columns) for row in rows):
+        raise ValueError("a table of plain rows needs columns=[...], with a name for each value.")
+    return _csv([columns, *rows])
+
+
+def _rows_of(data: Any) -> tuple[list[Any] | None, list[Any]]:
+    """The columns' names, if there are any, and the rows."""
     from trialrun._flags.csv_file import read_table
 
     if isinstance(data, str | os.PathLike):
         names, lines = read_table(Path(data), "table", MOST_MEGABYTES)
-        return _csv([columns or names, *([_number(cell) for cell in row] for _, row in lines)])
+        return list(names), [[_number(cell) for cell in row] for _, row in lines]
     if hasattr(data, "reset_index"):  # pandas: an index that is no row number is a column
-        is_plain = data.index.name is None and data.index.dtype.kind == "i"
+        is_plain = data.index.name is None and list(data.index) == [*range(len(data))]
         frame = data.to_frame() if data.ndim == 1 else data
         frame = frame if is_plain else frame.reset_index()
-        return _csv([columns or list(frame.columns), *frame.itertuples(index=False)])
+        return list(frame.columns), list(frame.itertuples(index=False))
     if isinstance(data, Mapping):
+        if not all(
+            hasattr(each, "__len__") and not isinstance(each, str) for each in data.values()
+        ):
+            raise ValueError("a dict of columns holds lists. For one row, give a list of one dict.")
         if len({len(each) for each in data.values()}) > 1:
             raise ValueError("a table's columns have one length, and these differ.")
-        return _csv([columns or list(data), *zip(*data.values(), strict=True)])
+        return list(data), list(zip(*data.values(), strict=True))
     rows = list(data.tolist() if hasattr(data, "tolist") else data)
     if rows and all(isinstance(row, Mapping) for row in rows):
-        names = list(columns or {name: None for row in rows for name in row})
-        return _csv([names, *([row.get(name) for name in names] for row in rows)])
-    if not columns or any(isinstance(row, str) or len(row) != len(columns) for row in rows):
-        raise ValueError("a table of plain rows needs columns=[...], with a name for each value.")
-    return _csv([columns, *rows])
+        keys = list({name: None for row in rows for name in row})
+        return keys, [[row.get(name) for name in keys] for row in rows]
+    return None, rows
 
 
 def _number(cell: str) -> Any:
@@ -161,8 +187,15 @@ def _number(cell: str) -> Any:
 
 
 def _csv(rows: Sequence[Any]) -> File:
-    write_csv(([to_jsonable(cell) for cell in row] for row in rows), file := StringIO())
+    write_csv((map(_cell, row) for row in rows), file := StringIO())
     return ".csv", file.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if hasattr(value, "_is_media") or type(value).__module__.startswith("wandb."):
+        return f"({type(value).__name__}, not kept)"
+    is_tensorflows = hasattr(value, "numpy") and not hasattr(value, "tolist")
+    return to_jsonable(value.numpy() if is_tensorflows else value)
 
 
 def audio(data: Any, rate: int | None) -> File:

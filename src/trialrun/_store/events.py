@@ -114,7 +114,7 @@ class EventLog:
             media: list[tuple[str, Any]] = []
             event["m"] = self._numbers(values, media)
             for name, item in media:
-                self._add_media(name, item, event)
+                self.add_media(name, item, event)
             if media and not event["m"]:
                 return event
             line = dumps(event)
@@ -165,7 +165,8 @@ class EventLog:
             if isinstance(epoch, int | float) and (steps := [lasts[e] for e in lasts if e < epoch]):
                 event.setdefault("after", {})[name] = max(steps)
 
-    def _add_media(self, name: str, item: Any, event: dict[str, Any]) -> None:
+    def add_media(self, name: str, item: Any, event: dict[str, Any]) -> None:
+        """With no step or epoch, the item has the step of the event's first metric."""
         from trialrun._store.media import MediaWriter
 
         if item.problem:
@@ -177,6 +178,8 @@ class EventLog:
         entry = {
             key: event[key] for key in ("t", "step", "epoch", "via") if event.get(key) is not None
         }
+        if event["m"] and not entry.keys() & {"step", "epoch"}:
+            entry["beside"] = next(iter(event["m"]))
         entry |= {"name": clean_text(name), "kind": item.kind}
         entry |= {"caption": self.secrets.hide(item.caption)} if item.caption else {}
         data = self.secrets.hide(item.data).encode() if isinstance(item.data, str) else item.data

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
+from functools import cache
 from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
 from trialrun._store import layout
 from trialrun._store.events import rank_of
+from trialrun._store.history import read_history
 from trialrun._store.json import dumps
 from trialrun._store.side_logs import entries_of, side_logs
 
@@ -69,7 +71,17 @@ def read_media(folder: Path) -> dict[str, list[MediaItem]]:
         with suppress(OSError):
             for entry in filter(_is_sound, entries_of(log.read_bytes())):
                 entries.setdefault(entry["name"], []).append((attempt, entry["t"], entry))
+    _place_beside_metrics(folder, [entry for each in entries.values() for *_, entry in each])
     return {name: _items(folder, each) for name, each in entries.items()}
+
+
+def _place_beside_metrics(folder: Path, entries: list[dict[str, Any]]) -> None:
+    """An item that was logged with no step has that of a metric in the same call."""
+    history_of = cache(lambda name: read_history(folder, name, keep=False))
+    for entry in entries:
+        if isinstance(name := entry.get("beside"), str) and (history := history_of(name)):
+            if (at := history.times.searchsorted(entry["t"])) < len(history):
+                entry["step"] = history.steps[at].item()
 
 
 def _is_sound(entry: dict[str, Any]) -> bool:

@@ -80,3 +80,8 @@ def _cell(value: Any) -> str:
     if isinstance(value, str) and (text[:1] in ("\t", "\n") or text.lstrip()[:1] in tuple("=+-@")):
         return f"'{text}"
     return text
+
+
+def as_given(cell: str) -> str:
+    """A cell without the apostrophe that `write_csv` added."""
+    return cell[1:] if cell[:1] == "'" and _cell(cell[1:]) == cell else cell

@@ -52,7 +52,10 @@ class Mirror:
         steps = [step, *(numbers.pop(name) for name in names if name in numbers)]
         if media:
             at = next((each for each in steps if each is not None), None)
-            run.log.metrics(media, at, epoch, via="tracker")
+            event = run.log.metrics({}, at, epoch, via="tracker") | {"m": numbers}
+            for name, items in media.items():
+                for item in items:
+                    run.log.add_media(name, item._encoded, event)
         if not numbers:
             return
         self._counts.update(numbers.keys())

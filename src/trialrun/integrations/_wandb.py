@@ -114,11 +114,14 @@ def _media_in(data: Any) -> dict[str, list[Any]]:
 def _converted(value: Any) -> Any:
     """`None` for what is no media, or of a kind that trialrun lacks, such as a video."""
     is_wandbs = type(value).__module__.startswith("wandb.")
-    if not is_wandbs and not hasattr(value, "savefig"):
+    kind = type(value).__name__
+    if not is_wandbs and not hasattr(value, "savefig") and kind != "DataFrame":
         return None
     from trialrun._media.kinds import Audio, Histogram, Image, Table, Text
 
-    kind, caption = type(value).__name__, getattr(value, "_caption", None)
+    if kind == "DataFrame":
+        return Table(value)
+    caption = getattr(value, "_caption", None)
     if not is_wandbs or kind == "Image":
         return Image(value._path if is_wandbs else value, caption=caption)
     if kind == "Histogram":

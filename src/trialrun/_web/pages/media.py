@@ -14,6 +14,7 @@ from trialrun._store import layout
 from trialrun._store.media import MediaItem, read_media
 from trialrun._store.record import Record
 from trialrun._store.side_logs import side_logs
+from trialrun._store.tables import as_given
 from trialrun._web.charts import histograms
 from trialrun._web.charts.chart import Chart, chart_id
 from trialrun._web.data.confine import confined
@@ -154,6 +155,7 @@ def _shown(record: Record, item: MediaItem, context: PageContext) -> Shown:
             rows = list(islice(csv.reader(text.splitlines(keepends=True)), TABLE_ROWS + 2))
             is_cut = len(text) > TEXT_LENGTH or len(rows) > TABLE_ROWS + 1
             is_wide = any(row[TABLE_COLUMNS:] for row in rows)
-            rows = [row[:TABLE_COLUMNS] for row in (rows[:-1] if is_cut and rows[1:] else rows)]
+            rows = rows[:-1] if is_cut and rows[1:] else rows
+            rows = [list(map(as_given, row[:TABLE_COLUMNS])) for row in rows]
             return Shown(item, link, rows, is_cut or is_wide)
     return Shown(item, link)
