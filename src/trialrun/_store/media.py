@@ -79,9 +79,9 @@ def _place_beside_metrics(folder: Path, entries: list[dict[str, Any]]) -> None:
     """An item that was logged with no step has that of a metric in the same call."""
     history_of = cache(lambda name: read_history(folder, name, keep=False))
     for entry in entries:
-        if isinstance(name := entry.get("beside"), str) and (history := history_of(name)):
-            if (at := history.times.searchsorted(entry["t"])) < len(history):
-                entry["step"] = history.steps[at].item()
+        history = history_of(name) if isinstance(name := entry.get("beside"), str) else None
+        if history and (at := history.times.searchsorted(entry["t"])) < len(history):
+            entry["step"] = history.steps[at].item()
 
 
 def _is_sound(entry: dict[str, Any]) -> bool:
