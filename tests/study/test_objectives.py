@@ -110,6 +110,7 @@ def test_repeats_are_judged_by_their_means():
         ({"target": 1}, "a target is one score"),
         ({"maximize": "size"}, "'size' is given twice"),
         ({"require": "size"}, "a requirement compares a result"),
+        ({"require": "size < 'a'"}, "compares numbers, got the text 'a'"),
         ({"function": lambda run: 1.0}, "a number for each of size, error"),
         ({"function": lambda run: (1, 2, 3), "maximize": "recall"}, "order is unclear"),
     ],
@@ -133,3 +134,72 @@ def test_optunas_sampler_sees_every_objective():
     study = tune(pair, minimize=["a", "b"], require="a > 0.5", sampler="tpe", trials=40)
     late = study.trials[20:]
     assert sum(t.flags["y"] for t in late) < 7 and sum(bool(t.unmet) for t in late) < 8
+
+
+def test_a_rule_reads_returned_values():
+    def returning(run):
+        n = run.hp.Choice("n", [0, 1, 2])
+        run.log({"delay": 1})
+        return {"loss": n, "delay": [100, 5, 5][n], "size": [1, 100, 1][n]}
+
+    study = tune(returning, minimize="loss", require=["delay < 9", "size < 9"])
+    assert study.best.flags == {"n": 2} and study.best.metrics["size"] == 1
+    assert [trial.unmet for trial in study.trials] == [["delay < 9"], ["size < 9"], []]
+
+
+def test_a_rule_reads_a_metric_as_a_score_does():
+    def folded(run):
+        n = run.hp.Choice("n", [0, 1])
+        for fold, delay in enumerate([(20, 20, 1), (1, 1, 20)][n]):
+            for step, loss in enumerate((n, 5)):
+                run.log({"loss": loss, "delay": delay}, step, fold=fold)
+
+    rule = 'delay < 9 and loss < 2 and status == "completed" and duration < 1000'
+    assert tune(folded, minimize="loss", score="best", require=rule).best.flags == {"n": 1}
+
+
+def test_a_trial_is_not_pruned_for_a_rule_that_it_is_only_forecast_to_break():
+    def growing(run):
+        x = run.hp.Float("x", 0, 1)
+        for epoch in range(1, 11):
+            run.log({"size": x + 1 / epoch, "accuracy": x * epoch / 10}, epoch)
+
+    study = tune(growing, minimize="size", require="accuracy > 0.5", trials=10, seed=3)
+    assert study.best.flags["x"] == min(x for t in study.trials if (x := t.flags["x"]) > 0.5)
+
+
+def test_breaking_a_rule_is_no_failure():
+    def limited(run):
+        x, y = run.hp.Float("x", 0, 1), run.hp.Float("y", 0, 1)
+        run.log({"size": 100 * x})
+        for epoch in range(1, 11):
+            run.log({"loss": 8 * max(x - 0.5, 0) + y + 1 / epoch}, epoch)
+
+    study = tune(limited, minimize="loss", require="size < 40", trials=25)
+    assert any(trial.unmet and trial.status == "pruned" for trial in study.trials)
+    assert "What mattered where the requirement holds: y" in study.summary()
+    assert "failure" not in study.summary()
+
+
+def test_repeats_count_as_one_setting_when_a_study_is_read_again(project):
+    def seeded(run):
+        x, _, seed = run.hp.Float("x", 0, 1), run.hp.Float("y", 0, 1), tr.flags(seed=0).seed
+        return {"loss": x, "delay": [12, 1, 1][seed]}
+
+    study = tune(seeded, minimize="loss", require="delay < 9", trials=6, repeats=3, study="s")
+    assert tr.Study("s").summary() == study.summary() and study.importance() == {}
+    assert "That run alone breaks the requirement" in study.summary()
+    assert "is of the means of 3 runs" in project.cli("ls", "--front").stderr
+
+
+def test_a_score_that_is_not_the_last_value_has_its_own_name(project):
+    def peaked(run):
+        n = run.hp.Choice("n", [1, 2])
+        for share in (9, 3):
+            run.log({"loss": n, "gain": share * n if n < 2 else float("nan")})
+
+    study = tune(peaked, minimize="loss", maximize="gain", score="best")
+    assert "1 of them ended with a score that is not finite" in study.summary()
+    assert list(tr.runs(where="scores.gain > 8")) == [study.best] and not tr.runs(where="gain > 8")
+    assert study.front.to_pandas()[["gain", "scores.gain"]].values.tolist() == [[3, 9]]
+    assert "scores.gain" in project.cli("ls").stdout

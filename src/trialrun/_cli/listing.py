@@ -1,6 +1,7 @@
 """`ls` and `studies`."""
 
 import re
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -52,7 +53,10 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
     width = None if everything or as_json or as_csv else terminal_width()
     is_screenful = width is not None and query["limit"] is None
     query |= {"limit": SCREENFUL} if is_screenful else {}
-    records, count = _front(catalog, **query) if query.pop("front") else catalog.first(**query)
+    only_front = query.pop("front")
+    records, count = _front(catalog, **query) if only_front else catalog.first(**query)
+    marked = (r for r in records if only_front or "scores" in stored(r))
+    _explain_repeats(catalog, {record.study for record in marked if record.study})
     if as_json:
         click.echo(strict_json([record.to_dict() for record in records]))
         return
@@ -68,7 +72,8 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
         return
     sure = re.findall(r"[\w/@.]+", query["where"] or "")
     for study in {record.study for record in records if record.study} if width else ():
-        sure += [*_objective(catalog.root, study).names, "front", "unmet"]
+        objectives = _objective(catalog.root, study).names
+        sure += [*objectives, *(f"scores.{name}" for name in objectives), "front", "unmet"]
     optional = {} if columns else _differing(records, everything)
     if several := {r.study for r in records if "scores" in stored(r) and r.study and not columns}:
         optional = _with_front(optional, records, _on_front(catalog, several))
@@ -81,8 +86,18 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
 
 
 def _on_front(catalog: Catalog, studies: Iterable[str]) -> set[Record]:
-    fronts = (front_of(catalog.trials(name), _objective(catalog.root, name)) for name in studies)
+    objectives = {name: _objective(catalog.root, name) for name in studies}
+    fronts = (front_of(catalog.trials(name), each) for name, each in objectives.items())
     return {result.record for front in fronts for result in front}
+
+
+def _explain_repeats(catalog: Catalog, studies: Iterable[str]) -> None:
+    for name in sorted(studies):
+        if (repeats := _objective(catalog.root, name).repeats) > 1:
+            say(
+                f"the front of {name} is of the means of {repeats} runs, but a row has one run's "
+                f"values. For the means: trialrun studies {shlex.quote(name)}"
+            )
 
 
 def _front(catalog: Catalog, limit: int | None, **query: Any) -> tuple[Records, int]:
@@ -95,13 +110,12 @@ def _front(catalog: Catalog, limit: int | None, **query: Any) -> tuple[Records, 
 def _with_front(
     getters: dict[str, Getter], records: Sequence[Record], front: set[Record]
 ) -> dict[str, Getter]:
-    """Marks the front, and gives each objective's score in place of its last value."""
-
-    def score(name: str) -> Getter:
-        return lambda record: record.scores.get(name, record.metrics.get(name))
-
+    """Marks the front. An objective's score has its own column where it is not the last value."""
     first = {"status": getters["status"], "front": lambda record: "*" * (record in front)}
-    first |= {name: score(name) for record in records for name in record.scores}
+    for name in dict.fromkeys(name for record in records for name in record.scores):
+        last, score = value_getter("metrics", name), value_getter("scores", name)
+        differs = any(repr(score(r)) != repr(last(r)) for r in records if name in r.scores)
+        first |= {f"scores.{name}": score} if differs else {name: last}
     return first | {name: get for name, get in getters.items() if name not in (*first, "score")}
 
 

@@ -19,7 +19,7 @@ _MOST_CLAUSES = 12
 class FeasibilityModel:
     def __init__(self, model: Surrogate, trials: Sequence[Trial]) -> None:
         self._features = model.features
-        self._clauses: dict[int, tuple[GaussianProcess, float]] = {}
+        self._clauses: list[tuple[GaussianProcess, float]] = []
         features = model.features(np.array([model.encoding.units(t.flags) for t in trials]))
         for at in range(min(max(len(trial.excesses) for trial in trials), _MOST_CLAUSES)):
             excesses = np.array([(*t.excesses[at:], np.nan)[0] for t in trials])
@@ -30,13 +30,12 @@ class FeasibilityModel:
             levels = np.zeros_like(rows)
             data = TrainingData(np.zeros(1), levels, rows, known, _SLOPE * known, warp(values))
             edge = float(warp(np.array([0.0 if values.any() else warp.margin]))[0])
-            self._clauses[at] = GaussianProcess(data, fit(data, model.encoding)), edge
+            self._clauses.append((GaussianProcess(data, fit(data, model.encoding)), edge))
 
-    def log_prob(self, units: Array, known: Sequence[float] = ()) -> Array:
-        """Of meeting the requirement at each row. A clause that is `known` to hold is skipped."""
+    def log_prob(self, units: Array) -> Array:
+        """Of meeting the requirement at each row."""
         features, logs = self._features(units), np.zeros(len(units))
-        for at, (gp, edge) in self._clauses.items():
-            if not (at < len(known) and known[at] <= 0):
-                mean, variance = gp.forecast(features, _SLOPE * features, np.full(len(units), -1))
-                logs += log_ndtr((edge - mean) / np.sqrt(variance))
+        for gp, edge in self._clauses:
+            mean, variance = gp.forecast(features, _SLOPE * features, np.full(len(units), -1))
+            logs += log_ndtr((edge - mean) / np.sqrt(variance))
         return logs

@@ -54,18 +54,18 @@ class FrontGain:
         return rows[np.argsort(near.any(axis=1), kind="stable")]
 
     def judge(self, trial: Trial, done: float) -> tuple[float, bool]:
-        """A running trial's chance of joining the front, and whether its rest beats a new trial."""
+        """A running trial's chance of joining the front, and whether its rest beats a new trial.
+
+        A clause of the requirement that is not known yet is taken to hold: its model knows no more
+        than when the trial was proposed, and only trials that end can correct it.
+        """
         front = self.front
-        units, forecasts = front.units([trial]), front.forecast_trial(trial)
-        feasible = float(np.exp(front.feasibility.log_prob(units, trial.excesses))[0])
         if not len(front.front):
-            return feasible, feasible > 0.02
+            return 1.0, True
+        forecasts, cost = front.forecast_trial(trial), self._relative_cost(front.units([trial]))[0]
         chance, improvement = (x[0] for x in front.prospect(forecasts, front.region))
-        gain = feasible * improvement / (max(1 - done, 0.01) * self._relative_cost(units)[0])
-        is_worth_it = gain >= _LEAST_SHARE * self._of_best_new
-        return float(feasible * chance), bool(
-            is_worth_it or (feasible > 0.5 and front.leads(trial))
-        )
+        gain = improvement / (max(1 - done, 0.01) * cost)
+        return float(chance), bool(gain >= _LEAST_SHARE * self._of_best_new or front.leads(trial))
 
     @cached_property
     def _of_best_new(self) -> float:

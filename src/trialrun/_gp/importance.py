@@ -1,22 +1,25 @@
 """Which flags decide the score, and which decide failure, where the trials are enough to tell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from trialrun._gp.encoding import Array, Encoding
+from trialrun._gp.encoding import Array, Encoding, Mask
 from trialrun._gp.failures import FailureModel
+from trialrun._gp.feasibility import FeasibilityModel
 from trialrun._gp.gp import GaussianProcess
-from trialrun._gp.objective_views import views_of
+from trialrun._gp.objective_views import has_front, views_of
 from trialrun._gp.rungs import build_rungs
 from trialrun._gp.surrogate import Surrogate
 from trialrun._gp.warp import Warp
 from trialrun._search.best_trials import has_score
-from trialrun._search.search import Search
+from trialrun._search.search import Search, Trial
+from trialrun._status import Status
 
 _DRAWS = 1024
+_MOST_JUDGED = 100  # trials that the model of the requirement uses
 _LEAST = 10  # trials with a loss
 _LEAST_OF_EACH = 3  # trials that failed, and that did not
 _MOST_UNKNOWN = 0.2  # the share of the variance over the space of which the model is unsure
@@ -34,28 +37,41 @@ class Importance(NamedTuple):
 
 def importances(search: Search) -> list[Importance]:
     """For each objective."""
-    if not search.further:
+    if not has_front(search):
         return [importance(search)]
-    views = views_of(search)
-    return [importance(replace(v.search, trials=v.each_of(search.trials), cache={})) for v in views]
+    judged = [trial for trial in search.trials if trial.excesses]
+    # A trial that was pruned for breaking the requirement did not fail.
+    kept = [
+        trial
+        for trial in search.trials
+        if trial.status != Status.PRUNED or not any(excess > 0 for excess in trial.excesses)
+    ]
+    each = (replace(view.search, trials=view.each_of(kept), cache={}) for view in views_of(search))
+    return [importance(own, judged[:: len(judged) // _MOST_JUDGED + 1]) for own in each]
 
 
-def importance(search: Search) -> Importance:
+def importance(search: Search, judged: Sequence[Trial] = ()) -> Importance:
     """The flags' total Sobol indices in a model of the score itself, and in one of failure.
 
-    The score's are taken over the part of the space in which trials do not fail.
+    The score's are taken over the part of the space in which trials do not fail, and in which the
+    requirement holds, as the `judged` trials show.
     """
     if not any(map(has_score, search.trials)) or search.size == 1:
         return Importance({}, {})
     rungs = build_rungs(search, search.trials)
     model = Surrogate(search, search.trials, rungs, "importance", _linear_warp)
     failures = FailureModel(model)
+    requirement = FeasibilityModel(model, judged) if judged else None
 
     def feasible(units: Array) -> Array:
         return np.exp(failures.log_prob_feasible(units))
 
+    def counts(units: Array) -> Mask:
+        meets = np.exp(requirement.log_prob(units)) if requirement else 1.0
+        return (feasible(units) > 0.5) & (meets > 0.5)
+
     def score(units: Array) -> Array:
-        return np.where(feasible(units) > 0.5, model.forecast(units)[0], np.nan)
+        return np.where(counts(units), model.forecast(units)[0], np.nan)
 
     broken = model.observations.broken
     knows_failure = (
@@ -67,7 +83,7 @@ def importance(search: Search) -> Importance:
     knows_score = (
         len(set(data.trials)) >= _LEAST
         and _explained(model.gp, model.losses[data.trials, data.levels]) >= _LEAST_EXPLAINED
-        and _unknown(model, feasible) <= _MOST_UNKNOWN
+        and _unknown(model, counts) <= _MOST_UNKNOWN
     )
     return Importance(
         _shares(score, model.encoding) if knows_score else {},
@@ -102,11 +118,11 @@ def _explained(gp: GaussianProcess, values: Array) -> float:
     return float(1 - errors @ errors / (plain @ plain)) if plain @ plain > 1e-12 else 0.0
 
 
-def _unknown(model: Surrogate, feasible: Callable[[Array], Array]) -> float:
+def _unknown(model: Surrogate, counts: Callable[[Array], Mask]) -> float:
     """The share of the score's variance over the space that the model is unsure of."""
     encoding = model.encoding
     units = encoding.snap(np.random.default_rng(0).random((_DRAWS, len(encoding.names))))
-    mean, variance = model.forecast(units[feasible(units) > 0.5])
+    mean, variance = model.forecast(units[counts(units)])
     return float(variance.mean() / (variance.mean() + mean.var())) if len(mean) else 1.0
 
 

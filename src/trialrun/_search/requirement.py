@@ -84,6 +84,9 @@ def _as_excesses(value: Any) -> _Excesses:
 def _compare(sign: str, left: Any, right: Any) -> _Excesses:
     if left != left or right != right:
         return _Excesses([math.nan])
+    if sign[0] in "<>" and isinstance(left, str) != isinstance(right, str):
+        text = left if isinstance(left, str) else right
+        raise UsageError(f"a requirement's {sign} compares numbers, got the text {text!r:.60}.")
     holds = compare(sign, left, right)
     if sign[0] not in "<>" or not (is_number(left) and is_number(right)):
         return _as_excesses(holds)

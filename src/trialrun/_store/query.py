@@ -51,16 +51,20 @@ class Names:
                 scope, text = head, rest
         if name.statistic:
             scope = scope or "metrics"
-        return [
+        found = [
             (each, text)
             for each, names in self.scopes.items()
             if text in names and scope in ("", each) and (each == "metrics" or not name.statistic)
         ]
+        # Objectives' scores have their metrics' names, so their scope is never implied.
+        head, _, rest = (f"{scope}.{text}" if scope else text).partition(".")
+        is_score = head == "scores" and rest in self.scopes["metrics"] and not name.statistic
+        return found or [(head, rest)] * is_score
 
     def label(self, scope: str, name: str) -> str:
         """`name`, with its scope only if another has it too."""
         shared = sum(name in names for names in self.scopes.values()) > 1
-        return f"{scope}.{name}" if shared and scope != "run" else name
+        return f"{scope}.{name}" if scope == "scores" or (shared and scope != "run") else name
 
     def getter(self, name: Name) -> Compiled:
         meanings = self.meanings(name)

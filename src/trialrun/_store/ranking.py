@@ -1,5 +1,6 @@
 """Ranking a study's recorded trials."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -56,3 +57,9 @@ def nearest_miss(trials: Iterable[Record], objective: Objective) -> Record | Non
     missed = [each for each in missed if any(excess > 0 for excess in each[1])]
     far = distances([excesses for _, excesses in missed])
     return missed[far.index(min(far))][0] if missed else None
+
+
+def has_diverged(trial: Record) -> bool:
+    """Whether one of its scores is not finite."""
+    scores = trial.score, *stored(trial).get("scores", {}).values()
+    return not all(score is None or math.isfinite(score) for score in scores)

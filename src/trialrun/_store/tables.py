@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TextIO, overload
 
 from trialrun._errors import needed
 from trialrun._store.query import Names, value_getter
-from trialrun._store.record import Record, renderer
+from trialrun._store.record import Record, renderer, stored
 from trialrun._values.conversion import format_value
 
 if TYPE_CHECKING:
@@ -64,6 +64,8 @@ def table(records: Sequence[Record]) -> list[list[Any]]:
     names = Names(records)
     names.scopes["run"] = dict.fromkeys((*_FIELDS, "note"))
     columns = [(scope, name) for scope, each in names.scopes.items() for name in each]
+    scored = dict.fromkeys(name for record in records for name in stored(record).get("scores", ()))
+    columns += [("scores", name) for name in scored]
     getters = [value_getter(*column) for column in columns]
     header: list[Any] = [names.label(*column) for column in columns]
     return [header, *([get(record) for get in getters] for record in records)]

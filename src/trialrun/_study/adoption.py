@@ -13,7 +13,7 @@ from trialrun._store.json import dumps
 from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._study.results import read_result
-from trialrun._study.scoring import judge_record
+from trialrun._study.scoring import final_values, judge_record
 
 _SCORES_LOG = "events-1-scores.jsonl"
 
@@ -71,8 +71,11 @@ def _standing(record: Record, settings: dict[str, Any]) -> dict[str, Any]:
     if objective.further:
         standing["scores"] = dict(zip(objective.names, scores, strict=True))
     if objective.require:
+        requirement = Requirement(objective.require)
+        values = final_values(read_result(record.dir, objective, requirement.metrics), objective)
+        values |= dict(zip(objective.names, scores, strict=True))
         try:
-            excesses, unmet = judge_record(Requirement(objective.require), record)
+            excesses, unmet = judge_record(requirement, record, values)
         except UsageError:  # it lacks a required metric
             excesses, unmet = [float("nan")], list(objective.require)
         standing |= {"excesses": excesses, "unmet": unmet}

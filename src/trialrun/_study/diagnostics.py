@@ -47,8 +47,8 @@ class StudyWarnings:
         completed = [trial for trial in trials if trial.status == Status.COMPLETED]
         if len(completed) < 2 or not self._config.objective.metric or not completed[0].flags:
             return
-        curve, scores = completed[0].values, completed[0].scores
-        same = all(trial.values == curve and trial.scores == scores for trial in completed)
+        curve, ends = completed[0].values, (completed[0].scores, completed[0].excesses)
+        same = all(t.values == curve and (t.scores, t.excesses) == ends for t in completed)
         if same and all(trial.values == curve[: len(trial.values)] for trial in trials):
             self._warn(
                 "identical",

@@ -16,8 +16,9 @@ from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.cursor import MetricBlock
 from trialrun._store.events import fold_name
+from trialrun._store.ranking import results_of
 from trialrun._store.reader import LogReader, check_start
-from trialrun._store.record import Record
+from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._store.summary import check_sizes, mark_lost_if_dead
 from trialrun._values.conversion import is_number
@@ -136,19 +137,29 @@ def search_for(objective: Objective, **more: Any) -> Search:
 
 
 def load_search(folder: StudyFolder, records: Iterable[Record]) -> Search:
-    """A trial for each record that has ended, repeats included, under its own number."""
+    """A trial for each setting whose runs have ended. With repeats, it has their means."""
     objective = Objective.from_settings(folder.settings())
     search = search_for(objective)
     with suppress(UsageError, KeyError, TypeError, AttributeError):
-        stored = folder.read_space()["space"]
-        search.space = {name: domain_from_json(domain) for name, domain in stored.items()}
+        domains = folder.read_space()["space"]
+        search.space = {name: domain_from_json(domain) for name, domain in domains.items()}
+    records = list(records)
+    means = {each.record: each for each in results_of(records, objective)}
+    failed = {stored(r).get("repeat_of") for r in records if r.status == Status.FAILED}
     for record in records:
-        if record.status in FINISHED:
-            with suppress(OSError):
-                result = read_result(record.dir, objective)
-                flags = {name: each for name, each in result.flags.items() if name in search.space}
-                trial = Trial(record.trial or 0, flags, record.status, record.score, *result.curve)
-                trial.curves, trial.excesses = result.curves, result.excesses
-                trial.scores = result.stored_scores(objective) * (record.score is not None)
-                search.add(trial)
+        status = Status.FAILED if record.id in failed else record.status
+        awaits_repeats = (
+            status == Status.COMPLETED and objective.repeats > 1 and record not in means
+        )
+        if status not in FINISHED or awaits_repeats or "repeat_of" in stored(record):
+            continue
+        with suppress(OSError):
+            result = read_result(record.dir, objective)
+            flags = {name: each for name, each in result.flags.items() if name in search.space}
+            trial = Trial(record.trial or 0, flags, status, None, *result.curve)
+            trial.curves, trial.excesses = result.curves, result.excesses
+            if whole := means.get(record):
+                trial.score, trial.scores = whole.scores[0], tuple(whole.scores)
+                trial.excesses = tuple(whole.excesses)
+            search.add(trial)
     return search

@@ -1,20 +1,22 @@
 """Deriving a trial's status and score from its outcome."""
 
 import math
+import time
+from collections.abc import Mapping
 from typing import Any
 
 from trialrun._errors import FlagError, UsageError, Warner, suggest
 from trialrun._run.protocol import Cause, Outcome
+from trialrun._search.objective import Objective
 from trialrun._search.requirement import Requirement, metric_of
 from trialrun._status import Status
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import single_numbers
 from trialrun._store.query import Names
-from trialrun._store.record import Record, stored
+from trialrun._store.record import Record
 from trialrun._store.summary import summarise
 from trialrun._study.config import StudyConfig
 from trialrun._study.results import TrialResult
-from trialrun._values.conversion import is_number
 from trialrun._values.expression import Name
 
 
@@ -35,9 +37,10 @@ class Scorer:
         if outcome.status is not Status.COMPLETED:
             return outcome, {}
         try:
-            standing = self._scores(attempt, outcome, result)
+            returned = self._returned(outcome.returned)
+            standing = self._scores(attempt, outcome, result, returned)
             if self._objective.require:
-                standing |= self._requirement(attempt, standing)
+                standing |= self._requirement(attempt, result, standing, returned)
         except _NoScore as problem:
             error, cause = str(problem), Cause.NO_SCORE
             return outcome._replace(status=Status.FAILED, error=error, cause=cause), {}
@@ -46,9 +49,11 @@ class Scorer:
             return outcome._replace(status=status, error=str(problem)), {}
         return outcome, standing
 
-    def _scores(self, attempt: Attempt, outcome: Outcome, result: TrialResult) -> dict[str, Any]:
+    def _scores(
+        self, attempt: Attempt, outcome: Outcome, result: TrialResult, returned: dict[str, float]
+    ) -> dict[str, Any]:
         """For each objective, the returned value, or else its logged curve's score."""
-        names, returned = self._objective.names, self._returned(outcome.returned)
+        names = self._objective.names
         curves = result.scores(self._objective) if result.fields else [None] * len(names)
         logged = {name: x for name, x in zip(names, curves, strict=True) if x is not None}
         if names[0] in returned and names[0] in logged:
@@ -56,19 +61,21 @@ class Scorer:
         scores = logged | returned
         for name in (name for name in names if name and name not in scores):
             raise _NoScore(_no_score(name, attempt, outcome))
+        if self._objective.further or returned.keys() - set(names):
+            known = logged.keys() | {name for name, each in result.others.items() if each.values}
+            if unlogged := {name: returned[name] for name in returned if name not in known}:
+                attempt.log.metrics(unlogged)  # so that queries and charts have them
         if not self._objective.further:
             return {"score": scores.get(names[0])}
-        if unlogged := {name: returned[name] for name in returned if name not in logged}:
-            attempt.log.metrics(unlogged)  # so that queries and charts have them
         return {"score": scores[names[0]], "scores": {name: scores[name] for name in names}}
 
     def _returned(self, value: Any) -> dict[str, float]:
-        """By objective. A wrong number of values is a fault of the code, and ends the search."""
+        """By metric. A wrong number of values is a fault of the code, and ends the search."""
         names, is_sequence = self._objective.names, isinstance(value, tuple | list)
         if value is None:
             return {}
-        if isinstance(value, dict) and value.keys() & set(names):
-            given = {name: value[name] for name in names if name in value}
+        if isinstance(value, dict) and value.keys() & set(self._config.followed):
+            given = {name: value[name] for name in self._config.followed if name in value}
         elif is_sequence and names[1:] and not self._config.has_ordered_objectives:
             raise FlagError(
                 f"a trial returned {value!r:.80}, whose order is unclear when some objectives are "
@@ -86,10 +93,18 @@ class Scorer:
             problem += " The study has one objective: name the others too, or only log them."
         raise (FlagError if is_sequence or not given else TypeError)(problem)
 
-    def _requirement(self, attempt: Attempt, standing: dict[str, Any]) -> dict[str, Any]:
-        record = Record(attempt.dir, summarise(attempt.dir) | standing)
+    def _requirement(
+        self,
+        attempt: Attempt,
+        result: TrialResult,
+        standing: dict[str, Any],
+        returned: dict[str, float],
+    ) -> dict[str, Any]:
+        ending = {"status": Status.COMPLETED, "end": time.time()}
+        record = Record(attempt.dir, summarise(attempt.dir) | standing | ending)
+        values = final_values(result, self._objective) | returned
         try:
-            excesses, unmet = judge_record(self._config.requirement, record)
+            excesses, unmet = judge_record(self._config.requirement, record, values)
         except UsageError as error:
             problem = str(error).replace("no run has a", "the trial has no")
             raise _NoScore(f"the requirement cannot be checked: {problem}") from None
@@ -111,13 +126,24 @@ class Scorer:
             )
 
 
-def judge_record(requirement: Requirement, record: Record) -> tuple[list[float], list[str]]:
-    """If its model was restored to an earlier epoch, that epoch's metrics count."""
-    names, kept = Names([record]), stored(record).get("kept") or {}
+def final_values(result: TrialResult, objective: Objective) -> dict[str, float | None]:
+    """Each objective's score, and each other metric's last value, as a score would take it."""
+    if not result.fields:
+        return {}
+    last = {name: each.score(Objective(name)) for name, each in result.others.items()}
+    return last | dict(zip(objective.names, result.scores(objective), strict=True))
+
+
+def judge_record(
+    requirement: Requirement, record: Record, values: Mapping[str, float | None]
+) -> tuple[list[float], list[str]]:
+    """A metric's plain name stands for its entry in `values`. The rest is as in a query."""
+    names = Names([record])
 
     def value_of(name: Name) -> Any:
-        restored = None if name.statistic in ("min", "max") else kept.get(metric_of(name))
-        return restored if is_number(restored) else names.getter(name)(record)
+        value = None if name.statistic else values.get(metric_of(name))
+        is_metric = all(scope == "metrics" for scope, _ in names.meanings(name))
+        return value if value is not None and is_metric else names.getter(name)(record)
 
     return requirement.judge(value_of)
 

@@ -13,7 +13,7 @@ from trialrun._search.requirement import Requirement
 from trialrun._search.search import Search
 from trialrun._status import Status
 from trialrun._store.layout import runs_root
-from trialrun._store.ranking import Result, front_of, nearest_miss
+from trialrun._store.ranking import Result, front_of, has_diverged, nearest_miss
 from trialrun._store.record import Record, stored, tuned_flags
 from trialrun._store.studies import StudyFolder
 from trialrun._study.stopping import StopCause, StopReason
@@ -37,11 +37,13 @@ def describe(
     elsewhere = "" if folder.root == runs_root() else f" --dir {shlex.quote(str(folder.root))}"
     listing = f"trialrun ls --study {shlex.quote(folder.name)}"
     commands = [listing]
+    if diverged := sum(map(has_diverged, records)):
+        lines.append(f"{diverged} of them ended with a score that is not finite, and cannot win.")
     if breaking := sum(bool(record.unmet) for record in records):
-        lines.append(
-            f"{breaking} of them broke the requirement {' and '.join(objective.require)}".rstrip()
-            + "."
-        )
+        rules = " ".join(["the requirement", " and ".join(objective.require)]).rstrip()
+        lines.append(f"{breaking} of them broke {rules}.")
+        if objective.repeats > 1:
+            lines[-1] += f" A setting counts if the means of its {objective.repeats} runs meet it."
     if front := front_of(records, objective):
         lines += (
             _front(front, objective, search)
@@ -50,7 +52,8 @@ def describe(
         )
         lines += _findings(front, objective, search)
         best, order = front[0].record, f"--sort={'-' * (search.sign < 0)}score"
-        only = " --front" if objective.further else " --where 'not unmet'" * bool(breaking)
+        only = " --where 'not unmet'" * bool(breaking)
+        only = " --front" if objective.further or (only and objective.repeats > 1) else only
         commands = [f"{listing}{only} {order}", f"trialrun show {best.id}"]
         if stored(best).get("project") and not stored(best).get("function"):
             commands.append(f"trialrun rerun {best.id}")
@@ -78,6 +81,8 @@ def _best(result: Result, objective: Objective, search: Search) -> Iterator[str]
     best, score, repeats = result.record, result.scores[0], objective.repeats
     mean = f" (the mean of {repeats} runs)" if repeats > 1 else ""
     yield f"Best: {objective.metric} {score:.6g}{mean}, trial {best.trial}, run {best.id}"
+    if best.unmet:
+        yield "  That run alone breaks the requirement."
     if flags := _searched(best, search):
         yield f"  {_pairs(flags)}"
 
@@ -104,7 +109,9 @@ def _findings(front: list[Result], objective: Objective, search: Search) -> Iter
         yield f"Pruning saved {saved:.0%} of the training."
     if len(search.space) > 1:
         found = importances(search)
-        titles = [f"What mattered{f' for {name}' * bool(found[1:])}" for name in objective.names]
+        where = " where the requirement holds" * search.has_requirement
+        subjects = [f" for {name}" * bool(found[1:]) for name in objective.names]
+        titles = [f"What mattered{subject}{where}" for subject in subjects]
         scores = zip(titles, (each.score for each in found), strict=True)
         for title, shares in (*scores, ("What decided failure", found[0].failure)):
             if named := [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.02]:

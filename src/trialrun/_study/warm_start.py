@@ -19,7 +19,7 @@ from trialrun._store.record import Record
 from trialrun._store.studies import StudyFolder
 from trialrun._study.config import StudyConfig
 from trialrun._study.results import read_result
-from trialrun._study.scoring import judge_record
+from trialrun._study.scoring import final_values, judge_record
 
 MAX_RUNS = 1_000  # the newest
 
@@ -42,7 +42,7 @@ def read_warm_start(config: StudyConfig, root: Path) -> list[Trial]:
     ]
     trials: list[Trial] = []
     for record in sorted(records, key=lambda record: str(record.start))[-MAX_RUNS:]:
-        result = read_result(record.dir, objective)
+        result = read_result(record.dir, objective, config.requirement.metrics)
         score, *further = result.scores(objective)
         sign = record.study and sign_in(record.dir.parent, record.study)
         if score is None and record.score is not None and sign:
@@ -55,7 +55,8 @@ def read_warm_start(config: StudyConfig, root: Path) -> list[Trial]:
             if score is not None:
                 trial.scores = score, *(math.nan if each is None else each for each in further)
                 with suppress(UsageError):  # it may lack a required metric
-                    trial.excesses = tuple(judge_record(config.requirement, record)[0])
+                    values = final_values(result, objective)
+                    trial.excesses = tuple(judge_record(config.requirement, record, values)[0])
             trials.append(trial)
     if not any(trial.score is not None for trial in trials):
         raise UsageError(

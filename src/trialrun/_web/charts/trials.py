@@ -51,7 +51,7 @@ class TrialStyles:
             return "failed"
         if self._ranks.get(trial.id, math.inf) < self._leaders:
             return "best"
-        if trial.unmet and trial.status == Status.COMPLETED and trial.id not in self._ranks:
+        if trial in self.study.disqualified:
             return "unmet"
         return trial.status if trial.status in TONES else "stopped"
 

@@ -16,8 +16,16 @@ from trialrun._errors import TrialrunError, UsageError
 from trialrun._flags.flag import canonical
 from trialrun._search.domains import Domain
 from trialrun._search.objective import Objective, mean
+from trialrun._search.requirement import is_met
 from trialrun._status import Status
-from trialrun._store.ranking import Result, front_of, nearest_miss, ranking
+from trialrun._store.ranking import (
+    Result,
+    front_of,
+    has_diverged,
+    nearest_miss,
+    ranking,
+    results_of,
+)
 from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._study.results import load_search
@@ -56,6 +64,13 @@ class StudySummary:
         return front_of(self.trials, self.objective)
 
     @cached_property
+    def disqualified(self) -> set[Record]:
+        """The runs of each completed setting that breaks the requirement."""
+        results = results_of(self.trials, self.objective)
+        firsts = (each.record for each in results if not is_met(each.excesses))
+        return {run for first in firsts for run in self.points.get(first, ())}
+
+    @cached_property
     def nearest(self) -> Record | None:
         """The trial that comes closest to the requirement, if none meets it."""
         return None if self.ranked else nearest_miss(self.trials, self.objective)
@@ -75,9 +90,7 @@ class StudySummary:
 
 def has_failed(trial: Record) -> bool:
     """It crashed, or its score is not finite."""
-    scores = trial.score, *stored(trial).get("scores", {}).values()
-    has_diverged = not all(score is None or math.isfinite(score) for score in scores)
-    return has_diverged or trial.status in (Status.FAILED, Status.LOST)
+    return has_diverged(trial) or trial.status in (Status.FAILED, Status.LOST)
 
 
 class StudyData(StudySummary):

@@ -74,10 +74,14 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
         metrics={
             name: [MetricCell(value) for value in values]
             if settings
-            else _results(direction, values)
+            else _results(direction * _may_rank(name, records), values)
             for name, (direction, values) in rows.items()
         },
-        means={name: _means(*row, settings) for name, row in rows.items() if settings},
+        means={
+            name: _means(direction * _may_rank(name, records), values, settings)
+            for name, (direction, values) in rows.items()
+            if settings
+        },
         overlay=overlay,
         charts=overlay.charts(runs, chosen, context.options, context.run_link, context.all("hide")),
         curves=(len(chosen), len(names)),
@@ -93,7 +97,7 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
 
 def _details(record: Record) -> dict[str, Any]:
     own = facts.run_facts(record)
-    shared = {name: own[name] for name in ("commit", "host") if name in own}
+    shared = {name: own[name] for name in ("breaks", "commit", "host") if own.get(name)}
     arguments = shlex.join(arguments_of(record)) or None
     origin = {"script": record.script, "arguments": arguments, "code": code_of(record) or None}
     return origin | shared | facts.model_facts(record) | record.properties
@@ -120,6 +124,11 @@ def _metric_rows(records: Sequence[Record]) -> dict[str, tuple[str, list[float |
         direction = infer_direction(name) if is_judged else ""
         rows[name] = direction or "", [record.metrics.get(name) for record in records]
     return rows
+
+
+def _may_rank(row: str, records: Sequence[Record]) -> bool:
+    """A score does not say which run is better if one of them breaks a requirement."""
+    return not (row.startswith("score: ") and any(record.unmet for record in records))
 
 
 def _means(

@@ -32,7 +32,7 @@ def study_page(study: StudyData, context: PageContext) -> Page:
     importance_result = study.importance_result(None if context.saved else 0.2)
     keys = [
         *["run.score"] * bool(study.metric),
-        *(f"metrics.{name}" for name in study.objective.names[1:] if name in study.metrics),
+        *(f"scores.{name}" for name in study.objective.names[1:] if name in study.metrics),
         *["run.unmet"] * any(trial.unmet for trial in study.trials),
         *(f"flags.{name}" for name in study.searched[:MOST_COLUMNS]),
         *[f"metrics.{name}" for name in study.metrics if name not in study.objective.names][
@@ -41,6 +41,7 @@ def study_page(study: StudyData, context: PageContext) -> Page:
         "run.duration",
     ]
     results = [value for trial in study.points if (value := study.result(trial)) is not None]
+    where = " where the requirement holds" * bool(study.objective.require)
     body = render(
         "study.html",
         context=context,
@@ -63,7 +64,7 @@ def study_page(study: StudyData, context: PageContext) -> Page:
         ],
         front=[*front.front_charts(trials), *filter(None, [front.hypervolume_chart(trials)])],
         parallel=params.parallel_chart(trials, importance_result.shares),
-        importance=params.importance_chart(importance_result.shares, study.explained),
+        importance=params.importance_chart(importance_result.shares, study.explained + where),
         failures=params.importance_chart(importance_result.failure_shares, None),
         slices=params.flag_charts(trials, importance_result.shares),
         timeline=optimization_history.timeline_chart(trials),
