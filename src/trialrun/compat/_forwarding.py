@@ -6,12 +6,13 @@ from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from trialrun._errors import UsageError
 
 _PREFIX = "trialrun.compat."
 Adapter = Callable[[str, Any], Any]  # from a full name and the original's object, to ours
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def original(name: str) -> Any:
@@ -29,7 +30,7 @@ def forwarding(module: str, adapt: Adapter = lambda name, found: found) -> Calla
     """A module's `__getattr__`, which gives the public names of the original `module`."""
 
     def forward(name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") and name != "__all__":
             raise AttributeError(name)
         found = getattr(original(module), name)
         if isinstance(found, ModuleType):
@@ -37,6 +38,17 @@ def forwarding(module: str, adapt: Adapter = lambda name, found: found) -> Calla
         return adapt(f"{module}.{name}", found)
 
     return forward
+
+
+def subclassed_from(module: str) -> Callable[[F], F]:
+    """For a function in place of a class: a subclass of it derives from the original's class."""
+
+    def mark(function: F) -> F:
+        name = function.__name__
+        vars(function)["__mro_entries__"] = lambda bases: (getattr(original(module), name),)
+        return function
+
+    return mark
 
 
 class ForwardedPackages(MetaPathFinder, Loader):

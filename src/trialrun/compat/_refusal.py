@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from importlib.abc import MetaPathFinder
 from typing import Any, NoReturn
 
 from trialrun._errors import UsageError
@@ -14,8 +15,28 @@ class Unsupported(UsageError, AttributeError):
     """An unsupported feature. It is also an `AttributeError`, so that `hasattr` still works."""
 
 
+class _UnsupportedModule(UsageError, ImportError):
+    pass
+
+
+class RefusedModules(MetaPathFinder):
+    """Refuses by name the import of these parts of a front end."""
+
+    def __init__(self, owner: str, remedies: Mapping[str, str]) -> None:
+        self._owner, self._remedies = owner, remedies
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> None:
+        package, _, part = name.rpartition(".")
+        if package == f"trialrun.compat.{self._owner}" and part in self._remedies:
+            raise _UnsupportedModule(_message(f"{self._owner}.{part}", self._remedies[part]))
+
+
+def _message(what: str, remedy: str) -> str:
+    return f"{what} is not supported by trialrun.compat. {remedy}"
+
+
 def refuse(what: str, remedy: str = _SEE) -> NoReturn:
-    raise Unsupported(f"{what} is not supported by trialrun.compat. {remedy}")
+    raise Unsupported(_message(what, remedy))
 
 
 def refuse_given(owner: str, arguments: Mapping[str, Any]) -> None:

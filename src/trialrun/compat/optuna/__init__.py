@@ -5,6 +5,7 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from trialrun.compat._forwarding import ForwardedPackages as _ForwardedPackages
+from trialrun.compat._refusal import RefusedModules as _RefusedModules
 from trialrun.compat._refusal import refusing as _refusing
 from trialrun.compat.optuna import (
     _adapting,
@@ -39,14 +40,15 @@ __all__ = [
 _sys.meta_path.append(
     _ForwardedPackages([f"optuna.{name}" for name in _adapting.PACKAGES], _adapting.adapt)
 )
-_refuse = _refusing(
-    "optuna",
-    {
-        "artifacts": "trial.run.save(PATH) keeps a file with its trial.",
-        "delete_study": "Use `trialrun archive` and `trialrun purge`.",
-        "storages": "Studies are kept in the runs folder, which several processes can share.",
-    },
-)
+__version__ = "5.1.0"  # of the API that is followed
+
+_REMEDIES = {
+    "artifacts": "trial.run.save(PATH) keeps a file with its trial.",
+    "delete_study": "Use `trialrun archive` and `trialrun purge`.",
+    "storages": "Studies are kept in the runs folder, which several processes can share.",
+}
+_sys.meta_path.append(_RefusedModules("optuna", _REMEDIES))
+_refuse = _refusing("optuna", _REMEDIES)
 
 
 def __getattr__(name: str) -> _Any:

@@ -5,8 +5,10 @@ from functools import wraps
 from typing import Any
 
 from trialrun._errors import Warner
+from trialrun.compat._forwarding import original
 from trialrun.compat.optuna._mirror import copy_of
 from trialrun.compat.optuna._results import Results
+from trialrun.compat.optuna.trial import Trial
 
 PACKAGES = (
     *("distributions", "importance", "integration", "search_space", "terminator", "visualization"),
@@ -18,6 +20,7 @@ _warn = Warner()
 
 def adapt(name: str, found: Any) -> Any:
     """Callbacks work on our studies as they are. A function is given a copy of the study."""
+    original("optuna.trial").BaseTrial.register(Trial)  # `TorchDistributedTrial` checks for it
     if name.rpartition(".")[2] in _OWN_STUDIES:
         _warn(name, f"{name} creates a study of Optuna's own, which trialrun does not record.")
     if not inspect.isfunction(found):

@@ -112,6 +112,7 @@ class FrozenTrial(Described):
         return self.params[name]
 
     suggest_int = suggest_categorical = suggest_uniform = suggest_loguniform = suggest_float
+    suggest_discrete_uniform = suggest_float
 
     def report(self, value: float, step: int) -> None:
         """Does nothing, as the trial has ended."""
@@ -122,6 +123,10 @@ class FrozenTrial(Described):
     def set_user_attr(self, key: str, value: Any) -> None:
         """Changes only this object, as in Optuna."""
         self.user_attrs[key] = value
+
+    def set_constraint(self, key: str, value: float) -> None:
+        """Changes only this object too."""
+        self.system_attrs.setdefault(f"{CONSTRAINTS}:{key}", float(value))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FrozenTrial) and other.record == self.record

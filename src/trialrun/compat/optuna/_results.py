@@ -7,13 +7,14 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from enum import IntEnum
+from operator import le, mul
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trialrun._api.study import Study
 from trialrun._errors import UsageError, needed
 from trialrun._store import layout
 from trialrun._store.json import dumps
-from trialrun._store.record import Record
+from trialrun._store.record import Record, stored
 from trialrun._store.secrets import Secrets
 from trialrun._values.conversion import to_jsonable
 from trialrun.compat._refusal import refuse
@@ -41,7 +42,7 @@ class Results:
     def __init__(self, native: Study) -> None:
         #: The same study as a `tr.Study`.
         self.native = native
-        self.study_name = native.name
+        self.study_name = self._study_id = native.name
         each = native._objective.each
         if all(re.fullmatch(r"value_\d", objective.name) for objective in each):
             each.sort(key=lambda objective: objective.name)
@@ -76,13 +77,26 @@ class Results:
     @property
     def best_trial(self) -> FrozenTrial:
         self._check_one_objective("best_trials")
+        if self._has_infinite_values():
+            return self.best_trials[0]
         if (best := self.native.best) is None:
             raise UsageError(f"no feasible trials are completed yet in study {self.study_name!r}.")
         return self._frozen(best)
 
     @property
     def best_trials(self) -> list[FrozenTrial]:
-        return sorted(map(self._frozen, self.native.front))
+        if not self._has_infinite_values():
+            return sorted(map(self._frozen, self.native.front))
+        signs = [1 if each is StudyDirection.MINIMIZE else -1 for each in self.directions]
+        losses = {
+            trial: tuple(map(mul, signs, trial.values or ()))
+            for trial in map(self._frozen, self._feasible())
+        }
+        front: list[tuple[float, ...]] = []
+        for each in sorted(set(losses.values())):
+            if not any(all(map(le, other, each)) for other in front):
+                front.append(each)
+        return [trial for trial, each in losses.items() if each in front]
 
     @property
     def best_params(self) -> dict[str, Any]:
@@ -142,8 +156,36 @@ class Results:
                 setattr(trial, part, dict(getattr(own, part)))
         return trial
 
+    def _feasible(self) -> list[Record]:
+        completed = (record for record in self.native.trials if record.status == "completed")
+        return [record for record in completed if not stored(record).get("unmet")]
+
+    def _has_infinite_values(self) -> bool:
+        """trialrun ranks only finite scores, and Optuna all."""
+        scores = (x for record in self._feasible() for x in (record.score, *record.scores.values()))
+        return any(x in (math.inf, -math.inf) for x in scores)
+
+    def _store_waiting(self, key: str, enqueued: Enqueued, taken: Container[str]) -> None:
+        """For a process that loads the study. One that holds a secret stays in this process."""
+        plain = to_jsonable(enqueued._asdict())
+        hide = Secrets.from_environment().hide_fields
+        if all(hide(part) == part for part in plain.values()):
+            kept = self._stored_waiting(taken)
+            self._store(waiting={k: each._asdict() for k, each in kept.items()} | {key: plain})
+
+    def _stored_waiting(self, taken: Container[str]) -> dict[str, Enqueued]:
+        waiting = self._document().get("waiting", {})
+        return {key: Enqueued(**each) for key, each in waiting.items() if key not in taken}
+
+    def _get_trials(self, *args: Any, use_cache: bool = False, **options: Any) -> list[FrozenTrial]:
+        """Optuna's own code calls this, and the next."""
+        return self.get_trials(*args, **options)
+
+    def _is_multi_objective(self) -> bool:
+        return bool(self.directions[1:])
+
     def _check_one_objective(self, instead: str) -> None:
-        if self.directions[1:]:
+        if self._is_multi_objective():
             raise RuntimeError(f"the study has several objectives. Use `{instead}`.")
 
     def _document(self) -> dict[str, Any]:

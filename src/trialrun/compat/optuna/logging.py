@@ -1,22 +1,33 @@
 """As `optuna.logging`: above `INFO`, no line is written for a trial."""
 
-from logging import CRITICAL, DEBUG, ERROR, INFO, WARNING, Logger, getLogger
+import sys
+from dataclasses import dataclass
+from logging import CRITICAL, DEBUG, ERROR, FATAL, INFO, WARN, WARNING, Logger, getLogger
 
+from trialrun._errors import say
 from trialrun.compat._refusal import refusing
 
-__all__ = ["CRITICAL", "DEBUG", "ERROR", "INFO", "WARNING", "get_verbosity", "set_verbosity"]
+__all__ = ["CRITICAL", "DEBUG", "ERROR", "FATAL", "INFO", "WARN", "WARNING"]
 __all__ += ["disable_default_handler", "enable_default_handler", "get_logger"]
+__all__ += ["disable_propagation", "enable_propagation", "get_verbosity", "set_verbosity"]
 
-_verbosity = INFO
+
+@dataclass
+class _Logging:
+    verbosity: int = INFO
+    prints: bool = True
+    propagates: bool = False
+
+
+_settings = _Logging()
 
 
 def get_verbosity() -> int:
-    return _verbosity
+    return _settings.verbosity
 
 
 def set_verbosity(verbosity: int) -> None:
-    global _verbosity
-    _verbosity = verbosity
+    _settings.verbosity = verbosity
 
 
 def get_logger(name: str) -> Logger:
@@ -24,11 +35,33 @@ def get_logger(name: str) -> Logger:
 
 
 def disable_default_handler() -> None:
-    set_verbosity(CRITICAL)
+    _settings.prints = False
 
 
 def enable_default_handler() -> None:
-    set_verbosity(INFO)
+    _settings.prints = True
+
+
+def disable_propagation() -> None:
+    _settings.propagates = False
+
+
+def enable_propagation() -> None:
+    _settings.propagates = True
+
+
+def _inform(message: str) -> None:
+    """To stderr, and to the handlers that the program gave the logger `optuna`."""
+    if _settings.verbosity > INFO:
+        return
+    if _settings.prints:
+        say(message)
+    logger = getLogger("optuna")
+    record = logger.makeRecord(logger.name, INFO, __file__, 0, message, (), None)
+    optunas = getattr(sys.modules.get("optuna.logging"), "_default_handler", None)
+    for handler in logger.handlers + getLogger().handlers * _settings.propagates:
+        if handler is not optunas and handler.level <= INFO:
+            handler.handle(record)
 
 
 __getattr__ = refusing("optuna.logging")

@@ -7,7 +7,7 @@ from typing import Any
 from trialrun import pruners
 from trialrun._errors import UsageError
 from trialrun._values.validation import check_number
-from trialrun.compat._forwarding import forwarding
+from trialrun.compat._forwarding import forwarding, subclassed_from
 from trialrun.compat._refusal import refuse_given
 from trialrun.compat.optuna import _rules
 from trialrun.pruners import Pruner
@@ -21,7 +21,10 @@ __all__ = [
     "ThresholdPruner",
 ]
 
+_subclassable = subclassed_from("optuna.pruners")
 
+
+@_subclassable
 def MedianPruner(
     n_startup_trials: int = 5,
     n_warmup_steps: int = 0,
@@ -34,6 +37,7 @@ def MedianPruner(
     )
 
 
+@_subclassable
 def PercentilePruner(
     percentile: float,
     n_startup_trials: int = 5,
@@ -49,6 +53,7 @@ def PercentilePruner(
     )
 
 
+@_subclassable
 def ThresholdPruner(
     lower: float | None = None,
     upper: float | None = None,
@@ -62,6 +67,7 @@ def ThresholdPruner(
     return _rules.Threshold(*bounds, n_warmup_steps, interval_steps)
 
 
+@_subclassable
 def SuccessiveHalvingPruner(
     min_resource: int | str = "auto", reduction_factor: int = 4, **others: Any
 ) -> Pruner:
@@ -72,6 +78,7 @@ def SuccessiveHalvingPruner(
     return _rules.AsynchronousHalving(first, reduction_factor, skipped, bootstrap)
 
 
+@_subclassable
 def HyperbandPruner(
     min_resource: int = 1,
     max_resource: int | str = "auto",
@@ -86,6 +93,7 @@ def HyperbandPruner(
     return _rules.Native(replace(rule, brackets=rungs))
 
 
+@_subclassable
 def NopPruner() -> Pruner:
     return pruners.Never()
 

@@ -6,9 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from trialrun import samplers
-from trialrun.compat._forwarding import forwarding, original
+from trialrun.compat._forwarding import forwarding, original, subclassed_from
 
-__all__ = ["CmaEsSampler", "GPSampler", "GridSampler", "RandomSampler", "TPESampler"]
+__all__ = ["GridSampler", "RandomSampler"]
+__all__ += ["CmaEsSampler", "GPSampler", "TPESampler"]  # noqa: F822 (they are forwarded)
+
+_PROTOCOL = (
+    *("infer_relative_search_space", "sample_relative", "sample_independent"),
+    *("before_trial", "after_trial", "reseed_rng"),
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,7 @@ class _Sampling:
     seed: int | None = None
     space: Mapping[str, Any] | None = None
 
+    @cached_property
     def original(self) -> Any:
         kinds = original("optuna.samplers")
         return (
@@ -27,36 +34,26 @@ class _Sampling:
             else kinds.RandomSampler(self.seed)
         )
 
-    @cached_property
-    def sample_independent(self) -> Any:
-        """For a sampler of Optuna's kind, which falls back on this one."""
-        return self.original().sample_independent
+    def __getattr__(self, name: str) -> Any:
+        """For a sampler of Optuna's kind, which wraps this one or falls back on it."""
+        if name not in _PROTOCOL:
+            raise AttributeError(name)
+        return getattr(self.original, name)
 
 
+def _is_optunas(sampler: Any) -> bool:
+    return not isinstance(sampler, _Sampling) and hasattr(sampler, "sample_relative")
+
+
+@subclassed_from("optuna.samplers")
 def RandomSampler(seed: int | None = None) -> _Sampling:
     return _Sampling(samplers.Random(), seed)
 
 
+@subclassed_from("optuna.samplers")
 def GridSampler(search_space: Mapping[str, Sequence[Any]], seed: int | None = None) -> _Sampling:
     space = {name: list(values) for name, values in search_space.items()}
     return _Sampling(samplers.Grid(), seed, space)
-
-
-def TPESampler(**options: Any) -> Any:
-    return _optunas("TPESampler", options)
-
-
-def GPSampler(**options: Any) -> Any:
-    return _optunas("GPSampler", options)
-
-
-def CmaEsSampler(**options: Any) -> Any:
-    return _optunas("CmaEsSampler", options)
-
-
-def _optunas(name: str, options: dict[str, Any]) -> Any:
-    options = {key: x.original() if isinstance(x, _Sampling) else x for key, x in options.items()}
-    return getattr(original("optuna.samplers"), name)(**options)
 
 
 __getattr__ = forwarding("optuna.samplers")

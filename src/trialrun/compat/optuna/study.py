@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, cast
 
 from trialrun import pruners as native_pruners
 from trialrun._api.study import Study as NativeStudy
-from trialrun._errors import Exhausted, FlagError, Pruned, Rejected, UsageError, say, warn
+from trialrun._errors import Exhausted, FlagError, Pruned, Rejected, UsageError, warn
 from trialrun._exec.devices import usable_cores
 from trialrun._search.capabilities import Capability
 from trialrun._store.layout import new_id, runs_root
@@ -31,7 +32,7 @@ from trialrun.compat.optuna._mirror import StudyCopy
 from trialrun.compat.optuna._results import Enqueued, Results, StudyDirection
 from trialrun.compat.optuna.exceptions import DuplicatedStudyError, TrialPruned, _pruning_errors
 from trialrun.compat.optuna.pruners import MedianPruner
-from trialrun.compat.optuna.samplers import _Sampling
+from trialrun.compat.optuna.samplers import _is_optunas, _Sampling
 from trialrun.compat.optuna.trial import FrozenTrial, Trial, TrialState
 
 __all__ = [
@@ -80,16 +81,36 @@ class Study(Results):
     """A study with Optuna's API, as returned by `create_study` or `load_study`."""
 
     def __init__(self, name: str | None, goal: dict[str, Any], sampler: Any, pruner: Any) -> None:
-        own = None if hasattr(sampler, "sample_relative") else sampler
+        self._attach(name, goal, sampler, pruner, None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle refers to the study in its runs folder, and holds the sampler and the pruner."""
+        state = {"name": self.study_name, "root": self.native._folder.root.absolute()}
+        return state | {"sampler": self.sampler, "pruner": self.pruner}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        name, root = state["name"], state["root"]
+        if name not in study_names(root):  # the runs folder may have been moved
+            root = runs_root()
+        goal = NativeStudy(name, dir=root)._objective.as_arguments()
+        self._attach(name, goal, state["sampler"], state["pruner"], root)
+
+    def _attach(
+        self, name: str | None, goal: dict[str, Any], sampler: Any, pruner: Any, root: Path | None
+    ) -> None:
+        own = None if _is_optunas(sampler) else sampler
         sampling = own if isinstance(own, _Sampling) else _Sampling(own)
         self._advice, self._stopped = _AdvisoryPruner(), False
         options = {"sampler": sampling.sampler, "seed": sampling.seed, "space": sampling.space}
-        super().__init__(NativeStudy(name, pruner=self._advice, **goal, **options))
+        super().__init__(NativeStudy(name, pruner=self._advice, dir=root, **goal, **options))
         self._coordinator = cast(Coordinator, self.native._coordinator)
         self._open: dict[int, Trial] = {}
         self._storage, self._lock = _Storage(self._open), threading.RLock()
         self._mirror: StudyCopy | None = None
         self._sampler, self.pruner = sampler, pruner or MedianPruner()
+        self._waiting = self._stored_waiting(self._coordinator.store.rows)
+        for key in self._waiting:
+            self._coordinator.queue.add(key)
 
     @property
     def sampler(self) -> Any:
@@ -98,8 +119,8 @@ class Study(Results):
     @sampler.setter
     def sampler(self, sampler: Any) -> None:
         if isinstance(sampler, _Sampling):
-            sampler = sampler.original()
-        if not hasattr(sampler, "sample_relative"):
+            sampler = sampler.original
+        if not _is_optunas(sampler):
             refuse("a change to one of trialrun's samplers", "Give it to load_study.")
         self._sampler = sampler
 
@@ -143,7 +164,7 @@ class Study(Results):
                     if gc_after_trial:
                         gc.collect()
             except Exhausted as end:
-                (self._say if self._coordinator.config.exhaustive else warn)(str(end))
+                (logging._inform if self._coordinator.config.exhaustive else warn)(str(end))
             except BaseException:
                 self.stop()
                 raise
@@ -171,7 +192,10 @@ class Study(Results):
             return self.enqueue_trial(params, None, user_attrs)
         taken = (t.system_attrs.get("fixed_params", t.params) for t in self.trials * skip_if_exists)
         if dict(params) not in taken:
-            self._waiting[self._queue()] = Enqueued(dict(params), dict(user_attrs or {}))
+            with self._lock:
+                key = self._queue()
+                self._waiting[key] = Enqueued(dict(params), dict(user_attrs or {}))
+                self._store_waiting(key, self._waiting[key], self._coordinator.store.rows)
 
     def add_trial(self, trial: Any) -> None:
         """Record a trial from `create_trial` or from another study, with the present time."""
@@ -197,15 +221,16 @@ class Study(Results):
         for key, value in trial.system_attrs.items():
             added._set_system_attr(key, value)
         if trial.state != TrialState.RUNNING:
-            self.tell(added, trial.values, TrialState(trial.state))
+            self._end(added, trial.values, _error_of(trial.state))
 
     def add_trials(self, trials: Iterable[Any]) -> None:
         for trial in trials:
             self.add_trial(trial)
 
     def ask(self, fixed_distributions: Mapping[str, Any] | None = None) -> Trial:
-        has_own_sampler = not hasattr(self.sampler, "sample_relative")
+        has_own_sampler = not _is_optunas(self.sampler)
         with self._lock:
+            self._forget_taken()
             if not (has_own_sampler or self._waiting or self._coordinator.store.waiting):
                 self._queue()
             trial = self._begin()
@@ -238,8 +263,21 @@ class Study(Results):
                 if each.number == number:
                     return each
             raise UsageError(f"trial {number} is not one that ask() gave and that is still open.")
-        ends = {TrialState.PRUNED: TrialPruned(), TrialState.FAIL: RuntimeError("told as failed")}
-        return self._end(self._open[number], values, ends.get(state or TrialState.COMPLETE))
+        if state in (TrialState.RUNNING, TrialState.WAITING):
+            raise UsageError(f"a trial is told as COMPLETE, PRUNED or FAIL, got {state}.")
+        if state == TrialState.COMPLETE and not _numbers(values, len(self.directions)):
+            raise UsageError(f"a COMPLETE trial has a number for each objective, got {values!r}.")
+        if (error := _error_of(state)) and values is not None:
+            raise UsageError(f"a trial that is told as {state} takes no values. Leave them out.")
+        return self._end(self._open[number], values, error)
+
+    def _forget_taken(self) -> None:
+        """Drop the enqueued trials that another process has started."""
+        if self._waiting:
+            with self._coordinator.lock:
+                self._coordinator.store.sync()
+            for key in self._waiting.keys() & self._coordinator.store.rows:
+                del self._waiting[key]
 
     def _queue(self, first: bool = False) -> str:
         """Queue a trial for which trialrun's sampler proposes nothing."""
@@ -255,13 +293,14 @@ class Study(Results):
     def _ask_mirror(self, trial: Trial) -> Any:
         mirror = self._mirror = self._mirror or StudyCopy(self, trial.number)
         mirror.copy.stop, mirror.copy.pruner = self.stop, self.pruner
-        if hasattr(self.sampler, "sample_relative"):
+        if _is_optunas(self.sampler):
             mirror.copy.sampler = self.sampler
         return mirror.ask(trial.number, trial._fixed, len(self._coordinator.store.finished))
 
     def _run(self, func: Callable[[Trial], Any], caught: tuple[type, ...]) -> FrozenTrial:
         while True:
             trial = self.ask()
+            trial._is_replaceable = True
             try:
                 value = func(trial)
             except Rejected as repeat:  # it leaves no record, and another takes its place
@@ -300,14 +339,16 @@ class Study(Results):
         result = (
             record.reason or headline(record.error or "") or ", ".join(map(format_short, values))
         )
-        self._say(f"trial {frozen.number} {record.status} ({flags}): {result}")
+        logging._inform(f"trial {frozen.number} {record.status} ({flags}): {result}")
         return frozen
 
-    def _say(self, message: str) -> None:
-        if logging.get_verbosity() <= logging.INFO:
-            say(message)
-
     __getattr__ = refusing("Study")
+
+
+def _error_of(state: TrialState | None) -> Exception | None:
+    if state == TrialState.PRUNED:
+        return TrialPruned()
+    return RuntimeError("told as failed") if state == TrialState.FAIL else None
 
 
 def _numbers(value: Any, count: int) -> list[float]:
@@ -356,7 +397,7 @@ def create_study(
         )
     study = Study(study_name, goal, sampler, pruner)
     unused = "" if storage is None else " Nothing is read from or written to the storage given."
-    study._say(f"study {study.study_name} is kept in {runs_root()}.{unused}")
+    logging._inform(f"study {study.study_name} is kept in {runs_root()}.{unused}")
     return study
 
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from trialrun._errors import UsageError, warn
+from trialrun._errors import Rejected, UsageError, warn
+from trialrun._flags.flag import canonical
 from trialrun._run.run import Run, state_of
+from trialrun._search.domains import Domain, Range
 from trialrun._study.running_trial import RunningTrial
 from trialrun._values.conversion import labels_of, to_jsonable
 from trialrun.compat._forwarding import forwarding, original
 from trialrun.compat._refusal import refusing
 from trialrun.compat.optuna._frozen import CONSTRAINTS, Described, FrozenTrial, TrialState
+from trialrun.compat.optuna.samplers import _is_optunas, _Sampling
 
 if TYPE_CHECKING:
     from trialrun.compat.optuna.study import Study
@@ -34,6 +38,16 @@ class Trial(Described):
         self._fixed: Mapping[str, Any] = {}
         self._twin: Any = None  # the same trial in the study's mirror, if it has one
         self._reported: set[int] = set()
+        self._is_replaceable = False  # `optimize` drops a repeat, and starts another trial
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """A copy, to which a program may add its fixed arguments."""
+        return dict(self._params)
+
+    @params.setter
+    def params(self, params: dict[str, Any]) -> None:
+        self._params = params
 
     def suggest_float(
         self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
@@ -61,6 +75,7 @@ class Trial(Described):
     def report(self, value: float, step: int) -> None:
         """Report an intermediate value. A second value for the same step is ignored."""
         self._check_one_objective("report")
+        self._check_open()
         value, step = float(value), int(step)
         if step < 0:
             raise UsageError(f"a step is 0 or more, got {step}.")
@@ -78,6 +93,7 @@ class Trial(Described):
         return self.study._advice.reasons.get(self.number) is not None
 
     def set_user_attr(self, key: str, value: Any) -> None:
+        self._check_open()
         self.user_attrs[key] = value
         self.run.set_properties({key: value})
         if self._twin is not None:
@@ -109,21 +125,66 @@ class Trial(Described):
         return self._choose(name, {"kind": type(distribution).__name__, **vars(distribution)})
 
     def _choose(self, name: str, range: dict[str, Any]) -> Any:
-        if name in self.params:
-            return self.params[name]
+        if name in self._params:
+            return self._params[name]
+        self._check_open()
+        for other in (other for other in self._params if canonical(other) == canonical(name)):
+            raise UsageError(f"{other!r} and {name!r} are one parameter in trialrun. Rename one.")
         self._ranges[name] = range
         try:
             if name in self._fixed:
                 self._pin(name, self._fixed[name])
-            if self._twin is not None and hasattr(self.study.sampler, "sample_relative"):
+            if self._twin is not None and _is_optunas(self.study.sampler):
                 self._pin(name, self._twin._suggest(name, self.distributions[name]))
-            self.params[name] = self._declare(name, **range)
+            elif name not in self._fixed:
+                self._check_in_grid(name)
+                self._keep_off_the_bounds(name, **range)
+            self._params[name] = self._draw(name)
         except BaseException:
             del self._ranges[name]
             raise
         plain = range | {"choices": labels_of(range["choices"])} if "choices" in range else range
         state_of(self.run).log.set(distributions={name: to_jsonable(plain)})
-        return self.params[name]
+        return self._params[name]
+
+    def _draw(self, name: str) -> Any:
+        try:
+            return self._declare(name, **self._ranges[name])
+        except Rejected:  # every value would repeat a trial
+            if self._is_replaceable:
+                raise
+        domain = cast(Domain, state_of(self.run).resolver.declared[canonical(name)].domain)
+        rng = Random(f"{self.study._coordinator.search.seed} {self.number} {name}")
+        self._client.pin(name, domain.from_unit(rng.random()))
+        return self._declare(name, **self._ranges[name])
+
+    def _keep_off_the_bounds(self, name: str, kind: str, **range: Any) -> None:
+        """Optuna never draws the end of a continuous range, so programs give 0 where 0 is wrong."""
+        if (
+            kind != "FloatDistribution"
+            or range["step"]
+            or self.study._coordinator.config.exhaustive
+        ):
+            return
+        low, high = range["low"], range["high"]
+        if low < high and (proposed := self._client.entry.point.get(canonical(name))) in (
+            low,
+            high,
+        ):
+            margin = Random(self.number).uniform(1e-7, 1e-6)  # varied, so that none is a repeat
+            domain = Range(low, high, sampling="log" if range["log"] else "linear")
+            self._client.pin(name, domain.from_unit(margin if proposed == low else 1 - margin))
+
+    def _check_in_grid(self, name: str) -> None:
+        sampler, range = self.study.sampler, self._ranges[name]
+        if isinstance(sampler, _Sampling) and sampler.space and name not in sampler.space:
+            values = range["choices"] if "choices" in range else {range["low"], range["high"]}
+            if len(values) > 1:
+                raise UsageError(f"parameter {name!r} is not in the GridSampler's grid. Add it.")
+
+    def _check_open(self) -> None:
+        if self.number not in self.study._open:
+            raise UsageError(f"trial {self.number} has ended, so it cannot be changed.")
 
     def _pin(self, name: str, value: Any) -> None:
         range = self._ranges[name]
