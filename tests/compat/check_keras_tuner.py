@@ -185,6 +185,97 @@ def test_scikit_learn_models_are_cross_validated(kt):
     assert tuner.get_best_models()[0].alpha == 0.1
 
 
+def tuner_of(kt, function, **options):
+    class Mine(kt.GridSearch):
+        def run_trial(self, trial):
+            return function(trial.hyperparameters)
+
+    return Mine(**PLACE, **options)
+
+
+def test_a_score_of_nan_fails_its_trial(kt):
+    tuner = tuner_of(kt, lambda hp: [1.0, np.nan, 2.0][hp.Int("n", 0, 2)])
+    tuner.search()
+    assert [t.status for t in tuner.oracle.trials.values()] == ["COMPLETED", "FAILED", "COMPLETED"]
+
+
+@pytest.mark.parametrize("result", [None, "good", {"loss": 1.0}])
+def test_a_result_with_no_score_ends_the_search_at_once(kt, result):
+    calls = []
+    with pytest.raises(kt.errors.FatalTypeError):
+        tuner_of(kt, lambda hp: calls.append(hp.Int("n", 0, 5)) or result).search()
+    assert calls == [0]
+
+
+@pytest.mark.parametrize("kinds", [["flat", "deep"], ["deep", "flat"]])
+def test_given_hyperparameters_keep_their_conditions(kt, kinds):
+    given, seen = kt.HyperParameters(), []
+    given.Choice("kind", kinds)
+    with given.conditional_scope("kind", ["deep"]):
+        given.Int("depth", 2, 3)
+    given.Fixed("width", 9, parent_name="kind", parent_values=["flat"])
+    tuner = tuner_of(kt, lambda hp: seen.append([*hp.values.values()]) or 1, hyperparameters=given)
+    tuner.search()
+    assert sorted(seen) == [["deep", 2], ["deep", 3], ["flat", 9]]
+    with pytest.raises(KeyError):
+        given.get("other")
+
+
+def test_an_inner_hypermodel_that_is_not_tunable_and_the_summary(kt, capsys):
+    class Inner(kt.HyperModel):
+        def build(self, hp):
+            return hp.Int("inner", 1, 5)
+
+    tuner = tuner_of(kt, lambda hp: Inner(tunable=False).build(hp) + hp.Int("outer", 0, 1))
+    tuner.search()
+    assert [trial.score for trial in tuner.oracle.trials.values()] == [1, 2]
+    tuner.search_space_summary()
+    assert "size: 1\nouter" in capsys.readouterr().out
+
+
+def test_the_hooks_of_a_search_and_of_its_trials_are_called(kt):
+    calls = []
+
+    class Space(kt.HyperModel):
+        def declare_hyperparameters(self, hp):
+            hp.Int("n", 0, 1)
+
+        def build(self, hp):
+            return None
+
+    class Mine(kt.GridSearch):
+        def run_trial(self, trial):
+            return 1 / trial.hyperparameters["n"]
+
+        def on_search_begin(self):
+            calls.append("begin")
+
+        def on_trial_begin(self, trial):
+            calls.append(trial.status)
+
+        def on_trial_end(self, trial):
+            super().on_trial_end(trial)
+            calls.append((trial.status, trial.score))
+
+        def on_search_end(self):
+            calls.append("end")
+
+    Mine(Space(), **PLACE).search()
+    assert calls == ["begin", "RUNNING", ("FAILED", None), "RUNNING", ("COMPLETED", 1), "end"]
+
+
+def test_what_would_be_ignored_is_refused(monkeypatch):
+    class Mine(ours.RandomSearch):
+        def _build_and_fit_model(self, trial):
+            return 1
+
+    with pytest.raises(tr.UsageError, match="_build_and_fit_model is not supported"):
+        Mine(build, "loss")
+    monkeypatch.setenv("KERASTUNER_ORACLE_IP", "127.0.0.1")
+    with pytest.raises(tr.UsageError, match="KERASTUNER_ORACLE_IP"):
+        ours.RandomSearch(build, "loss")
+
+
 def test_a_callback_that_cannot_be_copied_and_a_loss_that_overrides():
     class Counter(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):

@@ -21,6 +21,15 @@ def optuna(request):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def end_open_trials(monkeypatch):
+    asked, ask = [], ours.Study.ask
+    monkeypatch.setattr(ours.Study, "ask", lambda study: asked.append(ask(study)) or asked[-1])
+    yield
+    for trial in reversed(asked):
+        trial.study.tell(trial, 0, skip_if_finished=True)
+
+
 def line(trial):
     return trial.suggest_float("x", 0, 1)
 

@@ -5,6 +5,7 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from trialrun.compat._forwarding import ForwardedPackages as _ForwardedPackages
+from trialrun.compat._refusal import RefusedModules as _RefusedModules
 from trialrun.compat._refusal import refusing as _refusing
 from trialrun.compat.keras_tuner import errors, oracles, tuners
 from trialrun.compat.keras_tuner._space import HyperModel, HyperParameters
@@ -33,10 +34,14 @@ __all__ = [
     "tuners",
 ]
 
+__version__ = "1.4.8"  # of the API that is followed
+
+_REMEDIES = dict.fromkeys(("engine", "src"), "Import its classes from the package itself.")
+_sys.meta_path.append(_RefusedModules("keras_tuner", _REMEDIES))
 _sys.meta_path.append(_ForwardedPackages(["keras_tuner.applications"]))
 
 
 def __getattr__(name: str) -> _Any:
     if name == "applications":
         return _import_module(f"{__name__}.{name}")
-    return _refusing("keras_tuner")(name)
+    return _refusing("keras_tuner", _REMEDIES)(name)

@@ -9,6 +9,7 @@ from typing import Any
 
 from trialrun._api.managing import archive, purge
 from trialrun._errors import UsageError, say
+from trialrun._flags.flag import Flag
 from trialrun._loop.models import is_keras_model, load_all, save_all
 from trialrun._store.catalog import Catalog
 from trialrun._store.layout import StrPath, runs_root
@@ -112,11 +113,13 @@ class TunerProject:
             trial.summary()
 
     def search_space_summary(self, extended: bool = False) -> None:
-        """Print the hyperparameters that a model built with the default values declares."""
+        """Print what a model built with the defaults declares, and what the trials so far did."""
         given = self.oracle.hyperparameters
         hp = HyperParameters() if given is None else given.copy()
         if type(self.hypermodel) is not HyperModel and self.oracle.tune_new_entries:
             self.hypermodel.build(hp)
-        print("Search space summary", f"Default search space size: {len(hp.values)}", sep="\n")
-        for name, flag in hp._held.flags.items():
+        declared = map(Flag.from_json, self.oracle._folder.read_space().get("flags", ()))
+        flags = {flag.name: flag for flag in declared} | hp._held.flags
+        print("Search space summary", f"Default search space size: {len(flags)}", sep="\n")
+        for name, flag in flags.items():
             print(f"{name} = {flag.default if flag.domain is None else flag.domain}")

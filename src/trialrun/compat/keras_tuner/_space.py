@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
-from trialrun._errors import FlagError
+from trialrun._errors import FlagError, UsageError
 from trialrun._flags.declare import fallback
 from trialrun._flags.flag import Flag
 from trialrun._run import hp as native
 from trialrun._run.run import Run, state_of
+from trialrun._values.conversion import to_jsonable
 from trialrun.compat._refusal import refusing
+
+Condition = tuple[str, Any]  # a parent's name, and the values for which its child exists
+
+
+class _Entry(NamedTuple):
+    flag: Flag
+    conditions: tuple[Condition, ...]
+
+
+class _NoValue(UsageError, KeyError):
+    __str__ = UsageError.__str__
 
 
 class _Held:
@@ -34,7 +48,27 @@ class HyperParameters(native.HyperParameters):
         self, values: Mapping[str, Any] = {}, choose: Callable[[Flag], Any] = fallback
     ) -> None:
         self._held = _Held(values, choose)
+        self._entries: list[_Entry] = []  # all that were declared, the inactive ones too
+        self._conditions: tuple[Condition, ...] = ()
         super().__init__(self._holder)
+
+    def get(self, name: str) -> Any:
+        try:
+            return super().get(name)
+        except UsageError as error:
+            raise _NoValue(str(error)) from None
+
+    __getitem__ = get
+
+    @contextmanager
+    def conditional_scope(self, parent_name: str, parent_values: Any) -> Iterator[None]:
+        outer = self._conditions
+        self._conditions += (self._condition(parent_name, parent_values),)
+        try:
+            with super().conditional_scope(parent_name, parent_values):
+                yield
+        finally:
+            self._conditions = outer
 
     @property
     def values(self) -> dict[str, Any]:
@@ -47,17 +81,33 @@ class HyperParameters(native.HyperParameters):
     def copy(self) -> HyperParameters:
         copied = HyperParameters(self.values)
         copied._held.flags = dict(self._held.flags)
+        copied._entries = list(self._entries)
         return copied
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"values": self.values, "flags": self._held.flags}
+        return {"values": self.values, "flags": self._held.flags, "entries": self._entries}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         HyperParameters.__init__(self, state["values"])
         self._held.flags = state["flags"]
+        self._entries = state.get("entries") or [_Entry(f, ()) for f in state["flags"].values()]
 
     def __repr__(self) -> str:
         return f"HyperParameters({self.values})"
+
+    def _value(self, flag: Flag, parent: str | None, parent_values: Any) -> Any:
+        own = () if parent is None else (self._condition(parent, parent_values),)
+        entry = _Entry(
+            flag._replace(name=native._scopes.prefix + flag.name), self._conditions + own
+        )
+        if entry not in self._entries:
+            self._entries.append(entry)
+        return super()._value(flag, parent, parent_values)
+
+    def _condition(self, parent: str, values: Any) -> Condition:
+        scoped = native._scopes.prefix + parent
+        is_scoped = any(entry.flag.name == scoped for entry in self._entries)
+        return scoped if is_scoped else parent, to_jsonable(values)
 
     def _holder(self) -> _Held:
         return self._held
@@ -81,10 +131,11 @@ def of_a_trial(
         fixed = flag._replace(default=fallback(flag), domain=None)
         return state_of(run).resolver.declare(flag if tune_new else fixed)
 
-    known = given._held.flags if given is not None else {}
+    known: dict[str, Flag] = {}
     hp = HyperParameters({}, choose)
-    for flag in known.values():
-        hp._held.declare(flag)
+    for flag, conditions in given._entries if given is not None else ():
+        if all(parent in hp and hp._holds(parent, values) for parent, values in conditions):
+            hp._held.declare(known.setdefault(flag.name, flag))
     return hp
 
 
@@ -93,12 +144,23 @@ class HyperModel:
 
     def __init__(self, name: str | None = None, tunable: bool = True) -> None:
         self.name, self.tunable = name, tunable
+        if not tunable:  # also when another hypermodel calls it
+            vars(self)["build"] = partial(_build_untuned, self.build)
+
+    def declare_hyperparameters(self, hp: HyperParameters) -> None:
+        """An override may declare here what `build` and `fit` then read."""
 
     def build(self, hp: HyperParameters) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a build(self, hp) method.")
 
     def fit(self, hp: HyperParameters, model: Any, *args: Any, **kwargs: Any) -> Any:
         return model.fit(*args, **kwargs)
+
+
+def _build_untuned(
+    build: Callable[..., Any], hp: HyperParameters, *args: Any, **kwargs: Any
+) -> Any:
+    return build(hp.copy(), *args, **kwargs)
 
 
 class Built(HyperModel):

@@ -35,6 +35,7 @@ class TunerTrial:
     """The running trial that is passed to `run_trial`. `run` is its trialrun `Run`."""
 
     status = "RUNNING"
+    score: float | None = None
 
     def __init__(self, trial_id: str, run: Run, hyperparameters: HyperParameters) -> None:
         self.trial_id, self.run, self.hyperparameters = trial_id, run, hyperparameters

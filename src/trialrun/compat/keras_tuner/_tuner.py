@@ -6,13 +6,13 @@ import copy
 import math
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from statistics import fmean
 from typing import Any, cast
 
 from trialrun._api.tuning import tune
-from trialrun._errors import TrialrunError, UsageError, suggest
+from trialrun._errors import Pruned, TrialrunError, UsageError, suggest
 from trialrun._loop.models import is_keras_model, is_torch_module
 from trialrun._run.run import Run, state_of
 from trialrun._store.events import scalar, single_numbers
@@ -24,10 +24,17 @@ from trialrun.compat._refusal import refuse, refuse_given, refusing
 from trialrun.compat.keras_tuner._project import TunerProject
 from trialrun.compat.keras_tuner._space import Built, HyperModel, of_a_trial
 from trialrun.compat.keras_tuner._trial import TunerTrial
+from trialrun.compat.keras_tuner.errors import FatalTypeError
 from trialrun.compat.keras_tuner.oracles import _Oracle
 from trialrun.integrations._keras import is_fitting
 
 Logs = Mapping[str, Any] | None
+# Subclasses override these in KerasTuner. Here nothing would call them.
+_INTERNALS = ("_build_and_fit_model", "_build_hypermodel", "_build_model", "_try_build")
+
+
+class _BadResult(UsageError, FatalTypeError):
+    """`run_trial` gave no score. It is a fault of the code, so it ends the search."""
 
 
 class _TooManyFailures(TrialrunError, RuntimeError):
@@ -52,6 +59,10 @@ class Tuner(TunerProject):
         for name in ("max_model_size", "optimizer", "loss", "metrics", "distribution_strategy"):
             setattr(self, name, others.pop(name, None))
         refuse_given("Tuner", others)
+        if "KERASTUNER_ORACLE_IP" in os.environ:
+            refuse("a search with a chief (KERASTUNER_ORACLE_IP)", "tr.tune runs several workers.")
+        for name in (name for name in _INTERNALS if hasattr(type(self), name)):
+            refuse(f"an override of Tuner.{name}", "Override run_trial, or HyperModel.fit.")
         if not isinstance(oracle, _Oracle):
             refuse(f"the oracle {type(oracle).__name__}", "Use one from trialrun's `oracles`.")
         if hypermodel is None and type(self).run_trial is Tuner.run_trial:
@@ -72,21 +83,37 @@ class Tuner(TunerProject):
 
         oracle, self._failures = self.oracle, 0
         goal: dict[str, Any] = {f"{oracle.objective.direction}imize": oracle.objective.name}
-        if oracle._plan() is None:
-            return
-        tune(
-            trial,
-            **goal,
-            score="best",
-            trials=oracle._total or oracle.max_trials,
-            study=self.project_name,
-            seed=oracle.seed,
-            sampler=oracle._sampler,
-            pruner=self._pruner,
-            retries=oracle.max_retries_per_trial,
-            verbose=kwargs.get("verbose") != 0,
-            dir=self.project_dir,
-        )
+        self.on_search_begin()
+        if oracle._plan() is not None:
+            tune(
+                trial,
+                **goal,
+                score="best",
+                trials=oracle._total or oracle.max_trials,
+                study=self.project_name,
+                seed=oracle.seed,
+                sampler=oracle._sampler,
+                pruner=self._pruner,
+                retries=oracle.max_retries_per_trial,
+                verbose=kwargs.get("verbose") != 0,
+                dir=self.project_dir,
+            )
+        self.on_search_end()
+
+    def on_search_begin(self) -> None:
+        """For an override."""
+
+    def on_search_end(self) -> None:
+        """For an override."""
+
+    def pre_create_trial(self) -> None:
+        """For an override."""
+
+    def on_trial_begin(self, trial: TunerTrial) -> None:
+        """For an override. The trial has yet to ask for its hyperparameters."""
+
+    def on_trial_end(self, trial: TunerTrial) -> None:
+        """For an override. The trial has its `status` and `score`, and is not yet ranked."""
 
     def run_trial(self, trial: TunerTrial, *args: Any, **kwargs: Any) -> Any:
         """An override may return a `History`, a dict, a number, a list of those, or nothing."""
@@ -139,6 +166,7 @@ class Tuner(TunerProject):
     def _attempt(self, run: Run, args: Any, kwargs: dict[str, Any]) -> float | None:
         oracle, client = self.oracle, cast(RunningTrial, state_of(run).client)
         client.tolerate_failures()
+        _notify(client, self.pre_create_trial)
         values, parent = oracle._plan(client.number) or ({}, None)
         for name, value in parent.hyperparameters.values.items() if parent else ():
             if not name.startswith("tuner/"):
@@ -150,19 +178,43 @@ class Tuner(TunerProject):
         trial = oracle._running = TunerTrial(oracle._id(client.number), run, hp)
         trial._parent = parent
         try:
-            result = self.run_trial(trial, *args, **kwargs)
-            for each in result if isinstance(result, list) else [result]:
-                if isinstance(each, Mapping) and not trial._epochs:
-                    run.log(single_numbers(each))
-            score = self._value(result)
+            _notify(client, self.on_trial_begin, trial)
+            score = self._score(trial, client, args, kwargs)
+            trial.status, self._failures = "COMPLETED", 0
+            return score
+        except Pruned:
+            trial.status = "STOPPED"
+            raise
         except Exception as error:
+            trial.status = "FAILED"
             self._count_failure(run, error)
             raise
         finally:
+            if trial.status != "RUNNING":
+                _notify(client, self.on_trial_end, trial)
             oracle._running = None
-        self._failures = 0
-        means = map(fmean, trial._updates.values())
-        return min(means, key=oracle._objective.loss, default=None) if score is None else score
+
+    def _score(
+        self, trial: TunerTrial, client: RunningTrial, args: Any, kwargs: dict[str, Any]
+    ) -> float | None:
+        """`None` leaves it to the study, which scores the recorded curve."""
+        name, loss = self.oracle.objective.name, self.oracle._objective.loss
+        if declare := getattr(self.hypermodel, "declare_hyperparameters", None):
+            declare(trial.hyperparameters)
+        result = self.run_trial(trial, *args, **kwargs)
+        for each in result if isinstance(result, list) else [result]:
+            if isinstance(each, Mapping) and not trial._epochs:
+                trial.run.log(single_numbers(each))
+        score = self._value(result)
+        if score is None:
+            score = min(map(fmean, trial._updates.values()), key=loss, default=None)
+        logged = client._curve(name).values
+        trial.score = min(logged, key=loss, default=None) if score is None else score
+        if trial.score is None:
+            raise _BadResult(f"run_trial neither returned nor recorded {name!r}. Return it.")
+        if math.isnan(trial.score):
+            raise ValueError(f"the trial's {name} is NaN.")
+        return score
 
     def _count_failure(self, run: Run, error: Exception) -> None:
         state, kinds = state_of(run), {kind.__name__ for kind in type(error).__mro__}
@@ -186,10 +238,15 @@ class Tuner(TunerProject):
             return None if None in values or not values else fmean(cast(list[float], values))
         metrics = getattr(result, "history", result)
         if not isinstance(metrics, Mapping):
-            return None if result is None else float(scalar(result))
+            try:
+                return None if result is None else float(scalar(result))
+            except (TypeError, ValueError):
+                wanted = "a number, a dict, a History or a list of those"
+                raise _BadResult(f"a trial returns {wanted}, got {result!r:.80}.") from None
         names = [each.name for each in oracle._parts]
         for name in (name for name in names if name not in metrics):
-            raise UsageError(f"the trial gave no {name!r}. {suggest(name, metrics, 'metrics')}")
+            kind = _BadResult if metrics is result else UsageError  # a History may be empty
+            raise kind(f"the trial gave no {name!r}. {suggest(name, metrics, 'metrics')}")
         if metrics is result:
             return oracle._value_of(metrics)
         epochs = zip(*(metrics[name] for name in names), strict=False)
@@ -197,6 +254,14 @@ class Tuner(TunerProject):
         return min(values, key=oracle._objective.loss, default=math.nan)
 
     __getattr__ = refusing("Tuner")
+
+
+def _notify(client: RunningTrial, hook: Callable[..., None], *args: Any) -> None:
+    """An error in a hook ends the search after this trial."""
+    try:
+        hook(*args)
+    except Exception as error:
+        client.abort(error)
 
 
 def _fresh(callback: Any) -> Any:
