@@ -1,5 +1,6 @@
 """What programs take for granted in Optuna holds in the front end too."""
 
+import copy
 import io
 import logging
 import math
@@ -152,6 +153,13 @@ def test_two_names_that_trialrun_cannot_tell_apart_are_refused():
     trial.suggest_int("a-b", 0, 9)
     with pytest.raises(tr.UsageError, match="one parameter"):
         trial.suggest_int("a_b", 0, 9)
+
+
+def test_a_running_trial_is_shared_by_copies_and_not_pickled():
+    trial = ours.create_study().ask()
+    assert copy.deepcopy({"trial": trial})["trial"] is trial
+    with pytest.raises(tr.UsageError, match="pickling a running trial is not supported"):
+        pickle.dumps(trial)
 
 
 def test_an_import_is_refused_by_name():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from random import Random
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from trialrun._errors import Rejected, UsageError, warn
 from trialrun._flags.flag import canonical
@@ -14,7 +14,7 @@ from trialrun._search.domains import Domain, Range
 from trialrun._study.running_trial import RunningTrial
 from trialrun._values.conversion import labels_of, to_jsonable
 from trialrun.compat._forwarding import forwarding, original
-from trialrun.compat._refusal import refusing
+from trialrun.compat._refusal import refuse, refusing
 from trialrun.compat.optuna._frozen import CONSTRAINTS, Described, FrozenTrial, TrialState
 from trialrun.compat.optuna.samplers import _is_optunas, _Sampling
 
@@ -211,6 +211,13 @@ class Trial(Described):
             raise NotImplementedError(
                 f"as in Optuna, Trial.{method} is for one objective. tr.tune prunes with several."
             )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Trial:
+        """A copied callback reports to the same trial."""
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        refuse("pickling a running trial", "Send its `params` to the other process.")
 
     __getattr__ = refusing("Trial")
 
