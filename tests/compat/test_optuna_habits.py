@@ -83,6 +83,15 @@ def test_params_may_be_changed_by_their_reader(optuna):
     assert list(study.best_params) == ["x"]
 
 
+def test_steps_are_reported_in_any_order(optuna, capsys):
+    study = optuna.create_study()
+    trial, steps = study.ask(), [7, 9, 8, 2, 5, 0, 3, 1]
+    for step in steps:
+        trial.report(step / 2, step)
+    assert study.tell(trial, 1).intermediate_values == {step: step / 2 for step in steps}
+    assert "warning" not in capsys.readouterr().err
+
+
 def test_a_pickled_study_goes_on_with_the_same_draws():
     def draws(optuna):
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=1))
