@@ -14,7 +14,7 @@ from trialrun._gp.costs import CostModel, TimeLimit
 from trialrun._gp.encoding import Array
 from trialrun._gp.expected_cost import LEADS, expected_cost
 from trialrun._gp.failures import FailureModel
-from trialrun._gp.initial_design import maturity
+from trialrun._gp.initial_design import boldness, maturity
 from trialrun._gp.optimize_acqf import optimize_acqf
 from trialrun._gp.rungs import Rungs
 from trialrun._gp.surrogate import Surrogate, encoding_of
@@ -46,7 +46,7 @@ class Gain:
         self._unexplained = model.gp.params.unexplained(np.log(model.shares))
         first, mature = _first_stop(model), maturity(search)
         #: How freely to explore, from 0 to 1. It is 0 until a trial has been pruned.
-        self.boldness = mature if first < len(model.shares) - 1 else 0.0
+        self.boldness = boldness(search) if first < len(model.shares) - 1 else 0.0
         #: The share of a final loss's variance that the first rung explains.
         self.foresight = float(1 - self._unexplained[0])
         self._inflation = float(np.interp(self.boldness, (0, 1), _INFLATION))

@@ -7,6 +7,7 @@ from trialrun._search.search import Point, Search, Trial
 PROBE = 0.09  # a probe is stopped at the first rung beyond this share of a training
 _DESIGN = 6
 _HALF_MATURE = 12  # trials
+_HALF_BOLD = 24
 _SMALL_SPACE = 10_000  # combinations
 
 
@@ -20,8 +21,17 @@ def maturity(search: Search) -> float:
 
     It does not depend on the study's total, so raising that changes no earlier decision.
     """
+    return _growth(search, _HALF_MATURE, 2)
+
+
+def boldness(search: Search) -> float:
+    """How freely to explore and to prune. It grows later, as a short search cannot afford much."""
+    return _growth(search, _HALF_BOLD, 4)
+
+
+def _growth(search: Search, half: int, power: int) -> float:
     ended = len(search.trials) - len(running_trials(search))
-    return ended**2 / (ended**2 + _HALF_MATURE**2) if search.size > _SMALL_SPACE else 0.0
+    return float(ended**power / (ended**power + half**power)) if search.size > _SMALL_SPACE else 0.0
 
 
 def design_size(search: Search) -> int:

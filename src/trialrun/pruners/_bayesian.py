@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from itertools import islice
 
-from trialrun._gp.initial_design import PROBE, is_probe, maturity
+from trialrun._gp.initial_design import PROBE, boldness, is_probe
 from trialrun._gp.objective_views import has_front
 from trialrun._gp.rungs import Rungs, can_model, rungs_of
 from trialrun._search.cache import running_trials
@@ -60,7 +60,7 @@ class Bayesian:
         return self._consult(search, trial, rungs, probe)
 
     def _least_chance(self, search: Search) -> float:
-        usual = _CHANCE[0] + (_CHANCE[1] - _CHANCE[0]) * maturity(search) ** 2 * search.frugal
+        usual = _CHANCE[0] + (_CHANCE[1] - _CHANCE[0]) * boldness(search) ** 2 * search.frugal
         return usual if self.chance is None else self.chance
 
     def _consult(self, search: Search, trial: Trial, rungs: Rungs, probe: bool) -> str | None:
