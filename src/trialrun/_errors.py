@@ -56,6 +56,9 @@ class Warner:
             self._said.add(topic)
             self._say(topic, message)
 
+    def silence(self, topic: str) -> None:
+        self._said.add(topic)
+
     def _say(self, topic: str, message: str) -> None:
         warn(message)
 

@@ -168,3 +168,9 @@ def test_the_script_is_found_when_none_is_named(project):
     assert tr.run().script == "only.py"
     project.write("other.py", "")
     assert "only.py, other.py" in project.refused("run")
+
+
+def test_choices_that_read_alike_keep_their_types():
+    seen = []
+    tr.tune(lambda run: seen.append(run.hp.Choice("n", ["1", 1, "a"])), sampler="grid")
+    assert seen == ["1", 1, "a"]

@@ -40,11 +40,17 @@ def with_a_refit(run):
     kept.append(found["valid l2-mean"][-1])
     pickle.loads(pickle.dumps(lightgbm.train))(params, data, 3, valid_sets=[data])
 
+def with_cv(run):
+    stop = run.hp.Choice("stop", [3, 0]) or None
+    found = xgboost.cv({}, xgboost.DMatrix(x, y), 30, early_stopping_rounds=stop)
+    kept.append(found["test-rmse-mean"].iloc[-1])
+
 tr.tune(with_xgboost, minimize="validation_0-rmse", trials=1)
 tr.tune(with_lightgbm, minimize="valid_0_l2", trials=1)
 tr.tune(with_catboost, minimize="validation_RMSE", trials=1)
 tr.tune(with_folds, minimize="validation_0-rmse", trials=1)
 tr.tune(with_a_refit, minimize="valid_l2", trials=1)
+tr.tune(with_cv, minimize="test-rmse", sampler="grid")
 json.dump(kept, open("kept.json", "w"))
 """
 
@@ -53,7 +59,7 @@ def test_boosting_with_early_stopping_is_scored_by_its_best_round(project):
     project.python("-c", BOOSTING)
     trials, kept = tr.runs()[::-1], json.loads((project.dir / "kept.json").read_text())
     assert [trial.score for trial in trials] == kept
-    assert not any(trial.score in trial.metrics.values() for trial in trials)
+    assert not any(trial.score in trial.metrics.values() for trial in trials[:-1])
 
 
 def test_the_trainer_is_scored_by_its_best_checkpoint_and_not_by_a_test_set(project, offline):

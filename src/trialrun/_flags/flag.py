@@ -86,7 +86,8 @@ class Flag(NamedTuple):
             raise self._refusal(given, rule, self._remedy(given, error)) from None
 
     def _pick(self, given: FlagValue) -> Any:
-        for choice in self.choices:
+        exact = [c for c in self.choices if given.typed and identity(c) == identity(given.value)]
+        for choice in exact or self.choices:
             try:
                 value = convert(given.value, kind_of(choice), typed=given.typed)
             except ValueError:

@@ -21,7 +21,8 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
         return should_stop or training.should_stop
 
     def after_training(original: Any, container: Any, model: Any) -> Any:
-        best = getattr(model, "best_iteration", None)  # it has one after early stopping
+        booster = model.cvfolds[0].bst if container.is_cv else model
+        best = getattr(booster, "best_iteration", None)  # it has one after early stopping
         model = original(container, model)
         training, done = container._trialrun
         if best is not None and best >= done and container.history:

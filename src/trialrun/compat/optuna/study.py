@@ -104,7 +104,7 @@ class Study(Results):
         options = {"sampler": sampling.sampler, "seed": sampling.seed, "space": sampling.space}
         super().__init__(NativeStudy(name, pruner=self._advice, dir=root, **goal, **options))
         self._coordinator = cast(Coordinator, self.native._coordinator)
-        self._coordinator.warn._said.add("restart")  # no warning: steps may come in any order
+        self._coordinator.warn.silence("restart")  # steps may come in any order
         self._open: dict[int, Trial] = {}
         self._storage, self._lock = _Storage(self._open), threading.RLock()
         self._mirror: StudyCopy | None = None
