@@ -29,8 +29,10 @@ def test_fashion(project):
     assert len(trials) == 2
     for trial in trials:
         filters = [name for name in trial.flags if name.startswith("filters")]
-        assert len(filters) == trial.flags["layers"] and trial.model["epochs_done"] == 2
-    assert f"gets {max(trial.score for trial in trials):.2%} of the held-out" in shown
+        assert len(filters) == trial.flags["layers"]
+        assert trial.model["epochs_done"] == {"completed": 2, "pruned": 1}[trial.status]
+    best = max(trial.score for trial in trials if trial.status == "completed")
+    assert f"gets {best:.2%} of the held-out" in shown
 
 
 def test_iris(project):
