@@ -139,13 +139,34 @@ def test_a_new_choice_is_tried_and_old_results_still_count():
 
 
 def test_running_trials_are_not_followed():
-    search = run(search_of(), 7)
-    points = []
-    for _ in range(4):
-        points.append(samplers.Bayesian().propose(search, default_rng(0)))
-        start(search, points[-1])
-    pairs = itertools.combinations(points, 2)
-    assert median(math.dist(a.values(), b.values()) for a, b in pairs) > 0.1
+    distances = []
+    for seed in range(6):
+        search = run(search_of(seed=seed), 7)
+        points = [
+            start(search, samplers.Bayesian().propose(search, default_rng(0))).flags.values()
+            for _ in range(4)
+        ]
+        distances += itertools.starmap(math.dist, itertools.combinations(points, 2))
+    assert min(distances) >= 0.03 and median(distances) > 0.1
+
+
+@pytest.mark.parametrize("objectives", [["loss"], ["loss", "size"]])
+def test_the_second_of_two_workers_tries_another_point(objectives):
+    study = tr.Study(minimize=objectives, trials=20, seed=0)
+
+    def ask():
+        trial = study.ask()
+        return trial, {name: trial.hp.Float(name, 0, 1) for name in "xy"}
+
+    for _ in range(8):
+        trial, flags = ask()
+        with trial:
+            trial.log({"loss": bowl(flags), "size": flags["x"]})
+    (first, one), (second, other) = ask(), ask()
+    with first, second:
+        assert math.dist(one.values(), other.values()) >= 0.01
+        for trial in (first, second):
+            trial.log({"loss": 1, "size": 1})
 
 
 def test_a_warm_start_helps_if_related_and_is_outvoted_if_not():

@@ -83,5 +83,5 @@ class FrontGain:
         return self.costs.training(units) / self.costs.usual
 
 
-def front_gain_of(search: Search) -> FrontGain:
-    return reused(search, "front", lambda trials: FrontGain(search, trials))
+def front_gain_of(search: Search, judged: Trial | None = None) -> FrontGain:
+    return reused(search, "front", lambda trials: FrontGain(search, trials), judged)

@@ -101,15 +101,20 @@ class Gain:
         return self.costs.training(units) / self.costs.usual
 
 
-def gain_of(search: Search, rungs: Rungs) -> Gain:
-    return reused(search, rungs, lambda trials: Gain(search, Surrogate(search, trials, rungs)))
+def gain_of(search: Search, rungs: Rungs, judged: Trial | None = None) -> Gain:
+    def build(trials: list[Trial]) -> Gain:
+        return Gain(search, Surrogate(search, trials, rungs))
+
+    return reused(search, rungs, build, judged)
 
 
-def reused(search: Search, key: object, build: Callable[[list[Trial]], T]) -> T:
+def reused(
+    search: Search, key: object, build: Callable[[list[Trial]], T], judged: Trial | None
+) -> T:
     """What `build` makes of the trials so far, kept for as long as it serves and `key` is equal.
 
-    A lone running trial is left out, so one model serves its proposal and all of its rungs. With
-    many workers a model serves several calls, as each adds little to it.
+    The trial that is `judged` is left out if it runs alone, so one model serves its proposal and
+    all of its rungs. With many workers a model serves several calls, as each adds little to it.
     """
     running = running_trials(search)
 
@@ -118,7 +123,7 @@ def reused(search: Search, key: object, build: Callable[[list[Trial]], T]) -> T:
             count = 1 + len(running_trials(search)) // _WORKERS_PER_USE
             yield from [build(search.trials)] * count
 
-    if len(running) > 1:
+    if any(trial is not judged for trial in running):
         inputs = key, encoding_of(search), len(running) > _WORKERS_PER_USE
         return next(cached(search, "shared gain", inputs, uses))
     finished = [trial for trial in search.trials if trial not in running]

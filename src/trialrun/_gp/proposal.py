@@ -64,12 +64,13 @@ def _ranked(search: Search, gain: Gain, rng: Generator) -> Array:
 
 
 def _is_near_copy(model: Surrogate, rows: Array) -> Mask:
-    """For each row, whether it lies beside a tried point and is not forecast to do better."""
+    """For each row, whether it lies beside a running trial or one forecast to do as well."""
     tried = model.observations.units
     near = cdist(model.features(rows), model.features(tried), "chebyshev") < _NEAR
     copies: Mask = near.any(axis=1)
     if copies.any():
-        bars = np.where(near[copies], model.forecast(tried)[0], np.inf).min(axis=1)
+        ends = np.where(model.observations.running, -np.inf, model.forecast(tried)[0])
+        bars = np.where(near[copies], ends, np.inf).min(axis=1)
         copies[copies] = model.forecast(rows[copies])[0] >= bars
     return copies
 

@@ -37,7 +37,8 @@ def judge_by_front(search: Search, trial: Trial, least: float, warmup_steps: flo
         return None
     from trialrun._gp.front_gain import front_gain_of
 
-    chance, is_worth_it = front_gain_of(search).judge(trial, rungs.training.progress(own, -1))
+    done = rungs.training.progress(own, -1)
+    chance, is_worth_it = front_gain_of(search, trial).judge(trial, done)
     if chance >= least or is_worth_it:
         return None
     goal = "joining the front" if search.further else "being the best that meets the requirement"
