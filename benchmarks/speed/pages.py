@@ -145,6 +145,7 @@ def measure() -> list[Row]:
         browser = playwright.chromium.launch_persistent_context(
             profile, executable_path=shutil.which("chromium")
         )
+        browser.set_default_timeout(600_000)  # a first opening parses up to ten million points
         parts = table_rows, run_rows, workspace_rows
         rows = [row for part in parts for row in part(browser.pages[0])]
         browser.close()
