@@ -203,3 +203,11 @@ def test_a_score_that_is_not_the_last_value_has_its_own_name(project):
     assert list(tr.runs(where="scores.gain > 8")) == [study.best] and not tr.runs(where="gain > 8")
     assert study.front.to_pandas()[["gain", "scores.gain"]].values.tolist() == [[3, 9]]
     assert "scores.gain" in project.cli("ls").stdout
+
+
+def test_one_objectives_score_is_queried_alike_with_a_limit(project):
+    tune(lambda run: run.log({"loss": run.hp.Choice("x", [1, 2, 3])}), minimize="loss")
+    for limit in (None, 5):
+        found = tr.runs(where="scores.loss < 3", sort="scores.loss", limit=limit)
+        assert [trial.score for trial in found] == [1, 2]
+    assert "limit is a count" in project.cli("ls", "--front", "--limit", "-1", code=2).stderr

@@ -110,3 +110,14 @@ def test_bad_input(project, words, message):
     project.write("train.py", PRINTS)
     assert message in project.refused("tune", *words.split())
     assert not tr.runs() and not tr.studies()
+
+
+def test_a_failed_trial_is_tried_again_as_its_message_says(project):
+    project.write("train.py", 'x = 1\nprint("loss:", 1 / (x - 2))')
+    search = ["tune", "train.py", "x=1,2", "--minimize", "loss", "--study", "s"]
+    project.cli(*search)
+    [failed] = tr.runs(where='status == "failed"')
+    with pytest.raises(tr.UsageError, match="only with more --retries"):
+        tr.resume(failed)
+    project.cli(*search, "--retries", "1")
+    assert tr.get(failed).attempt == 2

@@ -16,7 +16,7 @@ from trialrun._cli.text_table import GAP, clip, print_table, terminal_width, wid
 from trialrun._errors import UsageError, say, warn
 from trialrun._search.objective import Objective
 from trialrun._status import Status
-from trialrun._store.catalog import Catalog
+from trialrun._store.catalog import Catalog, check_limit
 from trialrun._store.json import strict_json
 from trialrun._store.query import Names, value_getter
 from trialrun._store.ranking import front_of, ranking
@@ -101,6 +101,7 @@ def _explain_repeats(catalog: Catalog, studies: Iterable[str]) -> None:
 
 
 def _front(catalog: Catalog, limit: int | None, **query: Any) -> tuple[Records, int]:
+    check_limit(limit)
     matching = catalog.select(**query)
     front = _on_front(catalog, {record.study for record in matching if record.study})
     records = Records(filter(front.__contains__, matching))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat, takewhile
@@ -11,7 +12,8 @@ from typing import Any, TypeVar
 
 from trialrun._errors import UsageError
 from trialrun._search.pareto import Losses, levels
-from trialrun._search.requirement import read_rules
+from trialrun._search.requirement import Requirement, read_rules
+from trialrun._values.conversion import is_number
 from trialrun._values.validation import read_count
 
 T = TypeVar("T")
@@ -120,6 +122,16 @@ class Objective:
         known = [score for score in scores if score is not None]
         return mean(known) if len(known) >= max(len(scores), self.repeats) else None
 
+    def excesses(self, runs: Sequence[Mapping[str, Any]]) -> list[float]:
+        """A point's, from its runs' stored fields. The rules apply to the means of the numbers.
+
+        Text has no mean, so a comparison of text must hold in each run.
+        """
+        if len(runs) == 1 or not self.require:
+            return list(runs[0].get("excesses") or ())
+        means = mean_readings(runs)
+        return Requirement(self.require).worst_of(run.get("readings", {}) | means for run in runs)
+
     def rank(self, scored: Iterable[tuple[Sequence[float | None], T]]) -> list[tuple[int, T]]:
         """The items whose scores are finite, best first, each with its level of dominance.
 
@@ -138,8 +150,15 @@ def window_of(score: str) -> int:
 
 
 def mean(scores: Collection[float]) -> float:
-    """The mean. Each score is divided first, so that large ones cannot overflow."""
-    return sum(score / len(scores) for score in scores)
+    """Rounded only once, so that the mean of equal scores is that score."""
+    return statistics.mean(map(float, scores)) if len(scores) > 1 else float(sum(scores))
+
+
+def mean_readings(runs: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """Of the values in a requirement that are numbers in each of these runs' stored fields."""
+    readings = [run.get("readings") or {} for run in runs]
+    columns = {name: [each.get(name, "") for each in readings] for name in readings[0]}
+    return {name: mean(each) for name, each in columns.items() if all(map(is_number, each))}
 
 
 def infer_direction(name: str) -> str | None:

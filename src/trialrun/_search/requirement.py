@@ -1,7 +1,7 @@
 """A rule on a trial's results, and how far a trial is from its edge."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import median
 from typing import Any
 
@@ -36,6 +36,18 @@ class Requirement:
         unmet = [rule for rule, result in zip(self.rules, results, strict=True) if not result]
         return [excess for result in results for excess in result], unmet
 
+    def readings(self, value_of: Callable[[Name], Any]) -> dict[str, Any]:
+        """The value of each name in it, to be stored."""
+        return {_label(name): value_of(name) for name in sorted(self.names)}
+
+    def judge_readings(self, readings: Mapping[str, Any]) -> tuple[list[float], list[str]]:
+        return self.judge(lambda name: readings.get(_label(name), math.nan))
+
+    def worst_of(self, several: Iterable[Mapping[str, Any]]) -> list[float]:
+        """Each clause's greatest excess over several sets of readings."""
+        rows = (self.judge_readings(readings)[0] for readings in several)
+        return [_worst(_Excesses(column)) for column in zip(*rows, strict=False)]
+
     def _lookup(self, name: Name) -> Compiled:
         self.names.add(name)
         return lambda value_of: value_of(name)
@@ -56,6 +68,11 @@ def read_rules(given: Any) -> tuple[str, ...]:
 
 def metric_of(name: Name) -> str:
     return name.text if name.quoted else name.text.removeprefix("metrics.")
+
+
+def _label(name: Name) -> str:
+    text = ".".join(filter(None, (name.scope, name.text)))
+    return f"{name.statistic}({text})" if name.statistic else text
 
 
 def is_met(excesses: Iterable[float]) -> bool:

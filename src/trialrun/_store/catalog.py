@@ -66,8 +66,7 @@ class Catalog:
         archived: bool,
     ) -> tuple[Records, int]:
         """The first `limit` runs that match, and how many match in all."""
-        if limit is not None and limit < 0:
-            raise UsageError(f"limit is a count of runs, got {limit}.")
+        check_limit(limit)
         if limit is not None and "everything" not in vars(self):
             return self._first_by_index(where, sort, limit, study, archived)
         records = self.everything if study is None else self.trials(study)
@@ -80,9 +79,10 @@ class Catalog:
         self, where: Any, sort: Any, limit: int, study: str | None, archived: bool
     ) -> tuple[Records, int]:
         """Reads of each run only what the query names, and loads only the runs to return."""
+        top = f"{self.root}/"
 
         def ordered(runs: Iterator[tuple[str, Summary]]) -> list[str]:
-            records = ((folder, Record(folder, summary)) for folder, summary in runs)
+            records = ((folder, Record(top + folder, summary)) for folder, summary in runs)
             rows: list[tuple[Any, ...]] = [
                 (folder, *query.values(record), stored(record).get("start") or 0)
                 for folder, record in records
@@ -176,6 +176,11 @@ class Catalog:
             + (f"Did you mean {close!r}? " if close else "")
             + "Give an id, a name, a folder, `latest` or `best:STUDY`; `trialrun ls` lists them."
         )
+
+
+def check_limit(limit: int | None) -> None:
+    if limit is not None and limit < 0:
+        raise UsageError(f"limit is a count of runs, got {limit}.")
 
 
 def newest_first(records: Iterable[Record]) -> list[Record]:

@@ -156,6 +156,8 @@ def _is_absent(value: Any) -> bool:
 
 
 def _parts(scope: str, name: str) -> list[tuple[str, ...]]:
+    if scope == "scores":  # a study with one objective stores only `score`
+        return [("scores",), ("score",), ("study",)]
     if scope != "run":
         return [("statistics" if scope == "metrics" else scope, name)]
     return [("start",), ("end",), ("pauses",)] if name == "duration" else [(name,)]

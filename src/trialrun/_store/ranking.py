@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from trialrun._search.objective import Objective, mean
+from trialrun._search.objective import Objective, mean_readings
 from trialrun._search.requirement import distances, is_met
 from trialrun._status import Status
 from trialrun._store.record import Record, stored
@@ -16,6 +16,12 @@ class Result(NamedTuple):
     record: Record
     scores: list[Any]
     excesses: list[float]
+    runs: list[Record]
+
+    @property
+    def readings(self) -> dict[str, float]:
+        """The numbers that the requirement was checked on."""
+        return mean_readings(list(map(stored, self.runs)))
 
 
 def results_of(trials: Iterable[Record], objective: Objective) -> list[Result]:
@@ -24,14 +30,15 @@ def results_of(trials: Iterable[Record], objective: Objective) -> list[Result]:
     for trial in sorted(trials, key=lambda trial: trial.trial or 0) if objective.metric else ():
         if trial.status == Status.COMPLETED and not trial.archived and trial.score is not None:
             groups.setdefault(stored(trial).get("repeat_of", trial.id), []).append(trial)
-    return [_result(runs, objective) for runs in groups.values() if len(runs) >= objective.repeats]
+    count = objective.repeats  # a point has more if an archived run was replaced, and restored
+    return [_result(runs[:count], objective) for runs in groups.values() if len(runs) >= count]
 
 
 def _result(runs: list[Record], objective: Objective) -> Result:
     scores = [[run.score for run in runs]]
     scores += [[run.scores.get(name) for run in runs] for name, _ in objective.further]
-    excesses = zip(*(stored(run).get("excesses", ()) for run in runs), strict=False)
-    return Result(runs[0], list(map(objective.over_repeats, scores)), list(map(mean, excesses)))
+    excesses = objective.excesses(list(map(stored, runs)))
+    return Result(runs[0], list(map(objective.over_repeats, scores)), excesses, runs)
 
 
 def standings(trials: Iterable[Record], objective: Objective) -> list[tuple[int, Result]]:
@@ -49,14 +56,14 @@ def front_of(trials: Iterable[Record], objective: Objective) -> list[Result]:
     return [result for level, result in standings(trials, objective) if level == 0]
 
 
-def nearest_miss(trials: Iterable[Record], objective: Objective) -> Record | None:
+def nearest_miss(trials: Iterable[Record], objective: Objective) -> Result | None:
     """Of the trials that break the requirement, the one that comes closest to it."""
     trials = list(trials)
-    missed = [(each.record, each.excesses) for each in results_of(trials, objective)]
-    missed += [(t, stored(t).get("excesses", ())) for t in trials if t.status == Status.PRUNED]
-    missed = [each for each in missed if any(excess > 0 for excess in each[1])]
-    far = distances([excesses for _, excesses in missed])
-    return missed[far.index(min(far))][0] if missed else None
+    results = results_of(trials, objective)
+    results += [_result([trial], objective) for trial in trials if trial.status == Status.PRUNED]
+    missed = [each for each in results if any(excess > 0 for excess in each.excesses)]
+    far = distances([each.excesses for each in missed])
+    return missed[far.index(min(far))] if missed else None
 
 
 def has_diverged(trial: Record) -> bool:

@@ -75,8 +75,7 @@ def _standing(record: Record, settings: dict[str, Any]) -> dict[str, Any]:
         values = final_values(read_result(record.dir, objective, requirement.metrics), objective)
         values |= dict(zip(objective.names, scores, strict=True))
         try:
-            excesses, unmet = judge_record(requirement, record, values)
+            standing |= judge_record(requirement, record, values)
         except UsageError:  # it lacks a required metric
-            excesses, unmet = [float("nan")], list(objective.require)
-        standing |= {"excesses": excesses, "unmet": unmet}
+            standing |= {"excesses": [float("nan")], "unmet": list(objective.require)}
     return standing

@@ -90,10 +90,15 @@ class RunningTrial(TrialClient):
             )
             if name in self._pinned:
                 value = flag.accept(self._pinned[name])
+            elif entry.first and is_seed(name) and name in entry.first.point:
+                value = entry.first.point[name]
             elif domain is not None and self._config.sampler is not None:
                 value = self._pick(name, flag, domain)
             else:
-                return self._seed(name, flag)
+                is_whole = flag.kind in ("int", "any")
+                return self._seed(name, flag.default or 0) if is_whole else ABSENT
+            if (seed := self._seed(name, value)) is not ABSENT:
+                value = seed
             self._asked[name], self._typed_as[name] = value, self._space.flags[name]
             if domain is not None and entry.point.get(name, ABSENT) is not value:
                 self._store.set_params(entry, {**entry.point, name: value})
@@ -164,12 +169,17 @@ class RunningTrial(TrialClient):
             return {}
         rules = (Requirement([rule]) for rule in self._config.requirement.rules)
         unmet = [r.rules[0] for r in rules if any(x > 0 for x in r.judge(self._settled_value)[0])]
-        return {"excesses": judge(self._settled_value)[0], "unmet": unmet or None}
+        readings = self._config.requirement.readings(self._settled_value)
+        excesses = judge(self._settled_value)[0]
+        return {"readings": readings, "excesses": excesses, "unmet": unmet or None}
 
     def _settled_value(self, name: Name) -> float:
-        """A metric that completed trials logged only once is final when it comes. Else NaN."""
+        """A metric that completed trials logged only once is final when it comes. Else NaN.
+
+        With repeats none is final, since the rules apply to the means.
+        """
         metric = metric_of(name)
-        is_final = self._store.most_values.get(metric) == 1
+        is_final = self._store.most_values.get(metric) == 1 == self._config.objective.repeats
         return self.latest.get(metric, math.nan) if is_final else math.nan
 
     def _curve(self, metric: str) -> Curve:
@@ -204,12 +214,12 @@ class RunningTrial(TrialClient):
             return None
         return "the pruner stopped it" if reason is True else str(reason) if reason else None
 
-    def _seed(self, name: str, flag: Flag) -> Any:
-        """The seed flag's value with repeats: the script's default plus the repeat's index."""
-        if self._config.objective.repeats == 1 or not is_seed(name):
+    def _seed(self, name: str, first: Any) -> Any:
+        """The seed flag's value with repeats: the first run's plus the repeat's index."""
+        if self._config.objective.repeats == 1 or not is_seed(name) or type(first) is not int:
             return ABSENT
-        self.seeded = flag.kind in ("int", "any") and isinstance(flag.default or 0, int)
-        return (flag.default or 0) + self.entry.claim.get("repeat", 0) if self.seeded else ABSENT
+        self.seeded = True
+        return first + self.entry.claim.get("repeat", 0)
 
     def _pick(self, name: str, flag: Flag, domain: Domain) -> Any:
         store, search, point = self._store, self._store.search, self.entry.point

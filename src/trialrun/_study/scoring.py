@@ -104,11 +104,10 @@ class Scorer:
         record = Record(attempt.dir, summarise(attempt.dir) | standing | ending)
         values = final_values(result, self._objective) | returned
         try:
-            excesses, unmet = judge_record(self._config.requirement, record, values)
+            return judge_record(self._config.requirement, record, values)
         except UsageError as error:
             problem = str(error).replace("no run has a", "the trial has no")
             raise _NoScore(f"the requirement cannot be checked: {problem}") from None
-        return {"excesses": excesses, "unmet": unmet or None}
 
     def _compare(self, returned: float, logged: float) -> None:
         if self._previous is not None:
@@ -136,8 +135,8 @@ def final_values(result: TrialResult, objective: Objective) -> dict[str, float |
 
 def judge_record(
     requirement: Requirement, record: Record, values: Mapping[str, float | None]
-) -> tuple[list[float], list[str]]:
-    """A metric's plain name stands for its entry in `values`. The rest is as in a query."""
+) -> dict[str, Any]:
+    """The fields to store. A metric's plain name is its entry in `values`; else as in a query."""
     names = Names([record])
 
     def value_of(name: Name) -> Any:
@@ -145,7 +144,9 @@ def judge_record(
         is_metric = all(scope == "metrics" for scope, _ in names.meanings(name))
         return value if value is not None and is_metric else names.getter(name)(record)
 
-    return requirement.judge(value_of)
+    readings = requirement.readings(value_of)
+    excesses, unmet = requirement.judge_readings(readings)
+    return {"readings": readings, "excesses": excesses, "unmet": unmet or None}
 
 
 def _no_score(metric: str, attempt: Attempt, outcome: Outcome) -> str:

@@ -9,7 +9,6 @@ from typing import Any
 from trialrun._flags.flag import canonical
 from trialrun._search.domains import Range
 from trialrun._search.objective import Objective
-from trialrun._search.requirement import Requirement
 from trialrun._search.search import Search
 from trialrun._status import Status
 from trialrun._store.layout import runs_root
@@ -58,12 +57,13 @@ def describe(
         if stored(best).get("project") and not stored(best).get("function"):
             commands.append(f"trialrun rerun {best.id}")
     elif nearest := nearest_miss(records, objective):
-        names = (*objective.names, *Requirement(objective.require).metrics)
-        values = _pairs({name: nearest.metrics[name] for name in names if name in nearest.metrics})
+        judged = dict(zip(objective.names, nearest.scores, strict=True)) | nearest.readings
+        values = _pairs({name: x for name, x in judged.items() if x is not None and x == x})
+        record = nearest.record
         lines.append(
-            f"No trial meets it. The nearest is trial {nearest.trial}, run {nearest.id}: {values}"
+            f"No trial meets it. The nearest is trial {record.trial}, run {record.id}: {values}"
         )
-        lines.append(f"  {_pairs(_searched(nearest, search))}")
+        lines.append(f"  {_pairs(_searched(record, search))}")
     elif objective.metric is not None:
         lines.append("No trial completed with a finite score.")
     return "\n".join([*lines, "Look further:", *(f"  {each}{elsewhere}" for each in commands)])
@@ -94,7 +94,7 @@ def _front(front: list[Result], objective: Objective, search: Search) -> Iterato
     yield f"The front has {plural(len(front), 'trial')} that no other beats{means}{some}:"
     rows = [["trial", "run", *objective.names, "flags"]]
     for at in range(count):
-        record, scores, _ = front[at * (len(front) - 1) // max(count - 1, 1)]
+        record, scores, *_ = front[at * (len(front) - 1) // max(count - 1, 1)]
         cells = str(record.trial), record.id, *(f"{score:.6g}" for score in scores)
         rows.append([*cells, _pairs(_searched(record, search))])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

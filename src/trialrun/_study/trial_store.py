@@ -12,7 +12,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from trialrun._search.objective import mean
 from trialrun._search.requirement import is_met
 from trialrun._search.search import Point, Search, Trial
 from trialrun._status import CUT_OFF, TRAINED, Status
@@ -39,6 +38,7 @@ class TrialEntry:
     locked_on: str | None = None
     scores: tuple[Any, ...] = (None,)
     excesses: tuple[float, ...] = ()
+    readings: dict[str, Any] = field(default_factory=dict)  # of the names in the requirement
     trial: Trial | None = None
     first: TrialEntry | None = None
     repeats: list[TrialEntry] = field(default_factory=list)
@@ -147,6 +147,7 @@ class TrialStore:
         if result.fields.get("stopped"):  # by the user, so it is not taken over
             status = Status.PRUNED
         entry.scores, entry.excesses = result.stored_scores(self.config.objective), result.excesses
+        entry.readings = result.fields.get("readings") or {}
         self.search.has_requirement |= bool(entry.excesses)
         if status == Status.COMPLETED:
             for name, curve in {self.config.objective.name: result.curve, **result.curves}.items():
@@ -207,21 +208,23 @@ class TrialStore:
 
     def _update_repeats(self, first: TrialEntry) -> None:
         """Finish a point once its first run has failed or been pruned, or all runs have ended."""
-        trial, runs = first.trial, [first, *first.repeats]
+        objective = self.config.objective
+        trial, runs = first.trial, [first, *first.repeats][: objective.repeats]
         if first in self.unrepeated:
             self.unrepeated.remove(first)
         if trial is None or trial.status != Status.RUNNING:
             return
-        if first.status == Status.COMPLETED and len(runs) < self.config.objective.repeats:
+        if first.status == Status.COMPLETED and len(runs) < objective.repeats:
             self.unrepeated.append(first)
         elif not any(run.status in (Status.RUNNING, Status.WAITING) for run in runs):
             failed = any(run.status is Status.FAILED for run in runs)
             trial.status = (Status.FAILED if failed else first.status).value
             if trial.status == Status.COMPLETED:
                 scores = zip(*(run.scores for run in runs), strict=False)
-                means: list[Any] = list(map(self.config.objective.over_repeats, scores))
+                means: list[Any] = list(map(objective.over_repeats, scores))
                 trial.score, trial.scores = means[0], tuple(means) * (None not in means)
-                trial.excesses = tuple(map(mean, zip(*(r.excesses for r in runs), strict=False)))
+                fields = [{"excesses": run.excesses, "readings": run.readings} for run in runs]
+                trial.excesses = tuple(objective.excesses(fields))
             self.finished.append(first)
 
     def _still_runs(self, entry: TrialEntry) -> bool:

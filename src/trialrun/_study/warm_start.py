@@ -56,7 +56,8 @@ def read_warm_start(config: StudyConfig, root: Path) -> list[Trial]:
                 trial.scores = score, *(math.nan if each is None else each for each in further)
                 with suppress(UsageError):  # it may lack a required metric
                     values = final_values(result, objective)
-                    trial.excesses = tuple(judge_record(config.requirement, record, values)[0])
+                    standing = judge_record(config.requirement, record, values)
+                    trial.excesses = tuple(standing["excesses"])
             trials.append(trial)
     if not any(trial.score is not None for trial in trials):
         raise UsageError(

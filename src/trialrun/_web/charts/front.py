@@ -62,7 +62,7 @@ def _parallel(trials: TrialStyles, results: list[Result], scales: list[Scale]) -
     results.sort(key=lambda result: trials.kind(result.record) == "best")
     traces = [
         parallel_line(list(map(Scale.place, scales, scores))) | trials.line(record)
-        for record, scores, _ in results
+        for record, scores, *_ in results
     ]
     axes = zip(trials.study.objective.names, (scale.ticks() for scale in scales), strict=True)
     note = trials.note(MOST_LINES)

@@ -57,7 +57,8 @@ class StudySummary:
         runs: dict[str, list[Record]] = {}
         for trial in self.trials:
             runs.setdefault(stored(trial).get("repeat_of", trial.id), []).append(trial)
-        return {each[0]: each for each in runs.values()}
+        scored = {each.record: each.runs for each in results_of(self.trials, self.objective)}
+        return {each[0]: scored.get(each[0], each) for each in runs.values()}
 
     @cached_property
     def front(self) -> list[Result]:
@@ -73,7 +74,8 @@ class StudySummary:
     @cached_property
     def nearest(self) -> Record | None:
         """The trial that comes closest to the requirement, if none meets it."""
-        return None if self.ranked else nearest_miss(self.trials, self.objective)
+        result = None if self.ranked else nearest_miss(self.trials, self.objective)
+        return result.record if result else None
 
     @cached_property
     def state(self) -> StudyState:
