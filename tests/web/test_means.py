@@ -120,3 +120,73 @@ def test_any_metric_of_a_grid_is_charted(page):
     heading.click()
     expect(page.locator("[aria-sort]")).to_have_text("m1")
     expect(heading).to_be_in_viewport()
+
+
+def cells(page, row):
+    return page.locator("#means tr").filter(has=page.get_by_text(row, exact=True)).locator("td")
+
+
+def test_a_setting_is_not_taken_for_a_repeat_by_its_name():
+    outputs = "softmax", "sigmoid", "out/a", "b.csv"
+    plain = [tr.get(record([1], output=each)) for each in outputs]
+    assert settings_among(plain) == [[0], [1], [2, 3]]
+    space = {"data_seed": [1, 2]}
+    study = tr.tune(lambda run: tr.flags(seed=0).seed, space, minimize="loss", repeats=2)
+    assert settings_among(sorted(study.trials, key=lambda t: t.trial)) == [[0, 1], [2, 3]]
+
+
+def test_means_are_over_folds_too(page):
+    def train(run):
+        x, _ = run.hp.Choice("x", [0, 1]), tr.flags(seed=0)
+        for fold in (0, 1):
+            run.log({"loss": x, "accuracy": [[1, 0.5], [0.25, 0.75]][x][fold]}, fold=fold)
+
+    tr.tune(train, minimize="loss", repeats=2, study="s", pruner="none")
+    page.goto("/studies/s?chart=accuracy")
+    expect(page.locator("#means tbody td:nth-child(2)")).to_have_text(["0.75", "0.5"])
+    expect(page.locator("#trials header")).to_contain_text("the last fold's")
+    page.get_by_role("link", name="Compare the best").click()
+    expect(cells(page, "accuracy").locator("b")).to_have_text("0.75")
+
+
+def test_a_setting_that_cannot_win_is_not_called_best(page):
+    def train(run):
+        x, seed = run.hp.Choice("x", [1, 2]), tr.flags(seed=0).seed
+        run.log({"loss": 9, "a": 20 * seed * (x == 1), "b": 20 * (1 - seed) * (x == 1)})
+        assert tr.flags(safe=False).safe or (x, seed) != (1, 1)
+        run.log({"loss": x})
+
+    options = {"minimize": "loss", "repeats": 2, "pruner": "none"}
+    page.goto(compare(*(trial.id for trial in tr.tune(train, **options).trials)))
+    expect(page.locator("#means thead")).to_contain_text("2 runs, 1 failed")
+    expect(cells(page, "loss")).to_have_text(["1 (n=1)", re.compile("^2 ± 0 ")])
+    expect(page.locator("#means b, #means .worse")).to_have_count(0)
+    study = tr.tune(train, flags={"safe": True}, require="a < 5 or b < 5", **options)
+    page.goto(compare(*(trial.id for trial in study.trials)))
+    expect(cells(page, "score: last loss")).to_have_count(2)
+    expect(cells(page, "score: last loss").locator("b")).to_have_count(0)
+
+
+def test_runs_with_other_batch_sizes_are_averaged_by_epoch(page):
+    for batch in (10, 40):
+        with tr.start(flags={"batch": batch, "opt": "adam"}) as run:
+            for epoch in (1, 2, 3, 4):
+                run.log({"loss": 5 - epoch}, step=epoch * 1000 // batch, epoch=epoch)
+    page.goto("/?colour=flags.opt&band=1")
+    chart = Chart(page, "loss")
+    assert [each["y"] for each in chart.traces if "mean of" in each["name"]] == [[4, 3, 2, 1]]
+    expect(chart.figure).to_contain_text("of 2 runs: averaged by epoch")
+
+
+def test_a_setting_that_lacks_a_repeat_is_hollow(site):
+    def train(run):
+        x, seed = run.hp.Choice("x", [1, 2]), tr.flags(seed=0).seed
+        return {"loss": x + seed, "size": 3 * seed - x}
+
+    study = tr.tune(train, minimize=["loss", "size"], repeats=3, study="s")
+    tr.archive(next(t for t in study.trials if t.flags == {"x": 1, "seed": 2}))
+    traces = {t["name"]: t for t in chart_data(site.get("/studies/s").text)["loss by x"]["traces"]}
+    assert traces["stopped"]["marker"]["symbol"] == "circle-open"
+    assert "mean of 2 runs 1.5" in traces["stopped"]["text"][0]
+    assert "size -2, mean 1" in traces["best"]["text"][0]
+    assert "scores.size" in site.get("/?sort=scores.size&column=scores.size").text

@@ -22,7 +22,7 @@ Part = tuple[str, ...]  # a field of a summary, or a field and one of its keys
 
 SCOPES = ("flags", "statistics", "properties")  # the fields whose keys are names in a query
 
-_SCHEMA = 2
+_SCHEMA = 3
 _TABLES = (
     "runs (folder TEXT PRIMARY KEY, files, stamp, running, archived, study, names) WITHOUT ROWID",
     "summaries (folder TEXT PRIMARY KEY, summary)",

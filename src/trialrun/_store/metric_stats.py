@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trialrun import __version__
+from trialrun._search.objective import mean
 from trialrun._store import layout
 from trialrun._store.cursor import Cursor, MetricBlock, Rewritten, SeriesKey
 from trialrun._store.events import SOURCES, rank_of
 from trialrun._store.json import dumps, loads
 from trialrun._store.reader import LogReader, check_start
 
-_VERSION = [__version__, 2, *SOURCES]  # of a checkpoint, which holds each source by its rank
+_VERSION = [__version__, 3, *SOURCES]  # of a checkpoint, which holds each source by its rank
 
 
 class MetricStats(NamedTuple):
@@ -51,7 +52,7 @@ class StatsReader(LogReader):
         self._reset()
 
     def summary(self) -> dict[str, Any]:
-        """The run's fields, and its `statistics`."""
+        """The run's fields, its `statistics`, and the `fold_means` of their folds' last values."""
         size = self.size = sum(sum(map(os.path.getsize, e.values())) for e in self.logs.values())
         path = layout.cache_path(self.folder, self.CHECKPOINT) if size > self.LONG_LOG else None
         if path and not self.cursors:
@@ -66,12 +67,14 @@ class StatsReader(LogReader):
         check_start(fields := self.fields)
         fields.pop("read", None)  # it can be long, and only a rerun needs it
         flags = [fields.get(part) or {} for part in ("flags", "initial_flags")]
-        statistics = {}
+        statistics, means = {}, {}
         for name, rank in self.sources.items():
             _, stats = self._stats[name, rank]
             if rank != rank_of("printed") or not any(stats.echoes(f.get(name)) for f in flags):
                 statistics[name] = list(stats)
-        return fields | {"statistics": statistics}
+                if lasts := self._fold_lasts.get((name, rank)):
+                    means[name] = mean(lasts.values())
+        return fields | {"statistics": statistics} | ({"fold_means": means} if means else {})
 
     def keep(self, attempt: int, block: MetricBlock) -> None:
         """A subclass may put the block into `points`, which are part of the checkpoint."""
@@ -80,18 +83,26 @@ class StatsReader(LogReader):
         self.cursors, self._saved = {}, 0
         self.points: dict[tuple[int, SeriesKey], array[float]] = {}
         self._stats: dict[tuple[str, int], tuple[int, MetricStats]] = {}  # with the last attempt
+        self._fold_lasts: dict[tuple[str, int], dict[str, float]] = {}
 
     def _read_on(self) -> None:
         for attempt, block in self.blocks():
             latest, stats = self._stats.get(block.key[:2], (0, MetricStats()))
             self._stats[block.key[:2]] = max(attempt, latest), stats.added(block, attempt >= latest)
+            if block.key[2] is not None:
+                lasts, fold = self._fold_lasts.setdefault(block.key[:2], {}), str(block.key[2])
+                if attempt >= latest or fold not in lasts:
+                    lasts[fold] = block.values[-1]
+            elif attempt >= latest:  # a total that follows the folds stands for them
+                self._fold_lasts.pop(block.key[:2], None)
             self.keep(attempt, block)
 
     def _save(self, path: Path) -> None:
         """A line of JSON, the points as raw doubles, and a checksum."""
         cursors = [[number, each.to_json()] for number, each in self.cursors.items()]
         sizes = [[*key, len(each)] for key, each in self.points.items()]
-        head = dumps([_VERSION, self.size, cursors, list(self._stats.items()), sizes])
+        stats, folds = list(self._stats.items()), list(self._fold_lasts.items())
+        head = dumps([_VERSION, self.size, cursors, stats, folds, sizes])
         self._saved = self.size
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -100,9 +111,10 @@ class StatsReader(LogReader):
 
     def _load(self, path: Path) -> None:
         with suppress(Exception), open(path, "rb") as file:  # the cache may be corrupt
-            version, self._saved, cursors, stats, sizes = loads(head := file.readline())
+            version, self._saved, cursors, stats, folds, sizes = loads(head := file.readline())
             self.cursors = {number: Cursor.from_json(each) for number, each in cursors}
             self._stats = {tuple(key): (last, MetricStats(*each)) for key, (last, each) in stats}
+            self._fold_lasts = {tuple(key): lasts for key, lasts in folds}
             for attempt, key, size in sizes:
                 self.points.setdefault((attempt, tuple(key)), array("d")).fromfile(file, size)
             if (version, file.read(16)) == (_VERSION, self._checksum(head)):

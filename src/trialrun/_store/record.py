@@ -231,6 +231,12 @@ def initial_flags(record: Record) -> dict[str, Any]:
     return record.flags | (stored(record).get("initial_flags") or {})
 
 
+def final_metrics(record: Record) -> dict[str, float]:
+    """Each metric's last value; with folds, the mean of their last values."""
+    means: dict[str, float] = stored(record).get("fold_means", {})
+    return record.metrics | means
+
+
 def tuned_flags(record: Record) -> dict[str, Any]:
     """With each value that was given, which is the one to give again."""
     return initial_flags(record) | (stored(record).get("inputs") or {})

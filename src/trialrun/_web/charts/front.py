@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from trialrun._gp.hypervolume import OpenRegion, reference_point
-from trialrun._store.ranking import Result, results_of
+from trialrun._store.ranking import Result
 from trialrun._values.formatting import format_short
 from trialrun._web.charts.chart import ORANGE, Chart, Trace, axis
 from trialrun._web.charts.optimization_history import training_spent
@@ -24,7 +24,7 @@ def front_charts(trials: TrialStyles) -> list[Chart]:
     drawn = {*trials.some(most), *(result.record for result in study.front[:most])}
     results = [
         result
-        for result in results_of(study.trials, study.objective)
+        for result in study.scored.values()
         if result.record in drawn and study.objective.losses(result.scores)
     ]
     if len(names) < 2 or not results:
@@ -76,7 +76,7 @@ def hypervolume_chart(trials: TrialStyles) -> Chart | None:
     ranked = {record for _, record in study.ranked}
     losses = {
         each.record: objective.losses(each.scores)
-        for each in results_of(study.trials, objective)
+        for each in study.scored.values()
         if each.record in ranked
     }
     front = np.array([losses[result.record] for result in study.front])

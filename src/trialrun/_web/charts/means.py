@@ -17,30 +17,35 @@ class MeanCurve(NamedTuple):
     high: Series
     diverged: int
     shorter: int
+    is_by_epoch: bool
 
     @property
     def caveat(self) -> str:
         parts = (self.diverged, "diverged"), (self.shorter, "ended sooner")
-        return ", ".join(f"{count} {what}" for count, what in parts if count)
+        counts = [f"{count} {what}" for count, what in parts if count]
+        return ", ".join(counts + ["averaged by epoch, as their steps differ"] * self.is_by_epoch)
 
 
 @lru_cache(maxsize=256)
 def mean_curve(curves: tuple[Series, ...]) -> MeanCurve:
-    """At each step of the curve that goes furthest."""
+    """At each point of the curve that goes furthest."""
     evens = [each.even for each in curves]
-    base = max(evens, key=lambda each: (each.step.max(), len(each)))
-    table = np.array([each.interpolated(base.step) for each in evens])
-    has_diverged = np.array([not np.isfinite(each.value[-1]) for each in evens])
-    firsts, lasts = np.array([[each.step.min(), each.step.max()] for each in evens]).T
-    counts = (base.step >= firsts[:, None]) & (
-        (base.step <= lasts[:, None]) | has_diverged[:, None]
+    is_by_epoch = all(each.has_epochs for each in evens) and not all(
+        evens[0].has_pace_of(each) for each in evens[1:]
     )
+    along = "epoch" if is_by_epoch else "step"
+    base = max(evens, key=lambda each: (each.along(along).max(), len(each)))
+    x = base.along(along)
+    table = np.array([each.interpolated(x, along) for each in evens])
+    has_diverged = np.array([not np.isfinite(each.value[-1]) for each in evens])
+    firsts, lasts = np.array([[e.along(along).min(), e.along(along).max()] for e in evens]).T
+    counts = (x >= firsts[:, None]) & ((x <= lasts[:, None]) | has_diverged[:, None])
     with np.errstate(all="ignore"):
         mean = np.where(counts, table, 0).sum(axis=0) / counts.sum(axis=0)
     low, high = np.where(counts, table, np.inf).min(0), np.where(counts, table, -np.inf).max(0)
     is_whole = counts.all(axis=0)
     is_joint = np.append(~is_whole[1:], False)  # where the two lines meet
-    ends = np.array([each.step.max() for each in curves])
+    ends = np.array([each.along(along).max() for each in curves])
     return MeanCurve(
         base.like(mean, is_whole),
         base.like(mean, ~is_whole | is_joint),
@@ -48,4 +53,5 @@ def mean_curve(curves: tuple[Series, ...]) -> MeanCurve:
         base.like(high),
         int(sum(not np.isfinite(each.value).all() for each in evens)),
         int((~has_diverged & (ends < ends.max())).sum()),
+        is_by_epoch,
     )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from trialrun._search.objective import mean
 from trialrun._status import Status
 from trialrun._store.record import Record, stored
 from trialrun._values.formatting import format_short, headline
@@ -53,6 +54,8 @@ class TrialStyles:
             return "best"
         if trial in self.study.disqualified:
             return "unmet"
+        if trial in self.study.incomplete:
+            return "running" if self.study.state.is_running else "stopped"
         return trial.status if trial.status in TONES else "stopped"
 
     def some(self, most: int) -> list[Record]:
@@ -147,10 +150,13 @@ class TrialStyles:
         study, lines = self.study, [f"<b>Trial {trial.trial}</b> {label(trial.status)}"]
         if (value := study.own_result(trial)) is not None:
             lines.append(label(f"{study.charted} {format_short(value)}"))
-        if (runs := study.points.get(trial, []))[1:] and (mean := study.result(trial)) is not None:
-            lines.append(f"mean of {len(runs)} runs {format_short(mean)}")
+        if trial in study.points and (values := study.results(trial))[1:]:
+            lines.append(f"mean of {len(values)} runs {format_short(mean(values))}")
+        result = study.scored.get(trial) if study.objective.repeats > 1 else None
+        means = dict(zip(study.objective.names, result.scores, strict=True)) if result else {}
         for name, score in stored(trial).get("scores", {}).items():
-            lines += [label(f"{name} {format_short(score)}")] * (name != study.charted)
+            averaged = f", mean {format_short(means[name])}" if name in means else ""
+            lines += [label(f"{name} {format_short(score)}{averaged}")] * (name != study.charted)
         lines += [label(f"breaks {rule}") for rule in trial.unmet]
         if trial.error:
             lines.append(label(headline(trial.error)))

@@ -8,7 +8,6 @@ import statistics
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,42 +23,53 @@ _SEED = re.compile(r"(?i)(.*[._-])?(seed|random.state)")
 _OUTPUT = re.compile(
     r"(?i)(.*[._-])?((run|exp|experiment).?(name|id)"
     r"|(out|output|save|log|logging|results?|work|run|exp|experiment).?(dir|folder|root|path|file)"
-    r"|(ckpt|checkpoints?).?dir)|out|output"
+    r"|(ckpt|checkpoints?).?dir)"
 )
+_MAYBE_OUTPUT = re.compile(r"(?i)out|output")  # `output=softmax` is a setting
 _digests, _lock = LRUCache[Any, str](1024), threading.Lock()
 
 
 def settings_among(records: Sequence[Record]) -> list[list[int]]:
     """The indices of the runs, with the repeats of each setting together."""
     alike: dict[Any, list[int]] = {}
+    repeating = {record.study for record in records if "repeat_of" in stored(record)}
     for at, record in enumerate(records):
         origin = record.script, stored(record).get("function"), *arguments_of(record)
         if "imported" in stored(record):  # only its flags tell what it ran, if it has any
             origin = record.study, None if record.flags else record.id
-        alike.setdefault((origin, identity(setting_of(record))), []).append(at)
+        setting = identity(setting_of(record))
+        if record.study in repeating:  # its study has said which runs are repeats
+            origin, setting = (stored(record).get("repeat_of", record.id),), None
+        alike.setdefault((origin, setting), []).append(at)
     groups: dict[Any, list[int]] = {}
     for key, places in alike.items():
         for at in places:
-            groups.setdefault((key, code_of(records[at]) if places[1:] else ""), []).append(at)
+            code = code_of(records[at]) if places[1:] and key[1] is not None else ""
+            groups.setdefault((key, code), []).append(at)
     return sorted(groups.values())
 
 
 def setting_of(record: Record) -> dict[str, Any]:
     """Its flags, less those that repeats may differ in."""
-    return {
-        name: value
-        for name, value in sorted(record.flags.items())
-        if not (_SEED.fullmatch(name) or (_OUTPUT.fullmatch(name) and isinstance(value, str)))
-    }
+    return {name: x for name, x in sorted(record.flags.items()) if not _may_differ(name, x)}
+
+
+def _may_differ(name: str, value: Any) -> bool:
+    if _SEED.fullmatch(name):
+        return True
+    if _MAYBE_OUTPUT.fullmatch(name):
+        return isinstance(value, str) and bool(re.search(r"[/\\]|\.[A-Za-z]", value))
+    return isinstance(value, str) and bool(_OUTPUT.fullmatch(name))
 
 
 def arguments_of(record: Record) -> Iterator[str]:
     """Its raw arguments, less seeds and output places."""
-    for before, word in pairwise(["", *map(str, stored(record).get("arguments") or ())]):
-        name, equals, _ = word.partition("=")
+    words = ["", *map(str, stored(record).get("arguments") or ()), ""]
+    for before, word, after in zip(words, words[1:], words[2:], strict=False):
+        name, equals, value = word.partition("=")
         is_value = before.startswith("--") and "=" not in before and not word.startswith("--")
         option = name if equals or word.startswith("--") else before * is_value
-        if not any(each.fullmatch(option.lstrip("-+")) for each in (_SEED, _OUTPUT)):
+        if not _may_differ(option.lstrip("-+"), value if equals else word if is_value else after):
             yield word
 
 

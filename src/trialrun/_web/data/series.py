@@ -41,10 +41,16 @@ class Series:
         """The points to average or interpolate."""
         return self
 
-    def interpolated(self, steps: Array) -> Array:
-        """Its values at these steps. NaN outside of its own."""
-        order = np.argsort(self.step, kind="stable")
-        return np.asarray(np.interp(steps, self.step[order], self.value[order], np.nan, np.nan))
+    def interpolated(self, at: Array, axis: str = "step") -> Array:
+        """Its values at these places along the axis. NaN outside of its own."""
+        order = np.argsort(own := self.along(axis), kind="stable")
+        return np.asarray(np.interp(at, own[order], self.value[order], np.nan, np.nan))
+
+    def has_pace_of(self, other: Series) -> bool:
+        """Whether the two are in the same epoch at most of the steps that they share."""
+        gaps = np.abs(other.like(other._epoch).interpolated(self.step) - self._epoch)
+        gaps = gaps[np.isfinite(gaps)]
+        return bool(len(gaps) and np.median(gaps) < 0.01)
 
     def against(self, other: Series) -> Series:
         """With the other's value in place of each step, where it has one."""

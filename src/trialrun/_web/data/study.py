@@ -26,7 +26,7 @@ from trialrun._store.ranking import (
     ranking,
     results_of,
 )
-from trialrun._store.record import Record, stored
+from trialrun._store.record import Record, final_metrics, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._study.results import load_search
 from trialrun._study.state import StudyState, state_of
@@ -57,8 +57,25 @@ class StudySummary:
         runs: dict[str, list[Record]] = {}
         for trial in self.trials:
             runs.setdefault(stored(trial).get("repeat_of", trial.id), []).append(trial)
-        scored = {each.record: each.runs for each in results_of(self.trials, self.objective)}
+        scored = {first: result.runs for first, result in self.scored.items()}
         return {each[0]: scored.get(each[0], each) for each in runs.values()}
+
+    @cached_property
+    def scored(self) -> dict[Record, Result]:
+        """The settings whose runs have all completed, by the first of them."""
+        return {each.record: each for each in results_of(self.trials, self.objective)}
+
+    @cached_property
+    def incomplete(self) -> set[Record]:
+        """The completed runs of each setting that lacks some of its repeats."""
+        is_scored = self.metric and self.objective.repeats > 1
+        lacking = (runs for first, runs in self.points.items() if first not in self.scored)
+        runs = (run for each in lacking for run in each) if is_scored else ()
+        return {run for run in runs if run.status == Status.COMPLETED}
+
+    @property
+    def has_folds(self) -> bool:
+        return any("fold_means" in stored(trial) for trial in self.trials)
 
     @cached_property
     def front(self) -> list[Result]:
@@ -67,8 +84,7 @@ class StudySummary:
     @cached_property
     def disqualified(self) -> set[Record]:
         """The runs of each completed setting that breaks the requirement."""
-        results = results_of(self.trials, self.objective)
-        firsts = (each.record for each in results if not is_met(each.excesses))
+        firsts = (first for first, each in self.scored.items() if not is_met(each.excesses))
         return {run for first in firsts for run in self.points.get(first, ())}
 
     @cached_property
@@ -128,10 +144,10 @@ class StudyData(StudySummary):
         return list(self.reading(trial).metrics.get(self.curve_name or "", {}).values())
 
     def own_result(self, trial: Record) -> float | None:
-        """A run's score, or else the last value of its curve."""
+        """A run's score, or else the final value of its curve."""
         if trial.score is not None and self.charted == self.metric:
             return trial.score
-        values: dict[Any, float] = trial.metrics | stored(trial).get("scores", {})
+        values: dict[Any, float] = final_metrics(trial) | stored(trial).get("scores", {})
         return values.get(self.charted)
 
     def results(self, first: Record) -> list[float]:

@@ -78,10 +78,10 @@ def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
 
 def choices(names: Names, chosen: Sequence[Column], most: int = 300) -> dict[str, dict[str, str]]:
     """What the column chooser offers: labels by key, under headings."""
-    scopes = {**names.scopes, "run": FIELDS, "expression": ()}
+    scopes = {**names.scopes, "run": FIELDS, "scores": (), "expression": ()}
     offered = {
         scope: {f"{scope}.{name}": name for name in islice(scopes[scope], most)}
-        for scope in ("run", "metrics", "flags", "properties", "expression")
+        for scope in ("run", "scores", "metrics", "flags", "properties", "expression")
     }
     for each in chosen:
         offered[each.scope].setdefault(each.key, each.label)

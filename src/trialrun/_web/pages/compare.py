@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -9,9 +10,10 @@ from typing import Any, NamedTuple
 
 from trialrun._errors import UsageError
 from trialrun._search.objective import Objective, infer_direction, mean
+from trialrun._search.requirement import is_met
 from trialrun._status import Status
 from trialrun._store.diff import versions
-from trialrun._store.record import Record, stored
+from trialrun._store.record import Record, final_metrics, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._values.conversion import identity
 from trialrun._web.charts.overlay import Overlay, curve_names, titles_of
@@ -41,7 +43,7 @@ class MetricCell(NamedTuple):
     verdict: str = ""  # "better" or "worse", if the metric's name tells
     best: bool = False
     spread: float | None = None  # the standard deviation, if it is a mean
-    runs: int = 1
+    runs: int = 0  # that the mean is of
 
 
 def check_count(count: int) -> None:
@@ -59,9 +61,16 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
     records = [run.record for run in runs]
     titles, names = titles_of(records), curve_names(runs)
     chosen = chosen_curves(by_interest(names), context, min(MOST_CURVES, MOST_LINES // len(runs)))
-    overlay, rows = Overlay(records), _metric_rows(records)
+    overlay, objectives = Overlay(records), _objectives(records)
+    rows = _metric_rows(records, objectives)
     # One repeat against another would call a setting better by chance.
     settings = [places for places, _ in overlay.sets] * overlay.has_means
+    repeats = [[records[at] for at in places] for places in settings]
+    breaks = any(record.unmet for record in records) or any(
+        not is_met(objective.excesses(list(map(stored, each))))
+        for objective in objectives
+        for each in repeats
+    )
     pictures = [{p.path: p for p in attachments.plots(record, context)} for record in records]
     pairs = list(zip(pairwise(titles), pairwise(records), strict=True))
     body = render(
@@ -74,14 +83,16 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
         metrics={
             name: [MetricCell(value) for value in values]
             if settings
-            else _results(direction * _may_rank(name, records), values)
+            else _results(direction * _may_rank(name, breaks), values)
             for name, (direction, values) in rows.items()
         },
         means={
-            name: _means(direction * _may_rank(name, records), values, settings)
+            name: _means(direction * _may_rank(name, breaks), values, settings, records)
             for name, (direction, values) in rows.items()
             if settings
         },
+        unfinished=[Counter(r.status for r in each if not _is_completed(r)) for each in repeats],
+        has_folds=any("fold_means" in stored(record) for record in records),
         overlay=overlay,
         charts=overlay.charts(runs, chosen, context.options, context.run_link, context.all("hide")),
         curves=(len(chosen), len(names)),
@@ -103,13 +114,20 @@ def _details(record: Record) -> dict[str, Any]:
     return origin | shared | facts.model_facts(record) | record.properties
 
 
-def _metric_rows(records: Sequence[Record]) -> dict[str, tuple[str, list[float | None]]]:
-    """Each row's direction, if known, and its values. A score need not be a last value."""
-    names = by_interest({name: None for record in records for name in record.metrics})[:300]
+def _objectives(records: Sequence[Record]) -> set[Objective]:
     objectives = set()
     for root, study in {(record.dir.parent, record.study) for record in records if record.study}:
         with suppress(UsageError):
             objectives.add(StudyFolder(root, study or "").objective())
+    return objectives
+
+
+def _metric_rows(
+    records: Sequence[Record], objectives: set[Objective]
+) -> dict[str, tuple[str, list[float | None]]]:
+    """Each row's direction, if known, and its values. A score need not be a last value."""
+    finals = list(map(final_metrics, records))
+    names = by_interest({name: None for each in finals for name in each})[:300]
     scored = {name for each in objectives for name in each.names}
     rows = {}
     if any(record.score is not None for record in records):
@@ -122,19 +140,29 @@ def _metric_rows(records: Sequence[Record]) -> dict[str, tuple[str, list[float |
     for name in names:
         is_judged = not (rows and name in scored)  # else its score says which is better
         direction = infer_direction(name) if is_judged else ""
-        rows[name] = direction or "", [record.metrics.get(name) for record in records]
+        rows[name] = direction or "", [each.get(name) for each in finals]
     return rows
 
 
-def _may_rank(row: str, records: Sequence[Record]) -> bool:
+def _may_rank(row: str, breaks: bool) -> bool:
     """A score does not say which run is better if one of them breaks a requirement."""
-    return not (row.startswith("score: ") and any(record.unmet for record in records))
+    return not (row.startswith("score: ") and breaks)
+
+
+def _is_completed(record: Record) -> bool:
+    return record.status == Status.COMPLETED
 
 
 def _means(
-    direction: str, values: Sequence[float | None], settings: Sequence[Sequence[int]]
+    direction: str,
+    values: Sequence[float | None],
+    settings: Sequence[Sequence[int]],
+    records: Sequence[Record],
 ) -> list[MetricCell]:
-    known = [[x for at in places if (x := values[at]) is not None] for places in settings]
+    """Of each setting's completed runs, if it has any. With any other run, none is called best."""
+    counted = [[at for at in places if _is_completed(records[at])] or places for places in settings]
+    known = [[x for at in places if (x := values[at]) is not None] for places in counted]
+    direction *= all(map(_is_completed, records))
     cells = _results(direction, [mean(each) if each else None for each in known])
     return [
         cell._replace(spread=deviation(each), runs=len(each))
