@@ -94,3 +94,9 @@ def test_a_command_reads_a_changed_copy_of_its_file(project, words):
         assert json.loads(record.output()) == {"optim": {"lr": lr}, "n": 1}
         assert record.flags == {"optim.lr": lr, "n": 1}
     assert Path("c.json").read_text() == '{"optim": {"lr": 0.5}, "n": 1}'
+
+
+def test_a_hash_that_reads_like_a_number_stays_text(project):
+    project.cli("run", "--command", "echo {a} {b} {lr}", "a=12e4567", "b=123e045", "lr=1e-3")
+    assert tr.get().flags == {"a": "12e4567", "b": "123e045", "lr": 0.001}
+    assert tr.get().output().split() == ["12e4567", "123e045", "0.001"]

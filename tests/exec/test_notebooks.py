@@ -77,3 +77,10 @@ study = tr.tune(train, minimize="loss", trials=4, pruner="none")
     study, record, runs, chart = (cell.outputs[-1].data for cell in notebook.cells[1:])
     assert best.study in study["text/html"] and "<svg" in record["text/html"]
     assert runs["text/html"].count("completed") == 4 and any("plotly" in kind for kind in chart)
+
+
+def test_a_cell_opens_the_changed_configuration_file(project):
+    project.write("c.json", '{"decay": 1}')
+    write("path = 'c.json'", "import json\nprint('loss:', json.load(open(path))['decay'] * 2)")
+    project.cli("run", "n.ipynb", "decay=7")
+    assert (tr.get().flags["decay"], tr.get().metrics) == (7, {"loss": 14})

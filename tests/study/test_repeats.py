@@ -109,3 +109,9 @@ def test_a_restored_repeat_does_not_count_twice():
     tr.restore(last)
     assert sorted(trial.score for trial in tr.Study("s").trials) == [1, 2, 3, 3]
     assert "loss 2 (the mean of 3 runs)" in tr.Study("s").summary()
+
+
+def test_a_nested_seed_counts_up(project):
+    project.write("train.py", 'config = {"x": 1, "seed": 5}\nprint("loss:", config["seed"] * 2)')
+    project.cli("tune", "config.x=1,2", "--minimize", "loss", "--repeats", "2")
+    assert [trial.score for trial in tr.runs(sort="trial")] == [10, 12, 10, 12]

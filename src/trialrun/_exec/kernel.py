@@ -34,6 +34,7 @@ def join() -> None:
     spec, joined = channel.call(None, JobServer.job_spec), channel.call(None, JobServer.run_spec)
     assert spec and joined and isinstance(spec.target, ScriptTarget)
     script, run = spec.target, child.join_run(joined, channel, leads=True)
+    shell.user_ns.pop("open", None)  # IPython's own would bypass the changed configuration files
     reads = ReadWatcher(run, script.tree)
     child.watch_results(spec, run, patches)
     watcher = FlagWatcher(run, script.path)

@@ -144,4 +144,4 @@ def option_name(option: str) -> str:
 
 
 def is_seed(name: str) -> bool:
-    return canonical(name).lower() in ("seed", "random_seed", "random_state")
+    return canonical(name).lower().rpartition(".")[2] in ("seed", "random_seed", "random_state")

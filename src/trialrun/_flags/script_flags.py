@@ -106,9 +106,10 @@ class ScriptFlags:
     def settle_command(self, values: Mapping[str, Sequence[FlagValue]]) -> None:
         """Check that each of a command's placeholders has `values`, and decide its type.
 
-        The program gets text, so a value that would be spelt otherwise, as `TRUE` or the version
-        `1.10` would, stays text.
+        The program gets text, so a value that would be spelt otherwise, as `TRUE`, the version
+        `1.10` or the hash `12e4567` would, stays text.
         """
+        plain_number = r"-?(0?\.\d+|[\d.]+[eE][-+]\d+|\d(\.\d+)?[eE]\d\d?)"
         for name, flag in self.flags.items():
             if flag.origin != "command":
                 continue
@@ -119,7 +120,7 @@ class ScriptFlags:
                 )
             texts = (str(each.value) for each in values[name] if not each.typed)
             respelt = (text for text in texts if format_value(infer(text)) != text)
-            if not all(re.fullmatch(r"-?(0?\.\d+|[\d.]+[eE][-+]?\d+)", text) for text in respelt):
+            if not all(re.fullmatch(plain_number, text) for text in respelt):
                 self.flags[name] = flag._replace(kind="str")
 
     def unknown(self, name: str, source: str, given: FlagValue | None = None) -> UsageError:
