@@ -1,6 +1,7 @@
 """`format-2` is a runs folder with what format 2 added. It never changes, and must open whole.
 
-The `source/record.py` of the run `media` is the program that made it.
+The `source/record.py` of the run `media` is the program that made it, but for the study `repeated`,
+whose runs hold their command.
 """
 
 import shutil
@@ -48,6 +49,15 @@ def test_a_front_with_a_requirement_carries_on():
     tr.tune("train.py", {"units": [1, 2, 4, 8]}, study="front", **options)
     assert [trial.score for trial in study.trials] == [1.375, 0.875, 0.625, 0.5]
     assert study.best.flags == {"units": 2}
+
+
+def test_a_requirement_on_the_means_of_repeats_carries_on():
+    study = tr.Study("repeated")
+    assert study.best.flags == {"units": 2, "seed": 0}  # its runs' latencies are 2 and 4
+    restore_source(study.best)
+    options = {"minimize": "loss", "require": "latency <= 3", "repeats": 2}
+    tr.tune("repeated.py", {"units": [1, 2, 4, 8]}, study="repeated", **options)
+    assert len(study.trials) == 8 and study.best.flags["units"] == 2
 
 
 def test_an_imported_study():
