@@ -305,6 +305,33 @@ def test_a_broken_integration_warns_and_the_script_trains(project, site):
     assert seen_by(tr.get()) == [0, 0, 0, 0]
 
 
+@pytest.mark.parametrize("before", ["training = Training()", "training.finish()"])
+def test_a_fault_in_a_wrapper_warns_once_and_each_call_trains_once(project, site, before):
+    path = site / "trialrun_tinyfit.py"
+    path.write_text(path.read_text().replace(before, f"{{}}['renamed']; {before}"))
+    code = """
+        import json, tinyfit
+        seen = []
+        for epochs in (2, 3):
+            result = tinyfit.fit({"lr": 0.5, "epochs": epochs}, [lambda _: seen.append(epochs)])
+            seen.append(result)
+        json.dump(seen, open("seen.json", "w"))
+    """
+    project.write("train.py", code)
+    project.python("train.py")
+    expected = json.loads((project.dir / "seen.json").read_text())
+    assert project.cli("run").stderr.count("tinyfit's `fit` (KeyError: 'renamed')") == 1
+    assert seen_by(tr.get()) == expected and len(expected) == 7
+
+
+def test_a_librarys_own_error_ends_the_script_with_no_second_call(project):
+    fail = "lambda _: print('called') or 1 / 0"
+    project.write("train.py", f"import tinyfit\ntinyfit.fit(dict(lr=0.5, epochs=2), [{fail}])")
+    result = project.cli("run", code=1)
+    assert result.stdout.count("called") == 1 and "could not record" not in result.stderr
+    assert "ZeroDivisionError" in tr.get().error
+
+
 def test_a_rerun_leaves_what_the_script_computes_for_a_library(project):
     fit = "print(tinyfit.fit({'lr': 0.1, 'epochs': %s}))"
     project.write("train.py", f"import tinyfit\nn = 2\n{fit % 'n'}\n{fit % 1}")

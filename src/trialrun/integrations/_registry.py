@@ -80,7 +80,12 @@ def activate(patches: Patches, function: str, *extra: object) -> None:
 
     def patch(load: Callable[[], Any], library: ModuleType) -> None:
         if apply := getattr(load(), function, None):
-            apply(library, patches, *extra)
+            from trialrun.integrations._guard import GuardedPatcher
+
+            # After a fault in setting flags, the script would train with other values than given.
+            is_guarded = function == "patch_results"
+            patcher = GuardedPatcher(patches, library.__name__) if is_guarded else patches
+            apply(library, patcher, *extra)
 
     for library, module in BUILT_IN[function].items():
         patches.when_imported(library, partial(patch, partial(import_module, f"{GROUP}.{module}")))
