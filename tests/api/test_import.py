@@ -295,3 +295,43 @@ def test_an_mlflow_store_that_changed_or_moved(project, offline):
     [copy] = tr.copy("inner", "copy")
     shutil.rmtree("moved")
     assert (copy / "files/w.txt").read_text() == "w"
+
+
+@pytest.mark.parametrize("store", ["mlruns", "sqlite:///mlflow.db"])
+def test_mlflows_logged_models_and_a_file_replaced_by_one_of_its_size(project, offline, store):
+    start = f"import mlflow\nmlflow.set_tracking_uri({store!r})\nclient = mlflow.MlflowClient()\n"
+    code = """
+with mlflow.start_run():
+    mlflow.log_text("0.71", "report.txt")
+    for text in "abc":
+        model = mlflow.initialize_logged_model("net")
+        mlflow.log_outputs([mlflow.entities.LoggedModelOutput(model.model_id, 0)])
+        open("w.txt", "w").write(text)
+        client.log_model_artifact(model.model_id, "w.txt")
+client.delete_logged_model(model.model_id)
+"""
+    project.python("-c", start + code)
+    imported(project, path := store.rpartition("/")[2], "--copy-files")
+    id = tr.get().properties["mlflow_run_id"]
+    project.python("-c", f"{start}client.log_text({id!r}, '0.93', 'report.txt')")
+    assert "1 updated" in imported(project, path)
+    shutil.rmtree("mlruns")
+    texts = {name: file.read_text() for name, file in tr.get().files.items()}
+    assert sorted(texts.values()) == ["0.93", "a", "b"] and "net/w.txt" in texts
+
+
+def test_add_scalars_with_train_and_val_is_one_run(project):
+    with tensorboardX.SummaryWriter("logs/one") as writer:
+        writer.add_scalars("Loss", {"train": 1, "val": 2}, 1)
+    imported(project, "logs")
+    assert [run.metrics for run in tr.runs()] == [{"Loss/train": 1, "Loss/val": 2}]
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+def test_objectives_that_were_renamed_between_imports_are_named(project):
+    study = optuna.create_study(storage="sqlite:///o.db", directions=["maximize", "minimize"])
+    for is_renamed in (False, False, True):
+        if is_renamed:
+            study.set_metric_names(["acc", "size"])
+        study.optimize(lambda trial: (1, 2), n_trials=1)
+        assert ("are now size, acc" in imported(project, "o.db")) == is_renamed

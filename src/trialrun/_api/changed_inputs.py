@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Collection
-from contextlib import suppress
 
 from trialrun._errors import warn
 from trialrun._run.protocol import FileRead, TrialClient
-from trialrun._store.reader import LogReader
+from trialrun._store.reader import files_read
 from trialrun._store.record import Record, stored
-from trialrun._store.written import folder_stamp, stamp_of
+from trialrun._store.written import stamp_at
 from trialrun._values.formatting import some
 
 _MOST_NAMED = 20
@@ -17,12 +16,9 @@ _MOST_NAMED = 20
 class ChangedInputs(TrialClient):
     def __init__(self, record: Record, restored: Collection[str]) -> None:
         """The `restored` files come from the record. What is known now is said at once."""
-        reader = LogReader(record.dir)
-        reader.series(lambda block: None, only="")
-        read = reader.fields.get("read")
-        read = read if isinstance(read, dict) else {}
+        read = files_read(record.dir)
         self._record, self._known, self._named = record, {*read, *restored}, 0
-        changed = [path for path in read if path not in restored and _stamp(path) != read[path]]
+        changed = [path for path in read if path not in restored and stamp_at(path) != read[path]]
         if changed:
             self._warn(changed)
 
@@ -39,9 +35,3 @@ class ChangedInputs(TrialClient):
             f"{self._record.id} began, and the record has no copy. This rerun reads what is there "
             "now, so its result may differ."
         )
-
-
-def _stamp(path: str) -> list[int] | None:
-    with suppress(OSError, ValueError):
-        return folder_stamp(path) if path.endswith("/") else stamp_of(os.stat(path))
-    return None

@@ -26,8 +26,8 @@ class ForeignRun(NamedTuple):
     key: str  # the same wherever its store is moved, and unlike any other's
     stamp: str  # changes when the run does
     study: ForeignStudy
-    # Logs the curves, and returns the record's fields. `artifacts` may name a folder of files, and
-    # `system` may list readings.
+    # Logs the curves, and returns the record's fields. `artifacts` may give folders, by their place
+    # among the run's files, and `system` may list readings.
     read: Callable[[Log], dict[str, Any]]
     trial: int | None = None
 

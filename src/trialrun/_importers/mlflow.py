@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -23,10 +23,15 @@ from trialrun._importers.foreign import (
     private_copy,
 )
 from trialrun._status import Status
+from trialrun._store.written import stamp_of
 from trialrun._values.conversion import infer
+from trialrun._values.formatting import some
 
 _META = "meta.yaml"
 _STATUSES = {"FINISHED": Status.COMPLETED, "FAILED": Status.FAILED, "KILLED": Status.INTERRUPTED}
+
+# For a path within an experiment, where it is if the store was moved with its artifacts.
+Beside = Callable[[str], list[Path]]
 
 
 def experiments_in(folder: Path) -> list[Path]:
@@ -59,12 +64,12 @@ def from_folder(folder: Path, scratch: Path) -> Store:
         shutil.rmtree(copy := scratch / run.parent.name, ignore_errors=True)
         copy.mkdir()
         shutil.copyfile(run.parent / _META, copy / _META)
-        for part in ("metrics", "params", "tags", "artifacts"):
-            if part != "artifacts" and (run / part).is_dir():
-                shutil.copytree(run / part, copy / run.name / part, copy_function=shutil.copyfile)
-            (copy / run.name / part).mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(run / _META, copy / run.name / _META)
-        return _run(store, run.name, [run / "artifacts"], _sizes(run / "metrics"))
+        _copy_entry(run, copy / run.name)
+        for model in (Path("models", each.name) for each in run.glob("outputs/m-*")):
+            if (run.parent / model).is_dir():
+                _copy_entry(run.parent / model, copy / model)
+        extent = [stamp[:2] for stamp in _stamps(run / "metrics")]
+        return _run(store, run.name, lambda place: [run.parent / place], extent)
 
     def runs() -> Iterator[tuple[str, Any]]:
         for experiment, own in names.items():
@@ -72,6 +77,15 @@ def from_folder(folder: Path, scratch: Path) -> Store:
                 yield str(experiment / name), partial(load, experiment / name)
 
     return Store("MLflow", runs(), sum(map(len, names.values())))
+
+
+def _copy_entry(source: Path, copy: Path) -> None:
+    """A run or a logged model, without its artifacts."""
+    for part in ("metrics", "params", "tags", "outputs", "artifacts"):
+        if part != "artifacts" and (source / part).is_dir():
+            shutil.copytree(source / part, copy / part, copy_function=shutil.copyfile)
+        (copy / part).mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source / _META, copy / _META)
 
 
 def _start(run: Path) -> int:
@@ -87,10 +101,13 @@ def from_database(path: Path, scratch: Path) -> Store:
     store = _library("store.tracking.sqlalchemy_store").SqlAlchemyStore(url, str(scratch))
     ids = column(copy, "SELECT run_uuid FROM runs ORDER BY start_time")
 
+    def beside(place: str) -> list[Path]:
+        tops = ("mlruns", "mlartifacts")
+        return [each for top in tops for each in path.parent.glob(f"{top}/*/{place}")]
+
     def load(id: str) -> ForeignRun | None:
-        places = (path.parent.glob(f"{top}/*/{id}/artifacts") for top in ("mlruns", "mlartifacts"))
         points = column(copy, "SELECT count(*) FROM metrics WHERE run_uuid = ?", id)
-        return _run(store, id, [each for found in places for each in found], points)
+        return _run(store, id, beside, points)
 
     return Store("MLflow", ((f"run {id}", partial(load, id)) for id in ids), len(ids))
 
@@ -106,19 +123,14 @@ def _study(store: Any, id: str) -> ForeignStudy | None:
     )
 
 
-def _run(store: Any, id: str, beside: list[Path], extent: object) -> ForeignRun | None:
-    """`beside` is where its artifacts are if the store was moved with them.
-
-    `extent` changes when a point is added to any curve.
-    """
+def _run(store: Any, id: str, beside: Beside, extent: object) -> ForeignRun | None:
+    """`extent` changes when a point is added to any curve."""
     run = store.get_run(id)
     info, data = run.info, run.data
     if info.lifecycle_stage != "active" or not (study := _study(store, info.experiment_id)):
         return None
-    address = urlsplit(info.artifact_uri or "")
-    places = [*beside, *[Path(url2pathname(address.path))] * (address.scheme in ("", "file"))]
-    artifacts = next((each for each in places if address.path and each.is_dir()), None)
-    files = artifacts and (sizes := _sizes(artifacts)) and (artifacts, sizes)
+    artifacts, remote = _artifacts(store, run, beside)
+    files = [(folder, stamps) for folder in artifacts.values() if (stamps := _stamps(folder))]
     labels = (sorted(each.items()) for each in (data.params, data.tags))
     stamp = digest(info.status, info.end_time, extent, files, *labels)
 
@@ -147,15 +159,40 @@ def _run(store: Any, id: str, beside: list[Path], extent: object) -> ForeignRun 
             "git": commit and {"commit": commit},
             "artifacts": artifacts,
             "system": system,
-            "dropped": f"left at {info.artifact_uri}" if not places else None,
+            "dropped": f"left at {some(remote)}" if remote else None,
         }
 
     return ForeignRun(digest("mlflow", id), stamp, study, read)
 
 
-def _sizes(folder: Path) -> list[tuple[str, int]]:
+def _artifacts(store: Any, run: Any, beside: Beside) -> tuple[dict[str, Path], list[str]]:
+    """The local folders, by their place among the run's files, and the addresses of the others."""
+    wanted = [(".", run.info.run_id, run.info.artifact_uri or "")]
+    wanted += [(m.name, f"models/{m.model_id}", m.artifact_location) for m in _models(store, run)]
+    folders, remote = dict[str, Path](), []
+    for name, place, uri in wanted:
+        address = urlsplit(uri)
+        named = [Path(url2pathname(address.path))] * (address.scheme in ("", "file"))
+        if not (places := [*beside(f"{place}/artifacts"), *named]):
+            remote.append(uri)
+        elif folder := next((each for each in places if address.path and each.is_dir()), None):
+            is_taken = name in folders or ("." in folders and (folders["."] / name).exists())
+            is_plain = name == "." or re.fullmatch(r"\w[\w -]*", name)
+            folders[name if is_plain and not is_taken else Path(place).name] = folder
+    return folders, remote
+
+
+def _models(store: Any, run: Any) -> Iterator[Any]:
+    """MLflow 3 keeps a logged model apart from its run's artifacts. It may have been deleted."""
+    for output in getattr(getattr(run, "outputs", None), "model_outputs", ()):
+        with suppress(_library("exceptions").MlflowException):
+            yield store.get_logged_model(output.model_id)
+
+
+def _stamps(folder: Path) -> list[tuple[Any, ...]]:
+    """Each file's name, size and time."""
     paths = (Path(at, name) for at, _, names in os.walk(folder) for name in names)
-    return sorted((str(path.relative_to(folder)), path.lstat().st_size) for path in paths)
+    return sorted((str(path.relative_to(folder)), *stamp_of(path.lstat())) for path in paths)
 
 
 def _value(text: str) -> Any:

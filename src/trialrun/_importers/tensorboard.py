@@ -54,12 +54,12 @@ def _owners(top: Path, files: dict[Path, list[str]]) -> dict[Path, Path]:
         is_split = folder.parent in files or folder.parent / "train" in files
         if folder.name in ("train", *PREFIXES) and is_split:
             owners[folder] = folder.parent
-        elif outer := next((each for each in folder.parents if each in files), None):
+        if outer := next((each for each in folder.parents if each in files), None):
             reader, names = _start_of(folder / files[folder][0], _LONGEST_SUMMARY)
             place = folder.relative_to(outer).as_posix()
             if any(place in (name, name.replace("/", "_")) for name in names):
                 owners[folder] = outer
-            elif reader.hparams and not names:
+            elif reader.hparams and not names and owners[folder] == folder:
                 summaries.setdefault(outer, []).append(folder)
     owners |= {each[0]: outer for outer, each in summaries.items() if len(each) == 1}
     return {folder: owners.get(owner, owner) for folder, owner in owners.items()}

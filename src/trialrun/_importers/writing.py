@@ -8,8 +8,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from trialrun._errors import Warner
+from trialrun._errors import Warner, warn
 from trialrun._importers.foreign import ForeignRun, ForeignStudy
+from trialrun._search.objective import Objective
 from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.json import clean_text, dumps, number_text
@@ -39,6 +40,15 @@ class ImportedStudy:
                 break
         self.settings, self._space = self.folder.settings(), study.space
         self._highest = max(self.folder.numbers(), default=0)
+        was = (
+            self.settings.get("imported_objectives") or Objective.from_settings(self.settings).names
+        )
+        if further and set(was) != study.objectives.keys():
+            warn(
+                f"the objectives of {study.name!r} were named {', '.join(was)} when it was first "
+                f"imported, and are now {', '.join(study.objectives)}. So its new trials are not "
+                "ranked rightly. Import it into another runs folder, with --dir."
+            )
 
     @property
     def is_adopted(self) -> bool:
@@ -131,8 +141,9 @@ class RunWriter:
 
         with open(draft / layout.owner_log(1), "wb") as events:
             fields = run.read(log)
-            if artifacts := fields.pop("artifacts", None):
-                fields["dropped"] = _bring(artifacts, draft / layout.FILES, copies)
+            artifacts = fields.pop("artifacts", {}).items()
+            notes = [_bring(each, draft / layout.FILES / at, copies) for at, each in artifacts]
+            fields["dropped"] = "; ".join(filter(None, [*notes, fields.get("dropped")])) or None
             if system := fields.pop("system", None):
                 system_log(draft, 1).write_bytes(b"".join(map(dumps, system)))
             if not fields["status"]:

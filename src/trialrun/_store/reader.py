@@ -103,3 +103,11 @@ class LogReader:
 def check_start(fields: Mapping[str, Any]) -> None:
     if fields["attempt"] <= 1 and "pid" not in fields:
         raise ValueError("the run's first event is missing")
+
+
+def files_read(folder: Path) -> dict[str, Any]:
+    """The stamp of each file that a run read, by its absolute path."""
+    reader = LogReader(folder)
+    reader.series(lambda block: None, only="")
+    read = reader.fields.get("read")
+    return read if isinstance(read, dict) else {}

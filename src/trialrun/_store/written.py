@@ -31,6 +31,13 @@ def folder_stamp(path: str) -> list[int] | None:
     return None
 
 
+def stamp_at(path: str) -> list[int] | None:
+    """A folder's path ends with a slash."""
+    with suppress(OSError, ValueError):
+        return folder_stamp(path) if path.endswith("/") else stamp_of(os.stat(path))
+    return None
+
+
 def recall_written(root: Path) -> dict[str, Written]:
     """By absolute path."""
     with suppress(OSError, ValueError, TypeError, AttributeError):
