@@ -54,9 +54,12 @@ def test_histograms_tables_and_sounds_open_without_trialrun(project):
         tr.Table(pandas.DataFrame({"word": ["=é"], "n": [-1.5]})),
         tr.Table([{"word": "=é", "n": -1.5}]),
         tr.Table([["=é", np.float32(-1.5)]], columns=["word", "n"]),
+        tr.Table({"word": {0: "=é"}, "n": {0: -1.5}}),
         tr.Table("t.csv"),
     ):
         assert rows(logged(table)) == [["word", "n"], ["'=é", "-1.5"]]
+    by_class = tr.Table({"cat": {"f1": 1, "n": 2}, "dog": {"n": 3}})
+    assert rows(logged(by_class)) == [["index", "cat", "dog"], ["f1", "1", ""], ["n", "2", "3"]]
     with wave.open(str(logged(tr.Audio([[0, 1, -1], [0, 0, 0.5]], 8000)))) as sound:
         samples = np.frombuffer(sound.readframes(9), "<i2").tolist()
         assert (sound.getframerate(), samples) == (8000, [0, 0, 32767, 0, -32767, 16384])
@@ -72,6 +75,7 @@ def test_histograms_tables_and_sounds_open_without_trialrun(project):
         (tr.Audio(np.zeros(99)), "samples a second"),
         (tr.Table([[1, 2]]), "needs columns="),
         (tr.Table({"a": [1]}, columns=["b"]), "no column 'b'"),
+        (tr.Table({"a": {"f1": 1}, "b": 0.5}), "these are mixed"),
         (tr.Table({"a": "xy", "b": "zw"}), "a list of one dict"),
         (tr.Image(np.eye(8, dtype=np.uint8)), "values run from 0 to 1"),
         (tr.Text(None), "a text is a string"),

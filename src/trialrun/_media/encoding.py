@@ -163,6 +163,8 @@ def _rows_of(data: Any) -> tuple[list[Any] | None, list[Any]]:
         frame = data.to_frame() if data.ndim == 1 else data
         frame = frame if is_plain else frame.reset_index()
         return list(frame.columns), list(frame.itertuples(index=False))
+    if isinstance(data, Mapping) and any(isinstance(each, Mapping) for each in data.values()):
+        return _rows_by_key(data)
     if isinstance(data, Mapping):
         if not all(
             hasattr(each, "__len__") and not isinstance(each, str) for each in data.values()
@@ -176,6 +178,17 @@ def _rows_of(data: Any) -> tuple[list[Any] | None, list[Any]]:
         keys = list({name: None for row in rows for name in row})
         return keys, [[row.get(name) for name in keys] for row in rows]
     return None, rows
+
+
+def _rows_by_key(columns: Mapping[Any, Any]) -> tuple[list[Any], list[Any]]:
+    """A dict of dicts, as pandas reads it: the inner keys name the rows."""
+    if not all(isinstance(each, Mapping) for each in columns.values()):
+        raise ValueError("a table's columns are all lists or all dicts, and these are mixed.")
+    keys = list({key: None for column in columns.values() for key in column})
+    rows = [[column.get(key) for column in columns.values()] for key in keys]
+    if keys == [*range(len(keys))]:
+        return list(columns), rows
+    return ["index", *columns], [[key, *row] for key, row in zip(keys, rows, strict=True)]
 
 
 def _number(cell: str) -> Any:
