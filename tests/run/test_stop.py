@@ -63,12 +63,14 @@ def search(project, request):
     return lambda: project.start(*SEARCHES[request.param], program=[sys.executable])
 
 
-def test_a_stopped_trial_is_not_taken_over_and_its_study_goes_on(search):
+def test_a_stopped_trial_is_not_taken_over_and_its_study_goes_on(project, search):
     process = search()
     tr.stop(training())
     assert process.wait(60) == 0 and search().wait(60) == 0
     found = [(trial.status, trial.attempt) for trial in tr.studies()[0].trials]
     assert found == [("interrupted", 1), ("completed", 1)]
+    said = project.refused("resume", tr.studies()[0].trials[0].id)
+    assert "that you stopped" in said or "came from a function" in said
 
 
 def test_a_stopped_study_starts_nothing_more_and_can_be_resumed(project, search):

@@ -115,3 +115,14 @@ def test_a_nested_seed_counts_up(project):
     project.write("train.py", 'config = {"x": 1, "seed": 5}\nprint("loss:", config["seed"] * 2)')
     project.cli("tune", "config.x=1,2", "--minimize", "loss", "--repeats", "2")
     assert [trial.score for trial in tr.runs(sort="trial")] == [10, 12, 10, 12]
+
+
+def test_a_seed_that_is_computed_from_another_follows_it(project):
+    code = """
+        from omegaconf import OmegaConf
+        config = OmegaConf.create({"x": 1, "seed": 3, "data": {"seed": "${seed}"}})
+        print("loss:", config.data.seed)
+    """
+    project.write("train.py", code)
+    project.cli("tune", "x=1,2", "seed=100", "--minimize", "loss", "--repeats", "2")
+    assert [trial.score for trial in tr.runs(sort="trial")] == [100, 101, 100, 101]

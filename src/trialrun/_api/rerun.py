@@ -100,6 +100,10 @@ def resume_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
             f"only an interrupted, lost or failed run can be resumed, and {record.id} is "
             f"{record.status}. {again}"
         )
+    if record.study is not None and stored(record).get("stopped"):
+        raise UsageError(
+            f"run {record.id} is a trial that you stopped, so its study does not resume it. {again}"
+        )
     if record.study is not None and record.status == Status.FAILED:
         raise UsageError(
             f"run {record.id} is a trial that failed. Its study tries it again only with more "

@@ -52,6 +52,7 @@ class Flag(NamedTuple):
     varies: bool = False  # its range or choices depend on other flags
     switches: Mapping[str, Any] = {}  # options such as `--no-cuda`, with the value that each sets
     in_config: bool = False  # no type is declared, and other flags may decide its default
+    follows_seed: bool = False  # a configuration computes it from another seed, as `${seed}`
 
     @classmethod
     def like(cls, name: str, default: Any, origin: str = "trialrun") -> Flag:

@@ -26,12 +26,22 @@ class Result(NamedTuple):
 
 def results_of(trials: Iterable[Record], objective: Objective) -> list[Result]:
     """Of the settings whose runs have all completed, in the order of their trials."""
+    count = objective.repeats  # a point has more if an archived run was replaced, and restored
+    groups = _completed_runs(trials, objective)
+    return [_result(runs[:count], objective) for runs in groups if len(runs) >= count]
+
+
+def short_of_repeats(trials: Iterable[Record], objective: Objective) -> list[Record]:
+    """The first completed run of each setting that has too few of them to be ranked."""
+    return [runs[0] for runs in _completed_runs(trials, objective) if len(runs) < objective.repeats]
+
+
+def _completed_runs(trials: Iterable[Record], objective: Objective) -> list[list[Record]]:
     groups: dict[Any, list[Record]] = {}
     for trial in sorted(trials, key=lambda trial: trial.trial or 0) if objective.metric else ():
         if trial.status == Status.COMPLETED and not trial.archived and trial.score is not None:
             groups.setdefault(stored(trial).get("repeat_of", trial.id), []).append(trial)
-    count = objective.repeats  # a point has more if an archived run was replaced, and restored
-    return [_result(runs[:count], objective) for runs in groups.values() if len(runs) >= count]
+    return list(groups.values())
 
 
 def _result(runs: list[Record], objective: Objective) -> Result:

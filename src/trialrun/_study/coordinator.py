@@ -86,7 +86,7 @@ class Coordinator:
             self.folder = StudyFolder(root, name)
             self.created = self.folder.create(settings)
             if not self.created:
-                settings, edited = create.check_resume(self.folder, settings)
+                settings, edited = create.check_resume(self.folder, settings, self.header)
                 self.space.recall(self.folder.read_space().get("flags"), edited)
         self.search.seed = settings.get("seed", 0) if self.config.seed is None else self.config.seed
         self.store = TrialStore(self.folder, self.config, self.search)

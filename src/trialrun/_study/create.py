@@ -4,13 +4,18 @@ import os
 import re
 import shlex
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import UsageError, warn
+from trialrun._flags.nested import file_names
 from trialrun._store import layout
+from trialrun._store.reader import files_read
 from trialrun._store.studies import StudyFolder
+from trialrun._store.written import stamp_at
 from trialrun._study.adoption import adopt
 from trialrun._study.fingerprints import is_masked
 from trialrun._study.search_space import SearchSpaceTracker
@@ -61,7 +66,9 @@ def create_unnamed(root: Path, settings: dict[str, Any]) -> StudyFolder:
     return folder
 
 
-def check_resume(folder: StudyFolder, now: dict[str, Any]) -> tuple[dict[str, Any], bool]:
+def check_resume(
+    folder: StudyFolder, now: dict[str, Any], header: dict[str, Any]
+) -> tuple[dict[str, Any], bool]:
     """Return the stored settings, and whether the source changed. Raises on a mismatch."""
     was: dict[str, Any] = {"further_objectives": [], "require": [], **folder.settings()}
     if was.get("imported") and "source" not in was:
@@ -82,8 +89,8 @@ def check_resume(folder: StudyFolder, now: dict[str, Any]) -> tuple[dict[str, An
             f"{'; '.join(changes)}. Give it as before, or {remedy}."
         )
     edited = _edited(folder, was, now)
-    if edited:
-        names = ", ".join(edited[:5]) + (", ..." if edited[5:] else "")
+    if changed := [*edited, *_changed_beside_source(folder, header)]:
+        names = ", ".join(changed[:5]) + (", ..." if changed[5:] else "")
         warn(
             f"{names} changed since study {folder.name!r} began, so old and new scores "
             f"may not be comparable. If they are not, {remedy}."
@@ -109,3 +116,17 @@ def _edited(folder: StudyFolder, was: dict[str, Any], now: dict[str, Any]) -> li
     if now["script"] and was.get("script") not in (None, now["script"]):
         edited.insert(0, f"the script (it was {was['script']})")
     return edited
+
+
+def _changed_beside_source(folder: StudyFolder, header: dict[str, Any]) -> Iterator[str]:
+    """Since the first trial: configuration files outside the project, and `--metric` patterns."""
+    first = folder.root / str((folder.claimed(1) or {}).get("id"))
+    with suppress(OSError, ValueError, KeyError):
+        was, read = layout.read_document(first / layout.HEADER), files_read(first)
+        for path in file_names(read):
+            if not Path(path).is_relative_to(was["project"]) and stamp_at(path) != read[path]:
+                yield os.path.relpath(path)
+        old, new = (each["options"].get("metrics", {}) for each in (was, header))
+        for name in sorted(old.keys() | new.keys()):
+            if old.get(name) != new.get(name):
+                yield f"the pattern for {name!r}"

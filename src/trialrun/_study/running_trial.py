@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from contextlib import suppress
 from itertools import chain
 from random import Random
 from typing import TYPE_CHECKING, Any
@@ -48,6 +49,7 @@ class RunningTrial(TrialClient):
         self._store, self._space = coordinator.store, coordinator.space
         config = self._config = coordinator.config
         self._pinned = coordinator.queue.pinned(entry.claim)
+        self._used = entry.used  # these hold, even if the ranges have changed since
         self.objective, self.number = config.objective.name, entry.number
         self.followed = config.followed
         self.started = time.monotonic()
@@ -67,7 +69,8 @@ class RunningTrial(TrialClient):
     @property
     def searched(self) -> tuple[str, ...]:  # type: ignore[override]
         specs = self._config.specs if self._config.sampler else ()  # else a cell may be empty
-        return tuple(dict.fromkeys((*specs, *self._pinned)))
+        no_longer = (name for name in self._used if name in self._space.settled)
+        return tuple(dict.fromkeys((*specs, *self._pinned, *no_longer)))
 
     def given_names(self, ending: bool) -> list[str]:
         fixed = (n for n, each in self._config.given.items() if not ending or each.role == "fixed")
@@ -90,12 +93,12 @@ class RunningTrial(TrialClient):
             )
             if name in self._pinned:
                 value = flag.accept(self._pinned[name])
-            elif entry.first and is_seed(name) and name in entry.first.point:
-                value = entry.first.point[name]
+            elif name in self._used and self._can_keep(flag, self._used[name]):
+                value = self._used[name]
             elif domain is not None and self._config.sampler is not None:
                 value = self._pick(name, flag, domain)
             else:
-                is_whole = flag.kind in ("int", "any")
+                is_whole = flag.kind in ("int", "any") and not flag.follows_seed
                 return self._seed(name, flag.default or 0) if is_whole else ABSENT
             if (seed := self._seed(name, value)) is not ABSENT:
                 value = seed
@@ -213,6 +216,19 @@ class RunningTrial(TrialClient):
             self.abort(error)
             return None
         return "the pruner stopped it" if reason is True else str(reason) if reason else None
+
+    def _can_keep(self, flag: Flag, value: Any) -> bool:
+        with suppress(FlagError):
+            if not is_masked(value):
+                flag.accept(FlagValue(value, "the record", role="default"))
+                return True
+        run = (self.entry.first or self.entry).id
+        self.warn_once(
+            f"cannot keep {run}",
+            f"run {run} had {flag.name}={format_short(value)}, which is no longer allowed. Trial "
+            f"{self.number} goes on from it with another value, so archive both to be safe.",
+        )
+        return False
 
     def _seed(self, name: str, first: Any) -> Any:
         """The seed flag's value with repeats: the first run's plus the repeat's index."""

@@ -3,29 +3,33 @@
 import shlex
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
 from typing import Any
 
-from trialrun._flags.flag import canonical
+from trialrun._flags.flag import canonical, is_seed
 from trialrun._search.domains import Range
 from trialrun._search.objective import Objective
 from trialrun._search.search import Search
 from trialrun._status import Status
 from trialrun._store.layout import runs_root
-from trialrun._store.ranking import Result, front_of, has_diverged, nearest_miss
+from trialrun._store.ranking import Result, front_of, has_diverged, nearest_miss, short_of_repeats
 from trialrun._store.record import Record, stored, tuned_flags
 from trialrun._store.studies import StudyFolder
 from trialrun._study.stopping import StopCause, StopReason
 from trialrun._values.conversion import is_number
-from trialrun._values.formatting import format_short, plural
+from trialrun._values.formatting import format_short, plural, some
 
 _MOST_ROWS = 12
+
+Shown = Callable[[Record], dict[str, Any]]  # gives the flags to show of a trial
 
 
 def describe(
     folder: StudyFolder, records: Sequence[Record], search: Search, stop_reason: StopReason | None
 ) -> str:
-    objective = Objective.from_settings(folder.settings())
+    objective = Objective.from_settings(settings := folder.settings())
+    shown = partial(_chosen, search=search, fixed=settings.get("fixed") or ())
     counts = Counter(record.status for record in records)
     tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
     lines = [
@@ -43,12 +47,11 @@ def describe(
         lines.append(f"{breaking} of them broke {rules}.")
         if objective.repeats > 1:
             lines[-1] += f" A setting counts if the means of its {objective.repeats} runs meet it."
+    if short := short_of_repeats(records, objective):
+        trials = some([f"trial {record.trial}" for record in short], 5)
+        lines.append(f"Not ranked, with fewer than {objective.repeats} completed runs: {trials}.")
     if front := front_of(records, objective):
-        lines += (
-            _front(front, objective, search)
-            if objective.further
-            else _best(front[0], objective, search)
-        )
+        lines += (_front if objective.further else _best)(front, objective, shown)
         lines += _findings(front, objective, search)
         best, order = front[0].record, f"--sort={'-' * (search.sign < 0)}score"
         only = " --where 'not unmet'" * bool(breaking)
@@ -63,8 +66,8 @@ def describe(
         lines.append(
             f"No trial meets it. The nearest is trial {record.trial}, run {record.id}: {values}"
         )
-        lines.append(f"  {_pairs(_searched(record, search))}")
-    elif objective.metric is not None:
+        lines.append(f"  {_pairs(shown(record))}")
+    elif objective.metric is not None and not short:
         lines.append("No trial completed with a finite score.")
     return "\n".join([*lines, "Look further:", *(f"  {each}{elsewhere}" for each in commands)])
 
@@ -73,21 +76,28 @@ def _searched(record: Record, search: Search) -> dict[str, Any]:
     return {n: value for n, value in tuned_flags(record).items() if canonical(n) in search.space}
 
 
+def _chosen(record: Record, search: Search, fixed: Container[str]) -> dict[str, Any]:
+    """With the flags that a listed point, or an earlier command's space, gave to this trial."""
+    given = stored(record).get("inputs") or {}
+    own = {n: each for n, each in given.items() if canonical(n) not in fixed and not is_seed(n)}
+    return _searched(record, search) | own
+
+
 def _pairs(values: dict[str, Any]) -> str:
     return " ".join(f"{name}={format_short(value)}" for name, value in values.items())
 
 
-def _best(result: Result, objective: Objective, search: Search) -> Iterator[str]:
-    best, score, repeats = result.record, result.scores[0], objective.repeats
+def _best(front: list[Result], objective: Objective, shown: Shown) -> Iterator[str]:
+    best, score, repeats = front[0].record, front[0].scores[0], objective.repeats
     mean = f" (the mean of {repeats} runs)" if repeats > 1 else ""
     yield f"Best: {objective.metric} {score:.6g}{mean}, trial {best.trial}, run {best.id}"
     if best.unmet:
         yield "  That run alone breaks the requirement."
-    if flags := _searched(best, search):
+    if flags := shown(best):
         yield f"  {_pairs(flags)}"
 
 
-def _front(front: list[Result], objective: Objective, search: Search) -> Iterator[str]:
+def _front(front: list[Result], objective: Objective, shown: Shown) -> Iterator[str]:
     count = min(len(front), _MOST_ROWS)
     some = f"; {count} of them, from end to end" * (count < len(front))
     means = f", as means of {objective.repeats} runs" * (objective.repeats > 1)
@@ -96,7 +106,7 @@ def _front(front: list[Result], objective: Objective, search: Search) -> Iterato
     for at in range(count):
         record, scores, *_ = front[at * (len(front) - 1) // max(count - 1, 1)]
         cells = str(record.trial), record.id, *(f"{score:.6g}" for score in scores)
-        rows.append([*cells, _pairs(_searched(record, search))])
+        rows.append([*cells, _pairs(shown(record))])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for *values, flags in rows:
         yield "  ".join(["", *map(str.rjust, values, widths), flags])

@@ -39,6 +39,7 @@ class TrialEntry:
     scores: tuple[Any, ...] = (None,)
     excesses: tuple[float, ...] = ()
     readings: dict[str, Any] = field(default_factory=dict)  # of the names in the requirement
+    received: frozenset[str] = frozenset()  # the names in `point` that its ended attempts read
     trial: Trial | None = None
     first: TrialEntry | None = None
     repeats: list[TrialEntry] = field(default_factory=list)
@@ -47,6 +48,12 @@ class TrialEntry:
     def means(self) -> tuple[float, ...]:
         """The point's scores, once all of its runs have completed and if it meets the rules."""
         return self.trial.scores if self.trial and is_met(self.trial.excesses) else ()
+
+    @property
+    def used(self) -> Point:
+        """The values that its earlier attempts, or its point's first run, have trained with."""
+        first = self.first or self
+        return {name: each for name, each in first.point.items() if name in first.received}
 
     @property
     def has_no_params(self) -> bool:
@@ -156,6 +163,7 @@ class TrialStore:
         asked = {n: v for n, v in result.flags.items() if n in searched or n in entry.point}
         asked = reveal(asked, searched)
         asked |= {n: entry.point[n] for n in asked if n in entry.point and is_masked(asked[n])}
+        entry.received = frozenset(asked)
         point = asked if status in TRAINED else entry.point | asked
         if repr(point) != repr(entry.point):  # `==` would take True for 1
             self.set_params(entry, point)

@@ -11,6 +11,7 @@ from typing import Any
 
 from trialrun._capture.bridge import ParserBridge, called_by_project
 from trialrun._flags.config_file import ConfigFile
+from trialrun._flags.flag import is_seed
 from trialrun._flags.nested import Keys, config_flag, dotted, file_names, leaves, set_at
 from trialrun._values.conversion import to_jsonable
 from trialrun.integrations import Patcher
@@ -32,11 +33,19 @@ class Settings:
         found = {keys: value for keys, value in leaves(raw) if keys[0] not in without}
         formulas = {keys: value for keys, value in found.items() if "${" in str(value)}
         self.paths = {dotted(keys): keys for keys in found if keys not in formulas}
+        self._follow_seeds = {
+            dotted(keys)
+            for keys, text in formulas.items()
+            if any(map(is_seed, re.findall(r"\$\{([\w.]+)\}", str(text))))
+        }
         found |= _resolved(raw, formulas)
         self.values = {dotted(k): None if v == "???" else to_jsonable(v) for k, v in found.items()}
 
     def flags(self, origin: str) -> list[Any]:
-        return [config_flag(name, value, origin) for name, value in self.values.items()]
+        return [
+            config_flag(name, value, origin)._replace(follows_seed=name in self._follow_seeds)
+            for name, value in self.values.items()
+        ]
 
 
 def _resolved(raw: Any, formulas: Mapping[Keys, Any]) -> dict[Keys, Any]:

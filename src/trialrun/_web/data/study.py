@@ -173,9 +173,10 @@ class StudyData(StudySummary):
     def searched(self) -> list[str]:
         """The flags that the search varied, as the trials spell them."""
         values: dict[str, set[Any]] = {}
+        given = {name for trial in self.points for name in stored(trial).get("inputs") or ()}
         for trial in self.trials:
             for name, value in (trial.flags if trial in self.points else {}).items():
-                if not self.space or canonical(name) in self.space:
+                if not self.space or canonical(name) in self.space or name in given:
                     values.setdefault(name, set()).add(identity(value))
         return [name for name, seen in values.items() if len(seen) > 1]
 
