@@ -174,3 +174,15 @@ def test_a_running_trial_is_shared_by_copies_and_not_pickled():
 def test_an_import_is_refused_by_name():
     with pytest.raises(ImportError, match=r"optuna\.storages is not supported"):
         import_module("trialrun.compat.optuna.storages")
+
+
+def test_a_printed_value_is_no_report(optuna):
+    def objective(trial):
+        for epoch in range(3):
+            print(f"epoch {epoch} policy: 0.1 value: 7.5")
+            assert not trial.should_prune()
+        return 0.2
+
+    study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=1.0))
+    study.optimize(objective, n_trials=1)
+    assert (study.best_value, study.best_trial.intermediate_values) == (0.2, {})

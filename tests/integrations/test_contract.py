@@ -338,3 +338,10 @@ def test_a_rerun_leaves_what_the_script_computes_for_a_library(project):
     project.cli("run")
     project.cli("rerun", "latest", "n=5")
     assert tr.get().history("loss").steps.tolist() == [1, 2, 3, 4, 5, 6]
+
+
+def test_lightnings_batch_loss_is_not_divided_by_the_accumulated_batches(project):
+    code = LIGHTNING.format("lightning").replace("logger=", "accumulate_grad_batches=4, logger=")
+    project.write("train.py", code + SAVE)
+    project.cli("run")
+    assert tr.get().history("batch_loss").values.tolist() == seen_by(tr.get())

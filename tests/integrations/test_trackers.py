@@ -57,7 +57,7 @@ def test_a_tracker_run_for_each_fold_is_scored_by_their_mean(project):
                 run.log({"loss": fold})
     """
     project.write("train.py", code)
-    assert "start again" in project.cli("tune", "name=fold,part", "--minimize", "loss").stderr
+    assert "last alone" in project.cli("tune", "name=fold,part", "--minimize", "loss").stderr
     assert [trial.score for trial in tr.studies()[0].trials] == [0.5, 1]
 
 
@@ -93,3 +93,44 @@ def test_events_are_read_with_tensorboard_where_tensorboardx_is_missing(project)
     project.write("train.py", code)
     project.cli("run", env={"PYTHONPATH": str(project.write("../tensorboardX.py", "").parent)})
     assert tr.get().metrics == {"a": 0.25}
+
+
+def test_a_fold_counts_wherever_a_tracker_is_told_it_in_time(project):
+    code = """
+        import mlflow, wandb
+        way = "update"
+        mlflow.set_tracking_uri("mlruns")
+        for fold, loss in enumerate((1, 2, 6)):
+            if way == "update":
+                with wandb.init(mode="disabled") as run:
+                    run.config.update({"fold": fold})
+                    run.log({"loss": loss})
+            elif way == "metric":
+                mlflow.log_metrics({"fold": fold, "epoch": 10, "loss": loss})
+            else:
+                with mlflow.start_run():
+                    mlflow.log_metric("loss", loss)
+                    mlflow.log_param("fold", fold)
+    """
+    project.write("train.py", code)
+    assert "alone" not in project.cli("tune", "way=update,metric", "--minimize", "loss").stderr
+    assert [trial.score for trial in tr.runs()] == [3, 3]
+    assert tr.get().history("loss").epochs.tolist() == [10, 10, 10]
+    said = project.cli("tune", "way=late,later", "--minimize", "loss").stderr
+    assert said.count("a score is that of the last alone") == 1
+
+
+def test_a_wandb_call_with_no_step_goes_on_from_one_that_gave_it(project):
+    code = """
+        import wandb
+        run = wandb.init()
+        for step in (100, 200):
+            run.log({"loss": 1}, step=step)
+            for _ in range(2):
+                run.log({"theirs": run.step})
+        run.finish()
+    """
+    project.write("train.py", code)
+    project.cli("run")
+    curve = tr.get().history("theirs")
+    assert curve.steps.tolist() == curve.values.tolist() == [100, 101, 200, 201]

@@ -87,3 +87,61 @@ def test_the_trainer_is_scored_by_its_best_checkpoint_and_not_by_a_test_set(proj
     assert record.score == float(record.files["best.txt"].read_text()) < record.metrics["eval_loss"]
     assert record.history("eval_loss").epochs.tolist() == [1, 2, 3, 4]
     assert record.metrics["other_eval_loss"] > 1000 and record.model["parameters"] == 2
+
+
+def test_the_trainers_own_validation_set_gives_the_score_whenever_it_is_evaluated(project, offline):
+    code = """
+        import torch, transformers
+        lr = 0.1
+        class Labels(torch.nn.Linear):
+            def forward(self, labels):
+                return {"loss": labels.mean() + 0 * self.weight.sum()}
+        train, valid, test = ([{"labels": torch.tensor([x])}] for x in (1.0, 2.0, 3.0))
+        settings = transformers.TrainingArguments("out", max_steps=1, use_cpu=True)
+        trainer = transformers.Trainer(Labels(1, 1), settings, None, train, valid)
+        trainer.train()
+        for data in (train, test, None, test):
+            trainer.evaluate(data)
+    """
+    project.write("train.py", code)
+    project.cli("tune", "lr=0.1,0.11", "--minimize", "eval_loss", "--trials", "1")
+    assert tr.get().score == 2 and tr.get().history("other_eval_loss").values.tolist() == [1, 3]
+
+
+FOLDS_NAMED_AFTER = """
+import numpy as np, trialrun as tr, xgboost
+depth = 1
+def train(run=None):
+    x = np.arange(8.0).reshape(8, 1)
+    for fold in (1, 2, 3):
+        model = xgboost.XGBRegressor(n_estimators=1, n_jobs=1)
+        model.fit(x, x * fold, eval_set=[(x, x * fold)], verbose=False)
+        print(f"Fold {fold} rmse: {fold}")
+"""
+
+
+def test_folds_that_are_named_after_their_trainings_are_not_given_to_the_next(project):
+    project.write("train.py", f"{FOLDS_NAMED_AFTER}train()")
+    call = "tr.tune(train, minimize='validation_0-rmse', trials=1)"
+    for said in (
+        project.cli("tune", "depth=1,2", "--minimize", "validation_0-rmse", "--trials=1").stderr,
+        project.python("-c", FOLDS_NAMED_AFTER + call).stderr,
+    ):
+        assert "names each fold only after its training" in said
+    assert all(run.score == run.history("validation_0-rmse").values[-1] for run in tr.runs())
+    assert "only after" not in project.cli("tune", "depth=1,2", "--minimize", "rmse").stderr
+    assert tr.get().score == 2
+
+
+def test_catboost_is_scored_by_the_trees_that_it_had_to_keep(project):
+    code = """
+        import catboost, numpy as np, trialrun as tr
+        x = np.arange(20.0).reshape(20, 1)
+        def train(run):
+            model = catboost.CatBoostRegressor(9, 0.3, best_model_min_trees=5, verbose=0)
+            model.fit(x, x, eval_set=(x, -x))
+            run.log({"kept": np.sqrt(np.mean((model.predict(x) + x[:, 0]) ** 2))})
+        tr.tune(train, minimize="validation_RMSE", trials=1)
+    """
+    project.python(project.write("train.py", code))
+    assert abs(tr.get().score - tr.get().metrics["kept"]) < 1e-6

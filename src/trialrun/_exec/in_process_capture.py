@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping
 
 from trialrun._capture.console_writer import ConsoleLog
+from trialrun._capture.printed.folds import Fold
 from trialrun._capture.reads import ReadWatcher
 from trialrun._capture.system.monitor import SystemMonitor
 from trialrun._errors import Pruned
@@ -28,7 +29,9 @@ class Capture:
         self._thread, self._lock = threading.get_ident(), threading.RLock()
         self._monitor = SystemMonitor(job.attempt, os.getpid)
         self._job, self._patterns = job, patterns
-        self._observed: ObservedMetrics | None = None  # until a trial prints
+        self._observed: ObservedMetrics | None = None  # until a trial prints, or begins a training
+        self._early: Report | None = None  # the objective's last report before then
+        run.printed_fold, run.on_report = self._printed_fold, self._check
 
     def write(self, text: str) -> None:
         """Raises `Pruned` as `log` does."""
@@ -55,8 +58,21 @@ class Capture:
 
     def _observe(self) -> ObservedMetrics:
         observed = ObservedMetrics(self._job, self._patterns, self._reports.append)
-        self.run.printed_fold = lambda: observed.printed.folds.fold
+        if self._early:
+            observed.check(self._early)
         return observed
+
+    def _printed_fold(self, begins_training: bool = False) -> Fold:
+        if begins_training and self.run.objective is not None:
+            with self._lock:
+                self._observed = self._observed or self._observe()
+        return self._observed.printed.folds.current(begins_training) if self._observed else None
+
+    def _check(self, report: Report) -> None:
+        if self._observed:
+            self._observed.check(report)
+        elif report.metric == self.run.objective:
+            self._early = report
 
     def _is_stopped(self) -> bool:
         while self._observed and self._reports and self.run.pruned is None:

@@ -25,11 +25,13 @@ class ObservedMetrics:
         )
         self._restarts = Restarts()
         self._folds: set[Fold] = set()
-        self._has_exact = False
+        self._has_exact = self._was_before_folds = False
         self.first_result = math.inf  # by the monotonic clock
 
     def record(self, reading: Reading) -> None:
         values, step, epoch, fold, source, line = reading
+        if self._client.reports_itself:
+            values = {name: values[name] for name in values if name not in self._client.followed}
         logged = self._attempt.log.metrics(values, step, epoch, fold, source)["m"]
         values = {name: values[name] for name in values if name in logged}  # less the media
         if (epoch is not None or (step or 0) > 1) and any(map(is_result, values)):
@@ -44,10 +46,12 @@ class ObservedMetrics:
     def check(self, report: Report) -> None:
         """Warn if what the script prints casts doubt on the objective's curve."""
         name, fold = self._client.objective, self.printed.folds.fold
-        if report.metric != name:
+        if report.metric != name or self._client.reports_itself:
             return
         self.first_result = min(self.first_result, time.monotonic())
         self._has_exact = self._has_exact or report.source != "printed"
+        if report.source != "printed" and report.fold is None:
+            self._check_trailing_folds(name)
         is_unfolded = report.fold is None and report.source in ("log", "tensorboard")
         if is_unfolded and fold is not None and fold not in self._folds:
             self._folds.add(fold)
@@ -57,6 +61,18 @@ class ObservedMetrics:
                     f"the script prints folds, but logs {name!r} with none, so a score is that of "
                     "the last alone. Log with fold=K: the score is then their mean.",
                 )
+
+    def _check_trailing_folds(self, name: str) -> None:
+        folds = self.printed.folds
+        if folds.trailing is not None and self._was_before_folds:
+            self._client.warn_once(
+                "restart",
+                f"the script names each fold only after its training, so {name!r} has no folds, "
+                "and a score is its last value. Print a line such as `Fold 2` before each "
+                "training: the score is then their mean.",
+            )
+        self._was_before_folds |= folds.trailing is None
+        folds.has_trained = True
 
     def _on_split(self, other: str) -> None:
         if not self._has_exact:

@@ -168,8 +168,8 @@ class Supervisor(JobServer):
     def file_read(self, read: FileRead) -> None:
         self.client.file_read(read)
 
-    def printed_fold(self) -> float | str | None:
-        return self.printed.folds.fold
+    def printed_fold(self, begins_training: bool = False) -> float | str | None:
+        return self.printed.folds.current(begins_training)
 
     def warn_once(self, topic: str, message: str) -> None:
         self.client.warn_once(topic, self.attempt.log.secrets.hide(message))

@@ -153,8 +153,8 @@ class RemoteClient(TrialClient):
     def file_read(self, read: FileRead) -> None:
         self._call(None, TrialClient.file_read, read)
 
-    def printed_fold(self) -> float | str | None:
-        return self._call(None, TrialClient.printed_fold)
+    def printed_fold(self, begins_training: bool = False) -> float | str | None:
+        return self._call(None, TrialClient.printed_fold, begins_training)
 
     def warn_once(self, topic: str, message: str) -> None:
         self._call(None, TrialClient.warn_once, topic, message)

@@ -126,6 +126,7 @@ class TrialClient:
     followed: tuple[str, ...] = ()  # the metrics to report: objectives, then required ones
     searched: tuple[str, ...] = ()  # flags that the user gave a range or choices
     number = 0  # in its study; known only in the search's own process
+    reports_itself = False  # so a printed value with a followed metric's name is something else
 
     def given_names(self, ending: bool) -> list[str]:
         """The flags that were given by name. When `ending`, only those that no `hp` call owns."""
@@ -149,7 +150,7 @@ class TrialClient:
 
     def file_read(self, read: FileRead) -> None: ...
 
-    def printed_fold(self) -> float | str | None:
+    def printed_fold(self, begins_training: bool = False) -> float | str | None:
         """The fold that the script's last printed heading named."""
         return None
 

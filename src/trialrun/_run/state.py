@@ -39,7 +39,8 @@ class RunState:
         self.kept: set[str] = set()  # the metrics that have a restored model's value
         self.networks = 0  # how many `tr.learn` has saved
         self.cut_off: str | None = None  # the signal that a framework stopped its training for
-        self.printed_fold: Callable[[], float | str | None] = client.printed_fold
+        self.printed_fold: Callable[..., float | str | None] = client.printed_fold
+        self.on_report: Callable[[Report], None] = lambda report: None
         self.run = Run(self)
         log.restarts = Restarts() if client.objective is None else None
 
@@ -76,7 +77,8 @@ class RunState:
         for name in filter(values.__contains__, self.followed):
             if self.pruned is None:
                 place = get("step"), get("epoch"), get("fold"), get("via", "log")
-                decision = self.client.report(Report(name, float(values[name]), *place))
+                self.on_report(report := Report(name, float(values[name]), *place))
+                decision = self.client.report(report)
                 self.pruned = decision.reason if decision.action is Action.STOP else None
             if self.pruned is not None:
                 raise Pruned(self.pruned)

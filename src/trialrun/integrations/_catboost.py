@@ -31,8 +31,12 @@ def patch_results(catboost: ModuleType, patcher: Patcher) -> None:
         result = original(*call.args, **call.kwargs)
         if not theirs:
             _forget_callbacks(model.get_metadata())
-        if model.get_all_params().get("use_best_model") and model.best_iteration_ is not None:
-            training.restored(rounds.get(model.best_iteration_ + 1))
+        settings = model.get_all_params()
+        if settings.get("use_best_model") and model.best_iteration_ is not None:
+            is_best = model.best_iteration_ + 1 >= settings.get("best_model_min_trees", 1)
+            training.restored(
+                rounds.get(model.best_iteration_ + 1 if is_best else model.tree_count_)
+            )
         training.finish()
         return result
 

@@ -114,7 +114,7 @@ def _recorder_type(package: str) -> Any:
 
         def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
             if self.training is not None:
-                self.training.end_batch(_loss(outputs))
+                self.training.end_batch(_loss(trainer, outputs))
             if trainer.world_size == 1:
                 self._stop_if_pruned(trainer)
 
@@ -157,8 +157,10 @@ def _planned(trainer: Any) -> int | None:
     return trainer.max_epochs if (trainer.max_epochs or 0) > 0 else None
 
 
-def _loss(outputs: Any) -> Any:
-    return outputs.get("loss") if isinstance(outputs, dict) else outputs
+def _loss(trainer: Any, outputs: Any) -> Any:
+    loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
+    factor = trainer.accumulate_grad_batches  # which Lightning has divided it by
+    return loss if loss is None or factor == 1 else loss * factor
 
 
 def _metrics(trainer: Any) -> dict[str, Any]:
@@ -228,9 +230,8 @@ def _hooks_type(packages: tuple[str, ...]) -> Any:
             self._begin_step(size_of(batch))
 
         def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
-            loss = _loss(outputs)
-            factor = trainer.accumulate_grad_batches  # which Lightning has divided it by
-            self._end_step({} if loss is None else {"loss": loss * factor})
+            loss = _loss(trainer, outputs)
+            self._end_step({} if loss is None else {"loss": loss})
             self._pass_on_a_stop(trainer)
 
         def on_validation_start(self, trainer: Any, module: Any) -> None:

@@ -16,6 +16,7 @@ from trialrun._values.conversion import format_value, to_jsonable
 
 _GLOBAL_STEPS = ["global_step", "trainer/global_step", "train/global_step"]
 _STEPS = ["step", "iter", "iteration"]
+PLACES = ["epoch", "fold", *_GLOBAL_STEPS, *_STEPS]
 
 _inner = threading.local()
 
@@ -33,14 +34,22 @@ def as_one_call() -> Iterator[None]:
 class Mirror:
     """One of the tracker's runs. A script may start several, such as one for each fold."""
 
-    def __init__(self, is_first: bool = True) -> None:
+    def __init__(self, is_first: bool = True, unfolded: dict[str, Any] | None = None) -> None:
+        """A tracker's runs share `unfolded`: the first to log each metric with no fold."""
         self._is_first, self._fold = is_first, None
+        self._unfolded = {} if unfolded is None else unfolded
         self._counts: Counter[str] = Counter()
 
     def has_logged(self, name: str) -> bool:
         return name in self._counts
 
-    def metrics(self, values: Any, step: Any = None, media: Mapping[str, Any] = {}) -> None:
+    def metrics(
+        self,
+        values: Any,
+        step: Any = None,
+        media: Mapping[str, Any] = {},
+        fallback_step: int | None = None,
+    ) -> None:
         """Raises `Pruned`, unless the call comes from a library's loop or from another thread."""
         run = None if getattr(_inner, "is_repeat", False) else current()
         if run is None or not isinstance(values, Mapping):
@@ -49,7 +58,7 @@ class Mirror:
         numbers = single_numbers({name: each for name, each in flat.items() if name[:1] != "_"})
         epoch, fold = numbers.pop("epoch", None), numbers.pop("fold", self._fold)
         names = _GLOBAL_STEPS + _STEPS * (epoch is None)  # else they may count within the epoch
-        steps = [step, *(numbers.pop(name) for name in names if name in numbers)]
+        steps = [step, *(numbers.pop(name) for name in names if name in numbers), fallback_step]
         if media:
             at = next((each for each in steps if each is not None), None)
             event = run.log.metrics({}, at, epoch, via="tracker") | {"m": numbers}
@@ -65,6 +74,14 @@ class Mirror:
         may_raise = not run.is_training and threading.current_thread() is threading.main_thread()
         with suppress(*[Pruned] * (not may_raise)), run.log.warn.guard("another tracker's metrics"):
             fold = run.printed_fold() if fold is None else fold
+            name = run.objective or ""
+            if fold is None and name in numbers and self._unfolded.setdefault(name, self) != self:
+                run.client.warn_once(
+                    "restart",
+                    f"several of the tracker's runs log {name!r}, and a score is that of the last "
+                    "alone. If they are folds, give each a parameter `fold` before its metrics: "
+                    "the score is then their mean.",
+                )
             Recorder("tracker", fold).log_at(numbers, step, epoch)
 
     def params(self, values: Mapping[str, Any]) -> None:

@@ -9,16 +9,17 @@ from typing import Any
 
 from trialrun._values.conversion import infer
 from trialrun.integrations import Patcher
-from trialrun.integrations._mirror import Mirror
+from trialrun.integrations._mirror import PLACES, Mirror
 
 
 def patch_results(client: ModuleType, patcher: Patcher) -> None:
     mirrors: dict[str, Mirror] = {}
+    unfolded: dict[str, Mirror] = {}
 
     def log(original: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         given = inspect.signature(original).bind(*args, **kwargs).arguments
-        mirror = mirrors.setdefault(given["run_id"], Mirror())
+        mirror = mirrors.setdefault(given["run_id"], Mirror(unfolded=unfolded))
         if original.__name__ == "log_param":
             mirror.params({given["key"]: given["value"]})
         elif original.__name__ == "log_metric":
@@ -33,14 +34,19 @@ def patch_results(client: ModuleType, patcher: Patcher) -> None:
 
 
 def _record(mirror: Mirror, metrics: Iterable[tuple[str, Any, Any]]) -> None:
-    by_step: dict[Any, dict[str, Any]] = {}
+    by_step: dict[int, dict[str, Any]] = {}
     for name, value, step in metrics:
         if not name.startswith("system/"):
-            # MLflow puts a value with no step at 0, however many came before it.
-            at = None if not step and mirror.has_logged(name) else step or 0
-            by_step.setdefault(at, {})[name] = value
+            by_step.setdefault(step or 0, {})[name] = value
     for step, values in by_step.items():
-        mirror.metrics(values, step)
+        if step:
+            mirror.metrics(values, step)
+            continue
+        # MLflow puts a value with no step at 0, however many came before it.
+        place = {name: values.pop(name) for name in PLACES if name in values}
+        again = {name: values.pop(name) for name in list(values) if mirror.has_logged(name)}
+        mirror.metrics(place | values, fallback_step=0)
+        mirror.metrics(place | again)
 
 
 def _typed(text: Any) -> Any:

@@ -21,7 +21,7 @@ class Training:
 
     def __init__(self) -> None:
         run = self._run = current()
-        self._recorder = Recorder("framework", run.printed_fold() if run else None)
+        self._recorder = Recorder("framework", run.printed_fold(True) if run else None)
         self._pruned: Pruned | None = None
         self._stride = UNKNOWN_LENGTH_STRIDE
 

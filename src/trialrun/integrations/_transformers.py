@@ -14,12 +14,14 @@ from trialrun.integrations._training import Training
 
 def patch_results(module: ModuleType, patcher: Patcher) -> None:
     trainings: list[Training] = []  # the one in progress
-    evaluating: list[Any] = []  # the data of the evaluation in progress
+    evaluating: list[tuple[Any, Any]] = []  # the trainer and data of the evaluation in progress
+    validation: list[Any] = [None]  # the last training's `eval_dataset`
     data_of: dict[Any, Any] = {}  # the first that each metric was of, since the last training began
 
     def train(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         trainings.append(training := Training())
         data_of.clear()
+        validation[0] = trainer.eval_dataset
         try:
             result = original(trainer, *args, **kwargs)
         finally:
@@ -35,7 +37,7 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
         original: Any, trainer: Any, eval_dataset: Any = None, *args: Any, **kw: Any
     ) -> Any:
         data = trainer.eval_dataset if eval_dataset is None else eval_dataset
-        evaluating.append(trainer.eval_dataset[data] if isinstance(data, str) else data)
+        evaluating.append((trainer, trainer.eval_dataset[data] if isinstance(data, str) else data))
         try:
             return original(trainer, eval_dataset, *args, **kw)
         finally:
@@ -43,10 +45,14 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
 
     def name_for(name: str, fold: Any) -> str:
         """Other data, such as a test set, must not replace the validation's score."""
-        is_own = (
-            not evaluating or data_of.setdefault((name, fold), evaluating[-1]) is evaluating[-1]
-        )
-        return name if is_own else f"other_{name}"
+        if not evaluating:
+            return name
+        trainer, data = evaluating[-1]
+        if data is validation[0]:
+            data_of[name, fold] = data
+        elif name.startswith("eval_") and data is trainer.train_dataset:
+            return f"other_{name}"
+        return name if data_of.setdefault((name, fold), data) is data else f"other_{name}"
 
     def on_log(original: Any, handler: Any, args: Any, state: Any, control: Any, logs: Any) -> Any:
         training = trainings[-1] if trainings else None

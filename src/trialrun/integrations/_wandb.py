@@ -74,18 +74,26 @@ def patch_flags(wandb: ModuleType, patcher: Patcher, bridge: ParserBridge) -> No
 
 def patch_results(wandb: Any, patcher: Patcher) -> None:
     followed: list[Any] = []
+    unfolded: dict[str, Mirror] = {}
 
     def follow(run: Any, config: Any) -> None:
         """On the run itself, since a disabled one has a `log` of its own."""
+        position = None  # once a step has been given: W&B's for a call that gives none
 
         def log(original: Any, data: Any = None, step: Any = None, *args: Any, **more: Any) -> Any:
+            nonlocal position
             media = _media_in(data)  # first, as W&B moves their files
             result = original(data, step, *args, **more)
-            mirror.metrics(data, step, media)
+            commit, at = args[0] if args else more.get("commit"), position if step is None else step
+            if at is not None:
+                position = at + bool(step is None if commit is None else commit)
+            if (fold := run.config.get("fold")) is not None:  # it may have been set after `init`
+                mirror.params({"fold": fold})
+            mirror.metrics(data, step, media, at)
             return result
 
         if run is not None and not any(each is run for each in followed):
-            mirror = Mirror(is_first=not followed)
+            mirror = Mirror(not followed, unfolded)
             mirror.params(_as_dict(config))
             followed.append(run)
             patcher.wrap(run, "log", log)

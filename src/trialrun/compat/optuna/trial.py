@@ -32,6 +32,7 @@ class Trial(Described):
     def __init__(self, study: Study, run: Run) -> None:
         self.study, self.run, self.storage = study, run, study._storage
         self._client = cast(RunningTrial, state_of(run).client)
+        self._client.reports_itself = True
         self.number = self._trial_id = self._client.number - 1
         self.datetime_start = datetime.now()
         self.params, self.user_attrs, self.system_attrs, self._ranges = {}, {}, {}, {}
