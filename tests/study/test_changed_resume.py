@@ -46,7 +46,8 @@ def test_pending_repeats_keep_their_points_flags(project, space):
     assert "fewer than 3 completed runs: trial 1." in summary and "No trial" not in summary
     said = tune(project, space, "--repeats=3", "--trials=1")
     assert [run.score - first.score for run in tr.runs(sort="trial")] == [0, 1, 2]
-    assert "Not ranked" not in said and f"lr={first.flags['lr']}" in said.partition("Best")[2]
+    assert "Not ranked" not in said and "edge of 80" not in said
+    assert f"lr={first.flags['lr']}" in said.partition("Best")[2]
 
 
 def test_a_choice_that_the_code_has_lost_is_named(project):

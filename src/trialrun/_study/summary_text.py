@@ -152,7 +152,7 @@ def training_saved(search: Search) -> float:
 
 
 def _edge(domain: Range, value: Any) -> str | None:
-    if domain.size < 4 or not is_number(value):
+    if domain.size < 4 or not (is_number(value) and domain.low <= value <= domain.high):
         return None
     unit = domain.to_unit(value)
     if (unit < 0.02 or value == domain.from_unit(0)) and domain.low != 0:  # 0 is usually a limit
