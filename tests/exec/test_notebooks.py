@@ -84,3 +84,27 @@ def test_a_cell_opens_the_changed_configuration_file(project):
     write("path = 'c.json'", "import json\nprint('loss:', json.load(open(path))['decay'] * 2)")
     project.cli("run", "n.ipynb", "decay=7")
     assert (tr.get().flags["decay"], tr.get().metrics) == (7, {"loss": 14})
+
+
+@pytest.mark.parametrize(("start", "flag"), [("lr = 0.5", "lr"), ("c = {'lr': 0.5}", "c.lr")])
+def test_a_schedule_leaves_the_flag_as_it_was_given(project, start, flag):
+    lr = "lr" if flag == "lr" else "c['lr']"
+    write(start, f"for epoch in (1, 2):\n    print('epoch', epoch, 'loss:', {lr})\n    {lr} /= 2")
+    assert "warning" not in project.cli("run", "n.ipynb", f"{flag}=8.0").stderr
+    assert (tr.get().flags, tr.get().metrics) == ({flag: 8}, {"loss": 4})
+
+
+def test_a_flags_name_may_be_used_again_after_the_result_but_not_before(project):
+    train, again = "print('loss:', depth)", "for depth in range(9): pass"
+    write("depth = 1", train, again, tagged=0)
+    project.cli("tune", "n.ipynb", "depth=2,3,4", "--minimize=loss")
+    assert all(trial.flags == {"depth": trial.score} for trial in tr.runs())
+    write("depth = 1", "globals().update(depth=7)\npass", train, tagged=0)
+    assert "no difference" in project.refused("tune", "n.ipynb", "depth=2,3,4", "--minimize=loss")
+
+
+def test_a_cell_ends_its_line_and_a_failed_command_is_named(project):
+    write("print('loss: 0.25', end='')", "print(12)", "!true", "!exit 3", "pass")
+    said = project.cli("run", "n.ipynb").stderr
+    assert tr.get().metrics == {"loss": 0.25}
+    assert said.count("exited with code") == said.count("`!exit 3` exited with code 3") == 1

@@ -76,11 +76,19 @@ def _run_cells(notebook: Any, folder: str, is_python: bool) -> None:
     from nbclient import NotebookClient
     from nbformat.v4 import new_code_cell
 
+    last_written: dict[Any, str] = {}  # to each stream, by this cell
+
+    def end_lines() -> None:
+        while last_written:
+            stream, last = last_written.popitem()
+            stream.write("\n" * (last != "\n"))
+
     class EchoingClient(NotebookClient):  # type: ignore[misc]
         def process_message(self, msg: Any, *args: Any) -> Any:
             if msg["msg_type"] == "stream":
                 stream = sys.stderr if msg["content"]["name"] == "stderr" else sys.stdout
-                stream.write(msg["content"]["text"])
+                stream.write(text := msg["content"]["text"])
+                last_written[stream] = text[-1:] or last_written.get(stream, "\n")
             return super().process_message(msg, *args)
 
     def call(function: str) -> None:
@@ -108,6 +116,7 @@ def _run_cells(notebook: Any, folder: str, is_python: bool) -> None:
                 for at, cell in enumerate(notebook.cells):
                     count = 1 + sum(bool(each.get("execution_count")) for each in notebook.cells)
                     client.execute_cell(cell, at, count)
+                    end_lines()
                 if is_python:
                     call("end")
         except NoSuchKernel:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import linecache
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,13 +15,22 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from trialrun._flags.constants import is_main_guard, last_name, literal
-from trialrun._flags.modules import DEFINITIONS, blocks_of, is_installed, parse, project_modules
+from trialrun._flags.modules import (
+    DEFINITIONS,
+    blocks_of,
+    is_installed,
+    parse,
+    parse_code,
+    project_modules,
+)
 from trialrun._values.conversion import to_jsonable
 
 # These show or check a value, and so do not make it matter.
 _LOOKS = {"print", "pprint", "info", "debug", "warning", "write", "hasattr", "isinstance", "type"}
 
 _parse = cache(parse)
+
+cells: list[ast.Module] = []  # in a notebook's kernel: those that have begun, in order
 
 
 class Use(IntEnum):
@@ -54,6 +64,10 @@ def site_of(frame: FrameType, name: str, holder: object | None, script: Path) ->
         *outer, statement = (statement for statement, _ in chain)
         finder = _UseFinder(name, holder, each, script)
         earlier: list[ast.AST] = [node for _, nodes in chain for node in nodes]
+        if each.f_code.co_name == "<module>":
+            earlier += [
+                s for cell in cells[:-1] for s in cell.body if not isinstance(s, DEFINITIONS)
+            ]
         earlier += [
             getattr(s, part) for s in outer for part in ("test", "iter") if hasattr(s, part)
         ]
@@ -70,8 +84,7 @@ def site_of(frame: FrameType, name: str, holder: object | None, script: Path) ->
                 is_assignment=name in (_access(n)[1] for n in getattr(statement, "targets", ())),
             )
         site = site._replace(
-            where=site.where
-            or f"{os.path.basename(each.f_code.co_filename)} line {statement.lineno}",
+            where=site.where or f"{_label(each)} line {statement.lineno}",
             here=max(site.here, finder.direct([statement]), Use(site.in_callees)),
             before=max(site.before, finder.direct(earlier), finder.in_definitions(earlier)),
             was_shown=site.was_shown or finder.is_mentioned(earlier),
@@ -81,10 +94,17 @@ def site_of(frame: FrameType, name: str, holder: object | None, script: Path) ->
     return site
 
 
+def _label(frame: FrameType) -> str:
+    path = frame.f_code.co_filename
+    return os.path.basename(path) if os.path.exists(path) or not cells else f"cell {len(cells)}"
+
+
 def _statements_of(frame: FrameType) -> list[tuple[ast.stmt, list[ast.stmt]]]:
     """As `_statements_at`, within the frame's own function. None outside the project."""
     path = frame.f_code.co_filename
     tree = None if is_installed(path) else _parse(Path(path))
+    if cells and not (tree or is_installed(path)):  # a cell has no file
+        tree = parse_code("".join(linecache.getlines(path)))
     chain = list(_statements_at(tree.body, frame.f_lineno)) if tree else []
     scopes = (at + 1 for at, (each, _) in enumerate(chain[:-1]) if isinstance(each, DEFINITIONS))
     return chain[max(scopes, default=0) :]
@@ -138,9 +158,11 @@ def _statements_at(body: list[Any], line: int) -> Iterator[tuple[ast.stmt, list[
 
 
 @cache
-def _definitions(script: Path) -> dict[str, list[ast.AST]]:
+def _definitions(script: Path, count: int) -> dict[str, list[ast.AST]]:
+    """Cached for each `count` of a notebook's cells."""
     found: dict[str, list[ast.AST]] = {}
-    for tree in filter(None, project_modules(script, [script.parent, Path.cwd()]).values()):
+    modules = project_modules(script, [script.parent, Path.cwd()]).values()
+    for tree in (*filter(None, modules), *cells[:count]):
         for node in ast.walk(tree):
             if isinstance(node, DEFINITIONS):
                 found.setdefault(node.name, []).append(node)
@@ -194,7 +216,7 @@ class _UseFinder:
 
     def in_definitions(self, statements: list[Any]) -> Use:
         """Of the project's functions and classes that these statements name, and so on."""
-        left, queue = dict(_definitions(self._script)), list(statements)
+        left, queue = dict(_definitions(self._script, len(cells))), list(statements)
         while named := [d for node in _walk(queue) for d in left.pop(last_name(node), [])]:
             if self.direct(queue := named, resolves=False):
                 return Use.CERTAIN
