@@ -38,6 +38,14 @@ def test_r_is_tuned_pruned_and_isolated(project):
     assert "--command 'Rscript train.R {lr}'" in project.refused("run", "train.R")
 
 
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R: install r-base-core")
+def test_the_index_that_r_prints_is_no_step(project):
+    project.write("train.R", 'for (n in c(8, 4, 2)) print(paste("val_loss:", n))')
+    project.cli("run", "--command", "Rscript train.R")
+    curve = tr.get().history("val_loss")
+    assert (curve.steps.tolist(), curve.values.tolist()) == ([1, 2, 3], [8, 4, 2])
+
+
 def test_a_value_stays_one_argument_and_is_spelt_as_given(project):
     project.write("words.sh", 'printf "%s\\n" "$@"')
     command = "sh words.sh {words} --v={version} {{x}} {switch}"
