@@ -126,3 +126,17 @@ def test_a_seed_that_is_computed_from_another_follows_it(project):
     project.write("train.py", code)
     project.cli("tune", "x=1,2", "seed=100", "--minimize", "loss", "--repeats", "2")
     assert [trial.score for trial in tr.runs(sort="trial")] == [100, 101, 100, 101]
+
+
+def test_a_repeat_does_not_convert_a_default_again(project):
+    code = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--x")
+        parser.add_argument("--drop", type=lambda text: float(text) / 100, default="20")
+        print("loss:", parser.parse_args().drop)
+    """
+    project.write("train.py", code)
+    project.write("points.csv", "x,drop\n1,\n2,50\n")
+    project.cli("tune", "--candidates", "points.csv", "--minimize", "loss", "--repeats", "2")
+    assert [trial.score for trial in tr.runs(sort="trial")] == [0.2, 0.2, 0.5, 0.5]

@@ -91,11 +91,14 @@ class RunningTrial(TrialClient):
             domain = self._coordinator.learn(
                 flag, {n: v for n, v in self._asked.items() if n != name}
             )
+            keeps_default = self._used.get(name) is ABSENT
             if name in self._pinned:
                 value = flag.accept(self._pinned[name])
-            elif name in self._used and self._can_keep(flag, self._used[name]):
+            elif (
+                name in self._used and not keeps_default and self._can_keep(flag, self._used[name])
+            ):
                 value = self._used[name]
-            elif domain is not None and self._config.sampler is not None:
+            elif domain is not None and self._config.sampler is not None and not keeps_default:
                 value = self._pick(name, flag, domain)
             else:
                 is_whole = flag.kind in ("int", "any") and not flag.follows_seed

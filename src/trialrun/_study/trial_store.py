@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from trialrun._flags.flag import canonical
+from trialrun._run.protocol import ABSENT
 from trialrun._search.requirement import is_met
 from trialrun._search.search import Point, Search, Trial
 from trialrun._status import CUT_OFF, TRAINED, Status
@@ -39,7 +41,7 @@ class TrialEntry:
     scores: tuple[Any, ...] = (None,)
     excesses: tuple[float, ...] = ()
     readings: dict[str, Any] = field(default_factory=dict)  # of the names in the requirement
-    received: frozenset[str] = frozenset()  # the names in `point` that its ended attempts read
+    was_given: dict[str, bool] = field(default_factory=dict)  # of each flag that it has read
     trial: Trial | None = None
     first: TrialEntry | None = None
     repeats: list[TrialEntry] = field(default_factory=list)
@@ -51,9 +53,10 @@ class TrialEntry:
 
     @property
     def used(self) -> Point:
-        """The values that its earlier attempts, or its point's first run, have trained with."""
+        """What its earlier attempts, or its point's first run, got. A default is `ABSENT`."""
         first = self.first or self
-        return {name: each for name, each in first.point.items() if name in first.received}
+        names = [name for name in first.point if name in first.was_given]
+        return {name: first.point[name] if first.was_given[name] else ABSENT for name in names}
 
     @property
     def has_no_params(self) -> bool:
@@ -163,7 +166,8 @@ class TrialStore:
         asked = {n: v for n, v in result.flags.items() if n in searched or n in entry.point}
         asked = reveal(asked, searched)
         asked |= {n: entry.point[n] for n in asked if n in entry.point and is_masked(asked[n])}
-        entry.received = frozenset(asked)
+        inputs = set(map(canonical, result.fields.get("inputs", ())))
+        entry.was_given = {name: name in inputs for name in asked}
         point = asked if status in TRAINED else entry.point | asked
         if repr(point) != repr(entry.point):  # `==` would take True for 1
             self.set_params(entry, point)
