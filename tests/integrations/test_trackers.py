@@ -117,7 +117,34 @@ def test_a_fold_counts_wherever_a_tracker_is_told_it_in_time(project):
     assert [trial.score for trial in tr.runs()] == [3, 3]
     assert tr.get().history("loss").epochs.tolist() == [10, 10, 10]
     said = project.cli("tune", "way=late,later", "--minimize", "loss").stderr
-    assert said.count("a score is that of the last alone") == 1
+    assert said.count("that of the last alone") == 1
+
+
+def test_a_fold_that_changes_within_a_run_does_not_take_in_the_mean(project):
+    code = """
+        import wandb
+        lr = 1
+        run = wandb.init(mode="disabled")
+        for fold, loss in enumerate((1, 2, 6)):
+            run.config.update({"fold": fold}, allow_val_change=True)
+            run.log({"loss": loss})
+        run.log({"loss": 3})
+    """
+    project.write("train.py", code)
+    assert "changes within" in project.cli("tune", "lr=1,2", "--minimize", "loss").stderr
+    assert tr.get().score == 3
+
+
+def test_mlflows_step_0_outranks_a_metric_that_is_named_like_a_step(project):
+    code = """
+        import mlflow
+        mlflow.set_tracking_uri("mlruns")
+        for epoch in range(3):
+            mlflow.log_metrics({"loss": 1, "global_step": 100 * (epoch + 1)}, step=epoch)
+    """
+    project.write("train.py", code)
+    project.cli("run")
+    assert tr.get().history("loss").steps.tolist() == [0, 1, 2]
 
 
 def test_a_wandb_call_with_no_step_goes_on_from_one_that_gave_it(project):

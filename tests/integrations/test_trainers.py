@@ -133,6 +133,22 @@ def test_folds_that_are_named_after_their_trainings_are_not_given_to_the_next(pr
     assert tr.get().score == 2
 
 
+def test_folds_that_are_named_late_do_not_affect_a_printed_or_returned_score(project):
+    printing = f"{FOLDS_NAMED_AFTER}        print('val_loss:', fold ** 3)\n"
+    project.write("train.py", f"{printing}train()")
+    project.cli("tune", "depth=1,2", "--minimize", "val_loss", "--trials=1")
+    assert tr.get().score == 12
+    call = "    return 7\ntr.tune(train, minimize='validation_0-rmse', trials=1)"
+    assert "only after" not in project.python("-c", FOLDS_NAMED_AFTER + call).stderr
+
+
+def test_a_wrong_parameter_of_xgboost_is_no_fault_in_recording(project):
+    code = "import xgboost\nxgboost.train({'objective': 'no'}, xgboost.DMatrix([[1]], [1]))"
+    project.write("train.py", code)
+    assert "could not record" not in project.cli("run", code=1).stderr
+    assert "XGBoostError" in tr.get().error
+
+
 def test_catboost_is_scored_by_the_trees_that_it_had_to_keep(project):
     code = """
         import catboost, numpy as np, trialrun as tr

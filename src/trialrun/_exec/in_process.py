@@ -50,7 +50,7 @@ def open_run(
                 with suppress(BaseException):
                     run.declare_given(ending=True)
             attempt.on_stop = None
-            _open.pop(run).close()
+            _open.pop(run).close(has_score=score is not None or error is not None)
             active.pop(run)
             if not _open:
                 _watching.close()

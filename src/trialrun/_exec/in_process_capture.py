@@ -30,6 +30,7 @@ class Capture:
         self._monitor = SystemMonitor(job.attempt, os.getpid)
         self._job, self._patterns = job, patterns
         self._observed: ObservedMetrics | None = None  # until a trial prints, or begins a training
+        self._doubts: set[str] = set()
         self._early: Report | None = None  # the objective's last report before then
         run.printed_fold, run.on_report = self._printed_fold, self._check
 
@@ -43,7 +44,8 @@ class Capture:
             if threading.get_ident() == self._thread and self._is_stopped():
                 raise Pruned(self.run.pruned)
 
-    def close(self) -> None:
+    def close(self, has_score: bool) -> None:
+        """With `has_score`, what it logged does not decide the score, so no doubt is raised."""
         self._monitor.close()
         with self.attempt.warn.guard("the files that it read"):
             self._reads.close()
@@ -55,9 +57,12 @@ class Capture:
                 self._is_stopped()
                 self.run.pruned = pruned  # it has ended by itself
         self._console.close()
+        for doubt in () if has_score else self._doubts:
+            self.run.client.warn_once("restart", doubt)
 
     def _observe(self) -> ObservedMetrics:
         observed = ObservedMetrics(self._job, self._patterns, self._reports.append)
+        observed.doubt = self._doubts.add
         if self._early:
             observed.check(self._early)
         return observed

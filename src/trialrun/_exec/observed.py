@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from trialrun._capture.printed.folds import Fold
 from trialrun._capture.printed.reader import PrintedMetrics, Reading
@@ -23,6 +24,7 @@ class ObservedMetrics:
         self.printed = PrintedMetrics(
             self.record, patterns, job.client.followed, earlier, self._on_split
         )
+        self.doubt: Callable[[str], None] = partial(job.client.warn_once, "restart")  # of a score
         self._restarts = Restarts()
         self._folds: set[Fold] = set()
         self._has_exact = self._was_before_folds = False
@@ -56,8 +58,7 @@ class ObservedMetrics:
         if is_unfolded and fold is not None and fold not in self._folds:
             self._folds.add(fold)
             if len(self._folds) == 2:
-                self._client.warn_once(
-                    "restart",
+                self.doubt(
                     f"the script prints folds, but logs {name!r} with none, so a score is that of "
                     "the last alone. Log with fold=K: the score is then their mean.",
                 )
@@ -65,8 +66,7 @@ class ObservedMetrics:
     def _check_trailing_folds(self, name: str) -> None:
         folds = self.printed.folds
         if folds.trailing is not None and self._was_before_folds:
-            self._client.warn_once(
-                "restart",
+            self.doubt(
                 f"the script names each fold only after its training, so {name!r} has no folds, "
                 "and a score is its last value. Print a line such as `Fold 2` before each "
                 "training: the score is then their mean.",

@@ -16,7 +16,6 @@ from trialrun._values.conversion import format_value, to_jsonable
 
 _GLOBAL_STEPS = ["global_step", "trainer/global_step", "train/global_step"]
 _STEPS = ["step", "iter", "iteration"]
-PLACES = ["epoch", "fold", *_GLOBAL_STEPS, *_STEPS]
 
 _inner = threading.local()
 
@@ -39,6 +38,18 @@ class Mirror:
         self._is_first, self._fold = is_first, None
         self._unfolded = {} if unfolded is None else unfolded
         self._counts: Counter[str] = Counter()
+
+    def follow_fold(self, fold: Any) -> None:
+        """A run has one fold. If that changes, a value may be of the new one, or of them all."""
+        if not self._counts:
+            self.params({"fold": fold})
+        elif self._fold not in (None, fold) and (run := current()):
+            self._fold = None
+            run.client.warn_once(
+                "restart",
+                "the parameter `fold` changes within one of the tracker's runs, so a metric's "
+                "value is its last. For the folds' mean, log `fold` with the metrics.",
+            )
 
     def has_logged(self, name: str) -> bool:
         return name in self._counts
@@ -78,9 +89,9 @@ class Mirror:
             if fold is None and name in numbers and self._unfolded.setdefault(name, self) != self:
                 run.client.warn_once(
                     "restart",
-                    f"several of the tracker's runs log {name!r}, and a score is that of the last "
-                    "alone. If they are folds, give each a parameter `fold` before its metrics: "
-                    "the score is then their mean.",
+                    f"several of the tracker's runs log {name!r}, so its value is that of the last "
+                    "alone. If they are folds and none logs their mean, give each a parameter "
+                    "`fold` before its metrics.",
                 )
             Recorder("tracker", fold).log_at(numbers, step, epoch)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from trialrun._values.conversion import infer
 from trialrun.integrations import Patcher
-from trialrun.integrations._mirror import PLACES, Mirror
+from trialrun.integrations._mirror import Mirror
 
 
 def patch_results(client: ModuleType, patcher: Patcher) -> None:
@@ -43,9 +43,9 @@ def _record(mirror: Mirror, metrics: Iterable[tuple[str, Any, Any]]) -> None:
             mirror.metrics(values, step)
             continue
         # MLflow puts a value with no step at 0, however many came before it.
-        place = {name: values.pop(name) for name in PLACES if name in values}
+        place = {name: values.pop(name) for name in ("epoch", "fold") if name in values}
         again = {name: values.pop(name) for name in list(values) if mirror.has_logged(name)}
-        mirror.metrics(place | values, fallback_step=0)
+        mirror.metrics(place | values, 0)
         mirror.metrics(place | again)
 
 

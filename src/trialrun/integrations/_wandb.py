@@ -88,12 +88,13 @@ def patch_results(wandb: Any, patcher: Patcher) -> None:
             if at is not None:
                 position = at + bool(step is None if commit is None else commit)
             if (fold := run.config.get("fold")) is not None:  # it may have been set after `init`
-                mirror.params({"fold": fold})
+                mirror.follow_fold(fold)
             mirror.metrics(data, step, media, at)
             return result
 
         if run is not None and not any(each is run for each in followed):
-            mirror = Mirror(not followed, unfolded)
+            is_reopened = any(each.id == run.id for each in followed)
+            mirror = Mirror(not followed, None if is_reopened else unfolded)
             mirror.params(_as_dict(config))
             followed.append(run)
             patcher.wrap(run, "log", log)

@@ -1,5 +1,6 @@
 """XGBoost: `train`, `cv` and the scikit-learn estimators all run one container of callbacks."""
 
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -9,7 +10,9 @@ from trialrun.integrations._training import Training
 
 def patch_results(module: ModuleType, patcher: Patcher) -> None:
     def before_training(original: Any, container: Any, model: Any) -> Any:
-        done = 0 if container.is_cv else model.num_boosted_rounds()  # by a model that goes on
+        done = 0  # by a model that goes on
+        with suppress(ValueError):  # for a wrong parameter, which the training will raise itself
+            done = 0 if container.is_cv else model.num_boosted_rounds()
         container._trialrun = Training(), done
         return original(container, model)
 

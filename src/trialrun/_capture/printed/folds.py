@@ -19,12 +19,14 @@ class FoldTracker:
         self.trailing: Fold = None  # the last that was named after its training
         self._repeats: list[float] = []  # the first and the latest
         self._trails: bool | None = None  # a fold's line comes after its training, not before
+        self._is_late = False  # the same, if that training printed nothing
         self._with_own_fold: set[str] = set()  # the names on lines that give a fold
         self._names: set[str] = set()  # in this fold
 
     def current(self, begins_training: bool = False) -> Fold:
+        """The fold of what a library or a tracker reports now."""
         self.has_trained |= begins_training
-        return self.fold
+        return self.fold if self.trailing is None else None
 
     def follow(self, line: ParsedLine, has_trained: bool) -> Fold:
         """The fold of this line. `has_trained` if results with an epoch or a step came before."""
@@ -34,12 +36,14 @@ class FoldTracker:
         if "fold" in places:
             if self._trails is None:
                 concludes = any(map(is_result, names)) or bool(regex(_ENDED).search(line.lead))
-                self._trails = (has_trained or self.has_trained) and concludes
+                self._trails = has_trained and concludes
+                is_midway = bool(places.keys() - {"fold", "repeat"})
+                self._is_late = self._trails or (self.has_trained and concludes and not is_midway)
             fold: Fold = places["fold"]
             if len(set(self._repeats)) > 1:
                 fold = f"{self._repeats[-1]:g}/{fold:g}"
             self._with_own_fold |= names
-            self.trailing = fold if self._trails else None
+            self.trailing = fold if self._is_late else None
             is_over = self._trails or (names and regex(_ENDED).search(line.lead))
             self._enter(None if is_over else fold, names)
             return fold
