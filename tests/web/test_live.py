@@ -4,6 +4,7 @@ import re
 import signal
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import urlopen
 
@@ -36,6 +37,18 @@ def train(project, *options, **more):
 
 def address(process):
     return re.search(r"http\S+", process.stderr.readline().decode())[0]
+
+
+def test_run_view_waits_for_a_slow_page_to_fetch_the_end(project):
+    process = train(project, "--view", stderr=subprocess.PIPE, env={"BROWSER": "true"})
+    url = address(process)
+    urlopen(url).close()
+    process.stdin.close()
+    time.sleep(4)
+    wait_for(lambda: tr.get().status == "completed")
+    with urlopen(url) as page:
+        assert b"completed" in page.read()
+    assert process.wait(60) == 0
 
 
 def test_run_view_follows_to_the_end_and_keeps_zoom_scroll_and_selection(page, project):

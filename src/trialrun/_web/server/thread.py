@@ -14,6 +14,7 @@ from trialrun._web.server.app import Site
 from trialrun._web.server.guard import AccessMiddleware, is_loopback
 
 PORTS = (*range(8300, 8320), 0)  # tried in turn; 0 lets the system choose
+_LONGEST_POLL = 15  # seconds between a page's requests; on a busy machine it asks less often
 
 
 class Server:
@@ -56,9 +57,9 @@ class Server:
             time.sleep(0.5)
 
     def stop(self) -> None:
-        """Stop the server, after up to 3 seconds for a live page to fetch the run's end."""
-        deadline = time.monotonic() + 3
-        while time.monotonic() < min(deadline, self.site.followed_at + 3):
+        """Stop the server, once a live page has had time to fetch the run's end."""
+        deadline = time.monotonic() + _LONGEST_POLL
+        while time.monotonic() < min(deadline, self.site.followed_at + _LONGEST_POLL):
             time.sleep(0.05)
         self._server.should_exit = True
         self._thread.join(3)
