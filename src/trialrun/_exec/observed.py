@@ -65,13 +65,13 @@ class ObservedMetrics:
 
     def _check_trailing_folds(self, name: str) -> None:
         folds = self.printed.folds
-        if folds.trailing is not None and self._was_before_folds:
+        if folds.is_late and self._was_before_folds:
             self.doubt(
                 f"the script names each fold only after its training, so {name!r} has no folds, "
                 "and a score is its last value. Print a line such as `Fold 2` before each "
                 "training: the score is then their mean.",
             )
-        self._was_before_folds |= folds.trailing is None
+        self._was_before_folds |= not folds.is_late
         folds.has_trained = True
 
     def _on_split(self, other: str) -> None:

@@ -102,8 +102,9 @@ def _label(frame: FrameType) -> str:
 def _statements_of(frame: FrameType) -> list[tuple[ast.stmt, list[ast.stmt]]]:
     """As `_statements_at`, within the frame's own function. None outside the project."""
     path = frame.f_code.co_filename
-    tree = None if is_installed(path) else _parse(Path(path))
-    if cells and not (tree or is_installed(path)):  # a cell has no file
+    if is_installed(path):
+        return []
+    if not (tree := _parse(Path(path))) and cells:  # a cell has no file
         tree = parse_code("".join(linecache.getlines(path)))
     chain = list(_statements_at(tree.body, frame.f_lineno)) if tree else []
     scopes = (at + 1 for at, (each, _) in enumerate(chain[:-1]) if isinstance(each, DEFINITIONS))

@@ -99,9 +99,9 @@ def _best(front: list[Result], objective: Objective, shown: Shown) -> Iterator[s
 
 def _front(front: list[Result], objective: Objective, shown: Shown) -> Iterator[str]:
     count = min(len(front), _MOST_ROWS)
-    some = f"; {count} of them, from end to end" * (count < len(front))
+    part = f"; {count} of them, from end to end" * (count < len(front))
     means = f", as means of {objective.repeats} runs" * (objective.repeats > 1)
-    yield f"The front has {plural(len(front), 'trial')} that no other beats{means}{some}:"
+    yield f"The front has {plural(len(front), 'trial')} that no other beats{means}{part}:"
     rows = [["trial", "run", *objective.names, "flags"]]
     for at in range(count):
         record, scores, *_ = front[at * (len(front) - 1) // max(count - 1, 1)]

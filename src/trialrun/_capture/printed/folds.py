@@ -16,17 +16,16 @@ class FoldTracker:
     def __init__(self) -> None:
         self.fold: Fold = None  # for the lines that name none
         self.has_trained = False  # as is known from elsewhere than the printed lines
-        self.trailing: Fold = None  # the last that was named after its training
+        self.is_late = False  # folds are named after their trainings, which may print nothing
         self._repeats: list[float] = []  # the first and the latest
         self._trails: bool | None = None  # a fold's line comes after its training, not before
-        self._is_late = False  # the same, if that training printed nothing
         self._with_own_fold: set[str] = set()  # the names on lines that give a fold
         self._names: set[str] = set()  # in this fold
 
     def current(self, begins_training: bool = False) -> Fold:
         """The fold of what a library or a tracker reports now."""
         self.has_trained |= begins_training
-        return self.fold if self.trailing is None else None
+        return None if self.is_late else self.fold
 
     def follow(self, line: ParsedLine, has_trained: bool) -> Fold:
         """The fold of this line. `has_trained` if results with an epoch or a step came before."""
@@ -38,12 +37,11 @@ class FoldTracker:
                 concludes = any(map(is_result, names)) or bool(regex(_ENDED).search(line.lead))
                 self._trails = has_trained and concludes
                 is_midway = bool(places.keys() - {"fold", "repeat"})
-                self._is_late = self._trails or (self.has_trained and concludes and not is_midway)
+                self.is_late = self._trails or (self.has_trained and concludes and not is_midway)
             fold: Fold = places["fold"]
             if len(set(self._repeats)) > 1:
                 fold = f"{self._repeats[-1]:g}/{fold:g}"
             self._with_own_fold |= names
-            self.trailing = fold if self._is_late else None
             is_over = self._trails or (names and regex(_ENDED).search(line.lead))
             self._enter(None if is_over else fold, names)
             return fold
