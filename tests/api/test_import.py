@@ -141,7 +141,7 @@ def test_an_interrupted_import_goes_on(project):
         objective, n_trials=40
     )
     process = project.start("import", "old.db")
-    wait_for(lambda: list(project.runs.glob("_studies/old/trial-3.json")))
+    wait_for(lambda: list(project.runs.glob("_studies/old.*/trial-3.json")))
     process.kill()
     process.wait()
     imported(project, "old.db")
@@ -256,7 +256,7 @@ def test_copies_of_an_optuna_study_that_parted_keep_every_trial(project):
     shutil.copy("a.db", "b.db")
     values += [go_on("a.db", 2), go_on("b.db", 3)]
     assert "INFO" not in imported(project, "a.db")
-    space = json.loads((project.runs / "_studies/old/space.json").read_text())["space"]
+    space = json.loads(next(project.runs.glob("_studies/old.*/space.json")).read_text())["space"]
     assert (space["x"]["low"], space["x"]["high"]) == (0, 2)
     assert "1 unchanged, 1 new" in imported(project, "b.db")
     trials = tr.Study("old").trials

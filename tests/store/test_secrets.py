@@ -155,7 +155,7 @@ def test_a_trial_that_was_stored_with_only_a_mask_is_not_resumed_as_another(proj
     wait_for(lambda: any(run.flags for run in tr.runs()))
     search.kill()
     search.wait()
-    for path in (*project.runs.glob("_studies/s/trial-*"), *project.runs.glob("*/events-*")):
+    for path in (*project.runs.glob("_studies/s.*/trial-*"), *project.runs.glob("*/events-*")):
         path.write_text(path.read_text().replace('"pool":"a"', '"pool":"***"'))
     assert "is not resumed" in project.cli(*words, env={"WAIT": "0"}).stderr
     assert [(run.flags["pool"], run.attempt) for run in tr.Study("s").trials[1:]] == [

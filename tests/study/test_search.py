@@ -306,7 +306,7 @@ def test_an_archived_trial_leaves_the_results():
 
 def test_a_study_survives_the_loss_of_its_own_folder(project):
     tr.tune(bowl, minimize="loss", trials=4, study="s")
-    for path in (project.runs / "_studies" / "s").iterdir():
+    for path in project.runs.glob("_studies/s.*/*"):
         path.write_text("") if path.name == "trial-2.json" else path.unlink()
     study = tr.tune(bowl, minimize="loss", trials=6, study="s")
     assert [trial.trial for trial in study.trials] == [1, 2, 3, 4, 5, 6]

@@ -135,7 +135,7 @@ def test_a_study_with_no_result_or_no_settings_still_has_a_page(site, project, d
     with pytest.raises(ZeroDivisionError), study.ask() as run:
         run.log({"acc": float("nan") * run.flags.x})
         raise ZeroDivisionError
-    settings = project.runs / "_studies/s/study.json"
+    settings = next(project.runs.glob("_studies/s.*/study.json"))
     if damage is not None:
         settings.unlink() if damage else settings.write_text("")
     answer = site.get("/studies/s")

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
+from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,12 @@ from trialrun._store.media import MediaWriter
 from trialrun._store.record import read_record
 from trialrun._store.secrets import Secrets
 from trialrun._store.studies import StudyFolder
+from trialrun._store.study_names import StudyKey, StudyNames
 from trialrun._store.system import system_log
 from trialrun._study.adoption import rescore
 
 _IN_HEADER = ("name", "note", "tags", "start")
+_PLACE: tuple[str, ...] = ("study", "study_id", "trial")
 
 
 class ImportedStudy:
@@ -35,8 +38,8 @@ class ImportedStudy:
             settings |= {"further_objectives": further, "format": layout.NEWEST_FORMAT}
         stem = study.name.strip().encode()[:60].decode(errors="ignore") or "imported"
         for number in count(1):
-            self.folder = StudyFolder(root, stem if number == 1 else f"{stem}-{number}")
-            if self.folder.create(settings) or self.folder.settings().get("imported") == study.key:
+            if folder := _folder_for(root, stem if number == 1 else f"{stem}-{number}", settings):
+                self.folder = folder
                 break
         self.settings, self._space = self.folder.settings(), study.space
         self._highest = max(self.folder.numbers(), default=0)
@@ -71,6 +74,18 @@ class ImportedStudy:
             self.folder.write_space({"space": self._space})
 
 
+def _folder_for(root: Path, name: str, settings: dict[str, Any]) -> StudyFolder | None:
+    """`None` if other studies have the name. The id is the same wherever it is imported."""
+    source = settings["imported"]
+    folders = [StudyFolder(root, StudyKey(name, id)) for id in StudyNames(root).ids(name)]
+    folders = folders or [StudyFolder(root, name)]
+    key = StudyKey(name, layout.id_from(sha256(ascii(source).encode()).digest()))
+    for folder in folders:
+        if folder.create(settings, key) or folder.settings().get("imported") == source:
+            return folder
+    return None
+
+
 class RunWriter:
     def __init__(self, root: Path, source: str, copies_files: bool) -> None:
         self._root, self._source, self._copies_files = root, source, copies_files
@@ -93,15 +108,14 @@ class RunWriter:
             draft.mkdir()
             fields = self._write_events(draft, run, copies)
             header = {name: fields[name] for name in _IN_HEADER if fields.get(name) is not None}
-            place = {name: was[name] for name in ("study", "trial") if was} or self._place(
-                run, folder.name
-            )
+            place = {name: was[name] for name in _PLACE if name in was}
+            place = place or self._place(run, folder.name)
             origin = {"source": self._source, "stamp": stamp}
             header = self._secrets.hide_record(header | place) | {"imported": origin}
             document = {"format": layout.FORMAT, "id": folder.name, **header}
             (draft / layout.HEADER).write_bytes(dumps(document))
             _move_in(draft, folder)
-        study = StudyFolder(self._root, place["study"])
+        study = StudyFolder(self._root, StudyKey.of_run(place))
         if study.exists() and "source" in (settings := study.settings()):
             rescore(read_record(folder), settings)
         return "updated" if was else "new"
@@ -110,7 +124,7 @@ class RunWriter:
         if run.study.key not in self.studies:
             self.studies[run.study.key] = ImportedStudy(self._root, run.study)
         study = self.studies[run.study.key]
-        return {"study": study.folder.name, "trial": study.number_for(id, run.trial)}
+        return {**study.folder.header(), "trial": study.number_for(id, run.trial)}
 
     def _write_events(self, draft: Path, run: ForeignRun, copies: bool) -> dict[str, Any]:
         media, last = MediaWriter(str(draft), 1, "imported"), 0.0

@@ -16,6 +16,7 @@ from trialrun._store.query import Names, Query, select
 from trialrun._store.ranking import ranking
 from trialrun._store.record import Record, read_record, stored
 from trialrun._store.studies import StudyFolder, study_names
+from trialrun._store.study_names import StudyNames
 from trialrun._store.summary import Summary
 from trialrun._store.tables import Records
 
@@ -35,13 +36,16 @@ class Catalog:
         gc.disable()  # it would walk all the summaries again and again, and find nothing to free
         try:
             with self._index() as found:
-                records = [
-                    Record(f"{root}/{name}", each) for name, each in found.summaries().items()
-                ]
+                summaries, labelled = found.summaries(), self._studies.labelled
+            records = [Record(f"{root}/{name}", labelled(each)) for name, each in summaries.items()]
         finally:
             if collecting:
                 gc.enable()
         return newest_first(records)
+
+    @cached_property
+    def _studies(self) -> StudyNames:
+        return StudyNames(self.root)
 
     @cached_property
     def names(self) -> Names:
@@ -68,7 +72,9 @@ class Catalog:
         """The first `limit` runs that match, and how many match in all."""
         check_limit(limit)
         if limit is not None and "everything" not in vars(self):
-            return self._first_by_index(where, sort, limit, study, archived)
+            key = None if study is None else self._studies.find(study)
+            if study is None or key:
+                return self._first_by_index(where, sort, limit, key and str(key), archived)
         records = self.everything if study is None else self.trials(study)
         chosen = [record for record in records if record.archived == archived]
         if where is not None or sort:
@@ -79,10 +85,10 @@ class Catalog:
         self, where: Any, sort: Any, limit: int, study: str | None, archived: bool
     ) -> tuple[Records, int]:
         """Reads of each run only what the query names, and loads only the runs to return."""
-        top = f"{self.root}/"
+        top, labelled = f"{self.root}/", self._studies.labelled
 
         def ordered(runs: Iterator[tuple[str, Summary]]) -> list[str]:
-            records = ((folder, Record(top + folder, summary)) for folder, summary in runs)
+            records = ((folder, Record(top + folder, labelled(each))) for folder, each in runs)
             rows: list[tuple[Any, ...]] = [
                 (folder, *query.values(record), stored(record).get("start") or 0)
                 for folder, record in records
@@ -93,12 +99,15 @@ class Catalog:
 
         with self._index() as found:
             self.names = Names.of_summaries(found.names(None))
-            if study is not None and not (own := found.names(study)):
-                self.trials(study)  # raises for an unknown study
-            query = Query(self.names if study is None else Names.of_summaries(own), where, sort)
-            folders = found.scan([("start",), *query.parts], study, archived, ordered)
+            names = self.names if study is None else Names.of_summaries(found.names(study))
+            query = Query(names, where, sort)
+            parts = [("start",), *query.parts]
+            if ("study",) in parts:
+                parts.append(("study_id",))
+            folders = found.scan(parts, study, archived, ordered)
             summaries = found.summaries(shown := folders[:limit])
-        records = (Record(self.root / name, summaries[name]) for name in shown if name in summaries)
+        shown = [name for name in shown if name in summaries]
+        records = (Record(self.root / name, labelled(summaries[name])) for name in shown)
         return Records(records), len(folders)
 
     @contextmanager
@@ -110,7 +119,9 @@ class Catalog:
             raise UsageError(f"cannot read {self.root}: {error.strerror}.") from None
 
     def trials(self, study: str) -> list[Record]:
-        records = [record for record in self.everything if record.study == study]
+        everything, key = self.everything, self._studies.find(study)
+        label = self._studies.label(key) if key else study
+        records = [record for record in everything if record.study == label]
         if not records and not StudyFolder(self.root, study).exists():
             known = suggest(study, self.studies(), "studies")
             raise UsageError(f"there is no study {study!r} in {self.root}. {known}")
@@ -128,7 +139,7 @@ class Catalog:
         if layout.RUN_ID.fullmatch(text):
             with self._index(only=text) as found:
                 if summary := found.summaries([text]).get(text):
-                    return Record(self.root / text, summary)
+                    return Record(self.root / text, self._studies.labelled(summary))
         if text == "latest":
             return self.latest(1)[0]
         if text.startswith("best:"):

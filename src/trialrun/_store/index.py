@@ -14,6 +14,7 @@ from trialrun import __version__
 from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.json import dumps, loads
+from trialrun._store.study_names import StudyKey
 from trialrun._store.summary import Summary, mark_lost_if_dead, summarise
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ Part = tuple[str, ...]  # a field of a summary, or a field and one of its keys
 
 SCOPES = ("flags", "statistics", "properties")  # the fields whose keys are names in a query
 
-_SCHEMA = 3
+_SCHEMA = 4
 _TABLES = (
     "runs (folder TEXT PRIMARY KEY, files, stamp, running, archived, study, names) WITHOUT ROWID",
     "summaries (folder TEXT PRIMARY KEY, summary)",
@@ -69,7 +70,7 @@ class Index:
             query = "SELECT folder, names FROM runs WHERE ?1 IS NULL OR study = ?1"
             used = {id for _, id in self._current(query, study)}
             texts = self._rows("SELECT id, text FROM names")
-            held = (each for each in self._held.values() if study in (None, each.get("study")))
+            held = (each for each in self._held.values() if study in (None, _study_of(each)))
             return [*(loads(text) for id, text in texts if id in used), *held]
 
         return self._safely(read)
@@ -99,7 +100,7 @@ class Index:
                         (summary.setdefault(part[0], {}) if part[1:] else summary)[part[-1]] = value
                 yield folder, summary
             for folder, held in self._held.items():
-                if bool(held.get("archived")) == archived and study in (None, held.get("study")):
+                if bool(held.get("archived")) == archived and study in (None, _study_of(held)):
                     yield folder, held
 
         return self._safely(lambda: consume(runs()))
@@ -250,12 +251,17 @@ def _stamp(path: str, files: str) -> str:
 def _insert(db: sqlite3.Connection, folder: str, files: str, stamp: str, summary: Summary) -> None:
     names = dumps({scope: dict.fromkeys(summary.get(scope) or ()) for scope in SCOPES})
     db.execute("INSERT OR IGNORE INTO names (text) VALUES (?)", [names])
-    state = summary["status"] == Status.RUNNING, bool(summary.get("archived")), summary.get("study")
+    state = summary["status"] == Status.RUNNING, bool(summary.get("archived")), _study_of(summary)
     db.execute(
         "REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, (SELECT id FROM names WHERE text = ?))",
         [folder, files, stamp, *state, names],
     )
     db.execute("REPLACE INTO summaries VALUES (?, ?)", [folder, dumps(summary).decode()])
+
+
+def _study_of(summary: Summary) -> str | None:
+    """`NAME@ID`, which is how the index is asked for a study's runs."""
+    return str(StudyKey.of_run(summary)) if summary.get("study") else None
 
 
 def _is_plain(key: str) -> bool:

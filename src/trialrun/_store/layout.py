@@ -24,6 +24,7 @@ PLOTS = "plots"
 MEDIA = "media"
 BLOBS = "_content"
 STUDIES = "_studies"
+STUDY_SETTINGS = "study.json"
 VIEWS = "_views"
 JOURNAL = ".writes"  # ends the name of a run's list of its writes, in VIEWS
 CACHE = "_cache"

@@ -16,6 +16,7 @@ from trialrun._errors import TrialrunError, UsageError, suggest
 from trialrun._status import Status
 from trialrun._store import layout, terminal_text
 from trialrun._store.history import History, read_history
+from trialrun._store.study_names import StudyKey, StudyNames
 from trialrun._store.summary import Summary, mark_lost_if_dead, summarise
 from trialrun._values.conversion import format_value, identity
 
@@ -98,8 +99,9 @@ class Record:
 
         if "scores" in self._summary or self.score is None or not self.study:
             return dict(self._summary.get("scores") or {})
+        key = StudyKey.of_run(self._summary)
         with suppress(UsageError):
-            if name := StudyFolder(self.dir.parent, self.study).objective().metric:
+            if name := StudyFolder(self.dir.parent, key).objective().metric:
                 return {name: self.score}
         return {}
 
@@ -208,7 +210,12 @@ class Record:
 
 
 def read_record(folder: Path) -> Record:
-    return Record(folder, mark_lost_if_dead(folder, summarise(folder)))
+    return record_of(folder, mark_lost_if_dead(folder, summarise(folder)))
+
+
+def record_of(folder: Path, summary: Summary) -> Record:
+    """A run by itself. Its `study` is told apart from others of that name in its runs folder."""
+    return Record(folder, StudyNames(folder.parent).labelled(summary))
 
 
 def stored(record: Record) -> Summary:

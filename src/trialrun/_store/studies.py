@@ -1,30 +1,58 @@
 """A study's folder: its settings, and a claim for each trial number."""
 
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
 
 from trialrun._errors import TrialrunError, UsageError, suggest
 from trialrun._search.objective import Objective
 from trialrun._store import layout
 from trialrun._store.attempt import delete_folder
 from trialrun._store.json import dumps
+from trialrun._store.study_names import NO_ID, StudyKey, StudyNames, encoded
 
-SETTINGS = "study.json"
+SETTINGS = layout.STUDY_SETTINGS
 SPACE = "space.json"
 STATE = "state.json"
 STOP = "stop.json"
 STOPPED = "it was stopped on request"
+_ID_TRIES = 50
 
 
 class StudyFolder:
-    def __init__(self, root: Path, name: str) -> None:
-        safe = quote(name, safe="", errors="backslashreplace").replace(".", "%2E")
-        if not name.strip() or len(safe) > 200:
+    def __init__(self, root: Path, name: str | StudyKey) -> None:
+        """`name` may be `NAME@ID`. The study need not exist yet."""
+        self.root, self._key = root, None
+        if isinstance(name, StudyKey):
+            self._key, name = name, name.name
+        self._asked = name
+        if not name.strip() or (len(encoded(name)) > 200 and self.key is None):
             raise UsageError(f"a study's name is 1 to about 60 characters, got {name!r:.80}.")
-        self.root, self.name = root, name
-        self.path = root / layout.STUDIES / safe
+
+    @property
+    def key(self) -> StudyKey | None:
+        """`None` until the study has a folder. Raises if several have the name."""
+        if self._key is None:
+            self._key = StudyNames(self.root).find(self._asked)
+        return self._key
+
+    @property
+    def name(self) -> str:
+        """What names this study alone, as the runs folder is now."""
+        if self.key is None:
+            return self._asked
+        return StudyNames(self.root).label(self.key)
+
+    @property
+    def path(self) -> Path:
+        folder = self.key.folder_name if self.key else encoded(self._asked)
+        return self.root / layout.STUDIES / folder
+
+    def header(self) -> dict[str, str]:
+        """The fields by which a run belongs to this study, which exists."""
+        assert self.key is not None
+        return self.key.header()
 
     def exists(self) -> bool:
         return (self.path / SETTINGS).exists()
@@ -50,9 +78,17 @@ class StudyFolder:
             return Objective.from_settings(self.settings())
         return Objective()
 
-    def create(self, settings: dict[str, Any]) -> bool:
+    def create(self, settings: dict[str, Any], key: StudyKey | None = None) -> bool:
         """Create the study's folder and settings. False if the study already exists."""
-        return not self.exists() and self._claim(SETTINGS, settings, first=True)
+        try:
+            if self.key is None:
+                self._key = self._agree_on(key or StudyKey(self._asked, layout.new_id()))
+            if self.exists():
+                return False
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise layout.unwritable(self.root, error) from None
+        return self._claim(SETTINGS, settings)
 
     def replace_settings(self, settings: dict[str, Any]) -> None:
         try:
@@ -119,22 +155,47 @@ class StudyFolder:
 
     def delete(self) -> None:
         delete_folder(self.path)
+        with suppress(OSError):
+            self._id_file().unlink()
+        self._key = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_key": None, "_asked": state.get("name")} | state)  # an earlier release
+
+    def _id_file(self) -> Path:
+        name = self._key.name if self._key else self._asked
+        return self.root / layout.STUDIES / f"{encoded(name)}.json"
+
+    def _agree_on(self, proposed: StudyKey) -> StudyKey:
+        """Commands that begin a study of one name at the same time all get the first one's id."""
+        path = self._id_file()
+        layout.prepare_root(self.root)
+        path.parent.mkdir(exist_ok=True)
+        claim = dumps({"format": layout.FORMAT, "id": proposed.id})
+        for _ in range(_ID_TRIES):
+            if layout.claim_file(path, claim):
+                return proposed
+            with suppress(FileNotFoundError, ValueError):
+                id = str(layout.read_document(path).get("id"))
+                if id == NO_ID or layout.RUN_ID.fullmatch(id):
+                    return proposed._replace(id=id)
+            time.sleep(0.02)  # without hard links, a claim is empty for a moment
+        layout.replace_file(path, claim)  # it is damaged
+        return proposed
 
     def _read(self, name: str) -> dict[str, Any]:
         with suppress(OSError, ValueError):
             return layout.read_document(f"{self.path}/{name}")
         return {}
 
-    def _claim(self, name: str, content: dict[str, Any], first: bool = False) -> bool:
+    def _claim(self, name: str, content: dict[str, Any]) -> bool:
         try:
-            if first:
-                layout.prepare_root(self.root)
-                self.path.mkdir(parents=True, exist_ok=True)
             return layout.claim_file(self.path / name, dumps({"format": layout.FORMAT, **content}))
         except OSError as error:
             raise layout.unwritable(self.root, error) from None
 
 
 def study_names(root: Path) -> list[str]:
-    found = (root / layout.STUDIES).glob(f"[!.]*/{SETTINGS}")
-    return sorted(unquote(path.parent.name) for path in found)
+    names, top = StudyNames(root), root / layout.STUDIES
+    keys = (key for key in names.all() if (top / key.folder_name / SETTINGS).exists())
+    return sorted(map(names.label, keys))

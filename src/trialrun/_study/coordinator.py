@@ -84,7 +84,7 @@ class Coordinator:
             self.folder = create.create_unnamed(root, settings)
         else:
             self.folder = StudyFolder(root, name)
-            self.created = self.folder.create(settings)
+            self.created = create.create_named(self.folder, settings)
             if not self.created:
                 settings, edited = create.check_resume(self.folder, settings, self.header)
                 self.space.recall(self.folder.read_space().get("flags"), edited)
@@ -240,7 +240,7 @@ class Coordinator:
         entry = self.store.claim(number, claim, stored)
         if entry is None:
             return None
-        header = {**self.header, "study": self.folder.name, "trial": number}
+        header = {**self.header, **self.folder.header(), "trial": number}
         header |= {name: claim[name] for name in ("repeat_of", "row") if name in claim}
         try:
             attempt = Attempt.create(self.folder.root, header, secrets, entry.id)

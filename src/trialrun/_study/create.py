@@ -14,7 +14,9 @@ from trialrun._errors import UsageError, warn
 from trialrun._flags.nested import file_names
 from trialrun._store import layout
 from trialrun._store.reader import files_read
+from trialrun._store.record import stored
 from trialrun._store.studies import StudyFolder
+from trialrun._store.study_names import StudyKey, StudyNames
 from trialrun._store.written import stamp_at
 from trialrun._study.adoption import adopt
 from trialrun._study.fingerprints import is_masked
@@ -60,10 +62,25 @@ def settings_of(
 def create_unnamed(root: Path, settings: dict[str, Any]) -> StudyFolder:
     label = Path(settings["script"]).stem if settings["script"] else "study"
     stem = re.sub(r"\W+", "-", label).strip("-")[:40] or "study"
-    number = 1
-    while not (folder := StudyFolder(root, f"{stem}-{number}")).create(settings):
+    taken, number = StudyNames(root), 0
+    while True:
         number += 1
-    return folder
+        folder = StudyFolder(root, f"{stem}-{number}")
+        if not taken.ids(f"{stem}-{number}") and folder.create(settings):
+            return folder
+
+
+def create_named(folder: StudyFolder, settings: dict[str, Any]) -> bool:
+    """False if the study exists. One that has lost its folder gets back the id of its runs."""
+    if folder.key is not None:
+        return folder.create(settings)
+    from trialrun._store.catalog import Catalog
+
+    name, runs = folder.name, Catalog(folder.root).everything
+    keys = {StudyKey.of_run(stored(run)) for run in runs if run.study == name}
+    if len(keys) != 1:
+        return folder.create(settings)
+    return folder.create(settings, keys.pop())
 
 
 def check_resume(

@@ -268,8 +268,9 @@ class TrialStore:
         from trialrun._store.catalog import Catalog
         from trialrun._store.record import stored
 
+        name = self.folder.name
         for record in Catalog(self.folder.root).everything:
-            if record.study == self.folder.name and record.trial:
+            if record.study == name and record.trial:
                 summary = stored(record)
                 claim = {"id": record.dir.name}
                 claim |= {name: summary[name] for name in ("repeat_of", "row") if name in summary}

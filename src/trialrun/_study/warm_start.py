@@ -17,6 +17,7 @@ from trialrun._status import FINISHED, Status
 from trialrun._store.catalog import Catalog
 from trialrun._store.record import Record
 from trialrun._store.studies import StudyFolder
+from trialrun._store.study_names import StudyNames
 from trialrun._study.config import StudyConfig
 from trialrun._study.results import read_result
 from trialrun._study.scoring import final_values, judge_record
@@ -25,7 +26,7 @@ MAX_RUNS = 1_000  # the newest
 
 
 def read_warm_start(config: StudyConfig, root: Path) -> list[Trial]:
-    objective, study = config.objective, config.name
+    objective, study = config.objective, config.name and StudyFolder(root, config.name).name
 
     @cache
     def sign_in(root: Path, name: str) -> int | None:
@@ -71,7 +72,7 @@ def _records(source: Any, catalog: Catalog) -> Iterable[Record]:
     if isinstance(source, Record):
         return [source]
     if isinstance(source, str):
-        if source in catalog.studies():
+        if source in catalog.studies() or StudyNames(catalog.root).find(source):
             return catalog.trials(source)
         if not re.search(r"[<>=]| in ", source):
             known = suggest(source, catalog.studies(), "studies")

@@ -15,7 +15,7 @@ from trialrun._store import layout
 from trialrun._store.cursor import MetricBlock, SeriesKey
 from trialrun._store.metric_stats import StatsReader
 from trialrun._store.reader import list_logs
-from trialrun._store.record import Record, stored
+from trialrun._store.record import Record, record_of, stored
 from trialrun._store.summary import Summary, mark_lost_if_dead, summarise
 from trialrun._web.data.confine import confined
 from trialrun._web.data.series import OUTLINE_POINTS, Outline, Series, Zoom
@@ -78,7 +78,7 @@ class RunTailer:
                 self._metrics = {}
                 self._summary, self._stamp = summarise(self.folder, self._read_logs), stamp
             summary = mark_lost_if_dead(self.folder, self._summary)
-            return RunData(Record(self.folder, summary), self._metrics)
+            return RunData(record_of(self.folder, summary), self._metrics)
 
     def _read_logs(self, folder: Path) -> Summary:
         reader, self._reader = self._reader or _PointReader(folder), None  # dropped on an error
