@@ -132,21 +132,6 @@ def test_a_warm_trial_equals_a_cold_one_and_is_seeded_afresh(project):
     assert all(warm[0][name] != warm[1][name] for name in ("python", "numpy", "torch"))
 
 
-def test_a_script_that_sets_up_its_environment_starts_cold_and_says_why(project):
-    project.write(
-        "train.py",
-        """
-        import os, sys
-        os.environ["NPY_PROMOTION_STATE"] = "weak"
-        print("warm:", int("numpy" in sys.modules))
-        import numpy
-        n = 0
-        """,
-    )
-    assert "start cold: train.py line 2 sets up" in project.cli("tune", "n=1,2").stderr
-    assert tr.get().metrics == {"warm": 0}
-
-
 STUBBORN = """
     import signal, time
     import trialrun as tr

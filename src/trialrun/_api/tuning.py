@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trialrun._api.arguments import RunConfig
 from trialrun._api.launching import describe_script, with_flags
 from trialrun._api.study import Constraint, Study, for_function, wrap
-from trialrun._errors import UsageError, say
+from trialrun._errors import UsageError
 from trialrun._exec.config import ExecConfig
 from trialrun._exec.find_target import find_script
 from trialrun._exec.pool import WorkerPool
@@ -145,12 +145,9 @@ def search(
             target = target.with_ranks(execution.ranks)
             _check(config, target)  # fail early, before the slow imports
         pool = WorkerPool(target, execution, cleanup)
-        if (problem := pool.start_fork_server()) and verbose:
-            say(f"trials start cold: {problem}.")
+        pool.start_fork_server(verbose)
         if isinstance(target, ScriptTarget):
-            from trialrun._exec.discover_flags import discover_flags
-
-            discover_flags(target, root, pool.starter, config.given, config.specs)
+            pool.discover_flags(target, root, config.given, config.specs)
             _check(config, target)
             snapshot, header = describe_script(target, run, execution, config.given)
             coordinator = Coordinator(config, snapshot, header, target.flags)

@@ -6,6 +6,7 @@ import fcntl
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from trialrun._capture.patches import Patches
@@ -66,7 +67,12 @@ def die_with(lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
 
 
-def main(leads: bool = True, is_first: bool = True, arguments: list[str] | None = None) -> None:
+def main(
+    leads: bool = True,
+    is_first: bool = True,
+    arguments: list[str] | None = None,
+    before_target: Callable[[JobSpec], None] = lambda spec: None,
+) -> None:
     """`is_first` unless it is one of a job's ranks. `arguments` replace the script's own."""
     channel = Channel()
     installed()  # while the supervisor is still preparing the run
@@ -83,6 +89,7 @@ def main(leads: bool = True, is_first: bool = True, arguments: list[str] | None 
     if spec.probe is not None:
         from trialrun._exec.discover_flags import discover_here
 
+        before_target(spec)
         discover_here(spec, channel)
     if (joined := channel.call(None, JobServer.run_spec)) is None:
         return
@@ -93,6 +100,7 @@ def main(leads: bool = True, is_first: bool = True, arguments: list[str] | None 
         if leads and joined.objective is not None:
             signal.signal(PRUNE, _stop)
         watch_results(spec, run, patches := Patches())
+        before_target(spec)
         returned = to_jsonable(spec.target.execute(run, patches, leads))
         signal.signal(PRUNE, signal.SIG_IGN)
     except BaseException as raised:

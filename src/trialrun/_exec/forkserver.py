@@ -15,24 +15,27 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import Self
 
 _BOOT = "import sys; del sys.path[0]; from trialrun._exec import forkserver; forkserver.serve()"
-_LATER = {"torch": ["torch._dynamo"]}  # else each child's first optimiser imports it, for seconds
+_OURS = ("psutil", "trialrun._exec.workdir.overlay", "trialrun._exec.workdir.seccomp")
 
 
 class ForkServer:
-    def __init__(self, modules: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, modules: Sequence[str], environment: Mapping[str, str], reports: int | None = None
+    ) -> None:
+        """A child that cannot use the `modules` says so on the datagram socket `reports`."""
         self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._lock = threading.Lock()
+        self._lock, self._is_ready = threading.Lock(), False
         with theirs:
+            passed = [theirs.fileno()] if reports is None else [theirs.fileno(), reports]
             self._popen = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, str(theirs.fileno()), *modules],
+                [sys.executable, "-c", _BOOT, json.dumps(passed), *modules],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env={**os.environ, **environment, "PYTHONUNBUFFERED": "1", "MPLBACKEND": "Agg"},
-                pass_fds=[theirs.fileno()],
+                pass_fds=passed,
                 start_new_session=True,
             )
 
@@ -41,33 +44,42 @@ class ForkServer:
         answer = (
             self._socket.recv(4096).decode() or "the process that imports its libraries crashed"
         )
-        return None if answer == "ready" else answer
+        self._is_ready = answer == "ready"
+        return None if self._is_ready else answer
 
     def start(self, output: int, lifeline: int, environment: dict[str, str]) -> None:
         with self._lock:
             socket.send_fds(self._socket, [json.dumps(environment).encode()], [output, lifeline])
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
+        """It first forks the trials that it was asked for. They live on."""
         self._socket.close()
+        if self._is_ready:
+            with suppress(subprocess.TimeoutExpired):
+                self._popen.wait(10)
         self._popen.kill()
         self._popen.wait()
 
 
 def serve() -> None:
     from trialrun._exec import child, reaper
+    from trialrun._exec.preload_check import Mismatch, PreloadCheck
+    from trialrun._exec.preloaded import preload
+    from trialrun._run.channel import ADDRESS
     from trialrun.integrations._registry import installed
 
-    channel = socket.socket(fileno=int(sys.argv[1]))
-    ours = (f"trialrun._exec.workdir.{name}" for name in ("overlay", "seccomp"))
-    for name in ("psutil", "trialrun._exec.target", *ours, *sys.argv[2:]):
-        _import(name)
-    for name, later in _LATER.items():
-        for each in later if name in sys.modules else ():
-            _import(each)
+    def report(mismatch: Mismatch) -> None:
+        os.write(passed[1], json.dumps([added[ADDRESS], *mismatch]).encode())
+
+    passed = json.loads(sys.argv[1])
+    for descriptor in passed:
+        os.set_inheritable(descriptor, False)
+    channel = socket.socket(fileno=passed[0])
+    for name in _OURS:
+        with suppress(Exception):
+            import_module(name)
     installed()
+    check = PreloadCheck(preload(sys.argv[2:]), report)
     if _holds_a_gpu():
         channel.send(b"importing its libraries initialises the GPU, which a fork cannot share")
         return
@@ -89,18 +101,11 @@ def serve() -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    os.environ.update(json.loads(message))
+    added = json.loads(message)
+    os.environ.update(added)
     reaper.fork_under_reaper(lifeline)
     _reseed()
-    child.main()
-
-
-def _import(name: str) -> None:
-    """Import `name`, leaving errors for the script to raise. `a.b` may be an attribute of `a`."""
-    parent, _, last = name.rpartition(".")
-    with suppress(Exception):
-        if not (parent in sys.modules and hasattr(sys.modules[parent], last)):
-            import_module(name)
+    child.main(before_target=check.watch)
 
 
 def _holds_a_gpu() -> bool:

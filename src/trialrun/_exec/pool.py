@@ -2,24 +2,58 @@
 
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from trialrun._capture.snapshot import Snapshot
+from trialrun._errors import say
 from trialrun._exec import preload
 from trialrun._exec.config import ExecConfig
 from trialrun._exec.devices import VISIBLE, device_slots, thread_limits
 from trialrun._exec.in_process import FunctionWorker
-from trialrun._exec.job import Worker
-from trialrun._exec.job_process import Starter
+from trialrun._exec.job import Job, Worker
+from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.process_worker import ProcessWorker
 from trialrun._exec.target import FunctionTarget, ScriptTarget, Target
+from trialrun._exec.warm_starts import WarmStarts
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import project_of
+from trialrun._flags.flag import Given
+from trialrun._flags.ranges import RangeSpec
+from trialrun._run.protocol import Outcome
+from trialrun._status import Status
+from trialrun._store.rewinding import Bookmark
 
 
 class LocalWorker(ProcessWorker):
     """A worker that keeps its machine and devices, so that failures can be traced to it."""
+
+    def __init__(
+        self,
+        target: Target,
+        config: ExecConfig,
+        isolation: Isolation | None,
+        environment: Mapping[str, str],
+        warm: WarmStarts | None,
+    ) -> None:
+        super().__init__(target, config, isolation, environment)
+        self._warm = warm
+
+    def execute(self, job: Job) -> Outcome:
+        """Fork the trial, and start it over if the preloaded libraries turn out not to fit it."""
+        attempt = job.attempt
+        if self._warm is None or attempt.number > 1:  # earlier attempts' files cannot be rewound
+            return super().execute(job)
+        bookmark = Bookmark(attempt)
+        while True:
+            with JobProcess(True, self._environment, self._warm.start) as process:
+                outcome = self.supervise(process, job)
+            is_mismatched = self._warm.take_mismatch(process.folder)
+            if not is_mismatched or outcome.status in (Status.INTERRUPTED, Status.PRUNED):
+                return outcome
+            bookmark.rewind()
+            job.client.forget_reports()
 
     @property
     def devices(self) -> str | None:
@@ -33,29 +67,36 @@ class WorkerPool:
         self.in_process = not (is_script or config.needs_subprocess)
         self.is_private = config.ray is not None or (is_script and not config.in_place)
         self.isolation: Isolation | None = None
-        self.starter: Starter | None = None
+        self._warm: WarmStarts | None = None
+        self._starter: Starter | None = None
         self._slots: list[dict[str, str]] = []  # each worker's environment
         if config.ray is None:
             slots = device_slots(config.gpus, config.gpus_per_trial, config.workers)
             limits = thread_limits(len(slots) * (config.ranks or 1), config.cpus_per_trial)
             self._slots = [limits | slot for slot in slots]
 
-    def start_fork_server(self) -> str | None:
-        """Start the fork server if one is wanted. Returns the reason if it cannot be used."""
+    def start_fork_server(self, verbose: bool) -> None:
+        """Start the fork server if one is wanted. With `verbose`, say why trials are slowed."""
         config = self._config
         if self.in_process or config.cold or config.ray is not None or config.ranks:
-            return None
+            return
+        tell = say if verbose else lambda message: None
         if sys.platform != "linux":
-            return "forking is safe only on Linux"
-        modules, problem = preload.modules_for(self._target)
-        if problem is None:
-            from trialrun._exec.forkserver import ForkServer
+            return tell("trials start cold: forking is safe only on Linux.")
+        # In place, a trial cannot start over once it has written, and a function may import late.
+        modules = preload.modules_for(self._target, in_functions=self.is_private)
+        shared = {name: value for name, value in self._slots[0].items() if name not in VISIBLE}
+        self._warm = self._cleanup.enter_context(closing(WarmStarts(modules, shared, tell)))
+        self._starter = self._warm.start
 
-            shared = {name: value for name, value in self._slots[0].items() if name not in VISIBLE}
-            server = self._cleanup.enter_context(ForkServer(modules, shared))
-            if (problem := server.problem()) is None:
-                self.starter = server.start
-        return problem
+    def discover_flags(
+        self, script: ScriptTarget, runs: Path, given: Given, searched: Mapping[str, RangeSpec]
+    ) -> None:
+        from trialrun._exec.discover_flags import discover_flags
+
+        discover_flags(script, runs, self._starter, given, searched)
+        while self._warm is not None and self._warm.take_mismatch():
+            discover_flags(script, runs, self._starter, given, searched)
 
     def workers(self, snapshot: Snapshot, runs: Path, words: str) -> list[Worker]:
         """Create the workers. `words` is the given flag values, as text."""
@@ -70,5 +111,5 @@ class WorkerPool:
             return enter(RayCluster(config.ray, config)).workers(target, snapshot)
         if self.is_private and isinstance(target, ScriptTarget):
             project = project_of(target, snapshot, runs, words, config.share)
-            self.isolation = Isolation(project, self.starter)
-        return [LocalWorker(target, config, self.isolation, s, self.starter) for s in self._slots]
+            self.isolation = Isolation(project, self._starter)
+        return [LocalWorker(target, config, self.isolation, s, self._warm) for s in self._slots]

@@ -1,4 +1,7 @@
-"""Which libraries the fork server may import for a script, and when it must not."""
+"""Choosing the libraries that the fork server imports for a script.
+
+A wrong choice costs only time, since each trial checks what it was given (`preload_check`).
+"""
 
 import ast
 import sys
@@ -6,72 +9,66 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trialrun._exec.target import FunctionTarget, Target
-from trialrun._flags.modules import find_module, imported_files, project_modules
+from trialrun._flags.modules import imported_files, project_modules
 
 # Slow to import, and known to compute nothing and to start no thread that a forked child needs.
 LIBRARIES = (
     *("numpy", "scipy", "pandas", "sklearn", "matplotlib", "xgboost", "lightgbm", "jax", "torch"),
     *("torchvision", "tensorflow", "keras", "lightning", "pytorch_lightning", "transformers"),
 )
-_SETS_UP = (
-    *("environ.update", "environ.setdefault", "environ.pop", "putenv", "load_dotenv"),
-    *("set_start_method", "addsitedir"),
-)
+DYNAMO = "torch._dynamo"  # each trial's first optimiser would import it, for seconds
 
 
-def modules_for(script: Target) -> tuple[list[str], str | None]:
-    """Return the modules in import order, and the reason to start cold if there is one."""
-    if isinstance(script, FunctionTarget):  # it may well use what its caller has imported
-        return [name for name in LIBRARIES if name in sys.modules], None
-    if script.kind != "script":  # another process imports what it needs
-        return [], None
-    folders = [script.path.parent, script.cwd]
-    trees = project_modules(script.path, folders)
-    modules: dict[str, None] = {}
-    setup = None
-    for path, node in _in_order(script.path, trees, folders, set()):
-        if _sets_up(node):
-            setup = setup or f"{path.name} line {getattr(node, 'lineno', '?')}"
-        for name in _imports(node):
-            top = name.partition(".")[0]
-            if top in LIBRARIES and not find_module(top, folders):
-                if setup and not any(each.partition(".")[0] == top for each in modules):
-                    return [], (
-                        f"{setup} sets up the environment before {top} is imported, which the fork "
-                        "server would ignore. Set it in the shell instead, to start warm"
-                    )
-                modules[name] = None
-    return list(modules), None
+def modules_for(target: Target, in_functions: bool) -> list[str]:
+    """The modules in the order of their import, each after its parents.
+
+    With `in_functions`, those that the script imports only inside a function come last.
+    """
+    if isinstance(target, FunctionTarget):  # it may well use what its caller has imported
+        names = [name for name in LIBRARIES if name in sys.modules]
+    elif target.kind == "script":
+        folders = [target.path.parent, target.cwd]
+        trees = project_modules(target.path, folders)
+        names = list(_imported(target.path, trees, folders, set(), in_functions=False))
+        if in_functions:
+            names += _imported(target.path, trees, folders, set(), in_functions=True)
+    else:  # another process imports what it needs
+        return []
+    modules = [each for name in names for each in with_parents(name)]
+    modules = [name for name in modules if name.partition(".")[0] in LIBRARIES]
+    if "torch" in modules:
+        modules.append(DYNAMO)
+    return list(dict.fromkeys(modules))
 
 
-def _in_order(
-    path: Path, trees: dict[Path, ast.Module | None], folders: list[Path], seen: set[Path]
-) -> Iterator[tuple[Path, ast.AST]]:
-    """Yield nodes in execution order. In functions, setup counts as early and the rest as last."""
+def with_parents(name: str) -> list[str]:
+    parts = name.split(".")
+    return [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
+
+
+def _imported(
+    path: Path,
+    trees: dict[Path, ast.Module | None],
+    folders: list[Path],
+    seen: set[Path],
+    in_functions: bool,
+) -> Iterator[str]:
+    """The names that a file imports, and that the project's files which it imports do."""
     seen.add(path)
-    tree = trees.get(path) or ast.Module([], [])
-    nodes = sorted(ast.walk(tree), key=lambda node: getattr(node, "lineno", 0))
-    functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
-    late = {node for function in functions for node in ast.walk(function) if not _sets_up(node)}
-    for node in sorted(nodes, key=late.__contains__):
-        yield path, node
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for other in imported_files(node, path, folders):
-                if other in trees and other not in seen:
-                    yield from _in_order(other, trees, folders, seen)
+    for node in _statements(trees.get(path) or ast.Module([], []), in_functions):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif node.module and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        for other in imported_files(node, path, folders):
+            if other in trees and other not in seen:
+                yield from _imported(other, trees, folders, seen, in_functions)
 
 
-def _imports(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.Import):
-        return [alias.name for alias in node.names]
-    if isinstance(node, ast.ImportFrom) and node.module and not node.level:
-        return [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-    return []
-
-
-def _sets_up(node: ast.AST) -> bool:
-    if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
-        return ast.unparse(node.value).endswith("environ")
-    if isinstance(node, ast.AugAssign):
-        return ast.unparse(node.target).endswith("environ")
-    return isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_SETS_UP)
+def _statements(node: ast.AST, in_functions: bool) -> Iterator[ast.Import | ast.ImportFrom]:
+    for child in ast.iter_child_nodes(node):
+        is_function = isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef)
+        if isinstance(child, ast.Import | ast.ImportFrom):
+            yield child
+        elif not isinstance(child, ast.expr) and (in_functions or not is_function):
+            yield from _statements(child, in_functions)

@@ -139,6 +139,9 @@ class TrialClient:
     def report(self, report: Report) -> Decision:
         return CONTINUE
 
+    def forget_reports(self) -> None:
+        """The first attempt starts over. Only in the search's own process."""
+
     def flag_changed(self, change: FlagChange) -> None:
         """It may raise `FlagError`."""
         if change.effect in (Effect.NONE, Effect.UNKNOWN):

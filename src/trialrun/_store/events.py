@@ -142,6 +142,12 @@ class EventLog:
         """Discard all writes. For a process that duplicates another, such as a second rank."""
         self.file, self._is_muted = FileIO(os.devnull, "w"), True
 
+    def truncate(self, size: int) -> None:
+        """Drop the events after the first `size` bytes. Further media go to a new log."""
+        if self.file is not None:
+            self.file.truncate(size)
+        self._media = None
+
     def close(self) -> None:
         self._closed = True
         if self.file is not None:

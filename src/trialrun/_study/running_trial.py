@@ -141,6 +141,14 @@ class RunningTrial(TrialClient):
             reason += f" (at {'step' if report.epoch is None else 'epoch'} {place})"
         return Decision(Action.STOP, reason)
 
+    def forget_reports(self) -> None:
+        with self._coordinator.lock:
+            self.reached, self.latest, self._printed = None, {}, {}
+            for name, reported in self._curves.items():
+                for column in reported.curve:
+                    column.clear()
+                self._curves[name] = ReportedCurve(name, reported.curve, self.attempt)
+
     def flag_changed(self, change: FlagChange) -> None:
         coordinator, domains = self._coordinator, self._space.domains
         with coordinator.lock:
