@@ -8,7 +8,8 @@ import pytest
 from harness import wait_for
 
 import trialrun as tr
-from trialrun._store.secrets import Secrets, holds_secret
+from trialrun._store.secret_rules import holds_secret
+from trialrun._store.secrets import Secrets
 
 
 def stored(project):
@@ -102,7 +103,7 @@ def test_a_number_or_a_word_is_masked_only_where_it_is_the_secret(text, syntax, 
         ('p.add_argument("--api-key", type=str, default="AAAq81zL")', True, ["AAAq81zL"]),
         ('key = os.getenv("COMET_API_KEY", "CCCq81zL")', True, ["CCCq81zL"]),
         ('DB_PASSWORD = "BBBx7$kq#92,Lm"', True, ["BBBx7$kq#92,Lm"]),
-        ('url = "host?password=a1b2c3d4"; names = ["api_key", "another"]', True, []),
+        ('url = "host?password=a1b2c3d4"; names = ["api_key", "another"]', True, ["a1b2c3d4"]),
         ('password = f"{prefix}-suffix"; token = "Enter your token"', True, []),
         ('export PASSWORD="horse battery staple"\r', False, ["horse battery staple"]),
         ("password: abc#1234 # a comment", False, ["abc#1234"]),

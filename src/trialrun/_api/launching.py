@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from trialrun._api.arguments import RunConfig, recording_root, secrets_among
+from trialrun._api.masks import refuse_masks
+from trialrun._api.secret_options import snapshot_of
 from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import FlagError
 from trialrun._exec.config import ExecConfig
@@ -104,11 +106,11 @@ def describe_script(
 ) -> tuple[Snapshot, dict[str, Any]]:
     """Return the script's snapshot, and a run header with the options that a rerun needs."""
     secrets, kept = secrets_among(given), execution.for_rerun()
-    secrets.hide_arguments(script.arguments)  # a command is one word of trialrun's own arguments
-    labels, snapshot = (
-        config.header(secrets),
-        Snapshot.take(script.root, script.entry, secrets, runs_root(config.dir)),
-    )
+    snapshot = snapshot_of(script, given, secrets, runs_root(config.dir), may_probe=True)
+    refuse_masks(script, given, secrets)
+    if secrets.aliases:
+        kept["secret_options"] = secrets.aliases
+    labels = config.header(secrets)
     hidden = secrets.hide_fields({n: v.value for n, v in given.items() if v.role == "default"})
     if names := [name for name, value in hidden.items() if MASK in format_value(value)]:
         file = config.flags_file and str(config.flags_file)

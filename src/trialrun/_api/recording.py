@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trialrun._api.arguments import RunConfig, given_flags, recording_root, secrets_among
+from trialrun._api.secret_options import snapshot_of
 from trialrun._capture.patches import Patches
 from trialrun._capture.snapshot import Snapshot
 from trialrun._exec.find_target import find_script
@@ -68,8 +69,9 @@ def caller_snapshot(secrets: Secrets, runs: Path) -> tuple[Snapshot, dict[str, A
     path = main_script()
     if path is None or not path.is_file():
         return Snapshot.take(Path.cwd(), None, secrets, runs), {}
-    script = find_script(path, None, secrets.hide_arguments(sys.argv[1:]))
-    return Snapshot.take(script.root, script.entry, secrets, runs), script.header()
+    script = find_script(path, None, sys.argv[1:])
+    snapshot = snapshot_of(script, {}, secrets, runs, may_probe=False)
+    return snapshot, script.header() | {"arguments": secrets.hide_arguments(script.arguments)}
 
 
 def _join(state: RunState, header: dict[str, Any], values: dict[str, Any]) -> Run:

@@ -17,10 +17,20 @@ from trialrun._errors import UsageError, say
 from trialrun._exec.target import ScriptTarget
 from trialrun._flags.flag import FlagValue, Given, canonical
 from trialrun._store.record import Record, stored
-from trialrun._store.secrets import MASK, fits, is_secret, name_before
+from trialrun._store.secret_rules import is_secret
+from trialrun._store.secrets import MASK, fits, has_mask, name_before
 from trialrun._values.conversion import format_value
 
 _MASK = MASK.encode()
+
+
+def _likely_masks(data: bytes) -> list[int]:
+    """Where the stars are, in the lines that have more than an ornament of stars."""
+    masks = []
+    for line in re.finditer(rb".*\*\*\*.*", data):
+        if has_mask(re.split("[\"']", os.fsdecode(line[0]))):
+            masks += [line.start() + each.start() for each in re.finditer(rb"\*\*\*", line[0])]
+    return masks
 
 
 class Unmasker:
@@ -28,6 +38,8 @@ class Unmasker:
         self._record = record
         self._given = {canonical(name): each for name, each in given.items()}
         self.secrets = secrets_among(given)
+        self.secrets.aliases = stored(record).get("options", {}).get("secret_options", {})
+        self._in_arguments: set[str] = set()  # the names in `given` that an argument now carries
         self.used: set[str] = set()  # the names in `given` that filled a mask
         self._asked: Counter[str] = Counter()
         self._missing: dict[str, str] = {}  # each unfilled mask's location, by the name to give
@@ -35,11 +47,17 @@ class Unmasker:
     def fill_arguments(self, arguments: Iterable[str]) -> tuple[str, ...]:
         filled: list[str] = []
         for argument in arguments:
-            name, equals, _ = argument.partition("=")
-            name = (name if equals else filled[-1] if filled else "").lstrip("-")
-            first, *rest = argument.split(MASK)
-            filled.append(first + "".join(self._ask(name, "its arguments") + part for part in rest))
+            text, *rest = argument.split(MASK)
+            for part in rest:
+                text += self._ask(self._name_of(text, filled), "its arguments") + part
+            filled.append(text)
+        self._in_arguments = set(self.used)
         return tuple(filled)
+
+    def _name_of(self, start: str, earlier: list[str]) -> str:
+        """The name of the secret that follows `start` in an argument."""
+        name = name_before(os.fsencode(start)) or start or "".join(earlier[-1:])
+        return self.secrets.aliases.get(name.lstrip("-"), name.lstrip("-"))
 
     def fill_source(self, script: ScriptTarget) -> Source:
         record = self._record
@@ -49,7 +67,7 @@ class Unmasker:
         for path in filter(files.__contains__, stored(record).get("masked", ())):
             masks = stored(record).get("masks", {}).get(path)
             if masks is None:  # early format 1 records list only which files have masks
-                masks = [each.start() for each in re.finditer(re.escape(_MASK), files[path])]
+                masks = _likely_masks(files[path])
             current = now.masked.get(path, now.files.get(path, b""))
             source.masks[path] = masks
             source.masked[path] = self._fill(path, files[path], masks, current)
@@ -65,7 +83,8 @@ class Unmasker:
                 file = origin["file"] and script.cwd / origin["file"]
                 config = RunConfig(flags_file=file, profile=origin["profile"])
                 given = config.given([script.cwd, script.path.parent])[name]
-                if fits(format_value(masked), format_value(given.value)):
+                is_real = not has_mask(given.value)
+                if is_real and fits(format_value(masked), format_value(given.value)):
                     say(f"the secret {name!r} is taken from {given.source}, as it is now.")
                     return given
         raise UsageError(f"the record does not hold the secret {name!r}. Give {name}=VALUE.")
@@ -79,7 +98,7 @@ class Unmasker:
                 f"the record does not hold the secret {places}, and the project's files no longer "
                 f"show it. Give {words}."
             )
-        flags = set(map(canonical, self._record.flags))
+        flags = set(map(canonical, self._record.flags)) - self._in_arguments
         return {n: each for n, each in self._given.items() if n not in self.used or n in flags}
 
     def _fill(self, path: str, recorded: bytes, masks: list[int], current: bytes) -> bytes:
@@ -114,13 +133,17 @@ class Unmasker:
         else:
             return []
         texts = list(map(os.fsdecode, values))
-        return texts if set(texts) <= {MASK, *self.secrets.known} else []
+        return texts if set(texts) <= set(self.secrets.known) else []
 
     def _ask(self, name: str, where: str, found: str | None = None) -> str:
         name = canonical(name) if is_secret(name) else "secret"
         self._asked[name] += 1
         name += f"_{self._asked[name]}" if self._asked[name] > 1 else ""
         if name in self._given:
+            if has_mask(self._given[name].value):
+                raise UsageError(
+                    f"{MASK} only stands for the secret {name!r}. Give its real value."
+                )
             self.used.add(name)
             self.secrets.add(found := format_value(self._given[name].value))
         elif found is None:

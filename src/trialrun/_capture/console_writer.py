@@ -5,6 +5,12 @@ from io import FileIO
 
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
+from trialrun._store.secret_search import Span
+from trialrun._store.secrets import evident_in, with_masks
+
+_CONTEXT = 100  # bytes of the previous write, which may hold a secret's name
+_LONGEST = 4000  # of a secret that is held back until it is complete
+_SEQUEL = b"a1B2c3D4" * 6 + b"@"  # completes a secret of nearly any shape
 
 
 class ConsoleLog:
@@ -16,29 +22,40 @@ class ConsoleLog:
         self._held = self._before = b""
 
     def write(self, data: bytes) -> None:
-        if self._secrets.known:
-            data, _ = self._secrets.mask(self._before + self._held + data, skip=len(self._before))
-            cut = len(data) - self._unfinished(data)
-            data, self._held = data[:cut], data[cut:]
-            self._before = (self._before + data[-100:])[-100:]  # may hold a secret's name
-        self._append(data)
+        skip = len(self._before)
+        data = self._before + self._held + data
+        spans = self._spans(data)
+        cut = max(self._unfinished(data), skip)
+        for start, end in sorted(spans, reverse=True):
+            if start < cut < end:
+                cut = max(start, skip)
+        self._before, self._held = data[max(cut - _CONTEXT, 0) : cut], data[cut:]
+        self._before = self._before.rpartition(b"\n")[2]
+        self._append(with_masks(data[:cut], (span for span in spans if span[1] <= cut), skip)[0])
 
     def close(self) -> None:
-        self._append(self._held)
+        data = self._before + self._held
+        self._append(with_masks(data, self._spans(data), len(self._before))[0])
+        self._held = b""
         if self._file is not None:
             self._file.close()
 
+    def _spans(self, data: bytes) -> list[Span]:
+        """What is only evident is not learnt, as a download may print a signed URL per file."""
+        return self._secrets.find(data) + evident_in(data)
+
     def _unfinished(self, data: bytes) -> int:
-        """How many bytes at the end might be the start of a secret that the next write ends."""
+        """Where a secret may start that the next write ends; the length of `data` if nowhere."""
         if data.endswith(b"\n"):
-            return 0
-        starts = (
-            size
-            for secret in map(os.fsencode, self._secrets.known)
-            for size in range(1, len(secret))
-            if data.endswith(secret[:size])
-        )
-        return max(starts, default=0)
+            return len(data)
+        line = data[-_LONGEST:].rpartition(b"\n")[2].rpartition(b"\r")[2]
+        sizes = [len(line) - start for start, end in evident_in(line + _SEQUEL) if end > len(line)]
+        for secret in map(os.fsencode, self._secrets.known):
+            size = secret.rfind(data[-1:]) + 1
+            while size and not data.endswith(secret[:size]):
+                size = secret.rfind(data[-1:], 0, size - 1) + 1
+            sizes.append(size)
+        return len(data) - max([0, *sizes])
 
     def _append(self, data: bytes) -> None:
         try:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from trialrun._capture.ignore import GitIgnore, top_of
 from trialrun._capture.walk import capped, walk
+from trialrun._store.json import loads
 from trialrun._store.secrets import Secrets
 from trialrun._store.written import Written, recall_written, stamp_of
 
@@ -85,13 +86,34 @@ def read_source(
         else:
             left_out[path] = f"past {MAX_FILES} files or {MAX_TOTAL_BYTES // 2**20} MB"
     for path, data in files.items():
-        secrets.learn(data.decode(errors="replace"), code=is_program(path))
+        secrets.learn(_as_written(path, data), code=is_program(path))
     source = Source({}, capped(left_out), {}, {})
     for path, data in files.items():
         source.files[path], masks = secrets.mask(data, "code" if is_program(path) else "text")
         if masks:
             source.masked[path], source.masks[path] = data, masks
     return source
+
+
+def _as_written(path: str, data: bytes) -> str:
+    """A file's text. That of a notebook is its cells and their outputs, without JSON's escapes."""
+    text = data.decode(errors="replace")
+    if path.endswith(".ipynb"):
+        with suppress(ValueError, RecursionError):
+            return "\n".join(_strings(loads(data)))
+    return text
+
+
+def _strings(node: object) -> Iterator[str]:
+    if isinstance(node, dict):
+        for key, each in node.items():
+            if not key.startswith("image/"):
+                yield from _strings(each)
+    elif isinstance(node, list):
+        for each in node:
+            yield from _strings(each)
+    elif isinstance(node, str):
+        yield node.removesuffix("\n")
 
 
 def _writer(file: os.DirEntry[str], written: Mapping[str, Written]) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from trialrun._errors import FlagError, nearest
 from trialrun._search.domains import Domain, domain_from_json, domain_to_json
+from trialrun._store.secrets import MASK, has_mask
 from trialrun._values.conversion import (
     NOTHING,
     NOUNS,
@@ -64,6 +65,11 @@ class Flag(NamedTuple):
     def accept(self, given: FlagValue) -> Any:
         """The given value in this flag's type."""
         value = given.value
+        if has_mask(value) and value not in (self.default, *self.choices):
+            raise FlagError(
+                f"flag {self.name!r} is {format_value(value)[:200]!r} from {given.source}, and "
+                f"{MASK} stands for a secret that trialrun did not store. Give the real value."
+            )
         if self.in_config and (value is None or (value == "null" and not given.typed)):
             return None
         if self.choices:

@@ -1,45 +1,29 @@
-"""Recognising secrets, and masking them in what trialrun itself stores and shows."""
+"""Masking secrets in what trialrun itself stores and shows, and recognising a mask."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
 from typing import Any, Literal
 
-MASK = "***"
+from trialrun._store.secret_rules import MASK as MASK
+from trialrun._store.secret_rules import (
+    NUMBER,
+    Suspicion,
+    holds_secret,
+    is_login,
+    is_secret,
+    suspicion_of,
+)
+from trialrun._store.secret_search import Span, in_any_text, in_file
+
 SHORTEST = 6  # a shorter secret is hidden only under its own name: it would match too much else
 
-_LAST_WORDS = {"token", "secret", "password", "passwd", "passphrase", "apikey", "credentials"}
-_KEYS = {"api", "access", "secret", "private", "auth", "license", "wandb", "openai", "account"}
-_TOKENS = {"", "hf", "hub", "gh", "github", "gitlab", "bearer", "bot", "refresh", "session", *_KEYS}
-_TEXT_TOKENS = {
-    *("bos", "cls", "end", "eos", "image", "mask", "max", "min", "next", "num", "pad", "per"),
-    *("sep", "sos", "special", "start", "stop", "unk", "oov", "padding", "first", "last"),
-}
-# Each pattern's group is a secret under any name. A pattern runs only on text with its hint.
-_SHAPES = (
-    ("://", r"://[^/\s:@'\"]*:([^/\s@'\"{}$%]{3,})@"),
-    ("sk-", r"\b(sk-[\w-]{20,})"),
-    ("hf_", r"\b(hf_[A-Za-z0-9]{30,})"),
-    ("gh", r"\b(gh[pousr]_[A-Za-z0-9]{30,})"),
-    ("AKIA", r"\b(AKIA[A-Z0-9]{16})\b"),
-)
-_HINTS = ("token", "secret", "passw", "passphrase", "key", "credentials")
-_ASSIGNED = r"""(?<![\w.-])([\w.-]{1,80})["'\]]*[ \t]*(?::[ \t]*str[ \t]*=|[:=])[ \t]*"""
-# As in `add_argument("--api-key", default="...")` and `os.getenv("API_KEY", "...")`.
-_DEFAULTED = (
-    r"""(?:\b(?:getenv|get|setdefault)\(["']([\w-]+)["'],\s*|["']--([\w-]+)["'][^()]*?\bdefault=)"""
-)
-_QUOTED = r"""(?:"([^"]+)"|'([^']+)')"""
-_BARE = r"""(<.*>|[^"'\s{}|>][^"'\s{}]*?)(?=,?(?:["'\s}]|$)|,\w+[:=])"""
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
+_ASSIGNED = r"""(?<![\w.-])([\w.-]{1,80})\\?["'\]]*[ \t]*(?::[ \t]*str[ \t]*=|[:=])[ \t]*"""
 _WORD = re.compile(r"[A-Za-z_]{1,15}")
-_PLACEHOLDER = re.compile(r"(?is)<.*>|\[.*\]|\*\*\*.*|\$[A-Z_]*|.*\{.*\}.*|none|null|true|false")
-_CREDENTIAL = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s<>]{8,}|[A-Za-z]{16,}")
-_PASSWORDS = {"password", "passwd", "passphrase"}
-_LIKE_PASSWORDS = {"pass", "pw", "pwd", "auth", "login", ""}  # a known secret is masked here
+# Stars that a person typed: around a heading or an emphasis, or as a rule between lines.
+_ORNAMENT = r"(?<!\S)\*{3} ?\w[\w ,.:!?'-]*\*{3}(?![^\s,.:!?])|\n\*{3}(?=\n)|\*{4,}"
 # The fields of a record that are free text. The others are paths, names and states that trialrun
 # acts on, so a password that is also a word or a folder's name must not alter them.
 _MASKED_FIELDS = {
@@ -50,86 +34,85 @@ _MASKED_FIELDS = {
 Syntax = Literal["text", "code"]
 
 
-@lru_cache(maxsize=4096)
-def _last_words(name: str) -> tuple[str, str]:
-    words = ["", "", *re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-    return words[-2].lower(), words[-1].lower()
-
-
-def is_secret(name: str) -> bool:
-    """`hf_token` and `apiKey` are; `max_tokens`, `tokenizer` and `pad_token` are not."""
-    before, last = _last_words(name)
-    if last == "key":
-        return before in _KEYS
-    return last in _LAST_WORDS and not (last == "token" and before in _TEXT_TOKENS)
-
-
-@lru_cache(maxsize=4096)
-def _may_be_secret(name: str) -> bool:
-    return _last_words(name)[1] == "key" or is_secret(name)
-
-
-def holds_secret(name: str, value: str) -> bool:
-    """Whether `value` is a secret. Under `label_key` or `pool_token`, its form decides."""
-    if not (value and _may_be_secret(name)) or _PLACEHOLDER.fullmatch(value):
-        return False
-    if not is_secret(name):
-        return bool(re.fullmatch(r"(?=.*\d)[\w+=-]{20,}", value))
-    before, last = _last_words(name)
-    if _NUMBER.fullmatch(value):
-        return last in _PASSWORDS or (last != "token" and bool(before))
-    if last == "token" and before not in _TOKENS:
-        return any(map(_CREDENTIAL.fullmatch, value.split(",")))
-    return True
-
-
 def fits(masked: str, value: str) -> bool:
     """Whether `value` could be what was masked."""
     return bool(re.fullmatch(".+".join(map(re.escape, masked.split(MASK))), value, re.DOTALL))
 
 
+def has_mask(value: Any) -> bool:
+    """Whether a value that someone gives has a mask where a record or a page hid a secret."""
+    if isinstance(value, Mapping):
+        return any(map(has_mask, value.values()))
+    if isinstance(value, list | tuple):
+        return any(map(has_mask, value))
+    return isinstance(value, str) and MASK in value and MASK in re.sub(_ORNAMENT, "", value)
+
+
 def name_before(text: bytes) -> str:
     """The name that is being assigned to at the end of `text`, if any."""
-    match = re.search(_ASSIGNED + r"""["']?\Z""", os.fsdecode(text[-200:]))
+    match = re.search(_ASSIGNED + r"""\\?["']?\Z""", os.fsdecode(text[-200:]))
     return match[1] if match else ""
 
 
-def _places(secret: str, data: bytes, syntax: Syntax) -> Iterator[tuple[int, int]]:
+def _places(secret: str, data: bytes, syntax: Syntax) -> Iterator[Span]:
     """The spans of `secret` in `data`. A number or a plain word counts only in some contexts."""
-    pattern, number = re.escape(os.fsencode(secret)), _NUMBER.fullmatch(secret)
-    if number or _WORD.fullmatch(secret):
-        if syntax == "code":
-            pattern = rb"""(?<=["':=])%b(?=["'@])""" % pattern
-        else:
-            pattern = rb"(?<![A-Za-z0-9_.])%b(?![A-Za-z0-9_]|\.\d)" % pattern
+    pattern, is_number = re.escape(os.fsencode(secret)), NUMBER.fullmatch(secret)
+    is_ambiguous = is_number or _WORD.fullmatch(secret)
+    if is_ambiguous:
+        pattern = rb"(?<![A-Za-z0-9_.])%b(?![A-Za-z0-9_]|\.\d)" % pattern
     for match in re.finditer(pattern, data):
         start, end = match.span()
-        before = data[max(start - 200, 0) : start]
-        in_address = before.endswith(b":") and data[end : end + 1] == b"@"
-        if not number or in_address or is_secret(name_before(before)):
+        before, after = data[max(start - 200, 0) : start], data[end : end + 1]
+        if not is_ambiguous or (before.endswith(b":") and after == b"@"):
+            yield start, end
+        elif syntax == "code" and not _is_in_a_string(before, after):
+            continue
+        elif not is_number or is_secret(name_before(before)):
             yield start, end
 
 
-def _lines_with_hints(text: str) -> Iterator[str]:
-    """The lines that contain one of `_HINTS`. Only these go through the slow patterns."""
-    lowered = text.encode("ascii", "replace").lower().decode()  # keeps the offsets the same
-    for hint in _HINTS:
-        end = 0
-        while (at := lowered.find(hint, end)) >= 0:
-            end = lowered.find("\n", at) + 1 or len(text)
-            yield text[lowered.rfind("\n", 0, at) + 1 : end]
+def _is_in_a_string(before: bytes, after: bytes) -> bool:
+    """Whether a word of a program is a whole string, or the secret part of a longer one."""
+    if before.endswith(b"="):
+        return after in b"\"'\\;& " and is_secret(name_before(before))
+    return before.endswith((b"'", b'"', b"earer ", b"Basic ")) and after in b"\"'\\"
 
 
-def _assignments(line: str, code: bool) -> Iterator[tuple[str, str]]:
-    literal = _QUOTED if code else f"(?:{_QUOTED}|{_BARE})"
-    for pattern in (_ASSIGNED + literal, *[_DEFAULTED + _QUOTED] * code):
-        for match in re.finditer(f"(?={pattern})", line):  # a quoted value may hold another
-            name, value = filter(None, match.groups())
-            yield name, value
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def with_masks(data: bytes, spans: Iterable[Span], skip: int = 0) -> tuple[bytes, list[int]]:
+    """`data` with a mask for each span, and where the masks now are.
+
+    The first `skip` bytes were only context for matching, and are not returned.
+    """
+    masked, offsets, done = bytearray(), [], skip
+    for start, end in _merged(spans):
+        if end > done:
+            masked += data[done:start]
+            offsets.append(len(masked))
+            masked += MASK.encode()
+            done = end
+    return bytes(masked) + data[done:], offsets
+
+
+def evident_in(data: bytes) -> list[Span]:
+    """The secrets that their shape or their name gives away, known or not."""
+    return list(in_any_text(data.decode("latin-1")))  # one character for each byte
 
 
 class Secrets:
     """The secret values known so far. The `hide` methods add any new ones that they find."""
+
+    #: The script's options that set a secret without saying so: `{"t": "token"}` for `-t`.
+    aliases: Mapping[str, str] = {}
 
     def __init__(self, known: Iterable[str] = ()) -> None:
         self.known: list[str] = []  # longest first, since one can contain another
@@ -138,63 +121,43 @@ class Secrets:
     @classmethod
     def from_environment(cls) -> Secrets:
         secrets = cls()
-        for name in filter(_may_be_secret, os.environ):
-            if holds_secret(name, value := os.environ[name]) and not os.path.isabs(value):
+        for name, value in os.environ.items():
+            if holds_secret(name, value) and not os.path.isabs(value):
                 secrets.add(value)
+        values = "\n".join(os.environ.values())  # as in `DATABASE_URL`
+        secrets.add(*(values[start:end] for start, end in in_any_text(values)))
         return secrets
 
     def add(self, *values: str) -> None:
-        forms = (
-            form for value in values for form in (value, value.replace("\\", "\\\\"))
-        )  # also as `repr` escapes them
+        forms = set(values)
+        forms.update(value.replace("\\", "\\\\") for value in values)  # as `repr` escapes them
+        for value in values:
+            if "\n" in value:  # a terminal or `repr` changes its line ends
+                forms.update(line for line in value.split() if len(line) >= 16)
         new = {form for form in forms if len(form) >= SHORTEST}.difference(self.known)
         if new:
             self.known = sorted([*self.known, *new], key=len, reverse=True)
 
     def learn(self, text: str, code: bool = False) -> None:
-        """Find what a file assigns to secret names. In `code` only a quoted value is a literal."""
-        self._learn_shapes(text)
-        for line in _lines_with_hints(text):
-            for name, value in _assignments(line, code):
-                names_another = value.isupper() and "_" in value and is_secret(value)
-                if holds_secret(name, value) and not names_another and not (code and " " in value):
-                    self.add(value)
+        """Find the secrets in a file. In `code` only a quoted value is a literal."""
+        self.add(*in_file(text, code))
 
-    def _learn_shapes(self, text: str) -> None:
-        for hint, shape in _SHAPES:
-            if hint in text:
-                self.add(*re.findall(shape, text))
-
-    def find(self, data: bytes, syntax: Syntax = "text") -> list[tuple[int, int]]:
-        """The start and end of each secret in `data`, in order."""
+    def find(self, data: bytes, syntax: Syntax = "text") -> list[Span]:
+        """The start and end of each known secret in `data`, in order."""
         present = (secret for secret in self.known if os.fsencode(secret) in data)
-        spans: list[tuple[int, int]] = []
-        for start, end in sorted(span for each in present for span in _places(each, data, syntax)):
-            if spans and start < spans[-1][1]:
-                spans[-1] = spans[-1][0], max(end, spans[-1][1])
-            else:
-                spans.append((start, end))
-        return spans
+        return _merged(span for each in present for span in _places(each, data, syntax))
 
-    def mask(self, data: bytes, syntax: Syntax = "text", skip: int = 0) -> tuple[bytes, list[int]]:
-        """`data` without its secrets, and where the masks now are.
-
-        The first `skip` bytes are only context for matching, and are not returned.
-        """
-        masked, offsets, done = bytearray(), [], skip
-        for start, end in self.find(data, syntax):
-            if end > done:
-                masked += data[done:start]
-                offsets.append(len(masked))
-                masked += MASK.encode()
-                done = end
-        return bytes(masked) + data[done:], offsets
+    def mask(self, data: bytes, syntax: Syntax = "text") -> tuple[bytes, list[int]]:
+        """`data` without the known secrets, and where the masks now are."""
+        return with_masks(data, self.find(data, syntax))
 
     def hide(self, text: str) -> str:
-        self._learn_shapes(text)
-        if not any(secret in text for secret in self.known):
-            return text
-        return self.mask(text.encode(errors="backslashreplace"))[0].decode(errors="replace")
+        data = text.encode(errors="backslashreplace")
+        evident = evident_in(data)
+        if evident:
+            self.add(*(data[start:end].decode(errors="replace") for start, end in evident))
+        spans = evident + self.find(data)
+        return with_masks(data, spans)[0].decode(errors="replace") if spans else text
 
     def hide_record(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """A run's fields with their secrets masked, ready to store."""
@@ -207,29 +170,36 @@ class Secrets:
 
     def hide_fields(self, value: Any, name: str = "") -> Any:
         """A copy of JSON-like data, without the text under secret names or any known secret."""
+        name = self.aliases.get(name.lstrip("-"), name)
         if isinstance(value, str):
             if holds_secret(name, value):
                 self.add(value)
                 return MASK
-            if _WORD.fullmatch(value) and _last_words(name)[1] not in _LIKE_PASSWORDS:
+            if _WORD.fullmatch(value) and not is_login(name):
                 return value  # keep `backend=postgres`, even if that word is also a password
             return self.hide(value)
         if isinstance(value, Mapping):
             return {key: self.hide_fields(each, str(key)) for key, each in value.items()}
         if isinstance(value, list | tuple):
             return [self.hide_fields(each, name) for each in value]
+        if type(value) is int and value > 999 and suspicion_of(name) is Suspicion.ANY:
+            return self.hide_fields(str(value), name)
         return value
 
     def hide_arguments(self, arguments: Iterable[str]) -> list[str]:
-        """A command line without the values of `token=X`, `--token=X` and `--token X`."""
+        """A command line without the values of `token=X`, `--token=X`, `--token X` and `-tX`."""
         hidden, option = [], ""
         for argument in arguments:
             name, equals, value = argument.partition("=")
+            is_named = bool(equals and re.fullmatch(r"[\w.+~/@-]+", name))
+            is_awaited = is_secret(self.aliases.get(option.lstrip("-"), option))
             if re.fullmatch(r"\{[\w./-]+\}", value or argument):  # a command's placeholder
                 hidden.append(argument)
-            elif equals and not is_secret(option):
+            elif re.match(r"-\w[^=]", argument) and argument[1] in self.aliases:
+                hidden.append(argument[:2] + self.hide_fields(argument[2:], argument[1]))
+            elif is_named and (argument.startswith("--") or not is_awaited):
                 hidden.append(f"{self.hide(name)}={self.hide_fields(value, name)}")
             else:
                 hidden.append(self.hide_fields(argument, "" if argument[:2] == "--" else option))
-            option = name if argument[:1] == "-" and not equals else ""
+            option = name if argument[:1] == "-" and not equals and hidden[-1] == argument else ""
         return hidden

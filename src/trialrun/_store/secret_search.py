@@ -1,0 +1,301 @@
+"""Finding secrets in text: in any line, in a configuration file, and in a program's literals.
+
+Every project is searched before each run, so a pattern runs only where a quick hint has matched.
+"""
+
+import re
+import string
+from collections.abc import Iterator
+from functools import cache
+
+from trialrun._store.secret_rules import (
+    Suspicion,
+    is_placeholder,
+    is_suspect,
+    is_unreadable,
+    names_a_secret,
+    suspicion_of,
+)
+
+Span = tuple[int, int]
+_compiled = cache(re.compile)  # on first use, since most runs need few of these patterns
+
+_IN_URL = r"[^/\s@'\"{}]"
+# By its hint: a pattern whose group is a secret under any name.
+_SHAPES = {
+    "://": rf"://[^/\s:@'\"]*:(?![$%]\D|%s)([^/\s'\"{{}}]{{3,}})@{_IN_URL}*(?!{_IN_URL}*@)",
+    "@": r"://((?=[\w-]*\d)[\w-]{20,})(?::|:x-oauth-basic)?@",
+    "earer ": r"[Bb]earer +((?=[\w.~+/-]*\d)[\w.~+/-]{8,}=*|[A-Za-z]{20,})",
+    "uthorization": r"uthorization\W{1,8}(?:[Bb]earer|Basic|[Tt]oken|Api-?Key) +([\w.~+/-]{6,}=*)",
+    "curl ": r"curl [^\n]*?(?:-u|--user) +['\"]?[\w.@-]+:([^\s'\"${}]{3,})",
+    "sig=": r"[?&]sig=([\w%+/=-]{8,})",
+    "ignature=": r"[?&][\w-]*[Ss]ignature=([\w%+/=~-]{8,})",
+    "hooks": r"(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/[\w/]+/([\w-]{16,})",
+    ":AA": r"\d{8}:(AA[\w-]{30,})",
+    "eyJ": r"(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})",
+}
+# The keys that services issue: by prefix, the pattern of the rest.
+_ISSUED = {
+    "sk-": r"(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}",
+    "sk_": r"(?:(?:live|test)_)?[A-Za-z0-9]{24,}",
+    "gsk_": r"[A-Za-z0-9]{40,}",
+    "hf_": r"[A-Za-z0-9]{30,}",
+    "gh": r"[pousr]_[A-Za-z0-9]{30,}",
+    "github_pat_": r"\w{30,}",
+    "glpat-": r"[\w-]{20,}",
+    "AKIA": r"[A-Z0-9]{16}\b",
+    "ASIA": r"[A-Z0-9]{16}\b",
+    "AIza": r"[\w-]{35}(?![\w+/-])",
+    "ya29.": r"[\w.-]{30,}",
+    "xox": r"[abeprs]-[\w-]{16,}",
+    "dapi": r"[0-9a-f]{32}\b",
+    "nvapi-": r"[\w-]{40,}",
+    "pypi-AgE": r"[\w-]{40,}",
+    "wandb_v1_": r"\w{40,}",
+}
+_SHAPES |= {
+    prefix: rf"({re.escape(prefix)}(?<![A-Za-z0-9]{re.escape(prefix)}){rest})"
+    for prefix, rest in _ISSUED.items()
+}
+_PRIVATE_KEY = r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.{0,8000}?)(?:-----END|\Z)"
+
+# By its hint: what may follow it in a secret's name.
+_HINTS = {
+    "token": "(?!iz|_id)",
+    "key": "(?!word)",
+    "pass": "(?!e[sd]|ing|age)",
+    "secret": "",
+    "pw": "d?(?![a-z])",
+    "cred": "",
+    "auth": "(?!or(?!iz))",
+    "cookie": "",
+    "jwt": "",
+    "_pat": "(?![a-z])",
+}
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
+_QUOTED = r"""(?:"([^"\n]+)"|'([^'\n]+)')"""
+_PAIR = r"""\\?["']?(=|: ?| = | )\\?["']?([^\s"'`\\&;,(){}<>\[\]]+)(?![^\s"'`\\&;,)}\]])"""
+_CONNECTION = r"(?i)\b(?:host|server|user|uid|dbname|database|user id)=[^\s,;()]+[ ;\"']"
+_BARE = r"""(<.*>|[^"'\s{}|>][^"'\s{}]*?)(?=,?(?:["'\s}]|$)|,\w+[:=])"""
+_SETTINGS = (
+    rf"""["'\]]*[ \t]*(?::-|[:?]?=|:)[ \t]*(?:{_QUOTED}|{_BARE})""",
+    # YAML: on a line of its own, and as the `value` that follows a variable's `name`.
+    rf""":[ \t]*(?:[|>][-+]?)?\r?\n[ \t]+(?:- )?(?:{_QUOTED}|([^\s"']*[^\s"':])[ \t]*\r?$)""",
+    rf"""["']?,?\s+"?value"?:[ \t]*(?:{_QUOTED}|{_BARE})""",
+)
+_AFTER_A_SPACE = rf"[ \t]+(?:{_QUOTED}|(?![-\\]){_BARE})"
+
+_ASSIGNMENT = r"""["'\]]*[ \t]*(?::[ \t]*[\w.\[\]| ]+=(?!=)|[:=!]?=|:|<-)"""
+_TOKEN = (
+    r"""[bruf]{0,2}(?:"{3}.*?"{3}|"(?:\\.|[^"\n])*"|'(?:\\.|[^'\n])*')|#.*|\w+|[=!<>]=|\|\||\S|\n"""
+)
+_TAKES_A_FALLBACK = r"(?i)(get|set|put)_?(env|default|attr)?|pop|DEFINE_string|Fixed|add_header"
+_WRAPPERS = ("str", "SecretStr", "Secret", "Field", "Option")
+_LOGIN = r"""\((?:\s*[^,()\n]+,)?\s*["']([^"'\s]+)["']\s*,?\s*\)"""
+_REACH = 600  # how far an expression is followed, in characters
+
+
+def in_any_text(text: str) -> Iterator[Span]:
+    """The secrets that need no knowledge of the language, as in a URL, a header or a DSN."""
+    yield from _shaped(text)
+    for name, start, end in _names(text):
+        yield from _paired(text, name, start, end)
+
+
+def in_file(text: str, code: bool) -> Iterator[str]:
+    """All the secrets of a file. In `code`, only a quoted value is a literal."""
+    spans = list(_shaped(text))
+    for name, start, end in _names(text):
+        spans += _paired(text, name, start, end)
+        values = _literals(text, name, start, end) if code else _settings(text, name, start, end)
+        for value in values:
+            if is_suspect(value, suspicion_of(name)) and not names_a_secret(value):
+                yield value
+    yield from (text[start:end] for start, end in spans)
+    if code:
+        yield from _logins(text)
+
+
+def _shaped(text: str) -> Iterator[Span]:
+    for hint, shape in _SHAPES.items():
+        if hint in text:
+            for match in re.finditer(shape, text):
+                if not (is_placeholder(match[1]) or names_a_secret(match[1])):
+                    yield match.span(1)
+    if "PRIVATE KEY" in text:
+        # Each line is a secret of its own, so that masking keeps the line numbers.
+        for key in re.finditer(_PRIVATE_KEY, text):
+            lines = _compiled(r"(?:(?<=\\n)|(?<![\\\w+/]))[A-Za-z0-9+/]{16,}=*")
+            for line in lines.finditer(text, *key.span(1)):
+                if is_unreadable(line[0]):
+                    yield line.span()
+
+
+def _names(text: str) -> Iterator[tuple[str, int, int]]:
+    """Each name that a secret may have, with its start and its end."""
+    lowered = text.encode("ascii", "replace").lower().decode()  # keeps the offsets the same
+    for hint, rest in _HINTS.items():
+        if hint not in lowered:
+            continue
+        for match in re.finditer(rf"{hint}{rest}[\w-]{{0,60}}", lowered):
+            at, end = match.span()
+            before = text[max(at - 60, 0) : at]
+            start = at - len(before) + len(before.rstrip(_NAME_CHARACTERS))
+            if suspicion_of(name := text[start:end]):
+                yield name, start, end
+
+
+def _paired(text: str, name: str, start: int, end: int) -> Iterator[Span]:
+    """The value in `name=value` or `name: value`, unless it could be prose or a variable."""
+    match = _compiled(_PAIR).match(text, end)
+    if match is None or match[2].startswith(("-", "$", "%", ":")):
+        return
+    operator, value = match.groups()
+    level, is_option = suspicion_of(name), name.startswith("--")
+    if operator == " " and not is_option:
+        return
+    if operator == "=" and _is_in_an_address(text, start, match.end()):
+        if name.lower() in ("pass", "pwd"):
+            level = Suspicion.ANY
+        if is_suspect(value, level) and not names_a_secret(value):
+            yield match.span(2)
+        return
+    is_mixed = is_suspect(value, min(level, Suspicion.MIXED)) and any(map(str.isdigit, value))
+    if is_mixed and (is_option or is_unreadable(value)):
+        yield match.span(2)
+
+
+def _is_in_an_address(text: str, start: int, end: int) -> bool:
+    """Whether the pair at these offsets is part of a URL's query or of a connection string."""
+    if text.endswith(("?", "&"), 0, start):
+        return True
+    if text.startswith((",", ")"), end):  # an argument of a call
+        return False
+    before = text[max(start - 200, 0) : start].rpartition("\n")[2]
+    after = text[start : end + 200].partition("\n")[0]
+    return bool(_compiled(_CONNECTION).search(before + after))
+
+
+def _settings(text: str, name: str, start: int, end: int) -> Iterator[str]:
+    """What a configuration file or a shell script gives to the name."""
+    patterns = list(_SETTINGS)
+    if name.startswith("--") or text.endswith(("ENV ", "setenv "), 0, start):
+        patterns.append(_AFTER_A_SPACE)
+    for pattern in patterns:
+        if match := _compiled("(?m)" + pattern).match(text, end, end + 8000):
+            yield next(filter(None, match.groups()))
+    if match := _compiled(r"""=["']?\$\{\w+:?[-=]([^\s"'${}]+)\}""").match(text, end):
+        yield match[1]
+    if match := _compiled(r":[ \t]*[\"']?\$\{(?:oc\.)?env:\w+, ?'?([^\s'{}]+)'?\}").match(
+        text, end
+    ):
+        yield match[1]
+
+
+def _literals(text: str, name: str, start: int, end: int) -> list[str]:
+    """The strings that a program may give to the name."""
+    shortest = 20 if suspicion_of(name) is Suspicion.RANDOM else 6
+    if not _compiled(rf"""["'][^\s"']{{{shortest},}}["']""").search(text, end, end + _REACH):
+        return []
+    line = text[max(start - 200, 0) : start].rpartition("\n")[2]
+    targets = _compiled(r"((?:, *[\w.]+)*) *=(?!=)").match(text, end)
+    if targets and re.fullmatch(r"\s*([\w.]+, *)*", line) and (targets[1] or "," in line):
+        values = _Expression(text, targets.end()).siblings()
+        if len(values) == line.count(",") + targets[1].count(",") + 1:
+            return values[line.count(",")]
+    if assignment := _compiled(_ASSIGNMENT).match(text, end):
+        return _Expression(text, assignment.end()).results()
+    if line.startswith("#define "):
+        return _Expression(text, end).results()
+    # The name is a string among a call's arguments, as in `os.getenv("API_KEY", "...")`.
+    call = re.search(r"""(\w+)\(\s*(["'][\w-]+["'],\s*)?["']\Z""", text[max(start - 80, 0) : start])
+    if call and text.startswith(("'", '"'), end):
+        at = start - len(call[0])
+        found = _Expression(text, at).results()
+        return [value for value in found if value != name]
+    if name.startswith("--") and (item := _compiled(rf"""["'],\s*{_QUOTED}""").match(text, end)):
+        value = item[1] or item[2]
+        return [] if value.startswith("-") or " " in value else [value]
+    return []
+
+
+def _logins(text: str) -> Iterator[str]:
+    """The last argument in `login(user, "...")`, `HTTPBasicAuth(...)` and `auth=(...)`."""
+    for called in ("login", "Auth", "auth=", "auth = "):
+        if called in text:
+            for match in re.finditer(called + _LOGIN, text):
+                level = Suspicion.ANY if "," in match[0] else Suspicion.MIXED
+                if is_suspect(match[1], level) and not names_a_secret(match[1]):
+                    yield match[1]
+
+
+class _Expression:
+    """Reads an expression of Python, R, Julia or C for the string literals that it can result in.
+
+    Parsing each file whole would take seconds in a large project, and serve only Python.
+    """
+
+    def __init__(self, text: str, start: int) -> None:
+        matches = _compiled(_TOKEN).finditer(text, start, start + 8 * _REACH)
+        self._tokens = (match[0] for match in matches if match[0][0] != "#")
+        self._depth = 0
+        self._has_sibling = False  # the last expression ended with a comma
+        self._keyword = ""  # of the last expression, if it was an argument
+
+    def results(self) -> list[str]:
+        found: list[str] = []
+        is_result, previous, keyword, token = True, "", "", ""
+        for token in self._tokens:
+            if token in ",;)]}" or (token == "\n" and not self._depth) or self._depth > 20:
+                break
+            if token == "\n":
+                continue
+            if token in "([{":
+                found += self._bracketed(token, "" if is_result else previous)
+                is_result = False
+            elif len(token) > 1 and token[-1] in "\"'":
+                value = token.lstrip("bruf").strip(token[-1])
+                if is_result and " " not in value:
+                    found.append(value)
+            elif token == ":" and self._depth:  # what came before was a key
+                found, is_result = [], True
+            elif token == "=" and self._depth:
+                keyword, is_result = previous, True
+            else:
+                is_result = token in ("or", "else", "||")
+            previous = token
+        self._has_sibling, self._keyword = token == ",", keyword
+        return found
+
+    def siblings(self) -> list[list[str]]:
+        """The results of each of several expressions with commas between them."""
+        return [found for _, found in self._arguments()]
+
+    def _arguments(self) -> Iterator[tuple[str, list[str]]]:
+        while True:
+            found = self.results()
+            yield self._keyword, found
+            if not self._has_sibling:
+                return
+
+    def _bracketed(self, bracket: str, called: str) -> list[str]:
+        self._depth += 1
+        arguments = list(self._arguments())
+        self._depth -= 1
+        if not called:
+            found = [value for _, values in arguments for value in values]
+            if bracket == "{":  # a dict may hold a user's name and the like too
+                return [value for value in found if is_suspect(value, Suspicion.MIXED)]
+            return found
+        found = []
+        for position, (keyword, values) in enumerate(arguments if bracket == "(" else ()):
+            if keyword:
+                is_result = keyword in ("default", "fallback", "unset")
+            elif called in _WRAPPERS:
+                is_result = position == 0 and not any(value[:1] == "-" for value in values)
+            else:
+                wanted = 2 if called.endswith("attr") else 1
+                is_result = position == wanted and bool(re.fullmatch(_TAKES_A_FALLBACK, called))
+            if is_result:
+                found += values
+        return found
