@@ -176,7 +176,7 @@ def test_a_trial_starts_over_as_if_nothing_had_happened(project, workers):
         assert len(run.history("accuracy").values) == 1
         assert (run.dir / "console-1.log").read_text().count("accuracy") == 1
         assert [path.read_text() for path in run.dir.glob("files/**/*.txt")] == ["once"] * 2
-        assert [log.read_text().count("\n") for log in run.dir.glob("media-*")] == [2]
+        assert len(run.media("sample")) == 2
 
 
 def test_in_place_a_trial_starts_over_before_it_writes(project):
