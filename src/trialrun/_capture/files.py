@@ -24,7 +24,8 @@ from trialrun._values.formatting import format_size, some
 COPIED_BYTES = 10**9  # by default, of files that also stay in the user's folder
 DATA_FOLDERS = ("data", "datasets")
 
-_EXCLUDED, _DATA = "excluded", "a data folder"
+_MOST_DATA_FILES = 100  # more than these, written by one run, are a data set
+_EXCLUDED, _DATA = "excluded", "part of a data set"
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
@@ -35,17 +36,23 @@ def read_size(size: int | str) -> int:
     return int(float(match[1]) * _UNITS[match[2]])
 
 
+def is_in_data_folder(path: str) -> bool:
+    """Whether a path from the working folder is in `data/` or `datasets/`, there or above."""
+    top, slash, _ = path.replace("../", "").partition("/")
+    return bool(slash) and top in DATA_FOLDERS
+
+
 class FileRules(NamedTuple):
     enabled: bool = True
     exclude: tuple[str, ...] = ()  # in the syntax of .gitignore
     limit: int | None = None  # bytes, for one run
 
     def select(self, sizes: Mapping[str, int], left_out: dict[str, str]) -> list[str]:
-        """The paths to record, smallest first, so that the size cap excludes the fewest files."""
+        """The paths to record. The size cap takes small files first, and data folders last."""
         if not self.enabled:
             return []
         excluded, room, chosen, over = Patterns(self.exclude), self.limit, [], []
-        for path in sorted(sizes, key=lambda path: (sizes[path], path)):
+        for path in sorted(sizes, key=lambda path: (is_in_data_folder(path), sizes[path], path)):
             if excluded.matches(path):
                 left_out[path] = _EXCLUDED
             elif room is None or sizes[path] <= room:
@@ -78,6 +85,9 @@ def copy_files(
         return
     left_out: dict[str, str] = {}
     stats = dict(_changed_files(folder, since, rules, writers, left_out))
+    for path in _data_set(stats, since, rules):
+        del stats[path]
+        left_out[f"{path.rpartition('/')[0]}/"] = _DATA
     told = writers.tell([f"{folder}/{path}" for path in stats])
     claimed, uncertain = [], {}
     for path in stats:
@@ -161,18 +171,37 @@ def _changed_files(
     paths = {path for path, _ in walk(folder, skip, skipped, fresh_since=since / 1e9)}
     written = _inside(folder, (*entries.get("wrote", ()), *entries.get("moved", ())))
     yield from _recordable(folder, paths.union(p for p in written if not skip(p)), since, left_out)
-    worth_saying = (BULK, _EXCLUDED, _DATA)
+    worth_saying = (BULK, _EXCLUDED)
     left_out |= {path: why for path, why in skipped.items() if why in worth_saying}
+
+
+def _data_set(stats: Mapping[str, os.stat_result], since: int, rules: FileRules) -> list[str]:
+    """The files of a data folder that a run has only unpacked, and may unpack each time.
+
+    Such a file keeps the time that it had in its archive, or it is one of very many of a kind.
+    """
+    asked = Patterns(rules.exclude)
+    kinds: dict[tuple[str, ...], list[str]] = {}
+    found = []
+    for path in filter(is_in_data_folder, stats):
+        if asked.matches(path) is False:
+            continue
+        if stats[path].st_mtime_ns < since:
+            found.append(path)
+        else:
+            folders = path.replace("../", "").split("/")[:-1]
+            kinds.setdefault((*folders[:2], os.path.splitext(path)[1]), []).append(path)
+    for paths in kinds.values():
+        if len(paths) > _MOST_DATA_FILES:
+            found += paths
+    return found
 
 
 def _skipper(rules: FileRules) -> Skip:
     excluded = Patterns(rules.exclude)
 
     def skip(path: str) -> str | None:
-        matches, (top, slash, _) = excluded.matches(path), path.replace("../", "").partition("/")
-        if matches is None and slash and top in DATA_FOLDERS:
-            return _DATA
-        return _EXCLUDED if matches else None
+        return _EXCLUDED if excluded.matches(path) else None
 
     return skip
 

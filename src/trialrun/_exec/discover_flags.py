@@ -116,7 +116,7 @@ def _probe(
 
     deadline = time.monotonic() + TIME_LIMIT
     lines, printed = LineBuffer(), PrintedMetrics(stop_at_a_curve, {}, ())
-    project = Project(script.folders, runs, {}, share=None, words=" ".join(script.arguments))
+    project = Project(script.folders, runs, {}, words=" ".join(script.arguments))
     isolation = Isolation(project, starter)
     home = Path(tempfile.mkdtemp(prefix="trialrun-")).resolve()
     try:

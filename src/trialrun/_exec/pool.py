@@ -112,4 +112,5 @@ class WorkerPool:
         if self.is_private and isinstance(target, ScriptTarget):
             project = project_of(target, snapshot, runs, words, config.share)
             self.isolation = Isolation(project, self._starter)
+            enter(self.isolation.for_search())
         return [LocalWorker(target, config, self.isolation, s, self._warm) for s in self._slots]

@@ -79,8 +79,9 @@ class ProcessWorker:
 
     def _isolated(self, process: JobProcess, job: Job, isolation: Isolation) -> Outcome:
         attempt, cwd = job.attempt, Path(isolation.project.cwd)
-        workdir = isolation.open(attempt)
+        workdir = isolation.open(job)
         kept = FileRules()  # keep everything while a further attempt may need it
+        status = Status.INTERRUPTED
         try:
             writers = Writers(attempt, cwd, Journal(f"{workdir.home}/journal"))
             spec = isolation.begin(process, workdir, self._target, _rules(job, writers))
@@ -88,11 +89,14 @@ class ProcessWorker:
             private = [Path(workdir.private(str(each))) for each in (cwd, *named)]
             folders = Folders(private, [], named, workdir.home, writers)
             outcome, _ = self._run(process, job, spec, folders)
+            status = outcome.status
             if outcome.status not in (*CUT_OFF, *[Status.FAILED] * job.retried):
                 kept = self._config.files
             entries = writers.journal.read()
         finally:
-            isolation.close(workdir, kept)
+            void = isolation.close(workdir, job, status, kept)
+        if void:
+            return Outcome(Status.LOST, reason=void)
         if paths := strays.outside(entries):
             attempt.log.set(wrote_outside=paths)
         error = outcome.error and outcome.error.replace(workdir.tree, "")

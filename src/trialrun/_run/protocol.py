@@ -132,6 +132,14 @@ class TrialClient:
         """The flags that were given by name. When `ending`, only those that no `hp` call owns."""
         return []
 
+    def varied_flags(self) -> dict[str, Any]:
+        """The values that tell this trial from others. Only in the search's own process."""
+        return {}
+
+    def flags_at_ends(self) -> list[str]:
+        """Of those, the ones that have the least or the greatest of a finite set of numbers."""
+        return []
+
     def suggest_value(self, flag: Flag) -> Any:
         """The search's value for `flag`, or `ABSENT`. It may raise `FlagError` or `Rejected`."""
         return ABSENT

@@ -186,3 +186,11 @@ def domain_from_json(data: Any) -> Domain:
     if isinstance(data, list):
         return Choice(tuple(data))
     return Range(data["low"], data["high"], data["step"], data["sampling"], data["integer"])
+
+
+def ends_of(domain: Domain) -> list[float]:
+    """The least and the greatest number of a finite domain."""
+    if isinstance(domain, Range):
+        return [] if domain.size == math.inf else [domain.from_unit(0), domain.from_unit(1)]
+    numbers = sorted(filter(is_number, domain.values))
+    return numbers[:1] + numbers[-1:]

@@ -25,7 +25,7 @@ from trialrun._run.protocol import (
 )
 from trialrun._search.best_trials import warm_start_best
 from trialrun._search.capabilities import Capability
-from trialrun._search.domains import Domain
+from trialrun._search.domains import Domain, ends_of
 from trialrun._search.requirement import Requirement, metric_of
 from trialrun._search.search import Curve, Trial
 from trialrun._status import Status
@@ -80,6 +80,14 @@ class RunningTrial(TrialClient):
             return names
         self.unread = [name for name in names if not self._space.is_declared(name)]
         return self.unread
+
+    def varied_flags(self) -> dict[str, Any]:
+        listed = {name: each.value for name, each in self._pinned.items()}
+        return self.entry.point | listed | {"(repeat)": self.entry.claim.get("repeat", 0) + 1}
+
+    def flags_at_ends(self) -> list[str]:
+        domains, point = self._space.domains, self.entry.point
+        return [name for name in point if name in domains and point[name] in ends_of(domains[name])]
 
     def pin(self, name: str, value: Any) -> None:
         """Choose the value of a flag that the trial is about to declare."""

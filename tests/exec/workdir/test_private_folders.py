@@ -231,21 +231,6 @@ def test_a_captured_file_never_replaces_one_in_the_run_dir(project, command):
     assert kept(tr.get()) == {"m.pt": "best", "captured/m.pt": "last"}
 
 
-@watched
-def test_data_is_downloaded_once_and_shared(project, system, tmp_path):
-    body = f"""
-        if not os.path.exists("data/set.txt"):
-            open("{tmp_path}/downloads", "a").write("x")
-            os.makedirs("data", exist_ok=True)
-            time.sleep(0.5)
-            open("data/set.txt", "w").write("1")
-        print("loss:", open("data/set.txt").read())
-    """
-    tune(project, system, body, "n=1..4", "--minimize", "loss", "--workers", "3")
-    assert [(trial.score, trial.files) for trial in trials()] == [(1, {})] * 4
-    assert (tmp_path / "downloads").read_text() == "x" and os.path.exists("data/set.txt")
-
-
 @anywhere
 def test_shared_paths_are_shared_whatever_they_hold(project, system):
     for name in ("data/meta.json", "datasets/loader.py", "features/seen", "cache.txt"):
@@ -259,6 +244,7 @@ def test_shared_paths_are_shared_whatever_they_hold(project, system):
         os.replace("draft", "cache.txt")
     """
     shares = ["--share=features", "--share=results.csv", "--share=cache.txt"]
+    shares += ["--share=data", "--share=datasets"]
     tune(project, system, body, "n=1..4", "--minimize", "loss", "--workers", "2", *shares)
     for name in ("data/meta.json", "datasets/new", "features/seen", "results.csv"):
         assert (project.dir / name).read_text() == "xxxx", name
@@ -489,9 +475,8 @@ def test_a_link_into_the_disk_that_data_links_to_is_private(project, system):
     model = project.write("../scratch/checkpoints/m.pt", "mine")
     os.symlink("../scratch", "data")
     os.symlink(model.parent.resolve(), "checkpoints")
-    tune(
-        project, system, 'for name in ("checkpoints/m.pt", "data/seen"): open(name, "a").write("x")'
-    )
+    body = 'for name in ("checkpoints/m.pt", "data/seen"): open(name, "a").write("x")'
+    tune(project, system, body, "--share", "data")
     assert [kept(trial) for trial in trials()] == [{"checkpoints/m.pt": "minex"}] * 2
     assert (model.read_text(), (project.dir / "data/seen").read_text()) == ("mine", "xx")
 
@@ -521,7 +506,7 @@ def test_a_data_set_beside_code_is_found_whole(project, system):
         assert [len(list(Path(name).rglob("*.jpg"))) for name in ("data", "datasets")] == [1, 1]
         os.link("data/train/cat/1.jpg", "sample.jpg")
     """
-    tune(project, system, body, "n=1")
+    tune(project, system, body, "n=1", "--share", "datasets")
     assert kept(trials()[0]) == {"sample.jpg": "x"}
 
 
@@ -587,7 +572,7 @@ def test_the_first_trials_drafts_do_not_stay_in_a_new_shared_folder(project, sys
         assert os.listdir(folder)
         print("loss: 1")
     """
-    tune(project, system, body, "--minimize", "loss", "--workers", "2")
+    tune(project, system, body, "--minimize", "loss", "--workers", "2", "--share", "data")
     assert [trial.status for trial in trials()] == ["completed"] * 2
     assert os.listdir("data") == ["features"]
 
@@ -617,7 +602,7 @@ def test_a_project_that_is_the_home_folder(project, system):
     assert (project.dir / ".cache/seen").read_text() == "xx"
 
 
-def test_a_rerun_has_its_code_from_a_shared_folder(project):
+def test_a_rerun_has_its_code_from_a_data_folder(project):
     project.write("data/loader.py", "rows = 3")
     project.write("train.py", "from data import loader\nprint('loss:', loader.rows)")
     run = tr.run()

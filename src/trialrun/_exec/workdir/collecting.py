@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,15 +23,11 @@ def collect(
     attempt: Attempt,
     baseline: Baseline,
     rules: FileRules,
-    publish: Callable[[Changes], None] = lambda changes: None,
+    changes: Changes | None = None,
 ) -> None:
-    """Move a trial's files into its record. The private folder is deleted last, for crash safety.
-
-    `publish` takes out the changes that belong in shared folders.
-    """
+    """Move a trial's files into its record. The folder is deleted last, for crash safety."""
     home, outputs = home_of(attempt), Outputs(attempt.dir)
-    changes = Changes(home, baseline)
-    publish(changes)
+    changes = changes or Changes(home, baseline)
     if baseline.restored:  # the private folder has these as they are now, or has removed them
         for name in baseline.restored:
             outputs.forget(name)

@@ -35,6 +35,7 @@ class Workdir:
         self.baseline = Baseline(project.cwd)
         self.covered = list(filter(os.path.isdir, project.covered)) if overlay else []
         self.linked = [link for to, link in project.link_targets.items() if not self.upper(to)]
+        self.supplied: dict[str, str] = {}  # each download: its path from `home`, and from `cwd`
         self._layers: list[Layers] = []
         for folder in (*project.tops, project.cwd):
             os.makedirs(self.tree + folder, exist_ok=True)

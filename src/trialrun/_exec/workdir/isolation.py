@@ -3,23 +3,27 @@
 import os
 import sys
 import threading
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trialrun._capture.files import FileRules
 from trialrun._errors import Warner
 from trialrun._exec.event_loop import run_until_exit
+from trialrun._exec.job import Job
 from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobServer, JobSpec, ReaperSetup
 from trialrun._exec.target import Target
 from trialrun._exec.workdir.changes import TREE, Changes
 from trialrun._exec.workdir.collecting import collect, home_of, recover
+from trialrun._exec.workdir.downloads import Downloads
 from trialrun._exec.workdir.folder import Workdir
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._exec.workdir.project import Project
-from trialrun._exec.workdir.restoring import restore
+from trialrun._exec.workdir.restoring import restore, supply
+from trialrun._exec.workdir.scratch import Scratch
 from trialrun._exec.workdir.sharing import Adoption
+from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt, delete_folder
 from trialrun._store.outputs import Outputs
@@ -38,6 +42,18 @@ class Isolation:
         self._stamps: dict[Workdir, dict[str, object]] = {}
         self._overlay: bool | None = None  # `None` until it has been tested
         self.watched = False  # the kernel holds each write until the guard has seen it
+        self._scratch = Scratch(project.runs)
+        self._downloads: Downloads | None = None
+
+    @contextmanager
+    def for_search(self) -> Iterator[None]:
+        """Meanwhile, later trials get what earlier ones downloaded."""
+        project, store = self.project, self._scratch.path / "downloads"
+        self._downloads = Downloads(store, project.cwd, project.runs, self.warn)
+        try:
+            yield
+        finally:
+            self._scratch.close()
 
     def create(self, home: Path) -> Workdir:
         with self._lock:
@@ -45,7 +61,8 @@ class Isolation:
                 self._try_the_kernel(home)
         return Workdir(self.project, home, bool(self._overlay) and self.project.suits_overlay())
 
-    def open(self, attempt: Attempt) -> Workdir:
+    def open(self, job: Job) -> Workdir:
+        attempt = job.attempt
         recover(attempt)
         self.adopt()
         home = home_of(attempt)
@@ -53,6 +70,11 @@ class Isolation:
             workdir = self.create(home)
             if attempt.number > 1:
                 restore(workdir, Outputs(attempt.dir))
+            if self._downloads is not None:
+                with self._lock:
+                    self._scratch.make()
+                if downloads := self._downloads.give(job):
+                    supply(workdir, downloads)
             workdir.baseline.save(home)
         except OSError as error:
             delete_folder(home)
@@ -70,19 +92,22 @@ class Isolation:
         self, process: JobProcess, workdir: Workdir, target: Target, rules: GuardRules
     ) -> JobSpec:
         """Send the private folder's setup to the process's reaper, and return the job's spec."""
-        rules = rules._replace(zones=workdir.zones(), general=self.project.general)
+        zones = workdir.zones()
+        zones[str(self._scratch.path)] = "protected"
+        rules = rules._replace(zones=zones, general=self.project.general)
         mounts = workdir.mounts([process.folder, *filter(None, [rules.run])])
         erase = {f"{workdir.home}/{p}": workdir.baseline.stamps[p] for p in workdir.baseline.erased}
         process.begin(ReaperSetup(rules.successor, mounts, rules if self.watched else None, erase))
         moved = target.moved(workdir.place, workdir.tree + self.project.cwd)
         return JobSpec(moved, rules, workdir.view(self.watched))
 
-    def close(self, workdir: Workdir, rules: FileRules) -> None:
+    def close(self, workdir: Workdir, job: Job, status: Status, rules: FileRules) -> str | None:
+        """Record the trial's files. If its result cannot stand, return the reason instead."""
         with self._lock:
             attempt, stamps = self._open.pop(workdir), self._stamps.pop(workdir, {})
-            publish = partial(self._publish, workdir, self._adoptions.pop(workdir))
+            adoption = self._adoptions.pop(workdir)
         if attempt.log.is_superseded():
-            return
+            return None
         if changed := [path for path, stamp in stamps.items() if _stamp(path) != stamp]:
             attempt.log.set(wrote_through=changed)
             attempt.warn(
@@ -91,13 +116,20 @@ class Isolation:
                 f"it: native code may have written through the link. {_REMEDY}",
             )
         try:
-            collect(attempt, workdir.baseline, rules, publish)
+            changes = Changes(workdir.home, workdir.baseline)
+            self._publish(workdir, adoption, changes)
+            if reason := self._settle(workdir, job, status, changes):
+                delete_folder(attempt.dir / layout.FILES)  # the next attempt must not resume
+                delete_folder(workdir.home)
+                return reason
+            collect(attempt, workdir.baseline, rules, changes)
         except OSError as error:
             attempt.warn(
                 "files",
                 f"could not move the files of run {attempt.dir.name} into its record ({error}). "
                 f"They are in {workdir.home}.",
             )
+        return None
 
     def refusal(self, paths: list[str]) -> str:
         return (
@@ -119,10 +151,20 @@ class Isolation:
         """Whether other trials should wait for the first, which may have to make a shared path."""
         missing = [path for path in self.project.asked if not os.path.lexists(path)]
         if not has_reported:
-            return bool(missing or self.project.awaited)
+            return bool(missing)
         with self._lock:
             made = (os.path.lexists(each.private(path)) for each in self._open for path in missing)
             return not all(made)
+
+    def _settle(self, workdir: Workdir, job: Job, status: Status, changes: Changes) -> str | None:
+        if self._downloads is None:
+            return None
+        path_of, home = workdir.baseline.path_of, workdir.home
+        outputs = changes.files.keys() - self.project.frozen.keys()
+        wrote = {path_of(real): changes.files[real] for real in outputs}
+        supplied = workdir.supplied.items()
+        gone = [path for key, path in supplied if not os.path.lexists(f"{home}/{key}")]
+        return self._downloads.settle(job, status, wrote, gone)
 
     def _publish(self, workdir: Workdir, adoption: Adoption, changes: Changes) -> None:
         project = self.project

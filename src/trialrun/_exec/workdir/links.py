@@ -103,6 +103,19 @@ def copy(real: str, place: str) -> None:
         shutil.copy2(real, place)
 
 
+def put(source: str, target: str) -> None:
+    """Link or copy `source` to `target` atomically, since other trials may be reading it."""
+    import shutil
+
+    os.makedirs(folder := os.path.dirname(target), exist_ok=True)
+    with draft_in(folder) as draft:
+        try:
+            os.link(source, draft, follow_symlinks=False)
+        except OSError:  # another disk
+            shutil.copy2(source, draft, follow_symlinks=False)
+        os.replace(draft, target)
+
+
 def entries(folder: str) -> list[os.DirEntry[str]]:
     with suppress(OSError):
         return list(os.scandir(folder))

@@ -13,7 +13,7 @@ from pathlib import Path
 from trialrun._capture.files import DATA_FOLDERS
 from trialrun._capture.ignore import top_of
 from trialrun._capture.snapshot import Snapshot
-from trialrun._capture.source import CODE, CONFIG, read_source
+from trialrun._capture.source import CODE, read_source
 from trialrun._errors import UsageError
 from trialrun._exec.target import ScriptTarget
 from trialrun._exec.workdir import survey
@@ -35,11 +35,11 @@ class Project:
         folders: Iterable[Path],
         runs: Path,
         source: Mapping[Path, bytes],
-        share: Iterable[str] | None = (),
+        share: Iterable[str] = (),
         secret: Iterable[Path] = (),
         words: str = "",
     ) -> None:
-        """The first of `folders` is the working folder. With `share=None`, not even data is shared.
+        """The first of `folders` is the working folder.
 
         The `secret` files of `source` hold secrets. `words` are the job's flags and arguments.
         """
@@ -51,9 +51,8 @@ class Project:
         self.tops = _outermost([*self.tops, *map(os.path.dirname, self._source)])
         self.home = os.path.realpath(Path.home())
         self.general = [*self.tops, self.home, os.path.realpath("/tmp")]
-        self.asked = [self._shared_path(path) for path in share or ()]
-        self.data = [] if share is None else self._data_folders()
-        self.shared = list(dict.fromkeys((*self.asked, *self.data, *self._tool_folders())))
+        self.asked = [self._shared_path(path) for path in share]
+        self.shared = list(dict.fromkeys((*self.asked, *self._tool_folders())))
         self.folders: list[str] = []  # to make, on a machine that does not have the project
         self._words = os.fsencode(words)
         self._survey = survey.Survey(self.tops, lambda path: path in self.shared)
@@ -76,15 +75,6 @@ class Project:
             return os.path.islink(path) and self._source.get(os.path.realpath(path)) == data
 
         return {p: freeze(p, data) for p, data in self._source.items() if not stays_live(p, data)}
-
-    @cached_property
-    def awaited(self) -> list[str]:
-        """Data folders that the source names, and that the first trial may have to fill."""
-        return [
-            path
-            for path in self.data
-            if not (entries(path) or os.path.isfile(path)) and self._is_named(path)
-        ]
 
     @cached_property
     def link_targets(self) -> dict[str, str]:
@@ -222,29 +212,21 @@ class Project:
             )
         return path
 
-    def _data_folders(self) -> list[str]:
-        """The data folder paths in the working folder, and in its parents within the project."""
-        places = filter(self.is_inside, map(str, (self.cwd, *Path(self.cwd).parents)))
-        paths = (f"{place}/{name}" for place in places for name in DATA_FOLDERS)
-        return [path for path in paths if not is_within(self.cwd, path)]
-
     def _tool_folders(self) -> list[str]:
-        """The environment and the libraries' caches, where these lie inside the project."""
+        """The environment and the libraries' caches, inside the project or a data folder's link."""
         home = self.home
         folders = [sys.prefix, *filter(None, map(os.environ.get, ("TMPDIR", *CACHE_VARIABLES)))]
         if self.is_inside(home):
             folders += [entry.path for entry in entries(home) if entry.name.startswith(".")]
             folders.append(f"{home}/.cache")
         paths = (os.path.realpath(folder) for folder in folders if os.path.isabs(folder))
-        return [path for path in paths if self.is_inside(path) and not is_within(self.cwd, path)]
-
-    def _is_named(self, path: str) -> bool:
-        name = re.escape(os.fsencode(os.path.relpath(path, self.cwd)))
-        quoted = re.compile(rb"""(["']|\}/)(\./)?%b[/"']""" % name)
-        bare = re.compile(rb"(?m)(^|[:= ])(\./)?%b(/|[ \r]*$)" % name)
-        settings = (data for path, data in self._source.items() if path.endswith(CONFIG))
-        in_settings = any(map(bare.search, (*self._words.split(), *settings)))
-        return in_settings or any(map(quoted.search, self._source.values()))
+        data = (os.path.realpath(f"{top}/{name}") for top in self.tops for name in DATA_FOLDERS)
+        private = [*self.tops, *data]
+        return [
+            path
+            for path in paths
+            if any(is_within(path, each) for each in private) and not is_within(self.cwd, path)
+        ]
 
 
 def project_of(

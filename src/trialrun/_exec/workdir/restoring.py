@@ -1,17 +1,20 @@
-"""Starting a private folder from what an earlier attempt left."""
+"""Starting a private folder from what an earlier attempt left, or other trials downloaded."""
 
 import os
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from trialrun._capture.files import file_system_now
 from trialrun._exec.workdir import links
-from trialrun._exec.workdir.changes import OPAQUE
+from trialrun._exec.workdir.changes import OPAQUE, stamp
 from trialrun._exec.workdir.folder import Workdir
 from trialrun._store import layout
 from trialrun._store.outputs import Outputs
 
 _ORDERED = 200  # only this many newest paths get ordered ctimes, as each may wait for a clock tick
+_COPIED_BYTES, _COPIED_FILES = 256 * 2**20, 10_000  # past these, a download is linked
 
 
 def restore(workdir: Workdir, outputs: Outputs) -> None:
@@ -39,6 +42,30 @@ def restore(workdir: Workdir, outputs: Outputs) -> None:
     finally:
         outputs.save()
     _set_times(times)
+
+
+def supply(workdir: Workdir, downloads: Mapping[str, str]) -> None:
+    """Put each stored file at its path, as part of the baseline, so that it is no output."""
+    folders: dict[str, str | None] = {}
+    room = _COPIED_BYTES
+    placed: list[str] = []
+    for size, path in sorted((os.stat(downloads[path]).st_size, path) for path in downloads):
+        folder, name = os.path.split(path)
+        if folder not in folders:
+            first = _prepare(workdir, path)
+            folders[folder] = first and os.path.dirname(first)
+        if folders[folder] is None or os.path.lexists(place := f"{folders[folder]}/{name}"):
+            continue
+        room -= size
+        if room >= 0 and len(placed) < _COPIED_FILES:
+            links.copy(downloads[path], place)
+        elif not links.clone(downloads[path], place):
+            links.link(downloads[path], place)
+        placed.append(place)
+        workdir.supplied[place[len(str(workdir.home)) + 1 :]] = path
+    for key, place in zip(workdir.supplied, placed, strict=True):
+        workdir.baseline.stamps[key] = stamp(os.lstat(place))
+    file_system_now(workdir.home)  # so that any change from now on moves a file's change time
 
 
 def _copy(kept: Path, place: str) -> None:

@@ -2,11 +2,9 @@
 
 import filecmp
 import os
-import shutil
 from contextlib import suppress
 
-from trialrun._exec.workdir.links import entries, is_stand_in
-from trialrun._store.layout import draft_in
+from trialrun._exec.workdir.links import entries, is_stand_in, put
 
 
 class Adoption:
@@ -22,7 +20,7 @@ class Adoption:
                 if entry.name != "__pycache__":
                     self.adopt(entry.path, f"{real}/{entry.name}")
         elif not (os.path.lexists(real) or is_stand_in(private)) and os.path.lexists(private):
-            _put(private, real)
+            put(private, real)
             self._given[real] = private, os.lstat(real).st_ino
 
     def withdraw(self) -> None:
@@ -35,7 +33,7 @@ class Adoption:
     def publish(self, private: str, real: str, replaces: bool) -> bool:
         """Publish a final file. False if a different one is at `real` and `replaces` is not set."""
         if replaces or self._is_as_given(real) or not os.path.lexists(real):
-            _put(private, os.path.realpath(real))
+            put(private, os.path.realpath(real))
             return True
         with suppress(OSError):
             return filecmp.cmp(private, real, shallow=False)
@@ -45,14 +43,3 @@ class Adoption:
         with suppress(OSError, KeyError):
             return self._given[real][1] == os.lstat(real).st_ino
         return False
-
-
-def _put(private: str, real: str) -> None:
-    """Link or copy `private` to `real` atomically, since other trials may be reading it."""
-    os.makedirs(folder := os.path.dirname(real), exist_ok=True)
-    with draft_in(folder) as draft:
-        try:
-            os.link(private, draft, follow_symlinks=False)
-        except OSError:  # another disk
-            shutil.copy2(private, draft, follow_symlinks=False)
-        os.replace(draft, real)

@@ -1,0 +1,71 @@
+"""A folder for what a command keeps between its trials. It lies beside their private folders."""
+
+import fcntl
+import os
+import subprocess
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from trialrun._store import layout, liveness
+from trialrun._store.attempt import delete_folder, open_up
+
+_SUFFIX = ".scratch"
+_AWAITED_ENTRIES = 1_000  # a larger folder is deleted in the background
+
+
+class Scratch:
+    def __init__(self, runs: str) -> None:
+        self._views = Path(runs, layout.VIEWS)
+        self._name = f".{layout.new_id()}-{liveness.machine()}{_SUFFIX}"
+        self.path = self._views / self._name
+        self._lock: int | None = None
+
+    def make(self) -> None:
+        """Make the folder, and delete those that this machine's dead commands left."""
+        if self._lock is not None:
+            return
+        with layout.draft_in(self._views) as draft:
+            draft.mkdir(parents=True)
+            self._lock = os.open(draft, os.O_RDONLY)
+            with suppress(OSError):
+                fcntl.flock(self._lock, fcntl.LOCK_EX)
+            draft.rename(self.path)
+        for folder in self._views.glob(f".*-{liveness.machine()}{_SUFFIX}"):
+            if folder != self.path and _is_abandoned(folder):
+                discard(folder)
+
+    def close(self) -> None:
+        if self._lock is not None:
+            discard(self.path)
+            os.close(self._lock)
+
+
+def discard(folder: Path) -> None:
+    """Delete a folder. Some disks take a millisecond a file, so a large one is not awaited."""
+    names = (name for _, folders, files in os.walk(folder) for name in (*folders, *files))
+    if next(islice(names, _AWAITED_ENTRIES, None), None) is None:
+        delete_folder(folder)
+        return
+    doomed = folder.with_name(f".{layout.new_id()}-{liveness.machine()}{_SUFFIX}")
+    with suppress(OSError):
+        folder.rename(doomed)
+        open_up(doomed)
+        subprocess.run(
+            ["/bin/sh", "-c", 'rm -rf -- "$0" &', doomed],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+
+def _is_abandoned(folder: Path) -> bool:
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return True
+        finally:
+            os.close(descriptor)
+    return False
