@@ -62,20 +62,3 @@ def test_the_best_flags_include_one_that_is_not_in_the_space(project):
     project.write("train.py", "lr, units, n = 1, 8, 1\nprint('loss:', lr + 8 / units)")
     said = tune(project, "lr=1,2", "n=2", "--first", "lr=1 units=256", "--trials=2")
     assert "\n  lr=1 units=256\n" in said.partition("Best")[2]
-
-
-def test_a_changed_pattern_or_outside_configuration_is_named(project):
-    code = "import json, sys\nprint('a', json.load(open(sys.argv[1]))['lr'], 'b 2')"
-    project.write("train.py", code)
-    outside = project.dir.parent / "c.json"
-    outside.write_text('{"lr": 1, "epochs": 1}')
-
-    def go_on(space, word):
-        words = ["tune", "train.py", space, "--minimize=m", f"--metric=m={word} (\\S+)"]
-        return project.cli(*words, "--study=s", "--", "../c.json").stderr
-
-    go_on("lr=1,2", "a")
-    assert "changed since" not in go_on("lr=1,2,3", "a")
-    assert "warning: the pattern for 'm' changed since" in go_on("lr=1,2,3", "b")
-    outside.write_text('{"lr": 1, "epochs": 100}')
-    assert "warning: ../c.json changed since" in go_on("lr=1,2,3", "a")

@@ -284,8 +284,7 @@ def test_pruning_cannot_be_swallowed():
     assert len(trial.history("loss")) == 2
 
 
-def test_scores_stay_comparable(project, capsys):
-    project.write("model.py", "a = 1")
+def test_scores_stay_comparable():
     tr.tune(bowl, minimize="loss", trials=1, study="s", flags={"kind": "a"})
     for change, words in [
         ({"maximize": "loss", "flags": {"kind": "a"}}, "direction was minimize"),
@@ -293,9 +292,8 @@ def test_scores_stay_comparable(project, capsys):
     ]:
         with pytest.raises(tr.UsageError, match=f"{words}.*--warm-start s"):
             tr.tune(bowl, trials=2, study="s", **change)
-    project.write("model.py", "a = 2")
     study = tr.tune(bowl, {"x": "5..6"}, minimize="loss", trials=2, study="s", flags={"kind": "a"})
-    assert "model.py changed" in capsys.readouterr().err and study.trials[1].flags["x"] >= 5
+    assert study.trials[1].flags["x"] >= 5
 
 
 def test_an_archived_trial_leaves_the_results():

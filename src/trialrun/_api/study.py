@@ -21,9 +21,10 @@ from trialrun._store.ranking import front_of, ranking
 from trialrun._store.record import Record
 from trialrun._store.studies import StudyFolder, study_names
 from trialrun._store.tables import Records
-from trialrun._study.config import StudyConfig
+from trialrun._study.config import OnChange, StudyConfig
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.fingerprints import is_masked
+from trialrun._study.inputs import program
 from trialrun._study.results import load_search
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ class Study:
         first: Any = None,
         repeats: int = 1,
         warm_start: Any = None,
+        accept_changes: bool = False,
         tags: str | Iterable[str] = (),
         dir: StrPath | None = None,
     ) -> None:
@@ -69,7 +71,7 @@ class Study:
         self._config = partial(
             StudyConfig, study=name, space=space, trials=trials, seed=seed, constraint=constraint,
             sampler=sampler, pruner=pruner, first=first, warm_start=warm_start, cost=cost,
-            asking=True,
+            accept_changes=accept_changes, asking=True,
         )  # fmt: skip
         self._coordinator: Coordinator | None = None
         root = runs_root(dir)
@@ -168,6 +170,9 @@ class Study:
         or a repeat, which leaves no record.
         """
         coordinator = self._coordinator = self._coordinator or self._reopen()
+        with coordinator.lock:
+            if not coordinator.inputs.is_following:
+                coordinator.inputs.review(_work_of_asking(coordinator))
         coordinator.stopper.note(Status.COMPLETED, False)  # the caller sees each failure itself
         trial = coordinator.ask()
         if error := coordinator.fatal_error:
@@ -226,6 +231,13 @@ def for_function(label: str, run: RunConfig, config: StudyConfig) -> Coordinator
     snapshot, origin = caller_snapshot(secrets, runs_root(run.dir))
     header = {"script": origin.get("script"), "function": label}
     return Coordinator(config, snapshot, header | run.header(secrets))
+
+
+def _work_of_asking(coordinator: Coordinator) -> program.Work:
+    if coordinator.config.on_change is OnChange.WARN:
+        return program.in_process(program.of_calling_file(), coordinator.snapshot)
+    blocks = program.of_ask_blocks(coordinator.snapshot.secrets)
+    return program.in_process(blocks, coordinator.snapshot)
 
 
 def wrap(coordinator: Coordinator) -> Study:

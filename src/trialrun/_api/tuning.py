@@ -19,10 +19,11 @@ from trialrun._exec.target import FunctionTarget, ScriptTarget, Target
 from trialrun._flags.flag import Given
 from trialrun._run.run import Run
 from trialrun._store.layout import StrPath, runs_root
-from trialrun._study.config import StudyConfig
+from trialrun._study.config import OnChange, StudyConfig
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.diagnostics import StudyWarnings
 from trialrun._study.file_warnings import FileWarnings
+from trialrun._study.inputs import program
 from trialrun._study.optimize import OptimizeLoop
 from trialrun._study.reporters import LineReporter, LiveReporter
 from trialrun._study.retention import Retention
@@ -60,6 +61,7 @@ def tune(
     constraint: Constraint | Iterable[Constraint] | None = None,
     repeats: int = 1,
     warm_start: Any = None,
+    accept_changes: bool = False,
     # Where trials run.
     workers: int | None = None,
     gpus: str | Iterable[int] | None = None,
@@ -110,6 +112,7 @@ def tune(
         trials=trials, timeout=timeout, cost=cost, target=target, patience=patience,
         sampler=sampler, pruner=pruner, sample=sample, candidates=candidates, first=first,
         warm_start=warm_start, retries=retries, keep_files=keep_files, require=require,
+        accept_changes=accept_changes,
     )  # fmt: skip
     execution = ExecConfig(
         workers=workers, gpus=gpus, gpus_per_trial=gpus_per_trial, cpus_per_trial=cpus_per_trial,
@@ -156,7 +159,7 @@ def search(
             label = getattr(target.function, "__name__", type(target.function).__name__)
             coordinator = for_function(label, run, config)
         workers = pool.workers(coordinator.snapshot, root, config.words())
-        coordinator.open(root)
+        coordinator.open(root, _work(target, coordinator, pool, execution))
         if pool.isolation:
             coordinator.leftovers.is_shared = pool.isolation.project.is_shared
         cleanup.callback(coordinator.close)
@@ -178,6 +181,29 @@ def search(
         warnings.finish()
         warnings.check_results()
     return wrap(coordinator)
+
+
+def _work(
+    target: Target, coordinator: Coordinator, pool: WorkerPool, execution: ExecConfig
+) -> program.Work:
+    snapshot = coordinator.snapshot
+    if isinstance(target, ScriptTarget):
+        runs = program.of_script(target)
+    elif coordinator.config.on_change is OnChange.WARN:
+        runs = program.of_calling_file()
+    else:
+        patterns = {name: each.pattern for name, each in execution.patterns.items()}
+        runs = program.of_function(target.function, patterns, snapshot.secrets)
+    if pool.in_process:
+        return program.in_process(runs, snapshot)
+    if pool.isolation:
+        project = pool.isolation.project
+        held = {path: data for path, (data, _, _) in project.frozen.items()}
+        return program.Work(runs, held, lambda p: project.is_inside(p) and not project.is_shared(p))
+    if pool.is_private:  # on Ray
+        root = snapshot.root.resolve()
+        return program.Work(runs, {f"{root}/{p}": data for p, data in snapshot.originals.items()})
+    return program.Work(runs, {})
 
 
 def _check(config: StudyConfig, script: ScriptTarget, constrained: Iterable[str] = ()) -> None:

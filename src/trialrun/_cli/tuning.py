@@ -51,6 +51,7 @@ def _switch(name: str, help: str) -> Callable[[Any], Any]:
 @_option("--constraint", "RULE", "Such as 'width % heads == 0'.", multiple=True)
 @_option("--repeats", "N", "Average N seeds for each point.", type=int, default=1)
 @_option("--warm-start", "STUDY|QUERY", "Learn from earlier runs.", multiple=True)
+@_switch("--accept-changes", "Resume although code, data or arguments changed: no score would.")
 @_option("--workers", "N", "Trials at once.", type=int)
 @_option("--gpus", "IDS|all", "Devices to divide among them, such as 0,1.")
 @_option("--gpus-per-trial", "N", "Such as 2, or 0.5 for two trials on a device.", type=float)

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,7 @@ class StudyFolder:
 
     @property
     def path(self) -> Path:
-        folder = self.key.folder_name if self.key else encoded(self._asked)
-        return self.root / layout.STUDIES / folder
+        return _path_of(self.root, self.key or StudyKey(self._asked, NO_ID))
 
     def header(self) -> dict[str, str]:
         """The fields by which a run belongs to this study, which exists."""
@@ -108,12 +108,14 @@ class StudyFolder:
 
     def claimed(self, number: int) -> dict[str, Any] | None:
         """What was claimed under `number`: `None` if nothing, and `{}` if it cannot be read."""
-        try:
-            return layout.read_document(f"{self.path}/trial-{number}.json")
-        except FileNotFoundError:
-            return None
-        except (OSError, ValueError):
-            return {}
+        return self._claimed(f"trial-{number}.json")
+
+    def claim_inputs(self, number: int, inputs: dict[str, Any]) -> bool:
+        """Add to what is known of the trials' inputs. False if another process has the number."""
+        return self._claim(f"inputs-{number}.json", {"inputs": inputs})
+
+    def inputs(self, number: int) -> dict[str, Any] | None:
+        return self._claimed(f"inputs-{number}.json")
 
     def numbers(self) -> list[int]:
         """The claimed trial numbers, in order."""
@@ -188,11 +190,24 @@ class StudyFolder:
             return layout.read_document(f"{self.path}/{name}")
         return {}
 
+    def _claimed(self, name: str) -> dict[str, Any] | None:
+        try:
+            return layout.read_document(f"{self.path}/{name}")
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError):
+            return {}
+
     def _claim(self, name: str, content: dict[str, Any]) -> bool:
         try:
             return layout.claim_file(self.path / name, dumps({"format": layout.FORMAT, **content}))
         except OSError as error:
             raise layout.unwritable(self.root, error) from None
+
+
+@lru_cache(maxsize=64)  # a search asks for it several times in each trial
+def _path_of(root: Path, key: StudyKey) -> Path:
+    return root / layout.STUDIES / key.folder_name
 
 
 def study_names(root: Path) -> list[str]:

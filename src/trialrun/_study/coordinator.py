@@ -15,7 +15,7 @@ from trialrun._flags.script_flags import ScriptFlags
 from trialrun._run.protocol import Cause, Outcome, Report
 from trialrun._search.domains import Domain, domain_to_json
 from trialrun._search.search import OutOfTime
-from trialrun._status import Status
+from trialrun._status import TRAINED, Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import TAKEN_OVER
@@ -26,6 +26,8 @@ from trialrun._study.config import StudyConfig
 from trialrun._study.costs import Costs, read_costs
 from trialrun._study.dependent_domains import DependentDomains
 from trialrun._study.fingerprints import conceal, conceal_domain, conceal_flag
+from trialrun._study.inputs.program import Work
+from trialrun._study.inputs.watch import InputWatch
 from trialrun._study.leftovers import Leftovers
 from trialrun._study.overridden import OverriddenFlags
 from trialrun._study.param_constraint import ParamConstraint
@@ -72,25 +74,31 @@ class Coordinator:
         self.last_failure: Outcome | None = None
         self._scorer = Scorer(config, self.warn)
 
-    def open(self, root: Path) -> None:
+    def open(self, root: Path, work: Work | None = None) -> None:
+        """Without `work`, the inputs are reviewed later, once it is known."""
         name, self.leftovers = self.config.name, Leftovers(root, self.snapshot.root, self.warn)
         if self.config.warm_start is not None:
             from trialrun._study.warm_start import read_warm_start
 
             self.search.prior = read_warm_start(self.config, root)
         settings, edited = create.settings_of(self.space, self.header, self.snapshot), False
-        self.created = True
+        self.created, changes = True, list[str]()
         if name is None:
             self.folder = create.create_unnamed(root, settings)
         else:
             self.folder = StudyFolder(root, name)
             self.created = create.create_named(self.folder, settings)
             if not self.created:
-                settings, edited = create.check_resume(self.folder, settings, self.header)
+                is_function = "function" in self.header
+                settings, changes, edited = create.check_resume(self.folder, settings, is_function)
                 self.space.recall(self.folder.read_space().get("flags"), edited)
         self.search.seed = settings.get("seed", 0) if self.config.seed is None else self.config.seed
         self.store = TrialStore(self.folder, self.config, self.search)
         self.store.load(named=name is not None)
+        self.inputs = InputWatch(self.store, self.snapshot, settings.get("start", 0))
+        self.inputs.review(work, changes)
+        if changes:
+            self.folder.replace_settings(settings)
         self.stopper = Stopper(self.store)
         self.search.seconds_left = self.stopper.seconds_left
         self.queue = TrialQueue(self.space, self.store, Random(self.search.seed), edited)
@@ -137,6 +145,8 @@ class Coordinator:
         with attempt.warn.guard("the score"):
             result = read_result(attempt.dir, self.config.objective, self.config.followed)
             costs = read_costs(attempt.dir, result, self.config)
+        if outcome.status in TRAINED:
+            outcome = self._unless_inputs_changed(trial, outcome, result)
         with self.lock:
             self.running.remove(trial)
             outcome, standing = self._scorer.score(attempt, outcome, result)
@@ -184,6 +194,17 @@ class Coordinator:
         if self.created and not self.folder.numbers():
             self.folder.delete()
 
+    def _unless_inputs_changed(
+        self, trial: RunningTrial, outcome: Outcome, result: TrialResult
+    ) -> Outcome:
+        """A trial that may have trained on other inputs is not ranked. A resume runs it again."""
+        with trial.attempt.warn.guard("the trial's inputs"):
+            if error := self.inputs.after_trial(trial.entry, result.fields):
+                self.abort(error)
+                reason = "an input of its study changed while it ran"
+                return Outcome(Status.INTERRUPTED, reason=reason, exit_code=outcome.exit_code)
+        return outcome
+
     def _hand_over(self, trial: RunningTrial) -> Outcome:
         """Give up a trial that another command has taken over, and track it as a foreign one."""
         with self.lock:
@@ -199,6 +220,9 @@ class Coordinator:
             entry = next((e for e in store.waiting if not (full and e.trial)), None)
             self.stop_reason = self.stopper.reason(owed=bool(entry or store.unrepeated))
             if self.stop_reason or self.fatal_error:
+                return None
+            if error := self.inputs.before_trial():
+                self.abort(error)
                 return None
             trial = self._start_new() if entry is None else self._retry(entry)
             if trial is not None or self.stop_reason:

@@ -4,34 +4,35 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trialrun._capture.snapshot import Snapshot
-from trialrun._errors import UsageError, warn
-from trialrun._flags.nested import file_names
+from trialrun._errors import UsageError
 from trialrun._store import layout
-from trialrun._store.reader import files_read
 from trialrun._store.record import stored
 from trialrun._store.studies import StudyFolder
 from trialrun._store.study_names import StudyKey, StudyNames
-from trialrun._store.written import stamp_at
 from trialrun._study.adoption import adopt
 from trialrun._study.fingerprints import is_masked
 from trialrun._study.search_space import SearchSpaceTracker
 from trialrun._values.conversion import format_value, identity
 
 _NOT_GIVEN = "not given"
-_COMPARED = {
+_GOAL = {
     "objective": "the objective",
     "direction": "the direction",
     "further_objectives": "the further objectives",
     "require": "the requirement",
     "score": "the score",
     "repeats": "repeats",
+}
+_SETUP = {
+    "script": "the script",
     "arguments": "the script's arguments",
+    "config_files": "--config-file",
 }
 
 
@@ -53,6 +54,7 @@ def settings_of(
         "seed": int.from_bytes(os.urandom(4)) if config.seed is None else config.seed,
         "script": header.get("script"),
         "arguments": header.get("arguments", []),
+        **_setup_in(header),
         "fixed": snapshot.secrets.hide_fields(fixed),
         "source": snapshot.digests,
         "start": time.time(),
@@ -83,36 +85,41 @@ def create_named(folder: StudyFolder, settings: dict[str, Any]) -> bool:
     return folder.create(settings, keys.pop())
 
 
-def check_resume(
-    folder: StudyFolder, now: dict[str, Any], header: dict[str, Any]
-) -> tuple[dict[str, Any], bool]:
-    """Return the stored settings, and whether the source changed. Raises on a mismatch."""
+class Resumed(NamedTuple):
+    settings: dict[str, Any]  # the stored ones, with this command's where those may differ
+    changes: list[str]  # of those, which the user may accept
+    is_edited: bool  # whether any source differs, so that it may declare other ranges
+
+
+def check_resume(folder: StudyFolder, now: dict[str, Any], is_function: bool) -> Resumed:
+    """Raises if the objective differs, for which nobody can vouch."""
     was: dict[str, Any] = {"further_objectives": [], "require": [], **folder.settings()}
     if was.get("imported") and "source" not in was:
-        return adopt(folder, was, now), False
-    pairs = [(label, was.get(name, now[name]), now[name]) for name, label in _COMPARED.items()]
-    fixed = was.get("fixed", {})
-    for name in {**fixed, **now["fixed"]}:
-        pairs.append((name, fixed.get(name, _NOT_GIVEN), now["fixed"].get(name, _NOT_GIVEN)))
-    changes = [
+        return Resumed(adopt(folder, was, now), [], False)
+    was = _from_first_trial(folder) | was
+    if changes := _differences((label, was.get(n, now[n]), now[n]) for n, label in _GOAL.items()):
+        raise UsageError(
+            f"study {folder.name!r} cannot be resumed, as its scores would not be comparable: "
+            f"{'; '.join(changes)}. Give it as before, or start another study that learns from "
+            f"it: --warm-start {shlex.quote(folder.name)}."
+        )
+    names = ["arguments"] if is_function else list(_SETUP)  # its code is compared, wherever it is
+    tables = {"fixed": "{}"} if is_function else {"fixed": "{}", "patterns": "the pattern for {!r}"}
+    pairs = [(_SETUP[name], was.get(name, now[name]), now[name]) for name in names]
+    for part, label in tables.items():
+        old, new = was.get(part, now[part]), now[part]
+        for name in {**old, **new}:
+            pairs.append((label.format(name), old.get(name, _NOT_GIVEN), new.get(name, _NOT_GIVEN)))
+    settings = was | {name: now[name] for name in (*names, *tables)}
+    return Resumed(settings, _differences(pairs), _is_edited(folder, was, now))
+
+
+def _differences(pairs: Iterable[tuple[str, Any, Any]]) -> list[str]:
+    return [
         f"{label} was {format_value(old)}, and is now {format_value(new)}"
         for label, old, new in pairs
         if not _may_be_same(old, new)
     ]
-    remedy = f"start another study that learns from it: --warm-start {shlex.quote(folder.name)}"
-    if changes:
-        raise UsageError(
-            f"study {folder.name!r} cannot be resumed, as its scores would not be comparable: "
-            f"{'; '.join(changes)}. Give it as before, or {remedy}."
-        )
-    edited = _edited(folder, was, now)
-    if changed := [*edited, *_changed_beside_source(folder, header)]:
-        names = ", ".join(changed[:5]) + (", ..." if changed[5:] else "")
-        warn(
-            f"{names} changed since study {folder.name!r} began, so old and new scores "
-            f"may not be comparable. If they are not, {remedy}."
-        )
-    return was, bool(edited)
 
 
 def _may_be_same(old: Any, new: Any) -> bool:
@@ -124,26 +131,34 @@ def _may_be_same(old: Any, new: Any) -> bool:
     )
 
 
-def _edited(folder: StudyFolder, was: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """The changed source files, ignoring new files and trial outputs such as `results.json`."""
+def _is_edited(folder: StudyFolder, was: dict[str, Any], now: dict[str, Any]) -> bool:
+    """New files do not count, nor do trials' outputs such as `results.json`."""
     source = was.get("source", {})
     edited = [path for path, digest in source.items() if now["source"].get(path) != digest]
-    first = folder.claimed(1) or {}
-    edited = [p for p in edited if not (folder.root / str(first.get("id")) / "files" / p).exists()]
-    if now["script"] and was.get("script") not in (None, now["script"]):
-        edited.insert(0, f"the script (it was {was['script']})")
-    return edited
+    outputs = _first_trial(folder) / layout.FILES
+    is_other_script = bool(now["script"]) and was.get("script") not in (None, now["script"])
+    return is_other_script or not all((outputs / path).exists() for path in edited)
 
 
-def _changed_beside_source(folder: StudyFolder, header: dict[str, Any]) -> Iterator[str]:
-    """Since the first trial: configuration files outside the project, and `--metric` patterns."""
-    first = folder.root / str((folder.claimed(1) or {}).get("id"))
-    with suppress(OSError, ValueError, KeyError):
-        was, read = layout.read_document(first / layout.HEADER), files_read(first)
-        for path in file_names(read):
-            if not Path(path).is_relative_to(was["project"]) and stamp_at(path) != read[path]:
-                yield os.path.relpath(path)
-        old, new = (each["options"].get("metrics", {}) for each in (was, header))
-        for name in sorted(old.keys() | new.keys()):
-            if old.get(name) != new.get(name):
-                yield f"the pattern for {name!r}"
+def _first_trial(folder: StudyFolder) -> Path:
+    return folder.root / str((folder.claimed(1) or {}).get("id"))
+
+
+def _from_first_trial(folder: StudyFolder) -> dict[str, Any]:
+    """The settings that an earlier release kept only in the trials."""
+    with suppress(OSError, ValueError):
+        header = layout.read_document(_first_trial(folder) / layout.HEADER)
+        if "imported" not in header:
+            return _setup_in(header)
+    return {}
+
+
+def _setup_in(header: dict[str, Any]) -> dict[str, Any]:
+    """A file in the project is named from the project's top, since the project may move."""
+    files, project = [], header.get("project", "")
+    for name in header.get("config_files", ()):
+        path = os.path.normpath(os.path.join(header.get("cwd", ""), name))
+        files.append(
+            path.removeprefix(f"{project}/") if os.path.isabs(name) else os.path.normpath(name)
+        )
+    return {"config_files": files, "patterns": header.get("options", {}).get("metrics", {})}

@@ -49,7 +49,16 @@ def state_of(folder: StudyFolder, trials: Sequence[Record]) -> StudyState:
     words = list(map(str, trials[-1].command)) if trials else []
     if words[:2] != ["trialrun", "tune"]:
         return StudyState(False, str(reason))
-    own = words[: words.index("--")] if "--" in words else words
-    if not any(word.partition("=")[0] == "--study" for word in own):
-        words[len(own) : len(own)] = ["--study", folder.name]
-    return StudyState(False, str(reason), shlex.join(words))
+    return StudyState(False, str(reason), shlex.join(_resuming(words, folder.name)))
+
+
+def _resuming(words: list[str], study: str) -> list[str]:
+    """The command with the study's present name. It does not accept changes that come later."""
+    end = words.index("--") if "--" in words else len(words)
+    own = [word for word in words[:end] if word != "--accept-changes"]
+    for at, word in enumerate(own):
+        if word == "--study":
+            return [*own[: at + 1], study, *own[at + 2 :], *words[end:]]
+        if word.startswith("--study="):
+            return [*own[:at], f"--study={study}", *own[at + 1 :], *words[end:]]
+    return [*own, "--study", study, *words[end:]]

@@ -17,6 +17,7 @@ from trialrun._loop.models import is_keras_model, is_torch_module
 from trialrun._run.run import Run, state_of
 from trialrun._store.events import scalar, single_numbers
 from trialrun._store.layout import StrPath
+from trialrun._study.config import OnChange
 from trialrun._study.running_trial import RunningTrial
 from trialrun._values.validation import read_count
 from trialrun.compat._forwarding import original
@@ -88,6 +89,7 @@ class Tuner(TunerProject):
             tune(
                 trial,
                 **goal,
+                accept_changes=OnChange.WARN,  # type: ignore[arg-type]
                 score="best",
                 trials=oracle._total or oracle.max_trials,
                 study=self.project_name,

@@ -21,7 +21,7 @@ from trialrun._search.capabilities import Capability
 from trialrun._store.layout import new_id, runs_root
 from trialrun._store.record import read_record
 from trialrun._store.studies import study_names
-from trialrun._study.config import PRUNERS
+from trialrun._study.config import PRUNERS, OnChange
 from trialrun._study.coordinator import Coordinator
 from trialrun._values.formatting import format_short, headline
 from trialrun._values.validation import read_algorithm
@@ -102,6 +102,7 @@ class Study(Results):
         sampling = own if isinstance(own, _Sampling) else _Sampling(own)
         self._advice, self._stopped = _AdvisoryPruner(), False
         options = {"sampler": sampling.sampler, "seed": sampling.seed, "space": sampling.space}
+        options["accept_changes"] = OnChange.WARN
         super().__init__(NativeStudy(name, pruner=self._advice, dir=root, **goal, **options))
         self._coordinator = cast(Coordinator, self.native._coordinator)
         self._coordinator.warn.silence("restart")  # steps may come in any order

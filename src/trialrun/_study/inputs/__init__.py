@@ -1,0 +1,1 @@
+"""What a study's trials read and ran, so that scores from before and after a change never mix."""

@@ -1,0 +1,121 @@
+"""Whether an input is as the ledger has it, and whether the study's own trials changed it."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from trialrun._status import Status
+from trialrun._store import layout
+from trialrun._store.summary import summarise
+from trialrun._store.written import recall_written, stamp_of
+from trialrun._study.inputs.contents import Contents, place_of
+from trialrun._study.inputs.ledger import Input
+from trialrun._study.trial_store import TrialStore
+
+_CLOCK_SLACK = 0.02  # seconds by which a file's time may lag behind the clock
+
+
+class Difference(Enum):
+    """Each value goes after the input's name in a message."""
+
+    NONE = ""
+    CHANGED = "changed"
+    GONE = "is gone"
+    UNKNOWN = "has a new time, and its earlier content is not known"
+
+
+def difference(
+    contents: Contents, path: str, entry: Input, stamp: list[int] | None, trust_stamp: bool
+) -> Difference:
+    """`stamp` is the input's present one."""
+    assert entry.stamp is not None
+    if stamp is None:
+        return Difference.GONE
+    if stamp == entry.stamp and (trust_stamp or not entry.digests):
+        return Difference.NONE
+    is_one_version = len(entry.digests) <= 1 and not contents.is_text(path, stamp[0])
+    if stamp[0] != entry.stamp[0] and is_one_version:
+        return Difference.CHANGED
+    if not entry.digests:
+        return Difference.UNKNOWN
+    if any(digest in entry.digests for digest in contents.digests(path, entry.suffixes)):
+        return Difference.NONE
+    return Difference.CHANGED
+
+
+class TrialWrites:
+    """What the study's trials may have written. It reads their records, so it is asked rarely."""
+
+    def __init__(self, store: TrialStore, began: float, is_private: Callable[[str], bool]) -> None:
+        """A trial's write to a path that `is_private` does not reach the file itself."""
+        self._store, self._began, self._is_private = store, began, is_private
+        self._opened = time.time() - _CLOCK_SLACK
+        self._ended: dict[tuple[str, int], dict[str, Any]] = {}
+
+    def may_have_made(self, path: str, is_first_trial: bool) -> bool:
+        """Whether it appeared while trials ran. An unpacked file has an old time of writing."""
+        with suppress(OSError):
+            stat = os.stat(place_of(path))
+            moment = stat.st_mtime if is_first_trial else max(stat.st_mtime, stat.st_ctime)
+            if moment >= self._began:
+                return moment >= self._opened or any(self._running_at(moment))
+        return False
+
+    def explain(self, path: str, entry: Input) -> bool:
+        """Whether the trials, or the program that runs them, changed this input."""
+        if self._is_private(path):
+            return False
+        try:
+            stat = os.stat(place_of(path))
+        except OSError:
+            return False
+        may_be_own = entry.made or entry.guessed
+        if may_be_own and any(self._running_at(max(stat.st_mtime, stat.st_ctime))):
+            return True
+        if any(path in run.get("rewrote", ()) for run in self._running_at(stat.st_mtime)):
+            return True
+        written = recall_written(self._store.folder.root).get(path)
+        if written and written.stamp == stamp_of(stat):
+            return any(each.id == written.run for each in list(self._store.entries.values()))
+        return _is_being_written(path)
+
+    def _running_at(self, moment: float) -> Iterator[dict[str, Any]]:
+        """The summaries of the trials that ran then, the latest first."""
+        for entry in reversed(list(self._store.entries.values())):
+            if entry.claim.get("time", 0) - _CLOCK_SLACK > moment:
+                continue
+            key = entry.id, entry.attempt
+            run = self._ended.get(key) or _summary(self._store.folder.root / entry.id)
+            if run.get("end"):
+                self._ended[key] = run
+            end = run.get("end") or run.get("last_event", 0)
+            if entry.status == Status.RUNNING and not run.get("end"):
+                end = moment
+            spans = [
+                run.get("start", 0),
+                *(t for pause in run.get("pauses", ()) for t in pause),
+                end,
+            ]
+            if any(
+                a - _CLOCK_SLACK <= moment <= b
+                for a, b in zip(spans[::2], spans[1::2], strict=True)
+            ):
+                yield run
+
+
+def _summary(run: Path) -> dict[str, Any]:
+    return summarise(run) if layout.is_run(run) else {}
+
+
+def _is_being_written(path: str) -> bool:
+    """As a log is, which the program that runs a function's trials keeps open."""
+    import psutil
+
+    with suppress(psutil.Error, OSError):
+        files = psutil.Process().open_files()
+        return any(each.path == path and getattr(each, "mode", "r") != "r" for each in files)
+    return False

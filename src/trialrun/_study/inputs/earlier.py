@@ -1,0 +1,38 @@
+"""The inputs of a study that has no ledger, as far as one trial's record tells them."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from trialrun._capture.source import is_private
+from trialrun._flags.modules import project_modules
+from trialrun._store import layout
+from trialrun._store.reader import files_read
+from trialrun._study.inputs.contents import text_digests
+from trialrun._study.inputs.ledger import Input, key_in
+
+
+def inputs_in_record(run: Path, project: str, began: float) -> dict[str, Input]:
+    """Source has digests. Of other files a record has only the size and the time."""
+    found: dict[str, Input] = {}
+    with suppress(OSError, ValueError, TypeError):
+        header, source = layout.read_document(run / layout.HEADER), run / layout.SOURCE
+        then = os.path.realpath(header.get("project") or project)
+        read = {path: each for path, each in files_read(run).items() if not path.endswith("/")}
+        if header.get("entry"):
+            modules = project_modules(source / header["entry"], [source])
+            inside = (path.relative_to(source) for path in modules if path.is_relative_to(source))
+            read = {f"{then}/{path}": [0, 0] for path in inside} | read
+        for path, stamp in read.items():
+            key = key_in(then, path)
+            if is_private(os.path.basename(path)) or (
+                key == header.get("script") and "function" in header
+            ):
+                continue
+            is_made = stamp[1] >= began * 1e9
+            if not key.startswith("../") and (source / key).is_file():
+                digests = tuple(text_digests(key, (source / key).read_bytes()))
+                found[key] = Input(path, [0, 0], digests, made=is_made)
+            elif stamp != [0, 0]:
+                found[key] = Input(path, stamp, made=is_made)
+    return found

@@ -1,0 +1,187 @@
+"""Which files and folders a trial used: those it was seen to read, and those that it names.
+
+Native code and other programs read unseen. So where a trial may have used either, a file also
+counts if its code, its flags or its arguments name it, unless the trial wrote it.
+"""
+
+import ast
+import glob
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from trialrun._capture.reads import MOST_IN_FOLDER
+from trialrun._capture.source import CODE, CONFIG, is_private
+from trialrun._flags.modules import is_installed, parse, project_modules
+from trialrun._store.outputs import Outputs
+from trialrun._study.inputs.contents import Contents
+from trialrun._study.inputs.program import Program, texts_in
+
+_NATIVE = (".parquet", ".pq", ".feather", ".arrow", ".orc", ".tfrecord", ".tfrecords", ".nc")
+DATA = (
+    *(*_NATIVE, ".csv", ".tsv", ".txt", ".jsonl", ".gz", ".libsvm", ".svm", ".data", ".dat"),
+    *(".npy", ".npz", ".h5", ".hdf5", ".xlsx", ".duckdb", ".png", ".jpg", ".tif", ".wav", ".flac"),
+)
+_READS_UNSEEN = re.compile(
+    rb"\b(pyarrow|polars|duckdb|tensorflow|lightgbm|xgboost|catboost|cv2|soundfile|torchaudio"
+    rb"|rasterio|netCDF4|fasttext|sentencepiece|ctypes|read_parquet|subprocess|os\.system|popen)\b"
+)
+_WORD = re.compile(r"[\w./~*+@-]+")
+_MOST_WORDS = 5_000
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/bin/", "/lib/", "/run/", "/var/")
+
+
+class InputFinder:
+    def __init__(self, program: Program, contents: Contents, project: str, runs: str) -> None:
+        self._program, self._contents, self._project, self._runs = program, contents, project, runs
+        self._bases = list(dict.fromkeys([os.path.realpath(program.cwd), project]))
+        self._scanned: set[str] = set()
+        self._tried: set[str] = set()
+        self._reads_unseen = program.is_opaque
+        self._seen: set[str] = set()  # read, or known to be run
+        self._found: set[str] = set()  # named
+        self._general = [project, os.path.expanduser("~"), tempfile.gettempdir(), *self._bases]
+
+    def find(self, fields: Mapping[str, Any], run: Path) -> dict[str, tuple[str, ...]]:
+        """The inputs that no earlier call returned, each with the suffixes that count in it."""
+        read = [path for path in fields.get("read", ()) if path not in self._program.sliced]
+        new = [path for path in (*self._program.files, *read) if path not in self._seen]
+        values = [*texts_among(fields.get("flags")), *self._program.words]
+        if not new and self._tried.issuperset(values) and self._scanned:
+            return {}
+        self._seen.update(new)
+        files = [path for path in new if not path.endswith("/")]
+        found: dict[str, tuple[str, ...]] = dict.fromkeys(files, ())
+        written = self._written(fields, run)
+        named = (path for path in self._named(files, values) if not _holds_any(path, written))
+        found |= dict.fromkeys(named, ())
+        counts = Counter(map(os.path.dirname, self._seen))
+        for folder in {os.path.dirname(path) for path in files}:
+            if counts[folder] >= MOST_IN_FOLDER:  # so only a sample of its reads was recorded
+                groups = (f"{folder}/*{suffix}" for suffix in self._suffixes_read(folder) if suffix)
+                found |= dict.fromkeys((each for each in groups if not each.endswith(CODE)), ())
+        for folder in (path for path in new if path.endswith("/")):
+            suffixes = self._suffixes_read(folder[:-1])
+            is_source = bool(suffixes) and set(suffixes) <= {*CODE, *CONFIG} - {".json"}
+            if not (is_source or self._is_general(folder[:-1]) or _holds_any(folder, written)):
+                found[folder] = suffixes
+        restored = written if fields.get("attempt", 1) > 1 else ()  # from its earlier attempt
+        kept = (path for path in found if path not in restored and not _holds_secrets(path))
+        return {path: found[path] for path in kept}
+
+    def _suffixes_read(self, folder: str) -> tuple[str, ...]:
+        files = (path for path in self._seen if not path.endswith("/"))
+        inside = (path for path in files if os.path.dirname(path) == folder)
+        return tuple(sorted({os.path.splitext(path)[1] for path in inside}))
+
+    def _written(self, fields: Mapping[str, Any], run: Path) -> set[str]:
+        outputs = Outputs(run)
+        left_out = (fields.get("left_out") or {}).get("files") or ()
+        paths = [*(each[0] for each in outputs.files.values()), *outputs.folders, *left_out]
+        paths += fields.get("wrote_outside", ())
+        return {os.path.normpath(os.path.join(self._bases[0], path)) for path in paths}
+
+    def _named(self, files: list[str], values: list[str]) -> Iterator[str]:
+        """What the `values` and the code among `files` name, and so on through further code."""
+        given = self._paths(values)
+        yield from filter(os.path.isfile, given)
+        queue, folders = [*files, *given], list(filter(os.path.isdir, given))
+        in_code = [] if self._scanned else self._paths(self._program.texts)
+        yield from filter(os.path.isfile, in_code)  # it may have been read before the search
+        self._scanned.add("")
+        while queue:
+            code = queue.pop()
+            if code in self._scanned or not code.lower().endswith(CODE) or not os.path.isfile(code):
+                continue
+            self._scanned.add(code)
+            is_python = code.endswith((".py", ".ipynb"))
+            if is_python and self._program.is_opaque:
+                modules = list(map(str, project_modules(Path(code), [Path(code).parent])))
+                queue += modules
+                yield from modules
+            for path in self._paths(self._texts_of(code), os.path.dirname(code), *folders):
+                if os.path.isdir(path):
+                    folders.append(path)
+                elif not is_python or self._may_be_read(path):
+                    queue.append(path)
+                    yield path
+        for folder in (*folders, *filter(os.path.isdir, in_code)) if self._reads_unseen else ():
+            if not any(path.startswith(f"{folder}/") for path in (*self._seen, *self._found)):
+                yield f"{folder}/**"
+
+    def _may_be_read(self, path: str) -> bool:
+        """Whether Python code that names this file may read it unseen."""
+        suffix = os.path.splitext(path)[1].lower()
+        if suffix in _NATIVE:
+            return True
+        if not self._reads_unseen or suffix not in (*DATA, ".sh", ".r", ".jl", ".sql"):
+            return False
+        return not any(seen.endswith(suffix) for seen in self._seen)  # Python reads this kind
+
+    def _texts_of(self, code: str) -> list[str]:
+        try:
+            data = self._contents.text(code)
+        except OSError:
+            return []
+        if code.endswith((".py", ".ipynb")):
+            self._reads_unseen |= bool(_READS_UNSEEN.search(data))
+            return texts_in(parse(Path(code)) or ast.Module([], []))
+        self._reads_unseen = True
+        lines = (line for line in os.fsdecode(data).splitlines() if line.lstrip()[:1] != "#")
+        return _WORD.findall("\n".join(lines))
+
+    def _paths(self, texts: Iterable[str], *more_bases: str) -> list[str]:
+        """The files and folders that exist under these names, or under a word of one."""
+        texts = [text for text in dict.fromkeys(texts) if text not in self._tried]
+        self._tried.update(texts)
+        words = [word for text in texts for word in _WORD.findall(text) if "." in word]
+        names = [name for name in dict.fromkeys((*texts, *words)) if name.strip("./*~ ")]
+        found = self._existing(names[:_MOST_WORDS], [*self._bases, *more_bases])
+        inner = [name.lstrip("/") for name in names[:_MOST_WORDS] if "." in name]
+        found += self._existing(inner, list(filter(os.path.isdir, found)))  # DATA / "train.csv"
+        self._found.update(filter(os.path.isfile, found))
+        return list(dict.fromkeys(found))
+
+    def _existing(self, names: list[str], bases: list[str]) -> list[str]:
+        found: list[str] = []
+        for base in dict.fromkeys(bases):
+            for name in names:
+                with suppress(ValueError):
+                    path = os.path.normpath(os.path.join(base, os.path.expanduser(name)))
+                    if "*" in name and name.endswith(DATA):
+                        found += islice(glob.iglob(path), MOST_IN_FOLDER)
+                    elif os.path.exists(path):
+                        found.append(path)
+        return [path for path in found if not self._is_general(path)]
+
+    def _is_general(self, path: str) -> bool:
+        """Whether it is the system's or trialrun's, or a folder that holds all sorts of things."""
+        is_above = any(f"{each}/".startswith(f"{path.rstrip('/')}/") for each in self._general)
+        if is_above or f"{path}/".startswith(f"{self._runs}/") or is_installed(path):
+            return True
+        if path.startswith(f"{self._project}/"):
+            return False
+        return f"{path}/".startswith((*_SYSTEM, os.path.expanduser("~/.")))
+
+
+def texts_among(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from texts_among(each)
+
+
+def _holds_any(path: str, written: set[str]) -> bool:
+    place = path.removesuffix("**").rstrip("/")
+    return place in written or any(each.startswith(f"{place}/") for each in written)
+
+
+def _holds_secrets(path: str) -> bool:
+    return is_private(os.path.basename(path))

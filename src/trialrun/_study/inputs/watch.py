@@ -1,0 +1,276 @@
+"""Checking a study's inputs when a command begins, and before and after each of its trials."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from trialrun._capture.snapshot import Snapshot
+from trialrun._capture.source import CODE, CONFIG
+from trialrun._errors import TrialrunError, UsageError, say, warn
+from trialrun._status import TRAINED, Status
+from trialrun._study.config import OnChange
+from trialrun._study.inputs.comparing import Difference, TrialWrites, difference
+from trialrun._study.inputs.contents import Contents, is_group
+from trialrun._study.inputs.earlier import inputs_in_record
+from trialrun._study.inputs.finding import DATA, InputFinder
+from trialrun._study.inputs.ledger import Input, InputLedger
+from trialrun._study.inputs.program import Work
+from trialrun._study.trial_store import TrialEntry, TrialStore
+
+MOST_INPUTS = 3_000
+AT_ONCE_BYTES = 2**29  # hashed at a trial's end. The rest is hashed while the search goes on.
+_DOUBTED_BYTES = 2**25  # hashed at a start although their stamps are the same
+_GROUP_REST = 50  # the pause between two looks at groups of files, as a multiple of one's time
+_MOST_NAMED = 5
+_ONE_AT_A_TIME = threading.Lock()  # of the large inputs that are hashed meanwhile
+
+Changes = dict[str, Difference]
+
+
+class InputWatch:
+    """Thread-safe."""
+
+    def __init__(self, store: TrialStore, snapshot: Snapshot, began: float) -> None:
+        self._store, self._snapshot, self._began = store, snapshot, began
+        self._project = os.path.realpath(snapshot.root)
+        self._ledger = InputLedger(store.folder, self._project)
+        self._lock = threading.RLock()
+        self._verified: dict[str, list[int] | None] = {}  # the stamps at which they were the same
+        self._vouched: set[str] = set()  # these may go on changing during this command
+        self._hashing: set[str] = set()
+        self._groups_due = 0.0
+        self._has_noted = False
+        self.is_following = False
+        self._on_change = store.config.on_change
+
+    def review(self, work: Work | None, settings: Sequence[str] = ()) -> None:
+        """Before any trial: raise for a changed input or these `settings`, unless accepted."""
+        if work is not None:
+            self._program, self._contents = work.program, Contents(self._snapshot, work.held)
+            runs = os.path.realpath(self._store.folder.root)
+            self._finder = InputFinder(work.program, self._contents, self._project, runs)
+            self._writes = TrialWrites(self._store, self._began, work.is_private)
+        entries = list(self._store.entries.values())
+        trained = [entry for entry in entries if entry.status in TRAINED]
+        has_scores = bool(trained) or any(entry.status == Status.RUNNING for entry in entries)
+        with self._lock:
+            self._ledger.sync()
+            if trained and not self._ledger.documents:
+                run = self._store.folder.root / trained[-1].id
+                self._post(inputs_in_record(run, self._project, self._began))
+            changes = self._changes(at_start=True) if work else {}
+            said = self._described(changes if has_scores else {}, settings)
+            may_go_on = self._on_change is OnChange.WARN and not settings
+            if said and not (may_go_on or self._on_change is OnChange.ACCEPT):
+                raise UsageError(
+                    f"study {self._name!r} cannot be resumed, as its scores would not be "
+                    f"comparable: {said}. {self._ways_on()}"
+                )
+            if said:
+                self._announce(said)
+            if self._on_change is OnChange.ACCEPT:
+                self._vouched.update(changes)
+            if work:
+                self._accept(changes, keeps_old=has_scores)
+                self._add(dict.fromkeys(self._program.files, ()), {})
+                self.is_following = True
+
+    def before_trial(self) -> UsageError | None:
+        """The error that ends the search, if an input has changed."""
+        with self._lock:
+            return self._judge(self._changes())
+
+    def after_trial(self, trial: TrialEntry, fields: Mapping[str, Any]) -> UsageError | None:
+        """Note what a trial that is about to be ranked used. With an error, it must not be."""
+        with self._lock:
+            found = self._finder.find(fields, self._store.folder.root / trial.id)
+            self._add(found, fields.get("read", {}), trial.claim.get("time", 0))
+            self._has_noted = True
+            return self._judge(self._changes())
+
+    @property
+    def _name(self) -> str:
+        return self._store.folder.name
+
+    def _judge(self, changes: Changes) -> UsageError | None:
+        if not changes:
+            return None
+        said = self._described(changes)
+        if not (self._on_change is OnChange.WARN or self._vouched.issuperset(changes)):
+            return UsageError(
+                f"study {self._name!r} stopped, as further scores would not be comparable: while "
+                f"it ran, {said}. {self._ways_on()}"
+            )
+        if not self._vouched.issuperset(changes):
+            self._announce(said)
+            self._vouched.update(changes)
+        self._accept(changes, keeps_old=True)
+        return None
+
+    def _announce(self, said: str) -> None:
+        if self._on_change is OnChange.WARN:
+            warn(
+                f"the old and new scores of study {self._name!r} may not be comparable: {said}. "
+                "If they are not, begin a study under another name."
+            )
+        else:
+            say(f"accepted for study {self._name!r}: {said}.")
+
+    def _ways_on(self) -> str:
+        return (
+            "Undo that, or start another study that learns from this one, with --warm-start "
+            f"{shlex.quote(self._name)} in place of --study. If the change cannot affect a score, "
+            "resume with --accept-changes. (In Python: warm_start= and accept_changes=True.)"
+        )
+
+    def _described(self, changes: Changes, settings: Iterable[str] = ()) -> str:
+        parts = [f"{self._label(key)} {changes[key].value}" for key in sorted(changes, key=len)]
+        if parts[_MOST_NAMED:]:
+            parts[_MOST_NAMED:] = [f"so did {len(parts) - _MOST_NAMED:,} more"]
+        return "; ".join([*settings, *parts])
+
+    def _label(self, key: str) -> str:
+        if not self._ledger.entries[key].path:
+            return key.strip("<>")
+        path = self._ledger.locate(key)
+        shown = os.path.relpath(path)
+        if shown.startswith("../../"):
+            shown = path.rstrip("/")
+        if is_group(path):
+            return f"the data in {os.path.dirname(shown) or '.'}/"
+        return f"the list of files in {shown}/" if path.endswith("/") else shown
+
+    def _changes(self, at_start: bool = False) -> Changes:
+        """Entries that turn out to be touched, or the trials' own, are updated on the way."""
+        for key in self._ledger.sync():
+            self._verified.pop(key, None)
+        changes: Changes = {}
+        updates: dict[str, Input] = {}
+        began, doubted = time.monotonic(), _DOUBTED_BYTES if at_start else 0
+        with_groups = began >= self._groups_due
+        for key, entry in self._ledger.entries.items():
+            if not entry.path:
+                if self._program.digests.get(key.strip("<>")) not in (None, *entry.digests):
+                    changes[key] = Difference.CHANGED
+                continue
+            if entry.stamp is None or (is_group(key) and not with_groups):
+                continue
+            path = self._ledger.locate(key)
+            stamp = self._contents.stamp(path)
+            if (
+                key in self._verified and self._verified[key] == stamp
+            ) or path in self._program.sliced:
+                continue
+            is_doubted = entry.stamp[0] <= doubted and not is_group(key)
+            if is_doubted:
+                doubted -= entry.stamp[0]
+            trusts = not is_doubted and path not in self._contents.held
+            found = difference(self._contents, path, entry, stamp, trusts)
+            if found is Difference.NONE:
+                if not entry.digests:
+                    self._hash_later(key, path, entry)
+                elif stamp != entry.stamp and entry.stamp[0] > _DOUBTED_BYTES // 32:
+                    updates[key] = entry._replace(stamp=stamp)  # so that it is not hashed again
+                self._verified[key] = stamp
+            elif found is Difference.GONE and (entry.made or entry.guessed):
+                updates[key] = entry._replace(stamp=None, digests=())
+            elif found is Difference.GONE and key.startswith("../"):
+                self._verified[key] = None  # as on another machine; it is compared if it returns
+            elif self._writes.explain(path, entry):
+                updates[key] = Input(entry.path, ignored=True)
+            else:
+                changes[key] = found
+        if with_groups:
+            self._groups_due = began + _GROUP_REST * (time.monotonic() - began)
+        self._post(updates)
+        return changes
+
+    def _accept(self, changes: Changes, keeps_old: bool) -> None:
+        """With `keeps_old`, a command that still runs the earlier version goes on too."""
+        updates = {}
+        for key in changes:
+            entry = self._ledger.entries[key]
+            if entry.path:
+                now = self._measured(self._ledger.locate(key), entry, AT_ONCE_BYTES)
+            else:
+                now = Input(digests=(self._program.digests[key.strip("<>")],))
+            if keeps_old and now.digests:
+                now = now._replace(digests=tuple(dict.fromkeys((*entry.digests, *now.digests))))
+            updates[key] = now
+        self._post(updates)
+
+    def _add(
+        self, found: Mapping[str, tuple[str, ...]], read: Mapping[str, Any], start: float = 0
+    ) -> None:
+        """Enter the inputs that are new. They were `read` by a trial that began at `start`."""
+        entries, room = self._ledger.entries, AT_ONCE_BYTES
+        new = {
+            f"<{label}>": Input(digests=(digest,))
+            for label, digest in self._program.digests.items()
+            if f"<{label}>" not in entries
+        }
+        for path, suffixes in found.items():
+            key = self._ledger.key_of(path)
+            known = entries.get(key, Input())
+            if known.stamp or known.ignored or len(entries) + len(new) >= MOST_INPUTS:
+                continue
+            entry = Input(path, suffixes=suffixes)
+            if path not in self._contents.held and path not in self._program.files:
+                if self._was_written_after_reading(path, read.get(path), start):
+                    is_made = read[path][1] >= self._began * 1e9
+                    new[key] = entry._replace(stamp=list(read[path]), made=is_made)
+                    continue
+                is_made = self._writes.may_have_made(path, is_first_trial=not self._has_noted)
+                if is_made and (path.endswith("/") or is_group(path)):
+                    continue
+                is_guess = path not in read and not path.lower().endswith((*DATA, *CODE, *CONFIG))
+                is_unread_folder = path.endswith("/") and not suffixes
+                entry = entry._replace(made=is_made, guessed=is_guess or is_unread_folder)
+            entry = self._measured(path, entry, room)
+            if entry.stamp is not None:
+                new[key] = entry
+                room -= entry.stamp[0] if entry.digests else 0
+        while new and not self._ledger.add(new):
+            for key in self._ledger.sync():  # the first to enter an input defines it
+                self._verified.pop(key, None)
+                new.pop(key, None)
+
+    def _was_written_after_reading(self, path: str, stamp: Any, start: float) -> bool:
+        if stamp is None or path.endswith("/") or self._contents.stamp(path) == list(stamp):
+            return False
+        with suppress(OSError):  # a file on another machine may just have another time
+            return os.stat(path).st_ctime >= start
+        return False
+
+    def _measured(self, path: str, entry: Input, room: int) -> Input:
+        """The entry as the input is now. If it is larger than `room`, its digest comes later."""
+        stamp = self._contents.stamp(path)
+        if stamp is None or (stamp[0] > room and not self._contents.is_text(path, stamp[0])):
+            return entry._replace(stamp=stamp, digests=())
+        digests = dict.fromkeys(self._contents.digests(path, entry.suffixes))
+        return entry._replace(stamp=stamp, digests=tuple(digests))
+
+    def _hash_later(self, key: str, path: str, entry: Input) -> None:
+        def work() -> None:
+            with _ONE_AT_A_TIME, suppress(TrialrunError):
+                digests = tuple(self._contents.digests(path, entry.suffixes))
+                with self._lock:
+                    self._hashing.discard(key)
+                    is_same = self._contents.stamp(path) == entry.stamp
+                    if is_same and self._ledger.entries[key] == entry:
+                        self._post({key: entry._replace(digests=digests)})
+
+        if key not in self._hashing:
+            self._hashing.add(key)
+            threading.Thread(target=work, daemon=True).start()
+
+    def _post(self, entries: dict[str, Input]) -> None:
+        while entries and not self._ledger.add(entries):
+            for key in self._ledger.sync():
+                self._verified.pop(key, None)
