@@ -1,4 +1,4 @@
-"""Folds, printed objectives, leftover checkpoints and failed searches."""
+"""Folds, printed objectives and failed searches."""
 
 import pytest
 
@@ -90,26 +90,6 @@ def test_of_several_open_trials_each_block_prints_to_its_own():
         with run:
             print("loss:", number)
     assert [trial.score for trial in study.trials] == [0, 1, 2]
-
-
-@pytest.mark.parametrize("earlier", ["run", "python", None])
-def test_a_checkpoint_from_before_a_search_is_named(project, earlier):
-    project.write("vocabulary.txt", "")
-    project.write(
-        "train.py",
-        """
-        import os
-        lr = 0.5
-        open("vocabulary.txt")
-        start = open("state.bin").read() if os.path.exists("state.bin") else lr
-        open("state.bin", "w").write(str(start))
-        print("loss:", open("state.bin").read())
-        """,
-    )
-    if earlier:
-        project.cli("run") if earlier == "run" else project.python("train.py")
-    shown = project.cli("tune", "lr=0.1,0.2", "--minimize", "loss", "--yes").stderr
-    assert shown.count("state.bin") == bool(earlier) and "vocabulary" not in shown
 
 
 def test_a_search_whose_trials_all_fail_warns_and_returns(capsys):

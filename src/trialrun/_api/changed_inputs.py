@@ -1,33 +1,128 @@
-"""Naming each file that a rerun reads, and that is not as it was for the recorded run."""
+"""Checking each file that a rerun reads: another run's output is refused, and a change is named."""
+
+from __future__ import annotations
 
 import os
+import re
+from collections import Counter
 from collections.abc import Collection
+from typing import TYPE_CHECKING, NoReturn
 
-from trialrun._errors import warn
-from trialrun._run.protocol import FileRead, TrialClient
+from trialrun._capture.reads import MOST_FILES, MOST_IN_FOLDER
+from trialrun._errors import FlagError, say, warn
+from trialrun._flags.flag import Given, canonical
+from trialrun._run.protocol import FileRead, Outcome, TrialClient
+from trialrun._status import Status
+from trialrun._store.made import Made, Origin, Program, as_text
+from trialrun._store.outputs import Outputs
 from trialrun._store.reader import files_read
 from trialrun._store.record import Record, stored
+from trialrun._store.secrets import Secrets
 from trialrun._store.written import stamp_at
+from trialrun._study.earlier_files import EarlierFiles, follows
 from trialrun._values.formatting import some
 
+if TYPE_CHECKING:
+    from trialrun._exec.workdir.isolation import Isolation
+
 _MOST_NAMED = 20
+_GOES_ON = re.compile(r"(?i)resum|restor|continue")
 
 
 class ChangedInputs(TrialClient):
-    def __init__(self, record: Record, restored: Collection[str]) -> None:
+    def __init__(
+        self, record: Record, restored: Collection[str], given: Given, isolation: Isolation | None
+    ) -> None:
         """The `restored` files come from the record. What is known now is said at once."""
-        read = files_read(record.dir)
-        self._record, self._known, self._named = record, {*read, *restored}, 0
-        changed = [path for path in read if path not in restored and stamp_at(path) != read[path]]
+        summary = stored(record)
+        self._record, self._read = record, files_read(record.dir)
+        self._known, self._named = {*self._read, *restored}, 0
+        self._began = (summary.get("start") or 0) * 1e9
+        self._in_folder = Counter(map(os.path.dirname, self._read))
+        self._new: list[str] = []  # read by the rerun alone
+        outputs = Outputs(record.dir).files.values()
+        cwd = isolation.project.cwd if isolation else os.getcwd()
+        self._outputs = {os.path.normpath(f"{cwd}/{path}") for path, _, _ in outputs}
+        words = [(canonical(name), str(each.value)) for name, each in given.items()]
+        self._earlier = EarlierFiles(record.dir.parent, Program.of(summary), words)
+        self._earlier.share(summary.get("options", {}).get("share", ()))
+        self._goes_on = any(map(_GOES_ON.search, given))  # from the recorded run's own files
+        if isolation is not None:
+            self._hide(isolation, dict(words))
+        changed = [p for p in self._read if p not in restored and stamp_at(p) != self._read[p]]
         if changed:
             self._warn(changed)
 
+    def _hide(self, isolation: Isolation, given: dict[str, str]) -> None:
+        """All that came of training is hidden: numbers count as changed, and names as recorded."""
+        self._earlier.origins.read()
+        files = self._earlier.origins.files
+        kept = {path for path in files if path in self._read or self._may_have_read(path)}
+        if self._goes_on:
+            kept.update(path for path in files if files[path].run == self._record.id)
+        flags = self._record.flags
+        names = {name: each for name, each in flags.items() if isinstance(each, str | bool)}
+        text = as_text(names, Secrets())
+        self._earlier.hide(isolation, text, given, kept)
+
     def file_read(self, read: FileRead) -> None:
-        is_newer = read.stamp[1] > (stored(self._record).get("start") or 0) * 1e9
-        if is_newer and read.path not in self._known and self._named < _MOST_NAMED:
-            self._known.add(read.path)
+        path, earlier = read.path, self._earlier
+        if not read.is_older or self._read.get(path) == read.stamp:
+            return
+        origin = earlier.origins.of(path) if earlier.is_the_users(read) else None
+        if not (earlier.is_exempt(path) or earlier.is_named(path, origin)):
+            self._check(read, origin)
+        is_newer = read.stamp[1] > self._began
+        if is_newer and path not in self._known and self._named < _MOST_NAMED:
+            self._known.add(path)
             self._named += 1
-            self._warn([read.path])
+            self._warn([path])
+
+    def file_made(self, made: Made) -> None:
+        for path in self._new:
+            if follows(made.path, path):
+                self._refuse(path, "a checkpoint that another training left")
+
+    def explain(self, outcome: Outcome) -> None:
+        """Say why a file is missing, if the rerun failed for lack of one that it may not see."""
+        if outcome.status is Status.FAILED:
+            for path, run in self._earlier.missed_in(outcome.error).items():
+                say(self._refusal(path, f"an output of run {run}"))
+
+    def _check(self, read: FileRead, origin: Origin | None) -> None:
+        path = read.path
+        if self._may_have_read(path):
+            return
+        if origin is None:
+            if path in self._outputs and path not in self._read:
+                self._refuse(path, "which another training left")
+            if path not in self._read or read.stamp[1] > self._began:
+                self._new.append(path)
+        elif origin.run != self._record.id:
+            is_remade_alike = origin.program == self._earlier.program and not origin.made.flags
+            if origin.made.replaces and not is_remade_alike:
+                self._refuse(path, f"an output of run {origin.run}")
+
+    def _may_have_read(self, path: str) -> bool:
+        """Whether it is old enough, and the record names only a sample of the files there."""
+        is_sampled = self._in_folder[os.path.dirname(path)] >= MOST_IN_FOLDER
+        if not (is_sampled or len(self._read) >= MOST_FILES) or path in self._outputs:
+            return False
+        stamp = stamp_at(path)
+        return stamp is not None and stamp[1] < self._began
+
+    def _refuse(self, path: str, what: str) -> NoReturn:
+        raise FlagError(self._refusal(os.path.relpath(path), what))
+
+    def _refusal(self, path: str, what: str) -> str:
+        run = self._record.id
+        return (
+            f"a rerun of {run} may not read {path}, {what}: the recorded run did not read that. "
+            "To start afresh, move it away, or leave out the flag that loads it. A rerun cannot "
+            "yet start with its run's own files (--with-files), so to go on from those, copy them "
+            f"out with `trialrun copy {run} FOLDER --files-only`, and name the copy in a flag, or "
+            "put it in place and use `trialrun run`."
+        )
 
     def _warn(self, paths: list[str]) -> None:
         warn(

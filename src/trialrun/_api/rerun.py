@@ -86,10 +86,13 @@ def rerun_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
     header |= {part: summary[part] for part in ("kind", "config_files") if part in summary}
     header["arguments"] = secrets.hide_arguments(script.arguments)
     frozen_files = worker.isolation.project.frozen if worker.isolation else {}
-    inputs = ChangedInputs(record, snapshot.paths().intersection(frozen_files))
+    restored = snapshot.paths().intersection(frozen_files)
+    inputs = ChangedInputs(record, restored, overrides, worker.isolation)
     with JobProcess(trial=False, kept=True) as process:
         attempt = Attempt.create(record.dir.parent, header | {"rerun_of": record.id}, secrets)
-        return supervise(worker, process, attempt, snapshot, given, inputs)
+        attempt, outcome = supervise(worker, process, attempt, snapshot, given, inputs)
+    inputs.explain(outcome)
+    return attempt, outcome
 
 
 def resume_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:

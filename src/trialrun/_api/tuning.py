@@ -100,8 +100,7 @@ def tune(
     limit, every combination is run. `docs/tuning.md` describes each argument.
     """
     if callable(train):
-        _refuse(module=module, args=args, share=share, in_place=in_place)
-        _refuse(exclude=exclude, max_files_size=max_files_size)
+        _refuse(module=module, args=args, in_place=in_place)
         _refuse(command=command, config_file=config_file)
         ranks = ranks or None
     run = RunConfig(flags, flags_file, profile, tags=tags, properties=properties, dir=dir)
@@ -160,8 +159,7 @@ def search(
             coordinator = for_function(label, run, config)
         workers = pool.workers(coordinator.snapshot, root, config.words())
         coordinator.open(root, _work(target, coordinator, pool, execution))
-        if pool.isolation:
-            coordinator.leftovers.is_shared = pool.isolation.project.is_shared
+        coordinator.leftovers.begin(execution.share, pool.isolation, pool.is_private, len(workers))
         cleanup.callback(coordinator.close)
         if (total := coordinator.queue.total()) and config.exhaustive:
             confirm((total - coordinator.store.count) * config.objective.repeats)

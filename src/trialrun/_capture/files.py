@@ -111,6 +111,23 @@ def copy_files(
         attempt.log.set(uncertain=capped(uncertain, 1_000))
 
 
+def copy_written(
+    attempt: Attempt, folder: Path, written: Iterable[str], since: int | None, rules: FileRules
+) -> None:
+    """Record the `written` files of a function's trial. With `since`, look for others too."""
+    left_out: dict[str, str] = {}
+    paths = set(_inside(folder, written))
+    stats = dict(_recordable(folder, paths, 0, left_out))
+    if since is not None:
+        found = walk(folder, _skipper(rules), {}, fresh_since=since / 1e9)
+        others = (path for path, _ in found if path not in paths and not path.endswith(CODE))
+        stats |= _recordable(folder, others, since, left_out)
+    if unseen := stats.keys() - paths:
+        attempt.log.set(uncertain=capped(dict.fromkeys(unseen, Writer.UNSEEN.value), 1_000))
+    if stats or left_out:
+        _record(attempt, folder, stats, rules, left_out)
+
+
 def check_earlier_files(attempt: Attempt, folder: Path, rules: FileRules, writers: Writers) -> None:
     """Before resuming in place: warn of changed files, and record those never recorded."""
     import filecmp

@@ -16,33 +16,60 @@ from stat import S_ISREG
 from typing import Any
 
 from trialrun._capture.audit import listen
+from trialrun._capture.making import WriteWatcher, is_noting
 from trialrun._capture.patches import Patches
-from trialrun._capture.writes import WRITES, Change, absolute_path, watch_python, watch_savers
+from trialrun._capture.writes import Change, absolute_path, watch_python, watch_savers
 from trialrun._flags.modules import is_installed
 from trialrun._run import active
+from trialrun._run.channel import RemoteClient
 from trialrun._run.protocol import FileRead
 from trialrun._run.state import RunState
 from trialrun._store import layout
+from trialrun._store.json import loads
+from trialrun._store.made import is_bookkeeping
 from trialrun._store.written import Written, folder_stamp, remember_written, stamp_of
 
 MOST_FILES = 1_000
 MOST_FOLDERS = 20
 MOST_IN_FOLDER = 50  # a data set of many files is sampled
+PAST_SAMPLE = 20  # further files of each suffix that are checked, though not recorded
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/", "/run/")
 
 _watchers: dict[RunState | None, ReadWatcher] = {}
 
 
+class Sample:
+    """Chooses the reads to record."""
+
+    def __init__(self) -> None:
+        self._paths: set[str] = set()
+        self._counts: Counter[str] = Counter()
+
+    def has_room(self, path: str) -> bool:
+        in_folder = self._counts[os.path.dirname(path)]
+        return len(self._paths) < MOST_FILES and in_folder < MOST_IN_FOLDER
+
+    def admits(self, path: str) -> bool:
+        if path in self._paths or not self.has_room(path):
+            return False
+        self._paths.add(path)
+        self._counts[os.path.dirname(path)] += not path.endswith(".py")
+        return True
+
+
 class ReadWatcher:
-    def __init__(self, run: RunState, tree: str = "") -> None:
+    def __init__(self, run: RunState, tree: str = "", is_child: bool = False) -> None:
         """`tree` is the run's private folder, under which each file has its real path."""
-        self._run, self._tree, self._began = run, tree, time.time_ns()
+        self._run, self._tree, self._is_child = run, tree, is_child
+        self._began = _start_of(run) if is_child else time.time_ns()
         self._own = f"{run.dir}/"
         self._read: dict[str, list[int]] = {}
-        self._written: set[str] = set()
+        self._told: set[str] = set()
         self._listed: set[str] = set()
-        self._counts: Counter[str] = Counter()
+        self._sample = Sample()
+        self._past_sample: Counter[str] = Counter()  # by suffix
+        self.writes = WriteWatcher(run, is_private=bool(tree), knows_flags=not is_child)
         _listen()
         _watchers[run] = self
 
@@ -55,49 +82,60 @@ class ReadWatcher:
             if isinstance(word, str) and (path := absolute_path(word)):
                 self.on_read(path, tell=False)
         written = {}
-        for path in () if self._tree else self._written:
+        for path, made in () if self._tree else list(self.writes.files.items())[:MOST_FILES]:
             with suppress(OSError):
                 if (stamp := stamp_of(os.stat(path))) != self._read.get(path):
-                    written[path] = Written(run.dir.name, stamp, path in self._read)
+                    is_output = made.replaces and made.flags and not is_bookkeeping(path)
+                    was_input = path in self._read and not is_output
+                    written[path] = Written(run.dir.name, stamp, was_input)
         if written:
             remember_written(run.dir.parent, written)
 
     def on_read(self, path: str, tell: bool = True) -> None:
-        if len(self._read) >= MOST_FILES or is_installed(path):
+        if is_installed(path):
             return
         if path.endswith(".pyc"):  # an import reads this in place of the source
             folder, name = os.path.split(path)
             path = f"{os.path.dirname(folder)}/{name.partition('.')[0]}.py"
         real = self._real(path)
-        if real is None or real in self._read or real in self._written:
+        if real is None or real in self._told:
             return
-        if self._counts[folder := os.path.dirname(real)] < MOST_IN_FOLDER:
-            with suppress(OSError):
-                if S_ISREG((stat := os.stat(path)).st_mode) and stat.st_mtime_ns < self._began:
-                    self._counts[folder] += not real.endswith(".py")
-                    stamp = self._read[real] = stamp_of(stat)
-                    self._run.log.set(read={real: stamp})
-                    if tell:
-                        self._run.client.file_read(FileRead(real, stamp))
+        if self.writes.has_replaced(real):
+            return self.writes.read_back(real)
+        if not self._sample.has_room(real):  # a checkpoint may follow a data set of many files
+            suffix = os.path.splitext(real)[1]
+            if self._past_sample[suffix] >= PAST_SAMPLE or len(self._told) > 2 * MOST_FILES:
+                return
+            self._past_sample[suffix] += 1
+        try:
+            stat = os.stat(path)
+        except OSError:
+            return
+        if not S_ISREG(stat.st_mode):
+            return
+        self._told.add(real)
+        read = FileRead(real, stamp_of(stat), is_older=stat.st_mtime_ns < self._began)
+        if read.is_older and self._sample.admits(real):
+            self._read[real] = read.stamp
+            if self._is_child or self._run.pid != os.getpid():
+                read = read._replace(is_unlogged=True)
+            else:
+                self._run.log.set(read={real: read.stamp})
+        if tell:
+            self._run.client.file_read(self.writes.explained(read))
 
     def on_listing(self, path: str) -> None:
         """Not the working folder, where each run leaves something."""
-        real = None if is_installed(path) else self._real(path)
+        real = None if is_installed(path) or self._run.pid != os.getpid() else self._real(path)
         if real and real not in self._listed and len(self._listed) < MOST_FOLDERS:
             self._listed.add(real)
             if not os.getcwd().startswith(os.path.normpath(path)) and (stamp := folder_stamp(path)):
                 self._run.log.set(read={f"{real}/": stamp})
 
-    def on_write(self, path: str, change: Change) -> None:
-        real = None if is_installed(path) or "/__pycache__/" in path else self._real(path)
-        if (
-            real
-            and real not in self._written
-            and (real in self._read or len(self._written) < MOST_FILES)
-        ):
-            self._written.add(real)
-            if real in self._read and change is not Change.EDIT:  # which opening a database is
-                self._run.client.file_read(FileRead(real, self._read[real], is_rewritten=True))
+    def on_change(self, path: str, change: Change) -> None:
+        real = None if is_installed(path) or "/__pycache__" in path else self._real(path)
+        if real:
+            self.writes.before(real, path, change)
 
     @cached_property
     def _runs(self) -> str:
@@ -120,6 +158,14 @@ class ReadWatcher:
         )
 
 
+def watch_child(tree: str, patches: Patches) -> None:
+    """Count what this process reads and writes as its run's. A script's children call this."""
+    run = active.current()
+    if run is not None and run not in _watchers:
+        ReadWatcher(run, tree, is_child=True)
+        watch_native_files(patches)
+
+
 def watch_native_files(patches: Patches) -> None:
     def hdf5(original: Any, file: Any, name: Any, mode: str = "r", *args: Any, **more: Any) -> Any:
         _on_open((name, mode, os.O_RDONLY if mode in ("r", "r+", "a") else os.O_WRONLY))
@@ -139,13 +185,23 @@ def _listen() -> None:
 
 
 def _watcher() -> ReadWatcher | None:
-    """A forked child, such as a data loader's, is not watched."""
-    run = active.current() if _watchers else None
-    return _watchers.get(run) if run and run.pid == os.getpid() else None
+    """A forked child is watched only if there is a supervisor that it can tell."""
+    run = active.current() if _watchers and not is_noting() else None
+    if run and (run.pid == os.getpid() or isinstance(run.client, RemoteClient)):
+        return _watchers.get(run)
+    return None
+
+
+def _start_of(run: RunState) -> int:
+    """When the attempt began, in nanoseconds."""
+    log = run.dir / layout.owner_log(run.log.attempt)
+    with suppress(OSError, ValueError, KeyError), open(log, "rb") as file:
+        return int(loads(file.readline())["t"] * 1e9)
+    return time.time_ns()
 
 
 def _on_open(args: tuple[Any, ...]) -> None:
-    reads = not args[2] & (os.O_WRONLY | os.O_TRUNC)
+    reads = not args[2] & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND)
     if reads and (watcher := _watcher()) and (path := absolute_path(args[0])):
         watcher.on_read(path)
 
@@ -159,5 +215,5 @@ def _on_listing(args: tuple[Any, ...]) -> None:
 
 
 def _on_change(path: str, change: Change) -> None:
-    if change in WRITES and (watcher := _watcher()):
-        watcher.on_write(path, change)
+    if watcher := _watcher():
+        watcher.on_change(path, change)

@@ -31,6 +31,8 @@ class Change(Enum):
 WRITES = (Change.EDIT, Change.OVERWRITE, Change.CREATE, Change.MOVE_HERE)
 Listener = Callable[[str, Change], None]
 
+_BOOSTERS = {"xgboost.core": "Booster", "lightgbm.basic": "Booster", "catboost.core": "CatBoost"}
+
 # For each audit event: where a path and its `dir_fd` are among the arguments, and the change.
 _EVENTS: dict[str, list[tuple[int, int | None, Change]]] = {
     "os.mkdir": [(0, 2, Change.MAKE_FOLDER)],
@@ -83,6 +85,16 @@ def watch_savers(listener: Listener, patches: Patches) -> None:
             _tell(listener, name, Change.OVERWRITE if mode == "w" else Change.EDIT)
         return original(file, name, mode, *args, **more)
 
+    def save_model(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        path = args[0] if args else kwargs.get("fname", kwargs.get("filename"))
+        _tell(listener, path, Change.OVERWRITE)
+        return original(model, *args, **kwargs)
+
+    def wrap_booster(name: str, module: Any) -> None:
+        patches.wrap(getattr(module, name), "save_model", save_model)
+
+    for library, name in _BOOSTERS.items():
+        patches.when_imported(library, partial(wrap_booster, name))
     patches.when_imported("torch", lambda module: patches.wrap(module, "save", save))
     patches.when_imported("safetensors.torch", lambda m: patches.wrap(m, "save_file", save))
     patches.when_imported("h5py", lambda module: patches.wrap(module.File, "__init__", hdf5))

@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any
 
+from trialrun._capture.files import FileRules
 from trialrun._capture.patches import Patches
 from trialrun._capture.reads import watch_native_files
 from trialrun._capture.snapshot import record_notebook
@@ -37,7 +38,10 @@ _watching = ExitStack()  # what is switched on while any run is open
 
 
 def open_run(
-    job: Job, settle: Callable[[Outcome], bool], patterns: Patterns | None = None
+    job: Job,
+    settle: Callable[[Outcome], bool],
+    patterns: Patterns | None = None,
+    files: FileRules | None = None,
 ) -> RunState:
     """Open an active run. `settle` gets its outcome, and returns whether to suppress the error."""
     attempt, opener, was_stopped = job.attempt, threading.current_thread(), False
@@ -79,7 +83,9 @@ def open_run(
             _hear_writes()
         elif not _open:
             _exit.watch(_patches)
-        _open[run] = Capture(run, job, patterns or {})
+        _open[run] = Capture(run, job, patterns or {}, files or FileRules())
+        for capture in _open.values() if len(_open) > 1 else ():
+            capture.was_alone = False
         archive_further_tasks(run, _patches)
         active.push(run)
         attempt.on_stop = stop
@@ -175,8 +181,10 @@ def _end_open_runs() -> None:
 class FunctionWorker:
     """Calls the function in this process, so closures, notebooks and debuggers work."""
 
-    def __init__(self, function: Callable[[Run], Any], patterns: Patterns) -> None:
-        self._function, self._patterns = function, patterns
+    def __init__(
+        self, function: Callable[[Run], Any], patterns: Patterns, files: FileRules
+    ) -> None:
+        self._function, self._patterns, self._files = function, patterns, files
 
     def execute(self, job: Job) -> Outcome:
         outcomes: list[Outcome] = []
@@ -185,7 +193,7 @@ class FunctionWorker:
             outcomes.append(outcome)
             return True
 
-        with open_run(job, keep, self._patterns).run as run:
+        with open_run(job, keep, self._patterns, self._files).run as run:
             run.finish(self._function(run))
         if "keras" in sys.modules:
             from trialrun.integrations._keras import clear_state

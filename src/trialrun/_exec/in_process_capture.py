@@ -1,29 +1,44 @@
-"""The console, printed metrics and file reads of a run in the caller's own process."""
+"""The console, printed metrics and files of a run in the caller's own process."""
 
 import os
 import re
 import threading
+import time
 from collections.abc import Mapping
+from pathlib import Path
 
 from trialrun._capture.console_writer import ConsoleLog
+from trialrun._capture.files import FileRules, copy_written, is_in_data_folder
 from trialrun._capture.printed.folds import Fold
 from trialrun._capture.reads import ReadWatcher
 from trialrun._capture.system.monitor import SystemMonitor
+from trialrun._capture.writes import absolute_path
 from trialrun._errors import Pruned
 from trialrun._exec.job import Job
 from trialrun._exec.observed import ObservedMetrics
 from trialrun._run.protocol import Action, Report
 from trialrun._run.state import RunState
+from trialrun._store.made import Made
 from trialrun._store.terminal_text import LineBuffer
 
 Patterns = Mapping[str, re.Pattern[str]]
+
+# After a trial this long, a look through the folder for what native code wrote costs little.
+SEARCHED_AFTER_NS = 10**9
+
+
+def _is_data(made: Made) -> bool:
+    return not made.flags and is_in_data_folder(os.path.relpath(made.path))
 
 
 class Capture:
     """Printed lines are read only in a trial: a caller of `tr.start` logs what it wants kept."""
 
-    def __init__(self, run: RunState, job: Job, patterns: Patterns) -> None:
+    def __init__(self, run: RunState, job: Job, patterns: Patterns, files: FileRules) -> None:
         self.run, self.attempt = run, job.attempt
+        self._files, self._began = files, time.time_ns()
+        self.was_alone = True  # no other run has been open in this process meanwhile
+        self._folder = absolute_path(".")
         self._console, self._reads = ConsoleLog(job.attempt), ReadWatcher(run)
         self._lines, self._reports = LineBuffer(), list[Report]()
         self._thread, self._lock = threading.get_ident(), threading.RLock()
@@ -49,6 +64,9 @@ class Capture:
         self._monitor.close()
         with self.attempt.warn.guard("the files that it read"):
             self._reads.close()
+        if self.run.objective is not None and self._files.enabled:
+            with self.attempt.warn.guard("files"):
+                self._keep_files()
         if self._observed:
             with self.attempt.warn.guard("printed metrics"):
                 self._observed.printed.feed(self._lines.close())
@@ -59,6 +77,15 @@ class Capture:
         self._console.close()
         for doubt in () if has_score else self._doubts:
             self.run.client.warn_once("restart", doubt)
+
+    def _keep_files(self) -> None:
+        """The next trial may overwrite them. A download, or a log that grows, is no output."""
+        made = self._reads.writes.files.values()
+        written = [each.path for each in made if each.replaces and not _is_data(each)]
+        is_long = self.was_alone and time.time_ns() - self._began > SEARCHED_AFTER_NS
+        if self._folder and (written or is_long) and not self.attempt.log.is_superseded():
+            since = self._began if is_long else None
+            copy_written(self.attempt, Path(self._folder), written, since, self._files)
 
     def _observe(self) -> ObservedMetrics:
         observed = ObservedMetrics(self._job, self._patterns, self._reports.append)

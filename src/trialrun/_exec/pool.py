@@ -103,7 +103,7 @@ class WorkerPool:
         target, config, enter = self._target, self._config, self._cleanup.enter_context
         if isinstance(target, FunctionTarget):
             if self.in_process and callable(target.function):
-                return [FunctionWorker(target.function, config.patterns)]
+                return [FunctionWorker(target.function, config.patterns, config.files)]
             target = target.pickled_into(enter(tempfile.TemporaryDirectory()))
         if config.ray is not None:
             from trialrun._exec.ray.backend import RayCluster

@@ -16,7 +16,7 @@ from trialrun._exec.job import Job
 from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobSpec, ReaperSetup
 from trialrun._exec.supervisor import Supervisor
-from trialrun._exec.target import FunctionTarget, Target
+from trialrun._exec.target import Target
 from trialrun._exec.workdir import strays
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._run.protocol import Outcome
@@ -59,8 +59,6 @@ class ProcessWorker:
 
     def _in_place(self, process: JobProcess, job: Job) -> Outcome:
         attempt, cwd, files = job.attempt, self._target.cwd, self._config.files
-        if isinstance(self._target, FunctionTarget):  # its files are those in `run_dir()`
-            files = FileRules(enabled=False)
         with closing(Writers(attempt, cwd)) as writers:
             if attempt.number > 1 and files.enabled:
                 with attempt.warn.guard("the earlier attempt's files"):

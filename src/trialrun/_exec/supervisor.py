@@ -3,11 +3,13 @@
 import math
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from trialrun._capture.console_writer import ConsoleLog
 from trialrun._capture.files import file_system_now
+from trialrun._capture.reads import Sample
 from trialrun._capture.system.monitor import SystemMonitor
 from trialrun._capture.tensorboard import EventFiles, Folders
 from trialrun._errors import FlagError, Rejected
@@ -35,6 +37,7 @@ from trialrun._run.protocol import (
 )
 from trialrun._status import Status
 from trialrun._store.events import TAKEN_OVER
+from trialrun._store.made import Made
 from trialrun._store.terminal_text import LineBuffer, folded
 
 GRACE_SECONDS = 30.0  # to save and stop, once asked to
@@ -57,6 +60,7 @@ class Supervisor(JobServer):
         self.kill_at = self.time_out_at = math.inf
         self.signals = 0
         self._changes = PendingChanges()
+        self._child_reads = Sample()
         self.was_warned = False  # by SIGUSR1
         self._is_command, self._was_stopped = is_command(spec.target), False
 
@@ -166,7 +170,20 @@ class Supervisor(JobServer):
         return self.observed.first_result < until
 
     def file_read(self, read: FileRead) -> None:
-        self.client.file_read(read)
+        if read.is_unlogged and self._child_reads.admits(read.path):
+            self.attempt.log.set(read={read.path: read.stamp})
+        self._unless_refused(self.client.file_read, read)
+
+    def file_made(self, made: Made) -> None:
+        self._unless_refused(self.client.file_made, made)
+
+    def _unless_refused(self, check: Callable[[Any], None], use: FileRead | Made) -> None:
+        try:
+            check(use)
+        except FlagError as error:  # the script may catch it
+            self.forced = self.forced or Outcome(Status.REFUSED, str(error))
+            self.kill_at = min(self.kill_at, time.monotonic() + HURRIED_SECONDS)
+            raise
 
     def printed_fold(self, begins_training: bool = False) -> float | str | None:
         return self.printed.folds.current(begins_training)

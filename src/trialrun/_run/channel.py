@@ -22,6 +22,7 @@ from trialrun._run.protocol import (
 )
 from trialrun._status import Status
 from trialrun._store.events import Earlier
+from trialrun._store.made import Made
 
 ADDRESS = "TRIALRUN_LINK"
 P = ParamSpec("P")
@@ -152,6 +153,9 @@ class RemoteClient(TrialClient):
 
     def file_read(self, read: FileRead) -> None:
         self._call(None, TrialClient.file_read, read)
+
+    def file_made(self, made: Made) -> None:
+        self._call(None, TrialClient.file_made, made)
 
     def printed_fold(self, begins_training: bool = False) -> float | str | None:
         return self._call(None, TrialClient.printed_fold, begins_training)

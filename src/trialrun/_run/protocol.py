@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection, Mapping
 from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +15,7 @@ from trialrun._values.conversion import format_value
 
 if TYPE_CHECKING:
     from trialrun._store.attempt import Attempt
+    from trialrun._store.made import Made
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
@@ -63,11 +65,16 @@ class FlagChange(NamedTuple):
 
 
 class FileRead(NamedTuple):
-    """The script reads a file that was there before it began."""
+    """The script is about to read a file that it has not written."""
 
     path: str  # in the user's folder, even if the script sees a private one
     stamp: list[int]  # its size, and its modification time in nanoseconds
-    is_rewritten: bool = False  # the script has now written to it too
+    is_older: bool = True  # it was there before the attempt began
+    flags: Mapping[str, str] = {}  # the reader's so far, as text
+    made_from: Collection[
+        str
+    ] = ()  # the flags behind the file, if the script makes it when missing
+    is_unlogged: bool = False  # a child process leaves it to the supervisor to record
 
 
 class Action(Enum):
@@ -159,7 +166,11 @@ class TrialClient:
         """Whether the script had printed or reported a result by this monotonic time."""
         return False
 
-    def file_read(self, read: FileRead) -> None: ...
+    def file_read(self, read: FileRead) -> None:
+        """It may raise `FlagError`."""
+
+    def file_made(self, made: Made) -> None:
+        """It may raise `FlagError`, which prevents the write."""
 
     def printed_fold(self, begins_training: bool = False) -> float | str | None:
         """The fold that the script's last printed heading named."""

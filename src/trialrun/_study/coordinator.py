@@ -76,7 +76,7 @@ class Coordinator:
 
     def open(self, root: Path, work: Work | None = None) -> None:
         """Without `work`, the inputs are reviewed later, once it is known."""
-        name, self.leftovers = self.config.name, Leftovers(root, self.snapshot.root, self.warn)
+        name, self.leftovers = self.config.name, Leftovers(self, root)
         if self.config.warm_start is not None:
             from trialrun._study.warm_start import read_warm_start
 
@@ -149,7 +149,7 @@ class Coordinator:
             outcome = self._unless_inputs_changed(trial, outcome, result)
         with self.lock:
             self.running.remove(trial)
-            outcome, standing = self._scorer.score(attempt, outcome, result)
+            outcome, standing = self._scorer.score(attempt, trial.vetted(outcome), result)
             if outcome.status == Status.REFUSED:
                 self.abort(FlagError(outcome.error))
             untrained = not result.values and attempt.number == 1 and outcome.returned is None

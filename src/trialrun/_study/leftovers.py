@@ -1,47 +1,181 @@
-"""Naming a checkpoint that an earlier training left, and that a search's trials may resume from."""
+"""Keeping a search's trials from starting with what another run left.
+
+A private folder lacks such files. Where they cannot be hidden, or only the trial's own use of a
+file shows what it is, the search stops, and no trial that read the file keeps its score.
+"""
+
+from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
-from trialrun._capture.files import DATA_FOLDERS
-from trialrun._capture.source import CODE, CONFIG
-from trialrun._errors import Warner
+from trialrun._errors import FlagError, TrialrunError
 from trialrun._run.protocol import FileRead
-from trialrun._store.written import Written, recall_written
+from trialrun._store.labels import set_labels
+from trialrun._store.made import UNKNOWN_FLAGS, Made, Origin, Program, as_text
+from trialrun._study.earlier_files import EarlierFiles, follows, has_word, named_in
+from trialrun._values.formatting import some
 
-_MOST_NAMED = 5
-_CHECKPOINT = r"(?i)checkpoint|ckpt|resume|(^|/|model.)(last|latest)(.model|.epoch|.state)?\.\w+$"
+if TYPE_CHECKING:
+    from trialrun._exec.workdir.isolation import Isolation
+    from trialrun._study.coordinator import Coordinator
+    from trialrun._study.running_trial import RunningTrial
+
+# A hash of what went into the file, or the number of the trial that it belongs to.
+_KEY = re.compile(r"[0-9a-f]{16}|(?=[a-z]*\d)[0-9a-z]{24}|(?i:trial)[-_]?\d")
+_OWN_FOLDER = "Write it in tr.run_dir(), or under a name that holds the flags' values."
 
 
 class Leftovers:
-    def __init__(self, runs: Path, project: Path, warn: Warner) -> None:
-        self._runs, self._project, self._warn = runs, project, warn
-        self._named: set[str] = set()
-        self.is_shared: Callable[[str], bool] = lambda path: False
+    def __init__(self, coordinator: Coordinator, runs: Path) -> None:
+        self._coordinator, self._runs = coordinator, runs
+        self._is_private = self._is_parallel = False
+        self._readers: dict[str, set[Path]] = {}  # of each file that was there before the search
+        self._writers: dict[str, RunningTrial] = {}  # the latest, of each file in the user's folder
 
     @cached_property
-    def _written(self) -> dict[str, Written]:
-        return recall_written(self._runs)
+    def earlier(self) -> EarlierFiles:
+        config, header = self._coordinator.config, self._coordinator.header
+        cells = [*config.given.items(), *(c for row in config.rows for c in row.values.items())]
+        cells += [(name, each) for name, spec in config.specs.items() for each in spec.choices]
+        given = [(name.replace("-", "_"), str(each.value)) for name, each in cells]
+        given += named_in(header.get("arguments") or ())
+        return EarlierFiles(self._runs, Program.of(header), given)
 
-    def check(self, read: FileRead) -> None:
-        path, written = os.path.relpath(read.path, self._project), self._written.get(read.path)
-        is_data = path.partition("/")[0] in DATA_FOLDERS or self.is_shared(read.path)
-        if is_data or path.endswith((*CODE, "mlflow.db")) or len(self._named) >= _MOST_NAMED:
+    def begin(
+        self, shared: Iterable[str], isolation: Isolation | None, is_private: bool, workers: int
+    ) -> None:
+        self._is_private, self._is_parallel = is_private, workers > 1
+        self.earlier.share(shared)
+        if isolation is not None:
+            searched = self._searched()
+            settled = self._coordinator.space.settled
+            fixed = {name: value for name, value in settled.items() if name not in searched}
+            self.earlier.hide(isolation, self._text(fixed), searched)
+
+    def check_read(self, trial: RunningTrial, read: FileRead) -> None:
+        earlier, path = self.earlier, read.path
+        if earlier.is_exempt(path) or earlier.is_in_a_record(path):
             return
-        if written and written.stamp == read.stamp:
-            origin = f"which run {written.run} wrote"
-        elif read.is_rewritten:
-            origin = "which was there before it began, and then writes it"
-        elif re.search(_CHECKPOINT, path) and not path.endswith(CONFIG):
-            origin = "which was there before it began"
+        if self._is_private and (trial.attempt.number > 1 or not earlier.is_the_users(read)):
+            return
+        origin = earlier.origins.of(path)
+        if origin is None and (not read.is_older or trial.attempt.number > 1):
+            return  # its own, or its earlier attempt's
+        if origin is not None and origin.run == trial.attempt.dir.name:
+            return
+        if origin is not None and origin.program.script != earlier.program.script:
+            return
+        if not self._is_ours(origin) and earlier.is_named(path, origin):
+            return
+        trial.files_read[path] = origin
+        if not self._is_ours(origin):
+            self._readers.setdefault(path, set()).add(trial.attempt.dir)
+        if origin is None:
+            names = sorted(self._searched().intersection(read.made_from))
         else:
+            names = self._differing(trial, read, origin)
+        if names:
+            why = f"and whose content may depend on {_flags(names)}"
+            self._refuse_reading(trial, path, why)
+
+    def check_write(self, trial: RunningTrial, made: Made) -> None:
+        path = made.path
+        if self.earlier.is_exempt(path) or not self._varies(made):
             return
-        self._named.add(path)
-        self._warn(
-            read.path,
-            f"a trial reads {path}, {origin}. If the script resumes from that file, the scores are "
-            "not those of the flags tried. Move it away, or save checkpoints in tr.run_dir().",
+        for read in trial.files_read:
+            if follows(path, read):
+                written = "it anew" if path == read else os.path.relpath(path)
+                self._refuse_reading(
+                    trial, read, f"and then writes {written}, as with a checkpoint"
+                )
+        if self._is_private:
+            return
+        other = self._writers.get(path, trial)
+        if other is not trial and (self._is_parallel or not other.attempt.ended):
+            self._refuse(
+                [trial],
+                f"trials {other.number} and {trial.number} both write {os.path.relpath(path)}, and "
+                "trials run side by side, so one could load or record another's. "
+                f"{_OWN_FOLDER} Or run one trial at a time.",
+            )
+        self._writers[path] = trial
+
+    def _differing(self, trial: RunningTrial, read: FileRead, origin: Origin) -> list[str]:
+        made, searched = origin.made, self._searched()
+        if origin.program != self.earlier.program or _KEY.search(os.path.relpath(made.path)):
+            return []
+        flags = self._text(trial.entry.point) | dict(read.flags)
+        keys = (name for name in searched if made.flags.get(name, "") == flags.get(name))
+        if made.is_vague and any(has_word(made.path, flags[name]) for name in keys):
+            return []  # its name says which flags matter
+        if origin.run in made.path:
+            return []
+        names = self.earlier.differing(origin, flags, searched)
+        return [name for name in names if name in flags or name == UNKNOWN_FLAGS]
+
+    def _varies(self, made: Made) -> bool:
+        return bool(made.flags.keys() & {*self._searched(), UNKNOWN_FLAGS})
+
+    def _searched(self) -> set[str]:
+        config = self._coordinator.config
+        return {*self._coordinator.space.domains, *(n for row in config.rows for n in row.values)}
+
+    def _is_ours(self, origin: Origin | None) -> bool:
+        """Whether a trial of this study wrote the file."""
+        entries = self._coordinator.store.entries.values()
+        return origin is not None and any(entry.id == origin.run for entry in entries)
+
+    def _text(self, flags: dict[str, object]) -> dict[str, str]:
+        return as_text(flags, self._coordinator.snapshot.secrets)
+
+    def _refuse_reading(self, trial: RunningTrial, path: str, why: str) -> NoReturn:
+        origin, name = trial.files_read[path], os.path.relpath(path)
+        if origin is None:
+            source = "which was there before the search"
+        else:
+            source = (
+                f"which {'another trial' if self._is_ours(origin) else f'run {origin.run}'} wrote"
+            )
+        is_function = self.earlier.program.function is not None
+        if self._is_ours(origin):
+            private = "" if is_function else " Or leave out --in-place."
+            share = f"share={name!r} to tr.tune" if is_function else f"--share {name}"
+            remedy = (
+                f"Delete it. {_OWN_FOLDER}{private} If it is the same for every trial, make it "
+                f"before the search, or give {share}."
+            )
+        else:
+            remedy = (
+                "Move it away. If every trial is meant to start from it, name it in a flag, or "
+                "copy it to a name that the code does not write."
+            )
+        readers = [each for each in self._coordinator.running if path in each.files_read]
+        self._refuse(
+            readers,
+            f"trial {trial.number} reads {name}, {source}, {why}. Its score would not be that of "
+            f"its own flags. {remedy}",
+            self._readers.get(path, ()),
         )
+
+    def _refuse(
+        self, running: list[RunningTrial], message: str, ended: Iterable[Path] = ()
+    ) -> NoReturn:
+        """The trials are archived, so they are not ranked, and a resumed study runs them again."""
+        for trial in running:
+            trial.refusal = message
+        for folder in {*ended, *(trial.attempt.dir for trial in running)}:
+            with suppress(TrialrunError):
+                set_labels(folder, archived=True)
+        error = FlagError(message)
+        self._coordinator.abort(error)
+        raise error
+
+
+def _flags(names: list[str]) -> str:
+    return "the flags" if UNKNOWN_FLAGS in names else some(names)

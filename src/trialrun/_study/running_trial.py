@@ -31,6 +31,7 @@ from trialrun._search.search import Curve, Trial
 from trialrun._status import Status
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import TAKEN_OVER, rank_of
+from trialrun._store.made import Made, Origin
 from trialrun._study.fingerprints import conceal, is_masked
 from trialrun._study.proposals import values_to_try
 from trialrun._study.reported_curve import ReportedCurve
@@ -57,6 +58,8 @@ class RunningTrial(TrialClient):
         self.latest: dict[str, float] = {}  # each followed metric's last value
         self.seeded, self.outcome = False, Outcome(Status.RUNNING)
         self.unread: list[str] = []
+        self.refusal: str | None = None  # why the files that it uses rule it out
+        self.files_read: dict[str, Origin | None] = {}  # those that it must not write anew
         self.wrote_outside: list[str] = []  # paths that are neither private to it nor shared
         self._asked: dict[str, Any] = {}
         self._typed_as = dict(self._space.flags)  # what was known when the point was chosen
@@ -126,6 +129,8 @@ class RunningTrial(TrialClient):
         trial, name = self.entry.trial, report.metric
         if self.attempt.log.was_superseded:
             return Decision(Action.STOP, TAKEN_OVER)
+        if self.refusal is not None:
+            return Decision(Action.STOP, self.refusal)
         with self._coordinator.lock:
             if (at := self._curves[name].add(report)) is None:
                 return CONTINUE
@@ -168,8 +173,21 @@ class RunningTrial(TrialClient):
             coordinator.overridden.judge(change, domains, self.entry.point)
 
     def file_read(self, read: FileRead) -> None:
-        if self.attempt.number == 1:  # a later attempt is meant to resume
-            self._coordinator.leftovers.check(read)
+        with self._coordinator.lock:
+            self._coordinator.leftovers.check_read(self, read)
+
+    def file_made(self, made: Made) -> None:
+        with self._coordinator.lock:
+            self._coordinator.leftovers.check_write(self, made)
+
+    def vetted(self, outcome: Outcome) -> Outcome:
+        """A trial that started from another run's file has no score, however it ended."""
+        if outcome.status is Status.FAILED and self.refusal is None:
+            error = self._coordinator.leftovers.earlier.with_hint(outcome.error)
+            return outcome._replace(error=error)
+        if self.refusal is None:
+            return outcome
+        return outcome._replace(status=Status.REFUSED, error=self.refusal, reason=None)
 
     def warn_once(self, topic: str, message: str) -> None:
         self._coordinator.warn(topic, message)

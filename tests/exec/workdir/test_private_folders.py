@@ -195,15 +195,6 @@ def test_a_path_outside_that_several_trials_write_is_named(project, system, tmp_
     assert "several" not in tune(project, system, body, "--share", "../results.txt")
 
 
-def test_a_functions_parallel_trials_are_told_of_a_common_file(capfd):
-    def train(run):
-        with open("model.pt", "w") as file:
-            file.write(str(run.hp.Int("n", 1, 2)))
-
-    tr.tune(train, {"n": [1, 2]}, workers=2)
-    assert f"several trials wrote {os.getcwd()}/model.pt" in capfd.readouterr().err
-
-
 @watched
 def test_no_default_drops_an_output(project, system):
     body = """

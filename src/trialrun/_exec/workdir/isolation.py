@@ -20,7 +20,7 @@ from trialrun._exec.workdir.downloads import Downloads
 from trialrun._exec.workdir.folder import Workdir
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._exec.workdir.project import Project
-from trialrun._exec.workdir.restoring import restore, supply
+from trialrun._exec.workdir.restoring import hide, restore, supply
 from trialrun._exec.workdir.scratch import Scratch
 from trialrun._exec.workdir.sharing import Adoption
 from trialrun._status import Status
@@ -36,6 +36,7 @@ class Isolation:
     def __init__(self, project: Project, starter: Starter | None = None) -> None:
         self.project, self._starter = project, starter
         self.warn = Warner()
+        self.hidden: list[str] = []  # what earlier runs left, and no trial may start from
         self._lock = threading.RLock()
         self._open: dict[Workdir, Attempt] = {}
         self._adoptions: dict[Workdir, Adoption] = {}
@@ -68,6 +69,7 @@ class Isolation:
         home = home_of(attempt)
         try:
             workdir = self.create(home)
+            hide(workdir, self.hidden)
             if attempt.number > 1:
                 restore(workdir, Outputs(attempt.dir))
             if self._downloads is not None:

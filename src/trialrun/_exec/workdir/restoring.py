@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,11 +19,7 @@ _COPIED_BYTES, _COPIED_FILES = 256 * 2**20, 10_000  # past these, a download is 
 
 def restore(workdir: Workdir, outputs: Outputs) -> None:
     """Copy an earlier attempt's outputs in. The record keeps them until this attempt's arrive."""
-    for path in outputs.removed:
-        if place := _prepare(workdir, path):
-            layout.remove(place)
-            if workdir.upper(_real(workdir, path)):
-                os.mknod(place, stat.S_IFCHR, 0)  # how an overlay notes a removal
+    hide(workdir, outputs.removed)
     times = {}
     for path, (mode, changed) in outputs.folders.items():
         if place := _prepare(workdir, f"{path}/entry"):
@@ -54,7 +50,12 @@ def supply(workdir: Workdir, downloads: Mapping[str, str]) -> None:
         if folder not in folders:
             first = _prepare(workdir, path)
             folders[folder] = first and os.path.dirname(first)
-        if folders[folder] is None or os.path.lexists(place := f"{folders[folder]}/{name}"):
+        if folders[folder] is None:
+            continue
+        place = f"{folders[folder]}/{name}"
+        if Path(place).is_char_device():  # an earlier run's copy is hidden there
+            os.unlink(place)
+        if os.path.lexists(place):
             continue
         room -= size
         if room >= 0 and len(placed) < _COPIED_FILES:
@@ -66,6 +67,15 @@ def supply(workdir: Workdir, downloads: Mapping[str, str]) -> None:
     for key, place in zip(workdir.supplied, placed, strict=True):
         workdir.baseline.stamps[key] = stamp(os.lstat(place))
     file_system_now(workdir.home)  # so that any change from now on moves a file's change time
+
+
+def hide(workdir: Workdir, paths: Iterable[str]) -> None:
+    """Remove these files and folders from the private folder alone."""
+    for path in paths:
+        if place := _prepare(workdir, path):
+            layout.remove(place)
+            if workdir.upper(_real(workdir, path)):
+                os.mknod(place, stat.S_IFCHR, 0)  # how an overlay notes a removal
 
 
 def _copy(kept: Path, place: str) -> None:

@@ -14,17 +14,17 @@ _CACHES = re.compile(r"\.(lock|writes)$|/torchinductor_|/__pycache__/|/\.git/")
 
 def refused(entries: Entries, error: str) -> list[str]:
     """The refused writes. A cache counts only if `error` names it, as libraries do without one."""
-    return [path for path in entries.get("refused", ()) if path in error or not _is_a_cache(path)]
+    return [path for path in entries.get("refused", ()) if path in error or not is_a_cache(path)]
 
 
 def outside(entries: Entries) -> list[str]:
     """The files written outside the job's folder. Those that still exist come first."""
     paths = {**entries.get("wrote", {}), **entries.get("moved", {})}
-    files = (path for path in paths if not (_is_a_cache(path) or os.path.isdir(path)))
+    files = (path for path in paths if not (is_a_cache(path) or os.path.isdir(path)))
     return sorted(files, key=lambda path: not os.path.exists(path))[:MOST_OUTSIDE]
 
 
-def _is_a_cache(path: str) -> bool:
+def is_a_cache(path: str) -> bool:
     variables = (*CACHE_VARIABLES, "TRITON_CACHE_DIR")
     homes = (f"{os.path.realpath(each)}/" for each in filter(None, map(os.environ.get, variables)))
     hidden = f"{os.path.realpath(os.path.expanduser('~'))}/."

@@ -1,0 +1,142 @@
+"""Noting each file that a run is about to write, with the flags that it may depend on."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from trialrun._capture.writes import WRITES, Change
+from trialrun._run.protocol import FileRead
+from trialrun._run.state import RunState
+from trialrun._store.made import (
+    UNKNOWN_FLAGS,
+    Made,
+    MadeList,
+    as_text,
+    is_bookkeeping,
+    is_checkpoint,
+)
+
+MOST_NOTED = 20_000
+MOST_TOLD = 500
+
+# A switch with such a name decides whether a training saves, not which task the script does.
+_SAVING = re.compile(r"(?i)save|checkpoint|ckpt|cache|resume|overwrite|force")
+
+_busy: set[int] = set()  # the threads that are in this module, whose own files are not the run's
+
+
+def is_noting() -> bool:
+    return bool(_busy) and threading.get_ident() in _busy
+
+
+@contextmanager
+def _noting(run: RunState) -> Iterator[None]:
+    _busy.add(threading.get_ident())
+    try:
+        with run.log.warn.guard("what its files depend on"):
+            yield
+    finally:
+        _busy.discard(threading.get_ident())
+
+
+class WriteWatcher:
+    def __init__(self, run: RunState, is_private: bool, knows_flags: bool) -> None:
+        self._run, self._is_private, self._knows_flags = run, is_private, knows_flags
+        self.files: dict[str, Made] = {}
+        self._list: MadeList | None = None
+        self._removed = ""  # the last file, which may be on its way to another name
+        self._read_back: dict[str, str] = {}  # the flags behind its own files that it has read
+        self._told = 0
+        self._text: tuple[str, dict[str, str]] = ("", {})
+
+    def has_replaced(self, path: str) -> bool:
+        return path in self.files and self.files[path].replaces
+
+    def read_back(self, path: str) -> None:
+        if not is_bookkeeping(path):
+            self._read_back.update(self.files[path].flags)
+
+    def explained(self, read: FileRead) -> FileRead:
+        """With what a search needs in order to judge it."""
+        run = self._run
+        if run.client.objective is None or read.path.endswith(".py"):
+            return read
+        with _noting(run):
+            from trialrun._capture.dependence import of_making_anew
+
+            flags = self._flags()
+            read = read._replace(flags=flags, made_from=of_making_anew(read.path, flags))
+        return read
+
+    def before(self, real: str, path: str, change: Change) -> None:
+        """`real` is the place in the user's folder of what the run calls `path`."""
+        if change is Change.REMOVE:
+            self._removed = real
+        elif change is Change.MAKE_FOLDER and not self._is_private and not os.path.lexists(path):
+            with _noting(self._run):
+                self._add(Made(f"{real}/"))
+        elif change in WRITES and len(self.files) < MOST_NOTED:
+            self._before_write(real, path, change)
+
+    def _before_write(self, real: str, path: str, change: Change) -> None:
+        known = made = self.files.get(real)
+        if known and change is Change.EDIT:
+            return
+        with _noting(self._run):
+            made = self._describe(real, path, change)
+        if made is None or made == known:
+            return
+        if made.flags and made.replaces and self._told < MOST_TOLD and not is_bookkeeping(real):
+            self._told += 1
+            self._run.client.file_made(made)
+        self.files[real] = made
+        if not self._is_private:
+            with _noting(self._run):
+                self._add(made)
+
+    def _describe(self, real: str, path: str, change: Change) -> Made:
+        from trialrun._capture.dependence import of_write
+
+        known, flags = self.files.get(real), self._flags()
+        if change is Change.EDIT and os.path.lexists(path):
+            return Made(real, replaces=False)
+        found = of_write(flags)
+        if found.is_download:
+            return Made(real)
+        if not self._knows_flags:
+            return Made(real, {UNKNOWN_FLAGS: self._run.dir.name}, is_vague=True)
+        earlier = [known] if known else []
+        if change is Change.MOVE_HERE:
+            earlier += self._moved()
+        is_vague = found.is_vague or any(each.is_vague for each in earlier)
+        is_vague |= is_checkpoint(real) and bool(found.flags or known)
+        names = found.flags.union(self._read_back, *(each.flags for each in earlier))
+        behind = {name: text for name, text in flags.items() if is_vague or name in names}
+        guards = sorted(name for name in found.guards if _chooses_a_task(name, flags[name]))
+        return Made(real, behind, is_vague, guards)
+
+    def _moved(self) -> list[Made]:
+        if self._removed in self.files:
+            return [self.files[self._removed]]
+        inside = f"{self._removed}/"
+        return [made for path, made in list(self.files.items()) if path.startswith(inside)]
+
+    def _flags(self) -> dict[str, str]:
+        received = self._run.resolver.received
+        key = repr(received)
+        if key != self._text[0]:
+            self._text = key, as_text(received, self._run.log.secrets)
+        return self._text[1]
+
+    def _add(self, made: Made) -> None:
+        self._list = self._list or MadeList(self._run.dir)
+        self._list.add(made)
+
+
+def _chooses_a_task(name: str, text: str) -> bool:
+    """As `mode=prepare` or `pretrain=true` may. A number never does."""
+    return not (_SAVING.search(name) or re.fullmatch(r"[-+.\de]+", text))
