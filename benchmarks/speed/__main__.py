@@ -12,7 +12,7 @@ from measuring import HERE, PEERS, Row, cost, scratch
 
 PARTS = (
     *("recording", "scripts", "reading", "scale", "suggestions"),
-    *("loop", "workers", "pages", "tracking"),
+    *("loop", "workers", "pages", "tracking", "trainings"),
 )
 PAGE = HERE.parents[1] / "docs/benchmarks.md"
 BEGIN, END = "<!-- make bench: begin -->", "<!-- make bench: end -->"

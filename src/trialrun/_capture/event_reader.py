@@ -2,10 +2,12 @@
 
 import re
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec, module_from_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -178,7 +180,22 @@ def _scalar(value: Any) -> float | None:
 @cache
 def event_class() -> Any:
     """From either library that can have written the file."""
-    for package in ("tensorboardX.proto", "tensorboard.compat.proto"):
-        with suppress(ImportError):
-            return import_module(f"{package}.event_pb2").Event
+    with suppress(ImportError):
+        return _import_alone("tensorboardX", "proto.event_pb2").Event
+    with suppress(ImportError):
+        return import_module("tensorboard.compat.proto.event_pb2").Event
     return None
+
+
+def _import_alone(package: str, module: str) -> Any:
+    """Without running the package itself, which imports torch and holds the job up for seconds."""
+    spec = None if package in sys.modules else find_spec(package)
+    if spec is None:
+        return import_module(f"{package}.{module}")
+    sys.modules[package] = module_from_spec(spec)
+    try:
+        return import_module(f"{package}.{module}")
+    finally:
+        for name in list(sys.modules):
+            if name.partition(".")[0] == package:
+                del sys.modules[name]

@@ -12,8 +12,13 @@ _SAVED_AS = "_trialrun_plot"
 drawing = threading.local()  # set while we draw, so that our own `savefig` is not captured
 
 
-def save_figure(folder: Path, figure: Any, name: str | None, **options: Any) -> None:
-    """Save a PNG. Without a `name`, it replaces this figure's last file, or gets a new number."""
+def save_figure(
+    folder: Path, figure: Any, name: str | None, drawn: bytes | None = None, /, **options: Any
+) -> None:
+    """Save a PNG. Without a `name`, it replaces this figure's last file, or gets a new number.
+
+    `drawn` is that PNG, if the figure has just been drawn as one.
+    """
     if figure is None:
         from matplotlib import pyplot
 
@@ -28,7 +33,7 @@ def save_figure(folder: Path, figure: Any, name: str | None, **options: Any) -> 
         path = earlier
     else:
         path = plots / f"figure-{len(list(plots.glob('figure-*'))) + 1:03}.png"
-    image = png_of(figure, **options)
+    image = drawn or png_of(figure, **options)
     path.parent.mkdir(parents=True, exist_ok=True)
     layout.replace_file(path, image)
     setattr(figure, _SAVED_AS, path)

@@ -15,7 +15,7 @@ class Recorder:
     """
 
     def __init__(self, source: str = "log", fold: float | str | None = None) -> None:
-        self.run, self._source, self._fold = current(), source, fold
+        self.run, self._source, self.fold = current(), source, fold
         position = self.run.position if self.run and fold is None else None
         self.is_first, (self.step, self.epoch) = position is None, position or (0, 0)
 
@@ -38,9 +38,14 @@ class Recorder:
         judged: bool = True,
     ) -> None:
         if (run := self.run) is not None:
-            event = run.log.metrics(values, step, epoch, self._fold, self._source)
+            event = run.log.metrics(values, step, epoch, self.fold, self._source)
             if judged and run.followed:
                 run.report(event)
+
+    def report_at(self, values: Mapping[str, float], step: float) -> None:
+        """Tell the search of values that will be logged later. It may raise `Pruned`."""
+        if self.run is not None:
+            self.run.report({"m": values, "step": step, "fold": self.fold, "via": self._source})
 
     def describe(self, details: Callable[[], Mapping[str, Any]]) -> None:
         """Add to the record's `model`. An exception in `details` only causes a warning."""
@@ -52,11 +57,11 @@ class Recorder:
         """Record that the model was restored to when it reported `values`, which score the run."""
         if self.run is None:
             return
-        if self._fold is None:
+        if self.fold is None:
             self.run.kept.update(values or ())
             self.run.log.set(kept=values)
         else:
-            self.run.log.set(kept_by_fold={fold_name(self._fold): values})
+            self.run.log.set(kept_by_fold={fold_name(self.fold): values})
 
     def forget_kept(self, names: Iterable[str]) -> None:
         """A further training logs these metrics, so an earlier model's values no longer count."""
@@ -66,5 +71,5 @@ class Recorder:
 
     def end_at(self, steps: int, epochs: int) -> None:
         """Set the step and the epoch from which the run's next training counts."""
-        if self.run is not None and self._fold is None:
+        if self.run is not None and self.fold is None:
             self.run.position = self.step + steps, self.epoch + epochs

@@ -1,13 +1,14 @@
 """Keeping a fault in an integration's recording from ending the training."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 from trialrun._capture.patches import Patches
 from trialrun._errors import TrialrunError, Warner
 
 _warn = Warner()
+_NOTHING = object()
 
 
 class GuardedPatcher:
@@ -20,22 +21,30 @@ class GuardedPatcher:
         self._patches.wrap(owner, name, partial(_call, f"{self._library}'s `{name}`", around))
 
 
+class _Observed:
+    """Stands for the library's function in one call. `functools.wraps` is too slow for a step."""
+
+    __slots__ = ("__wrapped__", "has_raised", "result")
+
+    def __init__(self, original: Any) -> None:
+        self.__wrapped__, self.has_raised, self.result = original, False, _NOTHING
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        self.has_raised = True
+        self.result = self.__wrapped__(*args, **kwargs)
+        self.has_raised = False
+        return self.result
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+
 def _call(what: str, around: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    results: list[Any] = []
-    has_raised = False
-
-    @wraps(original, updated=())
-    def observed(*args: Any, **kwargs: Any) -> Any:
-        nonlocal has_raised
-        has_raised = True
-        results.append(original(*args, **kwargs))
-        has_raised = False
-        return results[-1]
-
+    observed = _Observed(original)
     try:
         return around(observed, *args, **kwargs)
     except Exception as error:
-        if has_raised or isinstance(error, TrialrunError):
+        if observed.has_raised or isinstance(error, TrialrunError):
             raise
         _warn.fault(what, error)
-    return results[-1] if results else original(*args, **kwargs)
+    return original(*args, **kwargs) if observed.result is _NOTHING else observed.result

@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import sys
 import threading
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
@@ -48,33 +49,42 @@ def is_fitting() -> bool:
     return _state.fitting
 
 
-def _with_callback(original: Any, args: Any, kwargs: Any, callback: Any) -> Any:
-    call = inspect.signature(original).bind(*args, **kwargs)
+@contextmanager
+def _added(callback: Any, call: inspect.BoundArguments) -> Iterator[list[Any]]:
+    """Add a callback to a call of the model's method, and yield all of the call's callbacks."""
     given = call.arguments.get("callbacks") or []
-    given = getattr(given, "callbacks", given)  # a CallbackList
-    call.arguments["callbacks"] = [
-        *(given if isinstance(given, list | tuple) else [given]),
-        callback,
-    ]
-    return call
+    if not isinstance(given, sys.modules["keras"].callbacks.CallbackList):
+        theirs = given if isinstance(given, list | tuple) else [given]
+        call.arguments["callbacks"] = [*theirs, callback]
+        yield call.arguments["callbacks"]
+        return
+    # Keras uses such a list as it is, with its own class, parameters and default callbacks.
+    callback.set_model(call.args[0])
+    callback.set_params({"epochs": call.arguments.get("epochs"), **given.params})
+    given.callbacks.append(callback)
+    try:
+        yield list(given.callbacks)
+    finally:
+        given.callbacks.remove(callback)
 
 
 def _fit(keras: ModuleType, original: Any, *args: Any, **kwargs: Any) -> Any:
     if current() is None or _state.fitting:
         return original(*args, **kwargs)
     training, recorder = Training(), _recorder_type(keras)()
-    call = _with_callback(original, args, kwargs, recorder)
+    call = inspect.signature(original).bind(*args, **kwargs)
     recorder.training, recorder.arguments, recorder.by_epoch = training, call.arguments, {}
     _state.fitting = _state.trained = True
     try:
         with ExitStack() as hooks:  # Keras does not notify callbacks of an error
-            for callback in call.arguments["callbacks"]:
+            callbacks = hooks.enter_context(_added(recorder, call))
+            for callback in callbacks:
                 if isinstance(callback, CallbackBridge):
                     hooks.enter_context(callback)
             history = original(*call.args, **call.kwargs)
     finally:
         _state.fitting = False
-    for callback in call.arguments["callbacks"]:
+    for callback in callbacks:
         restores = getattr(callback, "restore_best_weights", False)
         if restores and getattr(callback, "best_weights", None) is not None:
             training.restored(recorder.by_epoch.get(getattr(callback, "best_epoch", None)))
@@ -88,8 +98,9 @@ def _evaluate(keras: ModuleType, original: Any, *args: Any, **kwargs: Any) -> An
     results: dict[str, Any] = {}
     collector = keras.callbacks.Callback()
     collector.on_test_end = lambda logs=None: results.update(logs or {})
-    call = _with_callback(original, args, kwargs, collector)
-    returned = original(*call.args, **call.kwargs)
+    call = inspect.signature(original).bind(*args, **kwargs)
+    with _added(collector, call):
+        returned = original(*call.args, **call.kwargs)
     training = Training()
     if samples := _count(call.arguments.get("x")):
         training.describe(lambda: {"eval_samples": samples})
@@ -103,19 +114,36 @@ def _recorder_type(keras: Any) -> Any:
         training: Training
         arguments: dict[str, Any]
         by_epoch: dict[int, dict[str, float]]
+        # Otherwise Keras waits for each batch's results before it starts the next. With this,
+        # `on_train_batch_end` may run late, in any thread, and out of order.
+        async_safe = True
 
         def on_train_begin(self, logs: Any = None) -> None:
+            self._begun: deque[int] = deque()  # the batches that are not recorded yet
+            self._losses: dict[int, Any] = {}  # of those among them that have ended
             resumed = getattr(self.model, "_initial_epoch", None)  # by a callback's checkpoint
             done = resumed or self.arguments.get("initial_epoch", 0)
             self.training.begin(self.params.get("epochs"), self.params.get("steps"), done)
             self.training.describe(lambda: _settings(keras, self.model, self.arguments))
 
-        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-            self.training.end_batch((logs or {}).get("loss"))
+        def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+            self._begun.append(batch)
+            while self._losses and len(self._begun) > 1:
+                first = min(self._losses.copy())
+                if first >= self._begun[1]:  # an earlier batch's loss is still to come
+                    break
+                self._begun.popleft()
+                self.training.end_batch(self._losses.pop(first))
             if self.training.should_stop:
                 self.model.stop_training = True
 
+        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+            self._losses[batch] = (logs or {}).get("loss")
+
         def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+            for batch in sorted(self._losses):  # Keras has waited for them all
+                self.training.end_batch(self._losses.pop(batch))
+            self._begun.clear()
             if not self.by_epoch:  # only now is every model built
                 self.training.describe(lambda: describe(self.model))
             self.by_epoch[epoch] = single_numbers(logs or {})

@@ -36,7 +36,8 @@ def _fit(package: str, original: Any, trainer: Any, *args: Any, **kwargs: Any) -
         result = original(trainer, *args, **kwargs)
     finally:
         trainer.callbacks = [each for each in trainer.callbacks if each is not recorder]
-        if trainer.received_sigterm and (run := current()):  # it exits as if all were well
+        was_terminated = getattr(trainer, "received_sigterm", False)  # since version 2
+        if was_terminated and (run := current()):  # it exits as if all were well
             run.cut_off = "SIGTERM"
     if recorder.training is not None:
         recorder.training.finish()
@@ -174,12 +175,11 @@ def _metrics(trainer: Any) -> dict[str, Any]:
 
 
 def _details(package: str, trainer: Any, module: Any) -> dict[str, Any]:
-    summarize = import_module(f"{package}.utilities.model_summary").summarize
     optimizer = next(iter(trainer.optimizers), None)
     losses = (type(each).__name__ for each in module.modules() if each is not module)
     return {
         "framework": f"Lightning {import_module(package).__version__}",
-        "summary": str(summarize(module)),
+        "summary": _summary(package, module),
         "parameters": sum(each.numel() for each in module.parameters()),
         "loss": next((name for name in losses if name.endswith("Loss")), None),
         "optimizer": optimizer and type(optimizer).__name__,
@@ -188,6 +188,16 @@ def _details(package: str, trainer: Any, module: Any) -> dict[str, Any]:
         "samples": _count(trainer.train_dataloader),
         "validation_samples": _count(trainer.val_dataloaders),
     }
+
+
+def _summary(package: str, module: Any) -> str:
+    """Without the example input, whose forward pass could draw random numbers or change state."""
+    summarize = import_module(f"{package}.utilities.model_summary").summarize
+    view = object.__new__(type(module))
+    vars(view).update(vars(module), _example_input_array=None)
+    if view.example_input_array is not None:  # the module computes it
+        return str(module)
+    return str(summarize(view))
 
 
 def _count(loader: Any) -> int | None:

@@ -44,8 +44,17 @@ def _savefig(original: Any, figure: Any, fname: Any, *args: Any, **kwargs: Any) 
     result = original(figure, fname, *args, **kwargs)
     # Saving to memory is how animations and notebooks draw, a frame at a time.
     if isinstance(fname, str | os.PathLike) and not getattr(plots.drawing, "now", False):
-        _record(figure, _name(Path(fname)), **{k: kwargs[k] for k in _LOOKS if k in kwargs})
+        looks = {name: kwargs[name] for name in _LOOKS if name in kwargs}
+        _record(figure, _name(Path(fname)), _saved_png(Path(fname)), **looks)
     return result
+
+
+def _saved_png(path: Path) -> bytes | None:
+    """Drawing the figure again would double the time that the script takes to save it."""
+    if path.suffix.lower() != ".png" or not path.is_file():
+        return None
+    data = path.read_bytes()
+    return data if data.startswith(b"\x89PNG") else None
 
 
 def _name(path: Path) -> str:
@@ -65,7 +74,7 @@ def _without_complaint(show: Any, *args: Any, **kwargs: Any) -> Any:
         return show(*args, **kwargs)
 
 
-def _record(figure: Any, name: str | None = None, **looks: Any) -> None:
+def _record(figure: Any, name: str | None = None, drawn: bytes | None = None, **looks: Any) -> None:
     if (run := current()) is not None:
         with run.log.warn.guard("a figure"):
-            plots.save_figure(run.dir, figure, name, **looks)
+            plots.save_figure(run.dir, figure, name, drawn, **looks)

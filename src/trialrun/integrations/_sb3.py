@@ -26,8 +26,11 @@ def patch_results(sb3: ModuleType, patcher: Patcher) -> None:
             trainings[-1].log_at(values, step)
         return original(logger, step)
 
-    def on_step(original: Any, callback: Any) -> bool:
-        return bool(original(callback)) and not (trainings and trainings[-1].should_stop)
+    def on_step(original: Any, callback: Any) -> Any:
+        goes_on = original(callback)  # `None` means go on before version 2.2, and stop since
+        if trainings and trainings[-1].should_stop:
+            return False
+        return goes_on
 
     def common(name: str) -> Any:
         return import_module(f"stable_baselines3.common.{name}")

@@ -25,11 +25,11 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
 
     def after_training(original: Any, container: Any, model: Any) -> Any:
         booster = model.cvfolds[0].bst if container.is_cv else model
-        best = getattr(booster, "best_iteration", None)  # it has one after early stopping
+        best = booster.attr("best_iteration")  # it has one after early stopping
         model = original(container, model)
         training, done = container._trialrun
-        if best is not None and best >= done and container.history:
-            training.restored(_round(container.history, best - done))
+        if best is not None and int(best) >= done and container.history:
+            training.restored(_round(container.history, int(best) - done))
         training.finish()
         return model
 
