@@ -87,6 +87,34 @@ def test_a_trial_that_only_read_the_checkpoint_loses_its_rank(project):
     )
     assert "saved/epoch_4.pt" in project.refused(*TUNE)
     assert scores() == [] and 2 in [each.score for each in tr.runs(archived=True)]
+    os.rename("saved", "old")
+    project.cli(*TUNE)
+    assert scores() == [2, 3]
+
+
+def test_a_finished_checkpoint_that_trials_only_read_stops_the_search(project):
+    project.write("last.ckpt", "9")
+    project.write(
+        "train.py",
+        """
+        n = 1
+        def save(epoch):
+            open("last.ckpt", "w").write(str(epoch))
+        def load():
+            return int(open("last.ckpt").read())
+        for epoch in range(load(), 9):
+            save(epoch + n)
+        print("loss:", load())
+        """,
+    )
+    assert "reads last.ckpt" in project.refused(*TUNE)
+
+
+def test_a_commands_checkpoint_is_hidden(project):
+    project.write("train.sh", 'test -e state || echo $1 > state\necho "loss: $(cat state)"')
+    project.cli("run", "--command", "sh train.sh {n}", "n=1")
+    project.cli("tune", "--command", "sh train.sh {n}", *TUNE[2:])
+    assert scores() == [2, 3]
 
 
 def test_inputs_that_earlier_runs_made_are_read(project):

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NoReturn
 
-from trialrun._capture.reads import MOST_FILES, MOST_IN_FOLDER
+from trialrun._capture.reads import FEW_OF_A_KIND
 from trialrun._errors import FlagError, say, warn
 from trialrun._flags.flag import Given, canonical
 from trialrun._run.protocol import FileRead, Outcome, TrialClient
 from trialrun._status import Status
-from trialrun._store.made import Made, Origin, Program, as_text
+from trialrun._store.made import Made, Origin, Program, as_text, is_checkpoint
 from trialrun._store.outputs import Outputs
 from trialrun._store.reader import files_read
 from trialrun._store.record import Record, stored
@@ -38,7 +38,7 @@ class ChangedInputs(TrialClient):
         self._record, self._read = record, files_read(record.dir)
         self._known, self._named = {*self._read, *restored}, 0
         self._began = (summary.get("start") or 0) * 1e9
-        self._in_folder = Counter(map(os.path.dirname, self._read))
+        self._kinds = Counter(os.path.splitext(path)[1] for path in self._read if path[-1] != "/")
         self._new: list[str] = []  # read by the rerun alone
         outputs = Outputs(record.dir).files.values()
         cwd = isolation.project.cwd if isolation else os.getcwd()
@@ -104,9 +104,9 @@ class ChangedInputs(TrialClient):
                 self._refuse(path, f"an output of run {origin.run}")
 
     def _may_have_read(self, path: str) -> bool:
-        """Whether it is old enough, and the record names only a sample of the files there."""
-        is_sampled = self._in_folder[os.path.dirname(path)] >= MOST_IN_FOLDER
-        if not (is_sampled or len(self._read) >= MOST_FILES) or path in self._outputs:
+        """Whether it is old enough, and the record names only a sample of such files."""
+        is_sampled = self._kinds[os.path.splitext(path)[1]] >= FEW_OF_A_KIND
+        if not is_sampled or path in self._outputs or is_checkpoint(path):
             return False
         stamp = stamp_at(path)
         return stamp is not None and stamp[1] < self._began

@@ -21,6 +21,7 @@ from trialrun._capture import steps
 from trialrun._capture.steps import Step, called, calls_in, names_in, names_set
 from trialrun._flags.flag import canonical, is_seed
 from trialrun._flags.modules import is_installed
+from trialrun._store.made import is_checkpoint
 
 T = TypeVar("T")
 
@@ -37,6 +38,13 @@ class Dependence(NamedTuple):
     is_vague: bool = False  # it may depend on others too
     guards: frozenset[str] = frozenset()  # those tested by an `if` on the way to the write
     is_download: bool = False
+
+
+class _Saved(NamedTuple):
+    """A path that a statement reads, and that the code also saves to."""
+
+    ending: str  # empty if the source does not give it
+    flags: set[str]
 
 
 _known: dict[tuple[Any, ...], Any] = {}
@@ -104,13 +112,13 @@ def _analyse_write(frames: list[FrameType], flags: tuple[str, ...]) -> Dependenc
     return Dependence(frozenset(trail.flags), trail.is_vague, frozenset(guards.flags))
 
 
-def _analyse_read(frames: list[FrameType], flags: tuple[str, ...]) -> list[tuple[str, set[str]]]:
-    """For each path in the statement that the code also saves to: how it ends, and the flags."""
+def _analyse_read(frames: list[FrameType], flags: tuple[str, ...]) -> list[_Saved]:
     if not frames:
         return []
     place, found = _Place(frames[0]), []
     opening = [node for each in place.innermost for node in steps.head_of(each)]
-    read = {ast.dump(node): node for call in calls_in(opening) for node in _operands(call)}
+    loads = (call for call in calls_in(opening) if called(call) not in ("join", "format"))
+    read = {ast.dump(node): node for call in loads for node in _operands(call)}
     calls = calls_in([place.scope]) if read else []
     tested = {ast.dump(node) for c in calls if called(c) in _EXISTS for node in _operands(c)}
     for call in filter(_is_saving, calls):
@@ -123,8 +131,21 @@ def _analyse_read(frames: list[FrameType], flags: tuple[str, ...]) -> list[tuple
             content.follow(frames, *_Place(frames[0], call.lineno).writing())
             name.follow(frames, [path], place.line)
             if not name.is_vague:
-                found.append((ending, content.flags - name.flags))
-    return found
+                found.append(_Saved(ending, content.flags - name.flags))
+    return [*found, *_saved_anywhere(place, read, flags)]
+
+
+def _saved_anywhere(
+    place: _Place, read: Mapping[str, ast.expr], flags: tuple[str, ...]
+) -> Iterator[_Saved]:
+    """A checkpoint is often saved by another function, under the same literal or global."""
+    for call in filter(_is_saving, calls_in([place.tree])) if read else ():
+        for key in read.keys() & set(map(ast.dump, _operands(call))):
+            node = read[key]
+            path = place.globals.get(node.id) if isinstance(node, ast.Name) else None
+            path = node.value if isinstance(node, ast.Constant) else path
+            if isinstance(path, str | PurePath) and is_checkpoint(str(path)):
+                yield _Saved(os.path.basename(path), set(flags))
 
 
 def _hands_over(opening: ast.stmt, place: _Place) -> bool:

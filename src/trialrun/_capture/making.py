@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from trialrun._capture.writes import WRITES, Change
 from trialrun._run.protocol import FileRead
@@ -19,12 +20,14 @@ from trialrun._store.made import (
     is_bookkeeping,
     is_checkpoint,
 )
+from trialrun._store.outputs import Outputs
 
 MOST_NOTED = 20_000
 MOST_TOLD = 500
 
 # A switch with such a name decides whether a training saves, not which task the script does.
 _SAVING = re.compile(r"(?i)save|checkpoint|ckpt|cache|resume|overwrite|force")
+_MODEL = re.compile(r"(?i)(model|weights|state)[^/]*$")
 
 _busy: set[int] = set()  # the threads that are in this module, whose own files are not the run's
 
@@ -60,16 +63,17 @@ class WriteWatcher:
         if not is_bookkeeping(path):
             self._read_back.update(self.files[path].flags)
 
-    def explained(self, read: FileRead) -> FileRead:
+    def explained(self, read: FileRead, by_source: bool) -> FileRead:
         """With what a search needs in order to judge it."""
         run = self._run
         if run.client.objective is None or read.path.endswith(".py"):
             return read
         with _noting(run):
-            from trialrun._capture.dependence import of_making_anew
+            read = read._replace(flags=self._flags())
+            if by_source and read.is_older:
+                from trialrun._capture.dependence import of_making_anew
 
-            flags = self._flags()
-            read = read._replace(flags=flags, made_from=of_making_anew(read.path, flags))
+                read = read._replace(made_from=of_making_anew(read.path, read.flags))
         return read
 
     def before(self, real: str, path: str, change: Change) -> None:
@@ -135,6 +139,17 @@ class WriteWatcher:
     def _add(self, made: Made) -> None:
         self._list = self._list or MadeList(self._run.dir)
         self._list.add(made)
+
+
+def note_unseen(run: Path, folder: Path) -> None:
+    """After a run in `folder`: the models in its record that native code or a program wrote."""
+    paths = (os.path.normpath(folder / path) for path, _, _ in Outputs(run).files.values())
+    models = [path for path in paths if is_checkpoint(path) or _MODEL.search(path)]
+    made = MadeList(run)
+    seen = made.paths() if models else ()
+    for path in models:
+        if path not in seen:
+            made.add(Made(path, {UNKNOWN_FLAGS: run.name}, is_vague=True, was_seen=False))
 
 
 def _chooses_a_task(name: str, text: str) -> bool:

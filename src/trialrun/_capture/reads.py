@@ -32,7 +32,7 @@ from trialrun._store.written import Written, folder_stamp, remember_written, sta
 MOST_FILES = 1_000
 MOST_FOLDERS = 20
 MOST_IN_FOLDER = 50  # a data set of many files is sampled
-PAST_SAMPLE = 20  # further files of each suffix that are checked, though not recorded
+FEW_OF_A_KIND = 5  # files of each suffix that are checked past the sample, or in a forked child
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/", "/run/")
 
@@ -68,7 +68,7 @@ class ReadWatcher:
         self._told: set[str] = set()
         self._listed: set[str] = set()
         self._sample = Sample()
-        self._past_sample: Counter[str] = Counter()  # by suffix
+        self._of_a_kind: Counter[str] = Counter()  # by suffix
         self.writes = WriteWatcher(run, is_private=bool(tree), knows_flags=not is_child)
         _listen()
         _watchers[run] = self
@@ -102,11 +102,12 @@ class ReadWatcher:
             return
         if self.writes.has_replaced(real):
             return self.writes.read_back(real)
-        if not self._sample.has_room(real):  # a checkpoint may follow a data set of many files
+        is_forked = self._run.pid != os.getpid()  # as a data loader is, anew in each epoch
+        if is_forked or not self._sample.has_room(real):
             suffix = os.path.splitext(real)[1]
-            if self._past_sample[suffix] >= PAST_SAMPLE or len(self._told) > 2 * MOST_FILES:
+            if self._of_a_kind[suffix] >= FEW_OF_A_KIND or len(self._told) > 2 * MOST_FILES:
                 return
-            self._past_sample[suffix] += 1
+            self._of_a_kind[suffix] += 1
         try:
             stat = os.stat(path)
         except OSError:
@@ -117,12 +118,12 @@ class ReadWatcher:
         read = FileRead(real, stamp_of(stat), is_older=stat.st_mtime_ns < self._began)
         if read.is_older and self._sample.admits(real):
             self._read[real] = read.stamp
-            if self._is_child or self._run.pid != os.getpid():
+            if self._is_child or is_forked:
                 read = read._replace(is_unlogged=True)
             else:
                 self._run.log.set(read={real: read.stamp})
         if tell:
-            self._run.client.file_read(self.writes.explained(read))
+            self._run.client.file_read(self.writes.explained(read, by_source=not is_forked))
 
     def on_listing(self, path: str) -> None:
         """Not the working folder, where each run leaves something."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from trialrun._capture.files import FileRules, check_earlier_files, copy_files
 from trialrun._capture.journal import Journal
+from trialrun._capture.making import note_unseen
 from trialrun._capture.tensorboard import Folders
 from trialrun._capture.writers import Writers
 from trialrun._exec.config import ExecConfig
@@ -71,6 +72,7 @@ class ProcessWorker:
                 source = job.snapshot.paths() if job.snapshot else ()
                 with attempt.warn.guard("files"):
                     copy_files(attempt, cwd, since, files, writers, source)
+                    note_unseen(attempt.dir, cwd)
                 if process.trial and (paths := strays.outside(writers.journal.read())):
                     attempt.log.set(wrote_outside=paths)
         return outcome

@@ -39,6 +39,7 @@ class Made(NamedTuple):
     is_vague: bool = False  # those are simply all of the run's flags
     guards: Sequence[str] = ()  # of those, the ones that decide whether it is written at all
     replaces: bool = True  # else it is appended to, or changed in place
+    was_seen: bool = True  # else it only changed during the run, and may be a download
 
 
 class Program(NamedTuple):
@@ -86,6 +87,11 @@ class MadeList:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
             with open(self._file, "ab", buffering=0) as file:
                 file.write(f"{json.dumps([*self._program, *made])}\n".encode())
+
+    def paths(self) -> set[str]:
+        with suppress(OSError, ValueError):
+            return {json.loads(line)[2] for line in self._file.read_bytes().splitlines()}
+        return set()
 
 
 class Origins:

@@ -114,7 +114,7 @@ class Leftovers:
         keys = (name for name in searched if made.flags.get(name, "") == flags.get(name))
         if made.is_vague and any(has_word(made.path, flags[name]) for name in keys):
             return []  # its name says which flags matter
-        if origin.run in made.path:
+        if origin.run in made.path or not made.was_seen:
             return []
         names = self.earlier.differing(origin, flags, searched)
         return [name for name in names if name in flags or name == UNKNOWN_FLAGS]
