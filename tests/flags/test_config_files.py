@@ -1,7 +1,9 @@
 """A script's own YAML, JSON or TOML file: the run sees a changed copy of it."""
 
+import codecs
 import json
 import random
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import yaml
 
 import trialrun as tr
 from trialrun._flags.config_file import ConfigFile
+from trialrun._flags.nested import leaves
 
 FILES = {
     "c.yaml": ("# rates\noptim:\n  lr: 0.5  # high\n  name: sgd\n", "yaml.safe_load(open(path))"),
@@ -177,3 +180,68 @@ def test_any_new_value_reads_back_and_the_rest_of_a_yaml_file_stays():
         changed = file.changed(values).text
         assert yaml.safe_load(changed) == expected | {"again": expected["rate"]}
         assert "# note" in changed
+        assert changed.count("\n") == text.count("\n")
+
+
+ANCHORS = """\
+rate: &rate 0.1
+head_rate: *rate
+base: &base
+  width: 8
+  inner: {rate: *rate, name: "a, b", use: yes, of: "${x}"}
+same: *base
+merged:
+  <<: *base
+  depth: 2
+both:
+  <<: [{width: 1}, *base]
+layers: [*base]
+"""
+
+
+def test_an_anchor_moves_its_aliases_and_an_alias_moves_alone():
+    """The expected values follow each alias to its anchor, unless a key on the way is given."""
+    follows = {"head_rate": "rate", "base.inner.rate": "rate", "both.inner.rate": "base.inner.rate"}
+    for heir in ("same", "merged", "layers.0"):
+        follows |= {f"{heir}.{key}": f"base.{key}" for key in ("width", "inner.rate")}
+    file, draw = ConfigFile(Path("c.yaml"), ANCHORS), random.Random(0)
+
+    def expected(name, given):
+        if name in given or name not in follows:
+            return given.get(name, file.values[name])
+        return expected(follows[name], given)
+
+    names = sorted({*follows, *follows.values(), "both.width"})
+    for _ in range(100):
+        given = {name: draw.randrange(100, 999) for name in draw.sample(names, draw.randint(1, 4))}
+        text = file.changed(given).text
+        found = {".".join(map(str, keys)): value for keys, value in leaves(yaml.safe_load(text))}
+        assert found == {name: expected(name, given) for name in file.values}
+        assert text.count("\n") == ANCHORS.count("\n")
+
+
+def test_a_tagged_value_takes_a_number_or_its_own_tag(project):
+    project.write("c.yaml", "units: !double 4\n")
+    code = """
+        import sys, yaml
+        yaml.SafeLoader.add_constructor("!double", lambda loader, node: 2 * int(node.value))
+        print(repr(yaml.safe_load(open(sys.argv[1]))["units"]))
+    """
+    project.write("train.py", code)
+    for given, used in (("8", "8\n"), ("!double 8", "16\n")):
+        assert project.cli("run", f"units={given}", "--", "c.yaml").stdout == used
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "load"),
+    [
+        ("c.json", '{"s": "],", "a": {"sizes": [\n1,\n2\n],\n"lr": 1}, "z": 0}\n', json.loads),
+        ("c.toml", 's = "],"\nz = 0\n[a]\nsizes = [\n1,\n2,\n]\nlr = 1  # note\n', tomllib.loads),
+    ],
+)
+def test_lines_keep_their_numbers_and_a_file_its_encoding(project, name, text, load):
+    Path(name).write_bytes(codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode())
+    changed = ConfigFile(Path(name)).changed({"a.sizes": [3], "a.lr": 1e-5})
+    assert load(changed.text) == {"s": "],", "a": {"sizes": [3], "lr": 1e-5}, "z": 0}
+    assert changed.text.partition("lr")[0].count("\n") == text.partition("lr")[0].count("\n")
+    assert changed.encoded() == codecs.BOM_UTF8 + changed.text.replace("\n", "\r\n").encode()

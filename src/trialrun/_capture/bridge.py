@@ -40,6 +40,8 @@ class ParserBridge:
         self.learn_secret: Callable[[str, str], object] = lambda value, name: None
         self.at_end: list[Callable[[], None]] = []  # checks for when the script has ended well
         self.results: list[Any] = []  # of this process's parsers
+        self.on_claim: Callable[[str], None] = lambda name: None
+        self.is_claimed_elsewhere: Callable[[str], bool] = lambda name: False
         self._files_of: dict[str, str] = {}  # the stem of the file that each flag was read from
         self._copied: set[str] = set()
         self._parses, self._pid = 0, os.getpid()
@@ -237,6 +239,22 @@ class ParserBridge:
             given = {k: v for k, v in given.items() if k != name or not any(switches.values())}
             given |= switches
         self.resolver.receive(values, given)
+        for name in self.resolver.wanted() & self.resolver.declared.keys():
+            self.on_claim(name)
+
+    def prepare_files(self) -> None:
+        """Edit each file that alone has a given flag, since a child may be the one to open it."""
+        if self.files is None or not self.has_parsed or self.awaited:
+            return
+        for name in self.resolver.unclaimed().keys() - self.others.keys():
+            file = self.files.holding(name)
+            if file is not None:
+                self.files.prepare(file)
+
+    def unrecorded(self) -> ParserBridge:
+        """A bridge that has the same values, and records none."""
+        resolver = Resolver(lambda: self.resolver.given, self.resolver.client, lambda **_: None)
+        return ParserBridge(resolver, self.script_flags)
 
     def refusal(self, name: str, value: Any, problem: object) -> FlagError:
         given = self.resolver.given.get(canonical(name))
@@ -247,18 +265,25 @@ class ParserBridge:
         """Raise for a given flag that no parser or declaration can still accept."""
         found = self.script_flags
         is_open = found.dynamic or self.awaited or self.awaits_options()
+        if not ended:
+            self.prepare_files()
         if self.watcher is None or (is_open and not ended):
             return
+        if ended and self.files:
+            self.files.take_what_children_opened()
         for check in self.at_end if ended else ():
             check()
         for name, source in self.resolver.unclaimed().items():
             given = self.resolver.given.get(name)
+            if self.is_claimed_elsewhere(name):
+                continue
             if file := self.files and self.files.holding(name):
                 if not ended:
                     continue
                 raise FlagError(
                     f"flag {name!r} from {source} is a setting in {file.name}, which the script "
-                    "never opened. If another program reads it, run that one with --command."
+                    "never opened. If it starts a program that reads it, name the file among that "
+                    "program's arguments, or run that program with --command."
                 )
             if name in self.others and (given is None or given.role == "fixed"):
                 pickers = (self.resolver.declared.get(n) for n in self.resolver.client.searched)

@@ -1,4 +1,4 @@
-"""Recording a script's configuration file when it opens it, and handing it a changed copy."""
+"""Recording a script's configuration file when it opens it, and writing the given values in it."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ import builtins
 import io
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trialrun._capture.edits import Edits
 from trialrun._capture.patches import Patches
+from trialrun._errors import FlagError
 from trialrun._flags.flag import canonical
 from trialrun._flags.modules import is_installed
 from trialrun._flags.nested import SUFFIXES, file_names
-from trialrun._run import active
 
 if TYPE_CHECKING:
     from trialrun._capture.bridge import ParserBridge
@@ -28,17 +29,10 @@ _LOADERS = {"json": "loads", "tomllib": "loads", "tomllib._parser": "loads", "ya
 
 class ConfigFiles:
     def __init__(
-        self,
-        bridge: ParserBridge,
-        patches: Patches,
-        folders: Sequence[Path],
-        tree: str = "",
+        self, bridge: ParserBridge, patches: Patches, folders: Sequence[Path], edits: Edits
     ) -> None:
-        """Under `tree`, a private folder, each has its real path."""
-        self._bridge, self._patches, self._folders, self._tree = bridge, patches, folders, tree
+        self._bridge, self._patches, self._folders, self._edits = bridge, patches, folders, edits
         self.unopened: dict[str, ConfigFile] = {}  # by real path
-        self._changed: dict[str, ConfigFile] = {}
-        self._written: dict[str, Path] = {}  # where the script's writes to a changed file go
         self._opened: ConfigFile | None = None  # and yet to be parsed
         self._known: set[str] = set()
         self._is_busy = self._is_patched = False
@@ -55,19 +49,12 @@ class ConfigFiles:
         if names := file_names(words):
             from trialrun._flags.config_file import named_files
 
-            was_busy, self._is_busy = self._is_busy, True
-            try:
+            with self._busy():
                 self.add(named_files(names, self._folders))
-            finally:
-                self._is_busy = was_busy
 
     def holding(self, name: str) -> ConfigFile | None:
         """A file that has this flag, and that the script has yet to open."""
-        for file in self.unopened.values():
-            names = {name, name.removeprefix(f"{canonical(file.path.stem)}.")}
-            if not names.isdisjoint(map(canonical, file.values)):
-                return file
-        return None
+        return next((file for file in self.unopened.values() if _holds(file, name)), None)
 
     def expect(self) -> None:
         """Patch `open`. In `open(parse().config)` it is looked up before the file is known."""
@@ -75,18 +62,65 @@ class ConfigFiles:
             return
         self._is_patched, original = True, builtins.open
         modules = [each for each in list(sys.modules.values()) if _has_imported(each, original)]
+        if self._bridge.resolver.has_values():
+            self._edits.redirect.install()
+        self._redirected_open = builtins.open
         for module in (builtins, io, *modules):
             self._patches.wrap(module, "open", self._open)
-        for name in ("replace", "rename"):
-            self._patches.wrap(os, name, self._rename)
         for library, name in _LOADERS.items():
             wrap = partial(self._patches.wrap, name=name, around=self._load)
             self._patches.when_imported(library, wrap)
 
-    def protect(self, changed: ConfigFile) -> None:
-        """A library has read the file itself, and flags were set in what it returned."""
+    def prepare(self, file: ConfigFile) -> None:
+        """Write the given values into a file. Its flags are recorded only once it is opened."""
+        if not self._edits.is_edited(file.path):
+            self._put(file, self._bridge.unrecorded().take_file(file))
+
+    def hand_to_child(self, words: Sequence[str]) -> None:
+        """A child may read any known file. One that its words name counts as opened."""
+        for real, file in list(self.unopened.items()):
+            if not any(map(partial(_holds, file), self._bridge.resolver.wanted())):
+                continue
+            if any(file.name in word for word in words):
+                self._take(self.unopened.pop(real))
+            else:
+                with suppress(FlagError):  # it is raised again if the file is opened
+                    self.prepare(file)
+
+    def take_what_children_opened(self) -> None:
+        for real in list(self.unopened):
+            if self._edits.was_opened_by_a_child(real):
+                self._take(self.unopened.pop(real))
+
+    def write_values(self, path: Path, values: Mapping[str, Any]) -> None:
+        """A library has read the file itself, and these were set in what it returned."""
+        from trialrun._flags.config_file import ConfigFile
+
         self.expect()
-        self._changed[self._real(changed.path)] = changed
+        with self._busy():
+            file = ConfigFile(path)
+        own = {name: value for name, value in values.items() if name in file.keys}
+        if own:
+            self._put(file, file.changed(own))
+
+    def _take(self, file: ConfigFile) -> ConfigFile:
+        changed = self._bridge.take_file(file)
+        self._put(file, changed)
+        return changed
+
+    def _put(self, file: ConfigFile, changed: ConfigFile) -> None:
+        if changed is not file:
+            with self._busy():
+                self._edits.put(file.path, changed.encoded())
+
+    @contextmanager
+    def _busy(self) -> Iterator[None]:
+        """Meanwhile, it is not the script that opens a file."""
+        was_busy, self._is_busy = self._is_busy, True
+        try:
+            yield
+        finally:
+            self._is_busy = was_busy
 
     def _load(self, original: Any, *args: Any, **options: Any) -> Any:
         loaded, file = original(*args, **options), self._opened
@@ -99,60 +133,25 @@ class ConfigFiles:
     def _real(self, path: Any) -> str:
         with suppress(TypeError, ValueError):
             if (text := os.fsdecode(path)).lower().endswith(SUFFIXES):
-                return os.path.realpath(text).removeprefix(self._tree)
+                return self._edits.real(text)
         return ""
 
     def _open(self, original: Any, file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
-        real = "" if self._is_busy else self._real(file)
-        if real in self.unopened:
-            given = self.unopened.pop(real)
-            if "r" in mode and not self._bridge.is_parsing:  # else a library's flags stand for it
-                self._opened = self._bridge.take_file(given)
-                if self._opened is not given:
-                    self._changed[real] = self._opened
-        if real not in self._changed:
-            return original(file, mode, *args, **options)
-        options |= dict(zip(("buffering", "encoding", "errors", "newline"), args, strict=False))
-        if "b" not in mode:
-            options["encoding"] = "utf-8"
-        if real in self._written or mode.strip("rbt"):
-            return original(self._target_of_writes(real), mode, **options)
-        # The file object keeps the original's name, from which a loader finds what it includes.
-        options["opener"] = lambda path, flags: _descriptor_of(self._changed[real].text)
-        return original(file, mode, **options)
+        if self.unopened and not self._is_busy:
+            known = self.unopened.pop(self._real(file), None)
+            if known is not None and "r" not in mode:  # it is an output
+                self._edits.withdraw(known.path)
+            elif known is not None and not self._bridge.is_parsing:  # else a library has its flags
+                self._opened = self._take(known)
+        return self._redirected_open(file, mode, *args, **options)
 
-    def _rename(self, original: Any, src: Any, dst: Any, **options: Any) -> Any:
-        if (real := self._real(dst)) not in self._changed:
-            return original(src, dst, **options)
-        self._target_of_writes(real).write_bytes(Path(src).read_bytes())
-        return os.unlink(src)
 
-    def _target_of_writes(self, real: str) -> Path:
-        """Else the changed values would reach the user's file."""
-        if real not in self._written:
-            file = self._changed[real]
-            target = self._written[real] = active.run_dir() / file.name
-            target.write_text(file.text, "utf-8")
-            if run := active.current():
-                run.client.warn_once(
-                    real,
-                    f"the script writes to {file.name}, in which flags were set. Your file is "
-                    "unchanged, and what it wrote is in the run's files.",
-                )
-        return self._written[real]
+def _holds(file: ConfigFile, name: str) -> bool:
+    names = {name, name.removeprefix(f"{canonical(file.path.stem)}.")}
+    return not names.isdisjoint(map(canonical, file.values))
 
 
 def _has_imported(module: Any, function: Any) -> bool:
     """As by `from io import open`, in a module of the project."""
     names = getattr(module, "__dict__", {})
     return names.get("open") is function and not is_installed(names.get("__file__") or "<")
-
-
-def _descriptor_of(text: str) -> int:
-    """Of a file with no name, so that no secret in it is left on the disk."""
-    import tempfile
-
-    with tempfile.TemporaryFile() as file:
-        file.write(text.encode())
-        file.seek(0)
-        return os.dup(file.fileno())

@@ -10,7 +10,8 @@ import os
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from stat import S_ISREG
 from typing import Any
@@ -70,6 +71,8 @@ class ReadWatcher:
         self._sample = Sample()
         self._of_a_kind: Counter[str] = Counter()  # by suffix
         self.writes = WriteWatcher(run, is_private=bool(tree), knows_flags=not is_child)
+        # The user's file was read before the given values were written into the job's copy.
+        self.is_edited: Callable[[str], bool] = lambda path: False
         _listen()
         _watchers[run] = self
 
@@ -115,6 +118,8 @@ class ReadWatcher:
         if not S_ISREG(stat.st_mode):
             return
         self._told.add(real)
+        if self.is_edited(path):
+            return
         read = FileRead(real, stamp_of(stat), is_older=stat.st_mtime_ns < self._began)
         if read.is_older and self._sample.admits(real):
             self._read[real] = read.stamp
@@ -159,12 +164,23 @@ class ReadWatcher:
         )
 
 
-def watch_child(tree: str, patches: Patches) -> None:
+def watch_child(tree: str, patches: Patches, is_edited: Callable[[str], bool]) -> None:
     """Count what this process reads and writes as its run's. A script's children call this."""
     run = active.current()
     if run is not None and run not in _watchers:
-        ReadWatcher(run, tree, is_child=True)
+        ReadWatcher(run, tree, is_child=True).is_edited = is_edited
         watch_native_files(patches)
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For trialrun's own reads and writes in the job's folders."""
+    paused = dict(_watchers)
+    _watchers.clear()
+    try:
+        yield
+    finally:
+        _watchers.update(paused)
 
 
 def watch_native_files(patches: Patches) -> None:

@@ -9,14 +9,16 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from trialrun._capture.edits import Edits
 from trialrun._capture.patches import Patches
-from trialrun._capture.reads import ReadWatcher, watch_native_files
+from trialrun._capture.reads import ReadWatcher, watch_child, watch_native_files
 from trialrun._errors import Pruned, Warner
 from trialrun._exec import run_main
 from trialrun._exec.job_spec import JobServer, JobSpec
+from trialrun._exec.launches import JobFacts, Launches
 from trialrun._exec.ranks import archive_further_tasks, leave_the_callers_ranks
-from trialrun._exec.target import ScriptTarget
-from trialrun._exec.workdir.guard import guard_python
+from trialrun._exec.target import ScriptTarget, is_command
+from trialrun._exec.workdir.guard import WriteGuard, guard_python
 from trialrun._exec.workdir.links import is_within
 from trialrun._flags.modules import is_installed
 from trialrun._run import active
@@ -73,35 +75,41 @@ def main(
     arguments: list[str] | None = None,
     before_target: Callable[[JobSpec], None] = lambda spec: None,
 ) -> None:
-    """`is_first` unless it is one of a job's ranks. `arguments` replace the script's own."""
+    """`is_first` unless it is a rank, or the script is run again, perhaps with new `arguments`."""
     channel = Channel()
     installed()  # while the supervisor is still preparing the run
     if (spec := channel.call(None, JobServer.job_spec)) is None:  # the command has been refused
         return
-    os.chdir(spec.target.cwd)
-    os.environ.update(spec.view.environment if spec.view else {})
+    if is_first:
+        os.chdir(spec.target.cwd)
+        os.environ.update(spec.view.environment if spec.view else {})
     if is_first and (spec.target.ranks or spec.is_trial):
         leave_the_callers_ranks()
-    if arguments is not None and isinstance(spec.target, ScriptTarget):
-        spec = spec._replace(target=spec.target._replace(arguments=tuple(arguments)))
+    target = spec.target
+    if arguments is not None and isinstance(target, ScriptTarget):
+        target = target._replace(arguments=tuple(arguments))
     if is_first and spec.target.ranks:
         run_main.become_torchrun(spec.target.ranks)
     if spec.probe is not None:
         from trialrun._exec.discover_flags import discover_here
 
         before_target(spec)
-        discover_here(spec, channel)
+        discover_here(spec, target, channel)
     if (joined := channel.call(None, JobServer.run_spec)) is None:
         return
     run = join_run(joined, channel, leads)
-    reads = ReadWatcher(run, spec.view.tree if spec.view else "")
+    reads = ReadWatcher(run, spec.view.tree if spec.view else "", is_child=not leads)
     error = returned = None
     try:
         if leads and joined.objective is not None:
             signal.signal(PRUNE, _stop)
         watch_results(spec, run, patches := Patches())
+        launches = reach_children(spec, run.resolver.has_values(), patches, leads)
+        if launches.facts.has_values and not is_first:  # another process may make the edits
+            launches.edits.redirect.install()
+        reads.is_edited = launches.edits.is_edited
         before_target(spec)
-        returned = to_jsonable(spec.target.execute(run, patches, leads))
+        returned = to_jsonable(target.execute(run, patches, launches, leads))
         signal.signal(PRUNE, signal.SIG_IGN)
     except BaseException as raised:
         signal.signal(PRUNE, signal.SIG_IGN)
@@ -109,7 +117,8 @@ def main(
     with run.log.warn.guard("the files that it read"):
         reads.close()
     outcome = run.outcome(error, returned)
-    if (leads or outcome.status is Status.FAILED) and run.pid == os.getpid():
+    fails_the_job = outcome.status is Status.FAILED and _is_a_further_rank()
+    if (leads or fails_the_job or outcome.status is Status.REFUSED) and run.pid == os.getpid():
         channel.call(None, JobServer.end, outcome._replace(exception=None))
     _exit(error, outcome.status)
 
@@ -119,25 +128,46 @@ def watch_results(spec: JobSpec, run: RunState, patches: Patches) -> None:
     enter_folder(spec, patches)
     watch_native_files(patches)
     archive_further_tasks(run, patches)
-    run_main.join_spawned(patches)
 
 
-def follow() -> None:
-    """Entry point of a script's additional process: it gets the same flags, and records nothing."""
-    main(leads=False, is_first=False, arguments=sys.argv[1:])
+def reach_children(spec: JobSpec, has_values: bool, patches: Patches, leads: bool) -> Launches:
+    """Have the processes that this one starts get the job's values."""
+    facts = JobFacts.of(spec, has_values, os.getpid() if leads else 0)
+    guard = WriteGuard(spec.guard)
+    edits = Edits(facts.edits, facts.tree, facts.leader, lambda p: guard.zone(p) == "private")
+    launches = Launches(facts, edits)
+    launches.set_environment()
+    if not is_command(spec.target):
+        launches.watch(patches)
+    return launches
+
+
+def again() -> None:
+    """Entry point of the script when the job runs it again, by `exec` or in a child."""
+    leads = JobFacts.inherited().leader == os.getpid()
+    main(leads, is_first=False, arguments=sys.argv[2:])
 
 
 def rank() -> None:
     main(leads=not active.is_further_rank(), is_first=False)
 
 
-def spawned() -> None:
-    """A child of `multiprocessing`, which loads the script afresh: it gets the same flags."""
-    if (spec := Channel().call(None, JobServer.job_spec)) and (run := active.current()):
-        enter_folder(spec, patches := Patches())
-        run_main.join_spawned(patches)
-        if isinstance(spec.target, ScriptTarget):
-            run_main.repeat_flags(spec.target, run, patches)
+def join() -> None:
+    """Before any other Python program of the job, such as a child of `multiprocessing`."""
+    channel, patches, facts = Channel(), Patches(), JobFacts.inherited()
+    spec = channel.call(None, JobServer.job_spec)
+    if spec is None:
+        return
+    enter_folder(spec, patches)
+    launches = reach_children(spec, facts.has_values, patches, leads=False)
+    watch_child(facts.tree, patches, launches.edits.is_edited)
+    joined = channel.call(None, JobServer.run_spec) if facts.script and facts.has_values else None
+    if joined is not None and isinstance(spec.target, ScriptTarget):
+        run_main.connect_child(spec.target, joined.given, RemoteClient(channel, joined), patches)
+
+
+def _is_a_further_rank() -> bool:
+    return active.is_further_rank() or os.environ.get("LOCAL_RANK", "0") != "0"
 
 
 def _stop(number: int, frame: Any) -> None:
@@ -157,7 +187,7 @@ def join_run(spec: RunSpec, channel: Channel, leads: bool) -> RunState:
     log.earlier = spec.earlier or {}
     run = RunState(log, lambda: spec.given, RemoteClient(channel, spec), end)
     run.joinable = not spec.by_name
-    if not leads:
+    if not leads and _is_a_further_rank():
         run.mute()
     os.environ[active.INHERITED] = f"{spec.attempt}:{spec.dir}"
     active.push(run)
@@ -172,7 +202,9 @@ def enter_folder(spec: JobSpec, patches: Patches) -> None:
     elif view.linked:
         guard_python(spec.guard, patches, by_kernel=True)
     for at, folder in enumerate(sys.path):  # a project that is installed as editable is frozen too
-        if view and any(is_within(folder, top) for top in view.tops) and not is_installed(folder):
+        if not view or is_installed(folder) or is_within(folder, view.tree):
+            continue
+        if any(is_within(folder, top) for top in view.tops):
             sys.path[at] = view.tree + folder
 
 

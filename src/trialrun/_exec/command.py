@@ -6,14 +6,12 @@ import os
 import re
 import shlex
 import shutil
-import signal
-import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trialrun._capture.source import CODE
-from trialrun._errors import FlagError, UsageError
+from trialrun._errors import UsageError
 from trialrun._exec.target import ScriptTarget
 from trialrun._flags.flag import Flag, canonical
 from trialrun._flags.nested import file_names
@@ -22,6 +20,7 @@ from trialrun._values.conversion import format_value
 
 if TYPE_CHECKING:
     from trialrun._capture.patches import Patches
+    from trialrun._exec.launches import Launches
     from trialrun._flags.config_file import ConfigFile
     from trialrun._run.state import RunState
 
@@ -47,65 +46,26 @@ class CommandTarget(ScriptTarget):
             flags.add(Flag(name, required=True, origin="command"))
         return flags
 
-    def execute(self, run: RunState, patches: Patches, leads: bool) -> Any:
+    def execute(self, run: RunState, patches: Patches, launches: Launches, leads: bool) -> Any:
         from trialrun._capture.bridge import ParserBridge
+        from trialrun._exec.other_programs import become
 
         flags = self.flags if self.flags and self.flags.flags else self.scan()
         values = {n: run.resolver.declare(flags.flag(n)) for n in _placeholders(self.arguments)}
         words = [_BRACES.sub(lambda m: _filled(m, values), word) for word in self.arguments]
-        bridge = ParserBridge(run.resolver, flags)
+        bridge, edited = ParserBridge(run.resolver, flags), []
         for file in self._config_files([*words, *values.values()]):
-            if (changed := bridge.take_file(file)) is not file:
-                words = self._substitute(changed, words, run.run.run_dir())
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
-            signal.signal(number, signal.SIG_DFL)
-        try:
-            os.execvp(words[0], words)
-        except OSError as error:
-            raise FlagError(f"cannot run {words[0]}: {error.strerror}.") from None
+            changed = bridge.take_file(file)
+            if changed is not file:
+                launches.edits.put(file.path, changed.encoded())
+                edited.append(str(file.path))
+        become(words, launches.edits, edited)
 
     def _config_files(self, words: list[Any]) -> Iterable[ConfigFile]:
         from trialrun._flags.config_file import named_files
 
         files = (*self.given_files(), *named_files(file_names(words), self.config_folders))
         return {os.path.realpath(file.path): file for file in files}.values()
-
-    def _substitute(self, file: ConfigFile, words: list[str], folder: Path) -> list[str]:
-        """Have the program read a copy of `file`: by a mount, else by that word of the command.
-
-        With a mount, the program still finds what lies beside the file.
-        """
-        from trialrun._flags.config_file import find_file
-
-        copy = folder / "config" / os.path.relpath(file.path, self.cwd).replace("../", "")
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_text(file.text, "utf-8")
-        if not (problem := _cover(file.path, copy, self.tree)):
-            return words
-        changed = list(words)
-        for at, word in enumerate(words):
-            if (named := find_file(word, [self.cwd])) and named.samefile(file.path):
-                option = "" if os.path.isfile(word) else f"{word.partition('=')[0]}="
-                changed[at] = f"{option}{copy}"
-        if changed == words:
-            raise FlagError(
-                f"cannot give the command a changed copy of {file.name} under its own path "
-                f"({problem}). Name the file as a word of the command instead."
-            )
-        return changed
-
-
-def _cover(path: Path, copy: Path, tree: str) -> str:
-    """Returns the reason, if it cannot."""
-    if sys.platform != "linux":
-        return "this is not Linux"
-    from trialrun._exec.workdir.overlay import cover_file
-
-    try:
-        cover_file(str(copy), {str(path), str(path).removeprefix(tree)})
-    except OSError as error:
-        return str(error.strerror)
-    return ""
 
 
 def _filled(match: re.Match[str], values: Mapping[str, Any]) -> str:

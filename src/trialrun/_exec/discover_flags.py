@@ -20,12 +20,12 @@ from trialrun._capture.bridge import ParserBridge
 from trialrun._capture.patches import Patches
 from trialrun._capture.printed.reader import PrintedMetrics, Reading
 from trialrun._errors import TrialrunError
-from trialrun._exec.child import enter_folder
+from trialrun._exec.child import enter_folder, reach_children
 from trialrun._exec.event_loop import run_until_exit
 from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobServer, JobSpec
 from trialrun._exec.run_main import connect, run_script
-from trialrun._exec.target import ScriptTarget
+from trialrun._exec.target import ScriptTarget, Target
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import Project
@@ -131,9 +131,8 @@ def _probe(
         delete_folder(home)
 
 
-def discover_here(spec: JobSpec, channel: Channel) -> NoReturn:
+def discover_here(spec: JobSpec, script: Target, channel: Channel) -> NoReturn:
     """In the script's process: run until its flags are declared, send them, and exit."""
-    script = spec.target
     assert isinstance(script, ScriptTarget) and script.flags
     found, patches = script.flags, Patches()
     resolver = Resolver(lambda: spec.probe or {}, TrialClient(), lambda **fields: None)
@@ -166,11 +165,12 @@ def discover_here(spec: JobSpec, channel: Channel) -> NoReturn:
         if code.co_name in _CONNECTS and module.startswith(("wandb.sdk.wandb_", "mlflow.tracking")):
             os._exit(0)
 
-    connect(script, patches, bridge := FlagSender(resolver, found))
     enter_folder(spec, patches)
+    launches = reach_children(spec, resolver.has_values(), patches, leads=True)
+    connect(script, patches, bridge := FlagSender(resolver, found), launches)
     sys.settrace(watch_calls)
     try:
-        run_script(script, patches, bridge)
+        run_script(script, bridge, launches.edits)
         end()
     except Exception as error:
         problem = f"{type(error).__name__}: {error}".partition("\n")[0]

@@ -71,7 +71,7 @@ class JobProcess:
             f"{temporary if usable else '/tmp'}/trialrun-{os.urandom(6).hex()}"
         )
         os.mkdir(folder, 0o700)
-        self._cleanup.callback(_quietly, os.rmdir, folder)
+        self._cleanup.callback(_remove, folder)
         self.listener = _socket.socket(_socket.AF_UNIX)
         self._cleanup.callback(self.listener.close)
         self.listener.bind(address := f"{folder}/link")
@@ -98,7 +98,8 @@ class JobProcess:
         import pickle  # imported late, so that the process starts sooner
 
         if self.kept:
-            data = pickle.dumps(setup._replace(shares_terminal=self.shares_terminal))
+            setup = setup._replace(shares_terminal=self.shares_terminal, scratch=self.folder)
+            data = pickle.dumps(setup)
             self._lifeline.setblocking(True)
             with suppress(ConnectionError):  # `poll` finds it dead
                 self._lifeline.sendall(data)
@@ -149,6 +150,15 @@ class JobProcess:
 def _quietly(remove: Callable[[str], None], path: str) -> None:
     with suppress(OSError):
         remove(path)
+
+
+def _remove(folder: str) -> None:
+    try:
+        os.rmdir(folder)
+    except OSError:  # it holds edited files
+        import shutil
+
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _in_foreground() -> bool:

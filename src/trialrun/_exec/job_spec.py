@@ -43,6 +43,8 @@ class ReaperSetup(NamedTuple):
     erase: Mapping[str, list[int]] = {}  # files with secrets to delete, with their stamps
     shares_terminal: bool = False
     check: bool = False  # only test whether the mounts and the guard work
+    tree: str = ""  # the private folder, whose edited files may hold secrets
+    scratch: str = ""  # the job's temporary folder, to delete if the supervisor dies
 
 
 class JobServer(RunServer):

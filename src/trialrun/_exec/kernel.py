@@ -55,11 +55,14 @@ def join() -> None:
     shell.user_ns.pop("open", None)  # IPython's own would bypass the changed configuration files
     reads = ReadWatcher(run, script.tree)
     child.watch_results(spec, run, patches)
+    launches = child.reach_children(spec, run.resolver.has_values(), patches, leads=True)
+    reads.is_edited = launches.edits.is_edited
     watcher = FlagWatcher(run, script.path)
     bridge = ParserBridge(run.resolver, script.flags or ScriptFlags(script.label), watcher)
-    run_main.connect(script, patches, bridge)
+    run_main.connect(script, patches, bridge, launches)
     file = NotebookFile(script.path)
     run_main.offer_literals(bridge, constants := file.literals(file.tree).constants)
+    bridge.prepare_files()
     watcher.watch_script(ast.Module([], []), shell.user_ns, constants)
     shell.ast_transformers.append(_Checks())
     shell.events.register("post_run_cell", lambda result: sys.audit(STATEMENT))

@@ -17,6 +17,7 @@ from trialrun._flags.script_flags import ScriptFlags, read_script_flags
 
 if TYPE_CHECKING:
     from trialrun._capture.patches import Patches
+    from trialrun._exec.launches import Launches
     from trialrun._run.state import RunState
 
 _KERNEL = "__import__('importlib').import_module('trialrun._exec.kernel')"
@@ -42,7 +43,7 @@ class NotebookTarget(ScriptTarget):
         )
         return flags
 
-    def execute(self, run: RunState, patches: Patches, leads: bool) -> Any:
+    def execute(self, run: RunState, patches: Patches, launches: Launches, leads: bool) -> Any:
         import nbformat
         from nbclient.exceptions import CellExecutionError, DeadKernelError
 

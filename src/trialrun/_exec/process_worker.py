@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trialrun._capture.edits import FOLDER, keep_what_was_written
 from trialrun._capture.files import FileRules, check_earlier_files, copy_files
 from trialrun._capture.journal import Journal
 from trialrun._capture.making import note_unseen
@@ -66,7 +67,7 @@ class ProcessWorker:
                     check_earlier_files(attempt, cwd, files, writers)
             process.begin(ReaperSetup(attempt.log.successor))
             named = [cwd / each for each in self._config.tensorboard]
-            spec = JobSpec(self._target, _rules(job, writers))
+            spec = JobSpec(self._target, _rules(job, writers, process))
             outcome, since = self._run(process, job, spec, Folders([], [cwd], named, cwd, writers))
             if outcome.status is not Status.REJECTED and not attempt.log.is_superseded():
                 source = job.snapshot.paths() if job.snapshot else ()
@@ -84,7 +85,7 @@ class ProcessWorker:
         status = Status.INTERRUPTED
         try:
             writers = Writers(attempt, cwd, Journal(f"{workdir.home}/journal"))
-            spec = isolation.begin(process, workdir, self._target, _rules(job, writers))
+            spec = isolation.begin(process, workdir, self._target, _rules(job, writers, process))
             named = [(cwd / each).resolve() for each in self._config.tensorboard]
             private = [Path(workdir.private(str(each))) for each in (cwd, *named)]
             folders = Folders(private, [], named, workdir.home, writers)
@@ -120,9 +121,12 @@ class ProcessWorker:
             return supervisor.run(folders), supervisor.since
         finally:
             self._supervisor = None
+            with job.attempt.warn.guard("files"):
+                keep_what_was_written(f"{process.folder}/{FOLDER}", job.attempt)
 
 
-def _rules(job: Job, writers: Writers) -> GuardRules:
+def _rules(job: Job, writers: Writers, process: JobProcess) -> GuardRules:
     """Guard rules that only log the job's writes. `Isolation` adds a private folder's zones."""
     attempt = job.attempt
-    return GuardRules(str(attempt.dir.resolve()), writers.journal.path, attempt.log.successor)
+    run, journal = str(attempt.dir.resolve()), writers.journal.path
+    return GuardRules(run, journal, attempt.log.successor, scratch=process.folder)

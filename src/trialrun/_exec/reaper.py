@@ -15,6 +15,7 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from trialrun._capture import edit_notes
 from trialrun._exec.job_spec import ReaperSetup
 from trialrun._exec.signals import STOPS
 
@@ -55,7 +56,7 @@ def fork_under_reaper(lifeline: int) -> None:
         os.write(lifeline, b"%d\n" % code)
     except BaseException:
         _kill_descendants(pid)
-        _erase(setup)
+        _erase(setup, is_orphaned=True)
     finally:
         os._exit(0)
 
@@ -134,12 +135,18 @@ def _wait(pid: int, lifeline: int, setup: ReaperSetup, listener: Listener | None
             poller.unregister(listener.descriptor)
 
 
-def _erase(setup: ReaperSetup) -> None:
+def _erase(setup: ReaperSetup, is_orphaned: bool = False) -> None:
     """Delete the copies that hold secrets. One that the trial changed is an output, and stays."""
     for path, (inode, changed, *_) in setup.erase.items():
         with suppress(OSError):
             if ((stat := os.lstat(path)).st_ino, stat.st_ctime_ns) == (inode, changed):
                 os.unlink(path)
+    if setup.tree:
+        edit_notes.erase(setup.tree)
+    if setup.scratch and is_orphaned:
+        import shutil
+
+        shutil.rmtree(setup.scratch, ignore_errors=True)
 
 
 def _kill_descendants(group: int) -> None:

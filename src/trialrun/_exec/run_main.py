@@ -1,4 +1,4 @@
-"""Executing a script as `python` would, but with some of its constants replaced."""
+"""Executing a script as `python` would, with the given values written into its source."""
 
 from __future__ import annotations
 
@@ -12,27 +12,24 @@ from types import ModuleType
 from typing import Any
 
 from trialrun._capture.bridge import ParserBridge
+from trialrun._capture.child_bridge import ChildBridge
 from trialrun._capture.config_files import ConfigFiles
+from trialrun._capture.edits import Edits
 from trialrun._capture.overrides import FlagWatcher
 from trialrun._capture.patches import Patches
+from trialrun._exec.launches import Launches
 from trialrun._exec.target import ScriptTarget
 from trialrun._flags.constants import Constant
-from trialrun._flags.flag import canonical
-from trialrun._flags.literals import find_literals, replace_literals
+from trialrun._flags.flag import Given, canonical
+from trialrun._flags.literals import find_literals, with_values
+from trialrun._flags.modules import parse_code
 from trialrun._flags.nested import file_names
 from trialrun._flags.script_flags import ScriptFlags, declares_flags
-from trialrun._run.resolver import Resolver
+from trialrun._run.protocol import TrialClient
 from trialrun._run.state import RunState
 from trialrun.integrations._registry import activate
 
-# The relaunch of a script, by a library that starts one process for each device.
-FOLLOW = "import sys; del sys.path[0]; from trialrun._exec.child import follow; follow()"
-# Python's own command follows this. It expects the working folder on the path.
-_SPAWNED = (
-    "import sys; _ = sys.path.pop(0); from trialrun._exec import child; "
-    "sys.path.insert(0, _); child.spawned(); "
-)
-_RANK = FOLLOW.replace("follow", "rank")
+_RANK = "import sys; del sys.path[0]; from trialrun._exec.child import rank; rank()"
 
 
 def become_torchrun(ranks: int) -> None:
@@ -42,13 +39,22 @@ def become_torchrun(ranks: int) -> None:
     os.execv(sys.executable, [*torchrun, *meeting, "--no-python", sys.executable, "-c", _RANK])
 
 
-def run_with_flags(script: ScriptTarget, run: RunState, patches: Patches, leads: bool) -> None:
+def run_with_flags(
+    script: ScriptTarget, run: RunState, patches: Patches, launches: Launches, leads: bool
+) -> None:
+    flags = script.flags or ScriptFlags(script.label)
     watcher = FlagWatcher(run, script.path) if leads else None
-    bridge = ParserBridge(run.resolver, script.flags or ScriptFlags(script.label), watcher)
+    bridge = ParserBridge(run.resolver, flags, watcher)
     bridge.learn_secret = run.log.secrets.hide_fields
-    connect(script, patches, bridge)
+    if leads:
+        connect(script, patches, bridge, launches)
+    elif list(script.arguments) == launches.facts.arguments:
+        bridge.on_claim = launches.edits.note_claim  # the leader may leave the parsing to this one
+        connect(script, patches, bridge, launches)
+    else:
+        bridge = connect_child(script, run.resolver.given, run.client, patches)
     try:
-        run_script(script, patches, bridge)
+        run_script(script, bridge, launches.edits)
     except SystemExit as exit:
         if not exit.code:
             bridge.reject_unknown(ended=True)
@@ -59,53 +65,73 @@ def run_with_flags(script: ScriptTarget, run: RunState, patches: Patches, leads:
     bridge.reject_unknown(ended=True)
 
 
-def connect(script: ScriptTarget, patches: Patches, bridge: ParserBridge) -> None:
+def connect(
+    script: ScriptTarget, patches: Patches, bridge: ParserBridge, launches: Launches
+) -> None:
     """Have the script's parsers and configuration files get their flags through `bridge`."""
-    files = ConfigFiles(bridge, patches, script.config_folders, script.tree)
+    files = ConfigFiles(bridge, patches, script.config_folders, launches.edits)
     bridge.files, bridge.scan, bridge.resolver.on_receive = files, script.scan, files.consider
+    bridge.is_claimed_elsewhere = launches.edits.is_claimed
+    launches.on_launch = files.hand_to_child
     files.add(script.given_files())
     files.consider(script.arguments)
     activate(patches, "patch_flags", bridge)
 
 
-def run_script(script: ScriptTarget, patches: Patches, bridge: ParserBridge) -> None:
+def connect_child(
+    script: ScriptTarget, given: Given, client: TrialClient, patches: Patches
+) -> ParserBridge:
+    """In a process that the script has started with arguments of its own. It records no flags."""
+    bridge = ChildBridge(given, client, script.flags or ScriptFlags(script.label), script.path)
+    bridge.scan = script.scan
+    activate(patches, "patch_flags", bridge)
+    return bridge
+
+
+def run_script(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> None:
     path, module = str(script.path), script.module
     sys.argv = [path if module else os.path.relpath(path), *script.arguments]
-    sys.path.insert(0, str(script.cwd) if module else os.path.dirname(os.path.realpath(path)))
-    _follow_relaunches(patches, path, module)
-    _execute(script, "__main__", patches, bridge)
+    sys.path.insert(0, os.getcwd() if module else os.path.dirname(os.path.realpath(path)))
+    constants = _set_constants(script, bridge, edits)
+    tree = ast.parse(script.path.read_bytes(), path)
+    if bridge.files and _may_open_config(tree, bridge.script_flags):
+        bridge.files.expect()
+    bridge.prepare_files()
+    main = ModuleType("__main__")
+    if bridge.watcher:
+        bridge.watcher.watch_script(tree, vars(main), constants)
+    vars(main).update(
+        __file__=path,
+        __cached__=None,
+        __builtins__=builtins,
+        __loader__=SourceFileLoader("__main__", path),
+    )
+    if module:
+        from importlib.util import find_spec
+
+        main.__spec__ = find_spec(f"{module}.__main__" if path.endswith("__main__.py") else module)
+        main.__package__ = main.__spec__.parent if main.__spec__ else None
+    sys.modules["__main__"] = main
+    exec(compile(tree, path, "exec", dont_inherit=True), vars(main))
 
 
-def repeat_flags(script: ScriptTarget, run: RunState, patches: Patches) -> None:
-    """In a process that `multiprocessing` has started afresh. It records no flags."""
-    import runpy
-
-    def load(original: Any, target: str, **options: Any) -> Any:
-        if options.get("run_name") != "__mp_main__":
-            return original(target, **options)
-        return _execute(script, "__mp_main__", patches, bridge)
-
-    resolver = Resolver(lambda: run.resolver.given, run.client, lambda **fields: None)
-    bridge = ParserBridge(resolver, script.flags or ScriptFlags(script.label))
-    connect(script, patches, bridge)
-    patches.wrap(runpy, "run_module" if script.module else "run_path", load)
-
-
-def offer_literals(bridge: ParserBridge, constants: Mapping[str, Constant]) -> dict[ast.AST, Any]:
+def offer_literals(bridge: ParserBridge, constants: Mapping[str, Constant]) -> dict[ast.expr, Any]:
     """Record the constants. Returns the new value for the node of each that was given."""
     changed = bridge.offer_all(each.flag for each in constants.values())
     bridge.receive({n: each.flag.default for n, each in constants.items()} | changed, changed)
     return {constants[name].node: value for name, value in changed.items()}
 
 
-def _set_constants(
-    script: ScriptTarget, tree: ast.Module, patches: Patches, bridge: ParserBridge
-) -> dict[str, Constant]:
-    """Record the script's constants, replace those that were given, and return them all.
+def _set_constants(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> dict[str, Constant]:
+    """Record the script's constants, write those that were given, and return them all.
 
     If the script also declares flags, only the constants that were given count.
     """
-    constants, _, modules = find_literals(tree, [script.path.parent, script.cwd])
+    tree = parse_code(edits.original(script.path))
+    if tree is None:  # Python reports the error
+        return {}
+    folders = [script.path.parent, script.cwd]
+    constants, _, modules = find_literals(tree, folders, lambda p: parse_code(edits.original(p)))
     if constants and declares_flags(tree):
         bridge.resolver.on_receive(each.flag.default for each in constants.values())
         wanted = bridge.resolver.wanted()
@@ -116,17 +142,13 @@ def _set_constants(
         }
     if new := offer_literals(bridge, constants):
         _warn_of_copies(script, tree, [x for x in constants.values() if x.node in new], bridge)
-        for each in (tree, *modules.values()):
-            replace_literals(each, new)
-        trees = {os.path.realpath(path): each for path, each in modules.items()}
-
-        def get_code(original: Any, loader: Any, name: str) -> Any:
-            if (changed := trees.get(os.path.realpath(loader.path))) is None:
-                return original(loader, name)
-            return compile(changed, loader.path, "exec", dont_inherit=True)
-
-        if trees:
-            patches.wrap(SourceFileLoader, "get_code", get_code)
+        for path, module in {**modules, script.path: tree}.items():
+            own = {node: new[node] for node in ast.walk(module) if node in new}
+            if own:
+                edits.put(path, with_values(edits.original(path), own))
+        if "numba" in bridge.script_flags.imports and not script.tree:
+            # It keeps constants in compiled code, and tells a new source by the user's file.
+            os.environ["NUMBA_CACHE_DIR"] = f"{edits.folder}/numba"
     return constants
 
 
@@ -147,78 +169,3 @@ def _warn_of_copies(
 def _may_open_config(tree: ast.Module, flags: ScriptFlags) -> bool:
     words = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
     return bool(flags.texts or file_names([*words, *(f.origin for f in flags.flags.values())]))
-
-
-def _execute(
-    script: ScriptTarget, name: str, patches: Patches, bridge: ParserBridge
-) -> dict[str, Any]:
-    main, path, module = ModuleType(name), str(script.path), script.module
-    with open(path, "rb") as file:
-        tree = ast.parse(file.read(), path)
-    constants = _set_constants(script, tree, patches, bridge)
-    if bridge.files and _may_open_config(tree, bridge.script_flags):
-        bridge.files.expect()
-    if bridge.watcher:
-        bridge.watcher.watch_script(tree, vars(main), constants)
-    vars(main).update(
-        __file__=path,
-        __cached__=None,
-        __builtins__=builtins,
-        __loader__=SourceFileLoader(name, path),
-    )
-    if module:
-        from importlib.util import find_spec
-
-        main.__spec__ = find_spec(f"{module}.__main__" if path.endswith("__main__.py") else module)
-        main.__package__ = main.__spec__.parent if main.__spec__ else None
-    sys.modules[name] = main
-    exec(compile(tree, path, "exec", dont_inherit=True), vars(main))
-    return vars(main)
-
-
-def _follow_relaunches(patches: Patches, path: str, module: str | None) -> None:
-    """Lightning starts the script again for each further rank, which must get the same flags."""
-    starts = [["-m", module], ["-m", f"{module}.__main__"]] if module else [[path]]
-
-    def popen(original: Any, process: Any, args: Any = None, *rest: Any, **options: Any) -> Any:
-        if isinstance(args, list | tuple) and list(args[:1]) == [sys.executable]:
-            words = [str(word) for word in args[1:]]
-            words = words[words[:1] == ["-u"] :]
-            start, arguments = words[: len(starts[0])], words[len(starts[0]) :]
-            rank = (options.get("env") or os.environ).get("LOCAL_RANK")
-            if start in starts and (arguments == sys.argv[1:] or rank != os.getenv("LOCAL_RANK")):
-                args = [sys.executable, "-c", FOLLOW, *arguments]
-        return original(process, args, *rest, **options)
-
-    patches.when_imported("subprocess", lambda m: patches.wrap(m.Popen, "__init__", popen))
-
-
-def join_spawned(patches: Patches) -> None:
-    """Have each interpreter that `multiprocessing` or joblib starts call `child.spawned` first."""
-
-    def spawn(original: Any, path: Any, args: list[Any], descriptors: Any) -> Any:
-        at = args.index("-c") + 1 if "-c" in args else 0
-        if at and os.fsdecode(path) == sys.executable and "resource_tracker" not in args[at]:
-            args = [*args[:at], _SPAWNED + args[at], *args[at + 1 :]]
-        return original(path, args, descriptors)
-
-    def prepare(original: Any, *args: Any, **options: Any) -> dict[str, Any]:
-        return {**original(*args, **options), "trialrun": _JoinOnLoad()}
-
-    def patch_loky(module: ModuleType) -> None:
-        patches.wrap(module, "get_preparation_data", prepare)
-
-    patches.when_imported(
-        "multiprocessing.util", lambda m: patches.wrap(m, "spawnv_passfds", spawn)
-    )
-    for loky in ("loky", "joblib.externals.loky"):
-        patches.when_imported(f"{loky}.backend.spawn", patch_loky)
-
-
-class _JoinOnLoad:
-    """A worker of loky unpickles this first."""
-
-    def __reduce__(self) -> Any:
-        from trialrun._exec.child import spawned
-
-        return spawned, ()

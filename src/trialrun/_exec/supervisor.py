@@ -61,6 +61,7 @@ class Supervisor(JobServer):
         self.signals = 0
         self._changes = PendingChanges()
         self._child_reads = Sample()
+        self._has_begun = False
         self.was_warned = False  # by SIGUSR1
         self._is_command, self._was_stopped = is_command(spec.target), False
 
@@ -122,9 +123,10 @@ class Supervisor(JobServer):
         self.kill_at = min(self.kill_at, time.monotonic() + grace)
 
     def job_spec(self) -> JobSpec:
-        if self.forced is not None:  # stopped before it began
+        if self.forced is not None and not self._has_begun:
             self.process.poll()
             self.process.send(signal.SIGKILL)
+        self._has_begun = True  # its children ask too
         deadline = time.monotonic() + (self.config.timeout or math.inf)
         self.time_out_at = min(self.time_out_at, deadline)
         return self.spec._replace(is_trial=self.process.trial)

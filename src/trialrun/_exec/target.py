@@ -17,6 +17,7 @@ from trialrun._store.events import scalar
 
 if TYPE_CHECKING:
     from trialrun._capture.patches import Patches
+    from trialrun._exec.launches import Launches
     from trialrun._flags.config_file import ConfigFile
     from trialrun._flags.script_flags import ScriptFlags
     from trialrun._run.state import RunState
@@ -109,10 +110,10 @@ class ScriptTarget(NamedTuple):
     def for_another_machine(self) -> Self:
         return self
 
-    def execute(self, run: RunState, patches: Patches, leads: bool) -> Any:
+    def execute(self, run: RunState, patches: Patches, launches: Launches, leads: bool) -> Any:
         from trialrun._exec.run_main import run_with_flags
 
-        run_with_flags(self, run, patches, leads)
+        run_with_flags(self, run, patches, launches, leads)
         return run.score
 
     def header(self) -> dict[str, Any]:
@@ -159,7 +160,7 @@ class FunctionTarget(NamedTuple):
         own = tuple(folder for folder in self.sys_path if not is_installed(folder))
         return self._replace(function=data, sys_path=own)
 
-    def execute(self, run: RunState, patches: Patches, leads: bool) -> Any:
+    def execute(self, run: RunState, patches: Patches, launches: Launches, leads: bool) -> Any:
         import pickle
 
         sys.path[:] = dict.fromkeys([str(self.cwd), *self.sys_path, *sys.path])

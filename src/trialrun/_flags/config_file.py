@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from trialrun._errors import FlagError, UsageError
+from trialrun._flags import text_edits, yaml_edits
 from trialrun._flags.flag import Flag
 from trialrun._flags.nested import (
     SUFFIXES,
@@ -20,11 +19,9 @@ from trialrun._flags.nested import (
     config_flag,
     dotted,
     file_names,
-    get_at,
     leaves,
-    set_at,
 )
-from trialrun._flags.textfile import read_text
+from trialrun._flags.textfile import encode_like, read_text
 from trialrun._flags.yaml_nodes import NodeReader, compose, is_null, is_plain
 from trialrun._values.conversion import format_value, identity, infer, to_jsonable
 
@@ -47,6 +44,7 @@ class ConfigFile:
                 f"a configuration file ends in {', '.join(SUFFIXES)}; got {path.name}."
             )
         self.text = read_text(path, "configuration file", megabytes=1) if text is None else text
+        self._tagged: set[str] = set()  # a loader computes these, so they may be of any type
         if not isinstance(tree := self._load(), dict):
             raise UsageError(f"a configuration file maps names to values, and {path} does not.")
         found = list(leaves(tree))
@@ -54,7 +52,8 @@ class ConfigFile:
         self.values = {dotted(keys): to_jsonable(value) for keys, value in found}
 
     def flags(self) -> list[Flag]:
-        return [config_flag(name, value, self.name) for name, value in self.values.items()]
+        flags = [config_flag(name, value, self.name) for name, value in self.values.items()]
+        return [f._replace(kind="any") if f.name in self._tagged else f for f in flags]
 
     def holds_data(self) -> bool:
         words = (str(key) for keys in self.keys.values() for key in keys)
@@ -64,15 +63,19 @@ class ConfigFile:
 
     def changed(self, values: Mapping[str, Any]) -> ConfigFile:
         """A copy in memory with these values, each checked by reading it back."""
-        copy = ConfigFile(self.path, self._dump({self.keys[n]: v for n, v in values.items()}))
+        by_keys = {self.keys[name]: value for name, value in values.items()}
+        copy = ConfigFile(self.path, self._with_values(by_keys))
         for name, value in values.items():
             is_there = name in copy.values and identity(copy.values[name]) == identity(value)
             if not (is_there or any(each.startswith(f"{name}.") for each in copy.values)):
                 raise FlagError(
-                    f"flag {name!r} cannot be {format_value(value)!r} in {self.name}. If an anchor "
-                    "ties it to another flag, give only one of them."
+                    f"flag {name!r} cannot be {format_value(value)!r} in {self.name}, where it "
+                    "would read as another value. Give a number, a text or a list of them."
                 )
         return copy
+
+    def encoded(self) -> bytes:
+        return encode_like(self.path, self.text)
 
     def _load(self) -> Any:
         try:
@@ -85,44 +88,37 @@ class ConfigFile:
         except (ValueError, RecursionError) as error:
             kind = self._format[1:].upper()
             raise UsageError(f"{self.name} is not valid {kind}: {error}.") from None
-        self._nodes: dict[Keys, Any] = {}
         reader = NodeReader(self.name, allows_repeats=True)
         return self._yaml_value(reader, compose(self.text, self.name), ())
 
     def _yaml_value(self, reader: NodeReader, node: Any, keys: Keys) -> Any:
         reader.count(len(keys))
-        self._nodes[keys] = node
         if is_null(node):
             return None
         if node.id == "mapping":
-            for key, each in node.value:  # an empty value is marked where the next key starts
-                if each.start_mark.index == each.end_mark.index:
-                    place = SimpleNamespace(index=self.text.find(":", key.end_mark.index) + 1)
-                    each.start_mark = each.end_mark = place
             entries = reader.entries(node, len(keys)).items()
             return {key: self._yaml_value(reader, each, (*keys, key)) for key, each in entries}
         if node.id == "sequence":
             return [self._yaml_value(reader, v, (*keys, k)) for k, v in enumerate(node.value)]
         if not is_plain(node):
+            self._tagged.add(dotted(keys))
             return f"{node.tag} {node.value}"
         if node.style and str(node.tag).endswith(":str"):
             return node.value
         return _scalar(node.value, str(node.tag))
 
-    def _dump(self, values: Mapping[Keys, Any]) -> str:
+    def _with_values(self, values: Mapping[Keys, Any]) -> str:
         if self._format in (".yaml", ".yml"):
-            return _replace_nodes(self.text, {self._nodes[k]: v for k, v in values.items()})
-        tree = self._load()
+            return yaml_edits.with_values(self.text, self.name, values)
+        text = self.text
         for keys, value in values.items():
-            set_at(tree, keys, value)
-        if self._format == ".json":
-            return json.dumps(tree, indent=2)
-        import tomli_w
-
-        for keys in values:
-            if get_at(tree, keys) is None:
+            if self._format == ".json":
+                text = text_edits.in_json(text, keys, value)
+            elif value is None or (isinstance(value, list) and None in value):
                 raise FlagError(f"flag {dotted(keys)!r} cannot be null: TOML has no such value.")
-        return tomli_w.dumps(tree)
+            else:
+                text = text_edits.in_toml(text, keys, value)
+        return text
 
 
 def _scalar(text: str, tag: str) -> Any:
@@ -131,32 +127,6 @@ def _scalar(text: str, tag: str) -> Any:
     if tag.endswith(":float"):
         return float(re.sub(r"_|\.(?=inf|nan)", "", text.lower()))
     return infer(text.replace("_", ""))
-
-
-def _replace_nodes(text: str, values: Mapping[Any, Any]) -> str:
-    """All else stays as it is written, so comments, anchors and a loader's own tags are kept."""
-    for node in sorted(values, key=lambda node: -node.start_mark.index):
-        start, end = node.start_mark.index, node.end_mark.index
-        if node.id == "sequence" and not node.flow_style:  # its end is where the next key starts
-            end = len(text[:end].rstrip(" "))
-        old = text[start:end]
-        anchor = f"&{node.anchor} " if node.anchor else ""
-        tag = f"!<{node.tag}> " if node.id == "sequence" and not is_plain(node) else ""
-        ending = old[len(old.rstrip()) :]
-        text = f"{text[:start]} {anchor}{tag}{_yaml_text(values[node])}{ending}{text[end:]}"
-    return text
-
-
-def _yaml_text(value: Any) -> str:
-    """Spelt so that YAML 1.1 and 1.2 agree: PyYAML reads `1e-05` as text."""
-    if isinstance(value, list):
-        return f"[{', '.join(map(_yaml_text, value))}]"
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'{_yaml_text(k)}: {_yaml_text(v)}' for k, v in value.items())}}}"
-    if isinstance(value, float) and not math.isfinite(value):
-        return re.sub("(?=inf|nan)", ".", str(value))
-    text = json.dumps(value, ensure_ascii=False)
-    return re.sub(r"^(-?\d+)e", r"\1.0e", text) if isinstance(value, float) else text
 
 
 def named_files(names: Iterable[str], folders: Sequence[Path]) -> Iterator[ConfigFile]:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import tokenize
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib.util import decode_source
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,8 +25,12 @@ class Literals(NamedTuple):
     modules: dict[Path, ast.Module]  # the imported ones that hold some of the constants
 
 
-def find_literals(tree: ast.Module, folders: Sequence[Path] = ()) -> Literals:
-    """The script's imports are looked for in `folders`."""
+def find_literals(
+    tree: ast.Module,
+    folders: Sequence[Path] = (),
+    parse: Callable[[Path], ast.Module | None] = parse,
+) -> Literals:
+    """The script's imports are looked for in `folders`, and read by `parse`."""
     constants, rebound = find_constants(tree)
     imported: dict[str, Constant] = {}
     modules: dict[Path, ast.Module] = {}
@@ -53,22 +60,31 @@ def _imports(tree: ast.Module) -> Iterator[tuple[str, str | None, list[str]]]:
                 yield f"{node.module}.{alias.name}", None, variable
 
 
-def replace_literals(tree: ast.Module, values: Mapping[ast.AST, Any]) -> None:
-    class Replace(ast.NodeTransformer):
-        def visit(self, node: ast.AST) -> Any:
-            return node_for(values[node], node) if node in values else self.generic_visit(node)
+def with_values(source: bytes, values: Mapping[ast.expr, Any]) -> bytes:
+    """A module's source with a new value at each of these nodes of its tree."""
+    encoding, _ = tokenize.detect_encoding(BytesIO(source).readline)
+    text = write_values(decode_source(source), values)
+    return text.encode(encoding, "backslashreplace")
 
-    ast.fix_missing_locations(Replace().visit(tree))
+
+def write_values(code: str, values: Mapping[ast.expr, Any], first_line: int = 1) -> str:
+    """Every line keeps its number."""
+    lines = code.encode().split(b"\n")  # a node's offsets count bytes
+    for node in sorted(values, key=lambda node: (node.lineno, node.col_offset), reverse=True):
+        first, last = node.lineno - first_line, (node.end_lineno or node.lineno) - first_line
+        text = ast.unparse(_node_for(values[node], node)).encode()
+        if last > first:
+            text = b"(" + text + b"\n" * (last - first) + b")"
+        text = lines[first][: node.col_offset] + text + lines[last][node.end_col_offset :]
+        lines[first : last + 1] = text.split(b"\n")
+    return b"\n".join(lines).decode()
 
 
-def node_for(value: Any, old: ast.AST) -> ast.expr:
-    node: ast.expr
+def _node_for(value: Any, old: ast.expr) -> ast.expr:
     if isinstance(value, list):
-        items = [node_for(item, old) for item in value]
-        node = (ast.Tuple if isinstance(old, ast.Tuple) else ast.List)(items, ast.Load())
-    elif isinstance(value, dict):
-        keys: list[ast.expr | None] = [node_for(key, old) for key in value]
-        node = ast.Dict(keys, [node_for(each, old) for each in value.values()])
-    else:
-        node = ast.Constant(value)
-    return ast.copy_location(node, old)
+        items = [_node_for(item, old) for item in value]
+        return (ast.Tuple if isinstance(old, ast.Tuple) else ast.List)(items, ast.Load())
+    if isinstance(value, dict):
+        keys: list[ast.expr | None] = [_node_for(key, old) for key in value]
+        return ast.Dict(keys, [_node_for(each, old) for each in value.values()])
+    return ast.Constant(value)

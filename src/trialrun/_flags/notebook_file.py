@@ -12,7 +12,7 @@ from typing import Any
 
 from trialrun._errors import UsageError
 from trialrun._flags.constants import Constant, assignments
-from trialrun._flags.literals import Literals, find_literals, node_for
+from trialrun._flags.literals import Literals, find_literals, write_values
 from trialrun._flags.modules import parse_code
 from trialrun._flags.textfile import read_text
 
@@ -62,15 +62,10 @@ class NotebookFile:
 
     def replace(self, values: Mapping[Any, Any]) -> None:
         """Write each node's new value into its cell, so that the executed copy shows it."""
-        for node in sorted(values, key=lambda node: (node.lineno, node.col_offset), reverse=True):
-            at = self._cell_at(node.lineno)
-            first, last = (line - self._starts[at] for line in (node.lineno, node.end_lineno))
-            lines = self.cells[at]["source"].encode().split(b"\n")  # offsets count bytes
-            text = ast.unparse(node_for(values[node], node)).encode()
-            lines[first : last + 1] = [
-                lines[first][: node.col_offset] + text + lines[last][node.end_col_offset :]
-            ]
-            self.cells[at]["source"] = b"\n".join(lines).decode()
+        for at, cell in enumerate(self.cells):
+            own = {node: each for node, each in values.items() if self._cell_at(node.lineno) == at}
+            if own:
+                cell["source"] = write_values(cell["source"], own, self._starts[at])
 
     def _cell_at(self, line: int) -> int:
         return sum(start <= line for start in self._starts) - 1

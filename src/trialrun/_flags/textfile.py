@@ -1,7 +1,8 @@
-"""Reading a text file in any of the common encodings."""
+"""Reading and writing a text file in any of the common encodings."""
 
 import math
 from pathlib import Path
+from typing import Any
 
 from trialrun._errors import UsageError
 
@@ -9,8 +10,6 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # the last is what Windows
 
 
 def read_text(path: Path, what: str, megabytes: int) -> str:
-    from charset_normalizer import from_bytes
-
     try:
         with open(path, "rb") as file:
             data = file.read(megabytes * 2**20 + 1)
@@ -18,9 +17,27 @@ def read_text(path: Path, what: str, megabytes: int) -> str:
         raise UsageError(f"cannot read the {what} {path}: {error.strerror}.") from None
     if len(data) > megabytes * 2**20:
         raise UsageError(f"a {what} is at most {megabytes} MB, and {path} is larger.")
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-    # Prefer UTF-8: charset_normalizer's own ranking would read the UTF-8 of `°C` as cp1252.
-    text = str(min(readings, key=lambda r: "utf_8" not in r.could_be_from_charset, default="\0"))
+    reading = _best_reading(data)
+    text = "\0" if reading is None else str(reading)
     if "\0" in text or "\ufffd" in text:
         raise UsageError(f"the {what} {path} is not text in a known encoding. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def encode_like(path: Path, text: str) -> bytes:
+    """`text` in the encoding, and with the line ends, of a file that `read_text` has read."""
+    reading = _best_reading(path.read_bytes())
+    encoding = reading.encoding
+    if "utf_8" in reading.could_be_from_charset:
+        encoding = "utf_8_sig" if reading.bom else "utf_8"
+    if "\r\n" in str(reading):
+        text = text.replace("\n", "\r\n")
+    return text.encode(encoding, "backslashreplace")
+
+
+def _best_reading(data: bytes) -> Any:
+    from charset_normalizer import from_bytes
+
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    # Prefer UTF-8: charset_normalizer's own ranking would read the UTF-8 of `°C` as cp1252.
+    return min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)

@@ -9,13 +9,35 @@ MAX_VALUES = 20_000  # counted after aliases are expanded
 MAX_DEPTH = 20
 
 
+class Alias:
+    """A node that reads like its anchor's, and has a place of its own in the text."""
+
+    anchor, flow_style = None, True
+
+    def __init__(self, target: Any, event: Any) -> None:
+        self.target, self.start_mark, self.end_mark = target, event.start_mark, event.end_mark
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.target, name)
+
+
 def compose(text: str, file: str) -> Any:
     from ruamel.yaml import YAML
+    from ruamel.yaml.composer import Composer
     from ruamel.yaml.error import YAMLError
+    from ruamel.yaml.events import AliasEvent
 
+    class PlacingComposer(Composer):
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            event = self.parser.peek_event()
+            node = super().compose_node(parent, index)
+            return Alias(node, event) if isinstance(event, AliasEvent) else node
+
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = PlacingComposer
     try:
         with warnings.catch_warnings(action="ignore"):  # it warns of valid YAML: a reused anchor
-            return YAML(typ="safe", pure=True).compose(text)
+            return yaml.compose(text)
     except (YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or getattr(error, "reason", "it nests too deep")

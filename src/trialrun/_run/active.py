@@ -55,16 +55,18 @@ def current() -> RunState | None:
 
 
 def _inherit() -> RunState | None:
-    from trialrun._run.channel import Channel, RemoteClient, RunServer, RunSpec
+    from trialrun._run.channel import Channel, RemoteClient, RunServer, RunSpec, exit_without_values
 
     attempt, _, folder = os.environ[INHERITED].partition(":")
     if not attempt.isdigit() or not os.path.isdir(folder):
         return None
     channel = Channel()
-    spec = channel.call(None, RunServer.run_spec) or RunSpec(folder, int(attempt), {})
+    answer = channel.call(None, RunServer.run_spec)
+    spec = answer or RunSpec(folder, int(attempt), {})
     log = EventLog(folder, int(attempt), Secrets(spec.secrets), Warner())
     log.earlier = spec.earlier or {}
-    run = RunState(log, lambda: spec.given, RemoteClient(channel, spec))
+    given = exit_without_values if answer is None else lambda: spec.given
+    run = RunState(log, given, RemoteClient(channel, spec))
     run.joinable = run.is_inherited = spec.is_command
     if is_further_rank():
         run.mute()

@@ -7,7 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 from trialrun._errors import FlagError, Rejected
 from trialrun._flags.flag import Flag, Given
@@ -79,6 +79,11 @@ def unpack(unread: bytearray) -> Iterator[Any]:
         yield pickle.loads(data)
 
 
+def exit_without_values() -> NoReturn:
+    """By `SystemExit`, so that no `except Exception` goes on with a default."""
+    raise SystemExit("trialrun: this run's command has ended, so its flags cannot be known.")
+
+
 class Caller(ABC):
     def call(
         self, default: T, method: Callable[Concatenate[Any, P], T], *args: P.args, **_: P.kwargs
@@ -90,6 +95,14 @@ class Caller(ABC):
             return default
         if isinstance(answer, BaseException):
             raise answer
+        return answer
+
+    def require(self, method: Callable[Concatenate[Any, P], T], *args: P.args, **_: P.kwargs) -> T:
+        """For an answer that decides a flag's value. If the server is gone, the process exits."""
+        gone: Any = object()
+        answer: T = self.call(gone, method, *args, **_)
+        if answer is gone:
+            exit_without_values()
         return answer
 
     @abstractmethod
@@ -131,16 +144,16 @@ class Channel(Caller):
 
 class RemoteClient(TrialClient):
     def __init__(self, caller: Caller, spec: RunSpec) -> None:
-        self._call, self._by_name = caller.call, spec.by_name
+        self._call, self._require, self._by_name = caller.call, caller.require, spec.by_name
         self.objective, self.searched, self.followed = spec.objective, spec.searched, spec.followed
 
     def given_names(self, ending: bool) -> list[str]:
-        return self._call([], TrialClient.given_names, ending) if self._by_name else []
+        return self._require(TrialClient.given_names, ending) if self._by_name else []
 
     def suggest_value(self, flag: Flag) -> Any:
         if self.objective is None:
             return ABSENT
-        return self._call(ABSENT, TrialClient.suggest_value, flag.portable())
+        return self._require(TrialClient.suggest_value, flag.portable())
 
     def report(self, report: Report) -> Decision:
         return self._call(CONTINUE, TrialClient.report, report)

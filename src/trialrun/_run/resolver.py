@@ -97,6 +97,10 @@ class Resolver:
         """The names that were given, recalled or searched."""
         return {*self.given, *map(canonical, self.client.searched)}
 
+    def has_values(self) -> bool:
+        """Whether any flag may get another value than its default. A search may set a seed."""
+        return bool(self.wanted()) or self.client.objective is not None
+
     def unclaimed(self) -> dict[str, str]:
         """The source of each name that was given, and that the script has not declared."""
         sources = {

@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import Any
 
 from trialrun._capture.bridge import ParserBridge, called_by_project
-from trialrun._flags.config_file import ConfigFile
 from trialrun._flags.flag import is_seed
 from trialrun._flags.nested import Keys, config_flag, dotted, file_names, leaves, set_at
 from trialrun._values.conversion import to_jsonable
@@ -88,15 +87,17 @@ def patch_flags(omegaconf: ModuleType, patcher: Patcher, bridge: ParserBridge) -
         bridge.register(flags := Settings(config).flags(path.name), final=False)
         own = bridge.offer_own(flags, path.stem)
         offered = bridge.offer_config(flags) | own
+        by_key = {}
         for name, value in offered.items():
             key = name.removeprefix(f"{path.stem}.") if name in own else name
+            by_key[key] = value
             try:
                 with omegaconf.read_write(config):
                     api.update(config, key, value, merge=False)
             except omegaconf.errors.OmegaConfBaseException as error:
                 raise bridge.refusal(name, value, str(error).partition("\n")[0]) from None
         if offered and bridge.files and file_names([path.name]):
-            bridge.files.protect(ConfigFile(path, api.to_yaml(config)))
+            bridge.files.write_values(path, by_key)
         settings = Settings(config)
         if any("merge" in call for call in bridge.script_flags.calls):  # the merge will decide
             fresh = {n: v for n, v in settings.values.items() if resolver.received.get(n) is None}

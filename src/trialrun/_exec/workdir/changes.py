@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from trialrun._capture import edit_notes
 from trialrun._exec.workdir.links import is_stand_in, is_within
 from trialrun._store import layout
 from trialrun._store.attempt import open_up
@@ -80,6 +81,15 @@ class Changes:
             gone = not os.path.lexists(there) and os.path.isdir(os.path.dirname(there))
             if gone and path.startswith(TREE):
                 self.removed.append(path.removeprefix(TREE))
+        self._leave_out_edits()
+
+    def _leave_out_edits(self) -> None:
+        """A file is no output for having been given the trial's values."""
+        for real, digest in edit_notes.noted(str(self._home)).items():
+            if real in self.files and edit_notes.is_as_edited(self.files[real], digest):
+                del self.files[real]
+            if real in self.removed:
+                self.removed.remove(real)
 
     def _visit(self, folder: str, real: str, replaces: bool) -> None:
         """Scan a private folder. If it `replaces` the real one, missing entries were removed."""

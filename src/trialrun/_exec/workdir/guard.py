@@ -30,11 +30,13 @@ class GuardRules(NamedTuple):
     successor: str = ""  # once this file exists, the job must write nothing more
     zones: Mapping[str, Zone] = {}  # the innermost decides; `FOLDER/.` is its hidden entries
     general: Sequence[str] = ()  # links to a folder that contains one of these are never replaced
+    scratch: str = ""  # the job's temporary folder, which is trialrun's own
 
 
 class WriteGuard:
     def __init__(self, rules: GuardRules) -> None:
         self._zones, self._general = {**_SYSTEM, **rules.zones}, rules.general
+        self._zones[rules.scratch] = "system"
         self._runs = os.path.dirname(rules.run)
         self._journal, self._successor = Journal(rules.journal), rules.successor
         self.protects = bool(rules.zones)  # else the job runs in place, and is only observed

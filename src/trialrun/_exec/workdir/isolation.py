@@ -99,7 +99,8 @@ class Isolation:
         rules = rules._replace(zones=zones, general=self.project.general)
         mounts = workdir.mounts([process.folder, *filter(None, [rules.run])])
         erase = {f"{workdir.home}/{p}": workdir.baseline.stamps[p] for p in workdir.baseline.erased}
-        process.begin(ReaperSetup(rules.successor, mounts, rules if self.watched else None, erase))
+        guarded = rules if self.watched else None
+        process.begin(ReaperSetup(rules.successor, mounts, guarded, erase, tree=workdir.tree))
         moved = target.moved(workdir.place, workdir.tree + self.project.cwd)
         return JobSpec(moved, rules, workdir.view(self.watched))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypedDict
 
@@ -58,9 +58,9 @@ def _own_mounts() -> Iterator[None]:
 
 
 @_own_mounts()
-def cover_file(copy: str, paths: Iterable[str]) -> None:
-    """For this process and its children, each of `paths` is `copy`."""
-    for path in paths:
+def cover_files(copies: Mapping[str, str]) -> None:
+    """For this process and its children, each path is its copy."""
+    for path, copy in copies.items():
         _mount(copy, path, "", _BIND)
 
 

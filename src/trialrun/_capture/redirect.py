@@ -1,0 +1,113 @@
+"""Having Python open a job's edited copy of a file, where the file itself is the user's.
+
+Every Python process of a job loads this module, also in another environment. So it uses the
+standard library alone, and no syntax that Python 3.8 lacks.
+"""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import io
+import os
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+# The parts of a job's folder of edits. Under each, a file lies at its own real path.
+ORIGINALS = "originals"  # of every edited file
+COPIES = "copies"  # which stand in for a file that must not be changed
+OPENED = "opened"  # an empty file for each edited one that a child has opened
+
+_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml")
+
+
+class Redirect:
+    def __init__(self, folder: str, tree: str, leader: int) -> None:
+        """`tree` is the job's private folder, if any, and `leader` its main process."""
+        self._folder, self._tree, self._leader = folder, tree, leader
+        self._is_installed = False
+
+    def install(self) -> None:
+        if self._is_installed:
+            return
+        self._is_installed = True
+        self._original_open = builtins.open
+        for owner, name, around in (
+            (builtins, "open", self._open),
+            (io, "open", self._open),
+            (io, "open_code", self._open_code),
+            (os, "rename", self._rename),
+            (os, "replace", self._rename),
+            (SourceFileLoader, "get_code", self._get_code),
+        ):
+            _wrap(owner, name, around)
+
+    def copy_of(self, path: Any) -> str | None:
+        real = _real(path)
+        if real is None or not os.path.exists(f"{self._folder}/{COPIES}{real}"):
+            return None
+        return f"{self._folder}/{COPIES}{real}"
+
+    def _open(self, original: Any, file: Any, *args: Any, **options: Any) -> Any:
+        if os.getpid() != self._leader:
+            self._note_opening(file)
+        copy = self.copy_of(file)
+        if copy is not None:
+            # The file object keeps its name, from which a loader finds what it includes.
+            options["opener"] = lambda path, flags: os.open(copy, flags)
+        return original(file, *args, **options)
+
+    def _open_code(self, original: Any, path: str) -> Any:
+        return original(self.copy_of(path) or path)
+
+    def _rename(self, original: Any, src: Any, dst: Any, **options: Any) -> Any:
+        copy = self.copy_of(dst)
+        if copy is None:
+            return original(src, dst, **options)
+        with self._original_open(src, "rb") as source, self._original_open(copy, "wb") as target:
+            target.write(source.read())
+        return os.unlink(src)
+
+    def _get_code(self, original: Any, loader: Any, name: str) -> Any:
+        """The bytecode that is cached for the user's file is neither read nor replaced."""
+        copy = None if "site-packages" in loader.path else self.copy_of(loader.path)
+        if copy is None:
+            return original(loader, name)
+        return loader.source_to_code(loader.get_data(copy), loader.path)
+
+    def _note_opening(self, path: Any) -> None:
+        real = _real(path)
+        if real is None:
+            return
+        if real.startswith(f"{self._tree}/"):
+            real = real[len(self._tree) :]
+        if os.path.exists(f"{self._folder}/{ORIGINALS}{real}"):
+            touch(f"{self._folder}/{OPENED}{real}")
+
+
+def touch(path: str) -> None:
+    if not os.path.exists(path):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.close(os.open(path, os.O_CREAT, 0o600))
+
+
+def _real(path: Any) -> str | None:
+    """`None` for a descriptor, and for a kind of file that is never edited."""
+    try:
+        text = os.fsdecode(path)
+        return os.path.realpath(text) if text.lower().endswith(_SUFFIXES) else None
+    except (TypeError, ValueError, OSError):
+        return None
+
+
+def _wrap(owner: Any, name: str, around: Any) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **options: Any) -> Any:
+        return around(original, *args, **options)
+
+    if isinstance(owner, ModuleType):  # pickle looks for it there
+        wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+    setattr(owner, name, wrapper)

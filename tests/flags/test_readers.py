@@ -1,0 +1,195 @@
+"""A given value reaches every process that reads it, and the user's files stay as they are."""
+
+import os
+import signal
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+from harness import wait_for
+from systems import on
+
+import trialrun as tr
+
+CONSTANT = "LR = 0.1"
+OPTION = """
+parser = argparse.ArgumentParser()
+parser.add_argument("--LR", type=float, default=0.1)
+parser.add_argument("--child", action="store_true")
+LR = parser.parse_args().LR
+"""
+HEAD = "import argparse, os, subprocess, sys\n"
+AGAIN = {
+    "exec": "os.execv(sys.executable, [sys.executable, '-u', *sys.argv])",
+    "child": "subprocess.run([sys.executable, __file__, '--child'], check=True)",
+    "bare environment": "subprocess.run([sys.executable, __file__], env={'AGAIN': '1'})",
+    "shell": "os.environ['PYTHONPATH'] = '.'; os.system(f'{sys.executable} -Bm train')",
+    "import": "subprocess.run([sys.executable, '-c', 'import train'], check=True)",
+}
+
+
+def write_relaunch(project, declaration, again):
+    launch = f"os.environ['AGAIN'] = '1'; {again}"
+    body = f"if 'AGAIN' in os.environ:\n    print('loss:', LR)\nelse:\n    {launch}\n"
+    return project.write("train.py", f"{HEAD}{declaration}\n{body}")
+
+
+def losses():
+    return [(record.flags["LR"], record.metrics["loss"]) for record in tr.runs()[::-1]]
+
+
+@pytest.mark.parametrize("again", AGAIN)
+@pytest.mark.parametrize("declaration", [CONSTANT, OPTION], ids=["constant", "option"])
+def test_a_run_that_starts_its_script_again(project, declaration, again):
+    script = write_relaunch(project, declaration, AGAIN[again])
+    before = script.read_text()
+    project.cli("run", "LR=0.5")
+    assert losses() == [(0.5, 0.5)] and script.read_text() == before and not tr.get().files
+    assert project.python("train.py").stdout == "loss: 0.1\n"
+
+
+def test_a_launcher_that_leaves_the_parsing_to_its_child(project):
+    launch = "if not os.getenv('AGAIN'):\n    os.environ['AGAIN'] = '1'\n    "
+    launch += "sys.exit(subprocess.call([sys.executable, *sys.argv]))\n"
+    project.write("train.py", f"{HEAD}{launch}{OPTION}print('loss:', LR)")
+    project.cli("tune", "LR=0.2,0.5", "--minimize", "loss")
+    assert losses() == [(0.2, 0.2), (0.5, 0.5)]
+
+
+def test_a_childs_own_arguments_and_options_are_its_own(project):
+    project.write("other.py", f"{HEAD}{OPTION}print('other:', LR)")
+    children = "[subprocess.run([sys.executable, *x.split()]) for x in ('other.py', __file__ + "
+    write_relaunch(project, OPTION, f"{children}' --LR 7')]")
+    record = tr.run("train.py", {"LR": 0.5})
+    assert (record.flags["LR"], record.metrics) == (0.5, {"other": 0.1, "loss": 7})
+
+
+def test_arguments_that_are_passed_on_bring_the_flags(project):
+    project.write("other.py", f"{HEAD}{OPTION}print('loss:', LR)")
+    write_relaunch(project, OPTION, "subprocess.run([sys.executable, 'other.py', *sys.argv[1:]])")
+    assert tr.run("train.py", {"LR": 0.5}).metrics["loss"] == 0.5
+
+
+def test_a_python_of_another_environment(project, tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    again = f"subprocess.run(['{tmp_path}/bare/bin/python', __file__], check=True)"
+    write_relaunch(project, CONSTANT, again)
+    assert tr.run(flags={"LR": 0.5}).metrics["loss"] == 0.5
+    write_relaunch(project, OPTION, again)
+    assert "Run trialrun in that environment" in project.cli("run", "LR=0.5", code=1).stderr
+
+
+def test_a_python_that_skips_its_start_up_is_refused(project):
+    write_relaunch(project, CONSTANT, "subprocess.run([sys.executable, '-I', __file__])")
+    assert "Leave out -I" in project.refused("run", "LR=0.5")
+
+
+def test_the_environments_own_start_up_module_still_runs(project, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import builtins\nbuiltins.OFFSET = 2")
+    write_relaunch(project, "LR = 0.1\nLR += OFFSET", AGAIN["import"])
+    project.cli("run", "LR=0.5", env={"PYTHONPATH": str(tmp_path)})
+    assert tr.get().metrics["loss"] == 2.5
+
+
+@pytest.mark.parametrize(("command", "rates"), [("run", "0.5"), ("tune", "0.5,0.7")])
+def test_a_settings_module_keeps_its_lines_and_its_cached_bytecode(project, command, rates):
+    text = "# coding: latin-1\nNAME = 'é'; SIZES = [\n    1,\n    2,\n]\nLR = 0.1\n"
+    text += "import sys\nLINE = sys._getframe().f_lineno\n"
+    Path("config.py").write_bytes(text.replace("\n", "\r\n").encode("latin-1"))
+    project.write("fit.py", "from config import *\nprint(ascii(NAME), SIZES, LR, LINE)")
+    project.write("train.py", f"{HEAD}import config\nsubprocess.run([sys.executable, 'fit.py'])")
+    plain = project.python("train.py", env={"PYTHONDONTWRITEBYTECODE": ""}).stdout
+    given = ["config.NAME=λ", "config.SIZES=[3]", f"config.LR={rates}"]
+    project.cli(command, "train.py", *given)
+    assert tr.runs()[-1].output().strip() == r"'\u03bb' [3] 0.5 8"
+    assert project.python("train.py").stdout == plain
+
+
+READERS = {
+    "python": "subprocess.run([sys.executable, 'fit.py'], check=True)",
+    "word": "subprocess.run(['sed', '-n', 's/LR/loss/p', 'c.yaml'], check=True)",
+    "shell": "os.system('cat c.yaml | sed -n s/LR/loss/p')",
+    "script": "subprocess.run(['sh', 'fit.sh'], check=True)",
+}
+
+
+def write_reader(project, reader, opens):
+    project.write("c.yaml", "LR: 0.1\napi_key: made-up-0123456789\n")
+    project.write("fit.py", "import yaml\nprint('loss:', yaml.safe_load(open('c.yaml'))['LR'])")
+    project.write("fit.sh", "sed -n s/LR/loss/p c.yaml")
+    opening = "open(sys.argv[1]).close()" if opens else ""
+    project.write("train.py", f"{HEAD}{opening}\n{READERS[reader]}")
+
+
+@pytest.mark.parametrize("system", ["overlay", "copies"])
+@pytest.mark.parametrize("reader", READERS)
+def test_a_child_reads_the_configuration(project, reader, system):
+    write_reader(project, reader, opens=reader == "script")
+    project.enter = on(system)
+    project.cli("tune", "train.py", "LR=0.2,0.3", "--minimize", "loss", "--", "c.yaml")
+    expected = [(0.2, 0.2), (0.3, 0.3)]
+    if (reader, system) == ("script", "copies"):
+        refused = project.cli("run", "train.py", "LR=0.5", "--", "c.yaml", code=2)
+        assert "Name the file as a word" in refused.stderr
+    else:
+        project.cli("run", "train.py", "LR=0.5", "--", "c.yaml")
+        expected.append((0.5, 0.5))
+    assert losses() == expected and not any(record.files for record in tr.runs())
+    assert Path("c.yaml").read_text().startswith("LR: 0.1")
+    assert subprocess.run(["grep", "-r", "0123456789", "trialruns"]).returncode == 1
+
+
+def test_a_child_that_never_opens_the_file_is_no_excuse(project):
+    project.write("c.yaml", "LR: 0.1")
+    project.write("train.py", f"{HEAD}subprocess.run([sys.executable, '-c', 'pass'])")
+    assert "never opened" in project.refused("run", "LR=0.5", "--", "c.yaml")
+
+
+def test_what_a_command_saves_beside_its_copy_is_kept(project):
+    project.write("conf/c.yaml", "LR: 0.1\n")
+    project.write("conf/base", "base\n")
+    project.write("fit.sh", 'cat "$(dirname "$1")/base" "$1" > "$(dirname "$1")/model"')
+    project.enter = on("copies")
+    project.cli("run", "--command", "sh fit.sh conf/c.yaml", "LR=0.5")
+    assert (tr.get().dir / "files/model").read_text() == "base\nLR: 0.5\n"
+
+
+@pytest.mark.parametrize("system", ["overlay", "copies"])
+def test_a_killed_search_leaves_no_edited_copy(project, system, tmp_path):
+    project.write("c.yaml", "LR: 0.1\napi_key: made-up-0123456789\n")
+    code = f"import sys, time\nopen(sys.argv[1])\nopen('{tmp_path}/began', 'w')\ntime.sleep(300)"
+    project.write("train.py", code)
+    program = [*on(system), sys.executable, "-m", "trialrun"]
+    search = project.start("tune", "LR=0.2,0.3", "--", "c.yaml", program=program)
+    wait_for((tmp_path / "began").exists)
+    search.kill()
+    wait_for(lambda: subprocess.run(["grep", "-rq", "0123456789", "trialruns"]).returncode)
+
+
+def test_a_trial_whose_search_has_died_takes_no_default(project, tmp_path):
+    code = f"""
+        import os, time, trialrun as tr
+        open("{tmp_path}/began", "w").write(f"{{os.getppid()}}\\n")
+        while not os.path.exists("{tmp_path}/go"):
+            time.sleep(0.02)
+        try:
+            result = tr.flags(x=1).x
+        except BaseException as error:
+            result = type(error).__name__
+        open("{tmp_path}/result", "w").write(f"{{result}}\\n")
+    """
+    project.write("train.py", code)
+    (began := tmp_path / "began").touch()
+    (result := tmp_path / "result").touch()
+    search = project.start("tune", "x=5,7", "--minimize", "loss", "--in-place")
+    reaper = int(wait_for(began.read_text))
+    os.kill(reaper, signal.SIGSTOP)  # as on a busy machine, where it is slow to end the trial
+    try:
+        search.kill()
+        search.wait()
+        (tmp_path / "go").touch()
+        assert wait_for(result.read_text) == "SystemExit\n"
+    finally:
+        os.kill(reaper, signal.SIGCONT)
