@@ -63,13 +63,13 @@ class ForkServer:
 
 def serve() -> None:
     from trialrun._exec import child, reaper
-    from trialrun._exec.preload_check import Mismatch, PreloadCheck
+    from trialrun._exec.preload_check import PreloadCheck
     from trialrun._exec.preloaded import preload
     from trialrun._run.channel import ADDRESS
     from trialrun.integrations._registry import installed
 
-    def report(mismatch: Mismatch) -> None:
-        os.write(passed[1], json.dumps([added[ADDRESS], *mismatch]).encode())
+    def report(module: str, reason: str) -> None:
+        os.write(passed[1], json.dumps([added[ADDRESS], module, reason]).encode())
 
     passed = json.loads(sys.argv[1])
     for descriptor in passed:

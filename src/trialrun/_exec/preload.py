@@ -24,6 +24,7 @@ def modules_for(target: Target, in_functions: bool) -> list[str]:
 
     With `in_functions`, those that the script imports only inside a function come last.
     """
+    later: list[str] = []
     if isinstance(target, FunctionTarget):  # it may well use what its caller has imported
         names = [name for name in LIBRARIES if name in sys.modules]
     elif target.kind == "script":
@@ -31,14 +32,18 @@ def modules_for(target: Target, in_functions: bool) -> list[str]:
         trees = project_modules(target.path, folders)
         names = list(_imported(target.path, trees, folders, set(), in_functions=False))
         if in_functions:
-            names += _imported(target.path, trees, folders, set(), in_functions=True)
+            later = list(_imported(target.path, trees, folders, set(), in_functions=True))
     else:  # another process imports what it needs
         return []
+    return list(dict.fromkeys([*_slow_ones(names), *_slow_ones(later)]))
+
+
+def _slow_ones(names: list[str]) -> list[str]:
     modules = [each for name in names for each in with_parents(name)]
     modules = [name for name in modules if name.partition(".")[0] in LIBRARIES]
     if "torch" in modules:
         modules.append(DYNAMO)
-    return list(dict.fromkeys(modules))
+    return modules
 
 
 def with_parents(name: str) -> list[str]:

@@ -9,44 +9,41 @@ from __future__ import annotations
 
 import builtins
 import importlib
+import mmap
 import os
 import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder
-from typing import Any, NamedTuple
+from typing import Any
 
 from trialrun._capture.audit import listen
+from trialrun._capture.patches import Patches
 from trialrun._capture.writes import Change, watch_python
 from trialrun._exec.job_spec import JobSpec
 from trialrun._exec.preload import DYNAMO, with_parents
-from trialrun._exec.preloaded import Preload, random_states
+from trialrun._exec.preloaded import Preload
 from trialrun._exec.target import FunctionTarget
 from trialrun._exec.workdir.links import is_within
 from trialrun._flags.modules import is_installed
 
 # The loader and Python read these only when a process starts, and the last are trialrun's own.
 _READ_AT_START = ("LD_", "PYTHON", "TRIALRUN_")
-
-
-class Mismatch(NamedTuple):
-    """Why a trial cannot use the imports that were pending."""
-
-    pending: list[str]
-    reason: str
+_SEEDERS = {"random": "seed", "numpy.random": "seed", "torch": "manual_seed"}
 
 
 class PreloadCheck:
-    def __init__(self, loads: Sequence[Preload], report: Callable[[Mismatch], None]) -> None:
-        """Made in the fork server, once it has imported everything."""
+    def __init__(self, loads: Sequence[Preload], report: Callable[[str, str], None]) -> None:
+        """Made in the fork server. `report` is given an import that does not fit, and why."""
         self._loads, self._report = loads, report
         self._pending = {load.name: load for load in loads}
         self._server_path = self._checked_path = _search_path()
         self._checked_finders = list(sys.meta_path)
         self._seen: set[tuple[str, ...]] = set()
-        self._harmless: set[str] = set()  # variables that no pending import depends on
+        self._harmless = _SharedSet()  # since judging a variable can take half a second
         self._is_busy = False
 
     def watch(self, spec: JobSpec) -> None:
@@ -57,7 +54,8 @@ class PreloadCheck:
         if isinstance(target, FunctionTarget):  # its caller has imported them all already
             return self._check_path(_search_path([str(target.cwd), *target.sys_path]))
         self._withdraw_variables()
-        self._states = random_states() if any(load.draws for load in self._loads) else []
+        for module in set().union(*(load.draws for load in self._loads)):
+            Patches().wrap(sys.modules[module], _SEEDERS[module], partial(self._on_seed, module))
         self._hook_imports()
         listen("os.putenv", lambda args: self._on_variable(*args))
         listen("os.unsetenv", lambda args: self._on_variable(args[0], None))
@@ -112,11 +110,7 @@ class PreloadCheck:
         if reached or any(top in load.modules for load in self._pending.values()):
             self._check_modules()
         for each in reached:
-            load = self._pending[each]
-            if load.draws and random_states() != self._states:
-                self._fail(f"seeds a random generator before it imports {each}, which draws")
-            self._restore_variables(load)
-            del self._pending[each]
+            self._restore_variables(self._pending.pop(each))
         if not self._pending:
             self._unhook()
 
@@ -124,42 +118,51 @@ class PreloadCheck:
         if path == self._checked_path:
             return
         self._checked_path = path
-        for name in sorted(_may_differ(self._sought(), self._server_path, path)):
-            is_built_in = BuiltinImporter.find_spec(name) or FrozenImporter.find_spec(name)
-            if not is_built_in and _source(name, path) != _source(name, self._server_path):
-                self._fail(f"would find another {name} on its `sys.path`")
+        loads = list(self._pending.values())
+        sought = set().union(*(load.sought for load in loads))
+        doubtful = _may_differ(sought, self._server_path, path)
+        for load in loads:
+            for name in sorted(doubtful & load.sought):
+                is_built_in = BuiltinImporter.find_spec(name) or FrozenImporter.find_spec(name)
+                if not is_built_in and _source(name, path) != _source(name, self._server_path):
+                    self._fail(load, f"would find another {name} on its `sys.path`")
 
     def _check_finders(self) -> None:
         """Ask the project's own import hooks. Those of libraries only patch what they load."""
         added = [finder for finder in sys.meta_path if finder not in self._checked_finders]
         self._checked_finders += added
         for finder in filter(_is_the_projects, added):
-            for name in sorted(self._sought()):
-                with suppress(AttributeError):
+            for load in list(self._pending.values()):
+                for name in sorted(load.sought):
                     if _claims(finder, name):
-                        self._fail(f"has an import hook for {name}")
+                        self._fail(load, f"has an import hook for {name}")
 
     def _check_modules(self) -> None:
-        for load in self._pending.values():
+        for load in list(self._pending.values()):
             for name, module in load.modules.items():
                 if sys.modules.get(name) is not module:
-                    self._fail(f"changes `sys.modules[{name!r}]`")
+                    self._fail(load, f"changes `sys.modules[{name!r}]`")
             for name in load.sought - load.modules.keys():
                 is_stub = name in sys.modules and not hasattr(sys.modules[name], "__file__")
                 if is_stub and getattr(sys.modules[name], "__spec__", None) is None:
-                    self._fail(f"changes `sys.modules[{name!r}]`")
+                    self._fail(load, f"changes `sys.modules[{name!r}]`")
 
     def _on_variable(self, encoded: bytes, value: bytes | None) -> None:
         """Judged at once, not at the import, which may come only after hours of training."""
         name = os.fsdecode(encoded)
-        if self._is_busy or name in self._harmless or name.startswith(_READ_AT_START):
-            return
-        if not self._pending or os.environb.get(encoded) == value:
+        if self._is_busy or name.startswith(_READ_AT_START) or os.environb.get(encoded) == value:
             return
         for load in list(self._pending.values()):
-            if load.may_depend_on(name):
-                self._fail(f"sets {name} before it imports {load.name}")
-        self._harmless.add(name)
+            if f"{load.name} {name}" not in self._harmless:
+                if load.may_depend_on(name):
+                    self._fail(load, f"sets {name} before it imports {load.name}")
+                self._harmless.add(f"{load.name} {name}")
+
+    def _on_seed(self, module: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        for load in list(self._pending.values()):
+            if module in load.draws:
+                self._fail(load, f"seeds `{module}` before it imports {load.name}, which draws")
+        return original(*args, **kwargs)
 
     def _on_write(self, path: str, change: Change) -> None:
         """A write in the user's folder cannot be undone, so a restart must come before it."""
@@ -170,7 +173,8 @@ class PreloadCheck:
         if not is_within(path, self._cwd):
             is_cache |= "/." in path or path.startswith(("/dev/", f"{self._temporary}/"))
         if not is_cache:
-            self._fail(f"writes {os.path.basename(path)} in place before it imports {names[0]}")
+            reason = f"writes {os.path.basename(path)} in place before it imports {names[0]}"
+            self._fail(self._pending[names[0]], reason)
 
     def _withdraw_variables(self) -> None:
         """The script must not see a variable that a library sets, until it has imported that."""
@@ -190,13 +194,31 @@ class PreloadCheck:
             for name, (_, after) in self._withdrawn.pop(0).written.items():
                 os.environ[name] = after
 
-    def _sought(self) -> set[str]:
-        return set().union(*(load.sought for load in list(self._pending.values())))
-
-    def _fail(self, reason: str) -> None:
+    def _fail(self, load: Preload, reason: str) -> None:
         with suppress(OSError):  # the search has died
-            self._report(Mismatch(list(self._pending), reason))
+            self._report(load.name, reason)
         os.killpg(0, signal.SIGKILL)
+
+
+class _SharedSet:
+    """Texts that a process shares with all that it forks. Once it is full, it takes no more.
+
+    Two that add at once may spoil each other's entry, which is then simply not found.
+    """
+
+    def __init__(self) -> None:
+        self._memory = mmap.mmap(-1, 1 << 16)
+
+    def __contains__(self, text: str) -> bool:
+        return self._memory.find(os.fsencode(f"<{text}>"), 0, self._end()) >= 0
+
+    def add(self, text: str) -> None:
+        entry, at = os.fsencode(f"<{text}>"), self._end()
+        if at + len(entry) < len(self._memory):
+            self._memory[at : at + len(entry)] = entry
+
+    def _end(self) -> int:
+        return self._memory.find(b"\0", 0)
 
 
 def _search_path(first: Sequence[str] = ()) -> list[str]:
@@ -242,3 +264,5 @@ def _claims(finder: Any, name: str) -> bool:
         return finder.find_spec(name, None, None) is not None
     except ImportError:  # it blocks the module
         return True
+    except (AttributeError, TypeError):  # it follows an older protocol
+        return False

@@ -23,17 +23,17 @@ class Preload(NamedTuple):
     read: set[str]  # the variables that its Python code looked at
     written: dict[str, tuple[str | None, str]]  # the variables that it set: before, and after
     binaries: set[str]  # the native libraries that it loaded
-    draws: bool  # whether it used a global random generator
+    draws: set[str]  # the modules whose global random generator it used
 
     def may_depend_on(self, variable: str) -> bool:
         """Native code cannot be watched, so the variable's name is looked for in its files.
 
-        Code may also put a name together, or scan the environment, so a prefix is enough.
+        Code may also scan the environment for its package's prefix, or append to a prefix.
         """
         prefix = variable.partition("_")[0]
         if variable in self.read or variable in self.written or prefix.lower() in self.modules:
             return True
-        texts = [os.fsencode(f"{variable}\0"), os.fsencode(f"\0{prefix}_")]
+        texts = [os.fsencode(f"{variable}\0"), os.fsencode(f"\0{prefix}_\0")]
         return any(_contains(path, texts) for path in self.binaries)
 
 
@@ -59,13 +59,13 @@ def preload(names: Iterable[str]) -> list[Preload]:
     return loads
 
 
-def random_states() -> list[object]:
-    states: list[object] = [random.getstate()]
+def _random_states() -> dict[str, object]:
+    states: dict[str, object] = {"random": random.getstate()}
     if "numpy.random" in sys.modules:
-        state = sys.modules["numpy.random"].get_state()
-        states.append((state[1].tobytes(), *state[2:]) if isinstance(state, tuple) else None)
+        _, keys, *position = sys.modules["numpy.random"].get_state()
+        states["numpy.random"] = keys.tobytes(), position
     if "torch" in sys.modules:
-        states.append(bytes(sys.modules["torch"].get_rng_state().tolist()))
+        states["torch"] = sys.modules["torch"].get_rng_state().tolist()
     return states
 
 
@@ -75,10 +75,10 @@ def _observe(name: str) -> Preload:
         return original(environment, variable)
 
     if _is_loaded(name):
-        return Preload(name, {}, set(), set(), {}, set(), False)
+        return Preload(name, {}, set(), set(), {}, set(), set())
     read, seeker, patches = set[str](), _Seeker(), Patches()
     modules, variables, binaries = set(sys.modules), dict(os.environ), _binaries()
-    states = random_states()
+    states = _random_states()
     sys.meta_path.insert(0, seeker)
     patches.wrap(type(os.environ), "__getitem__", read_variable)
     with suppress(Exception):  # the script's own import raises it again
@@ -91,7 +91,7 @@ def _observe(name: str) -> Preload:
         for variable, value in os.environ.items()
         if variables.get(variable) != value
     }
-    draws = random_states()[: len(states)] != states
+    draws = {each for each, now in _random_states().items() if states.get(each, now) != now}
     return Preload(name, loaded, seeker.names, read, written, _binaries() - binaries, draws)
 
 

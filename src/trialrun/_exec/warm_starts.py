@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from trialrun._exec.forkserver import ForkServer
-from trialrun._exec.preload import DYNAMO
+from trialrun._values.formatting import some
 
 
 class WarmStarts:
@@ -53,20 +53,18 @@ class WarmStarts:
     def _read_reports(self) -> None:
         with suppress(BlockingIOError):
             while True:
-                address, pending, reason = json.loads(self._reports.recv(1 << 18))
+                address, module, reason = json.loads(self._reports.recv(1 << 16))
                 self._mismatched.add(os.path.dirname(address))
-                self._preload_less(pending, reason)
+                self._preload_less(module, reason)
 
-    def _preload_less(self, pending: list[str], reason: str) -> None:
-        dropped = [name for name in self._modules if name in pending]
-        if not dropped:  # another trial has objected first
+    def _preload_less(self, module: str, reason: str) -> None:
+        """The later imports go too, since they may load the same modules in its place."""
+        if module not in self._modules:  # another trial has objected first
             return
-        # Other imports may have had nothing to load only because these came first.
-        first = self._modules.index(dropped[0])
-        self._modules = self._modules[:first]
+        at = self._modules.index(module)
+        self._modules, dropped = self._modules[:at], self._modules[at:]
         if self._modules:
-            libraries = dict.fromkeys(name.partition(".")[0] for name in dropped if name != DYNAMO)
-            names = ", ".join(libraries) or DYNAMO
+            names = some([name for name in dropped if name.rpartition(".")[0] not in dropped])
             self._tell(f"trials import {names} themselves, which is slower: the script {reason}.")
         else:
             self._tell(f"trials start cold: the script {reason}.")
