@@ -172,6 +172,54 @@ def test_a_file_that_a_child_process_reads(project):
     assert "train.csv changed" in refusal(3)
 
 
+def test_the_files_into_which_values_are_written(project):
+    code = """
+        import json, subprocess, sys, settings
+        rate = json.load(open("config.json"))["lr"]
+        said = subprocess.check_output([sys.executable, "-c", "import helper; print(helper.shift)"])
+        print("loss:", rate * settings.SCALE + int(said))
+    """
+    project.write("train.py", code)
+    project.write("settings.py", "SCALE = 1\nEPOCHS = 1")
+    project.write("helper.py", "shift = 0")
+    project.write("config.json", '{"lr": 9, "depth": 1}')
+    options = {"args": ["config.json"], "flags": {"settings.SCALE": 2}}
+    assert go(2, **options) == [2, 4]
+    assert go(3, **options) == [2, 4, 6]
+    project.write("settings.py", "SCALE = 1\nEPOCHS = 2")
+    project.write("helper.py", "shift = 1")
+    project.write("config.json", '{"lr": 9, "depth": 2}')
+    said = refusal(4, **options)
+    assert "helper.py changed; " in said and "settings.py changed" in said and "config.json" in said
+
+
+def test_images_that_a_forked_loader_reads(project):
+    code = """
+        import glob, multiprocessing, pathlib
+        lr = 1
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            paths = sorted(map(pathlib.Path, glob.glob("images/*/*.png")))
+            print("loss:", lr + sum(map(int, pool.map(pathlib.Path.read_text, paths))))
+    """
+    project.write("train.py", code)
+    paths = [project.write(f"images/{kind}/{n}.png", "1") for kind in "ab" for n in range(6)]
+    assert go(2) == [13, 14]
+    paths[-1].write_text("2")
+    assert "the data in images/ changed" in refusal(3)
+
+
+def test_a_shared_file_that_trials_update_is_no_input(project):
+    code = """
+        lr = 1
+        seen = open("seen.txt").read()
+        open("seen.txt", "a").write(".")
+        print("loss:", lr)
+    """
+    project.write("train.py", code)
+    project.write("seen.txt", "")
+    assert go(3, share="seen.txt") == [1, 2, 3]
+
+
 def total(run):
     return run.flags.lr + sum(int(path.read_text()) for path in Path("images").glob("*.txt"))
 

@@ -197,7 +197,11 @@ def _work(
     if pool.isolation:
         project = pool.isolation.project
         held = {path: data for path, (data, _, _) in project.frozen.items()}
-        return program.Work(runs, held, lambda p: project.is_inside(p) and not project.is_shared(p))
+
+        def is_private(path: str) -> bool:
+            return project.is_inside(path) and not project.is_shared(path)
+
+        return program.Work(runs, held, is_private, project.is_shared)
     if pool.is_private:  # on Ray
         root = snapshot.root.resolve()
         return program.Work(runs, {f"{root}/{p}": data for p, data in snapshot.originals.items()})

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path
@@ -10,10 +10,12 @@ from typing import Any
 
 from trialrun._status import Status
 from trialrun._store import layout
+from trialrun._store.made import MadeList
 from trialrun._store.summary import summarise
 from trialrun._store.written import recall_written, stamp_of
 from trialrun._study.inputs.contents import Contents, place_of
 from trialrun._study.inputs.ledger import Input
+from trialrun._study.inputs.program import Work
 from trialrun._study.trial_store import TrialStore
 
 _CLOCK_SLACK = 0.02  # seconds by which a file's time may lag behind the clock
@@ -50,9 +52,8 @@ def difference(
 class TrialWrites:
     """What the study's trials may have written. It reads their records, so it is asked rarely."""
 
-    def __init__(self, store: TrialStore, began: float, is_private: Callable[[str], bool]) -> None:
-        """A trial's write to a path that `is_private` does not reach the file itself."""
-        self._store, self._began, self._is_private = store, began, is_private
+    def __init__(self, store: TrialStore, began: float, work: Work) -> None:
+        self._store, self._began, self._work = store, began, work
         self._opened = time.time() - _CLOCK_SLACK
         self._ended: dict[tuple[str, int], dict[str, Any]] = {}
 
@@ -67,17 +68,19 @@ class TrialWrites:
 
     def explain(self, path: str, entry: Input) -> bool:
         """Whether the trials, or the program that runs them, changed this input."""
-        if self._is_private(path):
+        if self._work.is_private(path):
             return False
         try:
             stat = os.stat(place_of(path))
         except OSError:
             return False
-        may_be_own = entry.made or entry.guessed
+        may_be_own = entry.made or entry.guessed or self._work.is_shared(path)
         if may_be_own and any(self._running_at(max(stat.st_mtime, stat.st_ctime))):
             return True
-        if any(path in run.get("rewrote", ()) for run in self._running_at(stat.st_mtime)):
-            return True
+        for run in self._running_at(stat.st_mtime):
+            made = MadeList(self._store.folder.root / run["id"])
+            if path in run.get("wrote_outside", ()) or path in made.paths():
+                return True
         written = recall_written(self._store.folder.root).get(path)
         if written and written.stamp == stamp_of(stat):
             return any(each.id == written.run for each in list(self._store.entries.values()))

@@ -16,7 +16,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from trialrun._capture.reads import MOST_IN_FOLDER
+from trialrun._capture.reads import FEW_OF_A_KIND, MOST_IN_FOLDER
 from trialrun._capture.source import CODE, CONFIG, is_private
 from trialrun._flags.modules import is_installed, parse, project_modules
 from trialrun._store.outputs import Outputs
@@ -24,9 +24,10 @@ from trialrun._study.inputs.contents import Contents
 from trialrun._study.inputs.program import Program, texts_in
 
 _NATIVE = (".parquet", ".pq", ".feather", ".arrow", ".orc", ".tfrecord", ".tfrecords", ".nc")
+_MEDIA = (".png", ".jpg", ".jpeg", ".tif", ".wav", ".flac", ".mp3")
 DATA = (
     *(*_NATIVE, ".csv", ".tsv", ".txt", ".jsonl", ".gz", ".libsvm", ".svm", ".data", ".dat"),
-    *(".npy", ".npz", ".h5", ".hdf5", ".xlsx", ".duckdb", ".png", ".jpg", ".tif", ".wav", ".flac"),
+    *(".npy", ".npz", ".h5", ".hdf5", ".xlsx", ".duckdb", *_MEDIA),
 )
 _READS_UNSEEN = re.compile(
     rb"\b(pyarrow|polars|duckdb|tensorflow|lightgbm|xgboost|catboost|cv2|soundfile|torchaudio"
@@ -61,11 +62,8 @@ class InputFinder:
         written = self._written(fields, run)
         named = (path for path in self._named(files, values) if not _holds_any(path, written))
         found |= dict.fromkeys(named, ())
-        counts = Counter(map(os.path.dirname, self._seen))
-        for folder in {os.path.dirname(path) for path in files}:
-            if counts[folder] >= MOST_IN_FOLDER:  # so only a sample of its reads was recorded
-                groups = (f"{folder}/*{suffix}" for suffix in self._suffixes_read(folder) if suffix)
-                found |= dict.fromkeys((each for each in groups if not each.endswith(CODE)), ())
+        groups = (path for path in self._sampled(files) if not _holds_any(path, written))
+        found |= dict.fromkeys(groups, ())
         for folder in (path for path in new if path.endswith("/")):
             suffixes = self._suffixes_read(folder[:-1])
             is_source = bool(suffixes) and set(suffixes) <= {*CODE, *CONFIG} - {".json"}
@@ -74,6 +72,22 @@ class InputFinder:
         restored = written if fields.get("attempt", 1) > 1 else ()  # from its earlier attempt
         kept = (path for path in found if path not in restored and not _holds_secrets(path))
         return {path: found[path] for path in kept}
+
+    def _sampled(self, files: list[str]) -> Iterator[str]:
+        """The groups of which these files are only the sample that a record lists."""
+        counts = Counter(map(os.path.dirname, self._seen))
+        for folder, suffix in {
+            (os.path.dirname(each), os.path.splitext(each)[1]) for each in files
+        }:
+            if counts[folder] >= MOST_IN_FOLDER and suffix and suffix.lower() not in CODE:
+                yield f"{folder}/*{suffix}"
+        media = [path for path in files if path.lower().endswith(_MEDIA)]
+        if len(media) >= FEW_OF_A_KIND:  # all that is recorded of a data loader's process
+            for folder in dict.fromkeys(map(os.path.dirname, media)):
+                is_class = f"{os.path.dirname(folder)}/" in self._seen  # its parent was listed
+                top = os.path.dirname(folder) if is_class else folder
+                if not self._is_general(top):
+                    yield f"{top}/**"
 
     def _suffixes_read(self, folder: str) -> tuple[str, ...]:
         files = (path for path in self._seen if not path.endswith("/"))

@@ -48,6 +48,7 @@ class Work(NamedTuple):
     program: Program
     held: Mapping[str, bytes]  # files that they get as they were when the command began
     is_private: Callable[[str], bool] = lambda path: False  # their writes do not reach this path
+    is_shared: Callable[[str], bool] = lambda path: False  # they are meant to write there
 
 
 def in_process(program: Program, snapshot: Snapshot) -> Work:

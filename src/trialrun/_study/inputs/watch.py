@@ -55,7 +55,7 @@ class InputWatch:
             self._program, self._contents = work.program, Contents(self._snapshot, work.held)
             runs = os.path.realpath(self._store.folder.root)
             self._finder = InputFinder(work.program, self._contents, self._project, runs)
-            self._writes = TrialWrites(self._store, self._began, work.is_private)
+            self._writes = TrialWrites(self._store, self._began, work)
         entries = list(self._store.entries.values())
         trained = [entry for entry in entries if entry.status in TRAINED]
         has_scores = bool(trained) or any(entry.status == Status.RUNNING for entry in entries)
@@ -218,7 +218,8 @@ class InputWatch:
         for path, suffixes in found.items():
             key = self._ledger.key_of(path)
             known = entries.get(key, Input())
-            if known.stamp or known.ignored or len(entries) + len(new) >= MOST_INPUTS:
+            is_full = len(entries) + len(new) >= MOST_INPUTS and not path.endswith((*CODE, *CONFIG))
+            if known.stamp or known.ignored or is_full:
                 continue
             entry = Input(path, suffixes=suffixes)
             if path not in self._contents.held and path not in self._program.files:
