@@ -131,3 +131,34 @@ def test_masked_source_is_never_run(project):
     project.write("keys.py", run.source["keys.py"].read_text())
     with pytest.raises(tr.UsageError, match=r"'API_KEY' in keys\.py line 1"):
         tr.rerun(run)
+
+
+def test_a_study_is_not_resumed_with_another_address_around_the_secret(project):
+    def search(url):
+        return tr.tune(lambda run: 1, flags={"url": url}, minimize="x", study="s", trials=1)
+
+    search("https://example.invalid/a.csv?token=Vb72mQx90Lkw")
+    assert len(search("https://example.invalid/a.csv?token=renewed123").trials) == 1
+    with pytest.raises(tr.UsageError, match=r"b\.csv"):
+        search("https://example.invalid/b.csv?token=Vb72mQx90Lkw")
+
+
+def test_a_warm_start_takes_no_masked_value(project):
+    seen = []
+
+    def train(run):
+        seen.append(run.hp.Choice("api_token", ["first-key-1", "second-key-22"]))
+        return len(seen[-1]) * run.hp.Float("lr", 1, 2)
+
+    for study, earlier in ("a", None), ("b", "a"):
+        tr.tune(train, minimize="x", study=study, warm_start=earlier, trials=2, sampler="random")
+    with tr.Study("b").ask() as run:
+        run.finish(train(run))
+    assert len(seen) == 5 and set(seen) <= {"first-key-1", "second-key-22"}
+
+
+def test_a_records_flags_are_not_read_back_with_their_masks(project):
+    with tr.start(flags={"api_key": "Vb72mQx90Lkw", "rule": "***"}) as run:
+        assert run.flags == {"api_key": "Vb72mQx90Lkw", "rule": "***"}
+    with tr.start(flags=tr.get().flags) as run, pytest.raises(tr.UsageError, match="'api_key'"):
+        _ = run.flags

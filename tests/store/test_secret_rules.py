@@ -113,6 +113,7 @@ def test_an_ordinary_program(tmp_path):
         token_type = "word_piece_v2"; eos_token = "<|endoftext|>"; forward_pass = "compiled"
         raise ValueError("pass token=something, or use a Bearer authentication")
         # Define a token "unknown"
+        if token == "keyword": token = "unknown_%d" % n; token = r"[a-z0-9]+"
         state_key = "encoder.layer11.attention.output.LayerNorm.weight"
     """
     assert recorded(tmp_path, "train.py", text) == text
@@ -125,6 +126,10 @@ def test_an_ordinary_program(tmp_path):
         ("a.yaml", "api_key: >-\n  @W\ntoken:\n  dropout: 0.125\n"),
         ("a.yaml", "env:\n  - name: HF_TOKEN\n    value: @W\n"),
         ("a.yaml", "api_key: ${oc.env:SERVICE,@W}\n"),
+        ("a.yaml", "api_key: &main @W\nother:\n  api_key: *main_one\n"),
+        ("a.yaml", "api_keys:\n  first: @S\n  name: a8Fk20xQ\nmodel: a8Fk20xQ\n"),
+        ("a.yaml", "api_keys:\n- @S\n- '@L'\n"),
+        ("a.json", '{"credentials": {"first": "@S", "stage": "production2"}}'),
         ("a.json", '{"db_pass": "@W", "pad_token": "padding"}'),
         ("a.sh", 'export HF_TOKEN="${HF_TOKEN:-@W}"\nKEY=${API_KEY:-@S}\n'),
         ("a.sh", "python train.py --api-key @W --data mnist.npz\n"),
@@ -184,3 +189,8 @@ def test_the_console_is_masked_wherever_its_writes_are_cut(tmp_path, seed):
 )
 def test_what_is_a_mask(value, is_mask):
     assert has_mask(value) == is_mask
+
+
+def test_a_tokenised_corpus_holds_no_secrets(tmp_path):
+    text = json.dumps([{"token": f"word{number}piece"} for number in range(100)])
+    assert recorded(tmp_path, "corpus.json", text) == text

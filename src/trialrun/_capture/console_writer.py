@@ -6,11 +6,11 @@ from io import FileIO
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.secret_search import Span
-from trialrun._store.secrets import evident_in, with_masks
+from trialrun._store.secrets import SAMPLE, evident_in, with_masks
 
 _CONTEXT = 100  # bytes of the previous write, which may hold a secret's name
 _LONGEST = 4000  # of a secret that is held back until it is complete
-_SEQUEL = b"a1B2c3D4" * 6 + b"@"  # completes a secret of nearly any shape
+_SEQUEL = f"{SAMPLE}@".encode()  # completes a secret that has begun, also in a URL
 
 
 class ConsoleLog:

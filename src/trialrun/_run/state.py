@@ -13,6 +13,7 @@ from trialrun._run.run import Run
 from trialrun._status import Status
 from trialrun._store.events import TAKEN_OVER, EventLog
 from trialrun._store.restarts import Restarts
+from trialrun._store.secrets import stands_for_secret
 
 # Called with the run's exception and score when it ends. Returning True suppresses the exception.
 Ending = Callable[[BaseException | None, Any], bool]
@@ -63,6 +64,9 @@ class RunState:
         for name in self.client.given_names(ending):
             if canonical(name) not in self.resolver.declared:
                 self.resolver.declare(Flag(name, origin="given"))
+        for name, each in self.resolver.given.items():
+            if not ending and each.role == "fixed" and stands_for_secret(name, each.value):
+                self.resolver.declared.get(name, Flag(name)).accept(each)  # refuses the mask
 
     def mute(self) -> None:
         """Stop recording and reporting in a process that duplicates another. It keeps its flags."""

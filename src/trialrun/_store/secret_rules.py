@@ -1,7 +1,7 @@
 """Whether a value is a secret, judged by its name and its form.
 
 The rules are our own because the scanning libraries take too long to import, and take a
-tokeniser's settings for secrets.
+tokeniser's settings for secrets. `benchmarks/secret_scanners.py` measures that.
 """
 
 import re
@@ -52,13 +52,15 @@ _DESCRIPTIONS = {
     *("url", "uri", "endpoint", "type", "kind", "mode", "method", "format", "pattern", "regex"),
     *("len", "length", "size", "count", "prefix", "suffix", "field", "column", "col", "arn"),
     *("algorithm", "version", "region", "user", "username", "host", "chars", "re"),
+    *("sha", "md", "digest", "checksum", "dtype"),
 }
 _ENDINGS = (*_PASSWORDS, "secret", "token", "key", "pass", "pwd")
 _VOCABULARY = {*_ENDINGS, *_KEYS, *_TOKENS, *_ACCOUNTS, *_BY_FORM, "client", "credentials", "x"}
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 _PLACEHOLDER = (
-    r"(?s)<.*>|\[.*\]|\*\*\*.*|\$[A-Z_]*|\$\(.*|.*\{.*\}.*|%(\(\w+\))?s|\?+|.*\.\.\.|[xX]+"
+    r"(?s)<.*>|\[.*\]|.*\*\*\*.*|\$[A-Z_]*|\$\(.*|.*\{.*\}.*|\?+|([a-z]+[-_])?[xX]+"
+    r"|.*%(\(\w+\))?[sd]\W*|.*(\.\.\.|…).*"
     r"|(?i:none|null|true|false|empty|(your|insert)[-_ ].*|.*\.(json|txt|pem|ya?ml))"
 )
 _MIXED = r"(?=.*\d)(?=.*[A-Za-z])[^\s<>]{8,}|[A-Za-z]{16,}"
@@ -156,9 +158,10 @@ def is_unreadable(value: str) -> bool:
 
 def names_a_secret(value: str) -> bool:
     """Whether it is only the name of a variable or a header, as `HF_TOKEN` and `x-api-key` are."""
-    if not (re.fullmatch(r"[A-Za-z_-]+|[A-Z\d]+(_[A-Z\d]+)+", value) and is_secret(value)):
+    if not (re.fullmatch(r"[A-Za-z_.-]+|[A-Z\d]+(_[A-Z\d]+)+", value) and is_secret(value)):
         return False
-    return (value.isupper() and "_" in value) or _VOCABULARY.issuperset(_words(value))
+    is_variable = "." in value or (value.isupper() and "_" in value)
+    return is_variable or _VOCABULARY.issuperset(_words(value))
 
 
 def is_login(name: str) -> bool:

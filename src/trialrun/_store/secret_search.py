@@ -10,6 +10,7 @@ from functools import cache
 
 from trialrun._store.secret_rules import (
     Suspicion,
+    holds_secret,
     is_placeholder,
     is_suspect,
     is_unreadable,
@@ -21,12 +22,13 @@ Span = tuple[int, int]
 _compiled = cache(re.compile)  # on first use, since most runs need few of these patterns
 
 _IN_URL = r"[^/\s@'\"{}]"
+_SCHEMES = "[Bb]earer|Basic|[Tt]oken|Api-?Key"
 # By its hint: a pattern whose group is a secret under any name.
 _SHAPES = {
     "://": rf"://[^/\s:@'\"]*:(?![$%]\D|%s)([^/\s'\"{{}}]{{3,}})@{_IN_URL}*(?!{_IN_URL}*@)",
     "@": r"://((?=[\w-]*\d)[\w-]{20,})(?::|:x-oauth-basic)?@",
     "earer ": r"[Bb]earer +((?=[\w.~+/-]*\d)[\w.~+/-]{8,}=*|[A-Za-z]{20,})",
-    "uthorization": r"uthorization\W{1,8}(?:[Bb]earer|Basic|[Tt]oken|Api-?Key) +([\w.~+/-]{6,}=*)",
+    "uthorization": rf"uthorization\W{{0,3}}[:=,]\W{{0,4}}(?:{_SCHEMES}) +([\w.~+/-]{{6,}}=*)",
     "curl ": r"curl [^\n]*?(?:-u|--user) +['\"]?[\w.@-]+:([^\s'\"${}]{3,})",
     "sig=": r"[?&]sig=([\w%+/=-]{8,})",
     "ignature=": r"[?&][\w-]*[Ss]ignature=([\w%+/=~-]{8,})",
@@ -61,7 +63,7 @@ _PRIVATE_KEY = r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.{0,8000}?)(?:---
 
 # By its hint: what may follow it in a secret's name.
 _HINTS = {
-    "token": "(?!iz|_id)",
+    "token": r"(?!iz|_id|[\w/]*[=:] ?[\d.]+[\s,])",
     "key": "(?!word)",
     "pass": "(?!e[sd]|ing|age)",
     "secret": "",
@@ -72,15 +74,18 @@ _HINTS = {
     "jwt": "",
     "_pat": "(?![a-z])",
 }
+_NAME_ENDS = {hint: rf"{hint}{rest}[\w-]{{0,60}}" for hint, rest in _HINTS.items()}
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 _QUOTED = r"""(?:"([^"\n]+)"|'([^'\n]+)')"""
-_PAIR = r"""\\?["']?(=|: ?| = | )\\?["']?([^\s"'`\\&;,(){}<>\[\]]+)(?![^\s"'`\\&;,)}\]])"""
+_PAIR = r"""\\?["']?(=|: ?| = | )\\?["']?([^\s"'`\\&;,(){}<>\[\]]{1,4000}+)(?![^\s"'`\\&;,)}\]])"""
 _CONNECTION = r"(?i)\b(?:host|server|user|uid|dbname|database|user id)=[^\s,;()]+[ ;\"']"
-_BARE = r"""(<.*>|[^"'\s{}|>][^"'\s{}]*?)(?=,?(?:["'\s}]|$)|,\w+[:=])"""
+_BARE = r"""(<.*>|[^"'\s{}|>][^"'\s{}]{0,4000}?)(?=,?(?:["'\s}]|$)|,\w+[:=])"""
+_WHOLE_LINE = r"""([^\s"']*[^\s"':])[ \t]*\r?$"""
+_ITEM = r"""(?:([\w.-]+)"?: *|[-,\[]\s*)["']?([^\s"',\]]+)"""  # with its key, if it has one
 _SETTINGS = (
-    rf"""["'\]]*[ \t]*(?::-|[:?]?=|:)[ \t]*(?:{_QUOTED}|{_BARE})""",
+    rf"""["'\]]*[ \t]*(?::-|[:?]?=|:(?: +[!&]\S+(?= ))*+(?! +\*))[ \t]*(?:{_QUOTED}|{_BARE})""",
     # YAML: on a line of its own, and as the `value` that follows a variable's `name`.
-    rf""":[ \t]*(?:[|>][-+]?)?\r?\n[ \t]+(?:- )?(?:{_QUOTED}|([^\s"']*[^\s"':])[ \t]*\r?$)""",
+    rf"""(?::| ?=)[ \t]*(?:[|>][-+]?)?\r?\n[ \t]+(?:- )?(?:{_QUOTED}|{_WHOLE_LINE})""",
     rf"""["']?,?\s+"?value"?:[ \t]*(?:{_QUOTED}|{_BARE})""",
 )
 _AFTER_A_SPACE = rf"[ \t]+(?:{_QUOTED}|(?![-\\]){_BARE})"
@@ -92,6 +97,7 @@ _TOKEN = (
 _TAKES_A_FALLBACK = r"(?i)(get|set|put)_?(env|default|attr)?|pop|DEFINE_string|Fixed|add_header"
 _WRAPPERS = ("str", "SecretStr", "Secret", "Field", "Option")
 _LOGIN = r"""\((?:\s*[^,()\n]+,)?\s*["']([^"'\s]+)["']\s*,?\s*\)"""
+_MOST_READABLE = 20  # a file with more readable tokens than this is a vocabulary or a corpus
 _REACH = 600  # how far an expression is followed, in characters
 
 
@@ -104,13 +110,22 @@ def in_any_text(text: str) -> Iterator[Span]:
 
 def in_file(text: str, code: bool) -> Iterator[str]:
     """All the secrets of a file. In `code`, only a quoted value is a literal."""
-    spans = list(_shaped(text))
+    spans, tokens = list(_shaped(text)), set()
     for name, start, end in _names(text):
         spans += _paired(text, name, start, end)
         values = _literals(text, name, start, end) if code else _settings(text, name, start, end)
+        level = suspicion_of(name)
+        if code and name.lower() == "token":  # as often a word of a text, as in a lexer
+            level = Suspicion.MIXED
         for value in values:
-            if is_suspect(value, suspicion_of(name)) and not names_a_secret(value):
+            if not is_suspect(value, level) or names_a_secret(value):
+                continue
+            if level is Suspicion.ANY or is_unreadable(value):
                 yield value
+            else:
+                tokens.add(value)
+    if len(tokens) <= _MOST_READABLE:
+        yield from tokens
     yield from (text[start:end] for start, end in spans)
     if code:
         yield from _logins(text)
@@ -134,10 +149,10 @@ def _shaped(text: str) -> Iterator[Span]:
 def _names(text: str) -> Iterator[tuple[str, int, int]]:
     """Each name that a secret may have, with its start and its end."""
     lowered = text.encode("ascii", "replace").lower().decode()  # keeps the offsets the same
-    for hint, rest in _HINTS.items():
+    for hint, pattern in _NAME_ENDS.items():
         if hint not in lowered:
             continue
-        for match in re.finditer(rf"{hint}{rest}[\w-]{{0,60}}", lowered):
+        for match in _compiled(pattern).finditer(lowered):
             at, end = match.span()
             before = text[max(at - 60, 0) : at]
             start = at - len(before) + len(before.rstrip(_NAME_CHARACTERS))
@@ -152,7 +167,7 @@ def _paired(text: str, name: str, start: int, end: int) -> Iterator[Span]:
         return
     operator, value = match.groups()
     level, is_option = suspicion_of(name), name.startswith("--")
-    if operator == " " and not is_option:
+    if (operator == " " and not is_option) or (level is Suspicion.RANDOM and len(value) < 20):
         return
     if operator == "=" and _is_in_an_address(text, start, match.end()):
         if name.lower() in ("pass", "pwd"):
@@ -161,7 +176,8 @@ def _paired(text: str, name: str, start: int, end: int) -> Iterator[Span]:
             yield match.span(2)
         return
     is_mixed = is_suspect(value, min(level, Suspicion.MIXED)) and any(map(str.isdigit, value))
-    if is_mixed and (is_option or is_unreadable(value)):
+    is_class = bool(re.search("Key|Token|Secret", value))  # as in `Ed25519PrivateKey`
+    if is_mixed and (is_option or (is_unreadable(value) and not is_class)):
         yield match.span(2)
 
 
@@ -184,12 +200,23 @@ def _settings(text: str, name: str, start: int, end: int) -> Iterator[str]:
     for pattern in patterns:
         if match := _compiled("(?m)" + pattern).match(text, end, end + 8000):
             yield next(filter(None, match.groups()))
+    yield from _nested(text, start, end)
     if match := _compiled(r"""=["']?\$\{\w+:?[-=]([^\s"'${}]+)\}""").match(text, end):
         yield match[1]
     if match := _compiled(r":[ \t]*[\"']?\$\{(?:oc\.)?env:\w+, ?'?([^\s'{}]+)'?\}").match(
         text, end
     ):
         yield match[1]
+
+
+def _nested(text: str, start: int, end: int) -> Iterator[str]:
+    """What looks like a secret in the YAML block or the JSON container under the name."""
+    indent = start - text.rfind("\n", 0, start) - 1
+    block = rf""":[ \t]*(?:\r?\n(?: {{{indent + 1},}}| {{{indent}}}-).*)+|"?: *[\[{{][^\]}}]*"""
+    if indent < 80 and (match := _compiled(block).match(text, end, end + 8000)):
+        for key, value in re.findall(_ITEM, match[0]):
+            if holds_secret(f"api_key.{key}", value) and is_unreadable(value):
+                yield value
 
 
 def _literals(text: str, name: str, start: int, end: int) -> list[str]:
@@ -255,7 +282,8 @@ class _Expression:
                 is_result = False
             elif len(token) > 1 and token[-1] in "\"'":
                 value = token.lstrip("bruf").strip(token[-1])
-                if is_result and " " not in value:
+                is_pattern = token.startswith("r") and re.search(r"\[.+\]|\(.+\)", value)
+                if is_result and " " not in value and not is_pattern:
                     found.append(value)
             elif token == ":" and self._depth:  # what came before was a key
                 found, is_result = [], True
@@ -284,7 +312,7 @@ class _Expression:
         self._depth -= 1
         if not called:
             found = [value for _, values in arguments for value in values]
-            if bracket == "{":  # a dict may hold a user's name and the like too
+            if len(arguments) > 1 or bracket == "{":  # it may hold a user's name and the like too
                 return [value for value in found if is_suspect(value, Suspicion.MIXED)]
             return found
         found = []

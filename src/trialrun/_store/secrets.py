@@ -19,6 +19,7 @@ from trialrun._store.secret_rules import (
 from trialrun._store.secret_search import Span, in_any_text, in_file
 
 SHORTEST = 6  # a shorter secret is hidden only under its own name: it would match too much else
+SAMPLE = "a1B2c3D4" * 6  # fits a secret of nearly any shape
 
 _ASSIGNED = r"""(?<![\w.-])([\w.-]{1,80})\\?["'\]]*[ \t]*(?::[ \t]*str[ \t]*=|[:=])[ \t]*"""
 _WORD = re.compile(r"[A-Za-z_]{1,15}")
@@ -46,6 +47,14 @@ def has_mask(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(has_mask, value))
     return isinstance(value, str) and MASK in value and MASK in re.sub(_ORNAMENT, "", value)
+
+
+def stands_for_secret(name: str, value: Any) -> bool:
+    """Whether `value` has a mask just where a secret under this name would be."""
+    if not (isinstance(value, str) and MASK in value):
+        return False
+    hidden: str = Secrets().hide_fields(value.replace(MASK, SAMPLE), name)
+    return hidden == value
 
 
 def name_before(text: bytes) -> str:

@@ -13,6 +13,7 @@ from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import UsageError
 from trialrun._store import layout
 from trialrun._store.record import stored
+from trialrun._store.secrets import fits
 from trialrun._store.studies import StudyFolder
 from trialrun._store.study_names import StudyKey, StudyNames
 from trialrun._study.adoption import adopt
@@ -123,12 +124,13 @@ def _differences(pairs: Iterable[tuple[str, Any, Any]]) -> list[str]:
 
 
 def _may_be_same(old: Any, new: Any) -> bool:
-    """Compare two settings. A masked value matches any, as commands may know different secrets."""
+    """Compare two settings. A mask matches any text, as commands may know different secrets."""
     if isinstance(old, list) and isinstance(new, list):
         return len(old) == len(new) and all(map(_may_be_same, old, new))
-    return identity(old) == identity(new) or (
-        is_masked([old, new]) and _NOT_GIVEN not in (old, new)
-    )
+    if is_masked([old, new]) and _NOT_GIVEN not in (old, new):
+        was, now = format_value(old), format_value(new)
+        return fits(was, now) or fits(now, was)
+    return identity(old) == identity(new)
 
 
 def _is_edited(folder: StudyFolder, was: dict[str, Any], now: dict[str, Any]) -> bool:
