@@ -18,6 +18,14 @@ _FORBIDDEN = {
 }
 SYSTEMS = list(_FORBIDDEN)
 WATCHED = ["overlay", "copies"]
+# The command, but a folder of over 50 entries is too large to mirror, and 1 MB too much to copy.
+ON_A_BUDGET = [
+    sys.executable,
+    "-c",
+    "import runpy; from trialrun._exec.workdir import copies, project;"
+    "project.BUDGET = copies.CopyBudget(entries=50, bytes=10**6);"
+    "runpy.run_module('trialrun', run_name='__main__')",
+]
 
 
 def on(system):

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NoReturn
 
+from trialrun._capture.files import is_in_data_folder
 from trialrun._capture.reads import FEW_OF_A_KIND
 from trialrun._errors import FlagError, say, warn
 from trialrun._flags.flag import Given, canonical
@@ -50,6 +51,8 @@ class ChangedInputs(TrialClient):
         if isolation is not None:
             self._hide(isolation, dict(words))
         changed = [p for p in self._read if p not in restored and stamp_at(p) != self._read[p]]
+        if summary.get("downloads"):  # which it got from other trials, and now makes itself
+            changed = [path for path in changed if not _is_absent_data(path, cwd)]
         if changed:
             self._warn(changed)
 
@@ -130,3 +133,7 @@ class ChangedInputs(TrialClient):
             f"{self._record.id} began, and the record has no copy. This rerun reads what is there "
             "now, so its result may differ."
         )
+
+
+def _is_absent_data(path: str, cwd: str) -> bool:
+    return is_in_data_folder(f"{os.path.relpath(path, cwd)}/") and not os.path.exists(path)

@@ -26,7 +26,7 @@ class Patches:
         if name in sys.modules:
             _apply(patch, sys.modules[name])
             return
-        if not self._waiting:
+        if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
         self._waiting.setdefault(name, []).append(patch)
 

@@ -224,7 +224,10 @@ def _on_open(args: tuple[Any, ...]) -> None:
 
 
 def _on_listing(args: tuple[Any, ...]) -> None:
-    caller = sys._getframe(2).f_globals.get("__name__", "")
+    frame = sys._getframe(2)
+    if frame.f_code.co_name == "_scandir" and frame.f_globals["__name__"].startswith("trialrun"):
+        frame = sys._getframe(4)  # past the wrapper by which a private folder's links are followed
+    caller = frame.f_globals.get("__name__", "")
     if caller.startswith(("importlib", "_frozen_importlib", "trialrun", "shutil")):
         return
     if (watcher := _watcher()) and (path := absolute_path(args[0])):

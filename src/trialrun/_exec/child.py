@@ -201,6 +201,8 @@ def enter_folder(spec: JobSpec, patches: Patches) -> None:
         guard_python(spec.guard, patches, by_kernel=False)
     elif view.linked:
         guard_python(spec.guard, patches, by_kernel=True)
+    if view:
+        view.adapt_python(patches)
     for at, folder in enumerate(sys.path):  # a project that is installed as editable is frozen too
         if not view or is_installed(folder) or is_within(folder, view.tree):
             continue

@@ -26,6 +26,7 @@ from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobServer, JobSpec
 from trialrun._exec.run_main import connect, run_script
 from trialrun._exec.target import ScriptTarget, Target
+from trialrun._exec.workdir.copies import CopyBudget
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import Project
@@ -117,6 +118,7 @@ def _probe(
     deadline = time.monotonic() + TIME_LIMIT
     lines, printed = LineBuffer(), PrintedMetrics(stop_at_a_curve, {}, ())
     project = Project(script.folders, runs, {}, words=" ".join(script.arguments))
+    project.budget = CopyBudget(entries=5_000, bytes=256 * 2**20)  # it stops before it trains
     isolation = Isolation(project, starter)
     home = Path(tempfile.mkdtemp(prefix="trialrun-")).resolve()
     try:

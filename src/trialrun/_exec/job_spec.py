@@ -12,6 +12,7 @@ from trialrun._run.channel import RunServer, RunSpec
 from trialrun._run.protocol import Outcome
 
 if TYPE_CHECKING:
+    from trialrun._capture.patches import Patches
     from trialrun._exec.job import Job
     from trialrun._exec.workdir.overlay import Mounts
 
@@ -24,6 +25,15 @@ class PrivateView(NamedTuple):
     environment: dict[str, str]
     watched: bool  # the kernel reports each write
     linked: bool  # it holds links to the user's files
+
+    def adapt_python(self, patches: Patches) -> None:
+        """Hide from this process how the folder differs from the user's."""
+        from trialrun._exec.workdir import interruptions, walking
+
+        if self.watched:
+            interruptions.defer_signals()
+        if self.linked:
+            walking.follow_in_python(patches)
 
 
 class JobSpec(NamedTuple):

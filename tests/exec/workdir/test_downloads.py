@@ -51,6 +51,8 @@ def test_a_download_is_shared_while_a_cache_and_a_model_are_not(project, system)
     assert len(copies) == 3 and len({path.stat().st_ino for path in copies}) == 1
     assert os.listdir("data") == ["model"] and (project.dir / "data/model").read_text() == "mine"
     assert not os.listdir(project.runs / "_views")
+    assert "warning" not in project.call([*on(system), *COMMAND, "rerun", trials[2].id]).stderr
+    assert tr.get().metrics == {"loss": 21, "fetched": 1}
 
 
 @pytest.mark.parametrize(

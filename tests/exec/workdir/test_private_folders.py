@@ -10,7 +10,7 @@ import psutil
 import pytest
 from harness import COMMAND, is_alive, wait_for
 from namespaces import Loopback
-from systems import SYSTEMS, WATCHED, on
+from systems import ON_A_BUDGET, SYSTEMS, WATCHED, on
 
 import trialrun as tr
 
@@ -24,7 +24,8 @@ def tune(project, system, body, *words, code=0, env=None):
     """The messages of a search over `n`."""
     project.write("train.py", IMPORTS + textwrap.dedent(body))
     words = words if words and words[0].startswith("n=") else ("n=1,2", *words)
-    return project.call([*on(system), *COMMAND, "tune", *words], code, env).stderr
+    program = ON_A_BUDGET if os.path.exists("big.pt") else COMMAND
+    return project.call([*on(system), *program, "tune", *words], code, env).stderr
 
 
 def kept(trial):
@@ -39,14 +40,14 @@ def make_large(project):
     """A file and a folder that the fallback only links."""
     os.truncate(project.write("big.pt", ""), 300_000_000)
     os.makedirs("images/cats")
-    for number in range(5_100):
+    for number in range(100):
         os.mknod(f"images/cats/{number}")
 
 
 def large_is_unchanged():
     stat = os.stat("big.pt")
     whole = (stat.st_size, stat.st_mode & 0o777) == (300_000_000, 0o644)
-    return whole and os.listdir("images") == ["cats"] and len(os.listdir("images/cats")) == 5_100
+    return whole and os.listdir("images") == ["cats"] and len(os.listdir("images/cats")) == 100
 
 
 @anywhere
@@ -108,7 +109,7 @@ def test_an_ordinary_script_works_beside_large_files(project, system, tmp_path):
         import torch
         torch.save(torch.tensor(n), "big.pt")
         torch.save(torch.tensor(n), "images/labels.cache")
-        assert sum(len(names) for _, _, names in os.walk("images")) == 5_101
+        assert sum(len(names) for _, _, names in os.walk("images")) == 101
         shutil.rmtree("images/cats")
         with tempfile.NamedTemporaryFile("w", delete=False) as draft:
             draft.write("result")
@@ -493,7 +494,7 @@ def test_a_data_set_beside_code_is_found_whole(project, system):
         project.write(name, "x")
     body = """
         import images, datasets.loader
-        assert len(list(Path("images").rglob("[0-9]*"))) == 5_100
+        assert len(list(Path("images").rglob("[0-9]*"))) == 100
         assert [len(list(Path(name).rglob("*.jpg"))) for name in ("data", "datasets")] == [1, 1]
         os.link("data/train/cat/1.jpg", "sample.jpg")
     """

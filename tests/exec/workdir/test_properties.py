@@ -39,7 +39,7 @@ SEARCH = """
 import os, sys
 import trialrun as tr
 from trialrun._exec.workdir import copies, project
-copies.MIRRORED_ENTRIES, project.COPIED_BYTES = 12, 4000
+project.BUDGET = copies.CopyBudget(entries=12, bytes=4000)
 tr.tune("train.py", {"n": [0, 1, 2]}, workers=2, dir=sys.argv[1])
 """
 NAMES = ["model.pt", ".hidden", "a b.txt", "notes.json", "é.bin", "log", "env.pkl", "-x"]

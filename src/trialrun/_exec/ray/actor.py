@@ -18,7 +18,7 @@ from trialrun._exec.forkserver import ForkServer
 from trialrun._exec.job import Job
 from trialrun._exec.process_worker import ProcessWorker
 from trialrun._exec.target import Target
-from trialrun._exec.workdir.copies import CopyPlan
+from trialrun._exec.workdir.copies import CopyBudget, CopyPlan
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import Project
 from trialrun._run.channel import Caller, RemoteClient, RunSpec
@@ -48,8 +48,9 @@ def bundle_project(target: Target, config: ExecConfig, snapshot: Snapshot) -> Pr
     files = {root / path: data for path, data in snapshot.originals.items()}
     shared = {os.path.normpath(root / path) for path in config.share}
     entered = (str(path.parent) for path in files)
+    budget = CopyBudget(entries=5_000, bytes=SENT_BYTES)
     plan = CopyPlan(
-        [str(root)], str(root), entered, lambda p: p in shared or Path(p) in files, SENT_BYTES
+        [str(root)], str(root), entered, lambda p: p in shared or Path(p) in files, budget
     )
     for path in map(Path, (*plan.copies, *plan.own_links)):
         with suppress(OSError):

@@ -6,12 +6,13 @@ import filecmp
 import json
 import os
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from trialrun._capture import edit_notes
-from trialrun._exec.workdir.links import is_stand_in, is_within
+from trialrun._exec.workdir.links import entries, is_within, stands_for
 from trialrun._store import layout
 from trialrun._store.attempt import open_up
 
@@ -32,14 +33,21 @@ class Baseline:
     erased: list[str] = field(default_factory=list)  # deleted when the trial ends, however it ends
     restored: list[str] = field(default_factory=list)  # files restored from the record
 
-    def take(self, home: Path) -> None:
-        for top in (TREE, *self.uppers):
-            for folder, folders, names in os.walk(f"{home}/{top}"):
-                for path in (f"{folder}/{name}" for name in (*folders, *names)):
-                    self.stamps[path[len(str(home)) + 1 :]] = stamp(os.lstat(path))
+    def take(self, home: Path, known: Mapping[str, list[int]]) -> None:
+        """Stamp each entry whose stamp is not `known`."""
+        self.stamps.update(known)
+        queue = [TREE, *self.uppers]
+        while queue:
+            folder = queue.pop()
+            for entry in entries(f"{home}/{folder}"):
+                path = f"{folder}/{entry.name}"
+                if path not in known:
+                    self.stamps[path] = stamp(entry.stat(follow_symlinks=False))
+                if entry.is_dir(follow_symlinks=False):
+                    queue.append(path)
 
     def save(self, home: Path) -> None:
-        document = json.dumps({"format": layout.FORMAT, "baseline": asdict(self)})
+        document = json.dumps({"format": layout.FORMAT, "baseline": vars(self)})
         layout.replace_file(home / _DOCUMENT, document.encode())
 
     @classmethod
@@ -49,6 +57,11 @@ class Baseline:
             document = json.loads((home / _DOCUMENT).read_bytes())
             return cls(**layout.checked(document, home / _DOCUMENT)["baseline"])
         return None
+
+    @staticmethod
+    def forget(home: Path) -> None:
+        """The folder's files are recorded, so that nothing is to be recovered from it."""
+        (home / _DOCUMENT).unlink()
 
     def path_of(self, real: str) -> str:
         """The path that the trial used for `real`, relative to the working folder."""
@@ -72,11 +85,13 @@ class Changes:
         self.files: dict[str, str] = {}  # files and links, each with its private path
         self.folders: dict[str, tuple[int, int]] = {}  # the mode and mtime that the trial set
         self.removed: list[str] = []
+        self.intact: set[str] = set()  # of the baseline's paths
+        self.stale: list[str] = []  # the other paths
         open_up(home)
         self._visit(TREE, "", replaces=False)
         for upper, real in baseline.uppers.items():
             self._visit(upper, real, replaces=False)
-        for path in self._stamps.keys() - baseline.erased:
+        for path in self._stamps.keys() - self.intact - set(baseline.erased):
             there = f"{home}/{path}"
             gone = not os.path.lexists(there) and os.path.isdir(os.path.dirname(there))
             if gone and path.startswith(TREE):
@@ -102,6 +117,10 @@ class Changes:
             path, original = f"{folder}/{entry.name}", f"{real}/{entry.name}"
             status = entry.stat(follow_symlinks=False)
             as_made = self._stamps.get(path) == stamp(status)
+            if as_made:
+                self.intact.add(path)
+            else:
+                self.stale.append(path)
             if entry.name == "__pycache__" or original.endswith("/.git/index"):
                 continue  # caches, which even a read can update
             if stat.S_ISDIR(status.st_mode):
@@ -124,8 +143,8 @@ def _is_opaque(folder: str) -> bool:
 def _is_unchanged(path: str, status: os.stat_result, original: str) -> bool:
     """Whether a copy equals its original, as when `np.memmap` opens a file but never writes."""
     with suppress(OSError):
-        if is_stand_in(path):
-            return os.path.realpath(path) == os.path.realpath(original)
+        if real := stands_for(path):
+            return real == original or os.path.realpath(path) == os.path.realpath(original)
         if stat.S_ISLNK(status.st_mode):
             return os.readlink(path) == os.readlink(original)
         if not stat.S_ISREG(status.st_mode):  # a pipe or a socket holds nothing

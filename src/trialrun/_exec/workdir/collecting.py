@@ -10,8 +10,9 @@ from trialrun._capture.walk import capped
 from trialrun._errors import TrialrunError
 from trialrun._exec.workdir.changes import TREE, Baseline, Changes
 from trialrun._exec.workdir.links import is_stand_in, is_within
+from trialrun._exec.workdir.scratch import discard
 from trialrun._store import layout
-from trialrun._store.attempt import Attempt, delete_folder
+from trialrun._store.attempt import Attempt
 from trialrun._store.outputs import Outputs, name_in_record, renew_files
 
 
@@ -25,7 +26,7 @@ def collect(
     rules: FileRules,
     changes: Changes | None = None,
 ) -> None:
-    """Move a trial's files into its record. The folder is deleted last, for crash safety."""
+    """Move a trial's files into its record. The caller then deletes the private folder."""
     home, outputs = home_of(attempt), Outputs(attempt.dir)
     changes = changes or Changes(home, baseline)
     if baseline.restored:  # the private folder has these as they are now, or has removed them
@@ -48,7 +49,6 @@ def collect(
         outputs.save()
     if left_out:
         attempt.log.set(left_out={"files": capped(left_out)})
-    delete_folder(home)
 
 
 def recover(attempt: Attempt) -> None:
@@ -68,7 +68,7 @@ def recover(attempt: Attempt) -> None:
             f"cannot move the files of run {attempt.dir.name}'s earlier attempt from {home} into "
             f"its record: {error}. They are still there."
         ) from None
-    delete_folder(home)
+    discard(home)
 
 
 def _move(source: str, target: Path, home: Path, baseline: Baseline, files: Path) -> None:

@@ -71,6 +71,7 @@ class Downloads:
         """The files that this trial may begin with, each with the place where it is stored."""
         if job.attempt.number > 1:
             return {}
+        self._retried.pop(job.attempt.dir, None)  # the attempt may be starting over
         point, at_ends = job.client.varied_flags(), job.client.flags_at_ends()
         gift = _Gift()
         with self._lock:

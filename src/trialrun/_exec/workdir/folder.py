@@ -7,20 +7,21 @@ their real entries, so `../data` opens, and a new `../out` is private.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trialrun._capture.files import file_system_now
+from trialrun._capture.source import is_private
 from trialrun._exec.job_spec import PrivateView
-from trialrun._exec.workdir import links
-from trialrun._exec.workdir.changes import OPAQUE, TREE, Baseline
-from trialrun._exec.workdir.frozen import write_frozen
+from trialrun._exec.workdir import git, links
+from trialrun._exec.workdir.changes import OPAQUE, TREE, Baseline, stamp
 from trialrun._exec.workdir.guard import Zone
 from trialrun._exec.workdir.links import is_within, real_path
 from trialrun._exec.workdir.project import Project
+from trialrun._exec.workdir.tree import FOLDER, LINK, Part, Tree, Wanted
+from trialrun._exec.workdir.walking import write_programs
 
 if TYPE_CHECKING:
     from trialrun._exec.workdir.overlay import Layers, Mounts
@@ -30,22 +31,27 @@ SIBLINGS = 5_000  # linked at each of them
 
 
 class Workdir:
-    def __init__(self, project: Project, home: Path, overlay: bool) -> None:
+    def __init__(
+        self, project: Project, home: Path, overlay: bool, spare: Tree | None = None
+    ) -> None:
+        """The `spare` tree is one that an earlier trial has left."""
         self.project, self.home, self.tree = project, home, f"{home}/{TREE}"
         self.baseline = Baseline(project.cwd)
         self.covered = list(filter(os.path.isdir, project.covered)) if overlay else []
         self.linked = [link for to, link in project.link_targets.items() if not self.upper(to)]
         self.supplied: dict[str, str] = {}  # each download: its path from `home`, and from `cwd`
+        self.has_linked_downloads = False
         self._layers: list[Layers] = []
-        for folder in (*project.tops, project.cwd):
-            os.makedirs(self.tree + folder, exist_ok=True)
-        self._link_siblings()
+        self.entries = spare or Tree(self.tree)
+        if spare is not None:
+            spare.move(self.tree)
         if overlay:
+            self.entries.make(self._surroundings())
             self._make_layers()
         else:
             self._make_copies()
         self._show_named_runs()
-        self.baseline.take(home)
+        self.baseline.take(home, self.entries.stamps)
         if not overlay:
             file_system_now(home)  # so that any change from now on moves a file's change time
 
@@ -64,7 +70,10 @@ class Workdir:
             environment["PYTHONPATH"] = ":".join(places)
         if os.path.realpath(os.environ.get("TRIALRUN_DIR") or "trialruns") == self.project.runs:
             environment["TRIALRUN_DIR"] = self.project.runs
-        linked = bool(self.linked or not self.covered)
+        if self._hides_files(watched) and ":" not in str(self.home):
+            write_programs(self.home / "bin")
+            environment["PATH"] = f"{self.home}/bin:{os.environ.get('PATH', os.defpath)}"
+        linked = bool(self.linked or self.has_linked_downloads or not self.covered)
         return PrivateView(self.tree, self.project.tops, environment, watched, linked)
 
     def zones(self) -> dict[str, Zone]:
@@ -75,6 +84,10 @@ class Workdir:
             path: zone for path, zone in zones.items() if zone == "beside" or not self.upper(path)
         }
         zones |= dict.fromkeys((*self.covered, *(self.tree + t for t in project.tops)), "private")
+        for top in project.tops:
+            for folder in git.folders_elsewhere(top):
+                if not project.is_inside(folder):
+                    zones[folder] = "protected"
         if project.hides_runs and self.upper(project.runs):
             zones[project.runs] = "protected"
         if project.is_inside(project.home) and not self.covered:
@@ -112,15 +125,29 @@ class Workdir:
                 return f"{self.home}/upper-{number}{real[len(folder) :]}"
         return None
 
-    def _link_siblings(self) -> None:
+    def _hides_files(self, watched: bool) -> bool:
+        """Whether `find` and `tar` must follow links to see all of the project's files."""
+        if self.covered:
+            return self.has_linked_downloads
+        shared = list(filter(self.project.is_inside, self.project.asked))
+        paths = [path for path in (*self.linked, *shared) if "/.git/" not in path]
+        if not watched and any(os.path.islink(path) and os.path.isdir(path) for path in paths):
+            return False  # nothing would guard what a program does behind the user's own link
+        return self.has_linked_downloads or any(map(_is_content, paths))
+
+    def _surroundings(self) -> dict[str, Wanted]:
+        """The folders down to the project, and a link to each other entry of the nearest ones."""
         tops = self.project.tops
+        wanted: dict[str, Wanted] = {}
+        for folder in (*tops, self.project.cwd):
+            _add(wanted, folder, FOLDER)
         highest = [str(Path(top, *[".."] * LEVELS_ABOVE).resolve()) for top in tops]
         for folder in {str(each) for top in tops for each in Path(top).parents}:
             if any(is_within(folder, each) for each in highest):
                 with suppress(OSError), os.scandir(folder) as listing:
                     for entry in islice(listing, SIBLINGS):
-                        with suppress(FileExistsError):
-                            links.link(entry.path, self.tree + entry.path)
+                        wanted.setdefault(entry.path, LINK)
+        return wanted
 
     def _make_layers(self) -> None:
         project = self.project
@@ -142,22 +169,35 @@ class Workdir:
 
     def _make_copies(self) -> None:
         project, tree = self.project, self.tree
-        self.linked = project.copy_plan.fill(tree)
+        self.home.mkdir(parents=True, exist_ok=True)
+        plan = project.copy_plan(str(self.home))
+        wanted = self._surroundings() | dict.fromkeys(plan.folders, FOLDER)
+        for part, paths in ((Part.COPY, plan.copies), (Part.LARGE, plan.large)):
+            wanted |= {path: (part, stamp(plan.stats[path])) for path in paths}
+        wanted |= dict.fromkeys(plan.linked, LINK)
+        wanted |= {path: (Part.OWN_LINK, target) for path, target in plan.own_links.items()}
+        for folder in plan.git_objects:
+            _add(wanted, f"{folder}/info/alternates", (Part.FROZEN, git.alternates(folder)))
         for folder in project.folders:
             if not os.path.exists(folder):
-                os.makedirs(tree + folder, exist_ok=True)
+                _add(wanted, folder, FOLDER)
         for path, file in project.frozen.items():
-            if not any(map(os.path.islink, _folders_above(tree + path, tree))):
-                write_frozen(tree + path, file)
-                if path in project.secret:
-                    self.baseline.erased.append(TREE + path)
-        for path in filter(os.path.exists, project.shared):
-            if os.path.isdir(place := tree + path) and not os.path.islink(place):
-                links.link_entries(path, place)  # it holds frozen code
-            elif project.is_inside(path) and not os.path.lexists(place):
-                os.makedirs(os.path.dirname(place), exist_ok=True)
-                links.link(path, place)
-        for folder in project.copy_plan.folders:
+            if _add(wanted, path, (Part.FROZEN, file)) and path in project.secret:
+                self.baseline.erased.append(TREE + path)
+        shared = [path for path in project.shared if os.path.exists(path)]
+        with_code = [path for path in shared if wanted.get(path) == FOLDER]
+        for path in filter(project.is_inside, shared):
+            if path not in wanted:
+                _add(wanted, path, LINK)
+        self.entries.make(wanted)
+        for path in with_code:
+            links.link_entries(path, tree + path)
+        self.linked = list(filter(self.entries.is_link, (*plan.linked, *plan.large)))
+        for top in project.tops:
+            git.overlook_links(top, tree + top, [*self.linked, *shared])
+            for name in git.REWRITTEN:
+                self.entries.forget(f"{top}/.git/{name}")
+        for folder in plan.folders:
             links.copy_folder_stat(folder, tree + folder)
 
     def _show_named_runs(self) -> None:
@@ -168,6 +208,19 @@ class Workdir:
             links.link(run, self.private(run))
 
 
-def _folders_above(path: str, top: str) -> Iterator[str]:
-    while (path := os.path.dirname(path)) != top:
-        yield path
+def _add(wanted: dict[str, Wanted], path: str, part: Wanted) -> bool:
+    """Add an entry with the folders above it, unless one of them is a link."""
+    above = [str(folder) for folder in reversed(Path(path).parents[:-1])]
+    if any(wanted.get(folder, FOLDER) != FOLDER for folder in above):
+        return False
+    for folder in above:
+        wanted.setdefault(folder, FOLDER)
+    wanted[path] = part
+    return True
+
+
+def _is_content(path: str) -> bool:
+    """Whether a linked path is one that a script would walk through for its data."""
+    if os.path.islink(path) or is_private(os.path.basename(path)):
+        return False
+    return os.path.isfile(path) or (os.path.isdir(path) and not links.belongs_to_a_tool(path))

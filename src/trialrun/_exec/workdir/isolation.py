@@ -14,21 +14,23 @@ from trialrun._exec.job import Job
 from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobServer, JobSpec, ReaperSetup
 from trialrun._exec.target import Target
-from trialrun._exec.workdir.changes import TREE, Changes
+from trialrun._exec.workdir.changes import TREE, Baseline, Changes
 from trialrun._exec.workdir.collecting import collect, home_of, recover
 from trialrun._exec.workdir.downloads import Downloads
 from trialrun._exec.workdir.folder import Workdir
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._exec.workdir.project import Project
 from trialrun._exec.workdir.restoring import hide, restore, supply
-from trialrun._exec.workdir.scratch import Scratch
+from trialrun._exec.workdir.scratch import Scratch, discard
 from trialrun._exec.workdir.sharing import Adoption
+from trialrun._exec.workdir.tree import Tree
 from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt, delete_folder
 from trialrun._store.outputs import Outputs
 from trialrun._values.formatting import some
 
+_MOST_LOGGED = 100
 _REMEDY = "Write to a relative path or to tr.run_dir(), or give --share PATH, or --in-place."
 
 
@@ -44,11 +46,12 @@ class Isolation:
         self._overlay: bool | None = None  # `None` until it has been tested
         self.watched = False  # the kernel holds each write until the guard has seen it
         self._scratch = Scratch(project.runs)
+        self._spares: list[Tree] = []
         self._downloads: Downloads | None = None
 
     @contextmanager
     def for_search(self) -> Iterator[None]:
-        """Meanwhile, later trials get what earlier ones downloaded."""
+        """Meanwhile, later trials get what earlier ones downloaded, and their copies."""
         project, store = self.project, self._scratch.path / "downloads"
         self._downloads = Downloads(store, project.cwd, project.runs, self.warn)
         try:
@@ -60,7 +63,11 @@ class Isolation:
         with self._lock:
             if self._overlay is None:
                 self._try_the_kernel(home)
-        return Workdir(self.project, home, bool(self._overlay) and self.project.suits_overlay())
+        if self._overlay and self.project.suits_overlay():
+            return Workdir(self.project, home, overlay=True)
+        with self._lock:
+            spare = self._spares.pop() if self._spares else None
+        return Workdir(self.project, home, overlay=False, spare=spare)
 
     def open(self, job: Job) -> Workdir:
         attempt = job.attempt
@@ -77,6 +84,7 @@ class Isolation:
                     self._scratch.make()
                 if downloads := self._downloads.give(job):
                     supply(workdir, downloads)
+                    attempt.log.set(downloads=sorted(downloads)[:_MOST_LOGGED])
             workdir.baseline.save(home)
         except OSError as error:
             delete_folder(home)
@@ -123,16 +131,17 @@ class Isolation:
             self._publish(workdir, adoption, changes)
             if reason := self._settle(workdir, job, status, changes):
                 delete_folder(attempt.dir / layout.FILES)  # the next attempt must not resume
-                delete_folder(workdir.home)
-                return reason
-            collect(attempt, workdir.baseline, rules, changes)
+            else:
+                collect(attempt, workdir.baseline, rules, changes)
         except OSError as error:
             attempt.warn(
                 "files",
                 f"could not move the files of run {attempt.dir.name} into its record ({error}). "
                 f"They are in {workdir.home}.",
             )
-        return None
+            return None
+        self._release(workdir, changes)
+        return reason
 
     def refusal(self, paths: list[str]) -> str:
         return (
@@ -158,6 +167,17 @@ class Isolation:
         with self._lock:
             made = (os.path.lexists(each.private(path)) for each in self._open for path in missing)
             return not all(made)
+
+    def _release(self, workdir: Workdir, changes: Changes) -> None:
+        """Delete a private folder whose files are recorded. A search keeps its copies."""
+        if self._downloads is not None and not workdir.covered:
+            with suppress(OSError):
+                Baseline.forget(workdir.home)
+                workdir.entries.move(f"{self._scratch.path}/{layout.new_id()}")
+                workdir.entries.clean(changes, workdir.baseline, workdir.home)
+                with self._lock:
+                    self._spares.append(workdir.entries)
+        discard(workdir.home)
 
     def _settle(self, workdir: Workdir, job: Job, status: Status, changes: Changes) -> str | None:
         if self._downloads is None:

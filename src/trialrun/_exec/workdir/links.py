@@ -8,6 +8,7 @@ from trialrun._capture.walk import SIGNS
 from trialrun._store.layout import StrPath, draft_in
 
 _MARK = "/."  # a no-op prefix of an absolute path, which marks a link as ours
+_LINKED_ENTRIES = 5_000
 _FICLONE = 0x40049409
 
 
@@ -26,8 +27,17 @@ def link(real: str, place: str) -> None:
     os.symlink(_MARK + real, place)
 
 
+def stands_for(place: str) -> str | None:
+    """The real path, if `place` is a link that stands in for one."""
+    try:
+        text = os.readlink(place)
+    except (OSError, ValueError):
+        return None
+    return text[len(_MARK) :] if text.startswith(_MARK + "/") else None
+
+
 def is_stand_in(place: str) -> bool:
-    return os.path.islink(place) and os.readlink(place).startswith(_MARK + "/")
+    return stands_for(place) is not None
 
 
 def belongs_to_a_tool(folder: str) -> bool:
@@ -35,19 +45,29 @@ def belongs_to_a_tool(folder: str) -> bool:
     return folder.endswith("/.git") or any(os.path.exists(f"{folder}/{name}") for name in SIGNS)
 
 
-def link_entries(real: str, place: str) -> None:
-    """Link the entries of `real` that `place` lacks. Folders are made, as `os.walk` skips links."""
-    for entry in entries(real):
+def link_entries(real: str, place: str, room: int = _LINKED_ENTRIES) -> int:
+    """Link the entries of `real` that `place` lacks, and return how much `room` is left.
+
+    While there is room for more entries, folders are made, since a walk may skip links.
+    """
+    found = entries(real)
+    room -= len(found)
+
+    def is_linked_whole(folder: str, target: str) -> bool:
+        return belongs_to_a_tool(folder) or (room <= 0 and not os.path.lexists(target))
+
+    for entry in found:
         target = f"{place}/{entry.name}"
         with suppress(FileExistsError):
             if entry.is_symlink() and not (text := os.readlink(entry)).startswith(("/", "..")):
                 os.symlink(text, target)
-            elif not entry.is_dir(follow_symlinks=False) or belongs_to_a_tool(entry.path):
+            elif not entry.is_dir(follow_symlinks=False) or is_linked_whole(entry.path, target):
                 link(entry.path, target)
             elif not os.path.islink(target):
                 os.makedirs(target, exist_ok=True)
-                link_entries(entry.path, target)
+                room = link_entries(entry.path, target, room)
     copy_folder_stat(real, place)
+    return room
 
 
 def copy_folder_stat(real: str, place: str) -> None:

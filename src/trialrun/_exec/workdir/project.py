@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -17,7 +18,7 @@ from trialrun._capture.source import CODE, read_source
 from trialrun._errors import UsageError
 from trialrun._exec.target import ScriptTarget
 from trialrun._exec.workdir import survey
-from trialrun._exec.workdir.copies import CopyPlan
+from trialrun._exec.workdir.copies import CopyBudget, CopyPlan
 from trialrun._exec.workdir.frozen import Frozen, freeze
 from trialrun._exec.workdir.links import entries, is_within, real_path
 from trialrun._exec.workdir.strays import CACHE_VARIABLES
@@ -25,7 +26,7 @@ from trialrun._flags.modules import is_installed, project_modules
 from trialrun._store import layout
 from trialrun._store.layout import holds
 
-COPIED_BYTES = 256 * 2**20  # past these, the largest files are cloned if they can be, else linked
+BUDGET = CopyBudget(entries=200_000, bytes=256 * 2**20, small_bytes=2 * 2**30)
 COVERED_LINKS = 16  # to folders elsewhere, each of which gets an overlay of its own
 
 
@@ -54,6 +55,9 @@ class Project:
         self.asked = [self._shared_path(path) for path in share]
         self.shared = list(dict.fromkeys((*self.asked, *self._tool_folders())))
         self.folders: list[str] = []  # to make, on a machine that does not have the project
+        self.budget = BUDGET
+        self._small_bytes: int | None = None
+        self._counts: dict[str, int] = {}
         self._words = os.fsencode(words)
         self._survey = survey.Survey(self.tops, lambda path: path in self.shared)
 
@@ -149,22 +153,30 @@ class Project:
         found = {id for text in (*texts, *self._source.values()) for id in pattern.findall(text)}
         return [f"{self.runs}/{id}" for id in sorted(ids.intersection(map(bytes.decode, found)))]
 
+    def copy_plan(self, disk: str) -> CopyPlan:
+        """Small files get at most a twentieth of what is free at `disk`, beyond the usual."""
+        skipped = {*self.frozen, *self.shared}
+        if self.hides_runs:
+            skipped.add(self.runs)
+        in_runs = f"{self.runs}/"
+
+        def skip(path: str) -> bool:
+            is_a_run = path.startswith(in_runs) and layout.belongs_in_root(path[len(in_runs) :])
+            return is_a_run or path in skipped
+
+        if self._small_bytes is None:
+            self._small_bytes = min(self.budget.small_bytes, shutil.disk_usage(disk).free // 20)
+        budget = self.budget._replace(small_bytes=self._small_bytes)
+        return CopyPlan(self.tops, self.cwd, self._entered, skip, budget, self._counts)
+
     @cached_property
-    def copy_plan(self) -> CopyPlan:
+    def _entered(self) -> list[str]:
         pinned = [
             path
             for path, (data, _, _) in self.frozen.items()
             if path.endswith(CODE) or not holds(path, data)
         ]
-        entered = [self.runs, *map(os.path.dirname, (*pinned, *self.shared))]
-
-        def skip(path: str) -> bool:
-            folder, name = os.path.split(path)
-            a_run = folder == self.runs and layout.belongs_in_root(name)
-            a_run = a_run or (path == self.runs and self.hides_runs)
-            return a_run or path in self.frozen or path in self.shared
-
-        return CopyPlan(self.tops, self.cwd, entered, skip, COPIED_BYTES)
+        return [self.runs, *map(os.path.dirname, (*pinned, *self.shared))]
 
     @cached_property
     def _shared_targets(self) -> list[str]:

@@ -62,6 +62,7 @@ def supply(workdir: Workdir, downloads: Mapping[str, str]) -> None:
             links.copy(downloads[path], place)
         elif not links.clone(downloads[path], place):
             links.link(downloads[path], place)
+            workdir.has_linked_downloads = True
         placed.append(place)
         workdir.supplied[place[len(str(workdir.home)) + 1 :]] = path
     for key, place in zip(workdir.supplied, placed, strict=True):

@@ -11,7 +11,8 @@ from trialrun._store import layout, liveness
 from trialrun._store.attempt import delete_folder, open_up
 
 _SUFFIX = ".scratch"
-_AWAITED_ENTRIES = 1_000  # a larger folder is deleted in the background
+_AWAITED_ENTRIES = 1_000  # a larger folder is deleted by another process
+_AWAITED_SECONDS = 0.5
 
 
 class Scratch:
@@ -42,21 +43,22 @@ class Scratch:
 
 
 def discard(folder: Path) -> None:
-    """Delete a folder. Some disks take a millisecond a file, so a large one is not awaited."""
+    """Delete a folder. Some disks take a millisecond a file, so it may go on in the background."""
     names = (name for _, folders, files in os.walk(folder) for name in (*folders, *files))
     if next(islice(names, _AWAITED_ENTRIES, None), None) is None:
         delete_folder(folder)
         return
     doomed = folder.with_name(f".{layout.new_id()}-{liveness.machine()}{_SUFFIX}")
-    with suppress(OSError):
+    with suppress(OSError, subprocess.TimeoutExpired):
         folder.rename(doomed)
         open_up(doomed)
         subprocess.run(
             ["/bin/sh", "-c", 'rm -rf -- "$0" &', doomed],
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,  # which closes when `rm` ends
             stderr=subprocess.DEVNULL,
             start_new_session=True,
+            timeout=_AWAITED_SECONDS,
         )
 
 
