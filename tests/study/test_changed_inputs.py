@@ -251,11 +251,6 @@ def test_a_large_file_is_hashed_once_and_meanwhile(project, monkeypatch):
     project.write("train.csv", "1." + "0" * 2000)
     go(2, read_data)
 
-    def entry():
-        latest = sorted(project.runs.glob("_studies/*/inputs-*"))[-1]
-        return json.loads(latest.read_text())["inputs"].get("train.csv", {})
-
-    wait_for(lambda: entry().get("digests"))
     touch("train.csv")
     go(3, read_data)
     with monkeypatch.context() as patch:
@@ -354,6 +349,29 @@ def test_of_a_functions_file_only_what_it_depends_on_counts(project, files, sear
     for words in ("code", "train.csv changed", "model.py changed", "args.shift changed"):
         assert words in said
     assert len(tr.runs()) == 2
+
+
+NOTEBOOK = """
+    from IPython.core.interactiveshell import InteractiveShell
+
+    shell = InteractiveShell.instance()
+    for cell in [
+        "import trialrun as tr\\ndef loss(x): return x",
+        "def train(run): return loss(run.hp.Float('x', 0, 1))",
+        "tr.tune(train, minimize='loss', study='s', trials=1)",
+        "def train(run):  # again\\n    return loss(run.hp.Float('x', 0, 2))",
+        "%time study = tr.tune(train, minimize='loss', study='s', trials=2)",
+        "def loss(x): return -x",
+        "tr.tune(train, minimize='loss', study='s', trials=3)",
+    ]:
+        shell.run_cell(cell, store_history=True)
+"""
+
+
+def test_in_a_notebook_the_functions_of_other_cells_count(project, tmp_path):
+    project.write("cells.py", NOTEBOOK)
+    done = project.python("cells.py", env={"IPYTHONDIR": str(tmp_path / "ipython")})
+    assert "the function's code changed" in done.stdout and len(tr.runs()) == 2
 
 
 def test_under_optunas_api_a_change_is_a_warning(project, capsys):

@@ -176,6 +176,7 @@ def search(
         loop = OptimizeLoop(coordinator, workers, on_end, pool.isolation)
         with recording_state(coordinator):
             loop.run(pool.in_process, live.tick if live else lambda trials: None)
+        coordinator.inputs.finish()
         warnings.finish()
         warnings.check_results()
     return wrap(coordinator)

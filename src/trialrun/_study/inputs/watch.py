@@ -26,6 +26,7 @@ from trialrun._study.trial_store import TrialEntry, TrialStore
 MOST_INPUTS = 3_000
 AT_ONCE_BYTES = 2**29  # hashed at a trial's end. The rest is hashed while the search goes on.
 _DOUBTED_BYTES = 2**25  # hashed at a start although their stamps are the same
+_AWAITED_BYTES, _AWAITED_SECONDS = 2**33, 15
 _GROUP_REST = 50  # the pause between two looks at groups of files, as a multiple of one's time
 _MOST_NAMED = 5
 _ONE_AT_A_TIME = threading.Lock()  # of the large inputs that are hashed meanwhile
@@ -43,7 +44,7 @@ class InputWatch:
         self._lock = threading.RLock()
         self._verified: dict[str, list[int] | None] = {}  # the stamps at which they were the same
         self._vouched: set[str] = set()  # these may go on changing during this command
-        self._hashing: set[str] = set()
+        self._hashing: dict[str, tuple[threading.Thread, int]] = {}  # with the input's size
         self._groups_due = 0.0
         self._has_noted = False
         self.is_following = False
@@ -61,7 +62,7 @@ class InputWatch:
         has_scores = bool(trained) or any(entry.status == Status.RUNNING for entry in entries)
         with self._lock:
             self._ledger.sync()
-            if trained and not self._ledger.documents:
+            if work and trained and not self._ledger.documents:
                 run = self._store.folder.root / trained[-1].id
                 self._post(inputs_in_record(run, self._project, self._began))
             changes = self._changes(at_start=True) if work else {}
@@ -93,6 +94,15 @@ class InputWatch:
             self._add(found, fields.get("read", {}), trial.claim.get("time", 0))
             self._has_noted = True
             return self._judge(self._changes())
+
+    def finish(self) -> None:
+        """At the end of a short search: wait a little for the digests that may be nearly done."""
+        with self._lock:
+            hashing = list(self._hashing.values())
+        if sum(size for _, size in hashing) <= _AWAITED_BYTES:
+            deadline = time.monotonic() + _AWAITED_SECONDS
+            for thread, _ in hashing:
+                thread.join(max(deadline - time.monotonic(), 0))
 
     @property
     def _name(self) -> str:
@@ -262,14 +272,15 @@ class InputWatch:
             with _ONE_AT_A_TIME, suppress(TrialrunError):
                 digests = tuple(self._contents.digests(path, entry.suffixes))
                 with self._lock:
-                    self._hashing.discard(key)
+                    del self._hashing[key]
                     is_same = self._contents.stamp(path) == entry.stamp
                     if is_same and self._ledger.entries[key] == entry:
                         self._post({key: entry._replace(digests=digests)})
 
-        if key not in self._hashing:
-            self._hashing.add(key)
-            threading.Thread(target=work, daemon=True).start()
+        if key not in self._hashing and entry.stamp:
+            thread = threading.Thread(target=work, daemon=True)
+            self._hashing[key] = thread, entry.stamp[0]
+            thread.start()
 
     def _post(self, entries: dict[str, Input]) -> None:
         while entries and not self._ledger.add(entries):

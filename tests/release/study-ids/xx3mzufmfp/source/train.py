@@ -1,0 +1,2 @@
+lr = 1
+print("loss:", lr + float(open("train.csv").read()))
