@@ -38,7 +38,7 @@ def files(project):
 
 
 def go(trials, script="train.py", **more):
-    space = {"lr": list(range(1, trials + 1))} if trials > 1 else {"lr": "1..1"}
+    space = {"lr": list(range(1, trials + 1))}
     study = tr.tune(script, space, minimize="loss", study="s", verbose=False, **more)
     return [trial.score for trial in study.trials]
 
@@ -294,11 +294,15 @@ def test_data_that_changes_during_a_search_stops_it(project, tmp_path, during):
 def keep_history(run):
     history = json.loads(Path("history.json").read_text())
     Path("history.json").write_text(json.dumps([*history, run.flags.lr]))
+    with open("results.csv", "a") as results:
+        results.write("a row")
     return run.flags.lr
 
 
 def test_a_file_that_the_trials_update_is_no_input(project):
     project.write("history.json", "[]")
+    assert go(1, keep_history) == [1]
+    project.write("results.csv", "sorted by hand")
     assert go(3, keep_history) == [1, 2, 3]
     project.write("history.json", "[]")
     assert go(4, keep_history) == [1, 2, 3, 4]

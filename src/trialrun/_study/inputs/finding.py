@@ -19,9 +19,10 @@ from typing import Any
 from trialrun._capture.reads import FEW_OF_A_KIND, MOST_IN_FOLDER
 from trialrun._capture.source import CODE, CONFIG, is_private
 from trialrun._flags.modules import is_installed, parse, project_modules
+from trialrun._store.made import MadeList
 from trialrun._store.outputs import Outputs
 from trialrun._study.inputs.contents import Contents
-from trialrun._study.inputs.program import Program, texts_in
+from trialrun._study.inputs.program import TrialProgram, texts_in
 
 _NATIVE = (".parquet", ".pq", ".feather", ".arrow", ".orc", ".tfrecord", ".tfrecords", ".nc")
 _MEDIA = (".png", ".jpg", ".jpeg", ".tif", ".wav", ".flac", ".mp3")
@@ -39,7 +40,7 @@ _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/bin/", "/lib/", "/run
 
 
 class InputFinder:
-    def __init__(self, program: Program, contents: Contents, project: str, runs: str) -> None:
+    def __init__(self, program: TrialProgram, contents: Contents, project: str, runs: str) -> None:
         self._program, self._contents, self._project, self._runs = program, contents, project, runs
         self._bases = list(dict.fromkeys([os.path.realpath(program.cwd), project]))
         self._scanned: set[str] = set()
@@ -70,7 +71,7 @@ class InputFinder:
             if not (is_source or self._is_general(folder[:-1]) or _holds_any(folder, written)):
                 found[folder] = suffixes
         restored = written if fields.get("attempt", 1) > 1 else ()  # from its earlier attempt
-        kept = (path for path in found if path not in restored and not _holds_secrets(path))
+        kept = (path for path in found if path not in restored and not _is_exempt(path))
         return {path: found[path] for path in kept}
 
     def _sampled(self, files: list[str]) -> Iterator[str]:
@@ -98,7 +99,7 @@ class InputFinder:
         outputs = Outputs(run)
         left_out = (fields.get("left_out") or {}).get("files") or ()
         paths = [*(each[0] for each in outputs.files.values()), *outputs.folders, *left_out]
-        paths += fields.get("wrote_outside", ())
+        paths += [*fields.get("wrote_outside", ()), *MadeList(run).paths()]
         return {os.path.normpath(os.path.join(self._bases[0], path)) for path in paths}
 
     def _named(self, files: list[str], values: list[str]) -> Iterator[str]:
@@ -197,5 +198,7 @@ def _holds_any(path: str, written: set[str]) -> bool:
     return place in written or any(each.startswith(f"{place}/") for each in written)
 
 
-def _holds_secrets(path: str) -> bool:
-    return is_private(os.path.basename(path))
+def _is_exempt(path: str) -> bool:
+    """A file of secrets, or the one by which a function reaches its workers."""
+    name = os.path.basename(path)
+    return is_private(name) or name == "function.pickle"

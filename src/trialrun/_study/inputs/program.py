@@ -32,7 +32,7 @@ _SEARCHES = ("tune", "Study", "ask")
 _LONGEST_PATH = 500
 
 
-class Program(NamedTuple):
+class TrialProgram(NamedTuple):
     cwd: Path
     files: tuple[str, ...] = ()  # that every trial runs or reads
     words: tuple[str, ...] = ()  # its arguments, which may name files
@@ -45,35 +45,37 @@ class Program(NamedTuple):
 class Work(NamedTuple):
     """A command's trials: what they run, and how they meet the project's files."""
 
-    program: Program
+    program: TrialProgram
     held: Mapping[str, bytes]  # files that they get as they were when the command began
     is_private: Callable[[str], bool] = lambda path: False  # their writes do not reach this path
     is_shared: Callable[[str], bool] = lambda path: False  # they are meant to write there
 
 
-def in_process(program: Program, snapshot: Snapshot) -> Work:
+def in_process(program: TrialProgram, snapshot: Snapshot) -> Work:
     """Modules are imported once, so a later edit reaches no trial."""
     root = os.path.realpath(snapshot.root)
     source = snapshot.originals.items()
     return Work(program, {f"{root}/{path}": data for path, data in source if path.endswith(".py")})
 
 
-def of_script(script: ScriptTarget) -> Program:
+def of_script(script: ScriptTarget) -> TrialProgram:
     cwd = os.path.realpath(script.cwd)
     files = [os.path.normpath(os.path.join(cwd, path)) for path in script.config_files]
     if script.entry:
         files.insert(0, f"{os.path.realpath(script.root)}/{script.entry}")
     words = [word.rpartition("=")[2] for word in script.arguments]
-    return Program(script.cwd, tuple(files), tuple(words), is_opaque=script.kind == "command")
+    return TrialProgram(script.cwd, tuple(files), tuple(words), is_opaque=script.kind == "command")
 
 
-def of_calling_file() -> Program:
+def of_calling_file() -> TrialProgram:
     """All of the file that began the search."""
     path = os.path.realpath(_caller().f_code.co_filename)
-    return Program(Path.cwd(), (path,) if os.path.isfile(path) and not is_installed(path) else ())
+    return TrialProgram(
+        Path.cwd(), (path,) if os.path.isfile(path) and not is_installed(path) else ()
+    )
 
 
-def of_function(function: Any, patterns: Mapping[str, str], secrets: Secrets) -> Program:
+def of_function(function: Any, patterns: Mapping[str, str], secrets: Secrets) -> TrialProgram:
     """The function, and whatever the expression that was given to `tune` depends on."""
     frame = _caller()
     part = _Slice(frame)
@@ -90,7 +92,7 @@ def of_function(function: Any, patterns: Mapping[str, str], secrets: Secrets) ->
     return program._replace(digests=digests)
 
 
-def of_ask_blocks(secrets: Secrets) -> Program:
+def of_ask_blocks(secrets: Secrets) -> TrialProgram:
     """The bodies of the calling file's `with study.ask()` blocks."""
     part = _Slice(_caller())
     for node in ast.walk(part.tree):
@@ -151,7 +153,7 @@ class _Slice:
         if named:
             self.add(min(named, key=lambda node: abs(node.lineno - code.co_firstlineno)))
 
-    def program(self, label: str, secrets: Secrets) -> Program:
+    def program(self, label: str, secrets: Secrets) -> TrialProgram:
         kept = [node for node, is_kept in self._nodes.items() if is_kept]
         kept.sort(key=lambda node: getattr(node, "lineno", 0))
         if not os.path.isfile(self.path):  # lines of different cells have no order
@@ -166,7 +168,9 @@ class _Slice:
         own, folders = os.path.realpath(self.path), [Path(self.path).parent, Path.cwd()]
         modules = {each for first in self._modules for each in project_modules(first, folders)}
         files = {os.path.realpath(each) for each in modules if not is_installed(each)} - {own}
-        return Program(Path.cwd(), tuple(sorted(files)), (), False, digests, (own,), tuple(texts))
+        return TrialProgram(
+            Path.cwd(), tuple(sorted(files)), (), False, digests, (own,), tuple(texts)
+        )
 
     def _add_name(self, name: str) -> None:
         value = self._values.get(name)
