@@ -246,6 +246,34 @@ def test_a_functions_cache_stops_the_search_even_if_the_error_is_caught():
     assert trial.score == trial.flags["n"]
 
 
+def test_a_cache_that_another_script_made_with_the_same_code_stops_the_search(project):
+    project.write(
+        "train.py",
+        """
+        import os
+        def train(n):
+            if not os.path.exists("features"):
+                open("features", "w").write(str(n))
+            return int(open("features").read())
+        if __name__ == "__main__":
+            train(1)
+        """,
+    )
+    search = "tr.tune(lambda run: train(run.hp.Int('n', 2, 3)), minimize='loss')"
+    project.write("search.py", f"import trialrun as tr\nfrom train import train\n{search}")
+    run = tr.run("train.py")
+    assert f"reads features, which run {run.id} wrote" in project.python("search.py", code=1).stderr
+
+
+def test_a_checkpoint_is_hidden_when_its_flags_are_in_a_file(project):
+    project.write("c.yaml", "n: 1")
+    loads = "import yaml; cfg = yaml.safe_load(open('c.yaml')); size = cfg['n']"
+    project.write("train.py", RESUMES.replace("n = 1", loads).replace("= n +", "= size +"))
+    project.cli("run")
+    project.cli(*TUNE, "--config-file", "c.yaml")
+    assert scores() == [2, 3]
+
+
 def test_a_cache_that_is_named_by_its_flags_is_shared():
     def train(run):
         n, lr = run.hp.Choice("n", [1, 2]), run.hp.Choice("lr", [0.25, 0.5])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 import re
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from trialrun._capture.files import is_in_data_folder
@@ -41,9 +43,12 @@ class ChangedInputs(TrialClient):
         self._began = (summary.get("start") or 0) * 1e9
         self._kinds = Counter(os.path.splitext(path)[1] for path in self._read if path[-1] != "/")
         self._new: list[str] = []  # read by the rerun alone
-        outputs = Outputs(record.dir).files.values()
+        outputs = Outputs(record.dir)
         cwd = isolation.project.cwd if isolation else os.getcwd()
-        self._outputs = {os.path.normpath(f"{cwd}/{path}") for path, _, _ in outputs}
+        self._outputs = {
+            os.path.normpath(f"{cwd}/{path}"): outputs.top / name
+            for name, (path, _, _) in outputs.files.items()
+        }
         words = [(canonical(name), str(each.value)) for name, each in given.items()]
         self._earlier = EarlierFiles(record.dir.parent, Program.of(summary), words)
         self._earlier.share(summary.get("options", {}).get("share", ()))
@@ -94,7 +99,7 @@ class ChangedInputs(TrialClient):
 
     def _check(self, read: FileRead, origin: Origin | None) -> None:
         path = read.path
-        if self._may_have_read(path):
+        if self._may_have_read(path) or self._is_its_own(path):
             return
         if origin is None:
             if path in self._outputs and path not in self._read:
@@ -102,9 +107,16 @@ class ChangedInputs(TrialClient):
             if path not in self._read or read.stamp[1] > self._began:
                 self._new.append(path)
         elif origin.run != self._record.id:
-            is_remade_alike = origin.program == self._earlier.program and not origin.made.flags
+            is_constant = not (origin.made.flags or origin.made.is_vague)
+            is_remade_alike = is_constant and origin.program == self._earlier.program
             if origin.made.replaces and not is_remade_alike:
                 self._refuse(path, f"an output of run {origin.run}")
+
+    def _is_its_own(self, path: str) -> bool:
+        """Whether the recorded run wrote the same, as with a download."""
+        with suppress(KeyError, OSError):
+            return filecmp.cmp(path, self._outputs[path])
+        return False
 
     def _may_have_read(self, path: str) -> bool:
         """Whether it is old enough, and the record names only a sample of such files."""

@@ -67,6 +67,12 @@ def of_making_anew(path: str, flags: Iterable[str]) -> set[str]:
     return {name for ending, names in found if path.endswith(ending) for name in names}
 
 
+def site() -> str:
+    """The name of the user's file whose code this thread is in."""
+    frames, _ = _users_frames()
+    return os.path.basename(frames[0].f_code.co_filename) if frames else ""
+
+
 def _users_frames() -> tuple[list[FrameType], bool]:
     """Innermost first; and whether they have called a library to download or unpack."""
     frames: list[FrameType] = []

@@ -71,9 +71,10 @@ class WriteWatcher:
         with _noting(run):
             read = read._replace(flags=self._flags())
             if by_source and read.is_older:
-                from trialrun._capture.dependence import of_making_anew
+                from trialrun._capture.dependence import of_making_anew, site
 
-                read = read._replace(made_from=of_making_anew(read.path, read.flags))
+                made_from = of_making_anew(read.path, read.flags)
+                read = read._replace(made_from=made_from, site=site())
         return read
 
     def before(self, real: str, path: str, change: Change) -> None:
@@ -103,7 +104,7 @@ class WriteWatcher:
                 self._add(made)
 
     def _describe(self, real: str, path: str, change: Change) -> Made:
-        from trialrun._capture.dependence import of_write
+        from trialrun._capture.dependence import of_write, site
 
         known, flags = self.files.get(real), self._flags()
         if change is Change.EDIT and os.path.lexists(path):
@@ -121,7 +122,7 @@ class WriteWatcher:
         names = found.flags.union(self._read_back, *(each.flags for each in earlier))
         behind = {name: text for name, text in flags.items() if is_vague or name in names}
         guards = sorted(name for name in found.guards if _chooses_a_task(name, flags[name]))
-        return Made(real, behind, is_vague, guards)
+        return Made(real, behind, is_vague, guards, site=site())
 
     def _moved(self) -> list[Made]:
         if self._removed in self.files:

@@ -74,6 +74,7 @@ class FileRead(NamedTuple):
     made_from: Collection[
         str
     ] = ()  # the flags behind the file, if the script makes it when missing
+    site: str = ""  # the name of the source file that reads it
     is_unlogged: bool = False  # a child process leaves it to the supervisor to record
 
 

@@ -40,6 +40,7 @@ class Made(NamedTuple):
     guards: Sequence[str] = ()  # of those, the ones that decide whether it is written at all
     replaces: bool = True  # else it is appended to, or changed in place
     was_seen: bool = True  # else it only changed during the run, and may be a download
+    site: str = ""  # the name of the source file that writes it
 
 
 class Program(NamedTuple):

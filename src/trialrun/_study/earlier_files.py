@@ -78,6 +78,8 @@ class EarlierFiles:
             is_in_name = bool(re.search(r"[a-zA-Z]{3}", text)) and has_word(made.path, text)
             if name in flags and name not in searched and (name in made.guards or is_in_name):
                 return []
+        if made.is_vague and self.program.function is None:  # a run need not know all of its flags
+            names += [name for name in searched if name not in made.flags]
         return names
 
     def hide(

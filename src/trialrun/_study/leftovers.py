@@ -70,13 +70,15 @@ class Leftovers:
         if origin is not None and origin.run == trial.attempt.dir.name:
             return
         if origin is not None and origin.program.script != earlier.program.script:
-            return
+            is_same_code = bool(read.site) and origin.made.site == read.site
+            if not is_same_code:
+                return
         if not self._is_ours(origin) and earlier.is_named(path, origin):
             return
         trial.files_read[path] = origin
         if not self._is_ours(origin):
             self._readers.setdefault(path, set()).add(trial.attempt.dir)
-        if origin is None:
+        if origin is None or origin.program != earlier.program:
             names = sorted(self._searched().intersection(read.made_from))
         else:
             names = self._differing(trial, read, origin)
@@ -108,7 +110,7 @@ class Leftovers:
 
     def _differing(self, trial: RunningTrial, read: FileRead, origin: Origin) -> list[str]:
         made, searched = origin.made, self._searched()
-        if origin.program != self.earlier.program or _KEY.search(os.path.relpath(made.path)):
+        if _KEY.search(os.path.relpath(made.path)):
             return []
         flags = self._text(trial.entry.point) | dict(read.flags)
         keys = (name for name in searched if made.flags.get(name, "") == flags.get(name))
