@@ -212,6 +212,17 @@ def test_a_function_keeps_each_model_and_downloads_once(cold):
     assert kept == {11: "1", 12: "2", 13: "3"}
 
 
+@pytest.mark.parametrize("cold", [False, True])
+def test_a_functions_model_outside_the_project_is_kept(tmp_path, cold):
+    def train(run):
+        n = run.hp.Choice("n", [1, 2])
+        (tmp_path / "model.txt").write_text(str(n))
+        return n
+
+    study = tr.tune(train, minimize="loss", sampler="grid", cold=cold, verbose=False)
+    assert [path.read_text() for path in study.best.files.values()] == ["1"]
+
+
 def test_a_function_may_leave_its_files_out():
     study = tr.tune(saves, minimize="loss", trials=2, exclude="*.txt", verbose=False)
     assert not any(trial.files for trial in study.trials)

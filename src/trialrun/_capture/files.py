@@ -114,9 +114,9 @@ def copy_files(
 def copy_written(
     attempt: Attempt, folder: Path, written: Iterable[str], since: int | None, rules: FileRules
 ) -> None:
-    """Record the `written` files of a function's trial. With `since`, look for others too."""
+    """Record the `written` files of a trial in `folder`. With `since`, look for others too."""
     left_out: dict[str, str] = {}
-    paths = set(_inside(folder, written))
+    paths = {os.path.relpath(path, folder) for path in written}
     stats = dict(_recordable(folder, paths, 0, left_out))
     if since is not None:
         found = walk(folder, _skipper(rules), {}, fresh_since=since / 1e9)

@@ -8,27 +8,23 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trialrun._capture.console_writer import ConsoleLog
-from trialrun._capture.files import FileRules, copy_written, is_in_data_folder
+from trialrun._capture.files import FileRules, copy_written
 from trialrun._capture.printed.folds import Fold
 from trialrun._capture.reads import ReadWatcher
 from trialrun._capture.system.monitor import SystemMonitor
 from trialrun._capture.writes import absolute_path
 from trialrun._errors import Pruned
 from trialrun._exec.job import Job
+from trialrun._exec.kept_files import outputs_among
 from trialrun._exec.observed import ObservedMetrics
 from trialrun._run.protocol import Action, Report
 from trialrun._run.state import RunState
-from trialrun._store.made import Made
 from trialrun._store.terminal_text import LineBuffer
 
 Patterns = Mapping[str, re.Pattern[str]]
 
 # After a trial this long, a look through the folder for what native code wrote costs little.
 SEARCHED_AFTER_NS = 10**9
-
-
-def _is_data(made: Made) -> bool:
-    return not made.flags and is_in_data_folder(os.path.relpath(made.path))
 
 
 class Capture:
@@ -79,9 +75,8 @@ class Capture:
             self.run.client.warn_once("restart", doubt)
 
     def _keep_files(self) -> None:
-        """The next trial may overwrite them. A download, or a log that grows, is no output."""
         made = self._reads.writes.files.values()
-        written = [each.path for each in made if each.replaces and not _is_data(each)]
+        written = outputs_among(made, Path(self._folder)) if made and self._folder else []
         is_long = self.was_alone and time.time_ns() - self._began > SEARCHED_AFTER_NS
         if self._folder and (written or is_long) and not self.attempt.log.is_superseded():
             since = self._began if is_long else None

@@ -17,6 +17,7 @@ from trialrun._exec.config import ExecConfig
 from trialrun._exec.job import Job
 from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobSpec, ReaperSetup
+from trialrun._exec.kept_files import keep_outside
 from trialrun._exec.supervisor import Supervisor
 from trialrun._exec.target import Target
 from trialrun._exec.workdir import strays
@@ -74,6 +75,8 @@ class ProcessWorker:
                 with attempt.warn.guard("files"):
                     copy_files(attempt, cwd, since, files, writers, source)
                     note_unseen(attempt.dir, cwd)
+                    if process.trial:
+                        keep_outside(attempt, cwd, files)
                 if process.trial and (paths := strays.outside(writers.journal.read())):
                     attempt.log.set(wrote_outside=paths)
         return outcome

@@ -89,10 +89,14 @@ class MadeList:
             with open(self._file, "ab", buffering=0) as file:
                 file.write(f"{json.dumps([*self._program, *made])}\n".encode())
 
-    def paths(self) -> set[str]:
+    def read(self) -> dict[str, Made]:
         with suppress(OSError, ValueError):
-            return {json.loads(line)[2] for line in self._file.read_bytes().splitlines()}
-        return set()
+            made = (Made(*json.loads(line)[2:]) for line in self._file.read_bytes().splitlines())
+            return {each.path: each for each in made}
+        return {}
+
+    def paths(self) -> set[str]:
+        return set(self.read())
 
 
 class Origins:
