@@ -1,0 +1,87 @@
+"""Each trial of a generated project equals plain `python` on a copy that was edited by hand.
+
+`DIFFERENTIAL_SEEDS=200 pytest tests/exec/test_differential.py -s` runs more, and prints how often
+the search refused.
+"""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from generated_projects import DEFAULTS, Shape
+from systems import SYSTEMS, on
+
+import trialrun as tr
+
+SEEDS = range(int(os.environ.get("DIFFERENTIAL_SEEDS", "9")))
+RATES, SIZES = (0.125, 0.25), (1, 2)
+COMMIT = "git init -q . && git add . && git -c user.name=a -c user.email=a@a.invalid commit -qm a"
+
+
+@pytest.fixture(scope="module")
+def endings():
+    counts = Counter()
+    yield counts
+    print(f"\nsearches that were right, and refused: {counts['right']}, {counts['refused']}")
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    """The loss of a project with these values, from a copy that nothing has run in."""
+    losses = {}
+
+    def loss_of(shape, rate, size):
+        if (shape, rate, size) not in losses:
+            home = tmp_path_factory.mktemp("plain")
+            create(shape, home / "project", home / "scratch", {"rate": rate, "size": size})
+            said = subprocess.check_output([sys.executable, "train.py"], cwd=home / "project")
+            losses[shape, rate, size] = float(said.removeprefix(b"loss:"))
+        return losses[shape, rate, size]
+
+    return loss_of
+
+
+def create(shape, folder, scratch, values):
+    shape.write(folder, scratch, values)
+    if shape.extra == "git":
+        subprocess.run(COMMIT, shell=True, cwd=folder, check=True)
+
+
+def contents(*folders):
+    paths = (path for folder in folders for path in Path(folder).rglob("*") if path.is_file())
+    ours = {"trialruns", "__pycache__"}
+    return {path: path.read_bytes() for path in paths if ours.isdisjoint(path.parts)}
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_search_is_right_or_refused(project, tmp_path_factory, plain, endings, seed, system):
+    shape, scratch = Shape.drawn(seed), tmp_path_factory.mktemp("scratch")
+    create(shape, project.dir, scratch, DEFAULTS)
+    project.enter = on(system)
+    rate, size = shape.flag("rate"), shape.flag("size")
+    if shape.extra == "earlier checkpoint":
+        project.cli("run", "train.py", f"{rate}=0.75", f"{size}=4")
+        assert tr.get().metrics["loss"] == plain(shape, 0.75, 4), shape
+    before = contents(project.dir, scratch / "named")
+
+    grid = [f"{rate}={','.join(map(str, RATES))}", f"{size}={','.join(map(str, SIZES))}"]
+    done = project.cli("tune", "train.py", *grid, "--minimize", "loss", "--yes", code=None)
+
+    said = f"{shape}\n{done.stderr}"
+    scored = [trial for trial in tr.studies()[0].trials if trial.score is not None]
+    for trial in scored:
+        assert trial.score == plain(shape, trial.flags[rate], trial.flags[size]), said
+    assert contents(project.dir, scratch / "named") == before, said
+    if done.returncode:
+        assert not shape.is_ordinary and done.returncode == 2 and str(scratch) in said, said
+        assert len(scored) < 3 and "Traceback" not in said, said
+    else:
+        assert len(scored) == len(RATES) * len(SIZES), said
+        for trial in scored:
+            models = [path.read_text() for path in trial.dir.rglob("model.txt")]
+            assert models == [f"model {trial.score}"], said
+    endings["refused" if done.returncode else "right"] += 1
