@@ -156,16 +156,41 @@ def test_what_a_command_saves_beside_its_copy_is_kept(project):
     assert (tr.get().dir / "files/model").read_text() == "base\nLR: 0.5\n"
 
 
-@pytest.mark.parametrize("system", ["overlay", "copies"])
-def test_a_killed_search_leaves_no_edited_copy(project, system, tmp_path):
+@pytest.mark.parametrize(
+    ("system", "command"), [("overlay", "tune"), ("copies", "tune"), ("copies", "run")]
+)
+def test_a_killed_command_leaves_no_edited_copy(project, system, command, tmp_path):
     project.write("c.yaml", "LR: 0.1\napi_key: made-up-0123456789\n")
-    code = f"import sys, time\nopen(sys.argv[1])\nopen('{tmp_path}/began', 'w')\ntime.sleep(300)"
+    code = f"""
+        import os, sys, time
+        open(sys.argv[1])
+        open("{tmp_path}/began", "w").write(os.path.dirname(os.environ["TRIALRUN_LINK"]))
+        time.sleep(300)
+    """
     project.write("train.py", code)
+    (began := tmp_path / "began").touch()
     program = [*on(system), sys.executable, "-m", "trialrun"]
-    search = project.start("tune", "LR=0.2,0.3", "--", "c.yaml", program=program)
-    wait_for((tmp_path / "began").exists)
-    search.kill()
+    rates = "LR=0.2,0.3" if command == "tune" else "LR=0.2"
+    process = project.start(command, rates, "--", "c.yaml", program=program)
+    temporary = Path(wait_for(began.read_text))
+    assert any(temporary.rglob("c.yaml"))
+    process.kill()
+    wait_for(lambda: not temporary.exists())
     wait_for(lambda: subprocess.run(["grep", "-rq", "0123456789", "trialruns"]).returncode)
+
+
+def test_an_edited_copy_is_no_changed_input(project):
+    project.write("c.yaml", "LR: 0.1")
+    project.write("fit.py", "from train import SIZE\nopen('c.yaml')\nprint('loss:', SIZE)")
+    launch = "if __name__ == '__main__':\n    subprocess.run([sys.executable, 'fit.py'])"
+    project.write("train.py", f"{HEAD}SIZE = 1\n{launch}")
+    project.cli("run", "train.py", "LR=0.5", "SIZE=2", "--", "c.yaml")
+    assert "warning" not in project.cli("rerun", "latest").stderr
+    for sizes in ("SIZE=3,4", "SIZE=3,4,5"):
+        words = ["--minimize", "loss", "--study", "s", "--", "c.yaml"]
+        project.cli("tune", "train.py", "LR=0.5", sizes, *words)
+    assert "warning" not in project.cli("rerun", "best:s").stderr
+    assert [record.metrics["loss"] for record in tr.runs()[::-1]] == [2, 2, 3, 4, 5, 3]
 
 
 def test_a_trial_whose_search_has_died_takes_no_default(project, tmp_path):

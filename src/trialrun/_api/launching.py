@@ -129,6 +129,8 @@ def supervise(
 ) -> tuple[Attempt, Outcome]:
     """Run a script outside a study until it exits, and end its attempt."""
     job = Job(attempt, snapshot, lambda: given, client or TrialClient())
+    if given:  # the copies that hold them may hold secrets too
+        process.clean_up_after_a_kill()
     with on_stop(worker.interrupt):
         try:
             outcome = worker.supervise(process, job)

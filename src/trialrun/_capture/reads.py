@@ -22,7 +22,7 @@ from trialrun._capture.patches import Patches
 from trialrun._capture.writes import Change, absolute_path, watch_python, watch_savers
 from trialrun._flags.modules import is_installed
 from trialrun._run import active
-from trialrun._run.channel import RemoteClient
+from trialrun._run.channel import ADDRESS, RemoteClient
 from trialrun._run.protocol import FileRead
 from trialrun._run.state import RunState
 from trialrun._store import layout
@@ -64,7 +64,8 @@ class ReadWatcher:
         """`tree` is the run's private folder, under which each file has its real path."""
         self._run, self._tree, self._is_child = run, tree, is_child
         self._began = _start_of(run) if is_child else time.time_ns()
-        self._own = f"{run.dir}/"
+        link = os.environ.get(ADDRESS)  # the job's edited copies lie beside it
+        self._own = (f"{run.dir}/", f"{os.path.dirname(link) if link else run.dir}/")
         self._read: dict[str, list[int]] = {}
         self._told: set[str] = set()
         self._listed: set[str] = set()

@@ -105,6 +105,20 @@ class JobProcess:
                 self._lifeline.sendall(data)
             self._lifeline.setblocking(False)
 
+    def clean_up_after_a_kill(self) -> None:
+        """Have the temporary folder deleted even if this process is killed, as a reaper does."""
+        if self.kept:
+            return
+        with suppress(OSError):
+            cleaner = subprocess.Popen(
+                ["/bin/sh", "-c", 'read _; rm -rf "$0"', self.folder],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            self._cleanup.enter_context(cleaner)
+
     def exit_watch(self) -> int | None:
         """A descriptor that becomes readable when the process may have exited."""
         if self.kept:

@@ -14,7 +14,7 @@ from trialrun._flags.yaml_nodes import Alias, NodeReader, compose, is_null, is_p
 
 def with_values(text: str, file: str, values: Mapping[Keys, Any]) -> str:
     """Setting an anchor moves its aliases. Setting an alias, or a key under one, moves no other."""
-    writer = _Writer(file, values)
+    writer = _YamlWriter(file, values)
     top = compose(text, file)
     for keys in values:
         writer.find_site(top, keys, ())
@@ -31,7 +31,7 @@ def with_values(text: str, file: str, values: Mapping[Keys, Any]) -> str:
     return text
 
 
-class _Writer:
+class _YamlWriter:
     def __init__(self, file: str, values: Mapping[Keys, Any]) -> None:
         self._reader, self._values = NodeReader(file, allows_repeats=True), values
         self.sites: dict[Any, Keys] = {}  # the nodes whose text is replaced
