@@ -197,7 +197,7 @@ def _work(
         return program.in_process(runs, snapshot)
     if pool.isolation:
         project = pool.isolation.project
-        held = {path: data for path, (data, _, _) in project.frozen.items()}
+        held = project.frozen_content()
 
         def is_private(path: str) -> bool:
             return project.is_inside(path) and not project.is_shared(path)

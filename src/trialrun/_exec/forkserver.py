@@ -17,7 +17,8 @@ from contextlib import suppress
 from importlib import import_module
 
 _BOOT = "import sys; del sys.path[0]; from trialrun._exec import forkserver; forkserver.serve()"
-_OURS = ("psutil", "trialrun._exec.workdir.overlay", "trialrun._exec.workdir.seccomp")
+_WORKDIR = ("overlay", "seccomp", "interruptions", "walking")
+_OURS = ("psutil", *(f"trialrun._exec.workdir.{name}" for name in _WORKDIR))
 
 
 class ForkServer:

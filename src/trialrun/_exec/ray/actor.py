@@ -48,10 +48,12 @@ def bundle_project(target: Target, config: ExecConfig, snapshot: Snapshot) -> Pr
     files = {root / path: data for path, data in snapshot.originals.items()}
     shared = {os.path.normpath(root / path) for path in config.share}
     entered = (str(path.parent) for path in files)
+
+    def skip(path: str) -> bool:
+        return path in shared or Path(path) in files or path.endswith("/.git")
+
     budget = CopyBudget(entries=5_000, bytes=SENT_BYTES)
-    plan = CopyPlan(
-        [str(root)], str(root), entered, lambda p: p in shared or Path(p) in files, budget
-    )
+    plan = CopyPlan([str(root)], str(root), entered, skip, budget)
     for path in map(Path, (*plan.copies, *plan.own_links)):
         with suppress(OSError):
             hidden = any(part[0] == "." for part in path.relative_to(root).parts[:-1])

@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from trialrun._capture.files import DATA_FOLDERS
@@ -79,6 +79,15 @@ class Project:
             return os.path.islink(path) and self._source.get(os.path.realpath(path)) == data
 
         return {p: freeze(p, data) for p, data in self._source.items() if not stays_live(p, data)}
+
+    def frozen_content(self) -> dict[str, bytes]:
+        """Each frozen file's content, by its real path and by its paths through links."""
+        content = {path: data for path, (data, _, _) in self.frozen.items()}
+        for link, target in self._survey.links.items():
+            if self.is_inside(target) and os.path.isdir(target):
+                for path in filter(partial(is_within, folder=target), self.frozen):
+                    content.setdefault(link + path[len(target) :], content[path])
+        return content
 
     @cached_property
     def link_targets(self) -> dict[str, str]:
