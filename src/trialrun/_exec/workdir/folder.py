@@ -20,7 +20,7 @@ from trialrun._exec.workdir.changes import OPAQUE, TREE, Baseline, stamp
 from trialrun._exec.workdir.guard import Zone
 from trialrun._exec.workdir.links import is_within, real_path
 from trialrun._exec.workdir.project import Project
-from trialrun._exec.workdir.tree import FOLDER, LINK, Part, Tree, Wanted
+from trialrun._exec.workdir.tree import FOLDER, LINK, EntryKind, Tree, Wanted
 from trialrun._exec.workdir.walking import write_programs
 
 if TYPE_CHECKING:
@@ -172,17 +172,17 @@ class Workdir:
         self.home.mkdir(parents=True, exist_ok=True)
         plan = project.copy_plan(str(self.home))
         wanted = self._surroundings() | dict.fromkeys(plan.folders, FOLDER)
-        for part, paths in ((Part.COPY, plan.copies), (Part.LARGE, plan.large)):
+        for part, paths in ((EntryKind.COPY, plan.copies), (EntryKind.LARGE, plan.large)):
             wanted |= {path: (part, stamp(plan.stats[path])) for path in paths}
         wanted |= dict.fromkeys(plan.linked, LINK)
-        wanted |= {path: (Part.OWN_LINK, target) for path, target in plan.own_links.items()}
+        wanted |= {path: (EntryKind.OWN_LINK, target) for path, target in plan.own_links.items()}
         for folder in plan.git_objects:
-            _add(wanted, f"{folder}/info/alternates", (Part.FROZEN, git.alternates(folder)))
+            _add(wanted, f"{folder}/info/alternates", (EntryKind.FROZEN, git.alternates(folder)))
         for folder in project.folders:
             if not os.path.exists(folder):
                 _add(wanted, folder, FOLDER)
         for path, file in project.frozen.items():
-            if _add(wanted, path, (Part.FROZEN, file)) and path in project.secret:
+            if _add(wanted, path, (EntryKind.FROZEN, file)) and path in project.secret:
                 self.baseline.erased.append(TREE + path)
         shared = [path for path in project.shared if os.path.exists(path)]
         with_code = [path for path in shared if wanted.get(path) == FOLDER]

@@ -16,7 +16,7 @@ from trialrun._exec.workdir.frozen import write_frozen
 from trialrun._store import layout
 
 
-class Part(Enum):
+class EntryKind(Enum):
     FOLDER = auto()
     COPY = auto()
     LARGE = auto()  # cloned if the disk can, and else linked
@@ -26,9 +26,9 @@ class Part(Enum):
 
 
 # A part, and what it is made from. An entry is made anew if either differs.
-Wanted = tuple[Part, Any]
-FOLDER: Wanted = Part.FOLDER, None
-LINK: Wanted = Part.LINK, None
+Wanted = tuple[EntryKind, Any]
+FOLDER: Wanted = EntryKind.FOLDER, None
+LINK: Wanted = EntryKind.LINK, None
 
 
 class Tree:
@@ -57,9 +57,9 @@ class Tree:
                 with suppress(FileNotFoundError, PermissionError):
                     self._make(real, *part)
                     self._made[real] = part
-                if is_reused and part[0] is Part.COPY:
+                if is_reused and part[0] is EntryKind.COPY:
                     renewed.add(os.path.dirname(real))
-            elif renewed and part[0] is Part.COPY and real.rpartition("/")[0] in renewed:
+            elif renewed and part[0] is EntryKind.COPY and real.rpartition("/")[0] in renewed:
                 self._keep_newer(real)
 
     def forget(self, real: str) -> None:
@@ -69,7 +69,9 @@ class Tree:
 
     def is_link(self, real: str) -> bool:
         part = self._made.get(real, FOLDER)[0]
-        return part is Part.LINK or (part is Part.LARGE and os.path.islink(self.path + real))
+        return part is EntryKind.LINK or (
+            part is EntryKind.LARGE and os.path.islink(self.path + real)
+        )
 
     def clean(self, changes: Changes, baseline: Baseline, bin: Path) -> None:
         """After a trial, remove all that is not as `make` left it. Folders are moved into `bin`."""
@@ -83,19 +85,19 @@ class Tree:
             else:
                 layout.remove(place)
 
-    def _make(self, real: str, part: Part, source: Any) -> None:
+    def _make(self, real: str, part: EntryKind, source: Any) -> None:
         place = self.path + real
-        if part is Part.FOLDER:
+        if part is EntryKind.FOLDER:
             os.makedirs(place, exist_ok=True)
-        elif part is Part.FROZEN:
+        elif part is EntryKind.FROZEN:
             write_frozen(place, source)
-        elif part is Part.OWN_LINK:
+        elif part is EntryKind.OWN_LINK:
             os.symlink(source, place)
-        elif part is Part.LINK:
+        elif part is EntryKind.LINK:
             links.link(real, place)
         elif self._clones and links.clone(real, place):
             return
-        elif part is Part.COPY:
+        elif part is EntryKind.COPY:
             self._clones = False
             shutil.copy2(real, place)
         else:
