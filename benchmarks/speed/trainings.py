@@ -12,6 +12,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -75,7 +76,9 @@ def compare(library: str) -> Row:
             trainer([*TRIALRUN, "run", "training.py", "--", library], recorded, results) as ours,
             trainer([OURS, "training.py", library], plain, results) as theirs,
         ):
-            least(1, ours, theirs)
+            with ThreadPoolExecutor() as pool:  # both import at once
+                for first_turn in [pool.submit(ours), pool.submit(theirs)]:
+                    first_turn.result()
             seconds = least(TURNS, ours, theirs)
         [run] = tr.runs(dir=recorded / "trialruns")
         assert metric in run.metrics if metric else run.plots, f"{library} was not recorded"

@@ -44,7 +44,7 @@ def run_until_exit(
 
     def answer(client: socket) -> None:
         with suppress(OSError):
-            if data := client.recv(1 << 20):
+            if data := client.recv(1 << 16):
                 clients[client] += data
                 for count, method, args in unpack(clients[client]):
                     client.sendall(pack((count, serve(server, method, args))))

@@ -134,7 +134,7 @@ class Channel(Caller):
     def _ask(self, method: str, args: tuple[Any, ...]) -> Any:
         self._count += 1
         self._socket.sendall(pack((self._count, method, args)))
-        while data := self._socket.recv(1 << 20):
+        while data := self._socket.recv(1 << 16):
             self._unread += data
             for count, answer in unpack(self._unread):
                 if count == self._count:  # else it answers a call that a signal cut short
