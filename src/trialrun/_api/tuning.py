@@ -160,6 +160,8 @@ def search(
         workers = pool.workers(coordinator.snapshot, root, config.words())
         coordinator.open(root, _work(target, coordinator, pool, execution))
         coordinator.leftovers.begin(execution.share, pool.isolation, pool.is_private, len(workers))
+        if pool.isolation is not None:
+            pool.isolation.join_study(coordinator.folder.path.name, len(workers) > 1)
         cleanup.callback(coordinator.close)
         if (total := coordinator.queue.total()) and config.exhaustive:
             confirm((total - coordinator.store.count) * config.objective.repeats)
@@ -170,7 +172,7 @@ def search(
             reporter = live or LineReporter(coordinator, total)
             on_end.append(reporter.after)
             coordinator.on_printed = reporter.show_printed
-        files = FileWarnings(coordinator, total, len(workers), pool.is_private)
+        files = FileWarnings(coordinator, total, pool.is_private)
         warnings = StudyWarnings(coordinator)
         on_end += [warnings.after, files.after, Retention(coordinator.store).after]
         loop = OptimizeLoop(coordinator, workers, on_end, pool.isolation)

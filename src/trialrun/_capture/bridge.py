@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from trialrun._capture.overrides import FlagWatcher, as_setting
@@ -129,7 +129,12 @@ class ParserBridge:
         offered, own = self.offer_config(flags), self.offer_own(flags, stem)
         if changes := offered | {name.removeprefix(f"{stem}."): v for name, v in own.items()}:
             file = file.changed(changes)
+        paths = self.resolver.paths
+        placed = {name: paths.placed(name, value) for name, value in file.values.items()}
         self.receive_config(file.values, offered | own, stem)
+        private = {name: each for name, each in placed.items() if each is not file.values[name]}
+        with suppress(FlagError):  # the guard then refuses a write to the user's path
+            return file.changed(private) if private else file
         return file
 
     def offer_own(self, flags: Iterable[Flag], stem: str) -> dict[str, Any]:
@@ -147,6 +152,7 @@ class ParserBridge:
         received = {canonical(name): each for name, each in self.resolver.received.items()}
         named = {}
         for name, value in values.items():
+            value = self.resolver.paths.as_given(value)
             known, earlier = received.get(canonical(name)), self._files_of.get(name)
             differs = known is not None and identity(known) != identity(to_jsonable(value))
             if f"{of}.{name}" in inputs or (differs and name not in inputs):
@@ -169,9 +175,15 @@ class ParserBridge:
 
     def watch(self, holder: Any, paths: Mapping[str, Keys]) -> None:
         """Record what the script changes in `holder`, where each flag lies at its keys."""
+        self.place_paths(holder, paths)
         if self.watcher:
             self.watcher.watch(holder, paths)
             self.watcher.check()
+
+    def place_paths(self, holder: Any, paths: Mapping[str, Keys]) -> None:
+        """In a private folder, have each flag that names a path outside name its private copy."""
+        with self.parsing():
+            self.resolver.paths.place_in(holder, paths)
 
     def unlisted(self, origin: str, taker: str, listed: Container[str] = ()) -> list[Flag]:
         """A flag for each given name that nothing else takes, for code that takes any name."""

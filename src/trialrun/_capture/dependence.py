@@ -58,6 +58,11 @@ def of_write(flags: Iterable[str]) -> Dependence:
     return _remembered(_analyse_write, frames, tuple(flags))
 
 
+def is_downloading() -> bool:
+    """Whether this thread is in a library's call that fetches or unpacks files."""
+    return _users_frames()[1]
+
+
 def of_making_anew(path: str, flags: Iterable[str]) -> set[str]:
     """The flags behind the file that this thread is about to read, if the code saves it too.
 
@@ -83,7 +88,7 @@ def _users_frames() -> tuple[list[FrameType], bool]:
         if not is_installed(file) or file.startswith("<ipython"):
             frames.append(frame)
         elif not frames and _DOWNLOADS.search(frame.f_code.co_name):
-            is_download = True
+            is_download |= frame.f_globals.get("__name__", "").partition(".")[0] != "trialrun"
         frame = frame.f_back
     return frames, is_download
 

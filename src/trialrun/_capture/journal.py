@@ -5,9 +5,22 @@ from contextlib import suppress
 from time import time
 from typing import Literal
 
-# "moved" is the new name of a file, or of a folder with all that it holds. The kinds from "folder"
-# on describe the job itself.
-Kind = Literal["wrote", "moved", "shared", "refused", "folder", "project", "log", "machine", "end"]
+# "moved" is the new name of a file, or of a folder with all that it holds. A "clash" is a write
+# that was refused because the file is not the trial's own, and a "contested" file is one that a
+# running trial has opened too. The kinds from "folder" on describe the job itself.
+Kind = Literal[
+    "wrote",
+    "moved",
+    "shared",
+    "refused",
+    "clash",
+    "contested",
+    "folder",
+    "project",
+    "log",
+    "machine",
+    "end",
+]
 Entries = dict[Kind, dict[str, float]]  # the latest time for each path
 
 _REPEAT_SECONDS = 1.0

@@ -152,7 +152,7 @@ class FlagWatcher:
     def _changed(self, name: str, watch: _Watch, new: Any, frame: Any, is_exact: bool) -> None:
         from trialrun._flags.uses import ChangeSite, Use
 
-        resolver, value = self._resolver, as_setting(new)
+        resolver, value = self._resolver, self._resolver.paths.as_given(as_setting(new))
         self._watches[name] = watch._replace(value=new)
         if value is ABSENT:
             del self._watches[name]  # or it would be kept alive

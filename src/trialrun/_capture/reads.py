@@ -121,7 +121,7 @@ class ReadWatcher:
         self._told.add(real)
         if self.is_edited(path):
             return
-        read = FileRead(real, stamp_of(stat), is_older=stat.st_mtime_ns < self._began)
+        read = FileRead(real, stamp_of(stat), is_older=stat.st_mtime_ns < self._began, opened=path)
         if read.is_older and self._sample.admits(real):
             self._read[real] = read.stamp
             if self._is_child or is_forked:

@@ -197,10 +197,7 @@ def join_run(spec: RunSpec, channel: Channel, leads: bool) -> RunState:
 def enter_folder(spec: JobSpec, patches: Patches) -> None:
     """Guard this process's writes, and import from the private folder if there is one."""
     view = spec.view
-    if not (view and view.watched):
-        guard_python(spec.guard, patches, by_kernel=False)
-    elif view.linked:
-        guard_python(spec.guard, patches, by_kernel=True)
+    guard_python(spec.guard, patches, by_kernel=bool(view and view.watched))
     if view:
         view.adapt_python(patches)
     for at, folder in enumerate(sys.path):  # a project that is installed as editable is frozen too

@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +60,8 @@ class CommandTarget(ScriptTarget):
             if changed is not file:
                 launches.edits.put(file.path, changed.encoded())
                 edited.append(str(file.path))
+        placed = run.resolver.paths.placed_word
+        words[1:] = [placed(word, before) for before, word in pairwise(words)]
         become(words, launches.edits, edited)
 
     def _config_files(self, words: list[Any]) -> Iterable[ConfigFile]:

@@ -24,7 +24,6 @@ class PrivateView(NamedTuple):
     tops: list[str]
     environment: dict[str, str]
     watched: bool  # the kernel reports each write
-    linked: bool  # it holds links to the user's files
 
     def adapt_python(self, patches: Patches) -> None:
         """Hide from this process how the folder differs from the user's."""
@@ -32,8 +31,7 @@ class PrivateView(NamedTuple):
 
         if self.watched:
             interruptions.defer_signals()
-        if self.linked:
-            walking.follow_in_python(patches)
+        walking.follow_in_python(patches)
 
 
 class JobSpec(NamedTuple):

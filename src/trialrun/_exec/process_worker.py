@@ -29,6 +29,7 @@ from trialrun._values.formatting import some
 
 if TYPE_CHECKING:
     from trialrun._exec.workdir.isolation import Isolation
+    from trialrun._exec.workdir.outside import OutsideFiles
 
 
 class ProcessWorker:
@@ -88,11 +89,14 @@ class ProcessWorker:
         status = Status.INTERRUPTED
         try:
             writers = Writers(attempt, cwd, Journal(f"{workdir.home}/journal"))
-            spec = isolation.begin(process, workdir, self._target, _rules(job, writers, process))
+            ledger = isolation.ledger_for(workdir, attempt, process.trial)
+            rules = _rules(job, writers, process)._replace(ledger=ledger)
+            spec = isolation.begin(process, workdir, self._target, rules)
             named = [(cwd / each).resolve() for each in self._config.tensorboard]
             private = [Path(workdir.private(str(each))) for each in (cwd, *named)]
             folders = Folders(private, [], named, workdir.home, writers)
-            outcome, _ = self._run(process, job, spec, folders)
+            outside = isolation.outside(workdir, attempt, rules)
+            outcome, _ = self._run(process, job, spec, folders, outside)
             status = outcome.status
             if outcome.status not in (*CUT_OFF, *[Status.FAILED] * job.retried):
                 kept = self._config.files
@@ -113,11 +117,16 @@ class ProcessWorker:
         return outcome._replace(error=error)
 
     def _run(
-        self, process: JobProcess, job: Job, spec: JobSpec, folders: Folders
+        self,
+        process: JobProcess,
+        job: Job,
+        spec: JobSpec,
+        folders: Folders,
+        outside: OutsideFiles | None = None,
     ) -> tuple[Outcome, int]:
         """Return the job's outcome, and its start time by the file system's clock."""
         folders.private.append(job.attempt.dir / layout.FILES)
-        supervisor = self._supervisor = Supervisor(process, job, spec, self._config)
+        supervisor = self._supervisor = Supervisor(process, job, spec, self._config, outside)
         try:
             if self._early is not None:
                 supervisor.interrupt(self._early)

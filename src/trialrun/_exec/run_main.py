@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
+from itertools import pairwise
 from types import ModuleType
 from typing import Any
 
@@ -91,6 +92,9 @@ def connect_child(
 def run_script(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> None:
     path, module = str(script.path), script.module
     sys.argv = [path if module else os.path.relpath(path), *script.arguments]
+    if not bridge.script_flags.parser:  # else its values are placed once they are parsed
+        placed = bridge.resolver.paths.placed_word
+        sys.argv[1:] = [placed(word, before) for before, word in pairwise(sys.argv)]
     sys.path.insert(0, os.getcwd() if module else os.path.dirname(os.path.realpath(path)))
     constants = _set_constants(script, bridge, edits)
     tree = ast.parse(script.path.read_bytes(), path)
@@ -116,10 +120,24 @@ def run_script(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> None
 
 
 def offer_literals(bridge: ParserBridge, constants: Mapping[str, Constant]) -> dict[ast.expr, Any]:
-    """Record the constants. Returns the new value for the node of each that was given."""
+    """Record the constants. Returns the new value for the node of each that changes."""
     changed = bridge.offer_all(each.flag for each in constants.values())
     bridge.receive({n: each.flag.default for n, each in constants.items()} | changed, changed)
-    return {constants[name].node: value for name, value in changed.items()}
+    given = {constants[name].node: value for name, value in changed.items()}
+    return given | _private_paths(bridge, constants, given)
+
+
+def _private_paths(
+    bridge: ParserBridge, constants: Mapping[str, Constant], given: Mapping[ast.expr, Any]
+) -> dict[ast.expr, Any]:
+    new = {}
+    for name, each in constants.items():
+        if each.node in given or not isinstance(each.node, ast.Name):  # that follows another
+            value = given.get(each.node, each.flag.default)
+            private = bridge.resolver.paths.placed(name, value)
+            if private is not value:
+                new[each.node] = private
+    return new
 
 
 def _set_constants(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> dict[str, Constant]:
@@ -132,16 +150,21 @@ def _set_constants(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> 
         return {}
     folders = [script.path.parent, script.cwd]
     constants, _, modules = find_literals(tree, folders, lambda p: parse_code(edits.original(p)))
+    new: dict[ast.expr, Any] = {}
     if constants and declares_flags(tree):
         bridge.resolver.on_receive(each.flag.default for each in constants.values())
         wanted = bridge.resolver.wanted()
-        constants = {
+        others = {
             name: each
             for name, each in constants.items()
-            if not wanted.isdisjoint(map(canonical, (name, *each.flag.aliases)))
+            if wanted.isdisjoint(map(canonical, (name, *each.flag.aliases)))
         }
-    if new := offer_literals(bridge, constants):
-        _warn_of_copies(script, tree, [x for x in constants.values() if x.node in new], bridge)
+        constants = {name: each for name, each in constants.items() if name not in others}
+        new = _private_paths(bridge, others, {})
+    new |= offer_literals(bridge, constants)
+    if new:
+        given = [each for name, each in constants.items() if name in bridge.resolver.inputs]
+        _warn_of_copies(script, tree, given, bridge)
         for path, module in {**modules, script.path: tree}.items():
             own = {node: new[node] for node in ast.walk(module) if node in new}
             if own:

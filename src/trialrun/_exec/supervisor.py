@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trialrun._capture.console_writer import ConsoleLog
 from trialrun._capture.files import file_system_now
@@ -40,12 +40,23 @@ from trialrun._store.events import TAKEN_OVER
 from trialrun._store.made import Made
 from trialrun._store.terminal_text import LineBuffer, folded
 
+if TYPE_CHECKING:
+    from trialrun._exec.workdir.outside import OutsideFiles
+
 GRACE_SECONDS = 30.0  # to save and stop, once asked to
 HURRIED_SECONDS = 3.0  # the same, past a time limit
 
 
 class Supervisor(JobServer):
-    def __init__(self, process: JobProcess, job: Job, spec: JobSpec, config: ExecConfig) -> None:
+    def __init__(
+        self,
+        process: JobProcess,
+        job: Job,
+        spec: JobSpec,
+        config: ExecConfig,
+        outside: "OutsideFiles | None" = None,
+    ) -> None:
+        self._outside = outside
         self.process, self.job, self.spec, self.config = process, job, spec, config
         self.attempt, self.client = job.attempt, job.client
         self.console = ConsoleLog(job.attempt)
@@ -88,6 +99,7 @@ class Supervisor(JobServer):
         with guard("the logs' sizes"):
             attempt.note_sizes()
         self._judge_changes()
+        self._judge_outside(has_ended=True)
         outcome = self._with_memory(self._outcome(code), monitor)._replace(exit_code=code)
         return outcome.unless_stopped(attempt) if self._was_stopped else outcome
 
@@ -168,12 +180,28 @@ class Supervisor(JobServer):
             self.forced = self.forced or Outcome(Status.REFUSED, str(error))
             self._stop(signal.SIGTERM, HURRIED_SECONDS)
 
+    def _judge_outside(self, has_ended: bool = False) -> None:
+        if self._outside is None or self.forced is not None:
+            return
+        try:
+            self._outside.check_writes()
+            if has_ended:
+                self._outside.finish()
+        except FlagError as error:
+            self.forced = Outcome(Status.REFUSED, str(error))
+            self.kill_at = min(self.kill_at, time.monotonic() + HURRIED_SECONDS)
+
+    def private_path(self, name: str, text: str) -> tuple[str, str]:
+        return self._outside.private_path(name, text) if self._outside else (text, text)
+
     def has_trained(self, until: float) -> bool:
         return self.observed.first_result < until
 
     def file_read(self, read: FileRead) -> None:
         if read.is_unlogged and self._child_reads.admits(read.path):
             self.attempt.log.set(read={read.path: read.stamp})
+        if self._outside is not None:
+            self._unless_refused(self._outside.check_read, read)
         self._unless_refused(self.client.file_read, read)
 
     def file_made(self, made: Made) -> None:
@@ -238,6 +266,7 @@ class Supervisor(JobServer):
         with self.attempt.warn.guard("files"):
             self._writers.watch(self.process.pid)
         self._judge_changes(only_due=True)
+        self._judge_outside()
         if self.attempt.stop_request and not self._was_stopped and self.reported is None:
             self._was_stopped = True
             self._stop(first_stop(), GRACE_SECONDS if self.process.trial else math.inf)

@@ -170,6 +170,9 @@ class RemoteClient(TrialClient):
     def file_made(self, made: Made) -> None:
         self._call(None, TrialClient.file_made, made)
 
+    def private_path(self, name: str, text: str) -> tuple[str, str]:
+        return self._call((text, text), TrialClient.private_path, name, text)
+
     def printed_fold(self, begins_training: bool = False) -> float | str | None:
         return self._call(None, TrialClient.printed_fold, begins_training)
 

@@ -76,6 +76,7 @@ class FileRead(NamedTuple):
     ] = ()  # the flags behind the file, if the script makes it when missing
     site: str = ""  # the name of the source file that reads it
     is_unlogged: bool = False  # a child process leaves it to the supervisor to record
+    opened: str = ""  # the path that the script gave
 
 
 class Action(Enum):
@@ -172,6 +173,10 @@ class TrialClient:
 
     def file_made(self, made: Made) -> None:
         """It may raise `FlagError`, which prevents the write."""
+
+    def private_path(self, name: str, text: str) -> tuple[str, str]:
+        """The path that the job uses where flag `name` has `text`, and the user's form of it."""
+        return text, text
 
     def printed_fold(self, begins_training: bool = False) -> float | str | None:
         """The fold that the script's last printed heading named."""

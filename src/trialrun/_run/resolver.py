@@ -6,6 +6,7 @@ from typing import Any
 from trialrun._errors import FlagError
 from trialrun._flags.declare import fallback
 from trialrun._flags.flag import Flag, FlagValue, Given, canonical
+from trialrun._run.private_paths import PrivatePaths
 from trialrun._run.protocol import ABSENT, TrialClient
 from trialrun._store.secrets import MASK, fits
 from trialrun._values.conversion import format_value, identity, to_jsonable
@@ -33,6 +34,7 @@ class Resolver:
         self.received: dict[str, Any] = {}
         self.inputs: dict[str, Any] = {}  # those of them that were given, as they were given
         self._initial: dict[str, Any] = {}
+        self.paths = PrivatePaths(client)
         self.declared: dict[str, Flag] = {}  # by canonical name
         self.on_receive: Callable[[Iterable[Any]], None] = lambda values: None
 
@@ -46,12 +48,12 @@ class Resolver:
         """The flag's value. A flag that is declared twice keeps its first value."""
         earlier = self.declared.get(canonical(flag.name))
         if earlier is not None and earlier.origin == flag.origin and flag.name in self.received:
-            return self.received[flag.name]
+            return self.paths.placed(flag.name, self.received[flag.name])
         value = self.offer(flag)
         inputs = {} if value is ABSENT else {flag.name: value}
         value = fallback(flag) if value is ABSENT else value
         self.receive({flag.name: value}, inputs)
-        return value
+        return self.paths.placed(flag.name, value)
 
     def offer(self, flag: Flag) -> Any:
         """The value that the user or the search has for `flag`, or `ABSENT`."""
@@ -80,7 +82,7 @@ class Resolver:
 
     def receive(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
         """Record `values` as the script has them, and the `inputs` that would give them again."""
-        values = {name: to_jsonable(value) for name, value in values.items()}
+        values = {name: self.paths.as_given(to_jsonable(each)) for name, each in values.items()}
         self.received.update(values)
         self.inputs.update(inputs)
         if values:

@@ -32,7 +32,8 @@ class Run:
         """The flags declared so far, and those that were given to this run by name."""
         if not self._state.joinable:  # a script's flags wait for its own declarations
             self._state.declare_given(ending=False)
-        return Flags(self._state.resolver.received)
+        received, placed = self._state.resolver.received, self._state.resolver.paths.placed
+        return Flags({name: placed(name, value) for name, value in received.items()})
 
     def log(
         self,

@@ -171,7 +171,6 @@ class Coordinator:
             self.store.record_result(entry, result._replace(fields=result.fields | ended), costs)
             if costs.problem and outcome.status == Status.COMPLETED:
                 self._warn_of_cost(entry, costs.problem)
-            trial.wrote_outside = result.fields.get("wrote_outside", [])
             trial.close(result)
             self.rejections = 0
             self.stopper.note(entry.status, outcome.cause is Cause.NO_SCORE)

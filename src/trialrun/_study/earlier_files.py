@@ -14,6 +14,7 @@ from trialrun._exec.workdir.links import entries, is_within
 from trialrun._exec.workdir.strays import is_a_cache
 from trialrun._run.protocol import FileRead
 from trialrun._store.made import Origin, Origins, Program, is_bookkeeping, is_checkpoint
+from trialrun._store.written import stamp_at
 from trialrun._values.formatting import some
 
 if TYPE_CHECKING:
@@ -49,7 +50,9 @@ class EarlierFiles:
         """Whether a run in a private folder reads what lies in the user's folder."""
         folders = (read.path, *map(str, Path(read.path).parents))
         is_hidden = any(each in self._hidden for each in folders)
-        return read.is_older and not is_hidden and os.path.exists(read.path)
+        if is_hidden:  # an absolute path may still reach it
+            return read.is_older and stamp_at(read.path) == read.stamp
+        return read.is_older and os.path.exists(read.path)
 
     def is_in_a_record(self, path: str) -> bool:
         return is_within(path, self._runs) and self._runs != os.getcwd()
@@ -94,7 +97,7 @@ class EarlierFiles:
         project = isolation.project
 
         def may_hide(path: str, origin: Origin) -> bool:
-            is_private = project.is_inside(path) and not project.is_shared(path)
+            is_private = not (project.is_shared(path) or self.is_in_a_record(path))
             is_wanted = path in kept or self.is_exempt(path) or self.is_named(path, origin)
             return is_private and origin.program == self.program and not is_wanted
 

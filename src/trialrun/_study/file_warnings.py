@@ -1,4 +1,4 @@
-"""Warnings about trials that overwrite each other's files, split a store, or may fill the disk."""
+"""Warnings about trials that split a tracker's store, or may fill the disk."""
 
 import re
 import shutil
@@ -11,40 +11,20 @@ from trialrun._study.running_trial import RunningTrial
 from trialrun._values.formatting import format_size, plural, some
 
 _UNLIMITED = 20  # the number of further trials to assume when there is no limit
-_MOST_CONFLICTS = 10
 _TRACKER_STORE = re.compile(r"(.*?/)??(wandb(?=/)|mlruns(?=/)|mlflow\.db$)")
 
 
 class FileWarnings:
-    def __init__(
-        self, coordinator: Coordinator, total: int | None, workers: int, is_private: bool
-    ) -> None:
+    def __init__(self, coordinator: Coordinator, total: int | None, is_private: bool) -> None:
         self._coordinator, self._keep = coordinator, coordinator.config.keep
         self._is_private = is_private  # each trial has a folder of its own
-        # With one worker in the user's folder, trials run in sequence, so files cannot conflict.
-        self._conflicts = workers > 1 or is_private
-        self._writers: dict[str, int] = {}  # the first trial to write each path
-        self._named: set[str] = set()
         self._ended = self._bytes = 0
         self._began, self._total = time.monotonic(), total
 
     def after(self, trial: RunningTrial) -> None:
-        if self._conflicts:
-            self._check_conflicts(trial)
         with suppress(OSError):
             self._check_trackers(trial)
             self._check_room(trial)
-
-    def _check_conflicts(self, trial: RunningTrial) -> None:
-        number = trial.entry.number
-        paths = [p for p in trial.wrote_outside if self._writers.setdefault(p, number) != number]
-        if (new := sorted(set(paths) - self._named)) and len(self._named) < _MOST_CONFLICTS:
-            self._named.update(new)
-            self._coordinator.warn(
-                new[0],
-                f"several trials wrote {some(new)}, so one may read or replace another's. Write to "
-                "tr.run_dir() instead, or give --share PATH if a script's trials are meant to.",
-            )
 
     def _check_trackers(self, trial: RunningTrial) -> None:
         paths = (path for path, _, _ in Outputs(trial.attempt.dir).files.values())

@@ -60,7 +60,6 @@ class RunningTrial(TrialClient):
         self.unread: list[str] = []
         self.refusal: str | None = None  # why the files that it uses rule it out
         self.files_read: dict[str, Origin | None] = {}  # those that it must not write anew
-        self.wrote_outside: list[str] = []  # paths that are neither private to it nor shared
         self._asked: dict[str, Any] = {}
         self._typed_as = dict(self._space.flags)  # what was known when the point was chosen
         self._strayed = False  # left the proposed point, so later values must be checked too

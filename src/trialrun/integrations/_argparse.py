@@ -127,6 +127,7 @@ def _parse(original: Any, parser: Any, args: Any, namespace: Any, bridge: Parser
     if offered.get(COMMAND, ABSENT) is not ABSENT:
         values.setdefault(COMMAND, offered[COMMAND])
     bridge.receive(values, offered)
+    bridge.place_paths(namespace, {name: (name,) for name in values})
     return namespace, rest
 
 

@@ -44,6 +44,7 @@ def patch_flags(core: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
         context = original(command, info_name, args, parent, **extra)
         values = {name: context.params.get(name) for name in flags}
         bridge.receive(values | chosen, offered | chosen)
+        bridge.place_paths(context.params, {name: (name,) for name in flags})
         offered.clear()
         if bridge.watcher and command.callback:
             bridge.watcher.check_parameters(command.callback, flags)

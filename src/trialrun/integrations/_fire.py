@@ -36,6 +36,8 @@ def patch_flags(core: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
             parsed = original(function, metadata)([*args, *words])
             varargs, kwargs = parsed[0]
             bridge.receive(defaults | dict(zip(spec.args, varargs, strict=False)) | kwargs, offered)
+            bridge.place_paths(varargs, {name: (at,) for at, name in enumerate(spec.args)})
+            bridge.place_paths(kwargs, {name: (name,) for name in kwargs})
             if bridge.watcher:
                 bridge.watcher.check_parameters(function, [flag.name for flag in flags])
             if is_last:

@@ -104,6 +104,7 @@ def _compose_with_flags(
     chosen = {name: each for name, each in _choices(config).items() if each is not None}
     additions = {name: each for name, each in values.items() if name.startswith("+")}
     bridge.receive(Settings(config, ["hydra"]).values | chosen | additions, offered | values)
+    bridge.place_paths(config, Settings(config, ["hydra"]).paths)
     bridge.reject_unknown()
     return config
 

@@ -104,6 +104,7 @@ def patch_flags(omegaconf: ModuleType, patcher: Patcher, bridge: ParserBridge) -
             bridge.receive(fresh | own, offered)
         else:
             bridge.receive_config(settings.values, offered, path.stem)
+        bridge.place_paths(config, settings.paths)
         if len(configs) == 1:
             bridge.watch(config, settings.paths)
         return config

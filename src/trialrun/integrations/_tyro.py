@@ -65,6 +65,10 @@ def patch_flags(tyro: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
         bridge.receive(values, {name: offered[name] for name in values if name in offered})
         if bridge.watcher:
             bridge.watcher.check_parameters(function, values)
+        if isinstance(make, partial) and bound:
+            bridge.place_paths(bound, {name: (name,) for name in bound})
+            keywords = {name: bound.pop(name) for name in make.keywords}
+            make = partial(make.func, *bound.values(), *make.args[len(bound) :], **keywords)
         return make, consumed
 
     patcher.wrap(import_module("tyro._cli"), "_cli_impl", cli)

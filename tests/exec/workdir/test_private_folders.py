@@ -183,19 +183,6 @@ def test_a_link_to_another_disk_is_covered(project, system, tmp_path):
     assert (disk / "last.pt").read_text() == "mine"
 
 
-@anywhere
-def test_a_path_outside_that_several_trials_write_is_named(project, system, tmp_path):
-    project.write("../results.txt", "")
-    body = f"""
-        open("../results.txt", "a").write(str(n))
-        open(f"{tmp_path}/own-{{n}}", "w")
-    """
-    messages = tune(project, system, body, "n=1..3")
-    assert messages.count(f"several trials wrote {project.dir.parent}/results.txt,") == 1
-    assert (project.dir / "../results.txt").read_text() == "123"
-    assert "several" not in tune(project, system, body, "--share", "../results.txt")
-
-
 @watched
 def test_no_default_drops_an_output(project, system):
     body = """
@@ -261,8 +248,8 @@ def test_a_shared_database_has_one_journal(project, system):
 
 def test_in_place_trials_use_the_users_folder_and_keep_to_their_own(project):
     body = 'open("log", "a").write("x")\ntime.sleep(0.5)\nopen(f"own-{n}", "w").write("x")'
-    messages = tune(project, "overlay", body, "--in-place", "--workers", "2")
-    assert (project.dir / "log").read_text() == "xx" and "several trials wrote" in messages
+    tune(project, "overlay", body, "--in-place", "--workers", "2")
+    assert (project.dir / "log").read_text() == "xx"
     assert [set(trial.files) - {"log"} for trial in trials()] == [{"own-1"}, {"own-2"}]
 
 

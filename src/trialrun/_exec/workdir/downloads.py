@@ -66,6 +66,11 @@ class Downloads:
         self._ended: dict[Path, set[str]] = {}  # by run, the files that it did not make itself
         self._is_proven = False  # so a trial that fails is not run again without the files
         self._retried: dict[Path, _Gift] = {}
+        self._named: set[str] = set()  # real paths outside, which count as data folders
+
+    def add_data_folder(self, real: str) -> None:
+        with self._lock:
+            self._named.add(real)
 
     def give(self, job: Job) -> dict[str, str]:
         """The files that this trial may begin with, each with the place where it is stored."""
@@ -148,7 +153,11 @@ class Downloads:
 
     def _outputs(self, wrote: Mapping[str, str]) -> set[str]:
         """Data files, and files that the user has too. A script may read either from before."""
-        return {path for path in wrote if is_in_data_folder(path) or self._is_users(path)}
+        return {path for path in wrote if self._is_data(path) or self._is_users(path)}
+
+    def _is_data(self, path: str) -> bool:
+        real = os.path.normpath(f"{self._cwd}/{path}")
+        return is_in_data_folder(path) or any(links.is_within(real, each) for each in self._named)
 
     def _is_users(self, path: str) -> bool:
         return os.path.lexists(os.path.normpath(f"{self._cwd}/{path}"))

@@ -1,7 +1,7 @@
 """One trial's private folder, under an overlay or made of copies.
 
 It lies in a tree of folders that repeats its absolute path. Those just above it hold links to
-their real entries, so `../data` opens, and a new `../out` is private.
+their real entries, so `../data` opens, and a write to `../out` is private.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from trialrun._exec.workdir import git, links
 from trialrun._exec.workdir.changes import OPAQUE, TREE, Baseline, stamp
 from trialrun._exec.workdir.guard import Zone
 from trialrun._exec.workdir.links import is_within, real_path
+from trialrun._exec.workdir.mirror import SIBLINGS, Mirror, Room
 from trialrun._exec.workdir.project import Project
 from trialrun._exec.workdir.tree import FOLDER, LINK, EntryKind, Tree, Wanted
 from trialrun._exec.workdir.walking import write_programs
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from trialrun._exec.workdir.overlay import Layers, Mounts
 
 LEVELS_ABOVE = 3
-SIBLINGS = 5_000  # linked at each of them
 
 
 class Workdir:
@@ -43,6 +43,7 @@ class Workdir:
         self.has_linked_downloads = False
         self._layers: list[Layers] = []
         self.entries = spare or Tree(self.tree)
+        self.mirror = Mirror(self.entries, self.baseline, project.is_common)
         if spare is not None:
             spare.move(self.tree)
         if overlay:
@@ -63,6 +64,15 @@ class Workdir:
         """The path that the job uses for `path`."""
         return self.tree + real if self.project.is_inside(real := real_path(path)) else path
 
+    def show(self, path: str, room: Room) -> None:
+        """Give the trial its own view of a path outside the project. It may be running."""
+        self.mirror.show(path, room)
+        self.baseline.save(self.home)
+        if any(map(_is_content, self.mirror.linked)):
+            write_programs(self.home / "bin")
+        if room.bytes:
+            file_system_now(self.home)
+
     def view(self, watched: bool) -> PrivateView:
         environment = {"PWD": self.tree + self.project.cwd}
         if folders := os.environ.get("PYTHONPATH"):  # so that children import what is frozen
@@ -70,11 +80,11 @@ class Workdir:
             environment["PYTHONPATH"] = ":".join(places)
         if os.path.realpath(os.environ.get("TRIALRUN_DIR") or "trialruns") == self.project.runs:
             environment["TRIALRUN_DIR"] = self.project.runs
-        if self._hides_files(watched) and ":" not in str(self.home):
+        if self._hides_files(watched):
             write_programs(self.home / "bin")
+        if ":" not in str(self.home):  # a named path may need the programs later
             environment["PATH"] = f"{self.home}/bin:{os.environ.get('PATH', os.defpath)}"
-        linked = bool(self.linked or self.has_linked_downloads or not self.covered)
-        return PrivateView(self.tree, self.project.tops, environment, watched, linked)
+        return PrivateView(self.tree, self.project.tops, environment, watched)
 
     def zones(self) -> dict[str, Zone]:
         project = self.project
@@ -161,7 +171,7 @@ class Workdir:
             os.setxattr(work, "user.trialrun", b"")  # overlays need xattrs to record removals
             self._layers.append({"real": real, "place": place, "upper": upper, "work": work})
             self.baseline.uppers[f"upper-{number}"] = real
-            if real not in project.tops:
+            if real in project.link_targets:
                 self.baseline.aliases[real] = project.link_targets[real]
         if project.hides_runs and (opaque := self.upper(project.runs)):
             os.makedirs(opaque)

@@ -12,10 +12,12 @@ from typing import Any, Literal, NamedTuple
 from trialrun._capture.journal import Journal
 from trialrun._capture.patches import Patches
 from trialrun._capture.writes import WRITES, Change, watch_python, watch_savers
+from trialrun._exec.workdir.ledger import Ledger, LedgerRules, Mark, Verdict
 from trialrun._exec.workdir.links import entries, is_stand_in, is_within, real_path, replace_link
+from trialrun._exec.workdir.strays import is_a_cache
 from trialrun._store import layout
 
-# "private" is the trial's own view of the project, and "beside" that of the folders above it.
+# "private" is the trial's own view of the project, and "beside" that of any other place.
 Zone = Literal["private", "beside", "shared", "protected", "runs", "system", "outside"]
 
 _FOLLOW_LINKS = (Change.EDIT, Change.OVERWRITE, Change.REMOVE_TREE, Change.ENTER)
@@ -31,6 +33,7 @@ class GuardRules(NamedTuple):
     zones: Mapping[str, Zone] = {}  # the innermost decides; `FOLDER/.` is its hidden entries
     general: Sequence[str] = ()  # links to a folder that contains one of these are never replaced
     scratch: str = ""  # the job's temporary folder, which is trialrun's own
+    ledger: LedgerRules | None = None  # for files outside
 
 
 class WriteGuard:
@@ -43,6 +46,7 @@ class WriteGuard:
         # The paths in the runs folder that belong to this job.
         self._made = {f"{rules.run}/{part}" for part in _CONTENTS}
         self.own_links: set[str] = set()  # links that the job made; these are followed
+        self._ledger = Ledger(rules.ledger, rules.run) if rules.ledger else None
 
     def is_superseded(self) -> bool:
         return os.access(self._successor, os.F_OK)
@@ -57,6 +61,15 @@ class WriteGuard:
             return real
         if self.protects and self._harms_a_run(real, zone, change):
             zone = "protected"
+        if zone == "outside" and self._ledger is not None:
+            verdict, file = self._ledger.judge(real, change, pid or os.getpid())
+            if verdict is Verdict.CLASH:
+                self._journal.note("clash", file)
+                return None
+            if verdict is Verdict.CLASH_UNLESS_EMPTY:
+                self._journal.note("contested", file)
+            if verdict is Verdict.NAMED:
+                zone = "protected"
         if zone == "protected" and (change is not Change.REMOVE or os.path.lexists(real)):
             self._journal.note("refused", real)
             return None
@@ -65,6 +78,15 @@ class WriteGuard:
         elif change in WRITES and zone == "outside":
             self._journal.note("moved" if change is Change.MOVE_HERE else "wrote", real)
         return real
+
+    def note_download(self, path: str) -> None:
+        """In the process that is about to write `path`. Other trials may read a download."""
+        if self._ledger is None or self.zone(path) != "outside" or is_a_cache(path):
+            return
+        from trialrun._capture.dependence import is_downloading
+
+        if is_downloading():
+            self._ledger.note(Mark.DOWNLOADS, os.path.realpath(path))
 
     def zone(self, path: str) -> Zone:
         folder = path
@@ -105,7 +127,7 @@ class WriteGuard:
                 part = str(pid)
             here = at[: max(at.rfind("/"), 0)] if part == ".." else f"{at}/{part}"
             if (parts or change in _FOLLOW_LINKS) and followed < 40 and os.path.islink(here):
-                if self._leads_out(here):
+                if self._leads_out(here) and not self._needs_no_copy(here, parts):
                     replace_link(here, keep_content=bool(parts) or change is not Change.OVERWRITE)
                 else:
                     target = os.readlink(here)
@@ -115,9 +137,10 @@ class WriteGuard:
         return at or "/"
 
     def _leads_out(self, link: str) -> bool:
-        if self.zone(link) != "private" or link in self.own_links:
+        if self.zone(link) not in ("private", "beside") or link in self.own_links:
             return False
-        if self.zone(os.path.normpath(os.path.join(link, "..", os.readlink(link)))) == "private":
+        written = os.path.normpath(os.path.join(link, "..", os.readlink(link)))
+        if self.zone(written) in ("private", "beside"):
             return False  # its target is checked next
         target = os.path.realpath(link)
         if self.zone(target) not in ("protected", "outside", "runs"):
@@ -125,6 +148,13 @@ class WriteGuard:
         return not any(is_within(path, target) for path in self._general) and (
             os.path.isdir(target) or os.path.isfile(target) or not os.path.exists(target)
         )
+
+    def _needs_no_copy(self, link: str, parts: list[str]) -> bool:
+        """Whether a path beside the project ends where trials may write, as in a shared folder."""
+        if self.zone(link) != "beside":
+            return False
+        end = real_path("/".join([link, *reversed(parts)])) if parts else os.path.realpath(link)
+        return self.zone(end) in ("shared", "private") or is_a_cache(f"{end}/")
 
 
 def _first(path: str, folder: str) -> str:
@@ -138,21 +168,23 @@ def _parts(path: str) -> list[str]:
 
 
 def guard_python(rules: GuardRules, patches: Patches, by_kernel: bool) -> None:
-    """Guard Python's writes in this process. With `by_kernel`, only `rmtree` needs checking."""
+    """Guard Python's writes in this process. With `by_kernel`, only `rmtree` is checked here."""
     guard, lock = WriteGuard(rules), threading.RLock()
     busy = False  # the guard's own calls raise audit events too
 
     def before(path: str, change: Change) -> None:
         nonlocal busy
-        if by_kernel and change is not Change.REMOVE_TREE:  # rmtree rejects a link with no syscall
-            return
         with lock:
             if busy:
                 return
-            if guard.is_superseded():
-                os.kill(os.getpid(), signal.SIGKILL)
             busy = True
             try:
+                if change in WRITES:
+                    guard.note_download(path)
+                if by_kernel and change is not Change.REMOVE_TREE:
+                    return  # rmtree alone rejects a link with no system call
+                if guard.is_superseded():
+                    os.kill(os.getpid(), signal.SIGKILL)
                 allowed = guard.before(path, change)
             except OSError:
                 if guard.protects:  # a fault in observing must not end the training

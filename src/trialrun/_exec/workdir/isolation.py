@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from trialrun._capture.files import FileRules
+from trialrun._capture.files import FileRules, file_system_now
 from trialrun._errors import Warner
 from trialrun._exec.event_loop import run_until_exit
 from trialrun._exec.job import Job
@@ -19,6 +19,8 @@ from trialrun._exec.workdir.collecting import collect, home_of, recover
 from trialrun._exec.workdir.downloads import Downloads
 from trialrun._exec.workdir.folder import Workdir
 from trialrun._exec.workdir.guard import GuardRules
+from trialrun._exec.workdir.ledger import Ledger, LedgerRules
+from trialrun._exec.workdir.outside import OutsideFiles
 from trialrun._exec.workdir.project import Project
 from trialrun._exec.workdir.restoring import hide, restore, supply
 from trialrun._exec.workdir.scratch import Scratch, discard
@@ -48,6 +50,7 @@ class Isolation:
         self._scratch = Scratch(project.runs)
         self._spares: list[Tree] = []
         self._downloads: Downloads | None = None
+        self._ledger, self._is_parallel = "", False
 
     @contextmanager
     def for_search(self) -> Iterator[None]:
@@ -58,6 +61,30 @@ class Isolation:
             yield
         finally:
             self._scratch.close()
+
+    def join_study(self, study: str, is_parallel: bool) -> None:
+        """Trials then know what the study's others wrote outside, in any command."""
+        folder = Path(self.project.runs, layout.CACHE, "outside")
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            self._ledger, self._is_parallel = str(folder / study), is_parallel
+        ledger = Ledger(LedgerRules(self._ledger, 0), f"{self.project.runs}/-")
+        for path in ledger.left_by_others():  # they may have been read since an earlier command
+            ledger.leave(path)
+
+    def ledger_for(self, workdir: Workdir, attempt: Attempt, is_trial: bool) -> LedgerRules:
+        began = (attempt.dir / layout.HEADER).stat().st_mtime_ns
+        if attempt.number == 1:
+            began = file_system_now(workdir.home)
+        path = self._ledger or f"{workdir.home}/ledger"
+        return LedgerRules(path, began, is_trial, self._is_parallel)
+
+    def outside(self, workdir: Workdir, attempt: Attempt, rules: GuardRules) -> OutsideFiles:
+        def on_input(path: str) -> None:
+            if self._downloads is not None:
+                self._downloads.add_data_folder(path)
+
+        return OutsideFiles(workdir, attempt, rules, self.watched, on_input)
 
     def create(self, home: Path) -> Workdir:
         with self._lock:
@@ -119,7 +146,10 @@ class Isolation:
             adoption = self._adoptions.pop(workdir)
         if attempt.log.is_superseded():
             return None
-        if changed := [path for path, stamp in stamps.items() if _stamp(path) != stamp]:
+        changed = [path for path, stamp in stamps.items() if _stamp(path) != stamp]
+        if not self.watched:
+            changed += workdir.mirror.changed()
+        if changed:
             attempt.log.set(wrote_through=changed)
             attempt.warn(
                 "wrote through",

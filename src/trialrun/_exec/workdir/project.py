@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
@@ -20,14 +21,16 @@ from trialrun._exec.target import ScriptTarget
 from trialrun._exec.workdir import survey
 from trialrun._exec.workdir.copies import CopyBudget, CopyPlan
 from trialrun._exec.workdir.frozen import Frozen, freeze
-from trialrun._exec.workdir.links import entries, is_within, real_path
-from trialrun._exec.workdir.strays import CACHE_VARIABLES
+from trialrun._exec.workdir.links import belongs_to_a_tool, entries, is_within, real_path
+from trialrun._exec.workdir.strays import CACHE_VARIABLES, cache_folders, is_a_cache
 from trialrun._flags.modules import is_installed, project_modules
 from trialrun._store import layout
 from trialrun._store.layout import holds
 
 BUDGET = CopyBudget(entries=200_000, bytes=256 * 2**20, small_bytes=2 * 2**30)
 COVERED_LINKS = 16  # to folders elsewhere, each of which gets an overlay of its own
+_PATH = re.compile(r"""(?<![^\s=,'"\[])(?:/|~/|\.\./)[^\s,'"\]\0]+""")
+_SYSTEM = ("/dev", "/proc", "/sys", "/etc", "/bin", "/lib", "/run", "/usr/bin", "/usr/lib")
 
 
 class Project:
@@ -63,6 +66,25 @@ class Project:
 
     def is_inside(self, path: str) -> bool:
         return any(is_within(path, top) for top in self.tops)
+
+    def is_general(self, folder: str) -> bool:
+        """Whether it holds the project, or a place that all programs use."""
+        places = (*self.general, self.runs, os.path.realpath(tempfile.gettempdir()), "/var/tmp")
+        return any(is_within(place, folder) for place in (*places, os.path.realpath(sys.prefix)))
+
+    def may_be_private(self, path: str) -> bool:
+        """Whether a flag that names `path` may give each trial its own."""
+        for each in (path, os.path.realpath(path)):
+            if any(is_within(each, top) for top in (*_SYSTEM, self.runs)) or self.is_common(each):
+                return False
+            if self.is_general(each) and not self.is_inside(each):
+                return False
+        return True
+
+    def is_common(self, path: str) -> bool:
+        """Whether all trials are to have it in common: it is shared, or a library's."""
+        is_a_tool = is_within(path, sys.prefix) or belongs_to_a_tool(path)
+        return self.is_shared(path) or is_a_cache(path) or is_a_cache(f"{path}/") or is_a_tool
 
     def is_shared(self, path: str) -> bool:
         """Whether `path` is shared. The target of another project link is not, even inside one."""
@@ -102,11 +124,11 @@ class Project:
 
     @cached_property
     def covered(self) -> list[str]:
-        """The folders that get an overlay: the project, and those that it links to."""
+        """The folders that get an overlay: the project, and those that it links to or names."""
         mounts = survey.mount_points()
         targets = [
             target
-            for target in _outermost(self.link_targets)
+            for target in _outermost([*self.link_targets, *self._named_folders()])
             if os.path.isdir(target)
             and not (is_within(target, self.runs) or survey.is_foreign(target))
             and not any(point != target and is_within(point, target) for point in mounts)
@@ -200,6 +222,16 @@ class Project:
             if any(is_within(target, each) for each in self._shared_targets)
         ]
 
+    def _named_folders(self) -> Iterable[str]:
+        """Under an overlay the flag can keep its value. Other named paths are mirrored later."""
+        for text in _PATH.findall(os.fsdecode(self._words)):
+            path = os.path.realpath(os.path.join(self.cwd, os.path.expanduser(text)))
+            holds_common = any(is_within(each, path) for each in (*cache_folders(), *self.shared))
+            if self.is_inside(path) or holds_common or not os.access(path, os.W_OK):
+                continue
+            if self.may_be_private(path):
+                yield path
+
     def _shares(self, link: str, target: str) -> bool:
         """With `data -> /scratch`, a link `checkpoints -> /scratch/checkpoints` is not shared."""
         if target in self._shared_targets:
@@ -269,7 +301,9 @@ def project_of(
             with suppress(OSError):
                 source[path] = path.read_bytes()
                 secret += [path] * bool(snapshot.secrets.find(source[path], "code"))
-    words = " ".join([words, *script.arguments])
+    defaults = [flag.default for flag in script.flags.flags.values()] if script.flags else []
+    paths = [str(each) for each in defaults if "/" in str(each)]
+    words = " ".join([words, *script.arguments, *paths])
     return Project(script.folders, runs, source, share, secret, words)
 
 

@@ -10,6 +10,7 @@ from trialrun._capture.files import file_system_now
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.changes import OPAQUE, stamp
 from trialrun._exec.workdir.folder import Workdir
+from trialrun._exec.workdir.mirror import SIBLINGS
 from trialrun._store import layout
 from trialrun._store.outputs import Outputs
 
@@ -75,6 +76,7 @@ def hide(workdir: Workdir, paths: Iterable[str]) -> None:
     for path in paths:
         if place := _prepare(workdir, path):
             layout.remove(place)
+            workdir.mirror.absent.add(_real(workdir, path))
             if workdir.upper(_real(workdir, path)):
                 os.mknod(place, stat.S_IFCHR, 0)  # how an overlay notes a removal
 
@@ -109,10 +111,14 @@ def _real(workdir: Workdir, path: str) -> str:
 def _prepare(workdir: Workdir, path: str) -> str | None:
     """The private location of `path`, with its parent folders created; `None` if it is shared."""
     real = _real(workdir, path)
-    if workdir.project.is_shared(real):
+    project = workdir.project
+    if project.is_shared(real):
         return None
     for folder in map(str, reversed(Path(real).parents)):
         place, is_covered = workdir.private(folder), workdir.upper(folder)
+        is_outside = not (is_covered or project.is_inside(folder))
+        if is_outside and os.path.isdir(folder) and folder not in workdir.mirror.absent:
+            workdir.mirror.reach(folder, SIBLINGS if project.is_general(folder) else None)
         if is_covered and not os.path.lexists(place) and os.path.islink(folder):
             links.link(folder, place)
         if os.path.islink(place):

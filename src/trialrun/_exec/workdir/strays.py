@@ -7,9 +7,17 @@ from trialrun._capture.journal import Entries
 from trialrun._flags.modules import is_installed
 
 MOST_OUTSIDE = 100
-CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME", "KERAS_HOME")
+CACHE_VARIABLES = (
+    *("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME", "KERAS_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE"),
+    *("TRANSFORMERS_CACHE", "TFDS_DATA_DIR", "NLTK_DATA", "MPLCONFIGDIR", "NUMBA_CACHE_DIR"),
+    *("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH"),
+    "JAX_COMPILATION_CACHE_DIR",
+)
 # Locks, and libraries' compile and download caches. Several trials are meant to write these.
-_CACHES = re.compile(r"\.(lock|writes)$|/torchinductor_|/__pycache__/|/\.git/")
+_CACHES = re.compile(
+    r"\.(lock|writes)$|/torchinductor_|/(models|datasets)--[^/]+/"
+    r"|/(__pycache__|\.git|torch_extensions|tensorflow_datasets|nltk_data|scikit_learn_data)/"
+)
 
 
 def refused(entries: Entries, error: str) -> list[str]:
@@ -24,8 +32,11 @@ def outside(entries: Entries) -> list[str]:
     return sorted(files, key=lambda path: not os.path.exists(path))[:MOST_OUTSIDE]
 
 
+def cache_folders() -> list[str]:
+    return [os.path.realpath(each) for each in map(os.environ.get, CACHE_VARIABLES) if each]
+
+
 def is_a_cache(path: str) -> bool:
-    variables = (*CACHE_VARIABLES, "TRITON_CACHE_DIR")
-    homes = (f"{os.path.realpath(each)}/" for each in filter(None, map(os.environ.get, variables)))
+    homes = (f"{folder}/" for folder in cache_folders())
     hidden = f"{os.path.realpath(os.path.expanduser('~'))}/."
     return bool(_CACHES.search(path)) or is_installed(path) or path.startswith((hidden, *homes))

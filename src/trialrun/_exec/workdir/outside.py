@@ -1,0 +1,169 @@
+"""One run's files outside the project.
+
+A path that a flag names is made private. Anywhere else, the search stops before a trial replaces
+a file that is not its own, or reads one that another trial wrote.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from trialrun._capture.journal import Journal
+from trialrun._capture.source import CODE
+from trialrun._errors import FlagError, TrialrunError
+from trialrun._exec.workdir.folder import Workdir
+from trialrun._exec.workdir.guard import GuardRules
+from trialrun._exec.workdir.ledger import Ledger, Mark
+from trialrun._exec.workdir.links import is_within, real_path
+from trialrun._exec.workdir.mirror import Room, is_large
+from trialrun._run.protocol import FileRead
+from trialrun._store.attempt import Attempt
+from trialrun._store.labels import set_labels
+from trialrun._store.made import is_bookkeeping
+
+_OUTPUT = re.compile(r"(?i)(?<![a-z])(out|log|exp|run)|output|save|work|checkpoint|ckpt|result")
+# Most other paths are data sets, which must cost next to nothing.
+_FOR_OUTPUTS, _FOR_OTHERS = Room(5_000, 256 * 2**20), Room(200, 4 * 2**20)
+_MOST_FOLLOWED = 100
+_NEVER_OUTPUTS = (*CODE, ".yaml", ".yml", ".toml")
+
+
+class OutsideFiles:
+    def __init__(
+        self,
+        workdir: Workdir,
+        attempt: Attempt,
+        rules: GuardRules,
+        watched: bool,
+        on_input: Callable[[str], None],
+    ) -> None:
+        """`on_input` is told of each named path that may hold a download."""
+        assert rules.ledger is not None
+        self._workdir, self._project, self._attempt = workdir, workdir.project, attempt
+        self._watched, self._on_input, self._is_trial = watched, on_input, rules.ledger.is_trial
+        self._ledger, self._journal = Ledger(rules.ledger, rules.run), Journal(rules.journal)
+        self._began = rules.ledger.began
+        self._shown: list[str] = []
+        self._users: dict[str, str] = {}  # the user's text for each private one
+
+    def private_path(self, name: str, text: str) -> tuple[str, str]:
+        """What the job is to use for the value `text` of flag `name`, and what the user gave."""
+        if text in self._users:
+            return text, self._users[text]
+        with self._attempt.warn.guard(f"the files under {text}"):
+            private = self._placed(name, text)
+            self._users[private] = text
+            return private, text
+        return text, text
+
+    def check_read(self, read: FileRead) -> None:
+        real = os.path.realpath(read.opened)
+        if not self._is_trial or is_bookkeeping(real) or self._project.is_shared(real):
+            return
+        if run := self._ledger.other_writer(real):
+            self._stop(
+                f"run {self._attempt.dir.name} reads {real}, which another trial (run {run}) "
+                "wrote, so its score may not be that of its own flags. Delete that file.",
+                real,
+            )
+
+    def check_writes(self) -> None:
+        """Raise if the guard has kept the trial from replacing a file."""
+        entries, name = self._journal.read(), self._attempt.dir.name
+        for path in entries.get("clash", ()):
+            run = self._ledger.rival(path)
+            whose = f"another trial (run {run}) wrote" if run else "was there before the search"
+            self._stop(f"run {name} would overwrite or remove {path}, which {whose}.", path)
+        for path in entries.get("contested", ()):
+            if os.path.isfile(path) and os.path.getsize(path):
+                run = self._ledger.rival(path)
+                self._stop(f"run {name} and another trial (run {run}) both write {path}.", path)
+
+    def finish(self) -> None:
+        """Raise if the trial seems to have read another's file by native code, which no hook sees.
+
+        The file's access time tells. It does not count if the trial has written its like, since
+        the user may well look at an earlier trial's output.
+        """
+        if not self._is_trial:
+            return
+        own = [path for path in self._ledger.own_files() if os.path.isfile(path)]
+        for path in own[:_MOST_FOLLOWED]:
+            self._ledger.leave(path)
+        kinds = set(map(_kind, own))
+        for path, left in self._ledger.left_by_others().items():
+            with suppress(OSError):
+                if _kind(path) not in kinds and os.stat(path).st_atime_ns >= max(left, self._began):
+                    self.check_read(FileRead(path, [], opened=path))
+
+    def _stop(self, problem: str, path: str) -> NoReturn:
+        with suppress(TrialrunError):  # so that a resumed study runs the trial again
+            set_labels(self._attempt.dir, archived=True)
+        raise FlagError(
+            f"{problem} Outside the project, a trial has its own copy only of what a flag names. "
+            "Have a flag or a constant name that path, or write to a relative path or to "
+            f"tr.run_dir(). If trials are meant to share it, give --share {path}, or its folder."
+        )
+
+    def _placed(self, name: str, text: str) -> str:
+        workdir, project = self._workdir, self._project
+        if re.search(r"[*<\0\n]|\.sock(et)?$", text):  # a pattern, a formula or an address
+            return text
+        written = os.path.normpath(os.path.join(project.cwd, os.path.expanduser(text)))
+        path, is_relative = real_path(written), text.startswith("../")
+        target = os.path.realpath(path)
+        if not project.may_be_private(path) or _is_code_or_settings(path):
+            return text
+        is_output = bool(_OUTPUT.search(f"{name} {os.path.basename(path)}"))
+        if not (is_output or project.is_inside(path)):
+            self._on_input(target if workdir.upper(target) else path)
+        if workdir.upper(target) or (is_relative and project.is_inside(path)):
+            return text
+        if not project.is_inside(path):
+            if not self._can_show(path) or (is_relative and path != written):
+                return text
+            self._show(path, _FOR_OUTPUTS if is_output else _FOR_OTHERS)
+        if is_relative:
+            return text
+        return workdir.tree + path + ("/" if text.endswith("/") else "")
+
+    def _can_show(self, path: str) -> bool:
+        """Not if a write would fail anyway, or if the text is no path at all, as `/api/v1`."""
+        nearest = path
+        while not os.path.exists(nearest):
+            nearest = os.path.dirname(nearest)
+        if nearest == "/" or not (os.path.isdir(nearest) or os.path.isfile(path)):
+            return False
+        folder = nearest if os.path.isdir(nearest) else os.path.dirname(nearest)
+        if not (os.access(nearest, os.W_OK) or os.access(folder, os.W_OK)):
+            return False
+        return folder == path or self._project.is_general(folder) or not is_large(folder)
+
+    def _show(self, path: str, room: Room) -> None:
+        workdir = self._workdir
+        if any(is_within(path, each) for each in self._shown):
+            return
+        self._shown.append(path)
+        if self._watched and os.path.isdir(path):
+            room = room._replace(bytes=0)
+        elif self._watched:  # SQLite and `resolve` would follow a link to the file
+            room = _FOR_OTHERS
+        workdir.show(path, room)
+        self._ledger.note(Mark.NAMED, os.path.realpath(path))
+
+
+def _kind(path: str) -> tuple[str, str]:
+    """Alike for files that several trials name by their flags, or put in folders of their own."""
+    return os.path.dirname(os.path.dirname(path)), os.path.splitext(path)[1]
+
+
+def _is_code_or_settings(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        is_program = file.read(4).startswith((b"#!", b"\x7fELF"))
+    return is_program or path.lower().endswith(_NEVER_OUTPUTS)

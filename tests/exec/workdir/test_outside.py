@@ -1,0 +1,236 @@
+"""Files outside the project: private if a flag names them, and else never passed between trials."""
+
+import os
+import textwrap
+
+import pytest
+from systems import SYSTEMS, WATCHED, on
+
+import trialrun as tr
+
+anywhere = pytest.mark.parametrize("system", SYSTEMS)
+IMPORTS = "import argparse, json, os, shutil, subprocess, sys, tempfile\nfrom pathlib import Path\n"
+
+
+@pytest.fixture
+def scratch(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scratch")
+    (folder / "out").mkdir()
+    (folder / "out/model.txt").write_text("mine")
+    return folder
+
+
+def tune(project, scratch, body, *words, system="overlay", code=0):
+    """The messages of a search over `n`. `$S` stands for the scratch folder."""
+    script = f"{IMPORTS}n = 0\n{textwrap.dedent(body)}\nprint('loss:', n)"
+    project.write("train.py", script.replace("$S", str(scratch)))
+    project.enter = on(system)
+    words = [word.replace("$S", str(scratch)) for word in words]
+    if not (words and words[0].startswith("n=")):
+        words.insert(0, "n=1,2")
+    stderr = project.cli("tune", "--minimize", "loss", "--yes", *words, code=code).stderr
+    assert "Traceback" not in stderr
+    return stderr
+
+
+def trials():
+    return tr.studies()[-1].trials
+
+
+def kept(run):
+    return {path.name: path.read_text() for path in run.files.values()}
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_text() for path in files}
+
+
+@anywhere
+def test_what_a_flag_names_is_private_and_recorded(project, scratch, system):
+    project.write("c.json", f'{{"logs": "{scratch}/new/logs"}}')
+    project.write("../near/old.txt", "mine")
+    body = """
+        WEIGHTS = "$S/weights.txt"
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--out", type=Path, default="$S/out")
+        parser.add_argument("--table")
+        parser.add_argument("--config", default="c.json")
+        parser.add_argument("--route", default="/api/v1")
+        args = parser.parse_args()
+        logs = json.load(open(args.config))["logs"]
+        assert args.route == "/api/v1" and (args.out / "model.txt").read_text() == "mine"
+        assert not any(map(os.path.exists, (logs, WEIGHTS, args.table)))
+        os.makedirs(logs)
+        for path in (f"{logs}/a.txt", WEIGHTS, args.table, "../near/old.txt"):
+            Path(path).write_text(str(n))
+        subprocess.run(["sh", "-c", f"printf {n} > {args.out.resolve()}/model.txt"], check=True)
+    """
+    tune(project, scratch, body, "--", "--table=$S/t.csv", system=system)
+    names = ("a.txt", "weights.txt", "t.csv", "old.txt", "model.txt")
+    assert [kept(each) for each in trials()] == [dict.fromkeys(names, n) for n in "12"]
+    project.cli("rerun", trials()[0].id, "n=7")
+    assert kept(tr.get()) == dict.fromkeys(names, "7")
+    for run in (trials()[0], tr.get()):
+        paths = [run.flags[name] for name in ("out", "table", "logs")]
+        assert paths == [f"{scratch}/{name}" for name in ("out", "t.csv", "new/logs")]
+    assert contents(scratch) == {"out/model.txt": "mine"} and not (scratch / "new").exists()
+    assert (project.dir / "../near/old.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("system", WATCHED)
+def test_a_commands_words_and_searched_choices_are_private(project, scratch, system):
+    project.write("train.sh", 'printf $1 > $2/model.txt; printf $1 > "${3#*=}"; echo loss: $1')
+    project.enter = on(system)
+    command = f"sh train.sh {{n}} {scratch}/out --to={{to}}"
+    choices = f"to={scratch}/a,{scratch}/b"
+    project.cli("tune", "--command", command, "n=1", choices, "--minimize", "loss", "--yes")
+    assert [kept(each) for each in trials()] == [{"model.txt": "1", name: "1"} for name in "ab"]
+    assert contents(scratch) == {"out/model.txt": "mine"}
+
+
+_LIBRARIES = {
+    "absl": """
+        from absl import app, flags
+        flags.DEFINE_string("workdir", "$S/new", "")
+        flags.FLAGS(sys.argv)
+        save(flags.FLAGS.workdir)
+    """,
+    "click": """
+        import click
+        option = click.option("--out", default="$S/new")
+        click.command()(option(save))(standalone_mode=False)
+    """,
+    "fire": """
+        import fire
+        fire.Fire(lambda out="$S/new": save(out))
+    """,
+    "tyro": """
+        import tyro
+        def main(out: Path = Path("$S/new")):
+            save(out)
+        tyro.cli(main)
+    """,
+    "hydra": """
+        import hydra
+        @hydra.main(version_base=None, config_path=".", config_name="c")
+        def main(config):
+            save(config.out)
+        main()
+    """,
+    "trialrun": """
+        import trialrun as tr
+        save(tr.flags(out=Path("$S") / "new").out)
+    """,
+}
+
+
+@pytest.mark.parametrize("library", _LIBRARIES)
+def test_each_parser_gives_the_private_path(project, scratch, library):
+    project.write("c.yaml", f"root: {scratch}/new\nout: ${{root}}/x")
+    body = "def save(out):\n    os.makedirs(out)\n    Path(out, 'm.txt').write_text(str(n))\n"
+    tune(project, scratch, body + textwrap.dedent(_LIBRARIES[library]), "n=3,3")
+    assert kept(trials()[0])["m.txt"] == "3" and not (scratch / "new").exists()
+    assert "_views" not in str(trials()[0].flags)
+
+
+@pytest.mark.parametrize("system", WATCHED)
+def test_a_named_input_reads_as_before_and_keeps_a_download(project, scratch, system):
+    (scratch / "set/images").mkdir(parents=True)
+    for number in range(300):
+        (scratch / f"set/images/{number}.png").touch()
+    body = """
+        data = "$S/set"
+        found = subprocess.check_output(["find", data, "-type", "f", "-name", "*.png"]).split()
+        assert len(found) == len(list(Path(data).rglob("*.png"))) == 300
+        if not os.path.exists(f"{data}/set.bin"):
+            Path(data, "set.bin").write_text("x" * 5000)
+    """
+    tune(project, scratch, body, "n=1..4", system=system)
+    assert [len(each.files) for each in trials() if each.score] == [1, 1, 0, 1]
+    assert os.listdir(scratch / "set") == ["images"]
+
+
+def test_a_named_folder_is_shared_on_request_and_is_not_reached_by_its_real_path(project, scratch):
+    body = """
+        out = "$S/out"
+        Path(f"$S/out/{n}.txt").write_text("x")
+    """
+    script = textwrap.dedent(body).replace("$S", str(scratch))
+    project.write("train.py", f"{IMPORTS}n = 0\n{script}")
+    project.enter = on("copies")
+    said = project.cli("tune", "n=1,2", code=None).stderr
+    assert "--share PATH" in trials()[0].error, said
+    assert contents(scratch) == {"out/model.txt": "mine"}
+    tune(project, scratch, body, "--share", "$S/out", system="copies")
+    assert sorted(os.listdir(scratch / "out")) == ["1.txt", "2.txt", "model.txt"]
+
+
+@anywhere
+def test_a_search_stops_before_a_trial_overwrites_anothers_file(project, scratch, system):
+    body = """
+        try:
+            open(os.path.join("$S", "last.txt"), "w").write(str(n))
+        except OSError:
+            pass
+    """
+    said = tune(project, scratch, body, "n=1..3", system=system, code=2)
+    assert f"overwrite or remove {scratch}/last.txt, which another trial" in said
+    assert "tr.run_dir()" in said and f"--share {scratch}/last.txt" in said
+    assert [each.score for each in trials() if each.score] == [1]
+    assert (scratch / "last.txt").read_text() == "1"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'os.replace(shutil.copy(__file__, tempfile.mktemp()), os.path.join("$S", "out/model.txt"))',
+        'shutil.rmtree(os.path.join("$S", "out"))',
+        'os.system("echo x > $S/out/model.txt")',
+    ],
+)
+def test_a_users_file_outside_is_kept(project, scratch, line):
+    said = tune(project, scratch, line, code=2)
+    assert f"{scratch}/out/model.txt, which was there before the search" in said
+    assert contents(scratch) == {"out/model.txt": "mine"}
+
+
+@pytest.mark.parametrize("read", ["Path(cache).read_text()", "os.system(f'cat {cache}')"])
+def test_a_search_stops_when_a_trial_reads_anothers_file(project, scratch, read):
+    if "cat" in read and os.statvfs(scratch).f_flag & os.ST_NOATIME:
+        read = "Path(cache).read_text()"  # nothing shows another program's read on such a disk
+    body = f"""
+        cache = os.path.join("$S", "features")
+        if not os.path.exists(cache):
+            os.system(f"echo {{n}} > {{cache}}")
+        {read}
+    """
+    for _ in ("begun", "resumed"):
+        said = tune(project, scratch, body, "n=1..3", "--study", "s", code=2)
+        assert f"reads {scratch}/features, which another trial" in said
+        assert [each.score for each in trials() if each.score] == [1]
+    tune(project, scratch, body, "n=1..3", "--study", "s", "--share", "$S/features")
+    assert sorted(each.score for each in trials() if each.score) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("system", ["overlay", "copies, unwatched"])
+def test_ordinary_files_outside_stop_nothing(project, scratch, system, monkeypatch):
+    monkeypatch.setenv("HF_HOME", f"{scratch}/hf")
+    body = """
+        import urllib.request
+        cache = "$S/hf"
+        top = os.path.dirname(cache)
+        os.makedirs(cache, exist_ok=True)
+        for name in ("hf/index", "gpu.lock", f"own-{n}.txt", "fixed.tmp"):
+            Path(top, name).write_text(str(n))
+        os.remove(f"{top}/fixed.tmp")
+        with tempfile.TemporaryDirectory() as folder:
+            os.system(f"echo x > {folder}/part")
+        open(f"{top}/history", "a").write(str(n))
+        if not os.path.exists(f"{top}/set.bin"):
+            urllib.request.urlretrieve(f"file://{top}/out/model.txt", f"{top}/set.bin")
+        assert Path(top, "set.bin").read_text() == "mine"
+    """
+    tune(project, scratch, body, system=system)
+    assert [each.score for each in trials()] == [1, 2]
+    assert [contents(scratch)[name] for name in ("history", "hf/index")] == ["12", "2"]
