@@ -34,11 +34,14 @@ if __name__ == "__main__":
     if first and not n:
         os.kill(os.getpid(), signal.SIGKILL)
 """
-# Small budgets, so that small projects have files and folders that are only linked.
+# Small budgets, so that small projects have files and folders that are only linked. Random
+# steps read a file and then rewrite it, for which a search would stop, as with a checkpoint.
 SEARCH = """
 import os, sys
 import trialrun as tr
 from trialrun._exec.workdir import copies, project
+from trialrun._study.leftovers import Leftovers
+Leftovers.check_read = lambda *_: None
 project.BUDGET = copies.CopyBudget(entries=12, bytes=4000)
 tr.tune("train.py", {"n": [0, 1, 2]}, workers=2, dir=sys.argv[1])
 """
