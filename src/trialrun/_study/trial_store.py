@@ -118,6 +118,7 @@ class TrialStore:
     ) -> TrialEntry | None:
         """Take `number`, unless another command has. `stored` is the claim without secrets."""
         owner = {"time": time.time(), "machine": liveness.machine(), "pid": os.getpid()}
+        claim["time"] = owner["time"]
         return self.enter(number, claim) if self.folder.claim(number, stored | owner) else None
 
     def enter(self, number: int, claim: dict[str, Any]) -> TrialEntry:
