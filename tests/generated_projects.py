@@ -171,8 +171,9 @@ class Shape(NamedTuple):
 
     @property
     def is_ordinary(self) -> bool:
-        """Otherwise every trial writes one file outside the project that no flag names."""
-        return "unnamed" not in (self.cache, self.save)
+        """Otherwise runs have a file in common outside the project, and may be refused for it."""
+        has_stale_cache = self.extra == "earlier checkpoint" and self.cache in ("beside", "flag")
+        return not (has_stale_cache or "unnamed" in (self.cache, self.save))
 
     def flag(self, name: str) -> str:
         return DECLARATIONS[self.declaration].prefix + name

@@ -72,12 +72,13 @@ def test_a_search_is_right_or_refused(project, tmp_path_factory, plain, endings,
     done = project.cli("tune", "train.py", *grid, "--minimize", "loss", "--yes", code=None)
 
     said = f"{shape}\n{done.stderr}"
-    scored = [trial for trial in tr.studies()[0].trials if trial.score is not None]
+    scored = [trial for study in tr.studies() for trial in study.trials if trial.score is not None]
     for trial in scored:
         assert trial.score == plain(shape, trial.flags[rate], trial.flags[size]), said
     assert contents(project.dir, scratch / "named") == before, said
     if done.returncode:
-        assert not shape.is_ordinary and done.returncode == 2 and str(scratch) in said, said
+        assert not shape.is_ordinary and done.returncode == 2, said
+        assert "features.txt" in said or "model.txt" in said, said
         assert len(scored) < 3 and "Traceback" not in said, said
     else:
         assert len(scored) == len(RATES) * len(SIZES), said

@@ -6,14 +6,13 @@ The notes lie beside the folder, so that they outlast a command that is killed.
 import json
 import os
 from contextlib import suppress
-from hashlib import sha256
 
 _FILE = "edited.jsonl"
 
 
 def note(tree: str, real: str, data: bytes) -> None:
     with open(f"{os.path.dirname(tree)}/{_FILE}", "a") as file:
-        file.write(json.dumps([real, sha256(data).hexdigest()]) + "\n")
+        file.write(json.dumps([real, _digest(data)]) + "\n")
 
 
 def noted(home: str) -> dict[str, str]:
@@ -29,7 +28,7 @@ def noted(home: str) -> dict[str, str]:
 def is_as_edited(path: str, digest: str) -> bool:
     """If not, the job has written to the file itself."""
     with suppress(OSError), open(path, "rb") as file:
-        return sha256(file.read()).hexdigest() == digest
+        return _digest(file.read()) == digest
     return False
 
 
@@ -38,3 +37,9 @@ def erase(tree: str) -> None:
         if is_as_edited(tree + real, digest):
             with suppress(OSError):
                 os.unlink(tree + real)
+
+
+def _digest(data: bytes) -> str:
+    from hashlib import sha256
+
+    return sha256(data).hexdigest()
