@@ -96,6 +96,7 @@ class ProcessWorker:
             private = [Path(workdir.private(str(each))) for each in (cwd, *named)]
             folders = Folders(private, [], named, workdir.home, writers)
             outside = isolation.outside(workdir, attempt, rules)
+            outside.on_output = folders.private.append
             outcome, _ = self._run(process, job, spec, folders, outside)
             status = outcome.status
             if outcome.status not in (*CUT_OFF, *[Status.FAILED] * job.retried):

@@ -151,6 +151,39 @@ def test_a_named_input_reads_as_before_and_keeps_a_download(project, scratch, sy
     assert os.listdir(scratch / "set") == ["images"]
 
 
+@pytest.mark.parametrize("system", WATCHED)
+def test_a_later_attempt_goes_on_in_a_named_folder_and_its_events_count(project, scratch, system):
+    body = """
+        from tensorboardX import SummaryWriter
+        out = "$S/out"
+        assert Path(out, "model.txt").read_text() == "mine"
+        if not os.path.exists(f"{out}/state"):
+            Path(out, "state").write_text("x")
+            sys.exit(1)
+        with SummaryWriter(f"{out}/events") as writer:
+            writer.add_scalar("accuracy", 0.5, 1)
+    """
+    tune(project, scratch, body, "n=3,3", "--retries", "1", system=system)
+    assert (trials()[0].attempt, trials()[0].metrics["accuracy"]) == (2, 0.5)
+    assert os.listdir(scratch / "out") == ["model.txt"]
+
+
+def test_trials_side_by_side_do_not_both_write_a_new_file(project, scratch):
+    body = """
+        import time
+        try:
+            file = open(os.path.join("$S", "last.txt"), "w")
+        finally:
+            Path(f"$S/opened-{n}").touch()
+        while not all(os.path.exists(f"$S/opened-{each}") for each in (1, 2)):
+            time.sleep(0.01)
+        with file:
+            file.write(str(n))
+    """
+    said = tune(project, scratch, body, "n=1,2", "--workers", "2", code=2)
+    assert f"both write {scratch}/last.txt" in said
+
+
 def test_a_named_folder_is_shared_on_request_and_is_not_reached_by_its_real_path(project, scratch):
     body = """
         out = "$S/out"

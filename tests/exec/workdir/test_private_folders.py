@@ -162,8 +162,8 @@ def test_a_refusal_that_the_script_ignores_is_told(project):
 
 def test_where_nothing_guards_native_writes_the_paths_at_risk_are_named_first(project):
     make_large(project)
-    messages = tune(project, "copies, unwatched", 'os.system("echo >> big.pt")')
-    before, _, after = messages.partition("completed")
+    messages = tune(project, "copies, unwatched", 'os.system("echo >> big.pt")', code=2)
+    before, _, after = messages.partition("interrupted")  # since an input has changed
     assert "links to big.pt, images" in before and f"absolute path into {project.dir}" in before
     assert "cannot guard" not in after and "big.pt changed during run" in before
 

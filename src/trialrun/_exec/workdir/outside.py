@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from trialrun._capture.journal import Journal
@@ -47,6 +48,7 @@ class OutsideFiles:
         self._watched, self._on_input, self._is_trial = watched, on_input, rules.ledger.is_trial
         self._ledger, self._journal = Ledger(rules.ledger, rules.run), Journal(rules.journal)
         self._began = rules.ledger.began
+        self.on_output: Callable[[Path], None] = lambda place: None  # where its writes land
         self._shown: list[str] = []
         self._users: dict[str, str] = {}  # the user's text for each private one
 
@@ -121,7 +123,10 @@ class OutsideFiles:
         is_output = bool(_OUTPUT.search(f"{name} {os.path.basename(path)}"))
         if not (is_output or project.is_inside(path)):
             self._on_input(target if workdir.upper(target) else path)
-        if workdir.upper(target) or (is_relative and project.is_inside(path)):
+        if upper := workdir.upper(target):
+            self.on_output(Path(upper))
+            return text
+        if is_relative and project.is_inside(path):
             return text
         if not project.is_inside(path):
             if not self._can_show(path) or (is_relative and path != written):
@@ -153,6 +158,8 @@ class OutsideFiles:
         elif self._watched:  # SQLite and `resolve` would follow a link to the file
             room = _FOR_OTHERS
         workdir.show(path, room)
+        if not os.path.islink(workdir.tree + path):
+            self.on_output(Path(workdir.tree + path))
         self._ledger.note(Mark.NAMED, os.path.realpath(path))
 
 
