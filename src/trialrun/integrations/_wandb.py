@@ -44,6 +44,10 @@ def patch_flags(wandb: ModuleType, patcher: Patcher, bridge: ParserBridge) -> No
             old = get_at(config, paths[name]) if name in paths else None
             set_at(config, paths.setdefault(name, (name,)), restore(value, old))
         bridge.receive({name: get_at(config, keys) for name, keys in paths.items()}, offered)
+        values = {name: get_at(config, keys) for name, keys in paths.items()}
+        if any(bridge.resolver.paths.placed(n, each) is not each for n, each in values.items()):
+            options["config"] = config = copy.deepcopy(config)
+            bridge.place_paths(config, paths)
         if bridge.has_parsed:
             bridge.reject_unknown()
         run = original(*args, **options)
