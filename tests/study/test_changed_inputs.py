@@ -419,3 +419,18 @@ def test_a_study_from_before_inputs_were_kept(project):
 )
 def test_which_edits_keep_a_files_meaning(name, old, new, is_same):
     assert (meaning_of(name, old.encode()) == meaning_of(name, new.encode())) is is_same
+
+
+@pytest.mark.parametrize("shared", ["store", "store/cache"])
+def test_what_trials_add_to_a_shared_part_of_their_data_is_no_change(project, tmp_path, shared):
+    (tmp_path / "store/cache/deep").mkdir(parents=True)
+    (tmp_path / "store/table.parquet").write_text("1")
+    code = f"""
+        import os, subprocess
+        n = 1
+        open(os.path.join("{tmp_path}/store", "cache", "deep", f"{{n}}.bin"), "w").write("x")
+        print("loss:", n)
+    """
+    project.write("train.py", code)
+    project.cli("tune", "n=1..3", "--minimize", "loss", "--share", tmp_path / shared)
+    assert [trial.score for trial in tr.studies()[0].trials] == [1, 2, 3]

@@ -204,7 +204,12 @@ def _work(
         def is_private(path: str) -> bool:
             return project.is_inside(path) and not project.is_shared(path)
 
-        return program.Work(runs, held, is_private, project.is_shared)
+        def is_shared(path: str) -> bool:
+            """A folder is, if it holds a shared path."""
+            holds_one = any(Path(each).is_relative_to(path) for each in project.asked)
+            return holds_one or project.is_shared(path)
+
+        return program.Work(runs, held, is_private, is_shared)
     if pool.is_private:  # on Ray
         root = snapshot.root.resolve()
         return program.Work(runs, {f"{root}/{p}": data for p, data in snapshot.originals.items()})

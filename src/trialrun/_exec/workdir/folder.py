@@ -19,7 +19,7 @@ from trialrun._exec.workdir import git, links
 from trialrun._exec.workdir.changes import OPAQUE, TREE, Baseline, stamp
 from trialrun._exec.workdir.guard import Zone
 from trialrun._exec.workdir.links import is_within, real_path
-from trialrun._exec.workdir.mirror import SIBLINGS, Mirror, Room
+from trialrun._exec.workdir.mirror import SIBLINGS, PlaceMirror, Room
 from trialrun._exec.workdir.project import Project
 from trialrun._exec.workdir.tree import FOLDER, LINK, EntryKind, Tree, Wanted
 from trialrun._exec.workdir.walking import write_programs
@@ -43,7 +43,7 @@ class Workdir:
         self.has_linked_downloads = False
         self._layers: list[Layers] = []
         self.entries = spare or Tree(self.tree)
-        self.mirror = Mirror(self.entries, self.baseline, project.is_common)
+        self.mirror = PlaceMirror(self.entries, self.baseline, project.is_common)
         if spare is not None:
             spare.move(self.tree)
         if overlay:

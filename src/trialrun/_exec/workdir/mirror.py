@@ -26,7 +26,7 @@ class Room(NamedTuple):
     bytes: int = 0  # of files that are copied, not linked
 
 
-class Mirror:
+class PlaceMirror:
     """Paths are the real ones. What it makes is part of the baseline, and so is no output."""
 
     def __init__(self, tree: Tree, baseline: Baseline, is_common: Callable[[str], bool]) -> None:

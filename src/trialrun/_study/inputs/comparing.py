@@ -13,7 +13,7 @@ from trialrun._store import layout
 from trialrun._store.made import MadeList
 from trialrun._store.summary import summarise
 from trialrun._store.written import recall_written, stamp_of
-from trialrun._study.inputs.contents import Contents, place_of
+from trialrun._study.inputs.contents import Contents, is_group, place_of
 from trialrun._study.inputs.ledger import Input
 from trialrun._study.inputs.program import Work
 from trialrun._study.trial_store import TrialStore
@@ -74,8 +74,8 @@ class TrialWrites:
             stat = os.stat(place_of(path))
         except OSError:
             return False
-        may_be_own = entry.made or entry.guessed or self._work.is_shared(path)
-        if may_be_own and any(self._running_at(max(stat.st_mtime, stat.st_ctime))):
+        may_be_own = entry.made or entry.guessed or self._work.is_shared(place_of(path))
+        if may_be_own and any(self._running_at(_last_change(path, stat))):
             return True
         for run in self._running_at(stat.st_mtime):
             made = MadeList(self._store.folder.root / run["id"])
@@ -108,6 +108,16 @@ class TrialWrites:
                 for a, b in zip(spans[::2], spans[1::2], strict=True)
             ):
                 yield run
+
+
+def _last_change(path: str, stat: os.stat_result) -> float:
+    """Of a group, that of its newest file, which may lie deep inside its folder."""
+    moments = [stat.st_mtime, stat.st_ctime]
+    if is_group(path):
+        for folder, _, names in os.walk(place_of(path)):
+            with suppress(OSError):
+                moments += [os.lstat(f"{folder}/{name}").st_ctime for name in (".", *names)]
+    return max(moments)
 
 
 def _summary(run: Path) -> dict[str, Any]:
