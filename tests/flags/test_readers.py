@@ -218,3 +218,46 @@ def test_a_trial_whose_search_has_died_takes_no_default(project, tmp_path):
         assert wait_for(result.read_text) == "SystemExit\n"
     finally:
         os.kill(reaper, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("clearing", ["os.remove(path)", "shutil.move(path, 'old.json')"])
+def test_a_script_that_clears_and_saves_its_file_leaves_the_users(project, clearing):
+    project.write("c.json", '{"LR": 0.1}')
+    code = f"""
+        import os, shutil, sys
+        text = open(path := sys.argv[1]).read()
+        {clearing}
+        open(path, "w").write(text + "saved")
+    """
+    project.write("train.py", code)
+    record = tr.run(flags={"LR": 0.5}, args=["c.json"])
+    assert Path("c.json").read_text() == '{"LR": 0.1}'
+    assert record.files["c.json"].read_text() == '{"LR": 0.5}saved'
+
+
+def test_what_depends_on_the_file_is_out_of_date(project):
+    project.write("c.yaml", "LR: 0.1")
+    project.write("features", "")
+    project.write("fit.sh", "[ c.yaml -nt features ] && echo stale")
+    project.cli("run", "--command", "sh fit.sh", "--config-file", "c.yaml", "LR=0.5")
+    assert tr.get().output() == "stale\n"
+
+
+@pytest.mark.parametrize("line", ["from . import config", "from pkg import config"])
+def test_a_settings_module_in_a_package_on_the_path(project, line):
+    project.write("src/pkg/__init__.py", "")
+    project.write("src/pkg/config.py", "LR = 0.1")
+    project.write("src/pkg/train.py", f"{line}\nprint('loss:', config.LR)")
+    words = ["-m", "pkg.train", "config.LR=0.2,0.3", "--minimize", "loss"]
+    project.cli("tune", *words, env={"PYTHONPATH": str(project.dir / "src")})
+    assert [trial.score for trial in tr.studies()[0].trials] == [0.2, 0.3]
+
+
+@pytest.mark.parametrize(
+    "merge", ["cfg = {**vars(args), **loaded}", "cfg = vars(args).copy()\ncfg.update(loaded)"]
+)
+def test_a_file_that_is_merged_over_the_arguments_gets_the_value(project, merge):
+    project.write("defaults.json", '{"LR": 7}')
+    loading = "args = parser.parse_args()\nloaded = json.load(open('defaults.json'))"
+    project.write("train.py", f"import json\n{HEAD}{OPTION}{loading}\n{merge}\nprint(cfg['LR'])")
+    assert tr.run(flags={"LR": 0.5}).output() == "0.5\n"

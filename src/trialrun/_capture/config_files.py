@@ -44,13 +44,14 @@ class ConfigFiles:
                 self._known.add(real)
                 self.unopened[real] = file
 
-    def consider(self, words: Iterable[Any]) -> None:
+    def consider(self, words: Iterable[Any], only_with_given: bool = False) -> None:
         """Add the files that these arguments or values name."""
         if names := file_names(words):
             from trialrun._flags.config_file import named_files
 
             with self._busy():
-                self.add(named_files(names, self._folders))
+                files = list(named_files(names, self._folders))
+            self.add(filter(self._has_a_given_flag, files) if only_with_given else files)
 
     def holding(self, name: str) -> ConfigFile | None:
         """A file that has this flag, and that the script has yet to open."""
@@ -79,7 +80,7 @@ class ConfigFiles:
     def hand_to_child(self, words: Sequence[str]) -> None:
         """A child may read any known file. One that its words name counts as opened."""
         for real, file in list(self.unopened.items()):
-            if not any(map(partial(_holds, file), self._bridge.resolver.wanted())):
+            if not self._has_a_given_flag(file):
                 continue
             if any(file.name in word for word in words):
                 self._take(self.unopened.pop(real))
@@ -102,6 +103,9 @@ class ConfigFiles:
         own = {name: value for name, value in values.items() if name in file.keys}
         if own:
             self._put(file, file.changed(own))
+
+    def _has_a_given_flag(self, file: ConfigFile) -> bool:
+        return any(_holds(file, name) for name in self._bridge.resolver.wanted())
 
     def _take(self, file: ConfigFile) -> ConfigFile:
         changed = self._bridge.take_file(file)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -63,10 +64,10 @@ class Edits:
         real, original = self.real(path), self.original(path)
         with self._alone(), unwatched():
             if not self.is_edited(path):
-                status = os.stat(path)
-                if not self._rewrite_private_copy(real, data, status):
-                    _write(f"{self.folder}/{COPIES}{real}", data, 0o600, status.st_mtime_ns)
-                _write(f"{self.folder}/{ORIGINALS}{real}", original, 0o600, status.st_mtime_ns)
+                now = time.time_ns()  # a copy with any other time has been written to by the job
+                if not self._rewrite_private_copy(real, data, os.stat(path)):
+                    _write(f"{self.folder}/{COPIES}{real}", data, 0o600, now)
+                _write(f"{self.folder}/{ORIGINALS}{real}", original, 0o600, now)
         if self.redirect.copy_of(real):
             self.redirect.install()
 

@@ -39,6 +39,8 @@ class Redirect:
             (io, "open_code", self._open_code),
             (os, "rename", self._rename),
             (os, "replace", self._rename),
+            (os, "remove", self._remove),
+            (os, "unlink", self._remove),
             (SourceFileLoader, "get_code", self._get_code),
         ):
             _wrap(owner, name, around)
@@ -62,12 +64,21 @@ class Redirect:
         return original(self.copy_of(path) or path)
 
     def _rename(self, original: Any, src: Any, dst: Any, **options: Any) -> Any:
-        copy = self.copy_of(dst)
-        if copy is None:
+        """The user's file is neither moved nor replaced."""
+        source, target = self.copy_of(src), self.copy_of(dst)
+        if source is None and target is None:
             return original(src, dst, **options)
-        with self._original_open(src, "rb") as source, self._original_open(copy, "wb") as target:
-            target.write(source.read())
+        with self._original_open(source or src, "rb") as file:
+            data = file.read()
+        with self._original_open(target or dst, "wb") as file:
+            file.write(data)
         return os.unlink(src)
+
+    def _remove(self, original: Any, path: Any, **options: Any) -> Any:
+        """The user's file stays, since what the script saves there next goes to the copy."""
+        if options.get("dir_fd") is None and self.copy_of(path) and not os.path.islink(path):
+            return None
+        return original(path, **options)
 
     def _get_code(self, original: Any, loader: Any, name: str) -> Any:
         """The bytecode that is cached for the user's file is neither read nor replaced."""
@@ -110,4 +121,6 @@ def _wrap(owner: Any, name: str, around: Any) -> None:
 
     if isinstance(owner, ModuleType):  # pickle looks for it there
         wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+    if original in os.supports_dir_fd:  # `shutil` looks for it there
+        os.supports_dir_fd.add(wrapper)
     setattr(owner, name, wrapper)

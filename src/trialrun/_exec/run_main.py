@@ -100,6 +100,7 @@ def run_script(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> None
     tree = ast.parse(script.path.read_bytes(), path)
     if bridge.files and _may_open_config(tree, bridge.script_flags):
         bridge.files.expect()
+        _add_overriding_files(tree, bridge, bridge.files)
     bridge.prepare_files()
     main = ModuleType("__main__")
     if bridge.watcher:
@@ -187,6 +188,15 @@ def _warn_of_copies(
                 f"{script.path.name} line {line} may replace {flag.name} in a copy, which trialrun "
                 "cannot see. If it does, the given value is recorded, and has no effect.",
             )
+
+
+def _add_overriding_files(tree: ast.Module, bridge: ParserBridge, files: ConfigFiles) -> None:
+    """A file that the script names itself must get a given value too, if it outranks the parser."""
+    if bridge.script_flags.texts and bridge.script_flags.parser:
+        from trialrun._flags.copies import merges_over_arguments
+
+        if merges_over_arguments(tree):
+            files.consider(sorted(bridge.script_flags.texts), only_with_given=True)
 
 
 def _may_open_config(tree: ast.Module, flags: ScriptFlags) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trialrun._flags.constants import Constant, find_constants, is_main_guard
-from trialrun._flags.modules import find_module, parse
+from trialrun._flags.modules import find_module, parse, search_path
 from trialrun._flags.nested import dotted
 from trialrun._flags.settings import find_settings
 
@@ -30,12 +30,15 @@ def find_literals(
     folders: Sequence[Path] = (),
     parse: Callable[[Path], ast.Module | None] = parse,
 ) -> Literals:
-    """The script's imports are looked for in `folders`, and read by `parse`."""
+    """The first of `folders` is the script's own. Its imports are read by `parse`."""
     constants, rebound = find_constants(tree)
     imported: dict[str, Constant] = {}
     modules: dict[Path, ast.Module] = {}
-    for name, member, variable in _imports(tree):
-        path = find_module(name, folders) if _SETTINGS_MODULE.search(name) else None
+    for name, level, member, variable in _imports(tree) if folders else ():
+        places = search_path(folders)
+        if level:
+            places = [folders[0], *folders[0].parents][level - 1 : level]
+        path = find_module(name, places) if _SETTINGS_MODULE.search(name) else None
         if path is None or not (module := modules.get(path) or parse(path)):
             continue
         modules[path] = module
@@ -48,16 +51,25 @@ def find_literals(
     return Literals(imported | constants | find_settings(tree), rebound, modules)
 
 
-def _imports(tree: ast.Module) -> Iterator[tuple[str, str | None, list[str]]]:
-    """A module, what is taken from it (`None` for itself), and the script's name for that."""
+class _Import(NamedTuple):
+    module: str
+    level: int  # the dots before a relative one
+    member: str | None  # what is taken from it; `None` for itself
+    variable: list[str]  # the script's name for that
+
+
+def _imports(tree: ast.Module) -> Iterator[_Import]:
     for node in tree.body:
         if isinstance(node, ast.Import):
-            yield from ((a.name, None, (a.asname or a.name).split(".")) for a in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             for alias in node.names:
-                variable = [alias.asname or alias.name] * (alias.name != "*")
-                yield node.module, alias.name, variable
-                yield f"{node.module}.{alias.name}", None, variable
+                yield _Import(alias.name, 0, None, (alias.asname or alias.name).split("."))
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                variable = [] if alias.name == "*" else [alias.asname or alias.name]
+                if node.module:
+                    yield _Import(node.module, node.level, alias.name, variable)
+                submodule = ".".join(filter(None, (node.module, alias.name)))
+                yield _Import(submodule, node.level, None, variable)
 
 
 def with_values(source: bytes, values: Mapping[ast.expr, Any]) -> bytes:

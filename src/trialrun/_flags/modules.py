@@ -49,10 +49,15 @@ def find_module(name: str, folders: Iterable[Path]) -> Path | None:
     return None
 
 
+def search_path(roots: Iterable[Path]) -> list[Path]:
+    """These folders, and then those on Python's path that hold no installed packages."""
+    extra = (Path(each) for each in sys.path if each and not is_installed(each))
+    return list(dict.fromkeys([*roots, *extra]))
+
+
 def project_modules(script: Path, roots: Iterable[Path]) -> dict[Path, ast.Module | None]:
     """Parse the script, then its project imports, dropping their `__main__` blocks."""
-    extra = (Path(each) for each in sys.path if each and not is_installed(each))
-    folders = list(dict.fromkeys([*roots, *extra]))
+    folders = search_path(roots)
     trees: dict[Path, ast.Module | None] = {}
     queue = [script]
     while queue and len(trees) < MAX_MODULES:
