@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -16,12 +17,13 @@ LONG = SECRET * 3
 
 
 def filled(text):
-    """`@S` is a secret, `@L` a long one, and `@W` one that is a plain word."""
+    """`@S` is a secret, `@L` a long one, `@H` one in hex, and `@W` one that is a plain word."""
+    text = text.replace("@H", "5f9a1c7e" * 5)
     return text.replace("@S", SECRET).replace("@L", LONG).replace("@W", "swordfish")
 
 
 def masked(text):
-    return text.replace("@S", "***").replace("@L", "***").replace("@W", "***")
+    return re.sub("@[SLHW]", "***", text)
 
 
 def recorded(folder, name, text):
@@ -91,6 +93,10 @@ def test_an_ordinary_argument(words):
         'os.system("upload --token @S results")',
         'get(url, auth=("trainer", "@W")); server.login("trainer", "@S")',
         'wandb.login(key="@L")',
+        'os.system("wandb login --relogin @H"); run(["sshpass", "-p", "@W", "scp", "a", "b"])',
+        'os.system("mysql -u root -p@W runs"); os.system("docker login -u me -p @S")',
+        'ftplib.FTP(host(), "trainer", "@W"); ftp.login(user, "@S")',
+        'tokens = ["@S", "@L"]',
         "# the old one: api_key=@S",
         'KEY = """-----BEGIN RSA PRIVATE KEY-----\n@L\n@L\n-----END RSA PRIVATE KEY-----"""',
     ],
@@ -112,6 +118,11 @@ def test_an_ordinary_program(tmp_path):
         TOKEN_VARIABLE = "HF_TOKEN"; API_KEY_HEADER = "x-api-key"; api_key = "your-key-here"
         token_type = "word_piece_v2"; eos_token = "<|endoftext|>"; forward_pass = "compiled"
         raise ValueError("pass token=something, or use a Bearer authentication")
+        os.system("mysql -u root -p results_db"); os.system(f"sshpass -p {word} ssh -p 222222 x")
+        run(["sshpass", "-p", password, "ssh"]); os.system("mysql -u root -p" + password + " x")
+        run(["mysql", "-p", "results_db"]); os.system("sshpass -p " + password + " ssh machine")
+        ftplib.FTP("example.invalid", "anonymous", timeout="longest"); tokens = [a8Fk20xQa8Fk]
+        tokens = ["<extra_id_0>", "playing", "covid19vaccine", "a8Fk20xQa8Fk"]
         # Define a token "unknown"
         if token == "keyword": token = "unknown_%d" % n; token = r"[a-z0-9]+"
         state_key = "encoder.layer11.attention.output.LayerNorm.weight"
@@ -134,6 +145,11 @@ def test_an_ordinary_program(tmp_path):
         ("a.sh", 'export HF_TOKEN="${HF_TOKEN:-@W}"\nKEY=${API_KEY:-@S}\n'),
         ("a.sh", "python train.py --api-key @W --data mnist.npz\n"),
         ("a.sh", 'curl -u trainer:@W -H "Authorization: token @S" example.invalid\n'),
+        ("a.sh", "wandb login @H\nhuggingface-cli login --token @S\nsshpass -p '@W' ssh x\n"),
+        ("a.sh", 'docker login -u "$ME" -p @W x\nmysqldump -p"@S" runs; mkdir -p results\n'),
+        ("a.sh", "sshpass -p $PASSWORD ssh x\nmysql -p${PASSWORD}\ndocker run -p 8080:8080 x\n"),
+        ("a.yaml", "tokens: [@S]\nother:\n  tokens:\n    - '@L'  # mine\n  lr: 1\n"),
+        ("a.yaml", "tokens: [the, playing, '<unk>', '[CLS]']\nb:\n  tokens:\n  - resnet50layer\n"),
         ("Dockerfile", "ENV WANDB_API_KEY @W\n"),
         ("a.R", 'password <- Sys.getenv("DATABASE", unset = "@W")\n'),
         ("a.h", '#define API_KEY "@W"\n'),

@@ -7,7 +7,9 @@ from typing import Literal
 
 # "moved" is the new name of a file, or of a folder with all that it holds. A "clash" is a write
 # that was refused because the file is not the trial's own, and a "contested" file is one that a
-# running trial has opened too. The kinds from "folder" on describe the job itself.
+# running trial has opened too. A "read-only" database was opened for reading alone. A "traced"
+# file's origin is known from the source, and "flows" gives a flag that goes into a file, then a
+# space and the path. The kinds from "folder" on describe the job itself.
 Kind = Literal[
     "wrote",
     "moved",
@@ -15,6 +17,9 @@ Kind = Literal[
     "refused",
     "clash",
     "contested",
+    "read-only",
+    "traced",
+    "flows",
     "folder",
     "project",
     "log",

@@ -17,6 +17,7 @@ from stat import S_ISREG
 from typing import Any
 
 from trialrun._capture.audit import listen
+from trialrun._capture.hidden import is_the_projects
 from trialrun._capture.making import WriteWatcher, is_noting
 from trialrun._capture.patches import Patches
 from trialrun._capture.writes import Change, absolute_path, watch_python, watch_savers
@@ -157,9 +158,11 @@ class ReadWatcher:
             run, *rest = path[len(self._runs) :].split("/")
             is_input = run != self._run.dir.name and rest[:1] == [layout.FILES]
             return None if layout.belongs_in_root(run) and not is_input else path
+        if path.startswith(os.path.expanduser("~/.")) and not is_the_projects(path):
+            return None
         return (
             None
-            if f"{path}/".startswith((*_SYSTEM, os.path.expanduser("~/."), f"{sys.prefix}/lib/"))
+            if f"{path}/".startswith((*_SYSTEM, f"{sys.prefix}/lib/"))
             and not path.startswith("/dev/shm/")
             else path
         )

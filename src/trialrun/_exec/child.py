@@ -108,6 +108,9 @@ def main(
         if launches.facts.has_values and not is_first:  # another process may make the edits
             launches.edits.redirect.install()
         reads.is_edited = launches.edits.is_edited
+        for name in spec.view.variables if spec.view else ():
+            if name in os.environ:
+                os.environ[name] = run.resolver.paths.placed(name, os.environ[name])
         before_target(spec)
         returned = to_jsonable(target.execute(run, patches, launches, leads))
         signal.signal(PRUNE, signal.SIG_IGN)

@@ -24,6 +24,7 @@ class PrivateView(NamedTuple):
     tops: list[str]
     environment: dict[str, str]
     watched: bool  # the kernel reports each write
+    variables: tuple[str, ...] = ()  # those of the environment that name a folder, as a flag may
 
     def adapt_python(self, patches: Patches) -> None:
         """Hide from this process how the folder differs from the user's."""

@@ -95,7 +95,7 @@ class ProcessWorker:
             named = [(cwd / each).resolve() for each in self._config.tensorboard]
             private = [Path(workdir.private(str(each))) for each in (cwd, *named)]
             folders = Folders(private, [], named, workdir.home, writers)
-            outside = isolation.outside(workdir, attempt, rules)
+            outside = isolation.outside(workdir, job, rules)
             outside.on_output = folders.private.append
             outcome, _ = self._run(process, job, spec, folders, outside)
             status = outcome.status

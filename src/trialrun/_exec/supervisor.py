@@ -205,6 +205,8 @@ class Supervisor(JobServer):
         self._unless_refused(self.client.file_read, read)
 
     def file_made(self, made: Made) -> None:
+        if self._outside is not None:
+            self._outside.note_made(made)
         self._unless_refused(self.client.file_made, made)
 
     def _unless_refused(self, check: Callable[[Any], None], use: FileRead | Made) -> None:

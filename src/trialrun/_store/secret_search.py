@@ -7,6 +7,7 @@ import re
 import string
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 
 from trialrun._store.secret_rules import (
     Suspicion,
@@ -35,6 +36,19 @@ _SHAPES = {
     "hooks": r"(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/[\w/]+/([\w-]{16,})",
     ":AA": r"\d{8}:(AA[\w-]{30,})",
     "eyJ": r"(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})",
+}
+# A password in a program's command line, as one text or as a list of words.
+_GAP = r"""(?:[ \t]+|["'], *["'])"""
+_WORDS = rf"""(?:{_GAP}[^\s"';|&]{{1,200}}+|[ \t]+["'][^\n"']{{0,200}}["']){{0,20}}?{_GAP}"""
+_IN_QUOTES = r"""(?<=["'])[^\s"'$`{\\,)\]+][^\n"'\\]{2,}(?=\\?["'])"""
+_PASSWORD = rf"""\\?["']?({_IN_QUOTES}|[^\s"'$`{{\\,)\]+-][^\s"'`;|&\\]{{2,}})"""
+_SHAPES |= {
+    "wandb": rf"wandb{_GAP}login{_WORDS}[\"']?((?:local-)?[0-9a-f]{{40}})\b",
+    "login": rf"\b(?:docker|podman|registry|az|oc){_GAP}login{_WORDS}-p(?:=|{_GAP}){_PASSWORD}",
+    "sshpass": rf"sshpass{_GAP}-p{_GAP}?{_PASSWORD}",
+    "mysql": rf"\bmysql[a-z]*{_WORDS}-p{_PASSWORD}",
+    "mariadb": rf"\bmariadb[a-z-]*{_WORDS}-p{_PASSWORD}",
+    "redis-cli": rf"redis-cli{_WORDS}-a{_GAP}{_PASSWORD}",
 }
 # The keys that services issue: by prefix, the pattern of the rest.
 _ISSUED = {
@@ -97,6 +111,9 @@ _TOKEN = (
 _TAKES_A_FALLBACK = r"(?i)(get|set|put)_?(env|default|attr)?|pop|DEFINE_string|Fixed|add_header"
 _WRAPPERS = ("str", "SecretStr", "Secret", "Field", "Option")
 _LOGIN = r"""\((?:\s*[^,()\n]+,)?\s*["']([^"'\s]+)["']\s*,?\s*\)"""
+_FTP = r"""FTP(?:_TLS)?\((?:(?:[^,()]|\([^()]*\)){1,200}+,){2}\s*["']([^"'\n]+)["']"""
+_TOKEN_LIST = r"""(?i)(?<![\w-])tokens["']? *[:=](?: *\[([^\]]{0,4000})\]|((?:\s*\n *- .*)+))"""
+_GENERATED = r"(?=.*\d)(?=.*[A-Za-z]{2})(?=.*[A-Za-z0-9]{10})[\w+/=-]+"
 _MOST_READABLE = 20  # a file with more readable tokens than this is a vocabulary or a corpus
 _REACH = 600  # how far an expression is followed, in characters
 
@@ -127,6 +144,7 @@ def in_file(text: str, code: bool) -> Iterator[str]:
     if len(tokens) <= _MOST_READABLE:
         yield from tokens
     yield from (text[start:end] for start, end in spans)
+    yield from _listed_tokens(text, code)
     if code:
         yield from _logins(text)
 
@@ -254,6 +272,25 @@ def _logins(text: str) -> Iterator[str]:
                 level = Suspicion.ANY if "," in match[0] else Suspicion.MIXED
                 if is_suspect(match[1], level) and not names_a_secret(match[1]):
                     yield match[1]
+    for match in _compiled(_FTP).finditer(text) if "FTP" in text else ():
+        if not (is_placeholder(match[1]) or names_a_secret(match[1]) or "@" in match[1][-1]):
+            yield match[1]
+
+
+def _listed_tokens(text: str, code: bool) -> Iterator[str]:
+    """A list named `tokens` is most often of words, so all its items must look generated."""
+    if "tokens" not in text and "TOKENS" not in text:
+        return
+    for match in islice(_compiled(_TOKEN_LIST).finditer(text), _MOST_READABLE):
+        are_variables = code and not re.search("[\"']", match[0].partition("[")[2])
+        listed = re.sub(r"\s#.*|(?<!\S)- ", " ", match[1] or match[2] or "")
+        items = [each for each in re.findall(r"""[^\s,"']+""", listed) if not is_placeholder(each)]
+        if not are_variables and all(map(_looks_generated, items)):
+            yield from items
+
+
+def _looks_generated(value: str) -> bool:
+    return bool(re.fullmatch(_GENERATED, value)) and is_unreadable(value)
 
 
 class _Expression:

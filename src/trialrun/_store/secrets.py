@@ -22,6 +22,7 @@ SHORTEST = 6  # a shorter secret is hidden only under its own name: it would mat
 SAMPLE = "a1B2c3D4" * 6  # fits a secret of nearly any shape
 
 _ASSIGNED = r"""(?<![\w.-])([\w.-]{1,80})\\?["'\]]*[ \t]*(?::[ \t]*str[ \t]*=|[:=])[ \t]*"""
+_PASSWORD_OPTIONS = (b" -p", b" -p ", b" -a ")  # of the programs that `secret_search` knows
 _WORD = re.compile(r"[A-Za-z_]{1,15}")
 # Stars that a person typed: around a heading or an emphasis, or as a rule between lines.
 _ORNAMENT = r"(?<!\S)\*{3} ?\w[\w ,.:!?'-]*\*{3}(?![^\s,.:!?])|\n\*{3}(?=\n)|\*{4,}"
@@ -68,7 +69,7 @@ def _places(secret: str, data: bytes, syntax: Syntax) -> Iterator[Span]:
     pattern, is_number = re.escape(os.fsencode(secret)), NUMBER.fullmatch(secret)
     is_ambiguous = is_number or _WORD.fullmatch(secret)
     if is_ambiguous:
-        pattern = rb"(?<![A-Za-z0-9_.])%b(?![A-Za-z0-9_]|\.\d)" % pattern
+        pattern = rb"(?:(?<![A-Za-z0-9_.])|(?<= -p))%b(?![A-Za-z0-9_]|\.\d)" % pattern
     for match in re.finditer(pattern, data):
         start, end = match.span()
         before, after = data[max(start - 200, 0) : start], data[end : end + 1]
@@ -76,12 +77,14 @@ def _places(secret: str, data: bytes, syntax: Syntax) -> Iterator[Span]:
             yield start, end
         elif syntax == "code" and not _is_in_a_string(before, after):
             continue
-        elif not is_number or is_secret(name_before(before)):
+        elif not is_number or is_secret(name_before(before)) or before.endswith(_PASSWORD_OPTIONS):
             yield start, end
 
 
 def _is_in_a_string(before: bytes, after: bytes) -> bool:
     """Whether a word of a program is a whole string, or the secret part of a longer one."""
+    if before.endswith(_PASSWORD_OPTIONS):
+        return True
     if before.endswith(b"="):
         return after in b"\"'\\;& " and is_secret(name_before(before))
     return before.endswith((b"'", b'"', b"earer ", b"Basic ")) and after in b"\"'\\"

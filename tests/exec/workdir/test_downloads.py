@@ -89,7 +89,7 @@ def test_a_cache_of_a_flag_that_has_not_varied_yet(project):
     "body",
     [
         'open("data/log", "a").write("x" * 2000)\nloss = n * os.path.getsize("data/log") / 2000',
-        'if make("data/set", 7): make("data/features", n)\nloss = open("data/features").read()',
+        'if make("data/set", 7): make("data/n", eval("+n"))\nloss = open("data/n").read()',
         'if make("data/set", 7): open("stale", "w").write(str(n))\nloss = open("stale").read()',
     ],
     ids=["a log", "one guard for two files", "a file that the user has too"],
@@ -100,9 +100,22 @@ def test_a_trial_that_a_shared_file_misled_is_run_again(project, body):
     assert results() == [1, 2, 3, 4] and "each trial now makes data/" in messages
 
 
+def test_equal_bytes_show_nothing_about_a_flag_that_goes_into_the_file(project):
+    project.write("helper.py", "def capped(n):\n    return int(n == 3)")
+    body = """
+        from helper import capped
+        fetched = make("data/set", 7)
+        make("data/features", capped(n))
+        print("loss:", open("data/features").read())
+        print("fetched:", fetched)
+    """
+    tune(project, body, "n=1..4")
+    assert (results(), results("fetched")) == ([0, 0, 1, 0], [1, 1, 0, 1])
+
+
 def test_a_threshold_stops_the_search_and_a_resume_mends_it(project):
     body = """
-        make("data/features", int(n > 2))
+        make("data/features", int(eval("n > 2")))  # so that the source does not show the flag
         print("loss:", open("data/features").read())
     """
     assert "trial 4 wrote another" in tune(project, body, "n=1..4", code=1)

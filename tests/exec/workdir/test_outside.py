@@ -1,7 +1,9 @@
 """Files outside the project: private if a flag names them, and else never passed between trials."""
 
 import os
+import sqlite3
 import textwrap
+from contextlib import closing
 
 import pytest
 from systems import SYSTEMS, WATCHED, on
@@ -267,3 +269,128 @@ def test_ordinary_files_outside_stop_nothing(project, scratch, system, monkeypat
     tune(project, scratch, body, system=system)
     assert [each.score for each in trials()] == [1, 2]
     assert [contents(scratch)[name] for name in ("history", "hf/index")] == ["12", "2"]
+
+
+@pytest.mark.parametrize("system", WATCHED)
+def test_a_folder_that_a_variable_names_is_private(project, scratch, system, monkeypatch):
+    monkeypatch.setenv("STORE", f"{scratch}/out")
+    body = """
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--table", default=os.environ["STORE"] + "/table.txt")
+        Path(parser.parse_args().table).write_text(str(n))
+        with open(os.path.join(os.environ["STORE"], "model.txt"), "r+") as file:
+            file.write(str(n))
+    """
+    tune(project, scratch, body, system=system)
+    project.cli("rerun", trials()[0].id, "n=7")
+    for run, n in zip((*trials(), tr.get()), "127", strict=True):
+        assert kept(run) == {"model.txt": f"{n}ine", "table.txt": n}
+        assert run.flags["table"] == f"{scratch}/out/table.txt"
+    assert contents(scratch) == {"out/model.txt": "mine"}
+
+
+@pytest.mark.parametrize("system", WATCHED)
+def test_a_hidden_path_that_a_flag_names_is_private(project, scratch, system, monkeypatch):
+    monkeypatch.setenv("HOME", str(scratch))
+    body = """
+        out = "~/.mine/best"
+        cache_dir = "~/.cache/huggingface"
+        for folder in map(os.path.expanduser, (out, cache_dir)):
+            os.makedirs(folder, exist_ok=True)
+            Path(folder, "a").write_text(str(n))
+    """
+    tune(project, scratch, body, system=system)
+    assert [kept(each) for each in trials()] == [{"a": "1"}, {"a": "2"}]
+    assert (scratch / ".cache/huggingface/a").read_text() == "2"
+    assert not (scratch / ".mine").exists()
+
+
+@pytest.mark.parametrize("system", ["overlay", "copies, unwatched"])
+def test_the_projects_own_hidden_cache_stops_a_search(project, scratch, system, monkeypatch):
+    monkeypatch.setenv("HOME", str(scratch))
+    monkeypatch.setenv("PYTHONPATH", f"{scratch}/site-packages")
+    (scratch / "site-packages").mkdir()
+    library = "import pathlib\ndef note(n): (pathlib.Path.home() / '.unknown').write_text(str(n))"
+    (scratch / "site-packages/library.py").write_text(library)
+    body = """
+        import library, numpy
+        library.note(n)
+        cache = Path.home() / ".cache" / "mine" / "features.npy"
+        if not cache.exists():
+            cache.parent.mkdir(parents=True)
+            numpy.save(cache, n)
+        numpy.load(cache)
+    """
+    said = tune(project, scratch, body, system=system, code=2)
+    assert f"reads {scratch}/.cache/mine/features.npy, which another trial" in said
+    assert (scratch / ".unknown").read_text() == "2"
+
+
+@pytest.mark.parametrize("system", ["overlay", "copies, unwatched"])
+@pytest.mark.parametrize(
+    "line", ['open(path, "r+").write("x")', 'open(path, "ab").write(b"x")', 'h5py.File(path, "a")']
+)
+def test_a_users_file_is_not_edited(project, scratch, system, line):
+    import h5py
+
+    with h5py.File(scratch / "model.h5", "w") as file:
+        file["w"] = 1
+    before = (scratch / "model.h5").read_bytes()
+    body = f'path = os.path.join("$S", "model.h5")\n{line}'
+    if "h5py" in line:
+        body = f"import h5py\n{body}"
+    said = tune(project, scratch, body, system=system, code=2)
+    assert f"{scratch}/model.h5, which was there before the search" in said
+    assert (scratch / "model.h5").read_bytes() == before
+
+
+def test_a_users_log_is_added_to_and_a_database_only_read(project, scratch):
+    with closing(sqlite3.connect(scratch / "set.db")) as database:
+        database.executescript("create table rows (x); insert into rows values (5)")
+    before = (scratch / "set.db").read_bytes()
+    body = """
+        import sqlite3
+        open(os.path.join("$S", "out/model.txt"), "a").write(str(n))
+        database = sqlite3.connect(os.path.join("$S", "set.db"))
+        assert database.execute("select x from rows").fetchall() == [(5,)]
+        if n == 2:
+            database.executescript("delete from rows")
+    """
+    tune(project, scratch, body)
+    assert trials()[0].score == 1 and f"a write to {scratch}/set.db" in trials()[1].error
+    assert (scratch / "out/model.txt").read_text() == "mine12"
+    assert (scratch / "set.db").read_bytes() == before
+
+
+def test_a_rerun_keeps_a_users_file(project, scratch):
+    script = f"import os\nn = 1\nopen(os.path.join('{scratch}', 'model'), 'w').write(str(n))"
+    project.write("train.py", script)
+    project.cli("run", "train.py")
+    run = tr.get().id
+    said = project.cli("rerun", run, "n=2", code=2).stderr
+    assert f"{scratch}/model, which was there" in said and "move the file away" in said
+    assert (scratch / "model").read_text() == "1"
+    (scratch / "model").unlink()
+    project.cli("rerun", run, "n=2")
+    assert (scratch / "model").read_text() == "2"
+
+
+@pytest.mark.parametrize(("searched", "code"), [("n=1,2", 0), ("width=1,2", 2)])
+def test_trials_share_a_file_that_no_searched_flag_goes_into(project, scratch, searched, code):
+    body = """
+        from urllib.request import urlopen
+        width = 3
+        text, cache = os.path.join("$S", "text"), os.path.join("$S", "cache")
+        if not os.path.exists(text):
+            with open(text, "wb") as file:
+                file.write(urlopen("file://$S/out/model.txt").read())
+        if not os.path.exists(cache):
+            Path(f"{cache}.part").write_text(Path(text).read_text() * width)
+            os.replace(f"{cache}.part", cache)
+        assert Path(cache).read_text() == "mine" * width
+    """
+    said = tune(project, scratch, body, *dict.fromkeys(("n=1,2", searched)), code=code)
+    if code:
+        assert f"reads {scratch}/cache, which another trial" in said
+    else:
+        assert [each.score for each in trials()] == [1, 2]

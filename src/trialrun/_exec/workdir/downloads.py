@@ -67,6 +67,13 @@ class Downloads:
         self._is_proven = False  # so a trial that fails is not run again without the files
         self._retried: dict[Path, _Gift] = {}
         self._named: set[str] = set()  # real paths outside, which count as data folders
+        self._flows: dict[str, frozenset[str]] = {}
+
+    def add_flows(self, flows: Mapping[str, set[str]]) -> None:
+        """The flags that go into each file by its source. Equal bytes show nothing about those."""
+        with self._lock:
+            for path, flags in flows.items():
+                self._flows[path] = self._flows.get(path, frozenset()) | flags
 
     def add_data_folder(self, real: str) -> None:
         with self._lock:
@@ -80,13 +87,15 @@ class Downloads:
         point, at_ends = job.client.varied_flags(), job.client.flags_at_ends()
         gift = _Gift()
         with self._lock:
-            verdicts: dict[tuple[_Witness, ...], bool] = {}
+            verdicts: dict[tuple[tuple[_Witness, ...], frozenset[str]], bool] = {}
             for path, file in self._files.items():
-                if file.witnesses not in verdicts:
+                flows = self._flows.get(path, frozenset())
+                key = file.witnesses, flows
+                if key not in verdicts:
                     points = [each.point for each in file.witnesses]
                     is_check = evidence.needs_check(points, point, at_ends)
-                    verdicts[file.witnesses] = evidence.covers(points, point) and not is_check
-                if verdicts[file.witnesses]:
+                    verdicts[key] = evidence.covers(points, point, flows) and not is_check
+                if verdicts[key]:
                     gift.files[path] = file
             if sum(file.stamp[0] for file in gift.files.values() if file.stamp) < LEAST_BYTES:
                 return {}
@@ -124,8 +133,11 @@ class Downloads:
         given = list(gift.files)
         reason = f"it began with {some(given)} from earlier trials, and is run again without"
         groups = {file.witnesses for file in gift.files.values()}
+        cases = {(file.witnesses, self._flows.get(path, ())) for path, file in gift.files.items()}
         point = job.client.varied_flags()  # it may have declared more since it began
-        is_covered = all(evidence.covers([each.point for each in w], point) for w in groups)
+        is_covered = all(
+            evidence.covers([each.point for each in w], point, flows) for w, flows in cases
+        )
         if gift.is_refuted or not is_covered:
             return reason
         if changed := self._changed(gift, wrote, removed):
@@ -182,7 +194,8 @@ class Downloads:
                 if path not in given:
                     file.witnesses += (witness,)
             else:
-                if evidence.covers([each.point for each in file.witnesses], witness.point):
+                points = [each.point for each in file.witnesses]
+                if evidence.covers(points, witness.point, self._flows.get(path, ())):
                     refuted.append(path)
                 self._private.add(path)
                 self._let_go(path)

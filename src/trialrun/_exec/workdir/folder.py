@@ -84,7 +84,9 @@ class Workdir:
             write_programs(self.home / "bin")
         if ":" not in str(self.home):  # a named path may need the programs later
             environment["PATH"] = f"{self.home}/bin:{os.environ.get('PATH', os.defpath)}"
-        return PrivateView(self.tree, self.project.tops, environment, watched)
+        return PrivateView(
+            self.tree, self.project.tops, environment, watched, tuple(self.project.variables)
+        )
 
     def zones(self) -> dict[str, Zone]:
         project = self.project

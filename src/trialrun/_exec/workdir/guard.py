@@ -7,12 +7,21 @@ import os
 import signal
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from trialrun._capture.audit import listen
 from trialrun._capture.journal import Journal
 from trialrun._capture.patches import Patches
-from trialrun._capture.writes import WRITES, Change, watch_python, watch_savers
-from trialrun._exec.workdir.ledger import Ledger, LedgerRules, Mark, Verdict
+from trialrun._capture.writes import (
+    WRITES,
+    Change,
+    absolute_path,
+    change_by_open,
+    watch_python,
+    watch_savers,
+)
+from trialrun._exec.workdir.ledger import Ledger, LedgerRules, Verdict
 from trialrun._exec.workdir.links import entries, is_stand_in, is_within, real_path, replace_link
 from trialrun._exec.workdir.strays import is_a_cache
 from trialrun._store import layout
@@ -51,8 +60,13 @@ class WriteGuard:
     def is_superseded(self) -> bool:
         return os.access(self._successor, os.F_OK)
 
-    def before(self, path: str, change: Change, pid: int | None = None) -> str | None:
-        """The real path that a change by process `pid` will affect; `None` if it is refused."""
+    def before(
+        self, path: str, change: Change, pid: int | None = None, mode: int = 0
+    ) -> str | None:
+        """The real path that a change by process `pid` will affect; `None` if it is refused.
+
+        `mode` is that of `os.open`, for an edit that may change the content.
+        """
         if change in (Change.CREATE, Change.MAKE_FOLDER) and os.path.lexists(path):
             return path  # the call fails by itself
         real = self._resolve(path, change, pid or os.getpid())
@@ -62,9 +76,12 @@ class WriteGuard:
         if self.protects and self._harms_a_run(real, zone, change):
             zone = "protected"
         if zone == "outside" and self._ledger is not None:
-            verdict, file = self._ledger.judge(real, change, pid or os.getpid())
+            verdict, file = self._ledger.judge(real, change, pid or os.getpid(), mode)
             if verdict is Verdict.CLASH:
                 self._journal.note("clash", file)
+                return None
+            if verdict is Verdict.READ_ONLY:
+                self._journal.note("read-only", file)
                 return None
             if verdict is Verdict.CLASH_UNLESS_EMPTY:
                 self._journal.note("contested", file)
@@ -79,14 +96,15 @@ class WriteGuard:
             self._journal.note("moved" if change is Change.MOVE_HERE else "wrote", real)
         return real
 
-    def note_download(self, path: str) -> None:
-        """In the process that is about to write `path`. Other trials may read a download."""
-        if self._ledger is None or self.zone(path) != "outside" or is_a_cache(path):
+    def note_origin(self, path: str, change: Change) -> None:
+        """In the process that is about to change `path`."""
+        if self._ledger is None:
             return
-        from trialrun._capture.dependence import is_downloading
+        from trialrun._exec.workdir.origins import before_change
 
-        if is_downloading():
-            self._ledger.note(Mark.DOWNLOADS, os.path.realpath(path))
+        zone = self.zone(os.path.normpath(path))
+        if zone in ("outside", "private", "beside") and not is_a_cache(path):
+            before_change(path, change, zone == "outside", self._ledger, self._journal)
 
     def zone(self, path: str) -> Zone:
         folder = path
@@ -172,20 +190,20 @@ def guard_python(rules: GuardRules, patches: Patches, by_kernel: bool) -> None:
     guard, lock = WriteGuard(rules), threading.RLock()
     busy = False  # the guard's own calls raise audit events too
 
-    def before(path: str, change: Change) -> None:
+    def before(path: str, change: Change, mode: int = 0) -> None:
         nonlocal busy
         with lock:
             if busy:
                 return
             busy = True
             try:
-                if change in WRITES:
-                    guard.note_download(path)
+                if change not in (Change.ENTER, Change.MAKE_FOLDER):
+                    guard.note_origin(path, change)
                 if by_kernel and change is not Change.REMOVE_TREE:
                     return  # rmtree alone rejects a link with no system call
                 if guard.is_superseded():
                     os.kill(os.getpid(), signal.SIGKILL)
-                allowed = guard.before(path, change)
+                allowed = guard.before(path, change, mode=mode)
             except OSError:
                 if guard.protects:  # a fault in observing must not end the training
                     raise
@@ -194,6 +212,10 @@ def guard_python(rules: GuardRules, patches: Patches, by_kernel: bool) -> None:
                 busy = False
         if not allowed:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+    def before_edit(name: Any, mode: int) -> None:
+        if change_by_open(mode) is Change.EDIT and (path := absolute_path(name)):
+            before(path, Change.EDIT, mode)
 
     def remove_tree(original: Any, path: Any, *args: Any, **options: Any) -> None:
         """Empty a shared folder. It is a link here, which `rmtree` would reject or skip."""
@@ -213,8 +235,11 @@ def guard_python(rules: GuardRules, patches: Patches, by_kernel: bool) -> None:
 
     os.register_at_fork(after_in_child=reset)
     watch_python(before)
-    if not by_kernel:
-        watch_savers(before, patches)
+    if rules.ledger or not by_kernel:
+        watch_savers(partial(before, mode=os.O_RDWR), patches)
+    if rules.ledger and not by_kernel:
+        listen("open", lambda args: before_edit(args[0], args[2]))
+        listen("os.truncate", lambda args: before_edit(args[0], os.O_WRONLY))
     if guard.protects:
         patches.when_imported("shutil", lambda module: patches.wrap(module, "rmtree", remove_tree))
     if guard.protects and not by_kernel:

@@ -26,7 +26,7 @@ from trialrun._exec.workdir.restoring import hide, restore, supply
 from trialrun._exec.workdir.scratch import Scratch, discard
 from trialrun._exec.workdir.sharing import Adoption
 from trialrun._exec.workdir.tree import Tree
-from trialrun._status import Status
+from trialrun._status import TRAINED, Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt, delete_folder
 from trialrun._store.outputs import Outputs
@@ -44,6 +44,7 @@ class Isolation:
         self._lock = threading.RLock()
         self._open: dict[Workdir, Attempt] = {}
         self._adoptions: dict[Workdir, Adoption] = {}
+        self._outside: dict[Workdir, OutsideFiles] = {}
         self._stamps: dict[Workdir, dict[str, object]] = {}
         self._overlay: bool | None = None  # `None` until it has been tested
         self.watched = False  # the kernel holds each write until the guard has seen it
@@ -79,12 +80,16 @@ class Isolation:
         path = self._ledger or f"{workdir.home}/ledger"
         return LedgerRules(path, began, is_trial, self._is_parallel)
 
-    def outside(self, workdir: Workdir, attempt: Attempt, rules: GuardRules) -> OutsideFiles:
+    def outside(self, workdir: Workdir, job: Job, rules: GuardRules) -> OutsideFiles:
         def on_input(path: str) -> None:
             if self._downloads is not None:
                 self._downloads.add_data_folder(path)
 
-        return OutsideFiles(workdir, attempt, rules, self.watched, on_input)
+        varied = job.client.varied_flags
+        outside = OutsideFiles(workdir, job.attempt, rules, self.watched, on_input, varied)
+        with self._lock:
+            self._outside[workdir] = outside
+        return outside
 
     def create(self, home: Path) -> Workdir:
         with self._lock:
@@ -143,9 +148,11 @@ class Isolation:
         """Record the trial's files. If its result cannot stand, return the reason instead."""
         with self._lock:
             attempt, stamps = self._open.pop(workdir), self._stamps.pop(workdir, {})
-            adoption = self._adoptions.pop(workdir)
+            adoption, outside = self._adoptions.pop(workdir), self._outside.pop(workdir, None)
         if attempt.log.is_superseded():
             return None
+        if outside and status in TRAINED:
+            outside.vouch()
         changed = [path for path, stamp in stamps.items() if _stamp(path) != stamp]
         if not self.watched:
             changed += workdir.mirror.changed()
@@ -159,7 +166,8 @@ class Isolation:
         try:
             changes = Changes(workdir.home, workdir.baseline)
             self._publish(workdir, adoption, changes)
-            if reason := self._settle(workdir, job, status, changes):
+            flows = outside.flows() if outside else {}
+            if reason := self._settle(workdir, job, status, changes, flows):
                 delete_folder(attempt.dir / layout.FILES)  # the next attempt must not resume
             else:
                 collect(attempt, workdir.baseline, rules, changes)
@@ -209,7 +217,14 @@ class Isolation:
                     self._spares.append(workdir.entries)
         discard(workdir.home)
 
-    def _settle(self, workdir: Workdir, job: Job, status: Status, changes: Changes) -> str | None:
+    def _settle(
+        self,
+        workdir: Workdir,
+        job: Job,
+        status: Status,
+        changes: Changes,
+        flows: dict[str, set[str]],
+    ) -> str | None:
         if self._downloads is None:
             return None
         path_of, home = workdir.baseline.path_of, workdir.home
@@ -217,6 +232,7 @@ class Isolation:
         wrote = {path_of(real): changes.files[real] for real in outputs}
         supplied = workdir.supplied.items()
         gone = [path for key, path in supplied if not os.path.lexists(f"{home}/{key}")]
+        self._downloads.add_flows({path_of(real): flows[real] for real in outputs & flows.keys()})
         return self._downloads.settle(job, status, wrote, gone)
 
     def _publish(self, workdir: Workdir, adoption: Adoption, changes: Changes) -> None:

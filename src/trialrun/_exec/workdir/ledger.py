@@ -14,24 +14,26 @@ from stat import S_ISREG
 from time import time_ns
 from typing import NamedTuple
 
+from trialrun._capture import hidden
 from trialrun._capture.writes import WRITES, Change
 from trialrun._exec.workdir.links import is_within
-from trialrun._exec.workdir.strays import is_a_cache
+from trialrun._exec.workdir.strays import is_a_cache, is_a_database, start_of
 from trialrun._store import layout
 
 # Locks, a database's journals and trackers' stores, which are made for several writers.
 _COMMON = re.compile(
-    r"(?i)([/._-]lock|\.(pid|lck)|-(journal|wal|shm)|/lock\.mdb)$"
+    r"(?i)([/._-]lock|\.(pid|lck)|-(journal|wal|shm)|/lock\.mdb|/mlflow\.db)$"
     r"|/(wandb|mlruns|\.aim|ray/session_[^/]*)/"
 )
 _REPLACING = (Change.OVERWRITE, Change.MOVE_HERE, Change.REMOVE)
 _DOWNLOADERS = ("wget", "curl", "aria2c", "unzip")
+_PLAIN_PROGRAMS = ("sh", "bash", "dash", "zsh", "cp", "mv", "rm", "tee")  # these keep no cache
 
 
 class LedgerRules(NamedTuple):
     path: str
     began: int  # the run's start by the file system's clock; a file changed earlier is not its own
-    is_trial: bool = False  # a rerun is only kept from what its flags name
+    is_trial: bool = False  # else it is a rerun
     is_parallel: bool = False
 
 
@@ -40,6 +42,8 @@ class Mark(Enum):
     WROTE = "w"
     EDITED = "e"  # it opened another's file for writing, as for a log
     DOWNLOADS = "d"  # a library is about to fetch or unpack it
+    CLAIMED = "c"  # the project's own code writes in this hidden entry of the home folder
+    TRACED = "t"  # all the flags that its content may depend on, then a space and the path
     LEFT = "l"  # the run has ended, and has set the file's access time back
 
 
@@ -47,13 +51,14 @@ class Verdict(Enum):
     ALLOWED = auto()
     NAMED = auto()  # the run has a private copy, which this path bypasses
     CLASH = auto()
+    READ_ONLY = auto()  # SQLite asks to write even to read, and does without if it is refused
     CLASH_UNLESS_EMPTY = auto()  # it is a lock, or two trials are writing it at once
 
 
 class Ledger:
     def __init__(self, rules: LedgerRules, run: str) -> None:
         """`run` is the run's folder."""
-        self._rules = rules
+        self._rules, self.is_trial = rules, rules.is_trial
         self._runs, self._run = os.path.split(run)
         self._offset = 0
         self._named: list[str] = []
@@ -61,6 +66,8 @@ class Ledger:
         self._edits: dict[str, dict[str, int]] = {}  # when each run first opened the file
         self._left: dict[str, tuple[str, int]] = {}  # by which run, and when
         self._downloads: set[tuple[str, str]] = set()
+        self._claimed: set[str | None] = set()  # the names of hidden entries
+        self._traced: dict[str, tuple[str, set[str]]] = {}  # by which run, and to which flags
 
     def note(self, mark: Mark, path: str) -> None:
         with suppress(OSError):
@@ -70,14 +77,22 @@ class Ledger:
             finally:
                 os.close(file)
 
-    def judge(self, path: str, change: Change, pid: int) -> tuple[Verdict, str]:
-        """Whether process `pid` may make this change outside, and the file that decides it."""
+    def claim(self, path: str) -> None:
+        self._read()
+        if hidden.entry_name(path) not in self._claimed:
+            self.note(Mark.CLAIMED, path)
+
+    def judge(self, path: str, change: Change, pid: int, mode: int = 0) -> tuple[Verdict, str]:
+        """Whether process `pid` may make this change outside, and the file that decides it.
+
+        `mode` is that of `os.open`, for an edit that may change the content.
+        """
         if is_a_cache(path):
             return Verdict.ALLOWED, path
         self._read()
         if any(is_within(path, each) for each in self._named) and self.writer(path) != self._run:
             return Verdict.NAMED, path
-        if _COMMON.search(path):
+        if _COMMON.search(path) or self._is_an_unknown_cache(path, pid):
             return Verdict.ALLOWED, path
         if change is Change.REMOVE_TREE:
             return self._judge_tree(path)
@@ -87,6 +102,8 @@ class Ledger:
         verdict = Verdict.ALLOWED
         if self._is_anothers(path):
             if change not in _REPLACING:
+                if self.writer(path) is None and _may_spoil(path, mode):
+                    return (Verdict.READ_ONLY if is_a_database(path) else Verdict.CLASH), path
                 if self._run not in self._edits.get(path, ()):
                     self.note(Mark.EDITED, path)
                 return verdict, path
@@ -119,6 +136,11 @@ class Ledger:
                     return run
         return None
 
+    def flags_behind(self, path: str) -> set[str] | None:
+        """All that an earlier trial's file may depend on; `None` if that is not known."""
+        run, flags = self._traced.get(path, ("", set()))
+        return flags if run == self.writer(path) and path not in self._edits else None
+
     def own_files(self) -> Iterator[str]:
         """What this run has written outside, less its downloads."""
         self._read()
@@ -150,13 +172,17 @@ class Ledger:
                     return Verdict.CLASH, path
         return Verdict.ALLOWED, top
 
+    def _is_an_unknown_cache(self, path: str, pid: int) -> bool:
+        name = hidden.entry_name(path)
+        return not (name is None or name in self._claimed or _program(pid) in _PLAIN_PROGRAMS)
+
     def _is_anothers(self, path: str) -> bool:
         """Whether it is a file of the user's or of another trial's, which a trial must keep."""
         try:
             stat = os.lstat(path)
         except OSError:
             return False
-        if not (self._rules.is_trial and S_ISREG(stat.st_mode)):
+        if not S_ISREG(stat.st_mode):
             return False
         run = self.writer(path)
         if run is not None:
@@ -199,10 +225,24 @@ class Ledger:
             self._edits.setdefault(path, {}).setdefault(run, when)
         elif mark is Mark.DOWNLOADS:
             self._downloads.add((run, path))
+        elif mark is Mark.CLAIMED:
+            self._claimed.add(hidden.entry_name(path))
+        elif mark is Mark.TRACED:
+            flags, _, path = path.partition(" ")
+            self._traced[path] = run, set(flags.split(","))
         elif mark is Mark.LEFT:
             self._left[path] = run, when
         elif run == self._run:
             self._named.append(path)
+
+
+def _may_spoil(path: str, mode: int) -> bool:
+    """Whether a process that opens the file so can do more to it than add to a text."""
+    if not mode & (os.O_WRONLY | os.O_RDWR):
+        return False
+    start = start_of(path)
+    is_text = not re.search(rb"^[\x80\x89\x93]|[\0-\x06]", start)
+    return bool(start) and not (is_text and mode & os.O_APPEND)
 
 
 def _program(pid: int) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -21,10 +21,11 @@ from trialrun._exec.workdir.guard import GuardRules
 from trialrun._exec.workdir.ledger import Ledger, Mark
 from trialrun._exec.workdir.links import is_within, real_path
 from trialrun._exec.workdir.mirror import Room, is_large
+from trialrun._flags.flag import canonical
 from trialrun._run.protocol import FileRead
 from trialrun._store.attempt import Attempt
 from trialrun._store.labels import set_labels
-from trialrun._store.made import is_bookkeeping
+from trialrun._store.made import UNKNOWN_FLAGS, Made, is_bookkeeping
 
 _OUTPUT = re.compile(r"(?i)(?<![a-z])(out|log|exp|run)|output|save|work|checkpoint|ckpt|result")
 # Most other paths are data sets, which must cost next to nothing.
@@ -41,14 +42,20 @@ class OutsideFiles:
         rules: GuardRules,
         watched: bool,
         on_input: Callable[[str], None],
+        varied: Callable[[], Iterable[str]],
     ) -> None:
-        """`on_input` is told of each named path that may hold a download."""
+        """`on_input` is told of each named path that may hold a download.
+
+        `varied` gives the flags that tell this trial from the others.
+        """
         assert rules.ledger is not None
         self._workdir, self._project, self._attempt = workdir, workdir.project, attempt
         self._watched, self._on_input, self._is_trial = watched, on_input, rules.ledger.is_trial
         self._ledger, self._journal = Ledger(rules.ledger, rules.run), Journal(rules.journal)
         self._began = rules.ledger.began
         self.on_output: Callable[[Path], None] = lambda place: None  # where its writes land
+        self._varied = varied
+        self._made: list[Made] = []
         self._shown: list[str] = []
         self._users: dict[str, str] = {}  # the user's text for each private one
 
@@ -66,19 +73,47 @@ class OutsideFiles:
         real = os.path.realpath(read.opened)
         if not self._is_trial or is_bookkeeping(real) or self._project.is_shared(real):
             return
-        if run := self._ledger.other_writer(real):
+        run = self._ledger.other_writer(real)
+        if run and not self._is_alike_for_all(real):
             self._stop(
                 f"run {self._attempt.dir.name} reads {real}, which another trial (run {run}) "
                 "wrote, so its score may not be that of its own flags. Delete that file.",
                 real,
             )
 
+    def note_made(self, made: Made) -> None:
+        self._made.append(made)
+
+    def flows(self) -> dict[str, set[str]]:
+        """The flags that the source shows to go into each file, by its real path."""
+        found: dict[str, set[str]] = {}
+        for entry in self._journal.read().get("flows", ()):
+            name, _, path = entry.partition(" ")
+            real = os.path.normpath(path).removeprefix(self._workdir.tree)
+            found.setdefault(real, set()).add(canonical(name))
+        for made in self._made:
+            if not made.is_vague:
+                found.setdefault(made.path, set()).update(map(canonical, made.flags))
+        return found
+
+    def vouch(self) -> None:
+        """After a training: let later trials read the files that their flags cannot change."""
+        behind = self.flows()
+        for made in self._made:
+            behind.setdefault(os.path.realpath(made.path), set()).update(map(canonical, made.flags))
+        for path in self._journal.read().get("traced", ()):
+            flags = behind.get(path, set())
+            if UNKNOWN_FLAGS not in flags and os.path.isfile(path):
+                self._ledger.note(Mark.TRACED, f"{','.join(flags)} {path}")
+
     def check_writes(self) -> None:
         """Raise if the guard has kept the trial from replacing a file."""
         entries, name = self._journal.read(), self._attempt.dir.name
         for path in entries.get("clash", ()):
             run = self._ledger.rival(path)
-            whose = f"another trial (run {run}) wrote" if run else "was there before the search"
+            whose = "was there before the search" if self._is_trial else "was there before it"
+            if run:
+                whose = f"another trial (run {run}) wrote"
             self._stop(f"run {name} would overwrite or remove {path}, which {whose}.", path)
         for path in entries.get("contested", ()):
             if os.path.isfile(path) and os.path.getsize(path):
@@ -102,13 +137,20 @@ class OutsideFiles:
                 if _kind(path) not in kinds and os.stat(path).st_atime_ns >= max(left, self._began):
                     self.check_read(FileRead(path, [], opened=path))
 
+    def _is_alike_for_all(self, path: str) -> bool:
+        flags = self._ledger.flags_behind(path)
+        return flags is not None and flags.isdisjoint(map(canonical, self._varied()))
+
     def _stop(self, problem: str, path: str) -> NoReturn:
         with suppress(TrialrunError):  # so that a resumed study runs the trial again
             set_labels(self._attempt.dir, archived=True)
+        remedy = f"If trials are meant to share it, give --share {path}, or its folder."
+        if not self._is_trial:
+            remedy = "Or move the file away, or use `trialrun run`, which may change it."
         raise FlagError(
-            f"{problem} Outside the project, a trial has its own copy only of what a flag names. "
+            f"{problem} Outside the project, a run has its own copy only of what a flag names. "
             "Have a flag or a constant name that path, or write to a relative path or to "
-            f"tr.run_dir(). If trials are meant to share it, give --share {path}, or its folder."
+            f"tr.run_dir(). {remedy}"
         )
 
     def _placed(self, name: str, text: str) -> str:

@@ -22,7 +22,8 @@ from trialrun._exec.workdir import survey
 from trialrun._exec.workdir.copies import CopyBudget, CopyPlan
 from trialrun._exec.workdir.frozen import Frozen, freeze
 from trialrun._exec.workdir.links import belongs_to_a_tool, entries, is_within, real_path
-from trialrun._exec.workdir.strays import CACHE_VARIABLES, cache_folders, is_a_cache
+from trialrun._exec.workdir.strays import CACHE_VARIABLES, cache_folders, is_a_cache, is_a_database
+from trialrun._exec.workdir.variables import folder_variables
 from trialrun._flags.modules import is_installed, project_modules
 from trialrun._store import layout
 from trialrun._store.layout import holds
@@ -90,6 +91,12 @@ class Project:
         """Whether `path` is shared. The target of another project link is not, even inside one."""
         shared = any(is_within(path, each) for each in self._shared_targets)
         return shared and not any(is_within(path, each) for each in self._private_in_shared)
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        """The folders outside that the source names through the environment, by variable."""
+        found = folder_variables(self._source, self._words).items()
+        return {name: path for name, path in found if not self.is_inside(os.path.realpath(path))}
 
     @cached_property
     def frozen(self) -> dict[str, Frozen]:
@@ -163,7 +170,7 @@ class Project:
             or self._survey.foreign
             or any(survey.is_foreign(top) or not os.path.isdir(top) for top in self.tops)
             or any(mounted)
-            or any(map(_is_database, self.asked))
+            or any(map(is_a_database, self.asked))
             or (covers_runs and not (self.hides_runs or self.is_shared(self.runs)))
             or any(self.is_shared(path) and not os.path.exists(path) for path in self.frozen)
         )
@@ -224,7 +231,7 @@ class Project:
 
     def _named_folders(self) -> Iterable[str]:
         """Under an overlay the flag can keep its value. Other named paths are mirrored later."""
-        for text in _PATH.findall(os.fsdecode(self._words)):
+        for text in (*_PATH.findall(os.fsdecode(self._words)), *self.variables.values()):
             path = os.path.realpath(os.path.join(self.cwd, os.path.expanduser(text)))
             holds_common = any(is_within(each, path) for each in (*cache_folders(), *self.shared))
             if self.is_inside(path) or holds_common or not os.access(path, os.W_OK):
@@ -313,11 +320,3 @@ def _outermost(folders: Iterable[str]) -> list[str]:
         if not any(is_within(folder, outer) for outer in kept):
             kept.append(folder)
     return kept
-
-
-def _is_database(path: str) -> bool:
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(15) == b"SQLite format 3"
-    return False

@@ -92,16 +92,17 @@ class Listener:
         if paths == [_SELF_TEST]:
             return errno.EEXIST
         changes = [operand.change for operand in call.operands]
+        mode = os.O_WRONLY if call.kind == "truncate" else 0
         if call.kind.startswith("open"):
             change = change_by_open(flags)
             if change is None or flags & os.O_TMPFILE == os.O_TMPFILE:
                 return None
-            changes = [change]
+            changes, mode = [change], flags
         elif call.kind != "rename" and flags & _AT_SYMLINK_NOFOLLOW:
             changes = [Change.REMOVE]
         landed: list[str] = []
         for path, change in zip(paths, changes, strict=True):
-            if (real := self._guard.before(path, change, pid)) is None:
+            if (real := self._guard.before(path, change, pid, mode)) is None:
                 return errno.EXDEV if call.kind == "link" and not landed else errno.EACCES
             landed.append(real)
         if call.kind == "symlink":

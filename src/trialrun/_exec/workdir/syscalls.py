@@ -19,7 +19,7 @@ class Call(NamedTuple):
     aarch64: int | None
     operands: tuple[Operand, ...]
     flags: int | None = None  # the index of its flags argument
-    kind: str = ""  # "open", "open_how", "rename", "link" or "symlink", which need more care
+    kind: str = ""  # for the calls that need more care
 
 
 def _path(change: Change, place: int = 0) -> tuple[Operand, ...]:
@@ -39,7 +39,7 @@ CALLS = {
     "openat": Call(257, 56, _at(_EDIT), 2, "open"),
     "openat2": Call(437, 437, _at(_EDIT), 2, "open_how"),
     "creat": Call(85, None, _path(Change.OVERWRITE)),
-    "truncate": Call(76, 45, _path(_EDIT)),
+    "truncate": Call(76, 45, _path(_EDIT), None, "truncate"),
     "chdir": Call(80, 49, _path(Change.ENTER)),
     "mkdir": Call(83, None, _path(Change.MAKE_FOLDER)),
     "mkdirat": Call(258, 34, _at(Change.MAKE_FOLDER)),
