@@ -59,14 +59,11 @@ def test_a_killed_runs_checkpoint_is_hidden_from_a_trial_and_its_rerun(project):
 
 
 @pytest.mark.parametrize(("script", "file"), [(RESUMES, "state.bin"), (CACHES, "cache/features")])
-def test_what_plain_python_left_stops_the_search_until_it_is_moved(project, script, file):
+def test_what_plain_python_left_stops_a_search_in_place(project, script, file):
     project.write("train.py", script.replace('exists("cache")', 'exists("cache/features")'))
     project.python("train.py")
-    assert f"reads {file}, which was there before" in project.refused(*TUNE)
+    assert f"reads {file}, which was there before" in project.refused(*TUNE, "--in-place")
     assert scores() == []
-    os.rename(file.partition("/")[0], "old")
-    project.cli(*TUNE)
-    assert scores() in ([2, 3], [30, 40])
 
 
 def test_a_trial_that_only_read_the_checkpoint_loses_its_rank(project):

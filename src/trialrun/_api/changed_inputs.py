@@ -72,6 +72,9 @@ class ChangedInputs(TrialClient):
         names = {name: each for name, each in flags.items() if isinstance(each, str | bool)}
         text = as_text(names, Secrets())
         self._earlier.hide(isolation, text, given, kept)
+        for path in stored(self._record).get("hidden", ()):  # the recorded trial made its own
+            if not self._earlier.is_named(os.path.abspath(path), None):
+                isolation.hidden.append(path)
 
     def file_read(self, read: FileRead) -> None:
         path, earlier = read.path, self._earlier

@@ -30,6 +30,7 @@ _GIVES_FLAGS = re.compile(r"parse_(known_)?args|safe_load|argv|flags|hp|suggest_
 _TEXT = re.compile(r"(?i).*(path|dir|folder|root|url|name)")
 _EXISTS = ("exists", "isfile", "isdir", "is_file", "is_dir", "lexists")
 _SAVES = re.compile(r"save\w*|dump|to_(csv|parquet|pickle|feather|hdf|json)|write_\w+|tofile")
+_DRAWS = re.compile(r"rand|shuffle|sample|permut|_split$|uuid")
 _DOWNLOADS = re.compile(r"download|urlretrieve|^get_file$|^_?fetch_|^_?extract(all|_archive)$")
 
 
@@ -38,6 +39,7 @@ class Dependence(NamedTuple):
     is_vague: bool = False  # it may depend on others too
     guards: frozenset[str] = frozenset()  # those tested by an `if` on the way to the write
     is_download: bool = False
+    is_random: bool = False
 
 
 class _Saved(NamedTuple):
@@ -120,7 +122,9 @@ def _analyse_write(frames: list[FrameType], flags: tuple[str, ...]) -> Dependenc
         for node in place.around:
             if isinstance(node, ast.If):
                 guards.mentions(node.test, place)
-    return Dependence(frozenset(trail.flags), trail.is_vague, frozenset(guards.flags))
+    return Dependence(
+        frozenset(trail.flags), trail.is_vague, frozenset(guards.flags), is_random=trail.is_random
+    )
 
 
 def _analyse_read(frames: list[FrameType], flags: tuple[str, ...]) -> list[_Saved]:
@@ -252,7 +256,7 @@ class _Trail:
 
     def __init__(self, flags: Sequence[str]) -> None:
         self.flags: set[str] = set()
-        self.is_vague = False
+        self.is_vague = self.is_random = False
         self._all = flags
         self._by_word: dict[str, list[str]] = {}
         for name in flags:
@@ -301,6 +305,8 @@ class _Trail:
         """Note the flags that `node` names, and return the variables that it uses."""
         if steps.is_print(node):
             return set()
+        if isinstance(node, ast.Call) and _DRAWS.search(ast.unparse(node.func)):
+            self.is_random = True
         if isinstance(node, ast.Name):
             self._note(node.id)
             if self._holds_flags(node.id, place):

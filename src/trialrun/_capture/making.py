@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 import threading
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from trialrun._capture.writes import WRITES, Change
@@ -53,8 +54,13 @@ class WriteWatcher:
         self._list: MadeList | None = None
         self._removed = ""  # the last file, which may be on its way to another name
         self._read_back: dict[str, str] = {}  # the flags behind its own files that it has read
-        self._told = 0
+        self._told: Counter[bool] = Counter()  # by whether the file comes of training
+        self.is_private_trial = is_private and run.client.objective is not None
+        self.has_connected = False  # to a web server, since it last wrote a file
         self._text: tuple[str, dict[str, str]] = ("", {})
+
+    def noting(self) -> AbstractContextManager[None]:
+        return _noting(self._run)
 
     def has_replaced(self, path: str) -> bool:
         return path in self.files and self.files[path].replaces
@@ -95,10 +101,11 @@ class WriteWatcher:
             made = self._describe(real, path, change)
         if made is None or made == known:
             return
-        if made.flags and made.replaces and self._told < MOST_TOLD and not is_bookkeeping(real):
-            self._told += 1
+        is_output = bool(made.flags) and made.replaces and not is_bookkeeping(real)
+        if (is_output or self.is_private_trial) and self._told[is_output] < MOST_TOLD:
+            self._told[is_output] += 1
             self._run.client.file_made(made)
-        self.files[real] = made
+        self.files[real], self.has_connected = made, False
         if not self._is_private:
             with _noting(self._run):
                 self._add(made)
@@ -111,7 +118,7 @@ class WriteWatcher:
             return Made(real, replaces=False)
         found = of_write(flags)
         if found.is_download:
-            return Made(real)
+            return Made(real, is_download=True)
         if not self._knows_flags:
             return Made(real, {UNKNOWN_FLAGS: self._run.dir.name}, is_vague=True)
         earlier = [known] if known else []
@@ -122,7 +129,8 @@ class WriteWatcher:
         names = found.flags.union(self._read_back, *(each.flags for each in earlier))
         behind = {name: text for name, text in flags.items() if is_vague or name in names}
         guards = sorted(name for name in found.guards if _chooses_a_task(name, flags[name]))
-        return Made(real, behind, is_vague, guards, site=site())
+        made = Made(real, behind, is_vague, guards, site=site(), is_random=found.is_random)
+        return made._replace(is_download=self.has_connected and not is_vague)
 
     def _moved(self) -> list[Made]:
         if self._removed in self.files:

@@ -13,9 +13,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
-from stat import S_ISREG
+from stat import S_ISDIR, S_ISREG
 from typing import Any
 
+from trialrun._capture import asking
 from trialrun._capture.audit import listen
 from trialrun._capture.hidden import is_the_projects
 from trialrun._capture.making import WriteWatcher, is_noting
@@ -35,6 +36,7 @@ MOST_FILES = 1_000
 MOST_FOLDERS = 20
 MOST_IN_FOLDER = 50  # a data set of many files is sampled
 FEW_OF_A_KIND = 5  # files of each suffix that are checked past the sample, or in a forked child
+MOST_ASKED = 20  # files of each folder and suffix that a search is told the script has tested for
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/", "/run/")
 
@@ -70,6 +72,9 @@ class ReadWatcher:
         self._read: dict[str, list[int]] = {}
         self._told: set[str] = set()
         self._listed: set[str] = set()
+        self._asked: Counter[tuple[str, str]] = Counter()
+        self._found: set[str] = set()  # the files and folders that the project's code tested for
+        self._searched: set[str] = set()  # the folders that it listed
         self._sample = Sample()
         self._of_a_kind: Counter[str] = Counter()  # by suffix
         self.writes = WriteWatcher(run, is_private=bool(tree), knows_flags=not is_child)
@@ -96,7 +101,7 @@ class ReadWatcher:
         if written:
             remember_written(run.dir.parent, written)
 
-    def on_read(self, path: str, tell: bool = True) -> None:
+    def on_read(self, path: str, tell: bool = True, is_store: bool = False) -> None:
         if is_installed(path):
             return
         if path.endswith(".pyc"):  # an import reads this in place of the source
@@ -129,12 +134,52 @@ class ReadWatcher:
                 read = read._replace(is_unlogged=True)
             else:
                 self._run.log.set(read={real: read.stamp})
-        if tell:
-            self._run.client.file_read(self.writes.explained(read, by_source=not is_forked))
+        if not tell:
+            return
+        if read.is_older and self.writes.is_private_trial and not real.endswith(".py"):
+            with self.writes.noting():
+                read = self._with_question(read, is_store or asking.is_opening_a_store())
+        self._run.client.file_read(self.writes.explained(read, by_source=not is_forked))
+
+    def on_found(self, path: str) -> None:
+        """The project's code has tested for this path. Native code may be about to read it."""
+        real = self._real(path)
+        if real is None or real in self._found or len(self._found) >= MOST_FILES:
+            return
+        kind = os.path.dirname(real), os.path.splitext(real)[1]
+        if self._asked[kind] >= MOST_ASKED or real in self.writes.files or is_installed(path):
+            return
+        self._asked[kind] += 1
+        self._found.add(real)
+        try:
+            stat = os.stat(path)
+        except OSError:
+            return
+        if S_ISDIR(stat.st_mode) or stat.st_mtime_ns >= self._began or self.is_edited(path):
+            return
+        read = FileRead(real, stamp_of(stat), opened=path, is_opened=False)
+        self._run.client.file_read(self._with_question(read, is_store=False))
+
+    def _with_question(self, read: FileRead, is_store: bool) -> FileRead:
+        """With the way in which the project's code has allowed for the file to be missing."""
+        folder, cwd = os.path.dirname(read.path), os.getcwd().removeprefix(self._tree)
+        read = read._replace(
+            was_asked=is_store or read.path in self._found or asking.expects_it_missing(),
+            was_listed=folder in self._searched,
+            in_series=os.path.dirname(folder) in self._searched,
+            is_store=is_store,
+        )
+        while not f"{cwd}/".startswith(f"{folder.rstrip('/')}/"):
+            if folder in self._found:
+                return read._replace(asked_folder=folder)
+            folder = os.path.dirname(folder)
+        return read
 
     def on_listing(self, path: str) -> None:
         """Not the working folder, where each run leaves something."""
         real = None if is_installed(path) or self._run.pid != os.getpid() else self._real(path)
+        if real and self.writes.is_private_trial and asking.is_the_projects_call():
+            self._searched.add(real)
         if real and real not in self._listed and len(self._listed) < MOST_FOLDERS:
             self._listed.add(real)
             if not os.getcwd().startswith(os.path.normpath(path)) and (stamp := folder_stamp(path)):
@@ -189,17 +234,22 @@ def unwatched() -> Iterator[None]:
 
 def watch_native_files(patches: Patches) -> None:
     def hdf5(original: Any, file: Any, name: Any, mode: str = "r", *args: Any, **more: Any) -> Any:
-        _on_open((name, mode, os.O_RDONLY if mode in ("r", "r+", "a") else os.O_WRONLY))
+        _on_open(
+            (name, mode, os.O_RDONLY if mode in ("r", "r+", "a") else os.O_WRONLY), mode == "a"
+        )
         return original(file, name, mode, *args, **more)
 
     watch_savers(_on_change, patches)
+    if (watcher := _watcher()) and watcher.writes.is_private_trial:
+        asking.watch_tests(_on_found, patches)
     patches.when_imported("h5py", lambda module: patches.wrap(module.File, "__init__", hdf5))
 
 
 @cache
 def _listen() -> None:
     listen("open", _on_open)
-    listen("sqlite3.connect", lambda args: _on_open((args[0], "r", os.O_RDONLY)))
+    listen("sqlite3.connect", lambda args: _on_open((args[0], "r", os.O_RDONLY), is_store=True))
+    listen("http.client.connect", _on_connect)
     listen("os.listdir", _on_listing)
     listen("os.scandir", _on_listing)
     watch_python(_on_change)
@@ -221,10 +271,20 @@ def _start_of(run: RunState) -> int:
     return time.time_ns()
 
 
-def _on_open(args: tuple[Any, ...]) -> None:
+def _on_open(args: tuple[Any, ...], is_store: bool = False) -> None:
     reads = not args[2] & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND)
     if reads and (watcher := _watcher()) and (path := absolute_path(args[0])):
-        watcher.on_read(path)
+        watcher.on_read(path, is_store=is_store)
+
+
+def _on_found(name: Any) -> None:
+    if (watcher := _watcher()) and (path := absolute_path(name)):
+        watcher.on_found(path)
+
+
+def _on_connect(args: tuple[Any, ...]) -> None:
+    if watcher := _watcher():
+        watcher.writes.has_connected = True
 
 
 def _on_listing(args: tuple[Any, ...]) -> None:

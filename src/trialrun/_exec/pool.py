@@ -23,7 +23,7 @@ from trialrun._flags.flag import Given
 from trialrun._flags.ranges import RangeSpec
 from trialrun._run.protocol import Outcome
 from trialrun._status import Status
-from trialrun._store.rewinding import Bookmark
+from trialrun._store.rewinding import Bookmark, can_rewind
 
 
 class LocalWorker(ProcessWorker):
@@ -41,19 +41,24 @@ class LocalWorker(ProcessWorker):
         self._warm = warm
 
     def execute(self, job: Job) -> Outcome:
-        """Fork the trial, and start it over if the preloaded libraries turn out not to fit it."""
-        attempt = job.attempt
-        if self._warm is None or attempt.number > 1:  # earlier attempts' files cannot be rewound
+        """Start the trial over if preloaded libraries or the files that it sees do not fit it."""
+        attempt, client = job.attempt, job.client
+        if not can_rewind(attempt):
             return super().execute(job)
+        warm = self._warm if attempt.number == 1 else None
         bookmark = Bookmark(attempt)
         while True:
-            with JobProcess(True, self._environment, self._warm.start) as process:
+            with JobProcess(True, self._environment, warm.start if warm else None) as process:
                 outcome = self.supervise(process, job)
-            is_mismatched = self._warm.take_mismatch(process.folder)
-            if not is_mismatched or outcome.status in (Status.INTERRUPTED, Status.PRUNED):
+            is_mismatched = warm is not None and warm.take_mismatch(process.folder)
+            if outcome.status in (Status.INTERRUPTED, Status.PRUNED):
+                is_mismatched = False
+            if not (is_mismatched or client.must_start_over) or attempt.log.is_superseded():
                 return outcome
             bookmark.rewind()
-            job.client.forget_reports()
+            client.forget_reports()
+            if outcome.status in (Status.INTERRUPTED, Status.REJECTED, Status.REFUSED):
+                return outcome.unless_stopped(attempt)
 
     @property
     def devices(self) -> str | None:

@@ -98,7 +98,9 @@ class ProcessWorker:
             outside = isolation.outside(workdir, job, rules)
             outside.on_output = folders.private.append
             outcome, _ = self._run(process, job, spec, folders, outside)
-            status = outcome.status
+            job.client.review_files(outcome, workdir.private)
+            if not job.client.must_start_over:
+                status = outcome.status
             if outcome.status not in (*CUT_OFF, *[Status.FAILED] * job.retried):
                 kept = self._config.files
             entries = writers.journal.read()

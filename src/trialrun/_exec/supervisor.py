@@ -200,7 +200,7 @@ class Supervisor(JobServer):
     def file_read(self, read: FileRead) -> None:
         if read.is_unlogged and self._child_reads.admits(read.path):
             self.attempt.log.set(read={read.path: read.stamp})
-        if self._outside is not None:
+        if self._outside is not None and read.is_opened:
             self._unless_refused(self._outside.check_read, read)
         self._unless_refused(self.client.file_read, read)
 
@@ -216,6 +216,9 @@ class Supervisor(JobServer):
             self.forced = self.forced or Outcome(Status.REFUSED, str(error))
             self.kill_at = min(self.kill_at, time.monotonic() + HURRIED_SECONDS)
             raise
+        if self.client.must_start_over:
+            self.process.poll()
+            self.process.send(signal.SIGKILL)
 
     def printed_fold(self, begins_training: bool = False) -> float | str | None:
         return self.printed.folds.current(begins_training)

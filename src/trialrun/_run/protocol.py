@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -77,6 +77,12 @@ class FileRead(NamedTuple):
     site: str = ""  # the name of the source file that reads it
     is_unlogged: bool = False  # a child process leaves it to the supervisor to record
     opened: str = ""  # the path that the script gave
+    was_asked: bool = False  # the script has tested for it, or would catch its absence
+    was_listed: bool = False  # the script has listed its folder
+    in_series: bool = False  # or the folder above that, as to find `checkpoint-500/`
+    asked_folder: str = ""  # the nearest one above it that the script has tested for
+    is_store: bool = False  # it is opened in a way that would make it, as a database is
+    is_opened: bool = True  # else the script has only asked
 
 
 class Action(Enum):
@@ -136,6 +142,7 @@ class TrialClient:
     searched: tuple[str, ...] = ()  # flags that the user gave a range or choices
     number = 0  # in its study; known only in the search's own process
     reports_itself = False  # so a printed value with a followed metric's name is something else
+    must_start_over = False  # so nothing of this start counts; known only in the search's process
 
     def given_names(self, ending: bool) -> list[str]:
         """The flags that were given by name. When `ending`, only those that no `hp` call owns."""
@@ -158,6 +165,13 @@ class TrialClient:
 
     def forget_reports(self) -> None:
         """The first attempt starts over. Only in the search's own process."""
+
+    def hidden_paths(self) -> tuple[list[str], bool]:
+        """What this start lacks besides, and whether it may yet be taken back for that."""
+        return [], False
+
+    def review_files(self, outcome: Outcome, place: Callable[[str], str]) -> None:
+        """A start has ended. `place` gives the private form of one of the user's paths."""
 
     def flag_changed(self, change: FlagChange) -> None:
         """It may raise `FlagError`."""

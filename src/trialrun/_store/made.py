@@ -41,6 +41,8 @@ class Made(NamedTuple):
     replaces: bool = True  # else it is appended to, or changed in place
     was_seen: bool = True  # else it only changed during the run, and may be a download
     site: str = ""  # the name of the source file that writes it
+    is_download: bool = False
+    is_random: bool = False  # it may come out otherwise each time
 
 
 class Program(NamedTuple):

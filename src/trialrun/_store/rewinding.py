@@ -1,9 +1,14 @@
-"""Taking back all that a first attempt has recorded since some moment."""
+"""Taking back all that an attempt has recorded since some moment."""
 
 import os
 
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt, delete_folder
+
+
+def can_rewind(attempt: Attempt) -> bool:
+    """The files of earlier attempts cannot be put back."""
+    return attempt.number == 1 or not (attempt.dir / layout.OUTPUTS).exists()
 
 
 class Bookmark:

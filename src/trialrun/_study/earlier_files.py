@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from trialrun._exec.workdir.links import entries, is_within
 from trialrun._exec.workdir.strays import is_a_cache
 from trialrun._run.protocol import FileRead
 from trialrun._store.made import Origin, Origins, Program, is_bookkeeping, is_checkpoint
+from trialrun._store.reader import files_read
 from trialrun._store.written import stamp_at
 from trialrun._values.formatting import some
 
@@ -43,8 +45,33 @@ class EarlierFiles:
 
     def is_exempt(self, path: str) -> bool:
         """Whether runs are meant to have it in common, or no training starts from it."""
+        return self.is_common(path) or is_bookkeeping(path)
+
+    def is_common(self, path: str) -> bool:
         is_shared = any(is_within(path, each) for each in self.shared)
-        return is_shared or path.endswith(CODE) or is_bookkeeping(path) or is_a_cache(path)
+        return is_shared or path.endswith(CODE) or is_a_cache(path)
+
+    @property
+    def named(self) -> Collection[str]:
+        """The paths that the given flags may name."""
+        return self._named.keys()
+
+    def inputs_behind(self, origin: Origin) -> dict[str, list[int]]:
+        """The files that its run read and did not write, each with its stamp now."""
+        found = {}
+        for path in files_read(Path(self._runs, origin.run)):
+            made_by, stamp = self.origins.files.get(path), stamp_at(path)
+            if stamp and not path.endswith("/") and not (made_by and made_by.run == origin.run):
+                found[path] = stamp
+        return found
+
+    def is_stale(self, origin: Origin) -> bool:
+        """Whether the script, or a file that the run read, has changed since it made the file."""
+        paths = filter(None, [self.program.script, *self.inputs_behind(origin)])
+        with suppress(OSError):
+            made_at = os.path.getctime(origin.made.path)
+            return any(os.path.getctime(path) > made_at for path in paths if os.path.exists(path))
+        return False
 
     def is_the_users(self, read: FileRead) -> bool:
         """Whether a run in a private folder reads what lies in the user's folder."""

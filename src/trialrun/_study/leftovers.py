@@ -1,7 +1,7 @@
 """Keeping a search's trials from starting with what another run left.
 
-A private folder lacks such files. Where they cannot be hidden, or only the trial's own use of a
-file shows what it is, the search stops, and no trial that read the file keeps its score.
+A private folder lacks such files: those that the records tell of, and those that probing finds.
+Where they cannot be hidden, the search stops, and no trial that read the file keeps its score.
 """
 
 from __future__ import annotations
@@ -14,11 +14,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from trialrun._errors import FlagError, TrialrunError
-from trialrun._run.protocol import FileRead
+from trialrun._capture.source import CODE
+from trialrun._errors import FlagError, TrialrunError, say
+from trialrun._run.protocol import FileRead, Outcome
 from trialrun._store.labels import set_labels
-from trialrun._store.made import UNKNOWN_FLAGS, Made, Origin, Program, as_text
+from trialrun._store.made import (
+    UNKNOWN_FLAGS,
+    Made,
+    Origin,
+    Program,
+    as_text,
+    is_bookkeeping,
+)
+from trialrun._store.reader import files_read
 from trialrun._study.earlier_files import EarlierFiles, follows, has_word, named_in
+from trialrun._study.probes import Probes
+from trialrun._study.probing import Place
+from trialrun._study.suspects import Suspects
 from trialrun._values.formatting import some
 
 if TYPE_CHECKING:
@@ -35,6 +47,7 @@ class Leftovers:
     def __init__(self, coordinator: Coordinator, runs: Path) -> None:
         self._coordinator, self._runs = coordinator, runs
         self._is_private = self._is_parallel = False
+        self.probes: Probes | None = None  # with private folders on this machine
         self._readers: dict[str, set[Path]] = {}  # of each file that was there before the search
         self._writers: dict[str, RunningTrial] = {}  # the latest, of each file in the user's folder
 
@@ -57,10 +70,39 @@ class Leftovers:
             settled = self._coordinator.space.settled
             fixed = {name: value for name, value in settled.items() if name not in searched}
             self.earlier.hide(isolation, self._text(fixed), searched)
+            command = str(self._coordinator.header.get("command", ""))
+            given = self._text(dict.fromkeys(self._coordinator.config.given))
+            suspects = Suspects(isolation.project, command)
+            self.probes = Probes(self.earlier, suspects, self._searched, given)
+
+    def review(self, trial: RunningTrial, outcome: Outcome, place: Place) -> None:
+        if self.probes is None:
+            return
+        for suspect in self.probes.review(trial, outcome, place):
+            name = some(sorted(map(os.path.relpath, suspect.paths)))
+            if not suspect.used_by:
+                say(
+                    f"trials do not start from your {name}, since the script makes its own. To "
+                    "start them all from yours, name it in a flag, or give --share with its path."
+                )
+                continue
+            with suppress(FlagError):
+                self._refuse(
+                    [],
+                    f"the first trials read {name}, which was there before the search, and a "
+                    "later one showed that the script makes it from its flags. Their scores were "
+                    "not their own, so they are archived. Move it away, and search again.",
+                    suspect.used_by,
+                )
 
     def check_read(self, trial: RunningTrial, read: FileRead) -> None:
         earlier, path = self.earlier, read.path
-        if earlier.is_exempt(path) or earlier.is_in_a_record(path):
+        if earlier.is_common(path) or earlier.is_in_a_record(path) or trial.must_start_over:
+            return
+        if self.probes is not None and self.probes.settles(trial, read):
+            trial.files_read[path] = None
+            return
+        if is_bookkeeping(path) or not read.is_opened:
             return
         if self._is_private and (trial.attempt.number > 1 or not earlier.is_the_users(read)):
             return
@@ -72,6 +114,9 @@ class Leftovers:
         if origin is not None and origin.program.script != earlier.program.script:
             is_same_code = bool(read.site) and origin.made.site == read.site
             if not is_same_code:
+                if trial.probing is not None and not earlier.is_named(path, origin):
+                    trial.files_read[path] = origin
+                self._check_earlier_stage(trial, origin)
                 return
         if not self._is_ours(origin) and earlier.is_named(path, origin):
             return
@@ -85,13 +130,20 @@ class Leftovers:
         if names:
             why = f"and whose content may depend on {_flags(names)}"
             self._refuse_reading(trial, path, why)
+        if origin is None or origin.program != earlier.program or self._is_ours(origin):
+            return
+        if behind := earlier.inputs_behind(origin):  # so that the study notices when they change
+            trial.attempt.log.set(read=behind)
 
     def check_write(self, trial: RunningTrial, made: Made) -> None:
         path = made.path
-        if self.earlier.is_exempt(path) or not self._varies(made):
+        if trial.probing is not None and not trial.must_start_over:
+            trial.probing.note_write(made)
+        is_output = made.replaces and self._varies(made) and not self.earlier.is_exempt(path)
+        if trial.must_start_over or not is_output:
             return
-        for read in trial.files_read:
-            if follows(path, read):
+        for read in list(trial.files_read):
+            if follows(path, read) and not (self.probes and self.probes.may_replace(trial, read)):
                 written = "it anew" if path == read else os.path.relpath(path)
                 self._refuse_reading(
                     trial, read, f"and then writes {written}, as with a checkpoint"
@@ -107,6 +159,30 @@ class Leftovers:
                 f"{_OWN_FOLDER} Or run one trial at a time.",
             )
         self._writers[path] = trial
+
+    def _check_earlier_stage(self, trial: RunningTrial, origin: Origin) -> None:
+        """For another script's output: it may have taken a searched key from the same file."""
+        flags, runs = self._coordinator.space.flags, self._runs
+        keys = [name for name in self._searched() if name in flags]
+        if not keys or not origin.made.replaces or origin.program.script is None:
+            return
+        read = {os.path.basename(path) for path in files_read(runs / origin.run)}
+        keys = [name for name in keys if os.path.basename(flags[name].origin) in read]
+        stage = os.path.normpath(origin.program.script)
+        files = self._coordinator.snapshot.source.files
+        for name in sorted(keys):
+            word = re.compile(rb"\b%s\b" % re.escape(name.rpartition(".")[2].encode()))
+            users = [
+                str(path) for path in files if str(path).endswith(CODE) and word.search(files[path])
+            ]
+            if users == [stage]:
+                self._refuse(
+                    [trial],
+                    f"trial {trial.number} reads {os.path.relpath(origin.made.path)}, which "
+                    f"{stage} made in run {origin.run}, and only {stage} uses {name}. So {name} "
+                    f"would have no effect. Leave it out, or have each trial run {stage} first, "
+                    "with --command.",
+                )
 
     def _differing(self, trial: RunningTrial, read: FileRead, origin: Origin) -> list[str]:
         made, searched = origin.made, self._searched()

@@ -33,6 +33,7 @@ from trialrun._store.attempt import Attempt
 from trialrun._store.events import TAKEN_OVER, rank_of
 from trialrun._store.made import Made, Origin
 from trialrun._study.fingerprints import conceal, is_masked
+from trialrun._study.probing import Place, Probing
 from trialrun._study.proposals import values_to_try
 from trialrun._study.reported_curve import ReportedCurve
 from trialrun._study.results import TrialResult
@@ -60,6 +61,7 @@ class RunningTrial(TrialClient):
         self.unread: list[str] = []
         self.refusal: str | None = None  # why the files that it uses rule it out
         self.files_read: dict[str, Origin | None] = {}  # those that it must not write anew
+        self.probing: Probing | None = None  # in a private folder, if it can start over
         self._asked: dict[str, Any] = {}
         self._typed_as = dict(self._space.flags)  # what was known when the point was chosen
         self._strayed = False  # left the proposed point, so later values must be checked too
@@ -145,6 +147,8 @@ class RunningTrial(TrialClient):
                 trial.excesses = tuple(excesses)
             if name != self.objective and not Capability.SEVERAL_OBJECTIVES.of(self._config.pruner):
                 return CONTINUE
+            if self.probing is not None and self.probing.is_in_doubt:
+                return CONTINUE
             if (reason := self._judge(trial)) is None:
                 return CONTINUE
         if name not in self._config.objective.names:
@@ -170,6 +174,20 @@ class RunningTrial(TrialClient):
             if canonical(change.name) not in domains or not is_comparable:
                 return super().flag_changed(change)
             coordinator.overridden.judge(change, domains, self.entry.point)
+
+    @property
+    def must_start_over(self) -> bool:  # type: ignore[override]
+        return self.probing is not None and self.probing.must_start_over
+
+    def hidden_paths(self) -> tuple[list[str], bool]:
+        with self._coordinator.lock:
+            probes = self._coordinator.leftovers.probes
+            paths = probes.hidden_from(self) if probes else []
+            return paths, self.probing is not None and self.probing.is_tentative
+
+    def review_files(self, outcome: Outcome, place: Place) -> None:
+        with self._coordinator.lock:
+            self._coordinator.leftovers.review(self, outcome, place)
 
     def file_read(self, read: FileRead) -> None:
         with self._coordinator.lock:

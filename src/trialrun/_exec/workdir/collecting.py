@@ -15,6 +15,8 @@ from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.outputs import Outputs, name_in_record, renew_files
 
+TENTATIVE = "tentative"  # marks a private folder that may lack an input, so nothing in it is kept
+
 
 def home_of(attempt: Attempt) -> Path:
     return attempt.dir.parent.resolve() / layout.VIEWS / attempt.dir.name
@@ -56,6 +58,8 @@ def recover(attempt: Attempt) -> None:
     home = home_of(attempt)
     if attempt.number == 1 or not home.exists():
         return
+    if (home / TENTATIVE).exists():
+        return discard(home)
     try:
         if (baseline := Baseline.load(home)) is not None:
             collect(attempt, baseline, FileRules())

@@ -15,7 +15,7 @@ from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobServer, JobSpec, ReaperSetup
 from trialrun._exec.target import Target
 from trialrun._exec.workdir.changes import TREE, Baseline, Changes
-from trialrun._exec.workdir.collecting import collect, home_of, recover
+from trialrun._exec.workdir.collecting import TENTATIVE, collect, home_of, recover
 from trialrun._exec.workdir.downloads import Downloads
 from trialrun._exec.workdir.folder import Workdir
 from trialrun._exec.workdir.guard import GuardRules
@@ -108,7 +108,12 @@ class Isolation:
         home = home_of(attempt)
         try:
             workdir = self.create(home)
-            hide(workdir, self.hidden)
+            hidden, is_tentative = job.client.hidden_paths()
+            hide(workdir, [*self.hidden, *hidden])
+            if hidden:
+                attempt.log.set(hidden=hidden[:_MOST_LOGGED])
+            if is_tentative:
+                (home / TENTATIVE).touch()
             if attempt.number > 1:
                 restore(workdir, Outputs(attempt.dir))
             if self._downloads is not None:

@@ -1,0 +1,96 @@
+"""Noticing that the project's own code asks whether a file is there.
+
+A script asks about a cache or a checkpoint, since it can do without. A library's checks, as of the
+data set that it downloads, do not count.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+import pathlib
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from types import FrameType
+from typing import Any
+
+from trialrun._capture.patches import Patches
+from trialrun._flags.modules import is_installed
+
+_TESTS = (
+    (os.path, ("exists", "lexists", "isfile", "isdir")),
+    (pathlib.Path, ("exists", "is_file", "is_dir")),
+)
+_MISSING = re.compile(r"FileNotFoundError|OSError|IOError|Exception")
+_STORES = ("dbm", "shelve")  # they make their file if it is missing
+
+
+def watch_tests(listener: Callable[[Any], None], patches: Patches) -> None:
+    """Call `listener` with each path that the project's code has tested for, and found."""
+
+    def test(original: Any, *args: Any, **kwargs: Any) -> Any:
+        is_there = original(*args, **kwargs)
+        if is_there and args and not is_installed(sys._getframe(2).f_code.co_filename):
+            listener(args[0])
+        return is_there
+
+    for owner, names in _TESTS:
+        for name in names:
+            patches.wrap(owner, name, test)
+
+
+def is_the_projects_call() -> bool:
+    """Whether the project's code has made this call, with nothing between but Python's modules."""
+    for frame in _callers():
+        if not is_installed(frame.f_code.co_filename):
+            return True
+        if _package(frame) not in sys.stdlib_module_names:
+            return False
+    return False
+
+
+def is_opening_a_store() -> bool:
+    return any(_package(frame) in _STORES for frame in _callers())
+
+
+def expects_it_missing() -> bool:
+    """Whether the project's code would catch the error, if the file that it opens were missing."""
+    from trialrun._capture.steps import tree_of
+
+    for frame in _callers():
+        if is_installed(frame.f_code.co_filename):
+            continue
+        tree = tree_of(frame)
+        if tree is not None and _is_guarded(tree, frame.f_lineno):
+            return True
+    return False
+
+
+@lru_cache(256)
+def _is_guarded(tree: ast.Module, line: int) -> bool:
+    from trialrun._capture.steps import statements_at
+
+    for node in statements_at(tree, line):
+        if isinstance(node, ast.Try) and line <= (node.body[-1].end_lineno or 0):
+            caught = [ast.unparse(each.type) if each.type else "OSError" for each in node.handlers]
+        elif isinstance(node, ast.With):
+            caught = [text for text in map(ast.unparse, node.items) if "suppress(" in text]
+        else:
+            continue
+        if any(map(_MISSING.search, caught)):
+            return True
+    return False
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if _package(frame) != "trialrun":
+            yield frame
+        frame = frame.f_back
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
