@@ -9,7 +9,8 @@ from typing import Literal
 # that was refused because the file is not the trial's own, and a "contested" file is one that a
 # running trial has opened too. A "read-only" database was opened for reading alone. A "traced"
 # file's origin is known from the source, and "flows" gives a flag that goes into a file, then a
-# space and the path. The kinds from "folder" on describe the job itself.
+# space and the path; "after" likewise gives one that was used before the write. The kinds from
+# "folder" on describe the job itself.
 Kind = Literal[
     "wrote",
     "moved",
@@ -20,6 +21,7 @@ Kind = Literal[
     "read-only",
     "traced",
     "flows",
+    "after",
     "folder",
     "project",
     "log",

@@ -394,3 +394,16 @@ def test_trials_share_a_file_that_no_searched_flag_goes_into(project, scratch, s
         assert f"reads {scratch}/cache, which another trial" in said
     else:
         assert [each.score for each in trials()] == [1, 2]
+
+
+def test_a_flag_that_may_reach_a_file_by_a_side_effect_stops_the_search(project, scratch):
+    body = """
+        def prepare():
+            os.environ["WIDTH"] = str(n)
+        prepare()
+        cache = os.path.join("$S", "cache")
+        if not os.path.exists(cache):
+            Path(cache).write_text(os.environ["WIDTH"])
+        Path(cache).read_text()
+    """
+    assert f"reads {scratch}/cache, which another trial" in tune(project, scratch, body, code=2)

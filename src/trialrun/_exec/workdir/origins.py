@@ -5,6 +5,7 @@ import os
 from trialrun._capture import hidden
 from trialrun._capture.dependence import is_downloading, of_write
 from trialrun._capture.journal import Journal
+from trialrun._capture.used_so_far import flags_used
 from trialrun._capture.writes import WRITES, Change
 from trialrun._exec.workdir.ledger import Ledger, Mark
 from trialrun._flags.flag import canonical
@@ -27,8 +28,11 @@ def before_change(
     if run is None or not (ledger.is_trial and is_new):
         return
     with run.log.warn.guard("what its files depend on"):
-        found = of_write(map(canonical, run.resolver.received))
+        flags = list(map(canonical, run.resolver.received))
+        found = of_write(flags)
         for name in found.flags:
             journal.note("flows", f"{name} {path}")
         if is_outside and not found.is_vague:
             journal.note("traced", path)
+            for name in flags_used(flags):
+                journal.note("after", f"{name} {path}")

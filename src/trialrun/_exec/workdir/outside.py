@@ -101,7 +101,11 @@ class OutsideFiles:
         behind = self.flows()
         for made in self._made:
             behind.setdefault(os.path.realpath(made.path), set()).update(map(canonical, made.flags))
-        for path in self._journal.read().get("traced", ()):
+        entries = self._journal.read()
+        for entry in entries.get("after", ()):
+            name, _, path = entry.partition(" ")
+            behind.setdefault(path, set()).add(name)
+        for path in entries.get("traced", ()):
             flags = behind.get(path, set())
             if UNKNOWN_FLAGS not in flags and os.path.isfile(path):
                 self._ledger.note(Mark.TRACED, f"{','.join(flags)} {path}")
