@@ -123,6 +123,23 @@ def test_a_fixed_flag_counts_too(project):
     assert scores() == [15, 25]
 
 
+def test_a_fixed_flag_counts_in_place_too(project):
+    write(
+        project,
+        "lr = 0",
+        """
+        if not os.path.exists("features"):
+            open("features", "w").write(str(n))
+        x = int(open("features").read()) + lr
+    """,
+    )
+    project.python("train.py")
+    search = ("tune", "train.py", "lr=10,20", "--minimize", "loss", "--yes", "--in-place")
+    assert "may depend on n" in project.refused(*search[:2], "n=5", *search[2:])
+    project.cli(*search[:2], "n=1", *search[2:])
+    assert scores() == [11, 21]
+
+
 def test_a_split_that_was_drawn_once_is_kept(project):
     draws = """
         import random

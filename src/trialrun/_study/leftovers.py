@@ -124,7 +124,8 @@ class Leftovers:
         if not self._is_ours(origin):
             self._readers.setdefault(path, set()).add(trial.attempt.dir)
         if origin is None or origin.program != earlier.program:
-            names = sorted(self._searched().intersection(read.made_from))
+            varied = self._searched() if origin else self._searched() | self._changed()
+            names = sorted(varied.intersection(read.made_from))
         else:
             names = self._differing(trial, read, origin)
         if names:
@@ -203,6 +204,17 @@ class Leftovers:
     def _searched(self) -> set[str]:
         config = self._coordinator.config
         return {*self._coordinator.space.domains, *(n for row in config.rows for n in row.values)}
+
+    def _changed(self) -> set[str]:
+        """The fixed flags that were given another value than their default."""
+        space, given = self._coordinator.space, self._coordinator.config.given
+        declared = space.script_flags.flags if space.script_flags else {}
+        changed = set()
+        for name in given.keys() & declared.keys():
+            with suppress(FlagError):  # a constant may share its name with a parser's flag
+                if declared[name].accept(given[name]) != declared[name].default:
+                    changed.add(name)
+        return changed
 
     def _is_ours(self, origin: Origin | None) -> bool:
         """Whether a trial of this study wrote the file."""

@@ -14,7 +14,7 @@ from trialrun._store.made import Origin, is_bookkeeping, is_checkpoint
 from trialrun._store.rewinding import can_rewind
 from trialrun._study.earlier_files import EarlierFiles
 from trialrun._study.probing import Place, Probing
-from trialrun._study.suspects import Suspect, Suspects, Verdict
+from trialrun._study.suspects import Finding, Suspect, Suspects
 
 if TYPE_CHECKING:
     from trialrun._study.running_trial import RunningTrial
@@ -69,8 +69,8 @@ class Probes:
             return False
         self._reads[path] = read
         for suspect in suspects.all:
-            if path in suspect.made_with and suspect.verdict is Verdict.CONSTANT:
-                suspect.verdict = Verdict.REMADE  # its absence has the script make this one
+            if path in suspect.made_with and suspect.finding is Finding.CONSTANT:
+                suspect.finding = Finding.REMADE  # its absence has the script make this one
                 probing.meet(suspect)
         if self._searched().intersection(read.made_from):
             read = read._replace(was_asked=True)
@@ -88,8 +88,8 @@ class Probes:
         self._suspect(self._reads[path]._replace(was_asked=True), None)
         known = suspects.holding(path)
         for suspect in known:
-            if suspect.verdict is Verdict.CONSTANT:
-                suspect.verdict = Verdict.REMADE
+            if suspect.finding is Finding.CONSTANT:
+                suspect.finding = Finding.REMADE
             if not probing.lacks(suspect):
                 probing.meet(suspect)
         if any(_is_the_scripts(probing, each) for each in known):
@@ -104,7 +104,7 @@ class Probes:
         earlier, path = self._earlier, read.path
         for each in self._suspects.holding(path):
             is_apart = read.was_asked and path not in each.paths and path != each.file
-            if each.verdict is Verdict.REMADE or not is_apart:
+            if each.finding is Finding.REMADE or not is_apart:
                 return
         is_stale = False
         if origin is not None and origin.program == earlier.program:
@@ -116,7 +116,7 @@ class Probes:
             suspect.is_stale = is_stale
 
     def _remade(self) -> list[Suspect]:
-        return [each for each in self._suspects.all if each.verdict is Verdict.REMADE]
+        return [each for each in self._suspects.all if each.finding is Finding.REMADE]
 
 
 def _relative(paths: Iterable[str]) -> list[str]:
@@ -125,9 +125,9 @@ def _relative(paths: Iterable[str]) -> list[str]:
 
 def _is_the_scripts(probing: Probing, suspect: Suspect) -> bool:
     """Whether the script makes it, or that is still to be seen."""
-    if suspect.verdict is Verdict.OPEN:
+    if suspect.finding is Finding.OPEN:
         return not probing.is_needed(suspect)
-    return suspect.verdict in (Verdict.REMADE, Verdict.CONSTANT)
+    return suspect.finding in (Finding.REMADE, Finding.CONSTANT)
 
 
 def _is_vouched(trial: RunningTrial, suspect: Suspect) -> bool:

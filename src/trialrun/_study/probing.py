@@ -2,7 +2,7 @@
 
 If the script then makes the file from its flags, no trial sees the user's. If it fails, or does
 not make it, the file is an input, and the trial starts over with it. So a trial is never scored
-while it lacks a file that it does not make.
+while it lacks a file that the script does not make.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from trialrun._exec.workdir.downloads import LEAST_BYTES
 from trialrun._run.protocol import Outcome
 from trialrun._status import TRAINED, Status
 from trialrun._store.made import UNKNOWN_FLAGS, Made, is_bookkeeping, is_checkpoint
-from trialrun._study.suspects import Suspect, Verdict
+from trialrun._study.suspects import Finding, Suspect
 
 _MOST_FAILURES = 2  # a trial may fail for its own flags, so one failure does not settle it
 
@@ -75,7 +75,7 @@ class Probing:
         """The paths that this start of the trial lacks."""
         self.must_start_over = False
         self._waiting, self._used, self._written = [], set(), {}
-        open_ones = (each.suspect for each in self._probes if each.suspect.verdict is Verdict.OPEN)
+        open_ones = (each.suspect for each in self._probes if each.suspect.finding is Finding.OPEN)
         self._probes = list(map(Probe, open_ones))
         self._remade = [each for each in remade if not self._is_vouched(each)]
         return {path for each in self._hidden() for path in each.paths}
@@ -86,10 +86,10 @@ class Probing:
     def meet(self, suspect: Suspect) -> None:
         """The trial is about to use the user's file."""
         if self.lacks(suspect):
-            self._settle(suspect, Verdict.REACHABLE)
-        elif suspect.verdict is Verdict.REMADE:
+            self._settle(suspect, Finding.REACHABLE)
+        elif suspect.finding is Finding.REMADE:
             self.must_start_over |= not self._is_vouched(suspect)
-        elif suspect.verdict is not Verdict.OPEN or suspect in self._missed:
+        elif suspect.finding is not Finding.OPEN or suspect in self._missed:
             self._used.add(suspect)
         elif suspect not in self._waiting:
             self._waiting.append(suspect)
@@ -101,7 +101,7 @@ class Probing:
             suspect = probe.suspect
             is_in_its_place = suspect.holds(made.path) or suspect.is_replaced_by(made.path)
             if is_in_its_place and made.is_download and not self._given & made.flags.keys():
-                return self._settle(suspect, Verdict.CONSTANT)  # before it is fetched again
+                return self._settle(suspect, Finding.CONSTANT)  # before it is fetched again
             if suspect.is_replaced_by(made.path):
                 probe.writes.append(made)
         if self._probes and self._varies(self._probes[-1]):
@@ -133,22 +133,22 @@ class Probing:
                 suspect.witnesses = None
         for suspect, is_named in self._missed.items():
             suspect.failures += 1
-            if suspect.verdict is Verdict.OPEN and (is_named or suspect.failures >= _MOST_FAILURES):
-                suspect.verdict = Verdict.NEEDED
+            if suspect.finding is Finding.OPEN and (is_named or suspect.failures >= _MOST_FAILURES):
+                suspect.finding = Finding.NEEDED
         for suspect in self._used:
             suspect.used_by.add(self._run)
 
     def is_needed(self, suspect: Suspect) -> bool:
         """Whether the script fails without it."""
-        if suspect.verdict is Verdict.OPEN:
+        if suspect.finding is Finding.OPEN:
             return suspect in self._missed
-        return suspect.verdict is Verdict.NEEDED
+        return suspect.finding is Finding.NEEDED
 
     def _hidden(self) -> list[Suspect]:
         return [*self._remade, *(each.suspect for each in self._probes)]
 
-    def _settle(self, suspect: Suspect, verdict: Verdict) -> None:
-        suspect.verdict, self.must_start_over = verdict, True
+    def _settle(self, suspect: Suspect, finding: Finding) -> None:
+        suspect.finding, self.must_start_over = finding, True
 
     def _try_the_next(self) -> None:
         """One at a time, since the script may need the second in order to make the first."""
@@ -159,22 +159,22 @@ class Probing:
     def _judge(self, probe: Probe, place: Place, is_complete: bool) -> None:
         suspect = probe.suspect
         if not probe.writes:
-            if suspect.verdict is Verdict.REMADE:  # as another trial has shown meanwhile
+            if suspect.finding is Finding.REMADE:  # as another trial has shown meanwhile
                 return
             self.must_start_over = True
             if not is_complete:
                 self._missed[suspect] = False
-            elif suspect.verdict is Verdict.OPEN and not (
+            elif suspect.finding is Finding.OPEN and not (
                 suspect.asks_for_folder and suspect.widen()
             ):
-                suspect.verdict = Verdict.OPTIONAL
+                suspect.finding = Finding.OPTIONAL
             return
         is_same = _are_same(suspect.files(), place)
         is_searched = any(self._comes_of(made, self._searched) for made in probe.writes)
         if is_searched or (self._varies(probe) and not is_same):
-            suspect.verdict = Verdict.REMADE
-        elif suspect.verdict is not Verdict.REMADE:
-            suspect.verdict = Verdict.CONSTANT
+            suspect.finding = Finding.REMADE
+        elif suspect.finding is not Finding.REMADE:
+            suspect.finding = Finding.CONSTANT
             varied = (each for each in self._written.values() if self._comes_of(each, self._given))
             suspect.made_with = {each.path for each in varied} - suspect.paths
             self.must_start_over |= not is_same  # as with a split that was drawn once

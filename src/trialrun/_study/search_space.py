@@ -15,7 +15,7 @@ from trialrun._values.conversion import identity
 
 class SearchSpaceTracker:
     def __init__(self, config: StudyConfig, found: ScriptFlags | None) -> None:
-        self.config, self._script_flags = config, found
+        self.config, self.script_flags = config, found
         self.domains: dict[str, Domain] = {}
         self.flags: dict[str, Flag] = {}  # each as it was last declared
         self.settled: dict[str, Any] = {}  # the values of those that are not searched
@@ -37,7 +37,7 @@ class SearchSpaceTracker:
         for data in stored if isinstance(stored, list) else ():
             with suppress(UsageError, KeyError, TypeError):
                 flag = Flag.from_json(data)
-                name, found = canonical(flag.name), self._script_flags
+                name, found = canonical(flag.name), self.script_flags
                 known = self.flags.get(name)
                 vague = known is None or flag.varies or known.origin == "given" or known.partial
                 if (

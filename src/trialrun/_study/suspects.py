@@ -24,7 +24,7 @@ _VARYING = re.compile(r"[0-9a-f]{8,}|\d+(\.\d+)?")
 _SHELL_TEST = re.compile(r"(?:\[|\btest) +(?:! +)?-[defrs] +([^\s;]+)")
 
 
-class Verdict(Enum):
+class Finding(Enum):
     OPEN = auto()
     REMADE = auto()  # the script makes it, and the flags may matter
     CONSTANT = auto()  # the script makes it, whatever the flags
@@ -44,7 +44,7 @@ class Suspect:
     was_listed: bool = False  # the script takes whichever it finds
     is_store: bool = False  # merely opening it makes it
     is_stale: bool = False  # a recorded run made it from code or data that has changed since
-    verdict: Verdict = Verdict.OPEN
+    finding: Finding = Finding.OPEN
     failures: int = 0  # of trials that lacked it, with an error that does not name it
     used_by: set[Path] = field(default_factory=set)  # the trials that were scored with it
     made_with: set[str] = field(
@@ -152,7 +152,7 @@ class Suspects:
 
     def _is_like_the_inputs(self, path: str) -> bool:
         """So that a data set with a folder for each class takes few tries."""
-        inputs = (each for each in self.all if each.verdict is not Verdict.REMADE)
+        inputs = (each for each in self.all if each.finding is not Finding.REMADE)
         folders = {_kind(each.file) for each in inputs}
         counts = Counter((self._top(folder), suffix) for folder, suffix in folders)
         folder, suffix = _kind(path)
