@@ -23,7 +23,7 @@ from trialrun._flags.flag import Given
 from trialrun._flags.ranges import RangeSpec
 from trialrun._run.protocol import Outcome
 from trialrun._status import Status
-from trialrun._store.rewinding import Bookmark, can_rewind
+from trialrun._store.rewinding import Bookmark, can_rewind, forget_files
 
 
 class LocalWorker(ProcessWorker):
@@ -55,10 +55,13 @@ class LocalWorker(ProcessWorker):
                 is_mismatched = False
             if not (is_mismatched or client.must_start_over) or attempt.log.is_superseded():
                 return outcome
+            if outcome.status is Status.INTERRUPTED:  # it lacked what may be an input
+                forget_files(attempt)
+                return outcome
             bookmark.rewind()
             client.forget_reports()
-            if outcome.status in (Status.INTERRUPTED, Status.REJECTED, Status.REFUSED):
-                return outcome.unless_stopped(attempt)
+            if outcome.status in (Status.REJECTED, Status.REFUSED):
+                return outcome
 
     @property
     def devices(self) -> str | None:

@@ -198,6 +198,8 @@ class Supervisor(JobServer):
         return self.observed.first_result < until
 
     def file_read(self, read: FileRead) -> None:
+        if not read.is_opened and (self._was_stopped or self.signals):
+            return  # it is saving, and must not be made to start over
         if read.is_unlogged and self._child_reads.admits(read.path):
             self.attempt.log.set(read={read.path: read.stamp})
         if self._outside is not None and read.is_opened:

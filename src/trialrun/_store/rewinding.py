@@ -11,6 +11,12 @@ def can_rewind(attempt: Attempt) -> bool:
     return attempt.number == 1 or not (attempt.dir / layout.OUTPUTS).exists()
 
 
+def forget_files(attempt: Attempt) -> None:
+    """So that the next attempt starts afresh."""
+    delete_folder(attempt.dir / layout.FILES)
+    (attempt.dir / layout.OUTPUTS).unlink(missing_ok=True)
+
+
 class Bookmark:
     """A run's folder as it is now. Readers notice a log that was cut, and read it anew."""
 
