@@ -175,7 +175,7 @@ def test_two_ranks_are_one_run_and_stop_together(project):
         import trialrun as tr
         lr = tr.flags(lr=0.0).lr
         dist.init_process_group("gloo")
-        print("pid", os.getpid())
+        os.write(1, b"pid %d\\n" % os.getpid())  # in one piece, as both ranks print at once
         for epoch in range(1, 4):
             total = torch.tensor(lr)
             dist.all_reduce(total)
