@@ -6,7 +6,6 @@ values. A file of the user's is left alone, and `Redirect` has Python open a cop
 
 from __future__ import annotations
 
-import fcntl
 import os
 import time
 import zlib
@@ -106,6 +105,8 @@ class Edits:
     @contextmanager
     def _alone(self) -> Iterator[None]:
         """Ranks start at the same time, and each of them edits the script."""
+        import fcntl  # Windows lacks it, and imports this module
+
         descriptor = os.open(os.path.dirname(self.folder), os.O_RDONLY)
         try:
             with suppress(OSError):  # some network file systems have no locks
