@@ -193,17 +193,23 @@ def test_a_forked_childs_reads_are_the_runs(project):
     assert "rows changed since" in project.cli("rerun", "latest").stderr
 
 
-def saves(run):
-    n = run.hp.Choice("n", [1, 2, 3])
-    if not os.path.exists("data/set.bin"):
-        os.makedirs("data")
-        Path("data/set.bin").write_text("10")
-    Path("data/model.txt").write_text(str(n))
-    return int(Path("data/set.bin").read_text()) + int(Path("data/model.txt").read_text())
+@pytest.fixture
+def saves():
+    """A local function, since a worker cannot import this module."""
+
+    def train(run):
+        n = run.hp.Choice("n", [1, 2, 3])
+        if not os.path.exists("data/set.bin"):
+            os.makedirs("data")
+            Path("data/set.bin").write_text("10")
+        Path("data/model.txt").write_text(str(n))
+        return int(Path("data/set.bin").read_text()) + int(Path("data/model.txt").read_text())
+
+    return train
 
 
 @pytest.mark.parametrize("cold", [False, True])
-def test_a_function_keeps_each_model_and_downloads_once(cold):
+def test_a_function_keeps_each_model_and_downloads_once(saves, cold):
     study = tr.tune(saves, minimize="loss", sampler="grid", trials=3, cold=cold, verbose=False)
     kept = {trial.score: trial.files["data/model.txt"].read_text() for trial in study.trials}
     assert kept == {11: "1", 12: "2", 13: "3"}
@@ -220,7 +226,7 @@ def test_a_functions_model_outside_the_project_is_kept(tmp_path, cold):
     assert [path.read_text() for path in study.best.files.values()] == ["1"]
 
 
-def test_a_function_may_leave_its_files_out():
+def test_a_function_may_leave_its_files_out(saves):
     study = tr.tune(saves, minimize="loss", trials=2, exclude="*.txt", verbose=False)
     assert not any(trial.files for trial in study.trials)
 

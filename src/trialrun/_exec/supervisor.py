@@ -274,7 +274,8 @@ class Supervisor(JobServer):
             self._writers.watch(self.process.pid)
         self._judge_changes(only_due=True)
         self._judge_outside()
-        if self.attempt.stop_request and not self._was_stopped and self.reported is None:
+        can_be_stopped = self.process.pid and not self._was_stopped and self.reported is None
+        if self.attempt.stop_request and can_be_stopped:
             self._was_stopped = True
             self._stop(first_stop(), GRACE_SECONDS if self.process.trial else math.inf)
         now = time.monotonic()

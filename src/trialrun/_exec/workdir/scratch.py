@@ -1,6 +1,5 @@
 """A folder for what a command keeps between its trials. It lies beside their private folders."""
 
-import fcntl
 import os
 import subprocess
 from contextlib import suppress
@@ -24,6 +23,8 @@ class Scratch:
 
     def make(self) -> None:
         """Make the folder, and delete those that this machine's dead commands left."""
+        import fcntl  # Windows lacks it, and imports this module
+
         if self._lock is not None:
             return
         with layout.draft_in(self._views) as draft:
@@ -63,6 +64,8 @@ def discard(folder: Path) -> None:
 
 
 def _is_abandoned(folder: Path) -> bool:
+    import fcntl
+
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
