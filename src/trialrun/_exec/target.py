@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import marshal
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
+from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from trialrun._errors import UsageError
@@ -142,9 +144,16 @@ class FunctionTarget(NamedTuple):
         """Return a target that loads the function from `folder`, which must outlive the trials."""
         import cloudpickle
 
+        class SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
+            def reducer_override(self, value: Any) -> Any:
+                """cloudpickle drops the file's name, by which a worker finds the source."""
+                if isinstance(value, CodeType):
+                    return marshal.loads, (marshal.dumps(value),)
+                return super().reducer_override(value)
+
         with open(path := Path(folder, "function.pickle"), "wb") as file:
             try:
-                cloudpickle.dump(self.function, file)
+                SourcePickler(file).dump(self.function)
             except Exception as error:
                 raise UsageError(
                     "a function that runs in other processes must be picklable, and this one is "
