@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from harness import COMMAND
+from harness import COMMAND, wait_for
 from systems import ON_A_BUDGET, WATCHED, on
 
 import trialrun as tr
@@ -118,7 +118,7 @@ def test_a_trial_gets_the_last_ones_copies_but_none_of_its_changes(project, syst
     trials = tr.studies()[0].trials
     assert [trial.error for trial in trials] == [None] * 3
     assert len({trial.metrics["inode"] for trial in trials}) == 1
-    assert not os.listdir(project.runs / "_views")
+    wait_for(lambda: not os.listdir(project.runs / "_views"))
 
 
 @copies

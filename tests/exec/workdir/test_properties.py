@@ -13,6 +13,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import pytest
+from harness import wait_for
 from systems import SYSTEMS, WATCHED, on
 
 import trialrun as tr
@@ -170,6 +171,7 @@ def test_the_project_is_unchanged_and_each_record_holds_what_its_trial_wrote(
     done = project.call([*on(system), sys.executable, "-c", SEARCH, runs], env=env)
 
     root = (project.dir / runs).resolve()
+    wait_for(lambda: not os.listdir(root / "_views"))  # a large tree goes in the background
     trials = tr.studies(dir=root)[0].trials
     ours = {"_trialrun", "_content", "_studies", "_views", "_index.sqlite", "_cache", ".gitignore"}
     ours |= {trial.id for trial in trials}
@@ -182,7 +184,6 @@ def test_the_project_is_unchanged_and_each_record_holds_what_its_trial_wrote(
     assert after == before
     assert ("cannot guard every write" in done.stderr) == (system not in WATCHED)
     assert {stored(trial)["isolation"] for trial in trials} == {means}
-    assert not os.listdir(root / "_views"), done.stderr
     for n, trial in enumerate(trials):
         if n == 2 and trial.status == "failed" and means.startswith("copies"):
             assert f"a write to {world}" in trial.error and "--share" in trial.error

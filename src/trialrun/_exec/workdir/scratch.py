@@ -10,7 +10,7 @@ from trialrun._store import layout, liveness
 from trialrun._store.attempt import delete_folder, open_up
 
 _SUFFIX = ".scratch"
-_AWAITED_ENTRIES = 1_000  # a larger folder is deleted by another process
+_AWAITED_ENTRIES = 5_000  # a larger folder is deleted by another process
 _AWAITED_SECONDS = 0.5
 
 
