@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 from trialrun._capture import steps
 from trialrun._capture.steps import Step, called, calls_in, names_in, names_set
 from trialrun._flags.flag import canonical, is_seed
-from trialrun._flags.modules import is_installed
+from trialrun._flags.modules import DEFINITIONS, is_installed
 from trialrun._store.made import is_checkpoint
 
 T = TypeVar("T")
@@ -324,7 +324,7 @@ class _Trail:
         elif isinstance(node, ast.Attribute) and "rand" in node.attr:
             self.flags.update(filter(is_seed, self._all))
         names = {name for child in children for name in self.mentions(child, place)}
-        if isinstance(node, (*steps.DEFINITIONS, ast.Lambda)):
+        if isinstance(node, (*DEFINITIONS, ast.Lambda)):
             is_global = any(isinstance(each, ast.Global | ast.Nonlocal) for each in ast.walk(node))
             return names if is_global else names - names_set([node])
         return names

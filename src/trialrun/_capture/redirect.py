@@ -46,15 +46,18 @@ class Redirect:
             _wrap(owner, name, around)
 
     def copy_of(self, path: Any) -> str | None:
-        real = _real(path)
+        return self._copy_at(_real(path))
+
+    def _copy_at(self, real: str | None) -> str | None:
         if real is None or not os.path.exists(f"{self._folder}/{COPIES}{real}"):
             return None
         return f"{self._folder}/{COPIES}{real}"
 
     def _open(self, original: Any, file: Any, *args: Any, **options: Any) -> Any:
-        if os.getpid() != self._leader:
-            self._note_opening(file)
-        copy = self.copy_of(file)
+        real = _real(file)
+        if real is not None and os.getpid() != self._leader:
+            self._note_opening(real)
+        copy = self._copy_at(real)
         if copy is not None:
             # The file object keeps its name, from which a loader finds what it includes.
             options["opener"] = lambda path, flags: os.open(copy, flags)
@@ -87,10 +90,7 @@ class Redirect:
             return original(loader, name)
         return loader.source_to_code(loader.get_data(copy), loader.path)
 
-    def _note_opening(self, path: Any) -> None:
-        real = _real(path)
-        if real is None:
-            return
+    def _note_opening(self, real: str) -> None:
         if real.startswith(f"{self._tree}/"):
             real = real[len(self._tree) :]
         if os.path.exists(f"{self._folder}/{ORIGINALS}{real}"):

@@ -10,10 +10,10 @@ from functools import lru_cache
 from types import FrameType
 from typing import NamedTuple
 
-from trialrun._flags.modules import is_installed
+from trialrun._flags.constants import last_name
+from trialrun._flags.modules import DEFINITIONS, is_installed
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 
 _PRINTS = ("print", "debug", "info", "warning", "error")
 
@@ -87,7 +87,7 @@ def is_print(node: ast.AST) -> bool:
 
 def called(call: ast.Call) -> str:
     """The last word of the function's name."""
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+    return last_name(call.func)
 
 
 def calls_in(nodes: Iterable[ast.AST]) -> list[ast.Call]:

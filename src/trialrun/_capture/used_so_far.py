@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 
 from trialrun._capture import steps
-from trialrun._flags.modules import is_installed
+from trialrun._flags.modules import DEFINITIONS, is_installed
 
 _known: dict[tuple[tuple[CodeType, int], ...], set[str]] = {}
 
@@ -39,7 +39,7 @@ def _words_used(frames: list[FrameType]) -> set[str]:
         functions = [each for each in around if isinstance(each, steps.FUNCTIONS)]
         running.update(functions)
         pending += _reached(functions[-1].body if functions else tree.body, frame.f_lineno)
-        unread += [each for each in ast.walk(tree) if isinstance(each, steps.DEFINITIONS)]
+        unread += [each for each in ast.walk(tree) if isinstance(each, DEFINITIONS)]
     words: set[str] = set()
     unread = [each for each in unread if each not in running]
     while pending:
@@ -51,7 +51,7 @@ def _words_used(frames: list[FrameType]) -> set[str]:
 
 def _reached(body: list[ast.stmt], line: int) -> Iterator[ast.AST]:
     for statement in body:
-        if statement.lineno > line or isinstance(statement, steps.DEFINITIONS):
+        if statement.lineno > line or isinstance(statement, DEFINITIONS):
             continue
         if isinstance(statement, ast.If) and (statement.end_lineno or 0) >= line:
             yield statement.test
