@@ -261,3 +261,12 @@ def test_a_file_that_is_merged_over_the_arguments_gets_the_value(project, merge)
     loading = "args = parser.parse_args()\nloaded = json.load(open('defaults.json'))"
     project.write("train.py", f"import json\n{HEAD}{OPTION}{loading}\n{merge}\nprint(cfg['LR'])")
     assert tr.run(flags={"LR": 0.5}).output() == "0.5\n"
+
+
+def test_two_saved_files_of_one_name_are_both_kept(project):
+    for folder in ("a", "b"):
+        project.write(f"{folder}/c.json", '{"LR": 0.1}')
+    code = "import sys\nfor path in sys.argv[1:]:\n    open(path).read()\n"
+    project.write("train.py", code + "    open(path, 'w').write(path)")
+    record = tr.run(flags={"LR": 0.5}, args=["a/c.json", "b/c.json"])
+    assert sorted(path.read_text() for path in record.files.values()) == ["a/c.json", "b/c.json"]

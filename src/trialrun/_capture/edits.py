@@ -129,7 +129,7 @@ def _write(path: str, data: bytes, mode: int, modified: int | None) -> None:
 
 def keep_what_was_written(folder: str, attempt: Attempt) -> None:
     """Move into the record what the job saved to a copy, or beside one."""
-    for name, path in _written(folder).items():
+    for name, path in _written(folder):
         import shutil
 
         target = attempt.dir / layout.FILES / name
@@ -144,16 +144,16 @@ def keep_what_was_written(folder: str, attempt: Attempt) -> None:
         )
 
 
-def _written(folder: str) -> dict[str, str]:
-    """The place of each file, by the name that the job used."""
-    written = {}
+def _written(folder: str) -> list[tuple[str, str]]:
+    """The name that the job used for each file, and its place. Two may have one name."""
+    written = []
     for copy in _files(f"{folder}/{COPIES}"):
         real = copy.removeprefix(f"{folder}/{COPIES}")
         with suppress(OSError):
             if os.stat(copy).st_mtime_ns != os.stat(f"{folder}/{ORIGINALS}{real}").st_mtime_ns:
-                written[os.path.basename(real)] = copy
+                written.append((os.path.basename(real), copy))
     for path in _files(f"{folder}/{_BESIDE}"):
-        written[path.removeprefix(f"{folder}/{_BESIDE}/").partition("/")[2]] = path
+        written.append((path.removeprefix(f"{folder}/{_BESIDE}/").partition("/")[2], path))
     return written
 
 
