@@ -434,3 +434,14 @@ def test_what_trials_add_to_a_shared_part_of_their_data_is_no_change(project, tm
     project.write("train.py", code)
     project.cli("tune", "n=1..3", "--minimize", "loss", "--share", tmp_path / shared)
     assert [trial.score for trial in tr.studies()[0].trials] == [1, 2, 3]
+
+
+def test_a_setting_in_dotenv_is_an_input_and_a_secret_there_is_not(project):
+    project.write("train.py", "n = 1\nprint('loss:', n * int(open('.env').readline()[6:]))")
+    words = ["--minimize", "loss", "--study", "s"]
+    project.write(".env", "SCALE=1\nAPI_KEY=made-up-0123456789\n")
+    project.cli("tune", "n=1,2", *words)
+    project.write(".env", "SCALE=1\nAPI_KEY=renewed-9876543210-abc\n")
+    project.cli("tune", "n=1,2,3", *words)
+    project.write(".env", "SCALE=5\nAPI_KEY=renewed-9876543210-abc\n")
+    assert ".env changed" in project.refused("tune", "n=1,2,3,4", *words)

@@ -38,11 +38,15 @@ class Source(NamedTuple):
     masks: dict[str, list[int]]  # where each of those has its masks, in bytes
 
 
+def is_dotenv(path: str) -> bool:
+    return bool(_DOTENV.search(os.path.basename(path).lower()))
+
+
 def is_private(name: str) -> bool:
     """Whether this is a secrets file, such as `.env`. It is scanned but never copied."""
     name = name.lower()
     is_text = name.endswith((*CONFIG, ".sh", ".txt")) or "." not in name[1:]
-    return bool(_DOTENV.search(name) or (is_text and _CREDENTIALS.search(name)))
+    return is_dotenv(name) or bool(is_text and _CREDENTIALS.search(name))
 
 
 def read_source(

@@ -13,7 +13,7 @@ from itertools import islice
 from stat import S_ISREG
 
 from trialrun._capture.snapshot import Snapshot
-from trialrun._capture.source import CODE, CONFIG, MAX_CODE_BYTES
+from trialrun._capture.source import CODE, CONFIG, MAX_CODE_BYTES, is_dotenv
 from trialrun._study.inputs.meaning import meaning_of
 
 MOST_IN_GROUP = 20_000  # files; looking at more would slow each start
@@ -38,7 +38,7 @@ class Contents:
     def __init__(self, snapshot: Snapshot, held: Mapping[str, bytes]) -> None:
         """Trials get the `held` files as they were when the command began, whatever is on disk."""
         root, source = os.path.realpath(snapshot.root), snapshot.source
-        self.held = held
+        self.held, self._secrets = held, snapshot.secrets
         self._masked = {
             f"{root}/{path}": (data, source.files[path]) for path, data in source.masked.items()
         }
@@ -63,7 +63,7 @@ class Contents:
     def is_text(self, path: str, size: int) -> bool:
         """Whether it is code or configuration, whose size may change while its meaning stays."""
         is_source = path.lower().endswith((*CODE, *CONFIG)) and not is_group(path)
-        return path in self.held or (is_source and size <= MAX_CODE_BYTES)
+        return path in self.held or ((is_source or is_dotenv(path)) and size <= MAX_CODE_BYTES)
 
     def digests(self, path: str, suffixes: Sequence[str] = ()) -> Iterator[str]:
         """The quickest first. Any that matches shows that it has not changed.
@@ -90,6 +90,8 @@ class Contents:
         if data is None:
             with open(path, "rb") as file:
                 data = file.read(MAX_CODE_BYTES)
+        if is_dotenv(path):  # it is not among the source
+            return self._secrets.mask(data, "text")[0]
         original, masked = self._masked.get(path, (None, b""))
         return masked if data == original else data
 
