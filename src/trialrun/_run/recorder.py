@@ -53,15 +53,18 @@ class Recorder:
             with self.run.log.warn.guard("the model's details"):
                 self.run.log.set(model=details())
 
-    def keep(self, values: Mapping[str, float] | None) -> None:
-        """Record that the model was restored to when it reported `values`, which score the run."""
+    def keep(self, values: Mapping[str, float] | None, by: str | None = None) -> None:
+        """Record that the model which reported `values` is the one kept, so they score the run.
+
+        `by` names what kept it, such as "Lightning's ModelCheckpoint".
+        """
         if self.run is None:
             return
         if self.fold is None:
             self.run.kept.update(values or ())
-            self.run.log.set(kept=values)
+            self.run.log.set(kept=values, kept_by=by)
         else:
-            self.run.log.set(kept_by_fold={fold_name(self.fold): values})
+            self.run.log.set(kept_by_fold={fold_name(self.fold): values}, kept_by=by)
 
     def forget_kept(self, names: Iterable[str]) -> None:
         """A further training logs these metrics, so an earlier model's values no longer count."""

@@ -77,9 +77,12 @@ class Training:
         self.describe(lambda: {"epochs_done": self.epoch})
         self._log(values, 0)
 
-    def restored(self, values: Mapping[str, Any] | None) -> None:
-        """Report that the weights which gave `values` were restored, so those are the score."""
-        self._recorder.keep(values and single_numbers(values))
+    def restored(self, values: Mapping[str, Any] | None, by: str | None = None) -> None:
+        """Report that the model which gave `values` was restored or saved, so those are the score.
+
+        `by` names what kept it, for the search's summary.
+        """
+        self._recorder.keep(values and single_numbers(values), by)
 
     def evaluated(self, values: Mapping[str, Any]) -> None:
         """Results from outside a training, recorded as `eval_NAME`. It may raise `Pruned`."""
