@@ -11,13 +11,12 @@ import os
 import pathlib
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
-from types import FrameType
 from typing import Any
 
+from trialrun._capture import stack
 from trialrun._capture.patches import Patches
-from trialrun._flags.modules import is_installed
 
 _TESTS = (
     (os.path, ("exists", "lexists", "isfile", "isdir")),
@@ -32,7 +31,7 @@ def watch_tests(listener: Callable[[Any], None], patches: Patches) -> None:
 
     def test(original: Any, *args: Any, **kwargs: Any) -> Any:
         is_there = original(*args, **kwargs)
-        if is_there and args and not is_installed(sys._getframe(2).f_code.co_filename):
+        if is_there and args and stack.is_the_users(sys._getframe(2)):
             listener(args[0])
         return is_there
 
@@ -43,25 +42,19 @@ def watch_tests(listener: Callable[[Any], None], patches: Patches) -> None:
 
 def is_the_projects_call() -> bool:
     """Whether the project's code has made this call, with nothing between but Python's modules."""
-    for frame in _callers():
-        if not is_installed(frame.f_code.co_filename):
-            return True
-        if _package(frame) not in sys.stdlib_module_names:
-            return False
-    return False
+    packages = map(stack.package_of, stack.library_frames())
+    return bool(stack.users_frames()) and sys.stdlib_module_names.issuperset(packages)
 
 
 def is_opening_a_store() -> bool:
-    return any(_package(frame) in _STORES for frame in _callers())
+    return any(stack.package_of(frame) in _STORES for frame in stack.callers())
 
 
 def expects_it_missing() -> bool:
     """Whether the project's code would catch the error, if the file that it opens were missing."""
     from trialrun._capture.steps import tree_of
 
-    for frame in _callers():
-        if is_installed(frame.f_code.co_filename):
-            continue
+    for frame in stack.users_frames():
         tree = tree_of(frame)
         if tree is not None and _is_guarded(tree, frame.f_lineno):
             return True
@@ -82,15 +75,3 @@ def _is_guarded(tree: ast.Module, line: int) -> bool:
         if any(map(_MISSING.search, caught)):
             return True
     return False
-
-
-def _callers() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if _package(frame) != "trialrun":
-            yield frame
-        frame = frame.f_back
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__", "")).partition(".")[0]

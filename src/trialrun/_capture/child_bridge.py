@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 from functools import cached_property
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 from trialrun._capture.bridge import ParserBridge
+from trialrun._capture.stack import callers
 from trialrun._flags.flag import Flag, Given
 from trialrun._flags.modules import project_modules
 from trialrun._flags.nested import file_names
@@ -36,11 +35,7 @@ class ChildBridge(ParserBridge):
         """The script has chosen this process's arguments."""
 
     def _is_called_by_the_script(self) -> bool:
-        frame: FrameType | None = sys._getframe()
-        files = set()
-        while frame is not None:
-            files.add(frame.f_code.co_filename)
-            frame = frame.f_back
+        files = {frame.f_code.co_filename for frame in callers()}
         if str(self._script) in files:
             return True
         return not self._modules.isdisjoint(map(os.path.realpath, files))

@@ -11,16 +11,15 @@ import builtins
 import math
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-from trialrun._capture import steps
+from trialrun._capture import stack, steps
 from trialrun._capture.steps import Step, called, calls_in, names_in, names_set
 from trialrun._flags.flag import canonical, is_seed
-from trialrun._flags.modules import DEFINITIONS, is_installed
+from trialrun._flags.modules import DEFINITIONS
 from trialrun._store.made import is_checkpoint
 
 T = TypeVar("T")
@@ -54,15 +53,14 @@ _known: dict[tuple[Any, ...], Any] = {}
 
 def of_write(flags: Iterable[str]) -> Dependence:
     """For the file that this thread is about to write."""
-    frames, is_download = _users_frames()
-    if is_download:
+    if is_downloading():
         return Dependence(is_download=True)
-    return _remembered(_analyse_write, frames, tuple(flags))
+    return _remembered(_analyse_write, stack.users_frames(), tuple(flags))
 
 
 def is_downloading() -> bool:
     """Whether this thread is in a library's call that fetches or unpacks files."""
-    return _users_frames()[1]
+    return any(_DOWNLOADS.search(frame.f_code.co_name) for frame in stack.library_frames())
 
 
 def of_making_anew(path: str, flags: Iterable[str]) -> set[str]:
@@ -70,29 +68,14 @@ def of_making_anew(path: str, flags: Iterable[str]) -> set[str]:
 
     Flags in the file's name are left out, since another value gives another file.
     """
-    found = _remembered(_analyse_read, _users_frames()[0], tuple(flags))
+    found = _remembered(_analyse_read, stack.users_frames(), tuple(flags))
     return {name for ending, names in found if path.endswith(ending) for name in names}
 
 
 def site() -> str:
     """The name of the user's file whose code this thread is in."""
-    frames, _ = _users_frames()
+    frames = stack.users_frames()
     return os.path.basename(frames[0].f_code.co_filename) if frames else ""
-
-
-def _users_frames() -> tuple[list[FrameType], bool]:
-    """Innermost first; and whether they have called a library to download or unpack."""
-    frames: list[FrameType] = []
-    is_download = False
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if not is_installed(file) or file.startswith("<ipython"):
-            frames.append(frame)
-        elif not frames and _DOWNLOADS.search(frame.f_code.co_name):
-            is_download |= frame.f_globals.get("__name__", "").partition(".")[0] != "trialrun"
-        frame = frame.f_back
-    return frames, is_download
 
 
 def _remembered(

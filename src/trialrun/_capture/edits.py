@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trialrun._capture import edit_notes
-from trialrun._capture.reads import unwatched
+from trialrun._capture.pausing import unwatched
 from trialrun._capture.redirect import COPIES, OPENED, ORIGINALS, Redirect, touch
 from trialrun._store import layout
 

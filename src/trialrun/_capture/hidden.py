@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import PurePath
 from types import FrameType
 
-from trialrun._flags.modules import is_installed
+from trialrun._capture import stack
 
 # Each of these holds one entry for each program.
 _CONTAINERS = (".cache", ".config", ".local/share", ".local/state", ".local")
@@ -45,15 +45,11 @@ def is_the_projects(path: str) -> bool:
     if not name or is_a_librarys(path):
         return False
     is_through_a_library = False
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if not is_installed(file):
-            if not is_through_a_library or _holds(frame, name):
-                return True
-        elif frame.f_globals.get("__name__", "").partition(".")[0] != "trialrun":
-            is_through_a_library |= "-packages/" in file
-        frame = frame.f_back
+    for frame in stack.callers():
+        if not stack.is_the_users(frame):
+            is_through_a_library |= "-packages/" in frame.f_code.co_filename
+        elif not is_through_a_library or _holds(frame, name):
+            return True
     return False
 
 

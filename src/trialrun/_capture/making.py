@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
+from trialrun._capture.pausing import unwatched
 from trialrun._capture.writes import WRITES, Change
 from trialrun._run.protocol import FileRead
 from trialrun._run.state import RunState
@@ -30,22 +30,6 @@ MOST_TOLD = 500
 _SAVING = re.compile(r"(?i)save|checkpoint|ckpt|cache|resume|overwrite|force")
 _MODEL = re.compile(r"(?i)(model|weights|state)[^/]*$")
 
-_busy: set[int] = set()  # the threads that are in this module, whose own files are not the run's
-
-
-def is_noting() -> bool:
-    return bool(_busy) and threading.get_ident() in _busy
-
-
-@contextmanager
-def _noting(run: RunState) -> Iterator[None]:
-    _busy.add(threading.get_ident())
-    try:
-        with run.log.warn.guard("what its files depend on"):
-            yield
-    finally:
-        _busy.discard(threading.get_ident())
-
 
 class WriteWatcher:
     def __init__(self, run: RunState, is_private: bool, knows_flags: bool) -> None:
@@ -59,8 +43,10 @@ class WriteWatcher:
         self.has_connected = False  # to a web server, since it last wrote a file
         self._text: tuple[str, dict[str, str]] = ("", {})
 
-    def noting(self) -> AbstractContextManager[None]:
-        return _noting(self._run)
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        with unwatched(), self._run.log.warn.guard("what its files depend on"):
+            yield
 
     def has_replaced(self, path: str) -> bool:
         return path in self.files and self.files[path].replaces
@@ -74,7 +60,7 @@ class WriteWatcher:
         run = self._run
         if run.client.objective is None or read.path.endswith(".py"):
             return read
-        with _noting(run):
+        with self.noting():
             read = read._replace(flags=self._flags())
             if by_source and read.is_older:
                 from trialrun._capture.dependence import of_making_anew, site
@@ -88,7 +74,7 @@ class WriteWatcher:
         if change is Change.REMOVE:
             self._removed = real
         elif change is Change.MAKE_FOLDER and not self._is_private and not os.path.lexists(path):
-            with _noting(self._run):
+            with self.noting():
                 self._add(Made(f"{real}/"))
         elif change in WRITES and len(self.files) < MOST_NOTED:
             self._before_write(real, path, change)
@@ -97,7 +83,7 @@ class WriteWatcher:
         known = made = self.files.get(real)
         if known and change is Change.EDIT:
             return
-        with _noting(self._run):
+        with self.noting():
             made = self._describe(real, path, change)
         if made is None or made == known:
             return
@@ -107,7 +93,7 @@ class WriteWatcher:
             self._run.client.file_made(made)
         self.files[real], self.has_connected = made, False
         if not self._is_private:
-            with _noting(self._run):
+            with self.noting():
                 self._add(made)
 
     def _describe(self, real: str, path: str, change: Change) -> Made:

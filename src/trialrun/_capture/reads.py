@@ -10,8 +10,8 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, cached_property
 from stat import S_ISDIR, S_ISREG
 from typing import Any
@@ -19,8 +19,9 @@ from typing import Any
 from trialrun._capture import asking
 from trialrun._capture.audit import listen
 from trialrun._capture.hidden import is_the_projects
-from trialrun._capture.making import WriteWatcher, is_noting
+from trialrun._capture.making import WriteWatcher
 from trialrun._capture.patches import Patches
+from trialrun._capture.pausing import is_unwatched
 from trialrun._capture.writes import Change, absolute_path, watch_python, watch_savers
 from trialrun._flags.modules import is_installed
 from trialrun._run import active
@@ -221,17 +222,6 @@ def watch_child(tree: str, patches: Patches, is_edited: Callable[[str], bool]) -
         watch_native_files(patches)
 
 
-@contextmanager
-def unwatched() -> Iterator[None]:
-    """For trialrun's own reads and writes in the job's folders."""
-    paused = dict(_watchers)
-    _watchers.clear()
-    try:
-        yield
-    finally:
-        _watchers.update(paused)
-
-
 def watch_native_files(patches: Patches) -> None:
     def hdf5(original: Any, file: Any, name: Any, mode: str = "r", *args: Any, **more: Any) -> Any:
         _on_open(
@@ -257,7 +247,7 @@ def _listen() -> None:
 
 def _watcher() -> ReadWatcher | None:
     """A forked child is watched only if there is a supervisor that it can tell."""
-    run = active.current() if _watchers and not is_noting() else None
+    run = active.current() if _watchers and not is_unwatched() else None
     if run and (run.pid == os.getpid() or isinstance(run.client, RemoteClient)):
         return _watchers.get(run)
     return None

@@ -5,23 +5,17 @@ the environment. A flag that no statement has used yet cannot have had one.
 """
 
 import ast
-import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 
-from trialrun._capture import steps
-from trialrun._flags.modules import DEFINITIONS, is_installed
+from trialrun._capture import stack, steps
+from trialrun._flags.modules import DEFINITIONS
 
 _known: dict[tuple[tuple[CodeType, int], ...], set[str]] = {}
 
 
 def flags_used(flags: Iterable[str]) -> set[str]:
-    frames = []
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if not is_installed(frame.f_code.co_filename):
-            frames.append(frame)
-        frame = frame.f_back
+    frames = stack.users_frames()
     key = tuple((each.f_code, each.f_lineno) for each in frames)
     if key not in _known:
         _known[key] = _words_used(frames)
