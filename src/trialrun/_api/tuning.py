@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from trialrun._study.coordinator import Coordinator
 from trialrun._study.diagnostics import StudyWarnings
 from trialrun._study.file_warnings import FileWarnings
 from trialrun._study.inputs import program
+from trialrun._study.inputs.absences import is_hidden_by
 from trialrun._study.optimize import OptimizeLoop
 from trialrun._study.reporters import LineReporter, LiveReporter
 from trialrun._study.retention import Retention
@@ -158,8 +160,12 @@ def search(
             label = getattr(target.function, "__name__", type(target.function).__name__)
             coordinator = for_function(label, run, config)
         workers = pool.workers(coordinator.snapshot, root, config.words())
-        coordinator.open(root, _work(target, coordinator, pool, execution))
-        coordinator.leftovers.begin(execution.share, pool.isolation, pool.is_private, len(workers))
+
+        def hide_leftovers() -> None:
+            shared, count = execution.share, len(workers)
+            coordinator.leftovers.begin(shared, pool.isolation, pool.is_private, count)
+
+        coordinator.open(root, _work(target, coordinator, pool, execution), hide_leftovers)
         if pool.isolation is not None:
             pool.isolation.join_study(coordinator.folder.path.name, len(workers) > 1)
         cleanup.callback(coordinator.close)
@@ -209,7 +215,8 @@ def _work(
             holds_one = any(Path(each).is_relative_to(path) for each in project.asked)
             return holds_one or project.is_shared(path)
 
-        return program.Work(runs, held, is_private, is_shared)
+        isolation = pool.isolation
+        return program.Work(runs, held, is_private, is_shared, partial(is_hidden_by, isolation))
     if pool.is_private:  # on Ray
         root = snapshot.root.resolve()
         return program.Work(runs, {f"{root}/{p}": data for p, data in snapshot.originals.items()})

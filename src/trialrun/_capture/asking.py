@@ -26,13 +26,13 @@ _MISSING = re.compile(r"FileNotFoundError|OSError|IOError|Exception")
 _STORES = ("dbm", "shelve")  # they make their file if it is missing
 
 
-def watch_tests(listener: Callable[[Any], None], patches: Patches) -> None:
-    """Call `listener` with each path that the project's code has tested for, and found."""
+def watch_tests(listener: Callable[[Any, bool], None], patches: Patches) -> None:
+    """Call `listener` with each path that the project's code has tested for, and the answer."""
 
     def test(original: Any, *args: Any, **kwargs: Any) -> Any:
         is_there = original(*args, **kwargs)
-        if is_there and args and stack.is_the_users(sys._getframe(2)):
-            listener(args[0])
+        if args and stack.is_the_users(sys._getframe(2)):
+            listener(args[0], is_there)
         return is_there
 
     for owner, names in _TESTS:

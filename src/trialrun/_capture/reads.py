@@ -12,11 +12,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from stat import S_ISDIR, S_ISREG
 from typing import Any
 
-from trialrun._capture import asking
+from trialrun._capture import asking, sought
 from trialrun._capture.audit import listen
 from trialrun._capture.hidden import is_the_projects
 from trialrun._capture.making import WriteWatcher
@@ -76,7 +76,7 @@ class ReadWatcher:
         self._asked: Counter[tuple[str, str]] = Counter()
         self._found: set[str] = set()  # the files and folders that the project's code tested for
         self._searched: set[str] = set()  # the folders that it listed
-        self._sample = Sample()
+        self._sample, self._sought = Sample(), sought.SoughtPaths()
         self._of_a_kind: Counter[str] = Counter()  # by suffix
         self.writes = WriteWatcher(run, is_private=bool(tree), knows_flags=not is_child)
         # The user's file was read before the given values were written into the job's copy.
@@ -122,6 +122,11 @@ class ReadWatcher:
         try:
             stat = os.stat(path)
         except OSError:
+            if tell and self._sought.is_new(real):
+                with self.writes.noting():
+                    is_optional = asking.is_the_projects_call() or asking.expects_it_missing()
+                    if is_optional:
+                        self._sought.add(real, sought.MISSING, self._record_sought)
             return
         if not S_ISREG(stat.st_mode):
             return
@@ -161,6 +166,18 @@ class ReadWatcher:
         read = FileRead(real, stamp_of(stat), opened=path, is_opened=False)
         self._run.client.file_read(self._with_question(read, is_store=False))
 
+    def on_sought(self, path: str, kind: str) -> None:
+        """The project's code has looked for a file in vain, or for all those of a kind."""
+        real = None if is_installed(path) else self._real(path)
+        if real and real not in self.writes.files:
+            self._sought.add(real, kind, self._record_sought)
+
+    def _record_sought(self, paths: dict[str, str]) -> None:
+        if self._is_child or self._run.pid != os.getpid():
+            self._run.client.files_sought(paths)
+        else:
+            self._run.log.set(sought=paths)
+
     def _with_question(self, read: FileRead, is_store: bool) -> FileRead:
         """With the way in which the project's code has allowed for the file to be missing."""
         folder, cwd = os.path.dirname(read.path), os.getcwd().removeprefix(self._tree)
@@ -176,20 +193,25 @@ class ReadWatcher:
             folder = os.path.dirname(folder)
         return read
 
-    def on_listing(self, path: str) -> None:
+    def on_listing(self, path: str, is_by_name: bool) -> None:
         """Not the working folder, where each run leaves something."""
         real = None if is_installed(path) or self._run.pid != os.getpid() else self._real(path)
         if real and self.writes.is_private_trial and asking.is_the_projects_call():
             self._searched.add(real)
         if real and real not in self._listed and len(self._listed) < MOST_FOLDERS:
             self._listed.add(real)
-            if not os.getcwd().startswith(os.path.normpath(path)) and (stamp := folder_stamp(path)):
+            is_general = f"{os.getcwd()}/".startswith(f"{os.path.normpath(path).rstrip('/')}/")
+            if not is_general and (stamp := folder_stamp(path)):
                 self._run.log.set(read={f"{real}/": stamp})
+            elif (is_by_name or not is_general) and asking.is_the_projects_call():
+                self.on_sought(path, sought.LISTED if is_general else sought.MISSING)
 
     def on_change(self, path: str, change: Change) -> None:
         real = None if is_installed(path) or "/__pycache__" in path else self._real(path)
         if real:
             self.writes.before(real, path, change)
+            if change not in (Change.REMOVE, Change.REMOVE_TREE, Change.ENTER):
+                self._sought.before_write(real, self._record_sought)
 
     @cached_property
     def _runs(self) -> str:
@@ -230,8 +252,7 @@ def watch_native_files(patches: Patches) -> None:
         return original(file, name, mode, *args, **more)
 
     watch_savers(_on_change, patches)
-    if (watcher := _watcher()) and watcher.writes.is_private_trial:
-        asking.watch_tests(_on_found, patches)
+    asking.watch_tests(_on_test, patches)
     patches.when_imported("h5py", lambda module: patches.wrap(module.File, "__init__", hdf5))
 
 
@@ -240,8 +261,11 @@ def _listen() -> None:
     listen("open", _on_open)
     listen("sqlite3.connect", lambda args: _on_open((args[0], "r", os.O_RDONLY), is_store=True))
     listen("http.client.connect", _on_connect)
-    listen("os.listdir", _on_listing)
+    listen("os.listdir", partial(_on_listing, is_by_name=True))
     listen("os.scandir", _on_listing)
+    listen("glob.glob/2", lambda args: _on_glob(args[2] or ".", args[0]))
+    listen("pathlib.Path.glob", lambda args: _on_glob(*args))
+    listen("pathlib.Path.rglob", lambda args: _on_glob(args[0] / "**", args[1]))
     watch_python(_on_change)
 
 
@@ -267,9 +291,18 @@ def _on_open(args: tuple[Any, ...], is_store: bool = False) -> None:
         watcher.on_read(path, is_store=is_store)
 
 
-def _on_found(name: Any) -> None:
+def _on_test(name: Any, is_there: bool) -> None:
     if (watcher := _watcher()) and (path := absolute_path(name)):
-        watcher.on_found(path)
+        if not is_there:
+            watcher.on_sought(path, sought.MISSING)
+        elif watcher.writes.is_private_trial:
+            watcher.on_found(path)
+
+
+def _on_glob(folder: Any, pattern: Any) -> None:
+    watcher, top = _watcher(), absolute_path(folder)
+    if watcher and top and absolute_path(pattern) and asking.is_the_projects_call():
+        watcher.on_sought(os.path.join(top, os.fsdecode(pattern)), sought.PATTERN)
 
 
 def _on_connect(args: tuple[Any, ...]) -> None:
@@ -277,15 +310,16 @@ def _on_connect(args: tuple[Any, ...]) -> None:
         watcher.writes.has_connected = True
 
 
-def _on_listing(args: tuple[Any, ...]) -> None:
+def _on_listing(args: tuple[Any, ...], is_by_name: bool = False) -> None:
+    """Not `is_by_name`, it may be a step of a `glob`, whose pattern says more."""
     frame = sys._getframe(2)
     if frame.f_code.co_name == "_scandir" and frame.f_globals["__name__"].startswith("trialrun"):
         frame = sys._getframe(4)  # past the wrapper by which a private folder's links are followed
     caller = frame.f_globals.get("__name__", "")
     if caller.startswith(("importlib", "_frozen_importlib", "trialrun", "shutil")):
         return
-    if (watcher := _watcher()) and (path := absolute_path(args[0])):
-        watcher.on_listing(path)
+    if (watcher := _watcher()) and (path := absolute_path("." if args[0] is None else args[0])):
+        watcher.on_listing(path, is_by_name)
 
 
 def _on_change(path: str, change: Change) -> None:

@@ -211,6 +211,11 @@ class Supervisor(JobServer):
             self._outside.note_made(made)
         self._unless_refused(self.client.file_made, made)
 
+    def files_sought(self, paths: dict[str, str]) -> None:
+        for path, kind in paths.items():
+            if self._child_reads.admits(f"{path}/{kind}"):
+                self.attempt.log.set(sought={path: kind})
+
     def _unless_refused(self, check: Callable[[Any], None], use: FileRead | Made) -> None:
         try:
             check(use)

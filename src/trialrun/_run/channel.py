@@ -170,6 +170,9 @@ class RemoteClient(TrialClient):
     def file_made(self, made: Made) -> None:
         self._call(None, TrialClient.file_made, made)
 
+    def files_sought(self, paths: dict[str, str]) -> None:
+        self._call(None, TrialClient.files_sought, paths)
+
     def private_path(self, name: str, text: str) -> tuple[str, str]:
         return self._call((text, text), TrialClient.private_path, name, text)
 

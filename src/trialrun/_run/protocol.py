@@ -188,6 +188,9 @@ class TrialClient:
     def file_made(self, made: Made) -> None:
         """It may raise `FlagError`, which prevents the write."""
 
+    def files_sought(self, paths: dict[str, str]) -> None:
+        """A child process has these paths for the record's `sought`."""
+
     def private_path(self, name: str, text: str) -> tuple[str, str]:
         """The path that the job uses where flag `name` has `text`, and the user's form of it."""
         return text, text

@@ -66,6 +66,7 @@ class StatsReader(LogReader):
             self._save(path)
         check_start(fields := self.fields)
         fields.pop("read", None)  # it can be long, and only a rerun needs it
+        fields.pop("sought", None)
         flags = [fields.get(part) or {} for part in ("flags", "initial_flags")]
         statistics, means = {}, {}
         for name, rank in self.sources.items():

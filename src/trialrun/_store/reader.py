@@ -17,6 +17,8 @@ from trialrun._store.cursor import Cursor, MetricBlock, Rewritten, SeriesKey
 
 T = TypeVar("T")
 
+_CARRIED_OVER = ("flags", "inputs", "initial_flags", "read", "sought", "properties", "model")
+
 
 def list_logs(folder: Path) -> dict[int, dict[str, str]]:
     """Each attempt's logs, by name."""
@@ -46,7 +48,7 @@ class LogReader:
         }
         fields |= latest.fields
         for each in earlier:
-            for name in ("flags", "inputs", "initial_flags", "read", "properties", "model"):
+            for name in _CARRIED_OVER:
                 if isinstance(held := self.cursors[each].fields.get(name), dict):
                     fields[name] = held | fields.get(name, {})
         fields.pop("began", None)

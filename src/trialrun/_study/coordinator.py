@@ -74,7 +74,9 @@ class Coordinator:
         self.last_failure: Outcome | None = None
         self._scorer = Scorer(config, self.warn)
 
-    def open(self, root: Path, work: Work | None = None) -> None:
+    def open(
+        self, root: Path, work: Work | None = None, prepare: Callable[[], None] = lambda: None
+    ) -> None:
         """Without `work`, the inputs are reviewed later, once it is known."""
         name, self.leftovers = self.config.name, Leftovers(self, root)
         if self.config.warm_start is not None:
@@ -96,6 +98,7 @@ class Coordinator:
         self.store = TrialStore(self.folder, self.config, self.search)
         self.store.load(named=name is not None)
         self.inputs = InputWatch(self.store, self.snapshot, settings.get("start", 0))
+        prepare()  # it decides which files the trials see
         self.inputs.review(work, changes)
         if changes:
             self.folder.replace_settings(settings)

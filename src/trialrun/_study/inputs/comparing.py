@@ -27,6 +27,7 @@ class Difference(Enum):
     NONE = ""
     CHANGED = "changed"
     GONE = "is gone"
+    NEW = "has appeared, which earlier trials looked for in vain"
     UNKNOWN = "has a new time, and its earlier content is not known"
 
 

@@ -12,16 +12,19 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from trialrun._capture import sought
 from trialrun._capture.reads import FEW_OF_A_KIND, MOST_IN_FOLDER
 from trialrun._capture.source import CODE, CONFIG, is_dotenv, is_private
 from trialrun._flags.modules import is_installed, parse, project_modules
 from trialrun._store.made import MadeList
 from trialrun._store.outputs import Outputs
 from trialrun._study.inputs.contents import Contents
+from trialrun._study.inputs.optional import optional_in, tested_in, tested_in_text
 from trialrun._study.inputs.program import TrialProgram, texts_in
 
 _NATIVE = (".parquet", ".pq", ".feather", ".arrow", ".orc", ".tfrecord", ".tfrecords", ".nc")
@@ -30,6 +33,7 @@ DATA = (
     *(*_NATIVE, ".csv", ".tsv", ".txt", ".jsonl", ".gz", ".libsvm", ".svm", ".data", ".dat"),
     *(".npy", ".npz", ".h5", ".hdf5", ".xlsx", ".duckdb", *_MEDIA),
 )
+_BY_PYTHON = (".csv", ".tsv", ".txt", ".jsonl", ".npy", ".npz", ".pkl", ".py", *CONFIG)
 _READS_UNSEEN = re.compile(
     rb"\b(pyarrow|polars|duckdb|tensorflow|lightgbm|xgboost|catboost|cv2|soundfile|torchaudio"
     rb"|rasterio|netCDF4|fasttext|sentencepiece|ctypes|read_parquet|subprocess|os\.system|popen)\b"
@@ -48,7 +52,9 @@ class InputFinder:
         self._reads_unseen = program.is_opaque
         self._seen: set[str] = set()  # read, or known to be run
         self._found: set[str] = set()  # named
+        self._sought: set[str] = set()  # looked for, and known to be the trials' own
         self._general = [project, os.path.expanduser("~"), tempfile.gettempdir(), *self._bases]
+        self._tested = self._resolved(program.tested)  # by the source, for tests that are not seen
 
     def find(self, fields: Mapping[str, Any], run: Path) -> dict[str, tuple[str, ...]]:
         """The inputs that no earlier call returned, each with the suffixes that count in it."""
@@ -73,6 +79,40 @@ class InputFinder:
         restored = written if fields.get("attempt", 1) > 1 else ()  # from its earlier attempt
         kept = (path for path in found if path not in restored and not _is_exempt(path))
         return {path: found[path] for path in kept}
+
+    def sought(self, fields: Mapping[str, Any], run: Path) -> dict[str, str]:
+        """Where the trial looked for files, as its record and the code that `find` met tell."""
+        tested, self._tested = self._tested, []
+        kinds = {path: sought.PATTERN if "*" in path else sought.MISSING for path in tested}
+        for path, kind in (fields.get("sought") or {}).items():
+            if kind != sought.LISTED:
+                kinds[path] = kind
+                continue
+            suffixes = (each for each in self._suffixes_read(path) if each in (*DATA, ".json"))
+            kinds |= {f"{path}/*{suffix}": sought.PATTERN for suffix in suffixes}
+        kinds = {path: kind for path, kind in kinds.items() if path not in self._sought}
+        written = self._written(fields, run) if kinds else set()
+        for path, kind in kinds.items():
+            if kind == sought.PATTERN:
+                is_output = any(fnmatchcase(each, path.replace("**/", "")) for each in written)
+                inputs = (each for each in fields.get("read", ()) if each not in written)
+                is_output &= not any(fnmatchcase(each, path.replace("**/", "")) for each in inputs)
+            else:
+                may_be_the_users = os.path.exists(path) and not self.may_write_unseen(path)
+                is_output = _holds_any(path, written) and not may_be_the_users
+            if is_output or kind == sought.MADE:
+                kinds[path] = sought.MADE
+                self._sought.add(path)
+        return {path: kind for path, kind in kinds.items() if not _is_exempt(path)}
+
+    def may_write_unseen(self, path: str) -> bool:
+        """Whether native code or another program could have written this file for a trial."""
+        return self._reads_unseen or not path.lower().endswith(_BY_PYTHON)
+
+    def _resolved(self, names: Iterable[str], *more_bases: str) -> list[str]:
+        bases = dict.fromkeys([self._bases[0], *more_bases])
+        paths = (os.path.join(base, os.path.expanduser(name)) for name in names for base in bases)
+        return [path for path in map(os.path.normpath, paths) if not self._is_general(path)]
 
     def _sampled(self, files: list[str]) -> Iterator[str]:
         """The groups of which these files are only the sample that a record lists."""
@@ -146,10 +186,16 @@ class InputFinder:
             return []
         if code.endswith((".py", ".ipynb")):
             self._reads_unseen |= bool(_READS_UNSEEN.search(data))
-            return texts_in(parse(Path(code)) or ast.Module([], []))
+            tree = parse(Path(code)) or ast.Module([], [])
+            self._tested += self._resolved(optional_in(tree), os.path.dirname(code))
+            if self._program.sliced or self._program.is_opaque:  # it may run outside a trial
+                self._tested += self._resolved(tested_in(tree, {}))
+            return texts_in(tree)
         self._reads_unseen = True
         lines = (line for line in os.fsdecode(data).splitlines() if line.lstrip()[:1] != "#")
-        return _WORD.findall("\n".join(lines))
+        text = "\n".join(lines)
+        self._tested += self._resolved(tested_in_text(text))
+        return _WORD.findall(text)
 
     def _paths(self, texts: Iterable[str], *more_bases: str) -> list[str]:
         """The files and folders that exist under these names, or under a word of one."""

@@ -24,7 +24,7 @@ class Input(NamedTuple):
 
 class InputLedger:
     def __init__(self, folder: StudyFolder, project: str) -> None:
-        self._folder, self._project = folder, project
+        self._folder, self.project = folder, project
         #: By path from the project, which may move; or by a description in angle brackets.
         self.entries: dict[str, Input] = {}
         self.documents = 0
@@ -53,11 +53,11 @@ class InputLedger:
         return True
 
     def key_of(self, path: str) -> str:
-        return key_in(self._project, path)
+        return key_in(self.project, path)
 
     def locate(self, key: str) -> str:
         """Its path now: beside the project, wherever that is, or else where it was first seen."""
-        beside = os.path.normpath(f"{self._project}/{key}") + ("/" if key.endswith("/") else "")
+        beside = os.path.normpath(f"{self.project}/{key}") + ("/" if key.endswith("/") else "")
         first = self.entries[key].path
         if beside == first or os.path.exists(place_of(beside)):
             return beside

@@ -25,6 +25,7 @@ from trialrun._flags.modules import imported_files, is_installed, parse_code, pr
 from trialrun._store.secrets import Secrets
 from trialrun._study.inputs.contents import digest_of
 from trialrun._study.inputs.meaning import code_text, strip
+from trialrun._study.inputs.optional import tested_in
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -40,6 +41,7 @@ class TrialProgram(NamedTuple):
     digests: Mapping[str, str] = {}  # of what is no file, by its description
     sliced: tuple[str, ...] = ()  # files of which the `digests` cover all that counts
     texts: tuple[str, ...] = ()  # the strings in that part of them
+    tested: tuple[str, ...] = ()  # the paths that it tests for, perhaps before any trial
 
 
 class Work(NamedTuple):
@@ -49,6 +51,7 @@ class Work(NamedTuple):
     held: Mapping[str, bytes]  # files that they get as they were when the command began
     is_private: Callable[[str], bool] = lambda path: False  # their writes do not reach this path
     is_shared: Callable[[str], bool] = lambda path: False  # they are meant to write there
+    is_hidden: Callable[[str], bool] = lambda path: False  # an earlier run's, which they lack
 
 
 def in_process(program: TrialProgram, snapshot: Snapshot) -> Work:
@@ -168,8 +171,14 @@ class _Slice:
         own, folders = os.path.realpath(self.path), [Path(self.path).parent, Path.cwd()]
         modules = {each for first in self._modules for each in project_modules(first, folders)}
         files = {os.path.realpath(each) for each in modules if not is_installed(each)} - {own}
+        tested = [name for node in kept for name in tested_in(node, self._values)]
         return TrialProgram(
-            Path.cwd(), tuple(sorted(files)), (), False, digests, (own,), tuple(texts)
+            Path.cwd(),
+            tuple(sorted(files)),
+            digests=digests,
+            sliced=(own,),
+            texts=tuple(texts),
+            tested=tuple(tested),
         )
 
     def _add_name(self, name: str) -> None:

@@ -15,6 +15,7 @@ from trialrun._capture.source import CODE, CONFIG
 from trialrun._errors import TrialrunError, UsageError, say, warn
 from trialrun._status import TRAINED, Status
 from trialrun._study.config import OnChange
+from trialrun._study.inputs.absences import Absences
 from trialrun._study.inputs.comparing import Difference, TrialWrites, difference
 from trialrun._study.inputs.contents import Contents, is_group
 from trialrun._study.inputs.earlier import inputs_in_record
@@ -57,6 +58,7 @@ class InputWatch:
             runs = os.path.realpath(self._store.folder.root)
             self._finder = InputFinder(work.program, self._contents, self._project, runs)
             self._writes = TrialWrites(self._store, self._began, work)
+            self._absences = Absences(self._ledger, work, self._is_a_trials, runs)
         entries = list(self._store.entries.values())
         trained = [entry for entry in entries if entry.status in TRAINED]
         has_scores = bool(trained) or any(entry.status == Status.RUNNING for entry in entries)
@@ -90,8 +92,9 @@ class InputWatch:
     def after_trial(self, trial: TrialEntry, fields: Mapping[str, Any]) -> UsageError | None:
         """Note what a trial that is about to be ranked used. With an error, it must not be."""
         with self._lock:
-            found = self._finder.find(fields, self._store.folder.root / trial.id)
-            self._add(found, fields.get("read", {}), trial.claim.get("time", 0))
+            run, start = self._store.folder.root / trial.id, trial.claim.get("time", 0)
+            self._add(self._finder.find(fields, run), fields.get("read", {}), start)
+            self._post(self._absences.entries_for(self._finder.sought(fields, run), start))
             self._has_noted = True
             return self._judge(self._changes())
 
@@ -107,6 +110,9 @@ class InputWatch:
     @property
     def _name(self) -> str:
         return self._store.folder.name
+
+    def _is_a_trials(self, path: str) -> bool:
+        return self._writes.explain(path, Input(guessed=self._finder.may_write_unseen(path)))
 
     def _judge(self, changes: Changes) -> UsageError | None:
         if not changes:
@@ -146,9 +152,12 @@ class InputWatch:
         return "; ".join([*settings, *parts])
 
     def _label(self, key: str) -> str:
-        if not self._ledger.entries[key].path:
+        if key in self._absences.appeared:
+            path = self._absences.appeared[key][0]
+        elif self._ledger.entries[key].path:
+            path = self._ledger.locate(key)
+        else:
             return key.strip("<>")
-        path = self._ledger.locate(key)
         shown = os.path.relpath(path)
         if shown.startswith("../../"):
             shown = path.rstrip("/")
@@ -196,6 +205,8 @@ class InputWatch:
                 updates[key] = Input(entry.path, ignored=True)
             else:
                 changes[key] = found
+        updates |= self._absences.look(with_patterns=with_groups)
+        changes |= dict.fromkeys(self._absences.appeared, Difference.NEW)
         if with_groups:
             self._groups_due = began + _GROUP_REST * (time.monotonic() - began)
         self._post(updates)
@@ -206,6 +217,9 @@ class InputWatch:
         updates = {}
         for key in changes:
             entry = self._ledger.entries[key]
+            if key in self._absences.appeared:
+                updates[key] = self._absences.accepted(key)
+                continue
             if entry.path:
                 now = self._measured(self._ledger.locate(key), entry, AT_ONCE_BYTES)
             else:
