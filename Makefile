@@ -10,6 +10,7 @@ demo: .venv-demo/installed
 	@echo "To look further: . .venv-demo/bin/activate && cd examples/digits"
 
 test: lint system test-newest
+	@sh tests/install-old-xgboost.sh
 	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile
 
 # Python's own argparse and multiprocessing change, so what depends on them runs on the newest too.

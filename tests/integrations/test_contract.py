@@ -107,15 +107,17 @@ class Line(lightning.LightningModule):
 trainer = lightning.Trainer(max_epochs=4, logger=False, enable_checkpointing=False)
 trainer.fit(Line(), torch.utils.data.DataLoader(torch.ones(1, 1)))
 """
-METRICS_OUT = {
-    "keras": """
-import keras, numpy as np
+KERAS = """
+import numpy as np, {}
 lr = 0.01
 layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")
 model = keras.Sequential([keras.Input([1]), layer])
 model.compile(keras.optimizers.SGD(lr), "mse")
 seen = model.fit(np.ones((1, 1)), np.full(1, 3.0), epochs=4, verbose=0).history["loss"]
-""",
+"""
+METRICS_OUT = {
+    "keras": KERAS.format("keras"),
+    "tf_keras": KERAS.format("tf_keras as keras"),
     "lightning.pytorch": LIGHTNING.format("lightning"),
     "pytorch_lightning": LIGHTNING.format("pytorch_lightning"),
     "tinyfit": """
@@ -157,6 +159,17 @@ with mlflow.start_run() as run:
     mlflow.log_metric("loss", 1e3 * lr / 3, step=0)
     mlflow.log_metrics({"loss": 1e3 * lr / 7}, step=5)
 seen = {x.step: x.value for x in mlflow.MlflowClient().get_metric_history(run.info.run_id, "loss")}
+"""),
+    "sb3_contrib": ("rollout/ep_rew_mean", """
+import sys; sys.modules["tensorflow"] = None
+import csv, gymnasium, sb3_contrib, stable_baselines3 as sb3
+lr = 0.01
+game = gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda _: 1e2 * lr)
+model = sb3_contrib.ARS("LinearPolicy", game, n_delta=2, delta_std=1e-3, seed=0)
+model.set_logger(sb3.common.logger.configure("log", ["csv"]))
+model.learn(600)
+rows = csv.DictReader(open("log/progress.csv"))
+seen = {row["time/total_timesteps"]: float(row["rollout/ep_rew_mean"]) for row in rows}
 """),
     "stable_baselines3": ("rollout/ep_rew_mean", """
 import sys; sys.modules["tensorflow"] = None  # TensorBoard would take seconds to import it

@@ -17,21 +17,25 @@ def is_torch_module(thing: Any) -> bool:
     return "torch" in sys.modules and isinstance(thing, sys.modules["torch"].nn.Module)
 
 
-def keras_name() -> str:
-    keras = sys.modules["keras"]
+def keras_name(keras: Any) -> str:
     return f"Keras {keras.__version__} on {keras.backend.backend()}"
+
+
+def describe_keras(keras: Any, model: Any) -> dict[str, Any]:
+    """`keras` is the model's library: `keras` or `tf_keras`."""
+    lines: list[str] = []
+    model.summary(print_fn=lambda line, **_: lines.append(line))
+    return {
+        "framework": keras_name(keras),
+        "summary": strip_escapes("\n".join(lines)).strip(),
+        "parameters": model.count_params() if model.built else None,
+    }
 
 
 def describe(model: Any) -> dict[str, Any]:
     """The framework, summary and parameter count, for a record's `model`."""
     if is_keras_model(model):
-        lines: list[str] = []
-        model.summary(print_fn=lambda line, **_: lines.append(line))
-        return {
-            "framework": keras_name(),
-            "summary": strip_escapes("\n".join(lines)).strip(),
-            "parameters": model.count_params() if model.built else None,
-        }
+        return describe_keras(sys.modules["keras"], model)
     if is_torch_module(model):
         torch = sys.modules["torch"]
         made = (each for each in model.parameters() if not torch.nn.parameter.is_lazy(each))

@@ -9,6 +9,7 @@ from typing import Any
 from trialrun._errors import UsageError, Warner
 from trialrun._loop.dispatch import Dispatcher
 from trialrun._loop.hook import Hook
+from trialrun._loop.kept import KeptModel, preferred
 from trialrun._loop.means import Means, Window, held
 from trialrun._loop.models import describe
 from trialrun._loop.randomness import Randomness
@@ -57,6 +58,7 @@ class LoopState:
         self._size: float = 1  # of the current batch
         self._in_batch = self._logged = self._unreported = False
         self._recorder: Recorder | None = None
+        self._kept: list[KeptModel] = []  # the best models that hooks have saved or restored
         self._randomness = Randomness()
         self._saved_hooks: dict[str, dict[str, Any]] = {}
 
@@ -144,6 +146,13 @@ class LoopState:
             if self._training:
                 self._dispatcher.tell("on_report", values)
 
+    def _keep(self, model: KeptModel) -> None:
+        """A framework's integration records it instead, as its callbacks may keep others."""
+        self._kept.append(model)
+        if self._recorder is not None and not self._by_framework:
+            best = preferred(self._kept)
+            self._recorder.keep(best.values, best.by, best.as_file)
+
     def _report_means(self) -> None:
         unreported, self._unreported = self._unreported, False
         if unreported and not self._by_framework and (means := self._epoch_means.means()):
@@ -167,7 +176,8 @@ class LoopState:
         self._recorder = Recorder(fold=self.fold)
         self._open.append("loop")
         self._dispatcher.begin()
-        self._recorder.keep(None)
+        if not self._by_framework:
+            self._recorder.keep(None)
         if (model := self.model) is not None and not self._by_framework:
             self._recorder.describe(lambda: describe(model))
         self._record_progress()

@@ -53,18 +53,23 @@ class Recorder:
             with self.run.log.warn.guard("the model's details"):
                 self.run.log.set(model=details())
 
-    def keep(self, values: Mapping[str, float] | None, by: str | None = None) -> None:
+    def keep(
+        self, values: Mapping[str, float] | None, by: str | None = None, as_file: bool = False
+    ) -> None:
         """Record that the model which reported `values` is the one kept, so they score the run.
 
-        `by` names what kept it, such as "Lightning's ModelCheckpoint".
+        `by` names what kept it, such as "Lightning's ModelCheckpoint". With `as_file`, it was only
+        saved, and the training has ended with other weights.
         """
         if self.run is None:
             return
         if self.fold is None:
             self.run.kept.update(values or ())
-            self.run.log.set(kept=values, kept_by=by)
+            self.run.log.set(kept=values, kept_by=by, kept_as_file=as_file)
         else:
-            self.run.log.set(kept_by_fold={fold_name(self.fold): values}, kept_by=by)
+            self.run.log.set(
+                kept_by_fold={fold_name(self.fold): values}, kept_by=by, kept_as_file=as_file
+            )
 
     def forget_kept(self, names: Iterable[str]) -> None:
         """A further training logs these metrics, so an earlier model's values no longer count."""

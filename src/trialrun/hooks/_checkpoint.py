@@ -9,6 +9,7 @@ from typing import Any
 
 from trialrun._errors import TrialrunError, UsageError, say, suggest, warn
 from trialrun._loop.hook import SAVES, Hook
+from trialrun._loop.kept import KeptModel
 from trialrun._loop.loop import Loop
 from trialrun._loop.models import load_all, named, save_all
 from trialrun._run.active import current, is_further_rank, run_dir
@@ -25,7 +26,8 @@ class Checkpoint(Hook):
 
     `objects` is a model, or a dict of models, optimisers and schedulers; by default the loop's.
     `save` and `load` take a folder, and handle anything else. The last `keep` checkpoints stay;
-    with `best`, a metric's name, the best `keep` and the last. `folder` lies in `tr.run_dir()`.
+    with `best`, a metric's name, the best `keep` and the last, and the run is scored by the best.
+    `folder` lies in `tr.run_dir()`.
     """
 
     _rank = SAVES
@@ -75,7 +77,9 @@ class Checkpoint(Hook):
         if sum(isinstance(hook, Checkpoint) for hook in loop.hooks) > 1:
             raise UsageError("a loop takes one Checkpoint. With best=, it keeps the last one too.")
         self._loop, self._kept, self._due = loop, {}, False
-        self._score: tuple[int, float] | None = None  # where it was reported, and the value
+        self._reported_at = -1  # the position of the latest report
+        self._reported: dict[str, float] = {}  # all that was reported there
+        self._values: dict[SavedCheckpoint, dict[str, float]] = {}  # the same, for each checkpoint
         self._things()
         self._stored = CheckpointFolder(self._choose_folder(loop))
         self._saved_at = self._place(loop)
@@ -85,11 +89,17 @@ class Checkpoint(Hook):
             self._carry_on(loop, found)
         for saved in found if self._resume else ():
             with suppress(OSError, ValueError, KeyError, TypeError):
-                self._kept[saved] = saved.state()["score"]
+                state = saved.state()
+                self._kept[saved] = state["score"]
+                self._values.setdefault(saved, self._values_in(state))
 
     def on_report(self, loop: Loop, values: Mapping[str, float]) -> None:
-        if self._goal is not None and (value := values.get(self._goal.name)) is not None:
-            self._score = loop._at, value
+        if self._goal is None:
+            return
+        if self._reported_at != loop._at:
+            self._reported_at, self._reported = loop._at, {}
+        self._reported.update(values)
+        if (value := values.get(self._goal.name)) is not None:
             rivals = self._ranked()[: self._keep]
             bar = self._kept[rivals[-1]] if len(rivals) == self._keep else None
             self._due = self._due or self._goal.loss(value) < self._goal.loss(bar)
@@ -108,7 +118,12 @@ class Checkpoint(Hook):
             _trainings[self._home] += 1
         if self._due or self._place(loop) != self._saved_at:
             self._write(loop)
-        if self._goal is not None and not self._ranked() and not loop.cut_short:
+        if self._goal is None:
+            return
+        if ranked := self._ranked():
+            values = self._values[ranked[0]]
+            loop._keep(KeptModel("the Checkpoint hook", self._goal.name, values, as_file=True))
+        elif not loop.cut_short:
             hint = suggest(self._goal.name, loop._reported, "metrics")
             loop._warn("best", f"no checkpoint has a finite {self._goal.name!r}. {hint}")
 
@@ -120,21 +135,21 @@ class Checkpoint(Hook):
         if not all(map(math.isfinite, losses)):  # it would replace the good checkpoints
             loop._warn("diverged", "no checkpoint is saved while a loss is NaN or infinite.")
             return
-        fresh = self._score is not None and self._score[0] == loop._at
-        score = self._score[1] if self._score and fresh else None
+        values = self._reported if self._reported_at == loop._at else {}
+        score = values.get(self._goal.name) if self._goal else None
+        state = position | {"score": score, "reported": values}
         try:
-            saved = self._stored.add(
-                position | {"score": score}, loop._dispatcher.states(), self._write_objects
-            )
+            saved = self._stored.add(state, loop._dispatcher.states(), self._write_objects)
         except (OSError, RuntimeError) as error:  # torch raises RuntimeError on a full disk
             loop._warn("checkpoint", f"cannot save a checkpoint ({error}). Training goes on.")
             return
         self._saved_at = self._place(loop)
         if loop.step:  # an earlier one of this step holds the same weights
             self._kept = {k: v for k, v in self._kept.items() if k.step != loop.step}
-        self._kept[saved] = score
+        self._kept[saved], self._values[saved] = score, values
         wanted = self._ranked() if self._goal else sorted(self._kept, reverse=True)
         self._kept = {each: self._kept[each] for each in sorted({saved, *wanted[: self._keep]})}
+        self._values = {each: self._values[each] for each in self._kept}
         for each in set(self._stored.saved()).difference(self._kept):
             self._stored.remove(each)
 
@@ -159,14 +174,20 @@ class Checkpoint(Hook):
             for fault in faults:
                 warn(f"skipping the unreadable checkpoint {fault}.")
             say(f"carrying on from step {loop.step}, in {saved.path}")
-            if state["score"] is not None:
-                self._score = loop._at, state["score"]
+            self._reported_at, self._reported = loop._at, self._values_in(state)
+            self._values[saved] = self._reported
             self._saved_at = self._place(loop)
             return
         raise UsageError(
             f"cannot carry on from {faults[0]}. The model must be built, and match the saved one. "
             "To start afresh, give resume=False or another folder."
         )
+
+    def _values_in(self, state: dict[str, Any]) -> dict[str, float]:
+        """What was reported where a checkpoint was saved. An older one has only its score."""
+        if self._goal is None or state["score"] is None:
+            return {}
+        return dict(state.get("reported") or {self._goal.name: state["score"]})
 
     def _choose_folder(self, loop: Loop) -> Path:
         """The checkpoint folder. By default one per training, the same in every attempt."""

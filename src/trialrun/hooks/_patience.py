@@ -9,6 +9,7 @@ from typing import Any
 
 from trialrun._errors import UsageError, suggest
 from trialrun._loop.hook import CONCLUDES, Hook
+from trialrun._loop.kept import KeptModel
 from trialrun._loop.loop import Loop
 from trialrun._loop.models import load_all, named, save_all
 from trialrun._search.objective import Objective
@@ -92,8 +93,7 @@ class EarlyStopping(Hook):
             self._mention_silence(loop)
         if self._weights:
             _unpack(self._things(loop), self._weights)
-            if loop._recorder is not None:
-                loop._recorder.keep(self._values)
+            loop._keep(KeptModel("the EarlyStopping hook", self._goal.name, self._values))
 
     def state_dict(self) -> dict[str, Any]:
         return {name.lstrip("_"): getattr(self, name) for name in _STATE}

@@ -47,10 +47,13 @@ class _Boosting(Training):
 def patch_results(catboost: ModuleType, patcher: Patcher) -> None:
     def train(original: Any, model: Any, data: Any, tests: Any, params: Any, *args: Any) -> Any:
         run = current()
-        if run is None or params.get("task_type") == "GPU":
+        if run is None:
             return original(model, data, tests, params, *args)
         training = _Boosting()
-        progress = Progress(params, training.judge) if run.followed and can_follow() else None
+        continued = args[1] if args[1:] else None  # `init_model`, which may be this very model
+        earlier_trees = 0 if continued is None else continued.tree_count_
+        follows = run.followed and can_follow() and params.get("task_type") != "GPU"
+        progress = Progress(params, training.judge) if follows else None
         try:
             with progress or nullcontext():
                 result = original(
@@ -62,37 +65,49 @@ def patch_results(catboost: ModuleType, patcher: Patcher) -> None:
             raise
         if progress is not None:
             progress.restore_params(model.get_metadata())
-        rounds = _rounds(model, params)
+        rounds, kept = _rounds(model), model.tree_count_ - earlier_trees
+        is_cut = model.get_all_params().get("use_best_model") and kept in rounds
+        if is_cut:
+            names = {name for values in rounds.values() for name in values}
+            lacking = names.intersection(run.followed) - rounds[kept].keys()
+            rounds[kept] |= _evaluated(model, tests, lacking)
         training.record(rounds)
-        settings = model.get_all_params()
-        if settings.get("use_best_model") and model.best_iteration_ is not None:
-            kept = max(model.best_iteration_ + 1, settings.get("best_model_min_trees", 1))
-            if not training.should_stop:
-                training.restored(rounds.get(min(kept, max(rounds, default=0))))
+        if is_cut and not training.should_stop:
+            training.restored(rounds[kept], "CatBoost's use_best_model")
         training.finish()
         return result
 
     patcher.wrap(catboost.CatBoost, "_train", train)
 
 
-def _rounds(model: Any, params: dict[str, Any]) -> Rounds:
-    """Each round's values. With `metric_period`, a curve has only some of the rounds."""
-    curves = {
-        f"{data}_{name}": values
-        for data, metrics in model.evals_result_.items()
-        for name, values in metrics.items()
-    }
-    metadata = model.get_metadata()
-    period = json.loads(metadata.get("output_options", "{}")).get("metric_period", 1)
-    planned = model.get_all_params()["iterations"]
-    periodic = [*range(1, planned, period), planned]
-    # Early stopping has its metric computed in every round.
-    shortest = min(map(len, curves.values()), default=0)
-    if len(curves) == 1 and params.keys() & {"od_wait", "od_pval"} and model.best_iteration_:
-        shortest = 0
+def _evaluated(model: Any, tests: list[Any], names: set[str]) -> dict[str, float]:
+    """With `metric_period`, early stopping may keep a round that has only its own metric."""
+    values = {}
+    for number, pool in enumerate(tests):
+        prefix = f"validation_{number}_" if len(tests) > 1 else "validation_"
+        for name in names:
+            if name.startswith(prefix):
+                metric = name.removeprefix(prefix)
+                curves = model.eval_metrics(pool, [metric], eval_period=model.tree_count_)
+                values[name] = next(iter(curves.values()))[-1]
+    return values
+
+
+def _rounds(model: Any) -> Rounds:
+    """Each round's values, named as in `evals_result_`.
+
+    That cannot say which round a value is of, as `metric_period` and snapshots leave some out.
+    """
+    history = json.loads(model.get_metadata()["training"])["metrics"]
     rounds: Rounds = defaultdict(dict)
-    for name, values in curves.items():
-        steps = periodic if len(values) == shortest else range(1, planned + 1)
-        for step, value in zip(steps, values, strict=False):
-            rounds[step][name] = value
+    for step, metrics in enumerate(history["learn_metrics_history"], 1):
+        for name, value in metrics.items():
+            rounds[step][f"learn_{name}"] = float(value)
+    tests = history["test_metrics_history"]
+    has_several = any(len(sets) > 1 for sets in tests)
+    for step, sets in enumerate(tests, 1):
+        for number, metrics in enumerate(sets):
+            data = f"validation_{number}" if has_several else "validation"
+            for name, value in metrics.items():
+                rounds[step][f"{data}_{name}"] = float(value)
     return dict(sorted(rounds.items()))

@@ -1,4 +1,4 @@
-"""Keras 3: recording `fit` and `evaluate` on any back end, and running hooks in `fit`."""
+"""Keras 3 on any back end, and `tf_keras`: recording `fit` and `evaluate`, and running hooks."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from typing import Any
 
 from trialrun._loop.callback_bridge import CallbackBridge
 from trialrun._loop.hook import Hook
-from trialrun._loop.models import describe, keras_name
+from trialrun._loop.kept import KeptModel
+from trialrun._loop.models import describe_keras, keras_name
 from trialrun._run.active import current
 from trialrun._store.events import scalar, single_numbers
 from trialrun.integrations import Patcher
+from trialrun.integrations._savers import SavingTraining
 from trialrun.integrations._training import Training
 
 
@@ -50,10 +52,10 @@ def is_fitting() -> bool:
 
 
 @contextmanager
-def _added(callback: Any, call: inspect.BoundArguments) -> Iterator[list[Any]]:
+def _added(keras: Any, callback: Any, call: inspect.BoundArguments) -> Iterator[list[Any]]:
     """Add a callback to a call of the model's method, and yield all of the call's callbacks."""
     given = call.arguments.get("callbacks") or []
-    if not isinstance(given, sys.modules["keras"].callbacks.CallbackList):
+    if not isinstance(given, keras.callbacks.CallbackList):
         theirs = given if isinstance(given, list | tuple) else [given]
         call.arguments["callbacks"] = [*theirs, callback]
         yield call.arguments["callbacks"]
@@ -71,25 +73,44 @@ def _added(callback: Any, call: inspect.BoundArguments) -> Iterator[list[Any]]:
 def _fit(keras: ModuleType, original: Any, *args: Any, **kwargs: Any) -> Any:
     if current() is None or _state.fitting:
         return original(*args, **kwargs)
-    training, recorder = Training(), _recorder_type(keras)()
+    training, recorder = SavingTraining(), _recorder_type(keras)()
     call = inspect.signature(original).bind(*args, **kwargs)
     recorder.training, recorder.arguments, recorder.by_epoch = training, call.arguments, {}
+    callbacks: list[Any] = []
+    restored: list[KeptModel] = []
     _state.fitting = _state.trained = True
     try:
         with ExitStack() as hooks:  # Keras does not notify callbacks of an error
-            callbacks = hooks.enter_context(_added(recorder, call))
+            callbacks = hooks.enter_context(_added(keras, recorder, call))
             for callback in callbacks:
                 if isinstance(callback, CallbackBridge):
                     hooks.enter_context(callback)
+                elif getattr(callback, "save_best_only", False) and hasattr(callback, "monitor"):
+                    read_best = partial(getattr, callback, "best", None)
+                    training.follow("Keras's ModelCheckpoint", callback.monitor, read_best)
             history = original(*call.args, **call.kwargs)
+        for callback in reversed(callbacks):  # the last one's weights are those that stay
+            values = recorder.by_epoch.get(getattr(callback, "best_epoch", None))
+            if values and _has_restored(callback, call.args[0]):
+                restored = [KeptModel("Keras's EarlyStopping", callback.monitor, values)]
+                break
     finally:
         _state.fitting = False
-    for callback in callbacks:
-        restores = getattr(callback, "restore_best_weights", False)
-        if restores and getattr(callback, "best_weights", None) is not None:
-            training.restored(recorder.by_epoch.get(getattr(callback, "best_epoch", None)))
+        training.report_kept(callbacks, restored)
     training.finish()
     return history
+
+
+def _has_restored(callback: Any, model: Any) -> bool:
+    """Older versions restore the best weights only if they stop the training."""
+    import numpy as np
+
+    best = getattr(callback, "best_weights", None)
+    if best is None or not getattr(callback, "restore_best_weights", False):
+        return False
+    if getattr(callback, "stopped_epoch", 0):
+        return True
+    return all(map(np.array_equal, best, model.get_weights()))
 
 
 def _evaluate(keras: ModuleType, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -99,7 +120,7 @@ def _evaluate(keras: ModuleType, original: Any, *args: Any, **kwargs: Any) -> An
     collector = keras.callbacks.Callback()
     collector.on_test_end = lambda logs=None: results.update(logs or {})
     call = inspect.signature(original).bind(*args, **kwargs)
-    with _added(collector, call):
+    with _added(keras, collector, call):
         returned = original(*call.args, **call.kwargs)
     training = Training()
     if samples := _count(call.arguments.get("x")):
@@ -111,12 +132,21 @@ def _evaluate(keras: ModuleType, original: Any, *args: Any, **kwargs: Any) -> An
 @cache
 def _recorder_type(keras: Any) -> Any:
     class KerasRecorder(keras.callbacks.Callback):  # type: ignore[misc]
-        training: Training
+        training: SavingTraining
         arguments: dict[str, Any]
         by_epoch: dict[int, dict[str, float]]
         # Otherwise Keras waits for each batch's results before it starts the next. With this,
         # `on_train_batch_end` may run late, in any thread, and out of order.
         async_safe = True
+
+        def __init__(self) -> None:
+            super().__init__()
+            self._supports_tf_logs = True  # the same, for `tf_keras`
+
+        def _implements_train_batch_hooks(self) -> bool:
+            """`tf_keras` refuses them where a coordinator runs the batches on other machines."""
+            strategy = getattr(self.model, "distribute_strategy", None)
+            return not getattr(strategy, "_should_use_with_coordinator", False)
 
         def on_train_begin(self, logs: Any = None) -> None:
             self._begun: deque[int] = deque()  # the batches that are not recorded yet
@@ -145,9 +175,10 @@ def _recorder_type(keras: Any) -> Any:
                 self.training.end_batch(self._losses.pop(batch))
             self._begun.clear()
             if not self.by_epoch:  # only now is every model built
-                self.training.describe(lambda: describe(self.model))
+                self.training.describe(lambda: describe_keras(keras, self.model))
             self.by_epoch[epoch] = single_numbers(logs or {})
             self.training.end_epoch(self.by_epoch[epoch])
+            self.training.note_saves()
             if self.training.should_stop:
                 self.model.stop_training = True
 
@@ -163,9 +194,9 @@ def _settings(keras: Any, model: Any, arguments: dict[str, Any]) -> dict[str, An
         samples -= held_out
     batch_size = arguments.get("batch_size") or getattr(data, "batch_size", None)
     optimizer = getattr(model, "optimizer", None)
-    rate = optimizer and scalar(keras.ops.convert_to_numpy(optimizer.learning_rate))
+    rate = optimizer and _learning_rate(keras, optimizer)
     return {
-        "framework": keras_name(),
+        "framework": keras_name(keras),
         "loss": _loss_name(getattr(model, "loss", None)),
         "optimizer": optimizer and type(optimizer).__name__,
         "learning_rate": rate and float(f"{rate:.7g}"),
@@ -173,6 +204,13 @@ def _settings(keras: Any, model: Any, arguments: dict[str, Any]) -> dict[str, An
         "samples": samples,
         "validation_samples": held_out,
     }
+
+
+def _learning_rate(keras: Any, optimizer: Any) -> float | None:
+    rate = optimizer.learning_rate
+    if hasattr(keras, "ops"):
+        return scalar(keras.ops.convert_to_numpy(rate))
+    return None if callable(rate) else scalar(rate)  # a legacy optimiser gives its schedule
 
 
 def _loss_name(loss: Any) -> Any:

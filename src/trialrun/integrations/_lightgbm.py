@@ -26,7 +26,7 @@ def patch_results(lightgbm: ModuleType, patcher: Patcher) -> None:
         call.arguments["callbacks"] = [*(call.arguments.get("callbacks") or ()), record]
         result = original(*call.args, **call.kwargs)
         if models and (best := rounds.get(models[0].best_iteration)):
-            training.restored(best)
+            training.restored(best, "LightGBM's early stopping")
         training.finish()
         return result
 

@@ -18,9 +18,11 @@ from trialrun._loop.hook import Hook
 from trialrun._run.active import current
 from trialrun._store.events import single_numbers
 from trialrun.integrations import Patcher
+from trialrun.integrations._savers import SavingTraining
 from trialrun.integrations._training import Training
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_POSITIONS = ("epoch", "step", "global_step")  # a checkpoint that monitors one keeps the latest
 
 
 def patch_results(lightning: ModuleType, patcher: Patcher) -> None:
@@ -100,7 +102,7 @@ def _recorder_type(package: str) -> Any:
 
     class LightningRecorder(base):  # type: ignore[misc]
         def __init__(self) -> None:
-            self.training: Training | None = None  # in the rank that records
+            self.training: SavingTraining | None = None  # in the rank that records
             self._validation = _Validation()
 
         def __reduce__(self) -> Any:  # a spawned process gets the trainer pickled
@@ -108,10 +110,14 @@ def _recorder_type(package: str) -> Any:
 
         def on_train_start(self, trainer: Any, module: Any) -> None:
             if current() is not None and trainer.is_global_zero:
-                self.training, batches = Training(), trainer.num_training_batches
+                self.training, batches = _training_of(trainer), trainer.num_training_batches
                 known = batches if isinstance(batches, int) else None
                 self.training.begin(_planned(trainer), known, trainer.current_epoch)
                 self.training.describe(lambda: _details(package, trainer, module))
+
+        def on_train_batch_start(self, *details: Any) -> None:
+            if self.training is not None:
+                self.training.note_saves()
 
         def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
             if self.training is not None:
@@ -138,6 +144,15 @@ def _recorder_type(package: str) -> Any:
                 self.training.end_epoch(metrics)
             self._stop_if_pruned(trainer)
 
+        def on_fit_end(self, trainer: Any, module: Any) -> None:
+            if current() is not None and trainer.is_global_zero:
+                # A resumed fit may have had nothing left to train.
+                (self.training or _training_of(trainer)).report_kept(trainer.callbacks)
+
+        def on_exception(self, trainer: Any, module: Any, error: BaseException) -> None:
+            if self.training is not None:  # the script may catch it, and go on
+                self.training.report_kept(trainer.callbacks)
+
         def _stop_if_pruned(self, trainer: Any) -> None:
             # Outside a search, rank 0 may be the only one that records, and nobody would answer.
             if (run := current()) is None or run.client.objective is None:
@@ -146,6 +161,16 @@ def _recorder_type(package: str) -> Any:
                 _stop(trainer)
 
     return LightningRecorder
+
+
+def _training_of(trainer: Any) -> SavingTraining:
+    training = SavingTraining()
+    for checkpoint in trainer.checkpoint_callbacks:
+        monitor = getattr(checkpoint, "monitor", None)
+        if monitor is not None and monitor not in _POSITIONS:
+            read_best = partial(getattr, checkpoint, "best_model_score", None)
+            training.follow("Lightning's ModelCheckpoint", monitor, read_best)
+    return training
 
 
 def _stop(trainer: Any) -> None:

@@ -39,7 +39,9 @@ BUILT_IN = {
         "matplotlib_inline.backend_inline": "_matplotlib",
         "mlflow.tracking.client": "_mlflow",
         "pytorch_lightning": "_lightning",
+        "sb3_contrib": "_sb3",
         "stable_baselines3": "_sb3",
+        "tf_keras": "_keras",
         "transformers.trainer": "_transformers",
         "wandb": "_wandb",
         "xgboost.callback": "_xgboost",
@@ -48,7 +50,7 @@ BUILT_IN = {
 # The calls in a script's source that show where its metrics come from, in order of precedence.
 _METRIC_CALLS = {
     r"trialrun\.(log|start|Loop|learn)": "its own calls of trialrun",
-    r"(tensorflow\.)?keras\..*": "Keras's `fit`: loss, val_loss, and its other metrics",
+    r"(tensorflow\.|tf_)?keras\..*": "Keras's `fit`: loss, val_loss, and its other metrics",
     r"(pytorch_)?lightning\..*": "Lightning's trainer: what the module logs",
     r"(transformers|trl|sentence_transformers)\..*Trainer": "the Trainer: loss, eval_loss, ...",
     r"xgboost\..*": "XGBoost, for each evaluation set, as in valid-rmse",

@@ -43,7 +43,8 @@ class Training:
             self._stride = -(-batches // BATCH_POINTS)
         planned = epochs and self.epoch + epochs - done
         self.describe(lambda: {"epochs_planned": planned, "epochs_done": self.epoch})
-        recorder.keep(None)
+        if recorder.fold is not None:  # else a kept value counts until its metric is logged again
+            recorder.keep(None)
         self._set_training(True)
 
     def describe(self, details: Callable[[], Mapping[str, Any]]) -> None:
@@ -60,6 +61,7 @@ class Training:
         try:
             if found := single_numbers(values):
                 self._recorder.forget_kept(found)
+                self._logged(found, step)
                 self._recorder.log_at(found, step, epoch)
         except Pruned as pruned:
             self._pruned = pruned
@@ -77,12 +79,15 @@ class Training:
         self.describe(lambda: {"epochs_done": self.epoch})
         self._log(values, 0)
 
-    def restored(self, values: Mapping[str, Any] | None, by: str | None = None) -> None:
+    def restored(
+        self, values: Mapping[str, Any] | None, by: str | None = None, as_file: bool = False
+    ) -> None:
         """Report that the model which gave `values` was restored or saved, so those are the score.
 
-        `by` names what kept it, for the search's summary.
+        `by` names what kept it, for the search's summary. With `as_file`, it was only saved, and
+        the training has ended with other weights.
         """
-        self._recorder.keep(values and single_numbers(values), by)
+        self._recorder.keep(values and single_numbers(values), by, as_file)
 
     def evaluated(self, values: Mapping[str, Any]) -> None:
         """Results from outside a training, recorded as `eval_NAME`. It may raise `Pruned`."""
@@ -103,6 +108,11 @@ class Training:
     def _log(self, values: Mapping[str, Any], epochs: int) -> None:
         try:
             if found := single_numbers(values):
+                self._recorder.forget_kept(found)
+                self._logged(found, self._recorder.step)
                 self._recorder.log(found, 0, epochs)
         except Pruned as pruned:
             self._pruned = pruned
+
+    def _logged(self, values: Mapping[str, float], step: float) -> None:
+        """For a subclass that needs to know what is logged."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from types import ModuleType
 from typing import Any
 
 from trialrun._run.active import current
+from trialrun._run.protocol import Effect, FlagChange
 from trialrun._run.recorder import Recorder
 from trialrun._store.events import single_numbers
 from trialrun.integrations import Patcher
@@ -17,19 +19,25 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
     evaluating: list[tuple[Any, Any]] = []  # the trainer and data of the evaluation in progress
     validation: list[Any] = [None]  # the last training's `eval_dataset`
     data_of: dict[Any, Any] = {}  # the first that each metric was of, since the last training began
+    rows: dict[int, dict[str, float]] = {}  # what that training logged, by step
 
     def train(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         trainings.append(training := Training())
         data_of.clear()
+        rows.clear()
         validation[0] = trainer.eval_dataset
         try:
             result = original(trainer, *args, **kwargs)
         finally:
             trainings.remove(training)
+            # Only `metric_for_best_model` sets this, and the Trainer never deletes that one.
+            if trainer.state.is_world_process_zero and trainer.state.best_model_checkpoint:
+                as_file = not trainer.args.load_best_model_at_end
+                values = _at_best_step(trainer.state, rows)
+                training.restored(values, "Hugging Face's Trainer", as_file)
         if trainer.state.is_world_process_zero:
             training.describe(lambda: _details(trainer))
-            if trainer.args.load_best_model_at_end and trainer.state.best_model_checkpoint:
-                training.restored(_at_best_step(trainer.state))
+            _record_batch_size(trainer)
         training.finish()
         return result
 
@@ -61,6 +69,8 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
             values = {name_for(n, fold): v for n, v in single_numbers(logs).items() if n != "epoch"}
             # With a number of epochs, trials with other batch sizes are compared by epoch.
             epoch = state.epoch if args.max_steps <= 0 else None
+            if training:
+                rows.setdefault(state.global_step, {}).update(values)
             (training or Recorder("framework", fold)).log_at(values, state.global_step, epoch)
         control = original(handler, args, state, control, logs)
         if training and _is_pruned(training, args):
@@ -81,10 +91,41 @@ def _is_pruned(training: Training, args: Any) -> bool:
     return bool(broadcast_object_list([training.should_stop])[0])
 
 
-def _at_best_step(state: Any) -> dict[str, Any]:
+def _at_best_step(state: Any, rows: dict[int, dict[str, float]]) -> dict[str, Any]:
+    """A resumed training has the steps before its checkpoint only in its state."""
     step = int(state.best_model_checkpoint.rpartition("-")[2])
-    rows = (row for row in state.log_history if row.get("step") == step)
-    return {name: each for row in rows for name, each in row.items() if name.startswith("eval_")}
+    values: dict[str, Any] = {}
+    for row in reversed(state.log_history):  # the first evaluation there is the Trainer's own
+        if row.get("step") == step:
+            values |= {name: each for name, each in row.items() if name not in ("step", "epoch")}
+    return values | rows.get(step, {})
+
+
+def _record_batch_size(trainer: Any) -> None:
+    """If `auto_find_batch_size` has lowered the size, the flag that set it has changed."""
+    run, args = current(), trainer.args
+    if run is None or not args.auto_find_batch_size:
+        return
+    resolver, asked = run.resolver, args.per_device_train_batch_size
+    used = trainer._train_batch_size // max(1, args.n_gpu)
+    if used == asked:
+        return
+    alike = [name for name, value in resolver.received.items() if _sets_batch(name, value, asked)]
+    exact = [name for name in alike if name.endswith("per_device_train_batch_size")]
+    for name in exact or alike:
+        resolver.change(name, used)
+        if name in resolver.inputs:
+            where = "the Trainer's auto_find_batch_size"
+            change = FlagChange(name, resolver.inputs[name], used, Effect.IN_FORMULA, where)
+            run.client.flag_changed(change)
+
+
+def _sets_batch(name: str, value: Any, size: int) -> bool:
+    """Whether a flag has this size, and is named like the batch size of a training."""
+    words = set(re.split(r"[\W_]+", name.lower()))
+    is_size = bool(words & {"batch", "batchsize", "bs", "bsz"})
+    is_other = bool(words & {"eval", "val", "valid", "validation", "test", "predict", "max"})
+    return is_size and not is_other and type(value) is int and value == size
 
 
 def _details(trainer: Any) -> dict[str, Any]:
@@ -95,5 +136,5 @@ def _details(trainer: Any) -> dict[str, Any]:
         "summary": str(trainer.model),
         "parameters": sum(each.numel() for each in trainer.model.parameters()),
         "learning_rate": trainer.args.learning_rate,
-        "batch_size": trainer.args.train_batch_size,
+        "batch_size": trainer._train_batch_size,
     }

@@ -29,7 +29,9 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
         model = original(container, model)
         training, done = container._trialrun
         if best is not None and int(best) >= done and container.history:
-            training.restored(_round(container.history, int(best) - done))
+            training.restored(
+                _round(container.history, int(best) - done), "XGBoost's early stopping"
+            )
         training.finish()
         return model
 
