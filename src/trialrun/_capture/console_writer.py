@@ -20,6 +20,17 @@ class ConsoleLog:
         self._attempt, self._secrets = attempt, attempt.log.secrets
         self._file: FileIO | None = None
         self._held = self._before = b""
+        self._path = attempt.dir / layout.console_log(attempt.number)
+        self._size = 0
+
+    def state(self) -> tuple[int, bytes, bytes]:
+        """The bytes written, the last of them in clear, and those that are held back."""
+        return self._size, self._before, self._held
+
+    def go_back(self, state: tuple[int, bytes, bytes]) -> None:
+        """Go on from a state of another process's writer."""
+        self._size, self._before, self._held = state
+        os.truncate(self._path, self._size)
 
     def write(self, data: bytes) -> None:
         skip = len(self._before)
@@ -61,10 +72,10 @@ class ConsoleLog:
         try:
             while data and not self._attempt.log.is_superseded():
                 if self._file is None:
-                    name = layout.console_log(self._attempt.number)
-                    self._file = FileIO(self._attempt.dir / name, "a")
-                data = data[self._file.write(data) :]
+                    self._file = FileIO(self._path, "a")
+                written = self._file.write(data)
+                self._size, data = self._size + written, data[written:]
         except OSError as error:
-            self._attempt.warn.fault("the console", error)
+            self._attempt.log.note_cut("the console", error)
         except ValueError:  # closed: a thread is still printing
             pass

@@ -16,6 +16,7 @@ from trialrun._run.channel import pack, serve, unpack
 
 TICK_SECONDS = 0.1
 DRAIN_SECONDS = 0.5  # the longest that we keep reading from a child that outlives the script
+_PENDING_BYTES = 2**17  # more than a pipe or a pseudo-terminal holds
 
 
 def run_until_exit(
@@ -24,17 +25,27 @@ def run_until_exit(
     on_output: Callable[[OutputStream, bytes], None],
     tick: Callable[[], None],
 ) -> int:
-    """Serve the process until it exits, and return its exit code."""
+    """Serve the process until it exits, and return its exit code.
+
+    What it printed before a call is passed to `on_output` before the call is answered.
+    """
     clients: dict[socket, bytearray] = {}
 
-    def read(stream: OutputStream) -> bool:
+    def read(stream: OutputStream) -> int:
         data = stream.read()
         if data is None:
             with suppress(KeyError):
                 selector.unregister(stream.reader)
         elif data:
             on_output(stream, data)
-        return bool(data)
+        return len(data or b"")
+
+    def read_pending() -> None:
+        """All that has been printed so far, even if another process keeps on printing."""
+        for stream in process.streams:
+            left = _PENDING_BYTES
+            while left > 0 and (size := read(stream)):
+                left -= size
 
     def accept() -> None:
         client = socket(fileno=process.listener._accept()[0])  # type: ignore[attr-defined]
@@ -46,6 +57,7 @@ def run_until_exit(
         with suppress(OSError):
             if data := client.recv(1 << 16):
                 clients[client] += data
+                read_pending()
                 for count, method, args in unpack(clients[client]):
                     client.sendall(pack((count, serve(server, method, args))))
                 return
@@ -62,8 +74,7 @@ def run_until_exit(
         try:
             next_tick = 0.0
             while (code := process.poll()) is None:
-                ready = [key for key, _ in selector.select(TICK_SECONDS)]
-                for key in sorted(ready, key=lambda key: key.fileobj in clients):  # output first
+                for key, _ in selector.select(TICK_SECONDS):
                     key.data()
                 if time.monotonic() >= next_tick:
                     tick()
@@ -71,6 +82,7 @@ def run_until_exit(
         finally:
             for client in clients:
                 client.close()
+        read_pending()
         for stream in process.streams:
             deadline = time.monotonic() + DRAIN_SECONDS
             while read(stream) and time.monotonic() < deadline:

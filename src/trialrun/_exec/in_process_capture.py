@@ -49,7 +49,7 @@ class Capture:
         """Raises `Pruned` as `log` does."""
         self._console.write(data := text.encode(errors="backslashreplace"))
         if self.run.objective is not None and self.run.pid == os.getpid():
-            with self._lock, self.attempt.warn.guard("printed metrics"):
+            with self._lock, self.attempt.log.guard("printed metrics", "printed"):
                 self._observed = self._observed or self._observe()
                 self._observed.printed.feed(self._lines.feed(data))
             if threading.get_ident() == self._thread and self._is_stopped():
@@ -64,7 +64,7 @@ class Capture:
             with self.attempt.warn.guard("files"):
                 self._keep_files()
         if self._observed:
-            with self.attempt.warn.guard("printed metrics"):
+            with self.attempt.log.guard("printed metrics", "printed"):
                 self._observed.printed.feed(self._lines.close())
                 self._observed.printed.close()
                 pruned = self.run.pruned

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from trialrun._exec.workdir.guard import GuardRules
     from trialrun._exec.workdir.seccomp import Listener
 
-_SET_CHILD_SUBREAPER = 36
+_SET_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 
 
 def fork_under_reaper(lifeline: int) -> None:
@@ -39,6 +39,7 @@ def fork_under_reaper(lifeline: int) -> None:
         with suppress(OSError):  # on both sides, so that it holds whichever runs first
             os.setpgid(pid, pid)
     if pid == 0:
+        _set_for_process(_SET_DEATH_SIGNAL, signal.SIGKILL)  # if the reaper is killed too
         os.close(lifeline)
         ours.close()
         if rules is not None:
@@ -65,10 +66,7 @@ def _prepare(lifeline: int) -> ReaperSetup:
     try:
         with open(lifeline, "rb", closefd=False) as file:
             setup: ReaperSetup = pickle.load(file)
-        if sys.platform == "linux":  # orphans, daemons included, become our children
-            import ctypes
-
-            ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        _set_for_process(_SET_CHILD_SUBREAPER, 1)  # orphans, daemons too, become our children
         if setup.rules:
             import trialrun._exec.workdir.seccomp  # noqa: F401  (once, for both sides)
         if mounts := setup.mounts:
@@ -83,6 +81,13 @@ def _prepare(lifeline: int) -> ReaperSetup:
             os.write(lifeline, b"0\n1\n")
         os._exit(0)
     return setup
+
+
+def _set_for_process(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
 
 
 def _be_watched(reaper: socket.socket) -> None:

@@ -3,6 +3,7 @@
 import codecs
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,7 @@ class OutputStream:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.reader, self.writer = os.openpty() if self._terminal else os.pipe()
         os.set_blocking(self.reader, False)
+        self.read_with: Callable[[int, int], bytes] = os.read
         if self._terminal:
             import termios
 
@@ -35,7 +37,7 @@ class OutputStream:
     def read(self) -> bytes | None:
         """Read and echo the available output. Returns `None` at the end of the stream."""
         try:
-            data = os.read(self.reader, 1 << 16)
+            data = self.read_with(self.reader, 1 << 16)
         except BlockingIOError:
             return b""
         except OSError:  # how a pseudo-terminal ends

@@ -20,6 +20,7 @@ from trialrun._exec.job_process import JobProcess
 from trialrun._exec.job_spec import JobServer, JobSpec, run_spec_of
 from trialrun._exec.observed import ObservedMetrics
 from trialrun._exec.pending_changes import PendingChanges
+from trialrun._exec.rescue import Rescuer
 from trialrun._exec.signals import STOPS, first_stop, signal_name
 from trialrun._exec.streams import OutputStream
 from trialrun._exec.target import is_command
@@ -60,6 +61,7 @@ class Supervisor(JobServer):
         self.process, self.job, self.spec, self.config = process, job, spec, config
         self.attempt, self.client = job.attempt, job.client
         self.console = ConsoleLog(job.attempt)
+        self._rescuer = Rescuer(process, job, config.patterns, self.console)
         self.observed = ObservedMetrics(job, config.patterns, self._on_observed)
         self.printed = self.observed.printed
         self.lines = {stream: LineBuffer() for stream in process.streams}
@@ -77,7 +79,7 @@ class Supervisor(JobServer):
         self._is_command, self._was_stopped = is_command(spec.target), False
 
     def run(self, folders: Folders) -> Outcome:
-        attempt, guard = self.attempt, self.attempt.warn.guard
+        attempt, guard = self.attempt, self.attempt.log.guard
         if self.job.snapshot is not None:
             self.job.snapshot.record(attempt)
         self.since, self._writers = file_system_now(folders.clock), folders.writers
@@ -85,18 +87,19 @@ class Supervisor(JobServer):
         monitor = SystemMonitor(attempt, lambda: self.process.pid)
         try:
             attempt.on_stop = lambda: None  # the next tick acts on it
-            code = run_until_exit(self.process, self, self._on_output, self._tick)
+            with self._rescuer:
+                code = run_until_exit(self.process, self, self._on_output, self._tick)
             attempt.on_stop = None
-            with guard("printed metrics"):
+            with guard("printed metrics", "printed"):
                 for lines in self.lines.values():
                     self.printed.feed(lines.close())
                 self.printed.close()
         finally:
             self.console.close()
             monitor.close()
-        with guard("TensorBoard events"):
+        with guard("TensorBoard events", "tensorboard"):
             self.events.poll(self.process.pid, last=True)
-        with guard("the logs' sizes"):
+        with attempt.warn.guard("the logs' sizes"):
             attempt.note_sizes()
         self._judge_changes()
         self._judge_outside(has_ended=True)
@@ -157,6 +160,8 @@ class Supervisor(JobServer):
         except Rejected:
             self.forced = Outcome(Status.REJECTED)
             raise
+        finally:
+            self._rescuer.update()  # the value may be a secret
 
     def report(self, report: Report) -> Decision:
         if self._is_stopped_by(report):
@@ -235,6 +240,7 @@ class Supervisor(JobServer):
 
     def add_secrets(self, values: list[str]) -> None:
         self.attempt.log.secrets.add(*values)
+        self._rescuer.update()
 
     def warn(self, topic: str, message: str) -> bool:
         self.attempt.warn(topic, message)
@@ -257,8 +263,9 @@ class Supervisor(JobServer):
     def _on_output(self, stream: OutputStream, data: bytes) -> None:
         self.console.write(data)
         self.tail = data[-2000:] if len(data) > 2000 else self.tail[-2000:] + data
-        with self.attempt.warn.guard("printed metrics"):
+        with self.attempt.log.guard("printed metrics", "printed"):
             self.printed.feed(self.lines[stream].feed(data))
+        self._rescuer.note_recorded()
 
     def _on_observed(self, report: Report) -> None:
         """The script makes no call that could raise, so a signal stops it."""
@@ -273,7 +280,8 @@ class Supervisor(JobServer):
     def _tick(self) -> None:
         for stream in self.process.streams:
             stream.fit()
-        with self.attempt.warn.guard("TensorBoard events"):
+        self._rescuer.update()
+        with self.attempt.log.guard("TensorBoard events", "tensorboard"):
             self.events.poll(self.process.pid)
         with self.attempt.warn.guard("files"):
             self._writers.watch(self.process.pid)

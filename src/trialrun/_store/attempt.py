@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
-from time import time
+from time import monotonic, sleep, time
 from typing import Any
 
 from trialrun._errors import Warner
@@ -19,8 +19,8 @@ from trialrun._store.outputs import files_with_secrets, renew_files
 from trialrun._store.secrets import Secrets
 from trialrun._store.stop_requests import StopRequest, read_request
 
-_RESERVE = ".reserve"  # deleted at the end, so that a full disk has room for the last event
 _RESERVE_BYTES = bytes(8192)
+_RESCUE_SECONDS = 120.0
 
 
 class Attempt:
@@ -69,6 +69,7 @@ class Attempt:
     def claim(cls, folder: Path, number: int, secrets: Secrets) -> Attempt | None:
         """Start a new attempt at a stopped run. `None` if another process claimed it first."""
         log = folder / layout.owner_log(number)
+        _wait_for_rescue(folder, number - 1)
         try:
             attempt = cls._claim_by_link(log, number, secrets)
             if attempt is None:  # still exclusive, but empty for a moment
@@ -79,10 +80,10 @@ class Attempt:
         except OSError as error:
             raise layout.unwritable(folder, error) from None
         attempt._begin()
-        with attempt.warn.guard("the earlier attempts' steps"):
+        with attempt.log.guard("the earlier attempts' steps"):
             from trialrun._store.resuming import read_earlier
 
-            attempt.log.earlier = read_earlier(folder)
+            attempt.log.earlier = read_earlier(folder, before=number)
         attempt.has_rival = _may_wake(folder / layout.owner_log(number - 1))
         if attempt.has_rival:
             with attempt.warn.guard("files"):
@@ -115,7 +116,7 @@ class Attempt:
             return
         if not self.log.is_superseded():
             with suppress(OSError):
-                os.unlink(f"{self.dir}/{_RESERVE}")
+                os.unlink(f"{self.dir}/{layout.RESERVE}")
             if self.log.secrets.known and (found := files_with_secrets(self.dir, self.log.secrets)):
                 self.log.set(files_with_secrets=found)
         self.log.set(status=status, **{k: v for k, v in fields.items() if v is not None})
@@ -128,7 +129,7 @@ class Attempt:
 
     def _begin(self) -> None:
         liveness.start_beating(self._beat, self._look_for_stop)
-        with suppress(OSError), open(f"{self.dir}/{_RESERVE}", "wb", buffering=0) as file:
+        with suppress(OSError), open(f"{self.dir}/{layout.RESERVE}", "wb", buffering=0) as file:
             file.write(_RESERVE_BYTES)
 
     def _look_for_stop(self) -> None:
@@ -142,6 +143,15 @@ class Attempt:
         self.ended = True
         liveness.stop_beating(self._beat)
         self.log.close()
+
+
+def _wait_for_rescue(folder: Path, number: int) -> None:
+    """A killed attempt's console stays locked until its last output has been recorded."""
+    if sys.platform == "win32" or _may_wake(folder / layout.owner_log(number)):
+        return
+    console, deadline = folder / layout.console_log(number), monotonic() + _RESCUE_SECONDS
+    while liveness.is_alive(console, liveness.machine()) and monotonic() < deadline:
+        sleep(0.02)
 
 
 def _may_wake(log: Path) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import os
 import weakref
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from io import FileIO
 from time import time
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from orjson import OPT_APPEND_NEWLINE
 from orjson import dumps as fast_dumps
 
 from trialrun._errors import Warner
+from trialrun._store.cuts import EVERY_SOURCE, Cut
 from trialrun._store.json import clean_text, dumps, number_text
 from trialrun._store.layout import new_id, owner_log
 from trialrun._store.restarts import Restarts
@@ -83,6 +84,7 @@ class EventLog:
         self.earlier: Earlier = {}  # less the metrics that this attempt has logged
         self.restarts: Restarts | None = None  # a search watches its objective itself
         self._at: float = math.inf  # the last position that was logged
+        self.cuts: set[Cut] = set()  # those that this process has seen
         _logs.add(self)
 
     def metrics(
@@ -126,6 +128,22 @@ class EventLog:
         now = time()
         return self._write(dumps({"t": now, "set": self.secrets.hide_record(fields)}), now)
 
+    @contextmanager
+    def guard(self, what: str, source: str = EVERY_SOURCE) -> Iterator[None]:
+        """As `Warner.guard`, where an exception loses values of a `source`."""
+        try:
+            yield
+        except Exception as error:
+            self.note_cut(what, error, source)
+
+    def note_cut(self, what: str, error: Exception, source: str = EVERY_SOURCE) -> None:
+        """Warn that values were lost, and mark the attempt, so that no search ranks it."""
+        cut = Cut.by(error, self.attempt, source)
+        if cut not in self.cuts and not self._is_muted:
+            self.cuts.add(cut)
+            cut.mark(self.folder)
+        self.warn.fault(what, error)
+
     @property
     def has_positions(self) -> bool:
         """Whether `log` has been given a step or an epoch."""
@@ -147,6 +165,7 @@ class EventLog:
         if self.file is not None:
             self.file.truncate(size)
         self._media = None
+        self.cuts.clear()
 
     def close(self) -> None:
         self._closed = True
@@ -239,7 +258,7 @@ class EventLog:
             self._torn = False
         except OSError as error:
             self._torn = True
-            self.warn.fault("metrics", error)
+            self.note_cut("metrics", error)
             return False
         except ValueError:
             self.warn("closed", "this run has ended, so what is logged to it now is not recorded.")

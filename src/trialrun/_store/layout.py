@@ -29,11 +29,13 @@ VIEWS = "_views"
 JOURNAL = ".writes"  # ends the name of a run's list of its writes, in VIEWS
 CACHE = "_cache"
 INDEX = "_index.sqlite"
+RESERVE = ".reserve"  # deleted at the end, so that a full disk has room for the last event
 MARKER = "_trialrun"  # so that a runs folder inside a project is never taken for its source
 
 LOG = re.compile(r"events-(\d+)(-\w+)?\.jsonl")
 MEDIA_LOG = re.compile(r"media-(\d+)-\w+\.jsonl")
 SYSTEM_LOG = re.compile(r"system-(\d+)\.jsonl")
+CUT = re.compile(r"cut-(\d+)-([a-z]+)-(\w+)")
 RUN_ID = re.compile(r"[a-z][a-z0-9]{9}")
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
 _SYMBOLS = _LETTERS + "123456789"
@@ -42,7 +44,7 @@ _DRAFT = rf"\.{NEW_ID}\.(tmp|new|gone)"
 _IN_ROOT = rf"{NEW_ID}|{_DRAFT}|{BLOBS}|{STUDIES}|{VIEWS}|{CACHE}|{MARKER}|{INDEX}(-journal)?"
 _IN_RUN = (
     rf"{HEADER}|{LABELS}|{ENVIRONMENT}|{OUTPUTS}|{SOURCE}(-\d+)?|{FILES}|{PLOTS}|{LOG.pattern}"
-    rf"|{MEDIA}|{MEDIA_LOG.pattern}|{SYSTEM_LOG.pattern}"
+    rf"|{MEDIA}|{MEDIA_LOG.pattern}|{SYSTEM_LOG.pattern}|{CUT.pattern}"
     rf"|console-\d+\.log|stop-\d+\.json|\.reserve|\.incoming|{_DRAFT}"
 )
 

@@ -6,15 +6,22 @@ from trialrun._store.events import SOURCES, Earlier
 from trialrun._store.reader import LogReader
 
 
-def read_earlier(folder: Path) -> Earlier:
+def read_earlier(folder: Path, before: int) -> Earlier:
+    """Of the attempts with a number below `before`."""
     found: Earlier = {}
     logged: dict[float, float] = {}  # by time: a metric called `epoch` stands for the position
-    for _, block in LogReader(folder).blocks("epoch"):
+    for _, block in _reader(folder, before).blocks("epoch"):
         logged.update(zip(block.times, block.values, strict=True))
-    for _, block in LogReader(folder).blocks():
+    for _, block in _reader(folder, before).blocks():
         name, rank, fold = block.key
         lasts = found.setdefault((name, (*SOURCES, "")[rank], fold), {})
         for epoch, step, time in zip(block.epochs, block.steps, block.times, strict=True):
             if (epoch := logged.get(time) if epoch is None else epoch) is not None:
                 lasts[epoch] = max(step, lasts.get(epoch, step))
     return found
+
+
+def _reader(folder: Path, before: int) -> LogReader:
+    reader = LogReader(folder)
+    reader.logs = {number: logs for number, logs in reader.logs.items() if number < before}
+    return reader

@@ -88,6 +88,7 @@ class FolderSync:
 
     def _files(self) -> Iterator[tuple[str, tuple[int, int]]]:
         tops = [self._folder / name for name in (layout.LABELS, layout.ENVIRONMENT, layout.OUTPUTS)]
+        tops += self._folder.glob("cut-*")
         for part in (layout.FILES, layout.PLOTS):
             tops += (self._folder / part).rglob("*")
         for path in tops:

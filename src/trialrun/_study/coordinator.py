@@ -26,6 +26,7 @@ from trialrun._study.config import StudyConfig
 from trialrun._study.costs import Costs, read_costs
 from trialrun._study.dependent_domains import DependentDomains
 from trialrun._study.fingerprints import conceal, conceal_domain, conceal_flag
+from trialrun._study.holes import unless_holed
 from trialrun._study.inputs.program import Work
 from trialrun._study.inputs.watch import InputWatch
 from trialrun._study.leftovers import Leftovers
@@ -37,7 +38,7 @@ from trialrun._study.scoring import Scorer
 from trialrun._study.search_space import SearchSpaceTracker
 from trialrun._study.stopping import StopCause, Stopper, StopReason
 from trialrun._study.trial_queue import TrialQueue
-from trialrun._study.trial_store import TrialEntry, TrialStore
+from trialrun._study.trial_store import ATTEMPTS, TrialEntry, TrialStore
 
 MAX_REJECTIONS = 100  # in a row
 
@@ -148,6 +149,9 @@ class Coordinator:
         with attempt.warn.guard("the score"):
             result = read_result(attempt.dir, self.config.objective, self.config.followed)
             costs = read_costs(attempt.dir, result, self.config)
+        with attempt.warn.guard("the score"):
+            may_run_again = attempt.number < self.config.retries + ATTEMPTS
+            outcome = unless_holed(attempt, outcome, self.config.followed, may_run_again)
         if outcome.status in TRAINED:
             outcome = self._unless_inputs_changed(trial, outcome, result)
         with self.lock:

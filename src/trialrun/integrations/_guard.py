@@ -6,9 +6,11 @@ from typing import Any
 
 from trialrun._capture.patches import Patches
 from trialrun._errors import TrialrunError, Warner
+from trialrun._run import active
 
 _warn = Warner()
 _NOTHING = object()
+_TRACKERS = ("accelerate", "mlflow", "wandb")
 
 
 class GuardedPatcher:
@@ -18,7 +20,7 @@ class GuardedPatcher:
         self._patches, self._library = patches, library.partition(".")[0]
 
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
-        self._patches.wrap(owner, name, partial(_call, f"{self._library}'s `{name}`", around))
+        self._patches.wrap(owner, name, partial(_call, self._library, name, around))
 
 
 class _Observed:
@@ -39,12 +41,20 @@ class _Observed:
         return getattr(self.__wrapped__, name)
 
 
-def _call(what: str, around: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call(library: str, name: str, around: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     observed = _Observed(original)
     try:
         return around(observed, *args, **kwargs)
     except Exception as error:
         if observed.has_raised or isinstance(error, TrialrunError):
             raise
-        _warn.fault(what, error)
+        _note_fault(library, name, error)
     return original(*args, **kwargs) if observed.result is _NOTHING else observed.result
+
+
+def _note_fault(library: str, name: str, error: Exception) -> None:
+    what, run = f"{library}'s `{name}`", active.current()
+    if run is None or library.startswith("matplotlib"):
+        _warn.fault(what, error)
+    else:
+        run.log.note_cut(what, error, "tracker" if library in _TRACKERS else "framework")

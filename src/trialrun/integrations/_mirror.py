@@ -83,7 +83,7 @@ class Mirror:
             steps.append(max(self._counts[name] for name in numbers))
         step = next((each for each in steps if each is not None), None)
         may_raise = not run.is_training and threading.current_thread() is threading.main_thread()
-        with suppress(*[Pruned] * (not may_raise)), run.log.warn.guard("another tracker's metrics"):
+        with suppress(*[Pruned] * (not may_raise)), run.log.guard("a tracker's metrics", "tracker"):
             fold = run.printed_fold() if fold is None else fold
             name = run.objective or ""
             if fold is None and name in numbers and self._unfolded.setdefault(name, self) != self:

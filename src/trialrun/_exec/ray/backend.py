@@ -150,7 +150,7 @@ class RayWorker:
                 receive(attempt.dir, chunks)
             except (OSError, ValueError) as error:
                 arrived = False
-                attempt.warn.fault("what the node sent", error)
+                attempt.log.note_cut("what the node sent", error)
             if outcome is not None:
                 with suppress(self._cluster.ray.exceptions.RayError):
                     if left := self._cluster.ray.get(actor.finish.remote(arrived)):

@@ -1,0 +1,127 @@
+"""Keeping a trial from being ranked on curves that lack points.
+
+A point is missing if the record was cut, as by a full disk. It may also be missing between two
+attempts, if a script had saved a checkpoint and was killed with the lines still in its own buffer.
+"""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from trialrun._run.protocol import Outcome
+from trialrun._status import Status
+from trialrun._store.attempt import Attempt
+from trialrun._store.cuts import EVERY_SOURCE, Cut, marked_cuts
+from trialrun._store.events import rank_of
+from trialrun._store.reader import LogReader
+from trialrun._store.rewinding import forget_files
+
+_FROM_OUTPUT = (rank_of("printed"), rank_of("pattern"))
+
+
+class _Point(NamedTuple):
+    attempt: int
+    fold: Any
+    step: float
+    epoch: float | None
+
+
+def unless_holed(
+    attempt: Attempt, outcome: Outcome, metrics: Iterable[str], may_run_again: bool
+) -> Outcome:
+    """A completed trial fails, or runs again from the start, if one of `metrics` lacks points."""
+    if outcome.status is not Status.COMPLETED:
+        return outcome
+    cuts = marked_cuts(attempt.dir) | attempt.log.cuts
+    if attempt.number == 1 and not cuts:
+        return outcome
+    for metric in metrics:
+        reader = LogReader(attempt.dir)
+        points, rank = _points(reader, metric)
+        relevant = sorted(cut for cut in cuts if _concerns(cut, rank))
+        if relevant and relevant[-1].attempt == attempt.number:
+            error = (
+                f"the trial gave no score: its record may lack values of {metric!r} "
+                f"({relevant[-1].describe()}). Fix that, and run it again."
+            )
+            return outcome._replace(status=Status.FAILED, error=error)
+        problem = _hole(reader, points, rank, relevant, attempt.number)
+        if problem is None:
+            continue
+        problem = f"its curve of {metric!r} may lack points, since {problem}"
+        if not may_run_again:
+            error = f"the trial gave no score: {problem}."
+            return outcome._replace(status=Status.FAILED, error=error)
+        forget_files(attempt)
+        attempt.log.set(starts_over=True)
+        reason = f"{problem}. It runs again from the start"
+        return Outcome(Status.LOST, reason=reason, exit_code=outcome.exit_code)
+    return outcome
+
+
+def _points(reader: LogReader, metric: str) -> tuple[list[_Point], int | None]:
+    """The points that count, in order, and the rank of their source."""
+    blocks = sorted(reader.blocks(metric), key=lambda pair: pair[0])
+    rank = reader.sources.get(metric)
+    points = [
+        _Point(number, block.key[2], step, epoch)
+        for number, block in blocks
+        if block.key[1] == rank
+        for step, epoch in zip(block.steps, block.epochs, strict=True)
+    ]
+    return points, rank
+
+
+def _concerns(cut: Cut, rank: int | None) -> bool:
+    if cut.source == EVERY_SOURCE or rank is None:
+        return True
+    return rank in _FROM_OUTPUT if cut.source == "printed" else rank == rank_of(cut.source)
+
+
+def _hole(
+    reader: LogReader, points: list[_Point], rank: int | None, cuts: list[Cut], latest: int
+) -> str | None:
+    """Why the curve may lack points from an earlier attempt, if it may."""
+    doubts = {}
+    for number, cursor in reader.cursors.items():
+        if number < latest and rank in _FROM_OUTPUT and _was_killed(cursor.fields):
+            doubts[number] = f"attempt {number} was killed before all of its output was read"
+    for cut in cuts:
+        doubts[cut.attempt] = f"the record of attempt {cut.attempt} was cut ({cut.describe()})"
+        if any(point.attempt == cut.attempt for point in points):
+            return doubts[cut.attempt]
+    restarts = [each for each, cursor in reader.cursors.items() if "starts_over" in cursor.fields]
+    for number, doubt in sorted(doubts.items()):
+        before = [point for point in points if point.attempt <= number]
+        after = [point for point in points if point.attempt > number]
+        is_replaced = not before and number < max(restarts, default=0)
+        if points and not is_replaced and not _goes_on(before, after):
+            return doubt
+    return None
+
+
+def _was_killed(fields: dict[str, Any]) -> bool:
+    if fields.get("exit_code") is None:
+        return fields.get("status") in (None, Status.LOST)
+    return bool(fields["exit_code"] < 0)
+
+
+def _goes_on(before: list[_Point], after: list[_Point]) -> bool:
+    """Whether `after` begins no further from the end of `before` than other points lie apart."""
+    if not after:
+        return False
+    points = [*before, *after]
+    by_epoch = all(point.epoch is not None for point in points)
+
+    def place(point: _Point) -> float:
+        return (point.epoch or 0) if by_epoch else point.step
+
+    pairs = [(a, b) for a, b in pairwise(points) if (a.attempt, a.fold) == (b.attempt, b.fold)]
+    stride = max((place(b) - place(a) for a, b in pairs), default=0) or 1
+    first = after[0]
+    if not before:  # a single value is a final result
+        return len(after) == 1 or place(first) <= stride
+    if first.fold == before[-1].fold:
+        return place(first) - place(before[-1]) <= stride
+    others = [place(point) for point in points if point.fold != before[-1].fold]
+    return place(before[-1]) >= max(others) and place(first) <= min(map(place, points))
