@@ -16,17 +16,17 @@ SEARCH = ["tune", "train.py", "--trials", "1", "--minimize", "val_loss", "--stud
 LOSSES = [9, 8, 7, 1, 6, 5]
 # Its first start waits for the test before epoch 3, and for ever before epoch `HALT`.
 SCRIPT = f"""
-    import io, os, sys, time
-    n = 1
+    import io, os, signal, sys, time
+    import trialrun as tr
     signs, halt = os.environ["SIGNS"], int(os.environ["HALT"])
-    is_first = not os.path.exists(signs + "/go")
+    is_first = tr.active_run().attempt == 1
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
     checkpoint = os.open("checkpoint", os.O_RDWR | os.O_CREAT | os.O_APPEND)
     for epoch in range(os.fstat(checkpoint).st_size + 1, 8):
         if is_first and epoch == 3:
             sign = open(signs + "/sign", "w", buffering=1)
             print(os.getpid(), file=sign)
-            while not os.path.exists(signs + "/go"):
-                time.sleep(0.01)
+            signal.sigwait([signal.SIGURG])
             if os.environ.get("BUFFERED"):
                 sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
             print("signing in with", os.environ["SERVICE_TOKEN"])
@@ -46,10 +46,10 @@ def kill_with_unread_lines(project, signs, words, whom="group", **variables):
     project.write("train.py", SCRIPT)
     env = {"SIGNS": str(signs), "HALT": "5", "SERVICE_TOKEN": TOKEN} | variables
     command, sign = project.start(*words, env=env, **QUIET), signs / "sign"
-    pid = int(wait_for(lambda: sign.exists() and sign.read_text(), 40))
+    pid = int(wait_for(lambda: sign.exists() and sign.read_text()))
     wait_for(lambda: tr.get().metrics.get("val_loss") == 8)
     command.send_signal(signal.SIGSTOP)
-    (signs / "go").touch()
+    os.kill(pid, signal.SIGURG)
     wait_for(lambda: "halted" in sign.read_text())
     if whom == "all":
         for child in psutil.Process(command.pid).children():
@@ -123,7 +123,9 @@ def test_a_run_whose_log_was_cut_trains_on(project):
 
 
 @pytest.mark.parametrize(("source", "status"), [("print", "failed"), ("log", "completed")])
-def test_a_fault_in_reading_lines_fails_a_trial_that_they_score(project, monkeypatch, source, status):
+def test_a_fault_in_reading_lines_fails_a_trial_that_they_score(
+    project, monkeypatch, source, status
+):
     def feed(self, lines, feed=PrintedMetrics.feed):
         if b"2" in lines:
             raise KeyError

@@ -33,8 +33,8 @@ class ForkServer:
             self._popen = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, json.dumps(passed), *modules],
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,  # as in a trial: `sys.stdout` remembers if it can seek
+                stderr=subprocess.STDOUT,
                 env={**os.environ, **environment, "PYTHONUNBUFFERED": "1", "MPLBACKEND": "Agg"},
                 pass_fds=passed,
                 start_new_session=True,
@@ -58,11 +58,14 @@ class ForkServer:
         if self._is_ready:
             with suppress(subprocess.TimeoutExpired):
                 self._popen.wait(10)
-        self._popen.kill()
-        self._popen.wait()
+        with self._popen:
+            self._popen.kill()
 
 
 def serve() -> None:
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
     from trialrun._exec import child, reaper
     from trialrun._exec.preload_check import PreloadCheck
     from trialrun._exec.preloaded import preload
