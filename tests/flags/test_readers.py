@@ -141,6 +141,67 @@ def test_a_child_reads_the_configuration(project, reader, system):
     assert subprocess.run(["grep", "-r", "0123456789", "trialruns"]).returncode == 1
 
 
+FOLDER_COPIES = {
+    "cp": "os.system('mkdir out && cp -r conf out/')",
+    "a glob": "os.system('mkdir -p out/conf; cp conf/* out/conf')",
+    "tar": "os.system('mkdir out; tar cf - conf | tar xf - -C out')",
+    "copytree": "import shutil; shutil.copytree('conf', 'out/conf')",
+    "tarfile": "from shutil import *; unpack_archive(make_archive('a', 'tar', '.', 'conf'), 'out')",
+}
+
+
+@pytest.mark.parametrize(
+    ("copying", "system"),
+    [("cp", "overlay"), ("tar", "overlay"), *((each, "copies") for each in FOLDER_COPIES)],
+)
+def test_a_copy_of_the_configurations_folder_has_the_values(project, copying, system):
+    project.write("conf/c.yaml", "LR: 0.1\n")
+    training = "print(open('out/conf/c.' + 'yaml').read().replace('LR', 'loss'))"
+    project.write("train.py", f"{HEAD}{FOLDER_COPIES[copying]}\n{training}")
+    project.enter = on(system)
+    project.cli("run", "LR=0.125", "--config-file", "conf/c.yaml")
+    assert losses() == [(0.125, 0.125)] and Path("conf/c.yaml").read_text() == "LR: 0.1\n"
+
+
+@pytest.mark.parametrize("system", ["overlay", "copies"])
+def test_a_shell_script_that_computes_the_files_name(project, system):
+    project.write("c.yaml", "LR: 0.1\n")
+    project.write("fit.sh", 'name=c\nsed s/LR/loss/ "$name".y*')
+    project.write("train.py", f"{HEAD}open(sys.argv[1])\nos.system('sh fit.sh')")
+    project.enter = on(system)
+    if system == "copies":
+        assert "a changed copy of c.yaml" in project.refused("run", "LR=0.5", "--", "c.yaml")
+        project.write("fit.sh", "echo LR: 0.5 | sed s/LR/loss/")  # it leaves the file alone
+    project.cli("run", "LR=0.5", "--", "c.yaml")
+    assert losses()[-1] == (0.5, 0.5)
+
+
+def test_git_sees_the_users_file(project):
+    project.write("c.yaml", "LR: 0.1\n")
+    project.call(["sh", "-c", "git init -q && git add c.yaml"])
+    project.write("fit.sh", "git diff --exit-code && sed s/LR/loss/ c.yaml")
+    code = "open(sys.argv[1])\nos.system('git diff c.yaml')\nos.system('sh fit.sh')"
+    project.write("train.py", HEAD + code)
+    project.enter = on("overlay")
+    assert project.cli("run", "LR=0.5", "--", "c.yaml").stdout == "loss: 0.5\n"
+
+
+@pytest.mark.parametrize(("command", "rates"), [("run", "LR=0.5"), ("tune", "LR=0.5,0.6")])
+def test_a_projects_module_wins_over_one_that_only_trialrun_has_imported(project, command, rates):
+    names = "select, signal, random, logging, token, platform, queue, yaml, dis, time"
+    for name in names.split(", "):
+        project.write(f"{name}.py", "OWN = True")
+    show = f"import {names}\nprint([m.__name__ for m in ({names}) if hasattr(m, 'OWN')])\n"
+    project.write("child.py", show)
+    project.write("c.yaml", "LR: 0.1")
+    start = "import os, sys\nos.system(f'{sys.executable} child.py')\n"
+    project.write("train.py", f"{start}{show}open(sys.argv[1])")
+    plain = project.python("-u", "train.py", "c.yaml").stdout
+    done = project.cli(command, "train.py", rates, "--", "c.yaml")
+    assert "'random'" in plain and "warning" not in done.stderr
+    assert {record.output() for record in tr.runs()} == {plain}
+
+
 def test_a_child_that_never_opens_the_file_is_no_excuse(project):
     project.write("c.yaml", "LR: 0.1")
     project.write("train.py", f"{HEAD}subprocess.run([sys.executable, '-c', 'pass'])")

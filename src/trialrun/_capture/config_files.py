@@ -6,7 +6,7 @@ import builtins
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -77,12 +77,12 @@ class ConfigFiles:
         if not self._edits.is_edited(file.path):
             self._put(file, self._bridge.unrecorded().take_file(file))
 
-    def hand_to_child(self, words: Sequence[str]) -> None:
-        """A child may read any known file. One that its words name counts as opened."""
+    def hand_to_child(self, is_named: Callable[[str], bool]) -> None:
+        """A child may read any known file. One that it names counts as opened."""
         for real, file in list(self.unopened.items()):
             if not self._has_a_given_flag(file):
                 continue
-            if any(file.name in word for word in words):
+            if is_named(real):
                 self._take(self.unopened.pop(real))
             else:
                 with suppress(FlagError):  # it is raised again if the file is opened

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -75,6 +75,30 @@ class Edits:
         copy = self.redirect.copy_of(path)
         if copy is not None:
             os.unlink(copy)
+
+    def copies(self) -> dict[str, str]:
+        """Those that stand in for a file of the user's, by that file's real path."""
+        top = f"{self.folder}/{COPIES}"
+        return {copy.removeprefix(top): copy for copy in _files(top)}
+
+    def mend_duplicates(self, folders: Iterable[str]) -> None:
+        """A program may have copied or unpacked the user's files into one of these folders."""
+        folders = [".", *folders]
+        with unwatched():
+            for real, copy in self.copies().items():
+                parts = real.split("/")
+                endings = ["/".join(parts[at:]) for at in range(1, len(parts))]
+                paths = {os.path.realpath(f"{f}/{ending}") for f in folders for ending in endings}
+                for path in paths - {real}:
+                    if self._is_new_duplicate(path, real):
+                        _write(path, Path(copy).read_bytes(), os.stat(path).st_mode & 0o777, None)
+
+    def _is_new_duplicate(self, path: str, real: str) -> bool:
+        saved = Path(f"{self.folder}/{ORIGINALS}{real}")
+        with suppress(OSError):
+            is_new = os.stat(path).st_ctime_ns >= saved.stat().st_ctime_ns
+            return is_new and Path(path).read_bytes() == saved.read_bytes()
+        return False
 
     def among_its_neighbours(self, path: str) -> str:
         """A path of the copy, in a folder that has links to all that lies beside the file."""

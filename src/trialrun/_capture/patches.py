@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from trialrun._errors import Warner
+from trialrun._flags.modules import is_installed
 
 _INHERITED = object()
 _warn = Warner()
@@ -74,5 +75,10 @@ class Patches:
 
 
 def _apply(patch: Callable[[ModuleType], None], module: ModuleType) -> None:
-    with _warn.guard(f"what {module.__name__} does"):  # an unknown version, or another module
+    path = getattr(module, "__file__", None) or ""
+    if path.endswith(f"/{module.__name__}.py") and not is_installed(path):
+        with suppress(Exception):  # the project's own module only shares the library's name
+            patch(module)
+        return
+    with _warn.guard(f"what {module.__name__} does"):  # an unknown version
         patch(module)

@@ -66,6 +66,10 @@ class JobServer(RunServer):
 
     def add_flags(self, flags: list[Flag], final: bool) -> None: ...
 
+    def forbid_opening(self, path: str, pid: int, refusal: str) -> bool:
+        """Refuse the run if the file is opened while that process lives. `False` if it cannot."""
+        return False
+
     def warn(self, topic: str, message: str) -> bool:
         return False
 

@@ -10,7 +10,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from trialrun._capture.redirect import COPIES
 from trialrun._errors import FlagError
 from trialrun._exec.job_spec import JobSpec
 from trialrun._exec.target import ScriptTarget
+from trialrun._flags.nested import file_names
 from trialrun._run.channel import ADDRESS
 
 _VARIABLE = "TRIALRUN_JOB"
@@ -63,7 +65,7 @@ class JobFacts(NamedTuple):
 class Launches:
     def __init__(self, facts: JobFacts, edits: Edits) -> None:
         self.facts, self.edits = facts, edits
-        self.on_launch: Callable[[Sequence[str]], None] = lambda words: None
+        self.on_launch: Callable[[Callable[[str], bool]], None] = lambda is_named: None
 
     def set_environment(self) -> None:
         os.environ[_VARIABLE] = json.dumps(self.facts._asdict())
@@ -79,7 +81,25 @@ class Launches:
         def patch_subprocess(module: ModuleType) -> None:
             patches.wrap(module.Popen, "__init__", self._popen)
 
+        def patch_tarfile(module: ModuleType) -> None:
+            patches.wrap(module.TarFile, "gettarinfo", self._tar_entry)
+            patches.wrap(module, "bltn_open", _open_as_patched)
+
         patches.when_imported("subprocess", patch_subprocess)
+        if self.facts.has_values:
+            patches.when_imported("tarfile", patch_tarfile)
+
+    def _tar_entry(
+        self, original: Any, archive: Any, name: Any = None, *rest: Any, **options: Any
+    ) -> Any:
+        """Its size must be that of the copy, which is what `open` will read."""
+        entry = original(archive, name, *rest, **options)
+        if entry is not None and entry.isreg() and file_names([str(name)]):
+            open(name, "rb").close()  # which makes the copy, if one is due
+        copy = self.edits.redirect.copy_of(name)
+        if copy is not None and entry.isreg():
+            entry.size = os.path.getsize(copy)
+        return entry
 
     def _popen(self, original: Any, process: Any, args: Any, *rest: Any, **options: Any) -> Any:
         if options.get("env") is not None:
@@ -127,13 +147,25 @@ class Launches:
         """The words to run instead, if the program would else miss the values."""
         if not (words and self.facts.has_values) or any("trialrun._exec" in w for w in words):
             return None
-        self.on_launch(words)
+        self.on_launch(partial(self._is_named, words, cwd))
         self._refuse_isolated_python(words, cwd)
         if not os.path.exists(f"{self.edits.folder}/{COPIES}"):
             return None
         from trialrun._exec import other_programs
 
         return other_programs.helped(words, cwd, self.edits)
+
+    def _is_named(self, words: list[str], cwd: str, real: str) -> bool:
+        """By the program's words or its script, or as part of a folder that it copies."""
+        if any(os.path.basename(real) in word for word in words):
+            return os.path.basename(words[0]) != "git"
+        from trialrun._exec.shell_words import Launch
+
+        launch = Launch(words, cwd)
+        for path in (real, self.facts.tree + real):
+            if launch.names(path) or (launch.copies_files and launch.names_a_folder_of(path)):
+                return True
+        return False
 
     def _refuse_isolated_python(self, words: list[str], cwd: str) -> None:
         if not os.path.basename(words[0]).startswith("python"):
@@ -148,6 +180,10 @@ class Launches:
                     f"the script starts itself again by `python {option}`, where it cannot get "
                     f"its flags. Leave out {option}."
                 )
+
+
+def _open_as_patched(original: Any, *args: Any, **options: Any) -> Any:
+    return open(*args, **options)
 
 
 def _with_startup(folders: str) -> str:

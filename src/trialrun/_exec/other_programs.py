@@ -1,54 +1,59 @@
-"""Having a program that is not Python read the edited copy of the user's configuration file."""
+"""Having a program that is not Python read the edited copy of one of the user's files.
+
+Each copy is mounted on its file, for that program alone. Where that cannot be done, the copy's path
+replaces the file's in the words, what a copying program has made is mended, and the run is refused
+if any other program opens the file.
+"""
 
 from __future__ import annotations
 
 import os
-import re
+import shlex
 import shutil
 import signal
+import subprocess
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import NoReturn
 
+from trialrun._capture.bridge import called_by_project
 from trialrun._capture.edits import Edits
-from trialrun._capture.source import CODE
+from trialrun._capture.redirect import touch
 from trialrun._errors import FlagError
+from trialrun._exec.job_spec import JobServer
+from trialrun._exec.shell_words import COPIERS, TOKEN, Launch
 from trialrun._flags.nested import file_names
-
-MOST_SCRIPT_BYTES = 2**20
+from trialrun._run.channel import Channel
 
 _BOOT = "import sys; del sys.path[0]; from trialrun._exec.other_programs import main; main()"
-_TOKEN = re.compile(r"""[^\s'"`=;|&<>(),]+""")
-_PYTHON = re.compile(r"\b(python[\d.]*(?! +-[a-zA-Z]*[IES])|torchrun|accelerate|deepspeed)(\s|$)")
+_SHIMS = "shims"  # a folder of the job's edits, with scripts that stand in for programs
+_COVERED = "covered"  # where each file of the user's can be reached while its copy covers it
 
 
 def helped(words: list[str], cwd: str, edits: Edits) -> list[str] | None:
-    """The words that start the program through `main`, if it names a file that has a copy."""
+    """The words that start the program through `main`, if it may read a file that has a copy."""
     if not shutil.which(os.path.join(cwd, words[0]) if "/" in words[0] else words[0]):
         return None
-    line = " ".join([os.path.basename(words[0]), *words[1:]])
-    if _PYTHON.match(line):
-        return None
-    texts = [line, *_scripts(words, cwd)]
-    commands = [each for text in texts for each in re.split(r"(?<!\\)\n|[;&|]", text)]
-    others = [command for command in commands if not _PYTHON.search(command)]
-    if not _PYTHON.search(line):
-        others += words  # a word may hold spaces
-    if not _copies_named_in(others, cwd, edits):
-        return None
-    return [sys.executable, "-c", _BOOT, *words]
+    launch = Launch(words, cwd)
+    copies = _copies_for(launch, edits)
+    if not (launch.has_scripts or called_by_project("subprocess", "os", "asyncio")):
+        # Libraries start compilers and the like all the time.
+        copies = {p: c for p, c in copies.items() if launch.names(p) or launch.copies_files}
+    return [sys.executable, "-c", _BOOT, *words] if copies else None
 
 
 def main() -> None:
-    from trialrun._exec.job_spec import JobServer
     from trialrun._exec.launches import JobFacts
-    from trialrun._run.channel import Channel
     from trialrun._run.protocol import outcome_of
 
     facts = JobFacts.inherited()
     edits = Edits(facts.edits, facts.tree, facts.leader, is_private=lambda path: False)
+    folders = os.get_exec_path()
+    os.environ["PATH"] = ":".join(each for each in folders if not each.startswith(edits.folder))
     try:
+        if sys.argv[1] == "git":
+            _uncover(edits)
+            _exec(sys.argv[1:])
         become(sys.argv[1:], edits)
     except FlagError as error:
         Channel().call(None, JobServer.end, outcome_of(error)._replace(exception=None))
@@ -56,22 +61,35 @@ def main() -> None:
 
 
 def become(words: list[str], edits: Edits, files: Iterable[str] = ()) -> NoReturn:
-    """Exec the program. It is known to read `files`, and may read those that it names.
+    """Exec the program. It is known to read `files`, and may read any other."""
+    launch, known = Launch(words), set(map(os.path.realpath, files))
+    copies = _copies_for(launch, edits)
+    if not copies:
+        _exec(words)
+    problem = "it needs other rights" if launch.works_elsewhere else _cover(copies, edits)
+    if not problem:
+        _exec(words)
+    replaced = [_with_copies(word, edits) for word in words]
+    if os.path.basename(words[0]) in COPIERS:
+        code = subprocess.call(replaced, close_fds=False)
+        edits.mend_duplicates(word.rpartition("=")[2] for word in words[1:])
+        sys.exit(code if code >= 0 else 128 - code)
+    unmended = launch.programs - set(_stand_in_for(COPIERS, edits))
+    for path in file_names(copies) if unmended else ():
+        refusal = (
+            f"cannot give {os.path.basename(words[0])} a changed copy of {os.path.basename(path)} "
+            f"under its own path ({problem}). Name the file as a word of its command instead."
+        )
+        is_unreached = replaced == words and not launch.has_python
+        if is_unreached and launch.names(path):
+            raise FlagError(refusal)
+        is_watched = Channel().call(False, JobServer.forbid_opening, path, os.getpid(), refusal)
+        if is_unreached and not is_watched and (path in known or launch.has_scripts):
+            raise FlagError(refusal)
+    _exec(replaced)
 
-    Each copy is mounted on its file. Where that cannot be done, its path replaces the file's in
-    the words.
-    """
-    scripts = list(_scripts(words, "."))
-    copies = _copies_named_in([*files, *words, *scripts], ".", edits)
-    problem = _mount(copies) if copies else ""
-    if problem:
-        unnamed = copies.keys() - _copies_named_in(words, ".", edits).keys()
-        if unnamed and not any(map(_PYTHON.search, [" ".join(words), *scripts])):
-            raise FlagError(
-                f"cannot give {words[0]} a changed copy of {os.path.basename(min(unnamed))} under "
-                f"its own path ({problem}). Name the file as a word of its command instead."
-            )
-        words = [_with_copies(word, edits) for word in words]
+
+def _exec(words: list[str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -80,27 +98,20 @@ def become(words: list[str], edits: Edits, files: Iterable[str] = ()) -> NoRetur
         raise FlagError(f"cannot run {words[0]}: {error.strerror}.") from None
 
 
-def _scripts(words: list[str], cwd: str) -> Iterator[str]:
-    """The text of each script that the words name, such as a shell's. Python's are left out."""
-    for token in {*words, *_TOKEN.findall(" ".join(words))}:
-        path = os.path.join(cwd, token)
-        if token.endswith(".py") or file_names([token]) or not os.path.isfile(path):
-            continue
-        with suppress(OSError), open(path, "rb") as file:
-            if token.lower().endswith(CODE) or file.peek(2).startswith(b"#!"):
-                yield file.read(MOST_SCRIPT_BYTES).decode(errors="replace")
-
-
-def _copies_named_in(texts: Iterable[str], cwd: str, edits: Edits) -> dict[str, str]:
-    """By the real path of the user's file."""
+def _copies_for(launch: Launch, edits: Edits) -> dict[str, str]:
+    """Those that the program may read and would miss, by the real path of the user's file."""
+    if launch.is_python:
+        return {}
     copies = {}
-    for text in texts:
-        for name in file_names([text, text.partition("=")[2], *_TOKEN.findall(text)]):
-            path = os.path.join(cwd, name)
-            copy = edits.redirect.copy_of(path)
-            if copy is not None:
-                copies[os.path.realpath(path)] = copy
+    for path, copy in edits.copies().items():
+        may_read = launch.programs if file_names([path]) else launch.copies_files
+        if (may_read or launch.names(path)) and not _is_covered(path, copy):
+            copies[path] = copy
     return copies
+
+
+def _is_covered(path: str, copy: str) -> bool:
+    return os.path.exists(path) and os.path.samefile(path, copy)
 
 
 def _with_copies(word: str, edits: Edits) -> str:
@@ -114,17 +125,48 @@ def _with_copies(word: str, edits: Edits) -> str:
         return replaced(word)
     if os.path.isfile(value):
         return option + equals + replaced(value)
-    return _TOKEN.sub(lambda token: replaced(token[0]), word)
+    return TOKEN.sub(lambda token: replaced(token[0]), word)
 
 
-def _mount(copies: dict[str, str]) -> str:
-    """Returns the reason, if it cannot."""
+def _cover(copies: dict[str, str], edits: Edits) -> str:
+    """Mount the copies. Returns the reason, if it cannot."""
+    aside = {f"{edits.folder}/{_COVERED}{path}": path for path in copies}
+    for place in aside:
+        touch(place)
+    problem = _mount(aside | copies)
+    if not problem:
+        _stand_in_for(["git"], edits)
+    return problem
+
+
+def _uncover(edits: Edits) -> None:
+    covered = (path for path, copy in edits.copies().items() if _is_covered(path, copy))
+    originals = {path: f"{edits.folder}/{_COVERED}{path}" for path in covered}
+    problem = _mount(originals) if originals else ""
+    if problem:
+        raise FlagError(f"cannot show git your own files ({problem}). Run it from Python instead.")
+
+
+def _mount(sources: dict[str, str]) -> str:
     if sys.platform != "linux":
         return "this is not Linux"
     from trialrun._exec.workdir.overlay import cover_files
 
     try:
-        cover_files(copies)
+        cover_files(sources)
     except OSError as error:
         return str(error.strerror)
     return ""
+
+
+def _stand_in_for(programs: Iterable[str], edits: Edits) -> list[str]:
+    """Have a shell start these programs through `main`. Returns those for which it will."""
+    folder = f"{edits.folder}/{_SHIMS}/{os.getpid()}"
+    os.makedirs(folder, exist_ok=True)
+    installed = list(filter(shutil.which, programs))
+    for name in installed:
+        with open(f"{folder}/{name}", "w") as file:
+            file.write(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", _BOOT, name])} "$@"\n')
+        os.chmod(file.name, 0o700)
+    os.environ["PATH"] = ":".join([folder, *os.get_exec_path()])
+    return [name for name in installed if os.access(f"{folder}/{name}", os.X_OK)]

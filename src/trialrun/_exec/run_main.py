@@ -19,6 +19,7 @@ from trialrun._capture.edits import Edits
 from trialrun._capture.overrides import FlagWatcher
 from trialrun._capture.patches import Patches
 from trialrun._exec.launches import Launches
+from trialrun._exec.shadows import Shadows
 from trialrun._exec.target import ScriptTarget
 from trialrun._flags.constants import Constant
 from trialrun._flags.flag import Given, canonical
@@ -96,6 +97,7 @@ def run_script(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> None
         placed = bridge.resolver.paths.placed_word
         sys.argv[1:] = [placed(word, before) for before, word in pairwise(sys.argv)]
     sys.path.insert(0, os.getcwd() if module else os.path.dirname(os.path.realpath(path)))
+    Shadows(sys.path[0]).install()
     constants = _set_constants(script, bridge, edits)
     tree = ast.parse(script.path.read_bytes(), path)
     if bridge.files and _may_open_config(tree, bridge.script_flags):

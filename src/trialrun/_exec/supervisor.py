@@ -15,6 +15,7 @@ from trialrun._capture.tensorboard import EventFiles, Folders
 from trialrun._errors import FlagError, Rejected
 from trialrun._exec.config import ExecConfig
 from trialrun._exec.event_loop import run_until_exit
+from trialrun._exec.forbidden_files import ForbiddenFiles
 from trialrun._exec.job import Job
 from trialrun._exec.job_process import JobProcess
 from trialrun._exec.job_spec import JobServer, JobSpec, run_spec_of
@@ -74,6 +75,7 @@ class Supervisor(JobServer):
         self.signals = 0
         self._changes = PendingChanges()
         self._child_reads = Sample()
+        self._forbidden = ForbiddenFiles()
         self._has_begun = False
         self.was_warned = False  # by SIGUSR1
         self._is_command, self._was_stopped = is_command(spec.target), False
@@ -185,7 +187,13 @@ class Supervisor(JobServer):
             self.forced = self.forced or Outcome(Status.REFUSED, str(error))
             self._stop(signal.SIGTERM, HURRIED_SECONDS)
 
+    def forbid_opening(self, path: str, pid: int, refusal: str) -> bool:
+        return self._forbidden.add(path, pid, refusal)
+
     def _judge_outside(self, has_ended: bool = False) -> None:
+        if refusal := self._forbidden.refusal(has_ended):
+            self.forced = self.forced or Outcome(Status.REFUSED, refusal)
+            self._stop(signal.SIGTERM, HURRIED_SECONDS)
         if self._outside is None or self.forced is not None:
             return
         try:

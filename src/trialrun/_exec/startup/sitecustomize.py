@@ -6,12 +6,15 @@ that Python 3.8 lacks, until it knows that the environment is the job's own.
 
 from __future__ import annotations
 
-import json
 import os
 import sys
-from importlib.machinery import SourceFileLoader
-from types import ModuleType
-from typing import Any
+
+sys.modules["_trialrun_start"] = type(sys)("_trialrun_start")  # `shadows.MARK`
+
+import json  # noqa: E402
+from importlib.machinery import SourceFileLoader  # noqa: E402
+from types import ModuleType  # noqa: E402
+from typing import Any  # noqa: E402
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _RUN_AGAIN = "import sys; del sys.path[0]; from trialrun._exec import child; child.again()"
@@ -67,11 +70,15 @@ def _may_run_the_project(job: dict[str, Any], program: str) -> bool:
     return "site-packages" not in real and os.path.dirname(real) != f"{sys.prefix}/bin"
 
 
+def _load(package: str, name: str) -> Any:
+    """One of trialrun's modules, which this environment may lack."""
+    module = ModuleType(f"_trialrun_{name}")
+    SourceFileLoader(module.__name__, f"{_HERE}/../../{package}/{name}.py").exec_module(module)
+    return module
+
+
 def _redirect(job: dict[str, Any]) -> Any:
-    path = os.path.join(_HERE, "..", "..", "_capture", "redirect.py")
-    module = ModuleType("_trialrun_redirect")
-    SourceFileLoader(module.__name__, path).exec_module(module)
-    redirect = module.Redirect(job["edits"], job["tree"], job["leader"])
+    redirect = _load("_capture", "redirect").Redirect(job["edits"], job["tree"], job["leader"])
     redirect.install()
     return redirect
 
@@ -103,6 +110,11 @@ def _start(job: dict[str, Any]) -> None:
         from trialrun._exec import child
 
         child.join()
+    if not getattr(sys.flags, "safe_path", False):
+        folder = os.getcwd()
+        if sys.argv[0] not in ("-c", "-m", "-", ""):
+            folder = os.path.dirname(os.path.realpath(program))
+        _load("_exec", "shadows").Shadows(folder).install()
 
 
 _load_the_hidden_one()
