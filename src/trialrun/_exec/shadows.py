@@ -36,7 +36,7 @@ class Shadows:
         if self._names:
             self._ours = self._take_out()
             self._plain_import = builtins.__import__
-            builtins.__import__ = self._import  # type: ignore[assignment]
+            builtins.__import__ = self._import
 
     def _is_shadowed(self, name: str) -> bool:
         is_needed = name in _NEEDED or name in getattr(sys, "stdlib_module_names", ())
