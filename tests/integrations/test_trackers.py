@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import trialrun as tr
+from trialrun._search.objective import Objective
+from trialrun._study.results import read_result
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -161,3 +163,73 @@ def test_a_wandb_call_with_no_step_goes_on_from_one_that_gave_it(project):
     project.cli("run")
     curve = tr.get().history("theirs")
     assert curve.steps.tolist() == curve.values.tolist() == [100, 101, 200, 201]
+
+
+def test_wandbs_late_keys_are_flags_and_a_given_value_outlasts_an_assignment(project):
+    code = """
+        import wandb
+        run = wandb.init(config={"lr": 0.5}, mode="disabled")
+        config = run.config
+        config.lr = 0.5
+        config.width = 1.0
+        config["depth"] = 1
+        config.update({"lr": 0.5, "optim": {"decay": 1, "name": "sgd"}})
+        config.setdefaults({"epochs": 1, "width": 9})
+        parts = config.lr, config.width, config.depth, config.optim["decay"], config.epochs
+        run.log({"loss": sum(parts)})
+    """
+    project.write("train.py", code)
+    listed = {each["name"] for each in project.json("flags")}
+    assert listed == {"lr", "width", "depth", "optim.decay", "optim.name", "epochs"}
+    given = "lr=1,2", "width=10", "depth=100", "optim.decay=1000", "epochs=10000"
+    assert "warning" not in project.cli("tune", *given, "--minimize=loss").stderr
+    trials = tr.studies()[0].trials
+    assert [trial.score for trial in trials] == [11111, 11112]
+    assert (trials[0].flags["optim.name"], trials[0].flags["width"]) == ("sgd", 10)
+    assert "takes no flag 'widht'" in project.refused("run", "widht=2")
+
+
+def test_wandbs_config_from_files_and_from_absl(project):
+    project.write("config-defaults.yaml", "depth: {value: 1}\nwidth: {value: 2}")
+    project.write("mine.yaml", "lr: {desc: the rate, value: 0.5}\nwidth: {value: 3}")
+    code = """
+        import sys, wandb
+        from absl import flags
+        flags.DEFINE_integer("epochs", 1, "")
+        flags.FLAGS(sys.argv)
+        with wandb.init(config="mine.yaml") as run:
+            run.log({"sum": run.config.lr + run.config.depth + run.config.width})
+        with wandb.init(config=flags.FLAGS) as run:
+            run.log({"epochs_seen": run.config.epochs})
+    """
+    project.write("train.py", code)
+    project.cli("run", "lr=10", "depth=100", "epochs=7")
+    assert tr.get().metrics == {"sum": 113, "epochs_seen": 7}
+    assert tr.get().flags.keys() == {"lr", "depth", "width", "epochs"}
+
+
+@pytest.mark.parametrize("mode", ["offline", "disabled"])
+def test_wandbs_summary_rows_and_pictures(project, mode):
+    code = """
+        import numpy, wandb
+        run = wandb.init()
+        wandb.define_metric("val/*", summary="min,max")
+        run.define_metric("loss", summary="min")
+        for epoch in (10, 20):
+            wandb.log({"loss": 1 / epoch, "val": {"acc": epoch}}, commit=False)
+            wandb.log({"epoch": epoch, "seen": wandb.Image(numpy.zeros((2, 2), "uint8"))})
+        run.summary["loss"] = 0.07
+        run.summary.test_loss = 0.8
+        wandb.summary.update({"size": 3, "note": "text"})
+        wandb.log({"pending": 1}, commit=False)
+    """
+    project.write("train.py", code)
+    project.cli("run", env={"WANDB_MODE": mode})
+    record = tr.get()
+    loss = record.history("loss")
+    assert (loss.values.tolist(), loss.epochs.tolist()) == ([0.1, 0.05], [10, 20])
+    assert [item.step for item in record.media("seen")] == loss.steps.tolist()
+    assert [record.metrics[name] for name in ("test_loss", "size", "pending")] == [0.8, 3, 1]
+    fields = read_result(record.dir, Objective("loss")).fields
+    assert fields["stated"] == {"loss": 0.07}
+    assert fields["summaries"] == {"loss": "min", "val/acc": ["min", "max"]}

@@ -54,6 +54,7 @@ def open_run(
                 with suppress(BaseException):
                     run.declare_given(ending=True)
             attempt.on_stop = None
+            run.wind_up()
             _open.pop(run).close(has_score=score is not None or error is not None)
             active.pop(run)
             if not _open:

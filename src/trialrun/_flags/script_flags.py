@@ -15,7 +15,7 @@ from trialrun._flags.declare import BUILDERS, hp_flag
 from trialrun._flags.flag import Flag, FlagValue, Given, canonical, option_name
 from trialrun._flags.literals import Literals, find_literals
 from trialrun._flags.modules import project_modules, reachable
-from trialrun._flags.nested import file_names
+from trialrun._flags.nested import config_flag, dotted, file_names, leaves
 from trialrun._values.conversion import format_value, infer, to_jsonable
 
 if TYPE_CHECKING:
@@ -54,6 +54,8 @@ class ScriptFlags:
         self.parses = 0  # how many calls parse; options may be added between them
         self.options: set[str] = set()  # the names in `add_argument` calls
         self.later: set[str] = set()  # the libraries that declare flags apart from a parser
+        self.late_keys: set[str] = set()  # those that it sets in W&B's config after `init`
+        self.has_unseen_keys = False  # it sets more of them, whose names are not in its source
         self.probed = False  # the flags of the parser and of those libraries have been added
         self.failure = ""  # the error that ended a probe
         self.wanted: set[str] = set()  # the names that a probe is looking for
@@ -166,7 +168,7 @@ def read_script_flags(
         sources |= _Scanner(found, tree, path, known).scan()
     if sources:
         reached = {sources[node] for node in reachable(parsed.values()) if node in sources}
-        if not any(map(_reads_wandb_config, parsed.values())):  # it only describes the run
+        if "wandb" in reached and not _add_wandb_keys(found, parsed.values()):
             reached.discard("wandb")
         if "hydra.main" in found.calls:  # which composes the one configuration that counts
             reached -= {"omegaconf", "hydra"}
@@ -180,27 +182,19 @@ def _dotted(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def _reads_wandb_config(tree: ast.Module) -> bool:
-    nodes = list(ast.walk(tree))
-    runs = {"wandb", "wandb.run"}
-    for node in nodes:
-        match node:
-            case ast.Assign([target], ast.Call(called)) | ast.withitem(ast.Call(called), target):
-                if target and _dotted(called).endswith("init"):
-                    runs.add(_dotted(target))
-    written = {
-        node.value
-        for node in nodes
-        if isinstance(node, ast.Attribute | ast.Subscript)
-        and (isinstance(node.ctx, ast.Store) or getattr(node, "attr", "") == "update")
-    }
-    return any(
-        isinstance(node, ast.Attribute)
-        and (node.attr, type(node.ctx)) == ("config", ast.Load)
-        and (_dotted(node.value) in runs or isinstance(node.value, ast.Call))
-        and node not in written
-        for node in nodes
-    )
+def _add_wandb_keys(found: ScriptFlags, trees: Iterable[ast.Module]) -> bool:
+    """Add the keys that are set after `init`. False if the config only describes the run."""
+    from trialrun._flags.wandb_keys import ConfigUses
+
+    uses = list(map(ConfigUses, trees))
+    if not any(each.is_read for each in uses):
+        return False
+    for values in (values for each in uses for values in each.settings()):
+        found.has_unseen_keys |= values is None
+        for keys, value in leaves(values):
+            found.late_keys.add(canonical(dotted(keys)))
+            found.add_setting(config_flag(dotted(keys), value, "wandb"))
+    return True
 
 
 def declares_flags(tree: ast.Module) -> bool:

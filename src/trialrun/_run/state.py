@@ -42,6 +42,7 @@ class RunState:
         self.cut_off: str | None = None  # the signal that a framework stopped its training for
         self.printed_fold: Callable[..., float | str | None] = client.printed_fold
         self.on_report: Callable[[Report], None] = lambda report: None
+        self.before_end: list[Callable[[], None]] = []  # these record what they have held back
         self.run = Run(self)
         log.restarts = Restarts() if client.objective is None else None
 
@@ -53,6 +54,11 @@ class RunState:
         if self.cut_off is not None and outcome.status is Status.COMPLETED:
             return Outcome(Status.INTERRUPTED, reason=self.cut_off, exception=error)
         return outcome
+
+    def wind_up(self) -> None:
+        while self.before_end:
+            with self.log.warn.guard("the last metrics"):
+                self.before_end.pop()()
 
     def own_dir(self) -> Path:
         """The run's folder, for writing. Raises `Pruned` if a later attempt has taken over."""

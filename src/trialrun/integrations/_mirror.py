@@ -70,18 +70,18 @@ class Mirror:
         epoch, fold = numbers.pop("epoch", None), numbers.pop("fold", self._fold)
         names = _GLOBAL_STEPS + _STEPS * (epoch is None)  # else they may count within the epoch
         steps = [step, *(numbers.pop(name) for name in names if name in numbers), fallback_step]
-        if media:
-            at = next((each for each in steps if each is not None), None)
-            event = run.log.metrics({}, at, epoch, via="tracker") | {"m": numbers}
+        self._counts.update(numbers.keys())
+        if numbers and not self._is_first:  # so that a search sees the steps start again
+            steps.append(max(self._counts[name] for name in numbers))
+        step = next((each for each in steps if each is not None), None)
+        if media:  # with no step, they get the one that the metrics are counted to
+            event = run.log.metrics({}, step, None if numbers else epoch, via="tracker")
+            event["m"] = numbers
             for name, items in media.items():
                 for item in items:
                     run.log.add_media(name, item._encoded, event)
         if not numbers:
             return
-        self._counts.update(numbers.keys())
-        if not self._is_first:  # so that a search sees the steps start again
-            steps.append(max(self._counts[name] for name in numbers))
-        step = next((each for each in steps if each is not None), None)
         may_raise = not run.is_training and threading.current_thread() is threading.main_thread()
         with suppress(*[Pruned] * (not may_raise)), run.log.guard("a tracker's metrics", "tracker"):
             fold = run.printed_fold() if fold is None else fold

@@ -26,7 +26,7 @@ BUILT_IN = {
         "omegaconf": "_omegaconf",
         "typer._click.core": "_click",
         "tyro": "_tyro",
-        "wandb": "_wandb",
+        "wandb": "_wandb_config",
     },
     "patch_results": {
         "accelerate.accelerator": "_accelerate",

@@ -1,116 +1,138 @@
-"""Weights & Biases: `wandb.init(config=...)` takes flags, and `log` is mirrored."""
+"""Weights & Biases: what a run logs, and its summary, are mirrored."""
 
 from __future__ import annotations
 
-import copy
-import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from importlib import import_module
 from itertools import takewhile
-from types import ModuleType
 from typing import Any
 
-from trialrun._capture.bridge import ParserBridge
-from trialrun._errors import FlagError
-from trialrun._flags.flag import canonical
-from trialrun._flags.nested import config_flag, dotted, get_at, leaves, set_at
+from trialrun._capture.bridge import called_by_project
+from trialrun._errors import Pruned
+from trialrun._flags.nested import leaves
 from trialrun._run.active import current
-from trialrun._run.hp import restore
 from trialrun.integrations import Patcher
 from trialrun.integrations._mirror import Mirror
-
-ORIGIN = "wandb"
-
-_NO_READERS = ("wandb", "trialrun")
-
-
-def patch_flags(wandb: ModuleType, patcher: Patcher, bridge: ParserBridge) -> None:
-    unread: dict[str, str] = {}  # the top key of each given flag
-
-    def init(original: Any, *args: Any, **options: Any) -> Any:
-        if ORIGIN not in bridge.script_flags.later:  # the script never reads `wandb.config`
-            return original(*args, **options)
-        config, declared = _as_dict(options.get("config")), bridge.resolver.declared
-        others = {name for name, flag in declared.items() if flag.origin != ORIGIN}
-        paths = {dotted(keys): keys for keys, _ in leaves(config)}
-        paths = {name: keys for name, keys in paths.items() if canonical(name) not in others}
-        flags = [config_flag(name, get_at(config, keys), ORIGIN) for name, keys in paths.items()]
-        if options.get("config") is None:  # written for a sweep, whose agent gives the values
-            flags = bridge.unlisted(ORIGIN, "wandb.config")
-        bridge.awaited.discard(ORIGIN)
-        bridge.register(flags, final=False)
-        if offered := bridge.offer_all(flags):
-            options["config"] = config = copy.deepcopy(config)
-        for name, value in offered.items():
-            old = get_at(config, paths[name]) if name in paths else None
-            set_at(config, paths.setdefault(name, (name,)), restore(value, old))
-        bridge.receive({name: get_at(config, keys) for name, keys in paths.items()}, offered)
-        values = {name: get_at(config, keys) for name, keys in paths.items()}
-        if any(bridge.resolver.paths.placed(n, each) is not each for n, each in values.items()):
-            options["config"] = config = copy.deepcopy(config)
-            bridge.place_paths(config, paths)
-        if bridge.has_parsed:
-            bridge.reject_unknown()
-        run = original(*args, **options)
-        unread.update({name: paths[name][0] for name in offered})
-        bridge.watch(run.config, paths)
-        return run
-
-    def read(original: Any, config: Any, *args: Any) -> Any:
-        """A call with no key reads them all."""
-        if sys._getframe(2).f_globals["__name__"].partition(".")[0] not in _NO_READERS:
-            for name in [name for name, key in unread.items() if args[:1] in ((), (key,))]:
-                del unread[name]
-        return original(config, *args)
-
-    def check_read() -> None:
-        for name in unread:
-            raise FlagError(
-                f"flag {name!r} was set in wandb.config, but the script never read it from there, "
-                "so it had no effect. Set the flag that the value comes from: see `trialrun flags`."
-            )
-
-    bridge.read_calls()
-    bridge.at_end.append(check_read)
-    for name in ("__getitem__", "__getattr__", "get", "items", "as_dict"):
-        patcher.wrap(wandb.sdk.wandb_config.Config, name, read)
-    patcher.wrap(wandb, "init", init)
+from trialrun.integrations._wandb_config import first_values, wrap_setters
+from trialrun.integrations._wandb_summary import Summary
 
 
 def patch_results(wandb: Any, patcher: Patcher) -> None:
-    followed: list[Any] = []
+    followed: list[_Followed] = []
     unfolded: dict[str, Mirror] = {}
+    stated: set[str] = set()
 
     def follow(run: Any, config: Any) -> None:
-        """On the run itself, since a disabled one has a `log` of its own."""
-        position = None  # once a step has been given: W&B's for a call that gives none
-
-        def log(original: Any, data: Any = None, step: Any = None, *args: Any, **more: Any) -> Any:
-            nonlocal position
-            media = _media_in(data)  # first, as W&B moves their files
-            result = original(data, step, *args, **more)
-            commit, at = args[0] if args else more.get("commit"), position if step is None else step
-            if at is not None:
-                position = at + bool(step is None if commit is None else commit)
-            if (fold := run.config.get("fold")) is not None:  # it may have been set after `init`
-                mirror.follow_fold(fold)
-            mirror.metrics(data, step, media, at)
-            return result
-
-        if run is not None and not any(each is run for each in followed):
-            is_reopened = any(each.id == run.id for each in followed)
+        """On the run itself, since a disabled one has methods of its own."""
+        if run is not None and not any(each.run is run for each in followed):
+            is_reopened = any(each.run.id == run.id for each in followed)
             mirror = Mirror(not followed, None if is_reopened else unfolded)
-            mirror.params(_as_dict(config))
-            followed.append(run)
-            patcher.wrap(run, "log", log)
+            mirror.params(first_values(config))
+            followed.append(own := _Followed(run, mirror, Summary(mirror, stated, not followed)))
+            for name in ("log", "define_metric", "finish"):
+                patcher.wrap(run, name, getattr(own, name))
         if run is not None and run is wandb.run:
             wandb.log = lambda *args, **options: run.log(*args, **options)
+            wandb.define_metric = lambda *args, **options: run.define_metric(*args, **options)
 
     def init(original: Any, *args: Any, **options: Any) -> Any:
+        for each in followed:  # W&B may finish them now
+            each.commit()
         follow(run := original(*args, **options), options.get("config"))
         return run
 
+    def set_config(write: Callable[[Any], None], config: Any, values: dict[str, Any]) -> None:
+        write(values)
+        for each in followed:
+            if each.run.config is config and called_by_project("wandb"):
+                each.mirror.params({key: values[key] for key in values if key != "fold"})
+
+    def state(summary: Any, values: Mapping[str, Any]) -> None:
+        for each in followed:
+            if each.run.summary is summary and not each.is_logging:
+                each.commit()
+                each.summary.state(values, each.run.config.get("fold"))
+
+    def update_summary(original: Any, summary: Any, record: Any) -> None:
+        original(summary, record)
+        state(summary, {"/".join(map(str, item.key)): item.value for item in record.update})
+
+    def update_disabled(original: Any, summary: Any, *args: Any, **named: Any) -> None:
+        values = dict([args]) if len(args) == 2 else dict(*args, **named)
+        dict.update(summary, values)
+        state(summary, values)
+
     follow(wandb.run, {})
     patcher.wrap(wandb, "init", init)
+    wrap_setters(patcher, wandb.sdk.wandb_config.Config, set_config)
+    patcher.wrap(wandb.sdk.wandb_summary.Summary, "_update", update_summary)
+    for name in ("__setitem__", "__setattr__", "update"):
+        patcher.wrap(import_module("wandb.sdk.lib.disabled").SummaryDisabled, name, update_disabled)
+
+
+class _Followed:
+    """One of the script's runs in W&B."""
+
+    def __init__(self, run: Any, mirror: Mirror, summary: Summary) -> None:
+        self.run, self.mirror, self.summary = run, mirror, summary
+        self.is_logging = False  # a disabled run logs by updating its summary
+        self._position: int | None = None  # W&B's for a call with no step, once one was given
+        self._row: dict[str, Any] = {}  # what was logged with `commit=False`
+        self._media: dict[str, list[Any]] = {}
+        self._step: int | None = None  # the row's, if a call gave it
+        self._at: int | None = None
+
+    def log(
+        self, original: Any, data: Any = None, step: Any = None, *args: Any, **more: Any
+    ) -> Any:
+        media = _media_in(data)  # first, as W&B moves their files
+        self.is_logging = True
+        try:
+            result = original(data, step, *args, **more)
+        finally:
+            self.is_logging = False
+        commit = args[0] if args else more.get("commit")
+        if step is not None and step != (self._at or 0):
+            self.commit()
+        self._at = self._position if step is None else step
+        if self._at is not None:
+            self._position = self._at + bool(step is None if commit is None else commit)
+        if step is not None:
+            self._step = step
+        self._row.update(data)
+        self._media.update(media)
+        if commit is None or commit:
+            self.commit()
+        elif (run := current()) and self._commit_at_end not in run.before_end:
+            run.before_end.append(self._commit_at_end)
+        return result
+
+    def commit(self) -> None:
+        """Record the row, as a later call may give its fold or its epoch."""
+        row, media, step = self._row, self._media, self._step
+        if not row:
+            return
+        self._row, self._media, self._step = {}, {}, None
+        if (fold := self.run.config.get("fold")) is not None:  # it may have been set after `init`
+            self.mirror.follow_fold(fold)
+        self.summary.note_logged(row)
+        self.mirror.metrics(row, step, media, self._at)
+
+    def finish(self, original: Any, *args: Any, **options: Any) -> Any:
+        self._commit_at_end()
+        return original(*args, **options)
+
+    def define_metric(self, original: Any, *args: Any, **options: Any) -> Any:
+        result = original(*args, **options)
+        names = ("name", "step_metric", "step_sync", "hidden", "summary", "goal")
+        given = dict(zip(names, args, strict=False)) | options
+        self.summary.define(given["name"], given.get("summary"), given.get("goal"))
+        return result
+
+    def _commit_at_end(self) -> None:
+        with suppress(Pruned):
+            self.commit()
 
 
 def _media_in(data: Any) -> dict[str, list[Any]]:
@@ -144,9 +166,3 @@ def _converted(value: Any) -> Any:
     if kind == "Audio":
         return Audio(value._path, caption=caption)
     return Text(value.html) if kind == "Html" else None
-
-
-def _as_dict(config: Any) -> dict[str, Any]:
-    if hasattr(config, "to_dict"):
-        config = config.to_dict()
-    return dict(config if isinstance(config, Mapping) else getattr(config, "__dict__", {}))
