@@ -103,8 +103,11 @@ def test_a_flags_name_may_be_used_again_after_the_result_but_not_before(project)
     assert "no difference" in project.refused("tune", "n.ipynb", "depth=2,3,4", "--minimize=loss")
 
 
-def test_a_cell_ends_its_line_and_a_failed_command_is_named(project):
+def test_a_cell_ends_its_line_and_only_the_crash_of_its_own_program_fails_a_run(project):
     write("print('loss: 0.25', end='')", "print(12)", "!true", "!exit 3", "pass")
-    said = project.cli("run", "n.ipynb").stderr
+    project.cli("run", "n.ipynb")
     assert tr.get().metrics == {"loss": 0.25}
-    assert said.count("exited with code") == said.count("`!exit 3` exited with code 3") == 1
+    project.write("fit.sh", "exit 3")
+    write("!sh fit.sh")
+    project.cli("run", "n.ipynb", code=1)
+    assert "`sh fit.sh` exited with code 3" in tr.get().error

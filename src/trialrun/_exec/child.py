@@ -17,7 +17,7 @@ from trialrun._exec import run_main
 from trialrun._exec.job_spec import JobServer, JobSpec
 from trialrun._exec.launches import JobFacts, Launches
 from trialrun._exec.ranks import archive_further_tasks, leave_the_callers_ranks
-from trialrun._exec.target import ScriptTarget, is_command
+from trialrun._exec.target import ScriptTarget, is_command, is_notebook
 from trialrun._exec.workdir.guard import WriteGuard, guard_python
 from trialrun._exec.workdir.links import is_within
 from trialrun._flags.modules import is_installed
@@ -104,6 +104,8 @@ def main(
         if leads and joined.objective is not None:
             signal.signal(PRUNE, _stop)
         watch_results(spec, run, patches := Patches())
+        if joined.objective is not None:
+            _watch_parts(channel, patches, is_a_part=False)
         launches = reach_children(spec, run.resolver.has_values(), patches, leads)
         if launches.facts.has_values and not is_first:  # another process may make the edits
             launches.edits.redirect.install()
@@ -117,6 +119,7 @@ def main(
     except BaseException as raised:
         signal.signal(PRUNE, signal.SIG_IGN)
         error, returned = raised, to_jsonable(run.score)
+    run.wind_up()
     with run.log.warn.guard("the files that it read"):
         reads.close()
     outcome = run.outcome(error, returned)
@@ -162,11 +165,22 @@ def join() -> None:
     if spec is None:
         return
     enter_folder(spec, patches)
+    if spec.is_trial or is_notebook(spec.target):
+        _watch_parts(channel, patches, is_a_part=True)
     launches = reach_children(spec, facts.has_values, patches, leads=False)
     watch_child(facts.tree, patches, launches.edits.is_edited)
     joined = channel.call(None, JobServer.run_spec) if facts.script and facts.has_values else None
     if joined is not None and isinstance(spec.target, ScriptTarget):
         run_main.connect_child(spec.target, joined.given, RemoteClient(channel, joined), patches)
+
+
+def _watch_parts(channel: Channel, patches: Patches, is_a_part: bool) -> None:
+    from trialrun._exec.part_watch import PartWatch, tell_supervisor
+
+    parts = PartWatch(tell_supervisor(channel))
+    parts.watch(patches)
+    if is_a_part:
+        parts.watch_own_end(patches)
 
 
 def _is_a_further_rank() -> bool:

@@ -13,6 +13,7 @@ from trialrun._run.protocol import Outcome
 
 if TYPE_CHECKING:
     from trialrun._capture.patches import Patches
+    from trialrun._exec.failed_parts import Failure
     from trialrun._exec.job import Job
     from trialrun._exec.workdir.overlay import Mounts
 
@@ -72,6 +73,9 @@ class JobServer(RunServer):
 
     def warn(self, topic: str, message: str) -> bool:
         return False
+
+    def part_news(self, news: str | Failure) -> None:
+        """The key of a program, a process or a thread that begins, or its failure."""
 
     def end(self, outcome: Outcome) -> None: ...
 

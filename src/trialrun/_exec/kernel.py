@@ -2,7 +2,6 @@
 
 import ast
 import copy
-import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +12,10 @@ from trialrun._capture.overrides import FlagWatcher
 from trialrun._capture.patches import Patches
 from trialrun._capture.reads import ReadWatcher
 from trialrun._exec import child, run_main
+from trialrun._exec.failed_parts import Failure
 from trialrun._exec.job_spec import JobServer
+from trialrun._exec.notebook import PART_NEWS
+from trialrun._exec.part_watch import PartWatch
 from trialrun._exec.target import ScriptTarget
 from trialrun._flags import uses
 from trialrun._flags.notebook import ipython_shell
@@ -21,7 +23,6 @@ from trialrun._flags.notebook_file import NotebookFile
 from trialrun._flags.script_flags import ScriptFlags
 from trialrun._flags.statement_checks import STATEMENT, add_checks
 from trialrun._run.channel import Channel
-from trialrun._run.state import RunState
 
 _at_end: list[Callable[[], None]] = []
 
@@ -36,15 +37,26 @@ class _Checks(ast.NodeTransformer):
         return node
 
 
-def _check_exit_code(run: RunState, variables: dict[str, Any], result: Any) -> None:
-    """Jupyter goes on after a `!` command that fails, and so does the run."""
-    commands = re.findall(r"(?m)^\s*(!.+)", result.info.raw_cell)
-    if commands and (code := variables.get("_exit_code")):
-        run.client.warn_once(
-            commands[-1],
-            f"`{commands[-1]:.60}` exited with code {code} in run {run.dir.name}. As in Jupyter, "
-            "the notebook goes on. To make such a run fail, add `assert not _exit_code` after it.",
-        )
+def _tell_in_order(shell: Any, news: str | Failure) -> None:
+    """By the way that the cell's output takes, so that the supervisor gets the two in order."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    kernel = shell.kernel
+    kernel.session.send(kernel.iopub_socket, PART_NEWS, {"news": news}, shell.parent_header)
+
+
+def _watch_parts(shell: Any, patches: Patches) -> None:
+    """A `!` command is watched below IPython's `system`, which reads its caller's variables."""
+    parts = PartWatch(partial(_tell_in_order, shell))
+
+    def is_checked() -> bool:
+        return "_exit_code" in shell.history_manager.input_hist_raw[-1]
+
+    def system(original: Any, line: str) -> int:
+        return parts.command(line, lambda: original(line), is_checked)
+
+    parts.watch(patches)
+    patches.wrap(sys.modules["ipykernel.zmqshell"], "system", system)
 
 
 def join() -> None:
@@ -55,6 +67,7 @@ def join() -> None:
     shell.user_ns.pop("open", None)  # IPython's own would bypass the changed configuration files
     reads = ReadWatcher(run, script.tree)
     child.watch_results(spec, run, patches)
+    _watch_parts(shell, patches)
     launches = child.reach_children(spec, run.resolver.has_values(), patches, leads=True)
     reads.is_edited = launches.edits.is_edited
     watcher = FlagWatcher(run, script.path)
@@ -66,8 +79,7 @@ def join() -> None:
     watcher.watch_script(ast.Module([], []), shell.user_ns, constants)
     shell.ast_transformers.append(_Checks())
     shell.events.register("post_run_cell", lambda result: sys.audit(STATEMENT))
-    shell.events.register("post_run_cell", partial(_check_exit_code, run, shell.user_ns))
-    _at_end.extend([reads.close, lambda: bridge.reject_unknown(ended=True)])
+    _at_end.extend([run.wind_up, reads.close, lambda: bridge.reject_unknown(ended=True)])
 
 
 def end() -> None:

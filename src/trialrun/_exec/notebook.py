@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from trialrun._exec.launches import Launches
     from trialrun._run.state import RunState
 
+PART_NEWS = "trialrun_part"  # the type of a message from the kernel, for the supervisor
 _KERNEL = "__import__('importlib').import_module('trialrun._exec.kernel')"
 _OURS = {each.__name__: each for each in (FlagError, Pruned, Rejected)}
 
@@ -70,6 +71,16 @@ class NotebookTarget(ScriptTarget):
                 (run.run.run_dir() / self.path.name).write_text(text, "utf-8")
 
 
+def _raise_shown_error(cell: Any) -> None:
+    """`%run` shows its script's error, and lets the cell go on."""
+    from nbclient.exceptions import CellExecutionError
+
+    if "raises-exception" not in cell.metadata.get("tags", ()):
+        for output in cell.get("outputs", ()):
+            if output.output_type == "error":
+                raise CellExecutionError.from_cell_and_msg(cell, output)
+
+
 def _run_cells(notebook: Any, folder: str, is_python: bool) -> None:
     """A Python notebook runs on trialrun's own interpreter, as a script does."""
     from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
@@ -77,6 +88,11 @@ def _run_cells(notebook: Any, folder: str, is_python: bool) -> None:
     from nbclient import NotebookClient
     from nbformat.v4 import new_code_cell
 
+    from trialrun._exec.failed_parts import Failure
+    from trialrun._exec.part_watch import tell_supervisor
+    from trialrun._run.channel import Channel
+
+    tell = tell_supervisor(Channel())
     last_written: dict[Any, str] = {}  # to each stream, by this cell
 
     def end_lines() -> None:
@@ -86,6 +102,11 @@ def _run_cells(notebook: Any, folder: str, is_python: bool) -> None:
 
     class EchoingClient(NotebookClient):  # type: ignore[misc]
         def process_message(self, msg: Any, *args: Any) -> Any:
+            if msg["msg_type"] == PART_NEWS:
+                news = msg["content"]["news"]
+                sys.stdout.flush()
+                sys.stderr.flush()
+                return tell(news if isinstance(news, str) else Failure(*news))
             if msg["msg_type"] == "stream":
                 stream = sys.stderr if msg["content"]["name"] == "stderr" else sys.stdout
                 stream.write(text := msg["content"]["text"])
@@ -118,6 +139,7 @@ def _run_cells(notebook: Any, folder: str, is_python: bool) -> None:
                     count = 1 + sum(bool(each.get("execution_count")) for each in notebook.cells)
                     client.execute_cell(cell, at, count)
                     end_lines()
+                    _raise_shown_error(cell)
                 if is_python:
                     call("end")
         except NoSuchKernel:

@@ -16,6 +16,7 @@ from trialrun._errors import FlagError, Rejected
 from trialrun._exec.config import ExecConfig
 from trialrun._exec.event_loop import run_until_exit
 from trialrun._exec.forbidden_files import ForbiddenFiles
+from trialrun._exec.failed_parts import FailedParts, Failure
 from trialrun._exec.job import Job
 from trialrun._exec.job_process import JobProcess
 from trialrun._exec.job_spec import JobServer, JobSpec, run_spec_of
@@ -24,7 +25,7 @@ from trialrun._exec.pending_changes import PendingChanges
 from trialrun._exec.rescue import Rescuer
 from trialrun._exec.signals import STOPS, first_stop, signal_name
 from trialrun._exec.streams import OutputStream
-from trialrun._exec.target import is_command
+from trialrun._exec.target import is_command, is_notebook
 from trialrun._flags.flag import Flag
 from trialrun._run.channel import RunSpec
 from trialrun._run.protocol import (
@@ -79,6 +80,7 @@ class Supervisor(JobServer):
         self._has_begun = False
         self.was_warned = False  # by SIGUSR1
         self._is_command, self._was_stopped = is_command(spec.target), False
+        self._parts = FailedParts(getattr(spec.target, "path", None), self._is_command)
 
     def run(self, folders: Folders) -> Outcome:
         attempt, guard = self.attempt, self.attempt.log.guard
@@ -106,6 +108,8 @@ class Supervisor(JobServer):
         self._judge_changes()
         self._judge_outside(has_ended=True)
         outcome = self._with_memory(self._outcome(code), monitor)._replace(exit_code=code)
+        if is_notebook(self.spec.target) or self.client.objective is not None:
+            outcome = self._parts.vetted(outcome)
         return outcome.unless_stopped(attempt) if self._was_stopped else outcome
 
     def interrupt(self, number: int) -> None:
@@ -254,6 +258,11 @@ class Supervisor(JobServer):
         self.attempt.warn(topic, message)
         return True
 
+    def part_news(self, news: str | Failure) -> None:
+        with self.attempt.warn.guard("TensorBoard events"):
+            self.events.poll(self.process.pid)
+        self._parts.hear(news)
+
     def end(self, outcome: Outcome) -> None:
         self.printed.ignore(outcome.error or "")
         if self.reported is None or self.reported.status is Status.COMPLETED:
@@ -262,6 +271,7 @@ class Supervisor(JobServer):
             self._stop(signal.SIGTERM, HURRIED_SECONDS)  # the other ranks wait for this one
 
     def _is_stopped_by(self, report: Report) -> bool:
+        self._parts.note_result()
         if self.decision.action is Action.STOP:  # by an earlier report
             return False
         self.observed.check(report)
@@ -274,6 +284,7 @@ class Supervisor(JobServer):
         with self.attempt.log.guard("printed metrics", "printed"):
             self.printed.feed(self.lines[stream].feed(data))
         self._rescuer.note_recorded()
+        self._parts.read(data)
 
     def _on_observed(self, report: Report) -> None:
         """The script makes no call that could raise, so a signal stops it."""
@@ -282,6 +293,7 @@ class Supervisor(JobServer):
                 number = signal.SIGTERM if self._is_command else signal.SIGUSR2
                 self._stop(number, GRACE_SECONDS, group=self._is_command)
         else:  # too late to prune, but not to warn
+            self._parts.note_result()
             self.observed.check(report)
             self.client.report(report)
 

@@ -188,3 +188,7 @@ Target = ScriptTarget | FunctionTarget
 
 def is_command(target: Target) -> bool:
     return isinstance(target, ScriptTarget) and target.kind == "command"
+
+
+def is_notebook(target: Target) -> bool:
+    return isinstance(target, ScriptTarget) and target.kind == "notebook"
