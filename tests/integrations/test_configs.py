@@ -52,6 +52,29 @@ def test_hydras_own_overrides_are_recorded_and_cannot_hide_a_flag(project):
     assert "InterpolationKeyError" in tr.run(flags={"name": "${absent}"}).error
 
 
+def test_what_hydras_function_returns_is_the_score_unless_it_is_another_metric(project):
+    project.write("main.yaml", "way: number")
+    code = """
+        import hydra, numpy
+        @hydra.main(".", "main", version_base=None)
+        def main(config):
+            if config.way not in ("number", "array", "named", "pair"):
+                print("epoch 1 loss: 0.1234\\nepoch 2 loss: 0.5")
+            values = {"number": 1, "array": numpy.array([2.0]), "named": {"loss": 3, "model": main}}
+            values |= {"pair": (4, 5), "other": 0.9, "model": main}
+            return (values | {"best": 0.12341}).get(config.way)
+        main()
+    """
+    project.write("train.py", code)
+    project.cli("tune", "way=array,named,other,model", "--minimize=loss")
+    scores = [trial.score for trial in tr.studies()[0].trials]
+    assert scores == [2, 3, 0.5, 0.5]
+    project.cli("tune", "way=pair", "--trials=1", "--minimize=loss", "--minimize=size")
+    assert tr.get().scores == {"loss": 4, "size": 5}
+    project.cli("run")
+    assert tr.get().metrics == {"returned": 1}
+
+
 def test_omegaconf_records_the_merged_values(project):
     project.write("base.yaml", "lr: 0.5\nunits: 8\ndepth: 1\n")
     project.write("large.yaml", "lr: 0.7\nunits: 64\n")

@@ -145,7 +145,7 @@ class Study:
         from trialrun._study.summary_text import describe
 
         trials, own = self.trials, self._coordinator
-        search = own.search if own else load_search(self._folder, trials)
+        search = own.store.without_stopped() if own else load_search(self._folder, trials)
         return describe(self._folder, trials, search, own.stop_reason if own else None)
 
     def to_pandas(self) -> pandas.DataFrame:

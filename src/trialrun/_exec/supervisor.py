@@ -15,8 +15,8 @@ from trialrun._capture.tensorboard import EventFiles, Folders
 from trialrun._errors import FlagError, Rejected
 from trialrun._exec.config import ExecConfig
 from trialrun._exec.event_loop import run_until_exit
-from trialrun._exec.forbidden_files import ForbiddenFiles
 from trialrun._exec.failed_parts import FailedParts, Failure
+from trialrun._exec.forbidden_files import ForbiddenFiles
 from trialrun._exec.job import Job
 from trialrun._exec.job_process import JobProcess
 from trialrun._exec.job_spec import JobServer, JobSpec, run_spec_of

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from trialrun._errors import Warner, warn
+from trialrun._errors import UsageError, Warner
 from trialrun._importers.foreign import ForeignRun, ForeignStudy
 from trialrun._search.objective import Objective
 from trialrun._status import Status
@@ -43,15 +43,7 @@ class ImportedStudy:
                 break
         self.settings, self._space = self.folder.settings(), study.space
         self._highest = max(self.folder.numbers(), default=0)
-        was = (
-            self.settings.get("imported_objectives") or Objective.from_settings(self.settings).names
-        )
-        if further and set(was) != study.objectives.keys():
-            warn(
-                f"the objectives of {study.name!r} were named {', '.join(was)} when it was first "
-                f"imported, and are now {', '.join(study.objectives)}. So its new trials are not "
-                "ranked rightly. Import it into another runs folder, with --dir."
-            )
+        _check_objectives(self.settings, study)
 
     @property
     def is_adopted(self) -> bool:
@@ -72,6 +64,16 @@ class ImportedStudy:
     def finish(self) -> None:
         if self._space and not self.is_adopted:
             self.folder.write_space({"space": self._space})
+
+
+def _check_objectives(settings: dict[str, Any], study: ForeignStudy) -> None:
+    was = settings.get("imported_objectives") or Objective.from_settings(settings).names
+    if len(study.objectives) > 1 and set(was) != study.objectives.keys():
+        raise UsageError(
+            f"the objectives of {study.name!r} were named {', '.join(was)} when it was first "
+            f"imported, and are now {', '.join(study.objectives)}, so its new trials cannot be "
+            "ranked with the old. Import it into another runs folder, with --dir."
+        )
 
 
 def _folder_for(root: Path, name: str, settings: dict[str, Any]) -> StudyFolder | None:
@@ -103,6 +105,8 @@ class RunWriter:
         stamp = f"{run.stamp} {copies}"
         if earlier == stamp or (folder / layout.owner_log(2)).exists():  # it has gone on here
             return "unchanged"
+        if was and (study := StudyFolder(self._root, StudyKey.of_run(was))).exists():
+            _check_objectives(study.settings(), run.study)
         layout.prepare_root(self._root)
         with layout.draft_in(self._root) as draft:
             draft.mkdir()

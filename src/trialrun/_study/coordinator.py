@@ -31,8 +31,9 @@ from trialrun._study.inputs.program import Work
 from trialrun._study.inputs.watch import InputWatch
 from trialrun._study.leftovers import Leftovers
 from trialrun._study.overridden import OverriddenFlags
-from trialrun._study.param_constraint import ParamConstraint
+from trialrun._study.param_constraint import ParamConstraint, rule_out_earlier_trials
 from trialrun._study.results import TrialResult, read_result, search_for
+from trialrun._study.returned import returned_bests, returned_score
 from trialrun._study.running_trial import RunningTrial
 from trialrun._study.scoring import Scorer
 from trialrun._study.search_space import SearchSpaceTracker
@@ -98,6 +99,7 @@ class Coordinator:
         self.search.seed = settings.get("seed", 0) if self.config.seed is None else self.config.seed
         self.store = TrialStore(self.folder, self.config, self.search)
         self.store.load(named=name is not None)
+        rule_out_earlier_trials(self.store, self.constraint)
         self.inputs = InputWatch(self.store, self.snapshot, settings.get("start", 0))
         prepare()  # it decides which files the trials see
         self.inputs.review(work, changes)
@@ -146,8 +148,11 @@ class Coordinator:
         if attempt.log.is_superseded():
             return self._hand_over(trial)
         result, costs = TrialResult.empty(), Costs()
+        attempt.log.set(seconds=round(time.monotonic() - trial.started, 6))
         with attempt.warn.guard("the score"):
             result = read_result(attempt.dir, self.config.objective, self.config.followed)
+            if outcome.returned is None and result.fields.get("returned"):
+                outcome, result = self._with_returned(attempt, outcome, result)
             costs = read_costs(attempt.dir, result, self.config)
         with attempt.warn.guard("the score"):
             may_run_again = attempt.number < self.config.retries + ATTEMPTS
@@ -199,6 +204,15 @@ class Coordinator:
         """Delete a new study that started no trial, so that it cannot block the next command."""
         if self.created and not self.folder.numbers():
             self.folder.delete()
+
+    def _with_returned(
+        self, attempt: Attempt, outcome: Outcome, result: TrialResult
+    ) -> tuple[Outcome, TrialResult]:
+        objective = self.config.objective
+        if bests := returned_bests(result, objective):
+            attempt.log.set(summaries=bests)
+            result = read_result(attempt.dir, objective, self.config.followed)
+        return outcome._replace(returned=returned_score(result, objective)), result
 
     def _unless_inputs_changed(
         self, trial: RunningTrial, outcome: Outcome, result: TrialResult

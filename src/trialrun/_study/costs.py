@@ -1,6 +1,5 @@
 """Reading what a trial cost from its record: its seconds, or a metric that grows as it trains."""
 
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,11 +21,11 @@ def read_costs(folder: Path, result: TrialResult, config: StudyConfig) -> Costs:
     if (config.cost is None and config.timeout is None) or result.fields.get("attempt") != 1:
         return Costs()
     try:
-        start = layout.read_document(f"{folder}/{layout.HEADER}")["start"]
+        seconds = _seconds(folder, result)
     except (OSError, ValueError, KeyError):
         return Costs()
     times = max((each.times for each in (result, *result.others.values())), key=len)
-    duration = split_cost(result.fields.get("end", time.time()) - start, times)
+    duration = split_cost(seconds, times)
     if config.cost is None:
         return Costs(duration, duration)
     blocks = LogReader(folder).series(lambda each: each.values, config.cost).get(config.cost, ())
@@ -38,6 +37,14 @@ def read_costs(folder: Path, result: TrialResult, config: StudyConfig) -> Costs:
     if not (values == sorted(values) and values[0] >= 0 and 0 < sum(values) < float("inf")):
         return Costs(duration, None, "logged values that do not grow from 0 or more")
     return Costs(duration, split_cost(values[-1], values))
+
+
+def _seconds(folder: Path, result: TrialResult) -> float:
+    """By the monotonic clock. An imported or older run has only the wall clock, which may jump."""
+    if "seconds" in result.fields:
+        return float(result.fields["seconds"])
+    start = layout.read_document(f"{folder}/{layout.HEADER}")["start"]
+    return float(result.fields["end"] - start)
 
 
 def split_cost(total: float, readings: list[float]) -> Cost:

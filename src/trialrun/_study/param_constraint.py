@@ -1,10 +1,14 @@
 """A rule that forbids some combinations, evaluated on the flags that are known so far."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from trialrun._errors import FlagError, UsageError
 from trialrun._flags.flag import canonical
+from trialrun._store.layout import runs_root
+from trialrun._study.results import read_result
+from trialrun._study.trial_store import TrialEntry, TrialStore
 from trialrun._values.expression import Compiled, Name, compile_expression
 
 
@@ -61,3 +65,33 @@ class ParamConstraint:
         flag = canonical(name.text if name.quoted else name.text.removeprefix("flags."))
         self.names.add(flag)
         return lambda flags: flags[flag]
+
+
+def rule_out_earlier_trials(store: TrialStore, constraint: ParamConstraint) -> None:
+    """A constraint may be new to a study. No trial that breaks it may go on, or be the best."""
+    if store.config.constraint is None:
+        return
+    objective = store.config.objective
+
+    def is_forbidden(entry: TrialEntry) -> bool:
+        flags = read_result(store.folder.root / entry.id, objective).flags
+        return not constraint(flags | entry.point)
+
+    ranked = objective.rank((entry.means, entry) for entry in store.finished)
+    if any(is_forbidden(entry) for level, entry in ranked if level == 0):
+        forbidden = [entry for _, entry in ranked if is_forbidden(entry)]
+        raise UsageError(_refusal(store, forbidden))
+    for entry in filter(is_forbidden, [*store.waiting, *store.unrepeated]):
+        store.abandon(entry)
+
+
+def _refusal(store: TrialStore, forbidden: list[TrialEntry]) -> str:
+    folder, best = store.folder, forbidden[0]
+    ids = [run.id for first in forbidden for run in (first, *first.repeats)]
+    elsewhere = "" if folder.root == runs_root() else f" --dir {shlex.quote(str(folder.root))}"
+    return (
+        f"study {folder.name!r} cannot be resumed with this constraint: trial {best.number} "
+        "breaks it, and would stay the best. Start another study with --warm-start "
+        f"{shlex.quote(folder.name)}, or first take out the trials that break it, whose files "
+        f"are kept:\n  trialrun archive {' '.join(ids)}{elsewhere}"
+    )

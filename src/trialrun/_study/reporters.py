@@ -12,7 +12,9 @@ from trialrun._search.domains import Range
 from trialrun._status import TRAINED, Status
 from trialrun._store.terminal_text import printable
 from trialrun._study.coordinator import Coordinator
+from trialrun._study.fingerprints import is_masked
 from trialrun._study.running_trial import RunningTrial
+from trialrun._study.trial_store import TrialEntry
 from trialrun._values.formatting import format_duration, format_short, headline, plural
 
 _EVERY_LINE = 200  # past this many trials, a line a second, and each new best
@@ -38,6 +40,17 @@ class LineReporter:
         for flag, domain in coordinator.search.space.items():
             kind = f"  ({'whole ' * domain.integer}numbers)" if isinstance(domain, Range) else ""
             self._print(f"  {flag} = {domain!s:.200}{kind}")
+        if self._stopper.front:
+            self._note_range(self._stopper.front[0])
+
+    def _note_range(self, best: TrialEntry) -> None:
+        space = self._store.search.space
+        for name, value in best.point.items():
+            if name in self._config.specs and not is_masked(value) and value not in space[name]:
+                return say(
+                    f"the best so far, trial {best.number}, has its {name} outside this range. "
+                    "It still competes: only a constraint rules a trial out."
+                )
 
     def show_printed(self, report: Report) -> None:
         if report.metric not in self._sources_shown:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trialrun._flags.flag import canonical
@@ -82,6 +82,7 @@ class TrialStore:
         self.most_values: dict[str, int] = {}  # of each followed metric, in a completed trial
         self._by_id: dict[str, TrialEntry] = {}
         self._released: set[int] = set()
+        self._stopped: set[int] = set()
         self._masked: set[TrialEntry] = set()
         self._refreshed = 0.0
 
@@ -157,6 +158,7 @@ class TrialStore:
         status, entry.attempt = result.fields["status"], result.fields["attempt"]
         if result.fields.get("stopped"):  # by the user, so it is not taken over
             status = Status.PRUNED
+            self._stopped.add(entry.number)
         entry.scores, entry.excesses = result.stored_scores(self.config.objective), result.excesses
         entry.readings = result.fields.get("readings") or {}
         self.search.has_requirement |= bool(entry.excesses)
@@ -195,6 +197,25 @@ class TrialStore:
             trial.status = Status.RUNNING.value
             self.reopened += 1
             self.search.cache.clear()  # it assumes that a finished trial never changes
+
+    def abandon(self, entry: TrialEntry) -> None:
+        """Start neither a further attempt nor a repeat of a run, in this command."""
+        first = entry.first or entry
+        if entry in self.waiting:
+            self.waiting.remove(entry)
+            entry.status = Status.FAILED
+        if first in self.unrepeated:
+            self.unrepeated.remove(first)
+        if first.trial is not None and first.trial.status == Status.RUNNING:
+            first.trial.status = Status.FAILED.value
+            self.finished.append(first)
+
+    def without_stopped(self) -> Search:
+        """The search counts a trial that the user stopped as pruned, which a summary must not."""
+        if not self._stopped:
+            return self.search
+        trials = [trial for trial in self.search.trials if trial.number not in self._stopped]
+        return replace(self.search, trials=trials, cache={})
 
     def release(self, entry: TrialEntry) -> None:
         """Undo a claim of our own, whose trial never trained."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -13,6 +13,9 @@ from typing import Any
 from trialrun._capture.bridge import ParserBridge
 from trialrun._errors import FlagError
 from trialrun._flags.flag import Flag
+from trialrun._run.active import current
+from trialrun._search.objective import MAX_OBJECTIVES
+from trialrun._store.events import single_numbers
 from trialrun._values.conversion import format_value
 from trialrun.integrations import Patcher
 from trialrun.integrations._omegaconf import Settings
@@ -39,19 +42,17 @@ def patch_flags(hydra: ModuleType, patcher: Patcher, bridge: ParserBridge) -> No
     def run(original: Any, app: Any, config_name: Any, task_function: Any, **options: Any) -> Any:
         def task(config: Any) -> Any:
             bridge.watch(config, Settings(config).paths)
-            return task_function(config)
+            returned = task_function(config)
+            _record_returned(returned)
+            return returned
 
         return original(app, config_name, task, **options)
 
     def multirun(original: Any, *args: Any, **kwargs: Any) -> Any:
-        if bridge.resolver.unclaimed():
-            raise FlagError(
-                "flags cannot be set in Hydra's multirun. Leave it out, and use `tune`."
-            )
-        bridge.resolver.client.warn_once(
-            ORIGIN, "the jobs of Hydra's multirun make one run, with no flags. Use `tune` instead."
+        raise FlagError(
+            "Hydra's multirun would put several trainings into one record. Leave out --multirun, "
+            "and give the values to `trialrun tune`."
         )
-        return original(*args, **kwargs)
 
     def run_and_report(original: Any, function: Callable[[], Any]) -> Any:
         """It prints any error and exits, which would leave the record without that error."""
@@ -64,6 +65,30 @@ def patch_flags(hydra: ModuleType, patcher: Patcher, bridge: ParserBridge) -> No
     patcher.wrap(core.Hydra, "run", run)
     patcher.wrap(core.Hydra, "multirun", multirun)
     patcher.wrap(utils, "run_and_report", run_and_report)
+
+
+def _record_returned(value: Any) -> None:
+    """A sweeper takes a number, or a sequence of them. A mapping's numbers are kept by name."""
+    run = current()
+    if run is None:
+        return
+    with run.log.warn.guard("the value that Hydra's function returned"):
+        numbers = _numbers_in(value)
+        if run.objective:
+            run.log.set(returned=list(map(list, numbers.items())))
+        elif numbers:
+            run.log.metrics(numbers, via="tracker")
+
+
+def _numbers_in(value: Any) -> dict[str, float]:
+    if isinstance(value, Mapping):
+        return single_numbers({f"returned/{key}": value[key] for key in value})
+    if not (isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1):
+        return single_numbers({"returned": value})
+    if isinstance(value, bytes) or len(value) > MAX_OBJECTIVES:
+        return {}
+    numbers = single_numbers({f"returned_{at}": each for at, each in enumerate(value)})
+    return numbers if len(numbers) == len(value) else {}
 
 
 def _raise(error: Exception) -> None:
