@@ -22,12 +22,12 @@ class ObservedMetrics:
         self._attempt, self._client, self._report = job.attempt, job.client, report
         earlier = dict(job.attempt.log.earlier)
         self.printed = PrintedMetrics(
-            self.record, patterns, job.client.followed, earlier, self._on_split
+            self.record, patterns, job.client.followed, earlier, self._on_doubt
         )
         self.doubt: Callable[[str], None] = partial(job.client.warn_once, "restart")  # of a score
         self._restarts = Restarts()
         self._folds: set[Fold] = set()
-        self._has_exact = self._was_before_folds = False
+        self._was_before_folds = False
         self.first_result = math.inf  # by the monotonic clock
 
     def record(self, reading: Reading) -> None:
@@ -51,7 +51,6 @@ class ObservedMetrics:
         if report.metric != name or self._client.reports_itself:
             return
         self.first_result = min(self.first_result, time.monotonic())
-        self._has_exact = self._has_exact or report.source != "printed"
         if report.source != "printed" and report.fold is None:
             self._check_trailing_folds(name)
         is_unfolded = report.fold is None and report.source in ("log", "tensorboard")
@@ -74,11 +73,5 @@ class ObservedMetrics:
         self._was_before_folds |= not folds.is_late
         folds.has_trained = True
 
-    def _on_split(self, other: str) -> None:
-        if not self._has_exact:
-            self._client.warn_once(
-                "namesakes",
-                f"the script prints several series as {self._client.objective!r}. One is the "
-                f"objective, and another is recorded as {other!r}. Check the line shown for the "
-                "objective, and give a fuller name or --metric if it is the wrong one.",
-            )
+    def _on_doubt(self, name: str, choices: list[str]) -> None:
+        self._attempt.log.set(namesakes={name: choices})

@@ -1,5 +1,6 @@
 """After a supervisor's death: ending its trial, and recording the output that it had not."""
 
+import math
 import os
 import pickle
 import select
@@ -28,9 +29,11 @@ _DRAIN_SECONDS = 2.0  # a daemon that a single run has started may keep its stre
 class _ReplayedLog(EventLog):
     """Drops the events that the supervisor has logged itself."""
 
-    logged_already: float = float("inf")
+    logged_already: float = math.inf
 
     def _write(self, line: bytes, now: float) -> bool:
+        if self.logged_already == math.inf:
+            return True
         if self.logged_already and _is_from_output(line):
             self.logged_already -= 1
             return True

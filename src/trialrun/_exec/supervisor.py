@@ -98,6 +98,8 @@ class Supervisor(JobServer):
                 for lines in self.lines.values():
                     self.printed.feed(lines.close())
                 self.printed.close()
+                if code == 0:
+                    attempt.log.settle_blanks()
         finally:
             self.console.close()
             monitor.close()

@@ -49,6 +49,8 @@ class RunState:
     def outcome(self, error: BaseException | None, returned: Any) -> Outcome:
         """A training that was stopped is not completed, even if the script caught that."""
         outcome = outcome_of(error, returned)
+        if outcome.status is Status.COMPLETED:
+            self.log.settle_blanks()
         if self.pruned is not None and outcome.status is not Status.INTERRUPTED:
             return outcome_of(Pruned(self.pruned))
         if self.cut_off is not None and outcome.status is Status.COMPLETED:

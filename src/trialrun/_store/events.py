@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import FileIO
@@ -15,6 +16,7 @@ from orjson import OPT_APPEND_NEWLINE
 from orjson import dumps as fast_dumps
 
 from trialrun._errors import Warner
+from trialrun._store.blanks import BLANK, UNREADABLE, Blanks, is_blank, nan_point
 from trialrun._store.cuts import EVERY_SOURCE, Cut
 from trialrun._store.json import clean_text, dumps, number_text
 from trialrun._store.layout import new_id, owner_log
@@ -85,6 +87,9 @@ class EventLog:
         self.restarts: Restarts | None = None  # a search watches its objective itself
         self._at: float = math.inf  # the last position that was logged
         self.cuts: set[Cut] = set()  # those that this process has seen
+        self._blanks = Blanks()
+        self._with_curves: dict[str, set[str]] = defaultdict(set)  # names, by source
+        self._lacking: set[str] = set()  # the names for which the record says `lacks_last`
         _logs.add(self)
 
     def metrics(
@@ -114,14 +119,26 @@ class EventLog:
             line = fast_dumps(event, option=OPT_APPEND_NEWLINE)
         except (TypeError, AttributeError):
             media: list[tuple[str, Any]] = []
-            event["m"] = self._numbers(values, media)
+            others: dict[str, Any] = {}
+            event["m"] = self._numbers(values, media, others)
+            for name, value in others.items():
+                self._take_other(name, value, event)
             for name, item in media:
                 self.add_media(name, item, event)
-            if media and not event["m"]:
+            if (media or others) and not event["m"]:
                 return event
             line = dumps(event)
+        if self._blanks.open:
+            self._write_points(self._blanks.follow(event["m"], event))
+        self._with_curves[via].update(event["m"])
         self._write(line, now)
         return event
+
+    def settle_blanks(self) -> None:
+        """No further value will come, so a curve that ends in blanks ends in NaN."""
+        points = self._due_points()
+        self._blanks.open.clear()
+        self._write_points(points)
 
     def set(self, **fields: Any) -> bool:
         """Set fields of the record; a mapping is merged into what is there. False if it failed."""
@@ -166,6 +183,7 @@ class EventLog:
             self.file.truncate(size)
         self._media = None
         self.cuts.clear()
+        self._blanks, self._lacking = Blanks(), set()
 
     def close(self) -> None:
         self._closed = True
@@ -183,7 +201,7 @@ class EventLog:
 
     def _count_on(self, event: dict[str, Any]) -> None:
         """If a metric's first epoch here follows an earlier attempt's, its steps follow too."""
-        values = self._numbers(event["m"], [])
+        values = self._numbers(event["m"], [], {})
         epoch = event.get("epoch", values.get("epoch"))
         for name in values:
             lasts = self.earlier.pop((name, event.get("via", "log"), event.get("fold")), {})
@@ -211,8 +229,44 @@ class EventLog:
         with self.warn.guard("media"):
             self._media.add(entry, item.suffix, data)
 
-    def _numbers(self, values: Any, media: list[tuple[str, Any]]) -> dict[str, Any]:
-        """The values that are numbers. Those that are media are added to `media`."""
+    def _take_other(self, name: str, value: Any, event: dict[str, Any]) -> None:
+        """A value that is no number. Its NaN point is not reported, so it prunes no trial."""
+        if is_blank(value):
+            if value is BLANK:
+                self._with_curves[event["via"]].add(name)
+            self._blanks.add(name, event.copy())
+            return self._write_points([])
+        is_point = value is UNREADABLE or self._has_curve(name, event)
+        if is_point:
+            self._write_points([*self._blanks.follow([name], event), nan_point(name, event)])
+        if value is not UNREADABLE:
+            self.warn(
+                f"metric {name}",
+                f"a metric is one number, but {name!r} got {value!r:.60}. "
+                f"It is {'recorded as NaN' if is_point else 'left out'}. "
+                "For other things, use tr.Image, tr.Text, tr.Histogram, tr.Table or tr.Audio.",
+            )
+
+    def _has_curve(self, name: str, event: dict[str, Any]) -> bool:
+        via = event.get("via", "log")
+        return name in self._with_curves[via] or (name, via, event.get("fold")) in self.earlier
+
+    def _due_points(self) -> list[dict[str, Any]]:
+        return [each for each in self._blanks.due() if self._has_curve(min(each["m"]), each)]
+
+    def _write_points(self, points: list[dict[str, Any]]) -> None:
+        """Also keep `lacks_last` true, in case this process ends before it settles its blanks."""
+        for point in points:
+            self._write(dumps(point), time())
+        lacking = {name for point in self._due_points() for name in point["m"]}
+        if changed := lacking ^ self._lacking:
+            self._lacking = lacking
+            self.set(lacks_last={name: name in lacking for name in changed})
+
+    def _numbers(
+        self, values: Any, media: list[tuple[str, Any]], others: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The values that are numbers. The rest are added to `media` and `others`."""
         numbers: dict[str, Any] = {}
         if not hasattr(values, "items"):
             self.warn("log", f"log takes a dict such as {{'loss': 0.5}}, got {values!r:.60}.")
@@ -220,20 +274,18 @@ class EventLog:
         for name, value in values.items():
             if isinstance(value, dict):
                 nested = {f"{name}/{key}": each for key, each in value.items()}
-                numbers |= self._numbers(nested, media)
+                numbers |= self._numbers(nested, media, others)
                 continue
             items = value if isinstance(value, list | tuple) and value else [value]
             if all(hasattr(type(item), "_is_media") for item in items):
                 media += [(str(name), item._encoded) for item in items]
                 continue
             try:
-                number = scalar(value)
+                number = None if value is BLANK or value is UNREADABLE else scalar(value)
             except Exception:
-                self.warn(
-                    f"metric {name}",
-                    f"a metric is one number, but {name!r} got {value!r:.60}. It is left out. "
-                    "For other things, use tr.Image, tr.Text, tr.Histogram, tr.Table or tr.Audio.",
-                )
+                number = None
+            if number is None:
+                others[clean_text(str(name))] = value
             else:
                 numbers[clean_text(str(name))] = number_text(number) if number - number else number
         return numbers

@@ -26,7 +26,7 @@ from trialrun._study.config import StudyConfig
 from trialrun._study.costs import Costs, read_costs
 from trialrun._study.dependent_domains import DependentDomains
 from trialrun._study.fingerprints import conceal, conceal_domain, conceal_flag
-from trialrun._study.holes import unless_holed
+from trialrun._study.holes import unless_ambiguous, unless_holed
 from trialrun._study.inputs.program import Work
 from trialrun._study.inputs.watch import InputWatch
 from trialrun._study.leftovers import Leftovers
@@ -156,7 +156,9 @@ class Coordinator:
             costs = read_costs(attempt.dir, result, self.config)
         with attempt.warn.guard("the score"):
             may_run_again = attempt.number < self.config.retries + ATTEMPTS
-            outcome = unless_holed(attempt, outcome, self.config.followed, may_run_again)
+            fields, followed = result.fields, self.config.followed
+            outcome = unless_ambiguous(attempt, outcome, fields, self.config.objective.names)
+            outcome = unless_holed(attempt, outcome, fields, followed, may_run_again)
         if outcome.status in TRAINED:
             outcome = self._unless_inputs_changed(trial, outcome, result)
         with self.lock:

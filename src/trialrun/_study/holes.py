@@ -4,12 +4,12 @@ A point is missing if the record was cut, as by a full disk. It may also be miss
 attempts, if a script had saved a checkpoint and was killed with the lines still in its own buffer.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from trialrun._run.protocol import Outcome
-from trialrun._status import Status
+from trialrun._status import TRAINED, Status
 from trialrun._store.attempt import Attempt
 from trialrun._store.cuts import EVERY_SOURCE, Cut, marked_cuts
 from trialrun._store.events import rank_of
@@ -26,14 +26,37 @@ class _Point(NamedTuple):
     epoch: float | None
 
 
+def unless_ambiguous(
+    attempt: Attempt, outcome: Outcome, fields: dict[str, Any], objectives: Sequence[str]
+) -> Outcome:
+    """The search stops if a name that it follows is read from one of several printed series."""
+    namesakes = fields.get("namesakes") or {}
+    if outcome.status not in TRAINED:
+        return outcome
+    for name, choices in namesakes.items():
+        is_returned = outcome.returned is not None and name in objectives
+        if choices and not is_returned and _points(LogReader(attempt.dir), name)[1] in _FROM_OUTPUT:
+            error = (
+                f"the script prints several series as {name!r}, and any of them could be meant. "
+                f"In its place, name one of {', '.join(choices)}. "
+                f"Or give a pattern for the right line: --metric '{name}=REGEX'."
+            )
+            return outcome._replace(status=Status.REFUSED, error=error, reason=None)
+    return outcome
+
+
 def unless_holed(
-    attempt: Attempt, outcome: Outcome, metrics: Iterable[str], may_run_again: bool
+    attempt: Attempt,
+    outcome: Outcome,
+    fields: dict[str, Any],
+    metrics: Iterable[str],
+    may_run_again: bool,
 ) -> Outcome:
     """A completed trial fails, or runs again from the start, if one of `metrics` lacks points."""
     if outcome.status is not Status.COMPLETED:
         return outcome
     cuts = marked_cuts(attempt.dir) | attempt.log.cuts
-    if attempt.number == 1 and not cuts:
+    if attempt.number == 1 and not cuts and not any(fields.get("lacks_last", {}).values()):
         return outcome
     for metric in metrics:
         reader = LogReader(attempt.dir)
@@ -44,6 +67,9 @@ def unless_holed(
                 f"the trial gave no score: its record may lack values of {metric!r} "
                 f"({relevant[-1].describe()}). Fix that, and run it again."
             )
+            return outcome._replace(status=Status.FAILED, error=error)
+        if points and _lacks_last(reader, metric, points[-1].attempt):
+            error = f"the trial gave no score: its last value of {metric!r} was no number."
             return outcome._replace(status=Status.FAILED, error=error)
         problem = _hole(reader, points, rank, relevant, attempt.number)
         if problem is None:
@@ -70,6 +96,11 @@ def _points(reader: LogReader, metric: str) -> tuple[list[_Point], int | None]:
         for step, epoch in zip(block.steps, block.epochs, strict=True)
     ]
     return points, rank
+
+
+def _lacks_last(reader: LogReader, metric: str, since: int) -> bool:
+    later = (cursor.fields for number, cursor in reader.cursors.items() if number >= since)
+    return any(fields.get("lacks_last", {}).get(metric) for fields in later)
 
 
 def _concerns(cut: Cut, rank: int | None) -> bool:

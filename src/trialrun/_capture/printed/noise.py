@@ -8,10 +8,9 @@ _WARNING = (
     r"|(?i:\bexception\b|\ban error\b|\berror (?:in|occurred|while|during|when)\b)"
     r"|(?:^|\[)[WEF]\d{3,4} |: [WEF] \S+:\d+\]|-packages/\S+:\d+:|^\s*File \""
 )
-_REMARK = (
-    r"^trialrun: |^\s*Namespace\(|(?i:\b(?:\w*param(?:eter)?s|config|args)\b\s*[:=]?\s*\{)"
-    r"|\b(?:improved(?: from| by|\.)|did not improve)"  # callbacks, which repeat what is known
-)
+_REMARK = r"^trialrun: |^\s*Namespace\(|(?i:\b(?:\w*param(?:eter)?s|config|args)\b\s*[:=]?\s*\{)"
+# A callback's notice repeats what is known. A reading may stand before it.
+_NOTICE = r"(?i)\b(?:improved(?: from| by|\.)|did not improve|no improvement (?:from|over))[^|)]*"
 _PREFIX = (
     r"^I\d{4} [\d:.]+ +\d+ |\S+\.(?:py|cc|cpp|cu|h):\d+\]?"
     r"|\d{4}[-/]\d\d[-/]\d\d(?:[T _]\d\d:\d\d[\d:.,+Z-]*(?: [AP]M\b)?)?"
@@ -42,8 +41,18 @@ class NoiseFilter:
         elif regex(_WARNING).search(line):
             self._continues = bool(regex(r":\d+: \w+:").search(line))  # Python quotes its source
         elif not (line.strip() in self.known or regex(_REMARK).search(line)):
-            return regex(_BAR).sub("  ", regex(_PREFIX).sub(",", line))
+            return _without_notice(regex(_BAR).sub("  ", regex(_PREFIX).sub(",", line)))
         return None
+
+
+def _without_notice(line: str) -> str | None:
+    notice = regex(_NOTICE).search(line)
+    if notice is None:
+        return line
+    before = line[: notice.start()]
+    if not regex(r"(?i)\d\.\d|(?<!epoch)[:=] ?(?:\d|nan|inf)").search(before):
+        return None
+    return f"{before} {line[notice.end() :]}"
 
 
 def is_from_native_code(line: str) -> bool:

@@ -1,11 +1,12 @@
 """The positions, names and numbers in one printed line."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import orjson
 
+from trialrun._capture.printed.numbers import value_of
 from trialrun._capture.printed.words import (
     EPOCHS,
     NUMBER,
@@ -18,19 +19,32 @@ from trialrun._capture.printed.words import (
     regex,
     slug,
 )
+from trialrun._store.blanks import BLANK, BLANK_WORD, UNREADABLE
 
 _ENDS = (
     r"(?=%?['\"]?(?:$|[\s;|)\]}±]|[,.](?:\s|$)|,(?!\d)|\+[\d/]))"
     r"(?!%? ?(?:/ ?\d|[KMGT]i?B\b|\* ))"
 )
 _WORD = r"[^\W\d][\w@/.-]*"
+# As in `1PE: 9.8`, but not in `1st: 3` or `20ms: 3`.
+_DIGIT_FIRST = r"\d{1,2}(?!(?:st|nd|rd|th|[mnu]s|[KMGT]i?B)\b)[A-Za-z]\w+(?=['\"]? ?[:=])"
+_NAME = rf"(?:{_WORD}|{_DIGIT_FIRST})"
+_SEPARATOR = r"['\"]?\s*[:=]\s*['\"]?|\s+"
+# Characters of Unicode's private range stand in a line for values that are no numbers.
+_STAND_INS = {"\ue000": BLANK, "\ue001": UNREADABLE}
+_NO_NUMBER = (
+    rf"(?<![\w@/.\\=~-])((?>{_NAME}))((?>{_SEPARATOR}))(?!{NUMBER}{_ENDS})"
+    rf"(?:(?<=[:='\"])|(?<=[:=\s]\s)|(?=[-+]?\d*\.\d|{BLANK_WORD}))"  # for speed alone
+    r"((?:\w+\(0\)|[^\s,;|}'\")])*+)(?![:=]| *[:=]\s| [-+]?\.?\d)"
+)
 _PAIR = (
-    rf"(?<![\w@/.\\=~-])((?:{_WORD} ){{0,5}}{_WORD})(['\"]?\s*[:=]\s*['\"]?|\s+)"
-    rf"(?:tensor\(|np\.float\d+\(|\[(?=[^\s,\]]+\]))?({NUMBER}){_ENDS}"
+    rf"(?<![\w@/.\\=~-])((?:{_WORD} ){{0,5}}{_NAME})({_SEPARATOR})"
+    rf"(?:\[(?=[^\s,\]]+\]))?({NUMBER}{_ENDS}|[\ue000\ue001])"
     rf"(?:%?\s*\(\s*((?:avg|mean)[:=]? ?)?(\d+\.\d+(?:e[-+]?\d+)?)%?\)|(\s+[\d.]+(?!\S)))?"
 )
 _PLACE = (
-    r"(?i)(?<![\w/.=-])(epoch|ep|global[_ ]step|step|iteration|iter|batch|round|fold|repeat)"
+    r"(?i)(?<![\w/.=-])(?<!per )"
+    r"(epoch|episode|ep|global[_ ]step|step|iteration|iter|batch|round|fold|repeat)"
     r"['\"]?\s*[:=#]?\s*[\['\"]?\s*(\d{1,15}(?:\.\d+)?)(?:\s*(?:/|of)\s*\d+)?(?![\w/]|[.-]\w)"
 )
 _COUNTER = r"\[\s*\d+\s*/\s*\d+"  # of batches
@@ -56,6 +70,7 @@ _POSITIONS: tuple[tuple[str, Any], ...] = (
 # Other ways to say a pair.
 _REWORDINGS: tuple[tuple[str, Any], ...] = (
     (r"(?<=[:=] )\d+/\d+ \(([\d.]+%)\)", r"\1"),  # Accuracy: 245/297 (82%)
+    (r"(?<=[:=\s])\d+(?:\.0)? ?/ ?\d+(?:\.0)? ?= ?(?=\d)", ""),  # score: 4/20 = 20.00%
     (r"\bR(?:\^2|²)", "r2"),
     (r"(?<=\w)'s (?=\w+ ?[:=])", "_"),  # valid_1's l2:
     (rf"(?i)\b({'|'.join(SPLITS)})\.(?= \w)", r"\1"),  # Val. Acc:
@@ -87,10 +102,17 @@ class ParsedLine(NamedTuple):
     counts_batches: bool = False  # its values are means over the batches so far
 
 
-def read_line(line: str, spelling: Mapping[str, str]) -> ParsedLine:
-    """`spelling` has names that are surely metrics, by their lower case."""
-    found = _from_json(line) or _from_text(line, spelling)
+def read_line(line: str, spelling: Mapping[str, str], endings: Container[str] = ()) -> ParsedLine:
+    """`spelling` has names that are surely metrics, by their lower case.
+
+    A name whose `ending` is among `endings` makes a pair even with a value that is no number.
+    """
+    found = _from_json(line, spelling) or _from_text(line, spelling, endings)
     return with_places(found)
+
+
+def ending(name: str) -> str:
+    return name.lower().rpartition("_")[2]
 
 
 def with_places(line: ParsedLine) -> ParsedLine:
@@ -109,7 +131,7 @@ def splits_in(text: str) -> list[str]:
     return [word.lower() for word in regex(_SPLIT).findall(text)]
 
 
-def _from_json(line: str) -> ParsedLine | None:
+def _from_json(line: str, spelling: Mapping[str, str]) -> ParsedLine | None:
     text = line.strip(", -")
     if not (text.startswith("{") and text.endswith("}")):
         return None
@@ -119,20 +141,22 @@ def _from_json(line: str) -> ParsedLine | None:
         return None
     words = (each for each in data.values() if isinstance(each, str))
     label = tuple(each for each in words if each.lower() in SPLITS)  # as in "mode": "val"
-    return ParsedLine({}, [Pair(*pair, label) for pair in _flattened(data, "", 3)])
+    pairs = [Pair(name, value, label) for name, value in _flattened(data, "", 3)]
+    measured = [p for p in pairs if is_measured(p.name.rpartition("/")[2], p.value, spelling)]
+    return ParsedLine({}, measured)
 
 
 def _flattened(data: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, float]]:
     for name, value in data.items():
         if isinstance(value, dict) and depth:
             yield from _flattened(value, "" if name == "metrics" else f"{prefix}{name}/", depth - 1)
-        if isinstance(value, str) and regex(NUMBER).fullmatch(value):
-            value = read_number(value)
-        if type(value) in (int, float) and is_measured(name, value):
+        elif isinstance(value, str) or value is None:
+            yield prefix + name, value_of(value or "")
+        elif type(value) in (int, float):
             yield prefix + name, value
 
 
-def _from_text(line: str, spelling: Mapping[str, str]) -> ParsedLine:
+def _from_text(line: str, spelling: Mapping[str, str], endings: Container[str]) -> ParsedLine:
     has_place = regex(_PLACE).search(line)
     for wording, plain in _POSITIONS[slice(0, 3) if has_place else slice(1, None)]:
         line = regex(wording).sub(plain, line)
@@ -141,6 +165,7 @@ def _from_text(line: str, spelling: Mapping[str, str]) -> ParsedLine:
     line = regex(_PLACE).sub(",", line) if places else line
     for wording, plain in _REWORDINGS:
         line = regex(wording).sub(plain, line)
+    line = _with_stand_ins(line, endings, bool(places))
     counted = bool(regex(_COUNTER).search(line))
     matches = list(regex(_PAIR).finditer(line))
     has_meters = _has_meters([each for each in matches if each[5]], line, counted, places)
@@ -154,13 +179,33 @@ def _from_text(line: str, spelling: Mapping[str, str]) -> ParsedLine:
     return ParsedLine(places, pairs, lead, counted and has_means)
 
 
+def _with_stand_ins(line: str, endings: Container[str], placed: bool) -> str:
+    at = 0
+    while match := regex(_NO_NUMBER).search(line, at):
+        name, separator, text = match.groups()
+        at = match.end(2)
+        if ending(name) not in endings or regex(rf"[:=]{NUMBER}$|:$").search(text):
+            continue
+        is_word = regex(BLANK_WORD).fullmatch(text) and not text.startswith("-")
+        if separator.isspace() and not (is_word or regex(r"[-+]?\d*\.\d").match(text)):
+            continue  # prose, as in `loss decreased`
+        if text or placed:  # else it is a heading
+            stand_in = "\ue000" if value_of(text) is BLANK else "\ue001"
+            line = f"{line[:at]}{stand_in}{line[match.end() :]}"
+    return line
+
+
+def _value(text: str) -> float:
+    return _STAND_INS[text] if text in _STAND_INS else read_number(text)
+
+
 def _has_meters(matches: list[re.Match[str]], line: str, counted: bool, places: Any) -> bool:
     """`0.5 (0.6)` is a value and its running mean where a line reports progress. Elsewhere, or
     if the second number is always far smaller, it is a mean and its deviation.
     """
     has_step = not places.keys().isdisjoint((*STEPS, "batch"))
     is_progress = counted or "Averaged" in line or (has_step and len(matches) > 1)
-    return is_progress and any(float(each[5]) > 0.2 * abs(float(each[3])) for each in matches)
+    return is_progress and any(float(each[5]) > 0.2 * abs(_value(each[3])) for each in matches)
 
 
 def _pair(
@@ -177,13 +222,14 @@ def _pair(
     if separator.isspace():  # `loss 0.25`, but not `Python 3.11`, `top 5` or a table's row
         sure = known and (placed or not number.lstrip("+-").isdigit())
         sure = sure or (placed and size == len(words) == 1 and ("." in number or "_" in name))
+        sure = sure or number in _STAND_INS
         sure = sure and not further_cell
     else:  # `cuda:0` is an address, and `Dropout(p=0.5)` an object
         sure = known or separator != ":" or not number.isdigit()
         sure = sure and (known or not regex(r"\w\((?:[^()]|\([^()]*\))*$").search(before))
     if separator[-1] in "'\"" and not line.startswith(separator[-1], match.end(3)):
         return None  # a text that begins with a number
-    if not (sure and is_measured(name, float(number))):
+    if not (sure and is_measured(name, _value(number), spelling)):
         return None
     label = [word.lower() for word in words[:-size] if word.lower() not in _FILLERS]
     splits, parts = splits_in(before)[-1:], re.split(r"[_/.-]", name.lower())
@@ -193,7 +239,7 @@ def _pair(
             name = f"{splits[0]}_{re.sub('^(average|avg)_', '', name)}"
         else:
             label = splits + label
-    return Pair(spelling.get(name.lower(), name), read_number(number), tuple(label))
+    return Pair(spelling.get(name.lower(), name), _value(number), tuple(label))
 
 
 def _name_size(words: list[str], spelling: Mapping[str, str], any_name: bool) -> int:

@@ -1,21 +1,25 @@
 """Reading printed lines in order, and giving each value its step, epoch and fold."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from trialrun._capture.printed.folds import Fold, FoldTracker
 from trialrun._capture.printed.noise import NoiseFilter, is_from_native_code
+from trialrun._capture.printed.numbers import goes_on_below, is_number, value_of, with_plain_numbers
 from trialrun._capture.printed.pairs import ParsedLine, read_line, splits_in
-from trialrun._capture.printed.series import Context, SeriesNames
+from trialrun._capture.printed.repeats import Context
+from trialrun._capture.printed.series import OnDoubt, SeriesNames
 from trialrun._capture.printed.tables import TableReader
 from trialrun._capture.printed.words import EPOCHS, STEPS, is_result, regex
 from trialrun._errors import UsageError
+from trialrun._store.blanks import BLANK, BLANK_WORD
 from trialrun._store.events import Earlier
 from trialrun._store.terminal_text import strip_escapes
 
 MAX_LINE = 4_000
+_PROBE = "0.987654"
 
 
 class Reading(NamedTuple):
@@ -56,13 +60,14 @@ class PrintedMetrics:
         patterns: Mapping[str, re.Pattern[str]],
         followed: Sequence[str],
         earlier: Earlier | None = None,
-        on_split: Callable[[str], None] = lambda name: None,
+        on_doubt: OnDoubt = lambda name, choices: None,
     ) -> None:
         """A run that resumes at a later epoch counts its steps on from the `earlier` attempts'."""
         self._emit, self._patterns, self._earlier = emit, patterns, earlier or {}
         self._spelling = {name.lower(): name for name in reversed(followed)}
         self._noise, self._tables = NoiseFilter(), TableReader(self._spelling)
-        self._names = SeriesNames(next(iter(followed), None), on_split)
+        unmatched = [name for name in followed if name and name not in patterns]
+        self._names = SeriesNames(unmatched, on_doubt)
         self.folds = FoldTracker()
         self._epoch: float | None = None
         self._step: float | None = None
@@ -72,15 +77,21 @@ class PrintedMetrics:
         self._lasts: dict[tuple[str, str, Any], float] = {}
         self._on_bar: dict[tuple[str, str, Any], tuple[float, float | None]] = {}
         self._held: tuple[ParsedLine, str] | None = None  # an evaluation's means so far
+        self._begun = ""  # a line that ends within a tensor
 
     def feed(self, lines: bytes) -> None:
         """Read finished lines."""
-        if self._patterns or len(lines) < MAX_LINE or _may_hold_metrics(lines):
+        if self._patterns or len(lines) < MAX_LINE or _may_hold_metrics(lines, self._spelling):
             for line in strip_escapes(lines.decode(errors="replace")).split("\n"):
-                if 2 < len(line) <= MAX_LINE:
+                line, self._begun = self._begun + line, ""
+                if len(line) < MAX_LINE and goes_on_below(line):
+                    self._begun = line
+                elif 2 < len(line) <= MAX_LINE:
                     self._read(line)
 
     def close(self) -> None:
+        if self._begun:
+            self._read(self._begun)
         for row in self._tables.flush():
             self._take(row, "")
         self._release()
@@ -91,13 +102,13 @@ class PrintedMetrics:
 
     def _read(self, text: str) -> None:
         line = ParsedLine({}, [])
-        if (cleaned := self._noise.clean(text)) is not None:
+        if (cleaned := self._noise.clean(with_plain_numbers(text))) is not None:
             rows, is_in_table = self._tables.read(cleaned)
             for row in rows:
                 if row.places and row.places.keys().isdisjoint(EPOCHS):
                     self._epoch = None  # a table gives all of a row's position
                 self._take(row, text)
-            line = line if is_in_table else read_line(cleaned, self._spelling)
+            line = line if is_in_table else read_line(cleaned, self._spelling, self._names.endings)
         sure = [each for each in line.pairs if self._is_sure(each.name)]
         if sure or line.places:
             self._noise.doubtful_lines = 0
@@ -124,7 +135,8 @@ class PrintedMetrics:
         matched = matched or {}
         places = line.places
         for name in matched.keys() & {"epoch", "step", "fold"}:
-            places[name] = matched.pop(name)
+            if math.isfinite(place := matched.pop(name)):
+                places[name] = place
         if not (places or line.pairs or matched or line.lead):
             return
         self._release()
@@ -134,11 +146,15 @@ class PrintedMetrics:
             self._epoch = self._step = self._here = None
             self._offset = 0
         step = self._advance(places)
-        values = self._names.named(line.pairs, self._context(line))
+        if "fold" in places:
+            self._names.repeats.forget()
+        values = self._names.named(line.pairs, self._context(line, text))
+        for name in self._names.taken_over.intersection(values):
+            matched[name] = values.pop(name)  # a source that outranks the series before it
         self._send(Reading(values, step, self._epoch, fold, "printed", text))
         self._send(Reading(matched, step, self._epoch, fold, "pattern", text))
 
-    def _context(self, line: ParsedLine) -> Context:
+    def _context(self, line: ParsedLine, text: str) -> Context:
         is_heading = not (line.places or line.pairs) and len(line.lead) <= 60
         if line.places:
             self._section = ""
@@ -149,7 +165,7 @@ class PrintedMetrics:
             counter = regex(r"\[\s*(\d+)\s*/").search(line.lead)
             batch = line.places.get("batch", int(counter[1]) if counter else -1)
             position = self._epoch or 0, self._step or 0, batch
-        return Context(line.lead, self._section, position, bool(line.places))
+        return Context(text, line.lead, self._section, position, bool(line.places))
 
     def _advance(self, places: dict[str, float]) -> float | None:
         """Take in the line's position, and return its step if it gives one."""
@@ -174,9 +190,11 @@ class PrintedMetrics:
 
     def _matches(self, line: str) -> Iterator[tuple[str, float]]:
         for name, pattern in self._patterns.items():
-            if match := pattern.search(line):
-                with suppress(TypeError, ValueError):
-                    yield name, float(match[1])
+            match = pattern.search(line)
+            if match and match[1] is not None:
+                yield name, float(_whole_value(match))
+            elif match is None and _has_blank_for_number(pattern, line):
+                yield name, BLANK
 
     def _send(self, reading: Reading) -> None:
         by_step: dict[float, dict[str, float]] = {}
@@ -192,7 +210,8 @@ class PrintedMetrics:
                 at = self._here
                 if at is None or (last is not None and at <= last):
                     at = (last or 0) + 1
-            self._lasts[key] = at
+            if value is not BLANK:
+                self._lasts[key] = at
             by_step.setdefault(at, {})[name] = value
         for at, group in by_step.items():
             self._emit(reading._replace(values=group, step=at))
@@ -203,9 +222,27 @@ def _shape(line: ParsedLine) -> tuple[Any, ...]:
     return regex(r"[\d\s.]+").sub("", line.lead), epochs, [pair.name for pair in line.pairs]
 
 
-def _may_hold_metrics(lines: bytes) -> bool:
+def _whole_value(match: re.Match[str]) -> float:
+    """A group such as `(\\S+)` may hold only the start of `tensor(0.7, device='cuda:0')`."""
+    value = value_of(match[1])
+    if is_number(value) or not regex(r"[(<]").search(match[1]):
+        return value
+    plain = with_plain_numbers(match.string[match.start(1) :])
+    return value_of(plain.split()[0])
+
+
+def _has_blank_for_number(pattern: re.Pattern[str], line: str) -> bool:
+    """Whether the pattern would match if a word such as `None` or `nan` were a number."""
+    word = regex(rf"(?<![\w-])(?!-+\W)(?:{BLANK_WORD}|-?(?i:nan|inf)\d*)(?!\w)")
+    match = pattern.search(word.sub(_PROBE, line)) if word.search(line) else None
+    return match is not None and match[1] == _PROBE
+
+
+def _may_hold_metrics(lines: bytes, followed: Iterable[str]) -> bool:
     """A quick look that lets most of a flood of output by unread."""
     lowered = lines.lower()
+    if any(name and name.encode() in lowered for name in followed):
+        return True
     if not any(mark in lowered for mark in (b":", b"=", b".", b"epoch", b"step", b"iter", b"%")):
         return False
     return bool(re.search(rb"[:= \t(\[#][-+.]?\d|nan|inf|epoch\d", lowered))

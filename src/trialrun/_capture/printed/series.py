@@ -1,29 +1,26 @@
 """Keeping apart the series that a script prints under one name, as `G loss` and `D loss` are."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from trialrun._capture.printed.folds import OVER_FOLDS
-from trialrun._capture.printed.pairs import Pair
+from trialrun._capture.printed.numbers import is_number
+from trialrun._capture.printed.pairs import Pair, ending
+from trialrun._capture.printed.repeats import Context, Repeats
 from trialrun._capture.printed.words import SPLITS, regex
+from trialrun._store.blanks import BLANK
 
 MAX_SERIES = 500
+_MOST_CHOICES = 10
 
 _NUMBERED = r"(?i)\b(rank|client|worker|seed|run|trial|model|class|agent|task|env)[ _#:]*(\d+)\b"
 _TAG = r"\[([^\W\d][\w -]*)\]|^[\s,-]*([^\W\d][\w ()-]{0,30}):\s"
 
-
-class Context(NamedTuple):
-    """Where a line stands."""
-
-    lead: str
-    section: str  # the data split that the last heading named
-    position: tuple[float, ...] | None  # the epoch, step and batch that apply to it
-    is_placed: bool  # it gives a position itself
+OnDoubt = Callable[[str, list[str]], None]
 
 
-class _Owner(NamedTuple):
-    """The series that has a plain name."""
+class _Series(NamedTuple):
+    """How a line presents a value."""
 
     label: tuple[str, ...]
     words: tuple[str, ...]
@@ -31,57 +28,139 @@ class _Owner(NamedTuple):
 
 
 class SeriesNames:
-    """The first series with a name keeps it. Each later one gets the words that set it apart."""
+    """The first series with a name keeps it. Each later one gets the words that set it apart.
 
-    def __init__(self, objective: str | None, on_split: Callable[[str], None]) -> None:
-        """`on_split` is told the name of each series that is set apart from the objective."""
-        self._objective, self._on_split = objective, on_split
-        self._owners: dict[str, _Owner] = {}
+    A name that a search follows goes to the series that is surely meant, even if that comes later.
+    """
+
+    def __init__(self, followed: Sequence[str], on_doubt: OnDoubt) -> None:
+        """`on_doubt` is told a followed name that fits several series, and a name for each."""
+        self._followed, self._on_doubt = followed, on_doubt
+        self._owners: dict[str, _Series] = {}  # those that have a plain name
+        self._aliases: dict[str, str] = {}  # the fuller name by which an owner is followed
         self._names: dict[tuple[Any, ...], str] = {}
+        self._wordings: dict[tuple[Any, ...], str] = {}  # the name that each has led to
+        self._choices: dict[str, list[str]] = {}
+        self.repeats = Repeats()
+        self.endings = {ending(name) for name in followed}
+        self.taken_over: set[str] = set()  # the followed names that a later series has got
 
     def named(self, pairs: list[Pair], context: Context) -> dict[str, float]:
         values: dict[str, float] = {}
         words, counts = _words(context.lead), dict[Any, int]()
         for pair in sorted(pairs, key=lambda pair: bool(pair.label)):
             count = counts[pair.name, pair.label] = counts.get((pair.name, pair.label), 0) + 1
-            label = (*pair.label, *[str(count)] * (count > 1))
-            if name := self._name(pair.name, _Owner(label, words, context)):
+            label = pair.label if count == 1 else (*pair.label, str(count))
+            wording = pair.name, label, words, context.section
+            if not is_number(pair.value):
+                name = self._wordings.get(wording) or self._blank_name(pair, label)
+            elif name := self._name(pair, _Series(label, words, context)):
+                self._remember(wording, name)
+            if name:
                 values[name] = pair.value
+        self.repeats.note(values, context)
         return values
 
-    def _name(self, name: str, new: _Owner) -> str | None:
-        owner = self._owners.get(name)
+    def _remember(self, wording: tuple[Any, ...], name: str) -> None:
+        if len(self._wordings) >= 10 * MAX_SERIES and wording not in self._wordings:
+            del self._wordings[next(iter(self._wordings))]
+        self._wordings[wording] = name
+        self.endings.add(ending(wording[0]))
+
+    def _blank_name(self, pair: Pair, label: tuple[str, ...]) -> str | None:
+        """A word such as `None` counts in a new wording too, if only one series can be meant."""
+        owner = self._owners.get(pair.name)
+        if pair.value is not BLANK or any(key[0] == pair.name for key in self._names):
+            return None
+        if owner is None:
+            return pair.name if pair.name in self._followed and not label else None
+        return self._aliases.get(pair.name, pair.name) if label == owner.label else None
+
+    def _name(self, pair: Pair, new: _Series) -> str | None:
+        name, owner = pair.name, self._owners.get(pair.name)
+        if owner is None:
+            return self._begin(name, new)
         if known := self._names.get(_key(name, new, owner)):
             return known
-        if len(self._owners if owner is None else self._names) >= MAX_SERIES:
+        apart, plain = _difference(owner, new), self._aliases.get(name, name)
+        own = plain if apart is None else _full_name(name, apart)
+        is_asked_for = own != plain and own in self._followed
+        if not is_asked_for and self.repeats.is_repeat(plain, pair.value, new.context):
             return None
-        apart = None if owner is None else _difference(owner, new)
-        if owner is None or apart is None or (not apart and name == self._objective):
+        if apart is None:
             self._owners[name] = new
-            return name
-        if name == self._objective and _is_training(owner) and new.context.section:
-            self._set_apart(name, owner, new, [owner.context.section])  # nobody tunes on that
+            return plain
+        if name in self._followed and name not in self.taken_over and _is_meant(new, owner):
+            former = _full_name(name, _own_words(owner, new))
+            self._names[_key(name, owner, new)] = former
+            self._wordings = {k: former if v == name else v for k, v in self._wordings.items()}
             self._owners[name] = new
+            self._choices.pop(name, None)
+            self.taken_over.add(name)
+            self._on_doubt(name, [])
             return name
-        return self._set_apart(name, new, owner, apart)
-
-    def _set_apart(self, name: str, series: _Owner, owner: _Owner, apart: list[str]) -> str:
-        words, numbers = [word for word in apart if not word.isdigit()], filter(str.isdigit, apart)
-        own = self._names[_key(name, series, owner)] = (
-            "_".join([*words, name, *numbers]) if apart else f"{name}_2"
-        )
-        if name == self._objective and not regex(OVER_FOLDS).search(" ".join(apart)):
-            self._on_split(own)
+        is_summary = regex(OVER_FOLDS).search(" ".join(apart))
+        if name in self._followed and not (_is_meant(owner, new) or is_summary):
+            self._doubt(name, _own_words(owner, new), own)
+        if len(self._names) >= MAX_SERIES and not is_asked_for:
+            return None
+        self._names[_key(name, new, owner)] = own
         return own
 
+    def _begin(self, name: str, series: _Series) -> str | None:
+        is_needed = any(name in each for each in self._followed)
+        if len(self._owners) >= MAX_SERIES and not is_needed:
+            return None
+        self._owners[name] = series
+        words = {*series.label, *series.words, series.context.section}
+        for each in () if name in self._followed else self._followed:
+            prefix = each.removesuffix(f"_{name}")
+            if each == f"{name}_1" or (prefix != each and words.issuperset(prefix.split("_"))):
+                self._aliases[name] = each
+        return self._aliases.get(name, name)
 
-def _key(name: str, series: _Owner, owner: _Owner | None) -> tuple[Any, ...]:
+    def _doubt(self, name: str, words: list[str], other: str) -> None:
+        is_usable = words and not any("_" in word or word.isdigit() for word in words)
+        first = _full_name(name, words) if is_usable else f"{name}_1"
+        choices = self._choices.setdefault(name, [first])
+        if other not in choices and len(choices) < _MOST_CHOICES:
+            choices.append(other)
+            self._on_doubt(name, choices)
+
+
+def _full_name(name: str, apart: list[str]) -> str:
+    words, numbers = [word for word in apart if not word.isdigit()], filter(str.isdigit, apart)
+    return "_".join([*words, name, *numbers]) if apart else f"{name}_2"
+
+
+def _own_words(series: _Series, other: _Series) -> list[str]:
+    """What sets `series` apart from `other`."""
+    if series.label != other.label:
+        return list(series.label)
+    words = [word for word in series.words if word not in other.words and word not in SPLITS][-3:]
+    section = series.context.section
+    return [section, *words] if section and section != other.context.section else words
+
+
+def _is_meant(series: _Series, other: _Series) -> bool:
+    """Whether their common name surely means `series`: only it has no further words, or it is an
+    evaluation's and the other a training's.
+    """
+    section, other_section = series.context.section, other.context.section
+    if series.label == other.label and section != other_section:
+        return bool(section) and not _is_training(series) and _is_training(other)
+    if _own_words(series, other):
+        return False
+    return any(not word.isdigit() for word in _own_words(other, series))
+
+
+def _key(name: str, series: _Series, owner: _Series | None) -> tuple[Any, ...]:
     if owner and series.label != owner.label:
         return name, series.label
     return name, series.label, series.words, series.context.section
 
 
-def _is_training(series: _Owner) -> bool:
+def _is_training(series: _Series) -> bool:
     return series.context.section.startswith("train")
 
 
@@ -90,7 +169,7 @@ def _words(lead: str) -> tuple[str, ...]:
     return tuple(regex(r"(?<![\w/.])[^\W\d]\w*(?![\w/]|\.\w)").findall(lead.lower()))[:12]
 
 
-def _difference(owner: _Owner, new: _Owner) -> list[str] | None:
+def _difference(owner: _Series, new: _Series) -> list[str] | None:
     """The words that make `new` another series, which may be none; `None` if it is the same."""
     was, now = owner.context, new.context
     # Other words at a later position only describe progress, as `improved` or `warmup` do.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from trialrun._capture.printed.numbers import value_of
 from trialrun._capture.printed.pairs import Pair, ParsedLine, with_places
 from trialrun._capture.printed.words import (
     EPOCHS,
@@ -14,6 +15,7 @@ from trialrun._capture.printed.words import (
     regex,
     slug,
 )
+from trialrun._store.blanks import BLANK, BLANK_WORD
 
 _PIPES = r"[|│┃║]"
 _RULE = r"[\s|:+=_─-╿-]*"
@@ -93,15 +95,17 @@ class TableReader:
         return spelling.get(name.lower(), spelling.get(name.lower().rpartition("/")[2], name))
 
     def _read_named_value(self, line: str) -> bool:
-        row = rf"\s*{_PIPES}\s*([^\W\d][\w@/. -]*?)\s*{_PIPES}\s*({NUMBER})?%?\s*{_PIPES}\s*"
+        cell = rf"({NUMBER}|{BLANK_WORD})?%?"
+        row = rf"\s*{_PIPES}\s*([^\W\d][\w@/. -]*?)\s*{_PIPES}\s*{cell}\s*{_PIPES}\s*"
         match = None if self._summary or len(line) > 200 else regex(row).fullmatch(line)
         if match and match[2] is None:
             self._section = match[1] * match[1].endswith("/")
-        elif match and len(self._block) < _MOST_ROWS and is_measured(match[1], float(match[2])):
+        elif match and is_measured(match[1], value_of(match[2]), self._spelling):
             name = self._section + slug(match[1])
             wanted = self._spelt(name)
             taken = any(pair.name == wanted for pair in self._block)
-            self._block.append(Pair(name if taken else wanted, read_number(match[2])))
+            if len(self._block) < _MOST_ROWS or (wanted.lower() in self._spelling and not taken):
+                self._block.append(Pair(name if taken else wanted, value_of(match[2])))
         return bool(match)
 
     def _header(self, line: str) -> _Header | None:
@@ -132,9 +136,13 @@ class TableReader:
         ]
         named = [(name, each) for name, each in zip(header.names, values, strict=True) if each]
         pairs = [Pair(name, read_number(each[1])) for name, each in named if name]
-        row = with_places(
-            ParsedLine({}, [each for each in pairs if is_measured(each.name, each.value)])
-        )
+        if header.has_position:
+            blanks = [regex(BLANK_WORD).fullmatch(text) for text in texts]
+            cells = list(zip(header.names, texts, blanks, strict=True))
+            pairs += [Pair(name, BLANK) for name, _, is_blank in cells if is_blank]
+            texts = [text for _, text, is_blank in cells if not is_blank]
+        measured = [each for each in pairs if is_measured(each.name, each.value, self._spelling)]
+        row = with_places(ParsedLine({}, measured))
         if not any(self._is_wanted(pair.name) for pair in row.pairs):
             return None
         label = tuple(slug(text) for text in texts if regex(r"[^\W\d][\w -]*").fullmatch(text))

@@ -1,10 +1,11 @@
 """The words that mark a metric, a data split or a position."""
 
 import re
+from collections.abc import Container
 from functools import cache, lru_cache
 
 SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing", "eval", "dev")
-EPOCHS = ("epoch", "ep", "round")
+EPOCHS = ("epoch", "ep", "round", "episode")
 # Of several on one line, the first in this order is the step.
 STEPS = ("step", "global_step", "total_timesteps", "iter", "iteration", "num_updates")
 NUMBER = r"[-+]?(?:(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?))"
@@ -39,8 +40,10 @@ def is_result(name: str) -> bool:
     )
 
 
-def is_measured(name: str, value: float) -> bool:
+def is_measured(name: str, value: float, followed: Container[str] = ()) -> bool:
     name = name.lower()
+    if name in followed:
+        return True
     return name not in _NOT_METRICS and not ("time" in name and value > 1e9)
 
 
