@@ -2,12 +2,14 @@
 
 import os
 import random
+import signal
 import subprocess
 import time
 from contextlib import suppress
 from itertools import count
 
 import psutil
+import pytest
 from harness import wait_for
 
 import trialrun as tr
@@ -26,12 +28,44 @@ SCRIPT = """
         print("step", step)
         time.sleep(0.01)
 """
+EPOCHS = 40
+# Its best epoch depends on the flag, and its checkpoint on the flag that it began with.
+PRINTING = f"""
+    import argparse, io, json, os, sys, time
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--x", type=float, default=0.5)
+    state, habit = {{"x": parser.parse_args().x, "epoch": 0}}, os.environ["HABIT"]
+    if habit == "buffers":
+        sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
+    if os.path.exists("state.json"):
+        state = json.load(open("state.json"))
+    def save():
+        with open("draft.json", "w") as file:
+            json.dump(state, file)
+        os.replace("draft.json", "state.json")
+    while state["epoch"] < {EPOCHS}:
+        time.sleep(0.005)
+        state["epoch"] += 1
+        if habit == "saves first":
+            save()
+        loss = state["x"] + abs(state["epoch"] - {EPOCHS} * state["x"])
+        print(f"Epoch {{state['epoch']}}: loss {{loss}}")
+        if habit != "saves first":
+            save()
+"""
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def strike(victim, command):
+    if victim in ("suspended", "all"):  # the trials go on meanwhile, and nobody reads their lines
+        command.send_signal(signal.SIGSTOP)
+        time.sleep(0.05)
+    if victim == "all":
+        for process in psutil.Process(command.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
     if victim != "trial":
-        command.kill()
+        os.killpg(command.pid, signal.SIGKILL)
         command.wait()
         return True
     with suppress(psutil.Error):  # the command's child is the warm parent, and its child a keeper
@@ -43,12 +77,12 @@ def strike(victim, command):
     return False
 
 
-def torment(project, rng, most, search, env):
+def torment(project, rng, most, search, env, victims=("trial", "coordinator", "viewer")):
     """Strike until the study ends. Returns how many blows landed."""
     viewers = [["ls"], ["ui", "--no-browser", "--port", "0"], ["view", "--save", "../page.html"]]
     coordinator, landed = project.start(*search, env=env, **QUIET), 0
     while landed < most:
-        victim = rng.choice(["trial", "coordinator", "viewer"])
+        victim = rng.choice(victims)
         target = project.start(*rng.choice(viewers), **QUIET) if victim == "viewer" else coordinator
         time.sleep(rng.uniform(0, 0.9))
         landed += target.poll() is None and strike(victim, target)
@@ -95,3 +129,30 @@ def test_nothing_logged_is_lost_and_the_study_reaches_its_total(project, tmp_pat
     for command in ("show", "history", "output"):
         assert project.cli(command, "best:s0").stdout
     project.cli("view", "--study", "s0", "--save", "study.html")
+
+
+@pytest.mark.parametrize("habit", ["prints first", "saves first", "buffers"])
+def test_a_printing_trial_is_ranked_only_on_its_whole_curve(project, habit):
+    project.write("train.py", PRINTING)
+    rng, left = random.Random(f"{os.environ.get('FAULT_SEED')} {habit}"), KILLS // 6
+    victims, env = ("trial", "coordinator", "suspended", "all"), {"HABIT": habit}
+    for number in count():
+        search = ["tune", "x=0.0..1.0", "--minimize", "loss", "--score", "best", "--trials", 6]
+        search += ["--study", f"s{number}", "--workers", "2", "--sampler", "random"]
+        search += ["--pruner", "none"]
+        left -= torment(project, rng, left, search, env, victims)
+        wait_for(lambda: not tr.runs(where='status == "running"'), seconds=20)
+        project.cli(*search, env=env)
+
+        study = tr.Study(f"s{number}")
+        assert len(study.trials) == 6
+        for trial in study.trials:
+            if trial.status != "completed":
+                assert trial.attempt == 4 and trial.score is None, trial.to_dict()
+                continue
+            x, curve, epochs = trial.flags["x"], trial.history("loss"), range(1, EPOCHS + 1)
+            losses = [x + abs(epoch - EPOCHS * x) for epoch in epochs]
+            assert (curve.epochs.tolist(), curve.values.tolist()) == (list(epochs), losses)
+            assert trial.score == min(losses) >= study.best.score
+        if left <= 0:
+            break

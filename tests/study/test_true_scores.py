@@ -62,10 +62,10 @@ def test_a_printed_objective_shows_its_line_once(project, call, times):
     assert shown.count("printed lines") == shown.count('3 from "epoch 1 | loss 3.0"') == times
 
 
-def test_a_second_series_under_the_objectives_name_is_named(project):
+def test_a_second_series_under_the_objectives_name_is_refused(project):
     project.write("train.py", "for at in 1, 2: print(f'step {at}: G loss {at}.0, D loss 7.0')")
-    done = project.cli("tune", "--minimize", "loss", "--trials", 1)
-    assert "'d_loss'" in done.stderr and tr.get().score == 2
+    assert "g_loss, d_loss" in project.refused("tune", "--minimize", "loss", "--trials", 1)
+    assert tr.get().score is None
 
 
 @pytest.mark.parametrize("workers", [1, 2])
