@@ -1,4 +1,5 @@
-"""Each trial of a generated project equals plain `python` on a copy that was edited by hand.
+"""Each trial of a generated project equals plain `python` on a copy that was edited by hand,
+and each search names the winner that the test works out from the models that plain `python` leaves.
 
 `DIFFERENTIAL_SEEDS=200 pytest tests/exec/test_differential.py -s` runs more, and prints how often
 the search refused.
@@ -12,11 +13,14 @@ from pathlib import Path
 
 import pytest
 from generated_projects import DEFAULTS, Shape
+from generated_trainings import CANDIDATES, Training
+from harness import COMMAND
 from systems import SYSTEMS, on
 
 import trialrun as tr
 
 SEEDS = range(int(os.environ.get("DIFFERENTIAL_SEEDS", "9")))
+TRAININGS = range(int(os.environ.get("DIFFERENTIAL_SEEDS", "22")))
 RATES, SIZES = (0.125, 0.25), (1, 2)
 COMMIT = "git init -q . && git add . && git -c user.name=a -c user.email=a@a.invalid commit -qm a"
 
@@ -86,3 +90,31 @@ def test_a_search_is_right_or_refused(project, tmp_path_factory, plain, endings,
             models = [path.read_text() for path in trial.dir.rglob("model.txt")]
             assert models == [f"model {trial.score}"], said
     endings["refused" if done.returncode else "right"] += 1
+
+
+@pytest.mark.parametrize("seed", TRAININGS)
+def test_the_winner_is_the_best_model(project, tmp_path_factory, seed):
+    training = Training.drawn(seed)
+    project.write("train.py", training.script)
+    expected = {n: training.result(n, tmp_path_factory.mktemp("plain")) for n in CANDIDATES}
+    command = ["tune", "train.py", *training.options, "--study", "s", "--yes"]
+    grid = "n=" + ",".join(map(str, CANDIDATES))
+    if training.interruption == "resume":
+        project.cli(*command, f"n={CANDIDATES[0]},{CANDIDATES[1]}", code=None)
+    if training.interruption == "kill":
+        project.call(["sh", "-c", 'KILL=$$ exec "$@"', "-", *COMMAND, *command, grid], code=-9)
+    said = f"{training}\n{project.cli(*command, grid, code=None).stderr}"
+
+    study = tr.Study("s")
+    for n, result in expected.items():
+        runs = [trial for trial in study.trials if trial.flags["n"] == n]
+        if result is None:
+            assert "failed" in [run.status for run in runs], said
+        else:
+            scores = {run.flags["seed"]: run.score for run in runs}
+            assert scores == pytest.approx(dict(enumerate(result.losses))), said
+    allowed = {n: each.loss for n, each in expected.items() if each and training.allows(each)}
+    if allowed:
+        assert study.best.flags["n"] == min(allowed, key=allowed.get), said
+    else:
+        assert study.front == [], said

@@ -23,8 +23,9 @@ MODULES = [
     ".compat.keras_tuner",
 ]
 
-# These match Optuna now, and the earlier calls still work: tests/compat/test_optuna.py checks that.
+# The earlier calls still work. The Optuna ones match Optuna, as tests/compat/test_optuna.py checks.
 WIDENED = {
+    "tr.tune(score='last')",
     "tr.compat.optuna.Study.enqueue_trial(2: skip_if_exists=False)",
     "tr.compat.optuna.Study.trials_dataframe(1: attrs=('number', 'value', 'datetime_start', "
     "'datetime_complete', 'duration', 'params', 'user_attrs', 'state'))",

@@ -46,7 +46,7 @@ def tune(
     maximize: str | Sequence[str] | None = None,
     objective: str | Sequence[str] | None = None,
     require: str | Sequence[str] | None = None,
-    score: str = "last",
+    score: str | None = None,
     trials: int | None = None,
     timeout: float | str | None = None,
     cost: str | None = None,

@@ -20,8 +20,10 @@ from trialrun._capture import asking, sought
 from trialrun._capture.audit import listen
 from trialrun._capture.hidden import is_the_projects
 from trialrun._capture.making import WriteWatcher
+from trialrun._capture.models import ModelWatcher
 from trialrun._capture.patches import Patches
 from trialrun._capture.pausing import is_unwatched
+from trialrun._capture.torch_weights import watch_weights
 from trialrun._capture.writes import Change, absolute_path, watch_python, watch_savers
 from trialrun._flags.modules import is_installed
 from trialrun._run import active
@@ -79,6 +81,7 @@ class ReadWatcher:
         self._sample, self._sought = Sample(), sought.SoughtPaths()
         self._of_a_kind: Counter[str] = Counter()  # by suffix
         self.writes = WriteWatcher(run, is_private=bool(tree), knows_flags=not is_child)
+        self.models = ModelWatcher(run)
         # The user's file was read before the given values were written into the job's copy.
         self.is_edited: Callable[[str], bool] = lambda path: False
         _listen()
@@ -88,6 +91,7 @@ class ReadWatcher:
         run = self._run
         if _watchers.pop(run, None) is None or run.pid != os.getpid():
             return
+        self.models.close()
         words = (word.rpartition("=")[2] for word in sys.argv[1:])
         for word in (*words, *run.resolver.received.values()):
             if isinstance(word, str) and (path := absolute_path(word)):
@@ -105,6 +109,8 @@ class ReadWatcher:
     def on_read(self, path: str, tell: bool = True, is_store: bool = False) -> None:
         if is_installed(path):
             return
+        if tell:
+            self.models.on_read(path)
         if path.endswith(".pyc"):  # an import reads this in place of the source
             folder, name = os.path.split(path)
             path = f"{os.path.dirname(folder)}/{name.partition('.')[0]}.py"
@@ -207,11 +213,14 @@ class ReadWatcher:
                 self.on_sought(path, sought.LISTED if is_general else sought.MISSING)
 
     def on_change(self, path: str, change: Change) -> None:
-        real = None if is_installed(path) or "/__pycache__" in path else self._real(path)
-        if real:
+        if is_installed(path) or "/__pycache__" in path:
+            return
+        if real := self._real(path):
             self.writes.before(real, path, change)
             if change not in (Change.REMOVE, Change.REMOVE_TREE, Change.ENTER):
                 self._sought.before_write(real, self._record_sought)
+        if real or path.startswith(f"{self._run.dir}/{layout.FILES}/"):
+            self.models.before(path, change)
 
     @cached_property
     def _runs(self) -> str:
@@ -253,6 +262,8 @@ def watch_native_files(patches: Patches) -> None:
 
     watch_savers(_on_change, patches)
     asking.watch_tests(_on_test, patches)
+    if (run := active.current()) is None or run.objective:  # a function's run is not yet active
+        watch_weights(_on_weights_copied, _on_weights_loaded, patches)
     patches.when_imported("h5py", lambda module: patches.wrap(module.File, "__init__", hdf5))
 
 
@@ -303,6 +314,16 @@ def _on_glob(folder: Any, pattern: Any) -> None:
     watcher, top = _watcher(), absolute_path(folder)
     if watcher and top and absolute_path(pattern) and asking.is_the_projects_call():
         watcher.on_sought(os.path.join(top, os.fsdecode(pattern)), sought.PATTERN)
+
+
+def _on_weights_copied(fingerprint: int) -> None:
+    if watcher := _watcher():
+        watcher.models.on_copy(fingerprint)
+
+
+def _on_weights_loaded(fingerprint: int) -> None:
+    if watcher := _watcher():
+        watcher.models.on_load(fingerprint)
 
 
 def _on_connect(args: tuple[Any, ...]) -> None:

@@ -18,6 +18,7 @@ from trialrun._search.objective import Objective
 from trialrun._status import Status
 from trialrun._store.catalog import Catalog, check_limit
 from trialrun._store.json import strict_json
+from trialrun._store.judged import result_scope
 from trialrun._store.query import Names, value_getter
 from trialrun._store.ranking import front_of, ranking
 from trialrun._store.record import Record, given_first, stored
@@ -131,14 +132,15 @@ def _differing(records: Sequence[Record], everything: bool) -> dict[str, Getter]
     for scope, each in names.scopes.items():
         limit = len(found) + MOST_COLUMNS // 2
         for name in each:
-            get = value_getter(scope, name)
+            shown = result_scope(records, name) if scope == "metrics" else scope
+            get = value_getter(shown, name)
             first = identity(get(records[0]))
             alone = (len(records) == 1 or everything or scope == "metrics") and first not in (
                 None,
                 (),
             )
             if alone or any(identity(get(record)) != first for record in records):
-                found[names.label(scope, name)] = get
+                found[names.label(shown, name)] = get
             if len(found) >= limit and not everything:
                 break
     found["start"] = lambda record: record.start and f"{record.start.astimezone():%m-%d %H:%M}"
@@ -159,7 +161,7 @@ def _print_runs(
     cells = {name: [_cell(get(record)) for record in records] for name, get in getters.items()}
     if width is not None:
         sure = {*wanted, "status", "score", *needed_most}
-        judged = [name for name in cells if re.match("(val|eval|test)", name)][:2]
+        judged = [name for name in cells if re.match(r"(scores\.)?(val|eval|test)", name)][:2]
         room = width + len(GAP)
         for name in sorted(cells, key=lambda name: (name not in sure, name not in judged)):
             needed = max(map(width_of, [name, *cells[name]])) + len(GAP)

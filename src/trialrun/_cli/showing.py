@@ -13,6 +13,7 @@ from trialrun._cli.text_table import COLOURS, width_of
 from trialrun._errors import UsageError
 from trialrun._store import terminal_text
 from trialrun._store.json import strict_json
+from trialrun._store.judged import final_metrics, judged_by
 from trialrun._store.record import (
     Record,
     described_flags,
@@ -49,11 +50,7 @@ def _describe(record: Record) -> Iterator[str]:
     yield from _section("flags", described_flags(record))
     statistics = stored(record).get("statistics", {})
     yield from _section("metrics", {name: _metric(*each[:4]) for name, each in statistics.items()})
-    kept = (stored(record).get("kept") or {}).items()
-    restored = {
-        name: f"{each:.6g}" if is_number(each) else each for name, each in kept if each is not None
-    }
-    yield from _section("with the restored weights", restored)
+    yield from _section("where it is scored", _where_scored(record))
     yield from _section(
         "media", {name: len(items) for name, items in record.media().items()}, _LISTED
     )
@@ -68,6 +65,16 @@ def _describe(record: Record) -> Iterator[str]:
     yield from _section("left out", missing, _LISTED)
 
 
+def _where_scored(record: Record) -> dict[str, str]:
+    """The values that are not simply the last."""
+    values = final_metrics(record)
+    if "judged" not in stored(record):  # a library may have kept a model of a run that is no trial
+        values |= {n: x for n, x in (stored(record).get("kept") or {}).items() if is_number(x)}
+    if all(repr(value) == repr(record.metrics.get(name)) for name, value in values.items()):
+        return {}
+    return {name: f"{value:.6g}" for name, value in values.items()}
+
+
 def _facts(record: Record) -> dict[str, Any]:
     git, context, summary = record.git or {}, record.context, stored(record)
     facts = {
@@ -76,6 +83,7 @@ def _facts(record: Record) -> dict[str, Any]:
         "study": record.study and f"{record.study}, trial {record.trial}",
         "score": None if "scores" in summary else record.score,
         **{f"score: {name}": each for name, each in summary.get("scores", {}).items()},
+        "scored by": judged_by(record),
         "breaks": " and ".join(record.unmet),
         "start": record.start and f"{record.start.astimezone():%Y-%m-%d %H:%M:%S}",
         "duration": None if record.duration is None else format_duration(record.duration),

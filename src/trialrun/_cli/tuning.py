@@ -29,7 +29,7 @@ def _switch(name: str, help: str) -> Callable[[Any], Any]:
 @_option("--maximize", "METRIC", "A metric to raise.", multiple=True)
 @_option("--objective", "METRIC", "The metric; its name gives the direction.", multiple=True)
 @_option("--require", "RULE", "On results, such as 'latency_ms <= 9'.", multiple=True)
-@_option("--score", "last|best|mean:N", "How a trial's curve is scored.", default="last")
+@_option("--score", "kept|last|best|mean:N", "Where a trial is judged. [default: kept]")
 @_option("--trials", "N", "The study's total. With no limit: every combination.", type=int)
 @_option("--timeout", "TIME", "The search's time, such as 2h. No trial starts after it.")
 @_option("--cost", "METRIC", "What to spend least of, such as tokens. With --timeout: seconds.")

@@ -12,7 +12,7 @@ from trialrun._gp.rungs import Rungs
 from trialrun._gp.warp import align
 from trialrun._search.best_trials import best_of, has_score
 from trialrun._search.cache import cached
-from trialrun._search.objective import Objective, mean
+from trialrun._search.score.judging import curve_score
 from trialrun._search.search import Search, Trial
 from trialrun._search.ties import tie_of, twin_of
 from trialrun._status import Status
@@ -119,6 +119,4 @@ def _end(search: Search, trial: Trial) -> float:
     """The score that the curve alone would give."""
     if not trial.values or not has_score(trial):
         return math.nan
-    objective = Objective(None, "minimize" if search.sign > 0 else "maximize", search.score)
-    folds = trial.folds if search.score != "best" else ()
-    return search.sign * mean(objective.fold_scores(trial.values, folds).values())
+    return search.sign * curve_score(search.sign, search.score, trial.values, trial.folds)

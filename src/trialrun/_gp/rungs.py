@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from trialrun._search.best_trials import has_score
 from trialrun._search.cache import cached, cached_by_results, running_trials
 from trialrun._search.objective import window_of
+from trialrun._search.score.points import indices_by_fold, over_folds
 from trialrun._search.search import Search, Trial
 from trialrun._search.training_length import (
     TrainingLength,
@@ -114,10 +115,8 @@ def _loss_at(search: Search, trial: Trial, index: int) -> float:
         values[-1] = min(values[-1], between, key=lambda value: search.sign * value)
     if fold_of(trial, index) is None:
         return _smoothed(search, values)
-    curves: dict[object, list[float]] = {}
-    for fold, value in zip(trial.folds, values, strict=False):
-        curves.setdefault(fold, []).append(value)
-    return sum(_smoothed(search, curve) / len(curves) for curve in curves.values())
+    parts = indices_by_fold(trial.folds[: index + 1])
+    return over_folds(parts, lambda _, own: _smoothed(search, [values[each] for each in own]))
 
 
 def _smoothed(search: Search, values: Sequence[float]) -> float:

@@ -161,6 +161,9 @@ class RemoteClient(TrialClient):
     def flag_changed(self, change: FlagChange) -> None:
         self._call(None, TrialClient.flag_changed, change)
 
+    def read_output(self) -> None:
+        self._call(None, TrialClient.read_output)
+
     def has_trained(self, until: float) -> bool:
         return self._call(False, TrialClient.has_trained, until)
 

@@ -178,6 +178,9 @@ class TrialClient:
         if change.effect in (Effect.NONE, Effect.UNKNOWN):
             self.warn_once(change.name, f"{change.describe()}. The record has the new value.")
 
+    def read_output(self) -> None:
+        """Return once what the job has printed so far is recorded."""
+
     def has_trained(self, until: float) -> bool:
         """Whether the script had printed or reported a result by this monotonic time."""
         return False

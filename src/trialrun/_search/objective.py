@@ -1,4 +1,4 @@
-"""What makes one run better than another: the direction, a curve's score, repeats and ranking."""
+"""What makes one run better than another: the direction, repeats and ranking."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat, takewhile
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from trialrun._errors import UsageError
@@ -30,7 +30,7 @@ class Objective:
 
     metric: str | None = None  # a grid may have none
     direction: str = "minimize"
-    score: str = "last"  # of a curve: its "last" value, its "best", or "mean:N" of its last N
+    score: str = "kept"  # or "last", "best" or "mean:N"; see `score/judging.py`
     repeats: int = 1
     further: tuple[tuple[str, str], ...] = ()  # the study's other objectives, with their directions
     require: tuple[str, ...] = ()  # rules on a trial's results
@@ -98,24 +98,6 @@ class Objective:
     def loss(self, score: float | None) -> float:
         """Lower is better. NaN, an infinity or no score at all is the worst."""
         return self.sign * score if score is not None and math.isfinite(score) else math.inf
-
-    def fold_scores(self, values: Iterable[float], folds: Sequence[Any]) -> dict[Any, float]:
-        curves: dict[Any, list[float]] = {}
-        for value, fold in zip(values, folds or repeat(None), strict=False):
-            curves.setdefault(fold, []).append(value)
-        return {fold: self._score_of(curve) for fold, curve in curves.items()}
-
-    def _score_of(self, curve: list[float]) -> float:
-        if self.score == "best":
-            return min(reversed(curve), key=self.loss)
-        return mean(curve[-window_of(self.score) :])
-
-    def curve_score(self, values: Iterable[float], folds: Sequence[Any]) -> float | None:
-        """The mean of the folds' scores, unless the script has logged a total after them."""
-        scores = self.fold_scores(values, folds)
-        if not folds or folds[-1] is None:
-            return scores.get(None)
-        return mean([score for fold, score in scores.items() if fold is not None])
 
     def over_repeats(self, scores: Sequence[float | None]) -> float | None:
         """A point's score, once each of its repeats has one."""
@@ -188,13 +170,13 @@ def read_objective(
             "Turn some into requirements, as in --require 'latency <= 9'."
         )
     (first, direction), further = given[0] if given else (None, "minimize"), given[1:]
-    if mode is not None and not re.fullmatch(r"last|best|mean:[1-9][0-9]{0,8}", str(mode)):
+    if mode is not None and not re.fullmatch(r"kept|last|best|mean:[1-9][0-9]{0,8}", str(mode)):
         raise UsageError(
-            f"score is 'last', 'best' or 'mean:N' for the mean of the last N values; got {mode!r}. "
-            "Write, for example, mean:20."
+            "score is 'kept', 'last', 'best' or 'mean:N' for the mean of the last N values; "
+            f"got {mode!r}. Write, for example, mean:20."
         )
     repeats, rules = read_count("repeats", repeats), read_rules(require)
-    return Objective(first, direction, mode or "last", repeats, tuple(further), rules)
+    return Objective(first, direction, mode or "kept", repeats, tuple(further), rules)
 
 
 def _with_direction(name: Any, direction: str | None) -> tuple[Any, str]:

@@ -34,6 +34,7 @@ MARKER = "_trialrun"  # so that a runs folder inside a project is never taken fo
 
 LOG = re.compile(r"events-(\d+)(-\w+)?\.jsonl")
 MEDIA_LOG = re.compile(r"media-(\d+)-\w+\.jsonl")
+MODEL_LOG = re.compile(r"models-(\d+)-\w+\.jsonl")
 SYSTEM_LOG = re.compile(r"system-(\d+)\.jsonl")
 CUT = re.compile(r"cut-(\d+)-([a-z]+)-(\w+)")
 RUN_ID = re.compile(r"[a-z][a-z0-9]{9}")
@@ -44,7 +45,7 @@ _DRAFT = rf"\.{NEW_ID}\.(tmp|new|gone)"
 _IN_ROOT = rf"{NEW_ID}|{_DRAFT}|{BLOBS}|{STUDIES}|{VIEWS}|{CACHE}|{MARKER}|{INDEX}(-journal)?"
 _IN_RUN = (
     rf"{HEADER}|{LABELS}|{ENVIRONMENT}|{OUTPUTS}|{SOURCE}(-\d+)?|{FILES}|{PLOTS}|{LOG.pattern}"
-    rf"|{MEDIA}|{MEDIA_LOG.pattern}|{SYSTEM_LOG.pattern}|{CUT.pattern}"
+    rf"|{MEDIA}|{MEDIA_LOG.pattern}|{MODEL_LOG.pattern}|{SYSTEM_LOG.pattern}|{CUT.pattern}"
     rf"|console-\d+\.log|stop-\d+\.json|\.reserve|\.incoming|{_DRAFT}"
 )
 

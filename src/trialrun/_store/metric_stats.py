@@ -14,14 +14,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trialrun import __version__
-from trialrun._search.objective import mean
+from trialrun._search.score.points import Points, last_value, over_folds
+from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.cursor import Cursor, MetricBlock, Rewritten, SeriesKey
 from trialrun._store.events import SOURCES, rank_of
 from trialrun._store.json import dumps, loads
+from trialrun._store.points import points_of, positions_of
 from trialrun._store.reader import LogReader, check_start
 
-_VERSION = [__version__, 3, *SOURCES]  # of a checkpoint, which holds each source by its rank
+_VERSION = [__version__, 4, *SOURCES]  # of a checkpoint, which holds each source by its rank
 
 
 class MetricStats(NamedTuple):
@@ -69,13 +71,31 @@ class StatsReader(LogReader):
         fields.pop("sought", None)
         flags = [fields.get(part) or {} for part in ("flags", "initial_flags")]
         statistics, means = {}, {}
+        reordered = self._reordered() if fields["status"] != Status.RUNNING else {}
         for name, rank in self.sources.items():
             _, stats = self._stats[name, rank]
-            if rank != rank_of("printed") or not any(stats.echoes(f.get(name)) for f in flags):
-                statistics[name] = list(stats)
-                if lasts := self._fold_lasts.get((name, rank)):
-                    means[name] = mean(lasts.values())
+            if rank == rank_of("printed") and any(stats.echoes(f.get(name)) for f in flags):
+                continue
+            lasts = self._fold_lasts.get((name, rank))
+            if points := reordered.get(name):
+                parts = points.by_fold()
+                stats = stats._replace(last=last_value(parts[points.folds[-1]]))
+                lasts = {fold: last_value(each) for fold, each in parts.items()} if lasts else None
+            statistics[name] = list(stats)
+            if lasts:
+                means[name] = over_folds(lasts, lambda _, last: last)
         return fields | {"statistics": statistics} | ({"fold_means": means} if means else {})
+
+    def _reordered(self) -> dict[str, Points]:
+        """The whole of each curve whose last point to arrive is not its furthest. Few are so."""
+        behind = {
+            name for (name, _, _), (_, furthest, last) in self._ends.items() if last < furthest
+        }
+        if not behind:
+            return {}
+        only = next(iter(behind)) if len(behind) == 1 else None
+        series = LogReader(self.folder).series(lambda b: b if b.key[0] in behind else None, only)
+        return {name: points_of(filter(None, series.get(name, ()))) for name in behind}
 
     def keep(self, attempt: int, block: MetricBlock) -> None:
         """A subclass may put the block into `points`, which are part of the checkpoint."""
@@ -85,6 +105,8 @@ class StatsReader(LogReader):
         self.points: dict[tuple[int, SeriesKey], array[float]] = {}
         self._stats: dict[tuple[str, int], tuple[int, MetricStats]] = {}  # with the last attempt
         self._fold_lasts: dict[tuple[str, int], dict[str, float]] = {}
+        # Of each series' latest attempt: its number, the furthest position, and the last.
+        self._ends: dict[SeriesKey, tuple[int, float, float]] = {}
 
     def _read_on(self) -> None:
         for attempt, block in self.blocks():
@@ -96,14 +118,21 @@ class StatsReader(LogReader):
                     lasts[fold] = block.values[-1]
             elif attempt >= latest:  # a total that follows the folds stands for them
                 self._fold_lasts.pop(block.key[:2], None)
+            self._note_end(attempt, block)
             self.keep(attempt, block)
+
+    def _note_end(self, attempt: int, block: MetricBlock) -> None:
+        positions = positions_of(block)
+        latest, furthest, _ = self._ends.get(block.key, (attempt, positions[0], 0))
+        if attempt >= latest:
+            self._ends[block.key] = attempt, max(furthest, *positions), positions[-1]
 
     def _save(self, path: Path) -> None:
         """A line of JSON, the points as raw doubles, and a checksum."""
         cursors = [[number, each.to_json()] for number, each in self.cursors.items()]
         sizes = [[*key, len(each)] for key, each in self.points.items()]
         stats, folds = list(self._stats.items()), list(self._fold_lasts.items())
-        head = dumps([_VERSION, self.size, cursors, stats, folds, sizes])
+        head = dumps([_VERSION, self.size, cursors, stats, folds, list(self._ends.items()), sizes])
         self._saved = self.size
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -112,10 +141,12 @@ class StatsReader(LogReader):
 
     def _load(self, path: Path) -> None:
         with suppress(Exception), open(path, "rb") as file:  # the cache may be corrupt
-            version, self._saved, cursors, stats, folds, sizes = loads(head := file.readline())
+            head = file.readline()
+            version, self._saved, cursors, stats, folds, ends, sizes = loads(head)
             self.cursors = {number: Cursor.from_json(each) for number, each in cursors}
             self._stats = {tuple(key): (last, MetricStats(*each)) for key, (last, each) in stats}
             self._fold_lasts = {tuple(key): lasts for key, lasts in folds}
+            self._ends = {tuple(key): tuple(end) for key, end in ends}
             for attempt, key, size in sizes:
                 self.points.setdefault((attempt, tuple(key)), array("d")).fromfile(file, size)
             if (version, file.read(16)) == (_VERSION, self._checksum(head)):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from trialrun._errors import UsageError, suggest
 from trialrun._status import OF_RECORDS
+from trialrun._store.judged import score_of
 from trialrun._store.record import Record, field, stored
 from trialrun._store.summary import Summary
 from trialrun._values.conversion import is_number
@@ -100,6 +101,8 @@ class Names:
 def value_getter(scope: str, name: str, statistic: str = "last") -> Compiled:
     if scope == "run":
         return lambda record: field(record, name)
+    if scope == "scores":
+        return lambda record: score_of(record, name)
     if scope != "metrics":
         return lambda record: getattr(record, scope).get(name)
     place = STATISTICS.index(statistic)
@@ -157,7 +160,8 @@ def _is_absent(value: Any) -> bool:
 
 def _parts(scope: str, name: str) -> list[tuple[str, ...]]:
     if scope == "scores":  # a study with one objective stores only `score`
-        return [("scores",), ("score",), ("study",)]
+        fields = ("scores", "score", "study", "study_id", "judged", "fold_means")
+        return [*((each,) for each in fields), ("statistics", name)]
     if scope != "run":
         return [("statistics" if scope == "metrics" else scope, name)]
     return [("start",), ("end",), ("pauses",)] if name == "duration" else [(name,)]

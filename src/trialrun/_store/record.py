@@ -95,15 +95,9 @@ class Record:
     @cached_property
     def scores(self) -> dict[str, float]:
         """A completed trial's score for each of its study's objectives."""
-        from trialrun._store.studies import StudyFolder
-
-        if "scores" in self._summary or self.score is None or not self.study:
+        if "scores" in self._summary or self.score is None:
             return dict(self._summary.get("scores") or {})
-        key = StudyKey.of_run(self._summary)
-        with suppress(UsageError):
-            if name := StudyFolder(self.dir.parent, key).objective().metric:
-                return {name: self.score}
-        return {}
+        return dict.fromkeys(objective_names(self)[:1], self.score)
 
     @property
     def start(self) -> datetime | None:
@@ -223,6 +217,17 @@ def stored(record: Record) -> Summary:
     return record._summary
 
 
+def objective_names(record: Record) -> list[str]:
+    """Of its study."""
+    from trialrun._store.studies import StudyFolder
+
+    with suppress(UsageError):
+        if record.study:
+            folder = StudyFolder(record.dir.parent, StudyKey.of_run(stored(record)))
+            return list(filter(None, folder.objective().names))
+    return []
+
+
 def spans_of(record: Record) -> list[tuple[float, float]]:
     """When each attempt began and ended. A running one ends now."""
     get = record._summary.get
@@ -236,12 +241,6 @@ def spans_of(record: Record) -> list[tuple[float, float]]:
 def initial_flags(record: Record) -> dict[str, Any]:
     """The flags as the script received them, before it changed any."""
     return record.flags | (stored(record).get("initial_flags") or {})
-
-
-def final_metrics(record: Record) -> dict[str, float]:
-    """Each metric's last value; with folds, the mean of their last values."""
-    means: dict[str, float] = stored(record).get("fold_means", {})
-    return record.metrics | means
 
 
 def tuned_flags(record: Record) -> dict[str, Any]:

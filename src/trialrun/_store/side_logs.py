@@ -1,4 +1,4 @@
-"""Reading the logs that lie beside a run's events: those of media and of system readings."""
+"""Reading the logs that lie beside a run's events: those of media, models and system readings."""
 
 import os
 import re

@@ -13,7 +13,7 @@ Summary = dict[str, Any]
 # The types that readers rely on. Fields not named here are not checked.
 _SHAPES: dict[str, Any] = {
     **dict.fromkeys(("flags", "inputs", "properties", "model", "context", "left_out"), dict),
-    **dict.fromkeys(("devices", "peaks", "imported", "readings"), dict),
+    **dict.fromkeys(("devices", "peaks", "imported", "readings", "judged"), dict),
     **dict.fromkeys(
         ("kept", "kept_by_fold", "uncertain", "masks", "initial_flags", "scores"), dict
     ),

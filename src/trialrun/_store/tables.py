@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TextIO, overload
 
 from trialrun._errors import needed
+from trialrun._store.judged import result_scope
 from trialrun._store.query import Names, value_getter
 from trialrun._store.record import Record, renderer, stored
 from trialrun._values.conversion import format_value
@@ -65,6 +66,7 @@ def table(records: Sequence[Record]) -> list[list[Any]]:
     names.scopes["run"] = dict.fromkeys((*_FIELDS, "note"))
     columns = [(scope, name) for scope, each in names.scopes.items() for name in each]
     scored = dict.fromkeys(name for record in records for name in stored(record).get("scores", ()))
+    scored |= {n: None for n in names.scopes["metrics"] if result_scope(records, n) == "scores"}
     columns += [("scores", name) for name in scored]
     getters = [value_getter(*column) for column in columns]
     header: list[Any] = [names.label(*column) for column in columns]

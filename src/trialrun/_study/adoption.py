@@ -15,7 +15,7 @@ from trialrun._store.record import Record, read_record, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._study.fingerprints import is_masked
 from trialrun._study.results import read_result
-from trialrun._study.scoring import final_values, judge_record
+from trialrun._study.scoring import judge_record
 from trialrun._values.conversion import format_value
 
 _SCORES_LOG = "events-1-scores.jsonl"
@@ -97,7 +97,7 @@ def _standing(record: Record, settings: dict[str, Any]) -> dict[str, Any]:
         standing["scores"] = dict(zip(objective.names, scores, strict=True))
     if objective.require:
         requirement = Requirement(objective.require)
-        values = final_values(read_result(record.dir, objective, requirement.metrics), objective)
+        values = read_result(record.dir, objective, requirement.metrics).final_values(objective)
         values |= dict(zip(objective.names, scores, strict=True))
         try:
             standing |= judge_record(requirement, record, values)

@@ -94,6 +94,7 @@ class StudyConfig:
             accept_changes = OnChange.ACCEPT if accept_changes else OnChange.REFUSE
         self.on_change = accept_changes
         self.objective = read_objective(minimize, maximize, objective, score, repeats, require)
+        self.has_score_rule = score is not None
         self.requirement = Requirement(self.objective.require)
         followed = *self.objective.names, *self.requirement.metrics
         #: The metrics that trials report.

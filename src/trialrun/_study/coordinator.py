@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -14,6 +15,7 @@ from trialrun._flags.flag import Flag, canonical
 from trialrun._flags.script_flags import ScriptFlags
 from trialrun._run.protocol import Cause, Outcome, Report
 from trialrun._search.domains import Domain, domain_to_json
+from trialrun._search.objective import Objective
 from trialrun._search.search import OutOfTime
 from trialrun._status import TRAINED, Status
 from trialrun._store import layout
@@ -74,7 +76,7 @@ class Coordinator:
         self.fatal_error: BaseException | None = None  # ends the search, and is then raised
         self.stop_reason: StopReason | None = None
         self.last_failure: Outcome | None = None
-        self._scorer = Scorer(config, self.warn)
+        self.scorer = Scorer(config)
 
     def open(
         self, root: Path, work: Work | None = None, prepare: Callable[[], None] = lambda: None
@@ -93,6 +95,7 @@ class Coordinator:
             self.folder = StudyFolder(root, name)
             self.created = create.create_named(self.folder, settings)
             if not self.created:
+                self._keep_stored_rule(settings)
                 is_function = "function" in self.header
                 settings, changes, edited = create.check_resume(self.folder, settings, is_function)
                 self.space.recall(self.folder.read_space().get("flags"), edited)
@@ -163,7 +166,8 @@ class Coordinator:
             outcome = self._unless_inputs_changed(trial, outcome, result)
         with self.lock:
             self.running.remove(trial)
-            outcome, standing = self._scorer.score(attempt, trial.vetted(outcome), result)
+            outcome = self.store.folds.vetted(trial.vetted(outcome), result)
+            outcome, standing = self.scorer.score(attempt, outcome, result)
             if outcome.status == Status.REFUSED:
                 self.abort(FlagError(outcome.error))
             untrained = not result.values and attempt.number == 1 and outcome.returned is None
@@ -215,6 +219,14 @@ class Coordinator:
             attempt.log.set(summaries=bests)
             result = read_result(attempt.dir, objective, self.config.followed)
         return outcome._replace(returned=returned_score(result, objective)), result
+
+    def _keep_stored_rule(self, settings: dict[str, Any]) -> None:
+        """A command that gives no rule for the score goes on with the study's."""
+        stored = self.folder.settings()
+        if not self.config.has_score_rule and "source" in stored:
+            rule = settings["score"] = Objective.from_settings(stored).score
+            self.config.objective = replace(self.config.objective, score=rule)
+            self.search.score = search_for(self.config.objective).score
 
     def _unless_inputs_changed(
         self, trial: RunningTrial, outcome: Outcome, result: TrialResult

@@ -43,7 +43,9 @@ def settings_of(
     config = space.config
     fixed = {name: space.settled[name] for name in config.given if name in space.settled}
     objective = config.objective
-    is_plain = not (objective.further or objective.require) and objective.score in ("last", "best")
+    is_plain = not (objective.further or objective.require) and not objective.score.startswith(
+        "mean"
+    )
     return {
         "format": layout.FORMAT if is_plain else layout.NEWEST_FORMAT,
         "objective": config.objective.metric,

@@ -1,8 +1,9 @@
 """Reading a trial's curve, flags and score from its folder."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,14 +11,18 @@ from trialrun._errors import UsageError
 from trialrun._flags.flag import canonical
 from trialrun._search.domains import domain_from_json
 from trialrun._search.objective import Objective
+from trialrun._search.score.judging import Evidence, Judgement, NotMeasured
+from trialrun._search.score.points import Points
 from trialrun._search.search import Curve, Search, Trial
 from trialrun._status import FINISHED, Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.cursor import MetricBlock
 from trialrun._store.events import fold_name
+from trialrun._store.model_log import read_model_events
+from trialrun._store.points import points_of
 from trialrun._store.ranking import results_of
-from trialrun._store.reader import LogReader, check_start
+from trialrun._store.reader import LogReader, check_start, list_logs
 from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._store.summary import check_sizes, mark_lost_if_dead
@@ -30,11 +35,13 @@ class TrialResult(NamedTuple):
     values: list[float]
     folds: list[Any]
     times: list[float]
+    epochs: list[float | None]
+    folder: Path | None = None
     others: Mapping[str, Any] = {}  # a result for each of the other metrics that were read
 
     @classmethod
     def empty(cls) -> "TrialResult":
-        return cls({}, [], [], [], [])
+        return cls({}, [], [], [], [], [])
 
     @property
     def curve(self) -> Curve:
@@ -52,10 +59,48 @@ class TrialResult(NamedTuple):
         further = self.fields.get("scores") or {}
         return self.fields.get("score"), *(further.get(name) for name, _ in objective.further)
 
+    @property
+    def points(self) -> Points:
+        return Points(self.values, self.steps, self.epochs, self.times, self.folds)
+
+    def judgement(self, objective: Objective, stated: Mapping[str, float] = {}) -> Judgement:
+        """`stated` are the values that the trial returned."""
+        curves = {name: each.points for name, each in self.others.items()}
+        curves[objective.name] = self.points
+        fields, folder = self.fields, self.folder
+
+        def kept(fold: Any) -> dict[str, float]:
+            if fold is None:
+                return _numbers(fields.get("kept"))
+            return _numbers((fields.get("kept_by_fold") or {}).get(fold_name(fold)))
+
+        every_attempt = None
+        if folder is not None and fields.get("attempt", 1) > 1:
+            every_attempt = partial(_every_attempt, folder, set(curves))
+        evidence = Evidence(
+            stated=_numbers(fields.get("stated")) | dict(stated),
+            kept=kept,
+            is_restored=not fields.get("kept_as_file"),
+            summaries=fields.get("summaries") or {},
+            models=lambda: read_model_events(folder) if folder else (),
+            every_attempt=every_attempt,
+        )
+        return Judgement(objective, curves, evidence)
+
+    def final_values(
+        self, objective: Objective, stated: Mapping[str, float] = {}
+    ) -> dict[str, float | None]:
+        """Each metric that was read, where the run is judged. `None` if it has no value there."""
+        judgement = self.judgement(objective, stated)
+        values: dict[str, float | None] = dict.fromkeys((objective.name, *self.others))
+        for name in values:
+            with suppress(NotMeasured):
+                values[name] = judgement.value(name)
+        return values
+
     def scores(self, objective: Objective) -> list[float | None]:
-        """What each objective's curve scores."""
-        first, *further = objective.each
-        return [self.score(first), *(self.others[each.name].score(each) for each in further)]
+        values = self.final_values(objective)
+        return [values[name] for name in objective.names]
 
     @property
     def flags(self) -> dict[str, Any]:
@@ -69,29 +114,40 @@ class TrialResult(NamedTuple):
         )
         return {canonical(name): value for part in parts for name, value in part.items()}
 
-    def score(self, objective: Objective) -> float | None:
-        kept: Any = (self.fields.get("kept") or {}).get(objective.metric)
-        if is_number(kept) and objective.score == "last":  # the weights of that epoch were restored
-            return float(kept)
-        restored = {}
-        if objective.score == "last" and self.folds and self.folds[-1] is not None:
-            by_fold = self.fields.get("kept_by_fold") or {}
-            for fold in dict.fromkeys(self.folds):
-                if is_number(kept := (by_fold.get(fold_name(fold)) or {}).get(objective.metric)):
-                    restored[fold] = kept
-        return objective.curve_score([*self.values, *restored.values()], [*self.folds, *restored])
+
+def _numbers(values: Any) -> dict[str, float]:
+    pairs = values.items() if isinstance(values, dict) else ()
+    return {name: float(value) for name, value in pairs if is_number(value)}
 
 
-def read_result(folder: Path, objective: Objective, required: Iterable[str] = ()) -> TrialResult:
-    """With the curves of further objectives, and of the `required` metrics."""
-
-    def read(name: str) -> TrialResult:
-        reader = LogReader(folder)
-        blocks = reader.series(lambda each: each, name).get(name, ())
-        return _result(reader.fields, blocks)
-
+def read_result(
+    folder: Path, objective: Objective, required: Iterable[str] = (), everything: bool = False
+) -> TrialResult:
+    """With the curves of further objectives and of the `required` metrics, or of `everything`."""
     first, *others = dict.fromkeys((*objective.names, *required))
-    return read(first)._replace(others={name: read(name) for name in others})
+    reader = LogReader(folder)
+    series = reader.series(lambda block: block, None if others or everything else first)
+    names = dict.fromkeys((*others, *series) if everything else others)
+    results = {name: _result({}, series.get(name, ())) for name in names if name != first}
+    return _result(reader.fields, series.get(first, ()))._replace(folder=folder, others=results)
+
+
+def _every_attempt(folder: Path, names: Collection[str]) -> dict[str, Points]:
+    """All the points, also those from after the checkpoint that a later attempt resumed."""
+    blocks: dict[str, list[MetricBlock]] = {name: [] for name in names}
+    ranks: dict[str, int] = {}
+    for number, logs in sorted(list_logs(folder).items()):
+        reader = LogReader(folder)
+        reader.logs = {number: logs}
+        for _, block in reader.blocks():
+            name, rank, _ = block.key
+            if name in blocks:
+                blocks[name].append(block)
+                ranks[name] = min(rank, ranks.get(name, rank))
+    return {
+        name: points_of(block for block in own if block.key[1] == ranks[name])
+        for name, own in blocks.items()
+    }
 
 
 def read_inherited(attempt: Attempt, metric: str, rank: int) -> TrialResult:
@@ -101,15 +157,8 @@ def read_inherited(attempt: Attempt, metric: str, rank: int) -> TrialResult:
 
 
 def _result(fields: dict[str, Any], blocks: Iterable[MetricBlock]) -> TrialResult:
-    """Trials are compared by epoch where there is one, else by step."""
-    result = TrialResult(fields, [], [], [], [])
-    for each in blocks:
-        pairs = zip(each.steps, each.epochs, strict=True)
-        result.steps.extend(step if epoch is None else epoch for step, epoch in pairs)
-        result.values.extend(map(float, each.values))
-        result.folds.extend([each.key[2]] * len(each.values))
-        result.times.extend(each.times)
-    return result
+    values, positions, epochs, times, folds = points_of(blocks)
+    return TrialResult(fields, positions, values, folds, times, epochs)
 
 
 def read_foreign(folder: Path, objective: Objective, required: Iterable[str]) -> TrialResult | None:
@@ -133,7 +182,8 @@ def read_foreign(folder: Path, objective: Objective, required: Iterable[str]) ->
 def search_for(objective: Objective, **more: Any) -> Search:
     further = {each.name: each.sign for each in objective.each[1:]}
     more |= {"further": further, "has_requirement": bool(objective.require)}
-    return Search(sign=objective.sign, score=objective.score, **more)
+    score = "last" if objective.score == "kept" else objective.score  # until trials show otherwise
+    return Search(sign=objective.sign, score=score, **more)
 
 
 def load_search(folder: StudyFolder, records: Iterable[Record]) -> Search:

@@ -26,7 +26,7 @@ from trialrun._run.protocol import (
 from trialrun._search.best_trials import warm_start_best
 from trialrun._search.capabilities import Capability
 from trialrun._search.domains import Domain, ends_of
-from trialrun._search.requirement import Requirement, metric_of
+from trialrun._search.requirement import Requirement
 from trialrun._search.search import Curve, Trial
 from trialrun._status import Status
 from trialrun._store.attempt import Attempt
@@ -149,6 +149,8 @@ class RunningTrial(TrialClient):
                 return CONTINUE
             if self.probing is not None and self.probing.is_in_doubt:
                 return CONTINUE
+            if self._coordinator.scorer.curves_mislead:
+                return CONTINUE
             if (reason := self._judge(trial)) is None:
                 return CONTINUE
         if name not in self._config.objective.names:
@@ -231,13 +233,10 @@ class RunningTrial(TrialClient):
         return {"readings": readings, "excesses": excesses, "unmet": unmet or None}
 
     def _settled_value(self, name: Name) -> float:
-        """A metric that completed trials logged only once is final when it comes. Else NaN.
-
-        With repeats none is final, since the rules apply to the means.
-        """
-        metric = metric_of(name)
-        is_final = self._store.most_values.get(metric) == 1 == self._config.objective.repeats
-        return self.latest.get(metric, math.nan) if is_final else math.nan
+        """NaN unless it is final. With repeats none is, since the rules apply to the means."""
+        if self._config.objective.repeats > 1:
+            return math.nan
+        return self._store.final_values.value(name, self.entry.point, self.latest)
 
     def _curve(self, metric: str) -> Curve:
         trial = self.entry.trial

@@ -5,10 +5,11 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from trialrun._errors import FlagError, UsageError, Warner, suggest
+from trialrun._errors import FlagError, UsageError, suggest
 from trialrun._run.protocol import Cause, Outcome
 from trialrun._search.objective import Objective
 from trialrun._search.requirement import Requirement, metric_of
+from trialrun._search.score.judging import Judgement, NotMeasured, curve_score
 from trialrun._status import Status
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import single_numbers
@@ -16,8 +17,10 @@ from trialrun._store.query import Names
 from trialrun._store.record import Record
 from trialrun._store.summary import summarise
 from trialrun._study.config import StudyConfig
-from trialrun._study.results import TrialResult
+from trialrun._study.results import TrialResult, read_result
 from trialrun._values.expression import Name
+
+_CONTRADICTIONS = 4
 
 
 class _NoScore(Exception):
@@ -25,10 +28,19 @@ class _NoScore(Exception):
 
 
 class Scorer:
-    def __init__(self, config: StudyConfig, warn: Warner) -> None:
-        self._config, self._objective, self._warn = config, config.objective, warn
-        self._previous: tuple[float, float] | None = None
+    def __init__(self, config: StudyConfig) -> None:
+        self._config = config
+        self._previous: tuple[float, float] | None = None  # a returned score, and its curve's
         self._agreement = 0
+
+    @property
+    def _objective(self) -> Objective:
+        return self._config.objective
+
+    @property
+    def curves_mislead(self) -> bool:
+        """Whether the values that trials return may run against their logged curves."""
+        return self._agreement < 0
 
     def score(
         self, attempt: Attempt, outcome: Outcome, result: TrialResult
@@ -38,10 +50,18 @@ class Scorer:
             return outcome, {}
         try:
             returned = self._returned(outcome.returned)
-            standing = self._scores(attempt, outcome, result, returned)
+            judgement = result.judgement(self._objective, returned)
+            values = {
+                name: returned[name] if name in returned else judgement.value(name)
+                for name in self._config.followed
+            }
+            standing = self._scores(attempt, outcome, values)
+            self._take_returned(attempt, result, returned)
             if self._objective.require:
-                standing |= self._requirement(attempt, result, standing, returned)
-        except _NoScore as problem:
+                standing |= self._requirement(attempt, standing, values)
+            with attempt.warn.guard("the point that is scored"):
+                standing |= self._point(attempt, judgement, returned)
+        except (_NoScore, NotMeasured) as problem:
             error, cause = str(problem), Cause.NO_SCORE
             return outcome._replace(status=Status.FAILED, error=error, cause=cause), {}
         except (FlagError, TypeError) as problem:
@@ -50,24 +70,37 @@ class Scorer:
         return outcome, standing
 
     def _scores(
-        self, attempt: Attempt, outcome: Outcome, result: TrialResult, returned: dict[str, float]
+        self, attempt: Attempt, outcome: Outcome, values: Mapping[str, float | None]
     ) -> dict[str, Any]:
-        """For each objective, the returned value, or else its logged curve's score."""
         names = self._objective.names
-        curves = result.scores(self._objective) if result.fields else [None] * len(names)
-        logged = {name: x for name, x in zip(names, curves, strict=True) if x is not None}
-        if names[0] in returned and names[0] in logged:
-            self._compare(returned[names[0]], logged[names[0]])
-        scores = logged | returned
-        for name in (name for name in names if name and name not in scores):
-            raise _NoScore(_no_score(name, attempt, outcome))
-        if self._objective.further or returned.keys() - set(names):
-            known = logged.keys() | {name for name, each in result.others.items() if each.values}
-            if unlogged := {name: returned[name] for name in returned if name not in known}:
-                attempt.log.metrics(unlogged)  # so that queries and charts have them
+        for name in filter(None, names):
+            if values[name] is None:
+                raise _NoScore(_no_score(name, attempt, outcome))
         if not self._objective.further:
-            return {"score": scores.get(names[0])}
-        return {"score": scores[names[0]], "scores": {name: scores[name] for name in names}}
+            return {"score": values.get(names[0])}
+        return {"score": values[names[0]], "scores": {name: values[name] for name in names}}
+
+    def _take_returned(
+        self, attempt: Attempt, result: TrialResult, returned: dict[str, float]
+    ) -> None:
+        name = self._objective.name
+        if name in returned and result.values:
+            sign, rule = self._objective.sign, self._objective.score
+            self._compare(returned[name], curve_score(sign, rule, result.values, result.folds))
+        if self._objective.further or returned.keys() - {name}:
+            curves = {name: result.curve, **result.curves}
+            if unlogged := {each: returned[each] for each in returned if not curves[each].values}:
+                attempt.log.metrics(unlogged)  # so that queries and charts have them
+
+    def _point(
+        self, attempt: Attempt, judgement: Judgement, returned: dict[str, float]
+    ) -> dict[str, Any]:
+        """Where the trial was judged. If that is not its end, with every metric's value there."""
+        point = judgement.describe()
+        if not judgement.is_at_the_end:
+            result = read_result(attempt.dir, self._objective, everything=True)
+            point["metrics"] = result.final_values(self._objective, returned)
+        return {"judged": point} if point else {}
 
     def _returned(self, value: Any) -> dict[str, float]:
         """By metric. A wrong number of values is a fault of the code, and ends the search."""
@@ -94,15 +127,10 @@ class Scorer:
         raise (FlagError if is_sequence or not given else TypeError)(problem)
 
     def _requirement(
-        self,
-        attempt: Attempt,
-        result: TrialResult,
-        standing: dict[str, Any],
-        returned: dict[str, float],
+        self, attempt: Attempt, standing: dict[str, Any], values: Mapping[str, float | None]
     ) -> dict[str, Any]:
         ending = {"status": Status.COMPLETED, "end": time.time()}
         record = Record(attempt.dir, summarise(attempt.dir) | standing | ending)
-        values = final_values(result, self._objective) | returned
         try:
             return judge_record(self._config.requirement, record, values)
         except UsageError as error:
@@ -110,27 +138,18 @@ class Scorer:
             raise _NoScore(f"the requirement cannot be checked: {problem}") from None
 
     def _compare(self, returned: float, logged: float) -> None:
+        """A pair of trials that agree counts for more, since a noisy pair can disagree."""
         if self._previous is not None:
             together = (returned - self._previous[0]) * (logged - self._previous[1])
             if together and math.isfinite(together):
                 self._agreement += 3 if together > 0 else -1
         self._previous = returned, logged
-        if self._agreement <= -2:
+        if self._agreement <= -_CONTRADICTIONS:
             metric, direction = self._objective.metric, self._objective.direction
-            self._warn(
-                "against",
-                f"the values returned run against the logged {metric!r}: as one rises, "
-                f"the other falls. The study will {direction} both, so it prunes its best "
-                f"trials. Return {metric} itself, or nothing.",
+            raise FlagError(
+                f"the values returned run against the logged {metric!r}: as one rises, the other "
+                f"falls. The study cannot {direction} both. Return {metric} itself, or nothing."
             )
-
-
-def final_values(result: TrialResult, objective: Objective) -> dict[str, float | None]:
-    """Each objective's score, and each other metric's last value, as a score would take it."""
-    if not result.fields:
-        return {}
-    last = {name: each.score(Objective(name)) for name, each in result.others.items()}
-    return last | dict(zip(objective.names, result.scores(objective), strict=True))
 
 
 def judge_record(

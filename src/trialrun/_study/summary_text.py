@@ -12,6 +12,7 @@ from trialrun._search.domains import Range
 from trialrun._search.objective import Objective
 from trialrun._search.search import Search
 from trialrun._status import Status
+from trialrun._store.judged import judged_by
 from trialrun._store.layout import runs_root
 from trialrun._store.ranking import Result, front_of, has_diverged, nearest_miss, short_of_repeats
 from trialrun._store.record import Record, stored, tuned_flags
@@ -52,6 +53,7 @@ def describe(
         lines.append(f"Not ranked, with fewer than {objective.repeats} completed runs: {trials}.")
     if front := front_of(records, objective):
         lines += (_front if objective.further else _best)(front, objective, shown)
+        lines += _rule(front[0].record, records)
         lines += _findings(front, objective, search)
         best, order = front[0].record, f"--sort={'-' * (search.sign < 0)}score"
         only = " --where 'not unmet'" * bool(breaking)
@@ -110,6 +112,16 @@ def _front(front: list[Result], objective: Objective, shown: Shown) -> Iterator[
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for *values, flags in rows:
         yield "  ".join(["", *map(str.rjust, values, widths), flags])
+
+
+def _rule(best: Record, records: Sequence[Record]) -> Iterator[str]:
+    if (reason := judged_by(best)) is None:
+        return
+    yield f"Trial {best.trial} is scored by {reason}."
+    bases = Counter((stored(record).get("judged") or {}).get("by") for record in records)
+    if bases["last"] and stored(best)["judged"]["by"] != "last":
+        count = plural(bases["last"], "trial")
+        yield f"The last value stands for {count} that kept no earlier model."
 
 
 def _findings(front: list[Result], objective: Objective, search: Search) -> Iterator[str]:

@@ -21,7 +21,10 @@ from trialrun._store import layout, liveness
 from trialrun._store.studies import StudyFolder
 from trialrun._study.config import StudyConfig
 from trialrun._study.costs import Costs, read_costs
+from trialrun._study.final_values import FinalValues
 from trialrun._study.fingerprints import is_masked, reveal
+from trialrun._study.forecast_rule import ForecastRule
+from trialrun._study.missing_folds import FoldCheck, record_as_failed
 from trialrun._study.results import TrialResult, read_foreign
 
 ATTEMPTS = 4  # the most for a trial that is interrupted or lost
@@ -79,7 +82,8 @@ class TrialStore:
         self.reopened = 0  # of those, how many were run again, and so come a second time
         self.foreign: list[TrialEntry] = []  # running under another command
         self.rows: set[str] = set()  # the keys of the listed points that are taken
-        self.most_values: dict[str, int] = {}  # of each followed metric, in a completed trial
+        self.folds, self.final_values = FoldCheck(), FinalValues()
+        self._forecast_rule = ForecastRule(search)
         self._by_id: dict[str, TrialEntry] = {}
         self._released: set[int] = set()
         self._stopped: set[int] = set()
@@ -162,9 +166,6 @@ class TrialStore:
         entry.scores, entry.excesses = result.stored_scores(self.config.objective), result.excesses
         entry.readings = result.fields.get("readings") or {}
         self.search.has_requirement |= bool(entry.excesses)
-        if status == Status.COMPLETED:
-            for name, curve in {self.config.objective.name: result.curve, **result.curves}.items():
-                self.most_values[name] = max(self.most_values.get(name, 0), len(curve.values))
         searched = self.search.space
         asked = {n: v for n, v in result.flags.items() if n in searched or n in entry.point}
         asked = reveal(asked, searched)
@@ -187,6 +188,27 @@ class TrialStore:
         else:
             entry.status = Status.FAILED
         self._update_repeats(entry.first or entry)
+        if status == Status.COMPLETED:
+            self._learn_from(entry, result)
+
+    def _learn_from(self, entry: TrialEntry, result: TrialResult) -> None:
+        """What a completed trial shows of how the others are to be judged."""
+        objective = self.config.objective
+        if objective.require:
+            curves = {objective.name: result.curve, **result.curves}
+            self.final_values.add(entry.point, curves, breaks=not is_met(entry.excesses))
+        if objective.score == "kept":
+            self._forecast_rule.add(result)
+        for number, problem in self.folds.add(entry.number, result):
+            lacking = self.entries[number]
+            record_as_failed(self.folder.root / lacking.id, problem)
+            lacking.status, lacking.scores = Status.FAILED, (None,)
+            first = lacking.first or lacking
+            if first.trial is not None and first.trial.status == Status.COMPLETED:
+                first.trial.status, first.trial.score = Status.FAILED.value, None
+                first.trial.scores = ()
+            self._update_repeats(first)
+            self.search.cache.clear()  # it assumes that a finished trial never changes
 
     def reopen(self, entry: TrialEntry) -> None:
         """Put a failed run first among the waiting."""

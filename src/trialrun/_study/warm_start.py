@@ -20,7 +20,7 @@ from trialrun._store.studies import StudyFolder
 from trialrun._store.study_names import StudyNames
 from trialrun._study.config import StudyConfig
 from trialrun._study.results import read_result
-from trialrun._study.scoring import final_values, judge_record
+from trialrun._study.scoring import judge_record
 
 MAX_RUNS = 1_000  # the newest
 
@@ -56,7 +56,7 @@ def read_warm_start(config: StudyConfig, root: Path) -> list[Trial]:
             if score is not None:
                 trial.scores = score, *(math.nan if each is None else each for each in further)
                 with suppress(UsageError):  # it may lack a required metric
-                    values = final_values(result, objective)
+                    values = result.final_values(objective)
                     standing = judge_record(config.requirement, record, values)
                     trial.excesses = tuple(standing["excesses"])
             trials.append(trial)

@@ -18,6 +18,7 @@ from trialrun._search.domains import Domain
 from trialrun._search.objective import Objective, mean
 from trialrun._search.requirement import is_met
 from trialrun._status import Status
+from trialrun._store.judged import final_metrics
 from trialrun._store.ranking import (
     Result,
     front_of,
@@ -26,7 +27,7 @@ from trialrun._store.ranking import (
     ranking,
     results_of,
 )
-from trialrun._store.record import Record, final_metrics, stored
+from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._study.results import load_search
 from trialrun._study.state import StudyState, state_of

@@ -8,6 +8,7 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from trialrun._store.judged import result_scope
 from trialrun._store.query import Names, value_getter
 from trialrun._store.record import Record, given_first
 from trialrun._values.conversion import identity, is_number
@@ -67,7 +68,7 @@ def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
     flags = dict.fromkeys((*(given_first(records[0]) if records else ()), *present["flags"]))
     keys = [
         *["run.score"] * scored,  # else it only repeats a metric
-        *(f"metrics.{name}" for name in metrics),
+        *(f"{result_scope(records, name)}.{name}" for name in metrics),
         *islice(differing(f"flags.{name}" for name in flags), MOST_FLAGS),
         *islice(differing(f"properties.{name}" for name in present["properties"]), 3),
         *differing(["run.script"]),

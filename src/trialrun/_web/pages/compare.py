@@ -13,7 +13,8 @@ from trialrun._search.objective import Objective, infer_direction, mean
 from trialrun._search.requirement import is_met
 from trialrun._status import Status
 from trialrun._store.diff import versions
-from trialrun._store.record import Record, final_metrics, stored
+from trialrun._store.judged import final_metrics
+from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._values.conversion import identity
 from trialrun._web.charts.overlay import Overlay, curve_names, titles_of

@@ -3,6 +3,7 @@
 import shlex
 from typing import Any
 
+from trialrun._store.judged import judged_by
 from trialrun._store.record import Record, stored, whereabouts
 
 _MODEL_FIRST = ("framework", "optimizer", "learning_rate", "loss", "batch_size", "samples")
@@ -15,6 +16,7 @@ def run_facts(record: Record) -> dict[str, Any]:
     commit = str(git.get("commit") or "")[:10]
     return _filled(
         {
+            "scored by": judged_by(record),
             "breaks": " and ".join(record.unmet),
             "function": summary.get("function"),
             "command": shlex.join(map(str, record.command)),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from trialrun._status import Status
 from trialrun._store import layout
+from trialrun._store.judged import final_metrics, result_scope
 from trialrun._store.record import described_flags, left_out, stored
 from trialrun._values.formatting import format_size
 from trialrun._web.charts.curves import run_charts
@@ -30,12 +31,14 @@ def run_page(run: RunData, context: PageContext) -> Page:
         kept = f"the last {len(output.lines):,} lines of {format_size(output.size)}"
         context.options.thinned.append(f"The console: {kept}")
     statistics = stored(record).get("statistics", {})
+    scopes = {result_scope([record], name) for name in statistics}
     body = render(
         "run.html",
         context=context,
         record=record,
         progress=progress_of(run),
         statistics={name: statistics[name] for name in by_interest(statistics)[:1000]},
+        judged=final_metrics(record) if "scores" in scopes else {},
         charts=run_charts(run, chosen, context.options),
         curves=(len(chosen), len(names)),
         facts=facts.run_facts(record),

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from trialrun._errors import UsageError
+from trialrun._store.judged import judged_by, result_scope
 from trialrun._store.query import Names, select
 from trialrun._store.record import Record, tuned_flags
 from trialrun._web.charts import front, optimization_history, params
@@ -30,14 +31,13 @@ def study_page(study: StudyData, context: PageContext) -> Page:
     if note := trials.note(MOST_LINES):
         context.options.thinned.append(f"Lines and rows: {note}")
     importance_result = study.importance_result(None if context.saved else 0.2)
+    others = [name for name in study.metrics if name not in study.objective.names]
     keys = [
         *["run.score"] * bool(study.metric),
         *(f"scores.{name}" for name in study.objective.names[1:] if name in study.metrics),
         *["run.unmet"] * any(trial.unmet for trial in study.trials),
         *(f"flags.{name}" for name in study.searched[:MOST_COLUMNS]),
-        *[f"metrics.{name}" for name in study.metrics if name not in study.objective.names][
-            :MOST_COLUMNS
-        ],
+        *(f"{result_scope(study.trials, name)}.{name}" for name in others[:MOST_COLUMNS]),
         "run.duration",
     ]
     results = [value for trial in study.points if (value := study.result(trial)) is not None]
@@ -51,6 +51,7 @@ def study_page(study: StudyData, context: PageContext) -> Page:
         spent=sum(trial.duration or 0 for trial in study.trials),
         importance_result=importance_result,
         best_flags=tuned_flags(study.ranked[0][1]) if study.ranked else {},
+        judged_by=judged_by,
         leaders=_leaders(study),
         wide=is_wide(results),
         legend=trials.legend(),

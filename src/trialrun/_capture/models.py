@@ -1,0 +1,87 @@
+"""Noting when the script saves a model, loads it back or removes it."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from trialrun._capture.pausing import unwatched
+from trialrun._capture.writes import WRITES, Change
+from trialrun._run.state import RunState
+from trialrun._search.score.model_names import likeness
+from trialrun._search.score.saved_models import IN_MEMORY, ModelEvent, Use
+from trialrun._store.model_log import ModelLog
+
+MOST_FILES = 5_000  # more than that are data
+
+
+class ModelWatcher:
+    def __init__(self, run: RunState) -> None:
+        self._run, self._log = run, ModelLog(run.dir, run.log.attempt)
+        self._names: dict[str, str] = {}  # of the models that are there, by their absolute paths
+        self._removed: dict[str, str] = {}  # by the last change, which may be a move's first half
+        self._moved_from = ""
+        self._copies: dict[int, str] = {}  # the names of those in memory, by fingerprint
+
+    def before(self, path: str, change: Change) -> None:
+        path = os.path.normpath(path)
+        if change in (Change.REMOVE, Change.REMOVE_TREE):
+            self._remove(path)
+        elif change is Change.MOVE_HERE and self._removed:
+            moved, self._removed = self._removed, {}
+            for old, name in moved.items():
+                self._note(Use.LOADED, name)
+                self._save(path + old.removeprefix(self._moved_from))
+        elif change in WRITES:
+            self._save(path)
+
+    def on_read(self, path: str) -> None:
+        if self._names and (name := self._names.get(os.path.normpath(path))):
+            self._note(Use.LOADED, name)
+
+    def on_copy(self, fingerprint: int) -> None:
+        if fingerprint not in self._copies and len(self._copies) < MOST_FILES:
+            name = self._copies[fingerprint] = f"{IN_MEMORY}{os.getpid()}.{len(self._copies)}"
+            self._note(Use.COPIED, name)
+
+    def on_load(self, fingerprint: int) -> None:
+        """The script loads these weights, or saves them."""
+        if fingerprint in self._copies:
+            self._note(Use.LOADED, self._copies[fingerprint])
+
+    def close(self) -> None:
+        """Another program may have removed some."""
+        for path, name in list(self._names.items()):
+            if not os.path.lexists(path):
+                self._note(Use.REMOVED, name)
+
+    def _note(self, use: Use, name: str) -> None:
+        run = self._run
+        if self._log.pid != os.getpid():
+            self._log = ModelLog(run.dir, run.log.attempt)
+        run.client.read_output()  # so the lines printed until now have an earlier time
+        with unwatched(), run.log.warn.guard("its models"):
+            if not run.log.is_superseded():
+                self._log.add(ModelEvent(time.time(), use, name))
+
+    def _save(self, path: str) -> None:
+        if not likeness(path) or (path not in self._names and len(self._names) >= MOST_FILES):
+            return
+        name = self._names.get(path) or self._run.log.secrets.hide(self._shown(path))
+        self._names[path] = name
+        self._note(Use.SAVED, name)
+
+    def _remove(self, path: str) -> None:
+        if path in self._names:
+            gone = [path]
+        elif self._names and os.path.isdir(path):
+            gone = [each for each in self._names if each.startswith(f"{path}/")]
+        else:
+            gone = []
+        self._moved_from, self._removed = path, {each: self._names.pop(each) for each in gone}
+        for name in self._removed.values():
+            self._note(Use.REMOVED, name)
+
+    def _shown(self, path: str) -> str:
+        """As the script would name it."""
+        return path.removeprefix(f"{self._run.dir}/files/").removeprefix(f"{os.getcwd()}/")

@@ -1,0 +1,95 @@
+"""Following a torch model that a script copies in memory, to load or save it once it has trained.
+
+A sample of the weights tells one state of a model from another, however the script copies them.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from types import ModuleType
+from typing import Any
+
+from trialrun._capture import stack
+from trialrun._capture.patches import Patches
+
+_SAMPLED = 64  # values of each tensor
+_FREE_SECONDS, _SHARE = 1.0, 0.002  # of the time that may go into looking at copies
+
+Listener = Callable[[int], None]
+
+
+def watch_weights(on_copy: Listener, on_load: Listener, patches: Patches) -> None:
+    """The listeners get a fingerprint of the weights. Only the script's own calls count."""
+    patches.when_imported("torch", partial(_Weights(on_copy, on_load).patch, patches))
+
+
+class _Weights:
+    def __init__(self, on_copy: Listener, on_load: Listener) -> None:
+        self._on_copy, self._on_load = on_copy, on_load
+        self._began, self._spent = time.monotonic(), 0.0
+
+    def patch(self, patches: Patches, torch: ModuleType) -> None:
+        self._torch = torch
+        patches.wrap(torch.nn.Module, "state_dict", self._state_dict)
+        patches.wrap(torch.nn.Module, "load_state_dict", self._load_state_dict)
+        patches.wrap(torch.nn.Module, "__setstate__", self._set_state)
+        patches.wrap(torch, "save", self._save)
+
+    def _state_dict(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        state = original(*args, **kwargs)
+        if "destination" not in kwargs and _is_the_scripts_call():
+            self._copied(state)
+        return state
+
+    def _set_state(self, original: Any, model: Any, state: Any) -> None:
+        """The last step of `copy.deepcopy`, for a model and for each of its layers."""
+        original(model, state)
+        frames = list(islice(stack.callers(), 3))
+        is_whole = [frame.f_code.co_name for frame in frames[:2]] == ["_reconstruct", "deepcopy"]
+        if is_whole and stack.is_the_users(frames[2]):
+            self._copied(model)
+
+    def _copied(self, weights: Any) -> None:
+        """An average of the weights may copy them at each step, so the time is limited."""
+        began = time.monotonic()
+        if self._spent < _FREE_SECONDS + _SHARE * (began - self._began):
+            self._tell(self._on_copy, weights)
+            self._spent += time.monotonic() - began
+
+    def _load_state_dict(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if _is_the_scripts_call():
+            self._tell(self._on_load, args[0] if args else kwargs.get("state_dict"))
+        return original(model, *args, **kwargs)
+
+    def _save(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        saved = args[0] if args else kwargs.get("obj")
+        if _is_the_scripts_call():
+            for weights in (saved, *saved.values()) if isinstance(saved, dict) else (saved,):
+                self._tell(self._on_load, weights)
+        return original(*args, **kwargs)
+
+    def _tell(self, listener: Listener, weights: Any) -> None:
+        samples: tuple[tuple[float, ...], ...] = ()
+        with suppress(Exception):  # as for a tensor that has no values yet
+            if isinstance(weights, self._torch.nn.Module):
+                weights = weights.state_dict(destination={})
+            if isinstance(weights, Mapping):
+                samples = tuple(self._samples(weights))
+        if samples:
+            listener(hash(samples))
+
+    def _samples(self, state: Mapping[Any, Any]) -> Iterator[tuple[float, ...]]:
+        """None of a tensor that lies on several devices, or whose reading would compile a graph."""
+        for tensor in state.values():
+            is_plain = type(tensor) is self._torch.Tensor and tensor.is_floating_point()
+            if is_plain and tensor.device.type in ("cpu", "cuda", "mps"):
+                flat = tensor.detach().reshape(-1)
+                yield tuple(flat[:: len(flat) // _SAMPLED + 1].tolist())
+
+
+def _is_the_scripts_call() -> bool:
+    return stack.is_the_users(next(stack.callers()))

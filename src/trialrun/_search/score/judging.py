@@ -1,0 +1,251 @@
+"""Choosing the point at which a run is judged, and reading each metric there.
+
+Under the default rule, `kept`, the first of these decides. `last` stops after the second.
+
+1. A value that the script returned or stated for the objective.
+2. The model that a library restored.
+3. The model that a library saved as its best.
+4. The summary that the script asked its tracker for.
+5. The best of the model files that the run left.
+6. The last value.
+
+Each fold has a point of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from trialrun._search.objective import Objective, mean, window_of
+from trialrun._search.score.points import (
+    NO_POINTS,
+    Points,
+    indices_by_fold,
+    last_training,
+    last_value,
+    over_folds,
+    value_beside,
+)
+from trialrun._search.score.saved_models import IN_MEMORY, ModelEvent, models_left
+
+Curves = Mapping[str, Points]
+Values = Mapping[str, float]
+
+
+class Basis(StrEnum):
+    """What chose the point."""
+
+    LAST = "last"
+    BEST = "best"
+    MEAN = "mean"
+    STATED = "stated"
+    RESTORED = "restored"
+    SAVED = "saved"
+    SUMMARY = "summary"
+    FILE = "file"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a run has shown of the model that it keeps."""
+
+    stated: Values
+    kept: Callable[[Any], Values]  # the values of a library's best model
+    is_restored: bool  # else the library only saved that model
+    summaries: Mapping[str, Any]
+    models: Callable[[], Sequence[ModelEvent]]
+    #: With the points that a later attempt has superseded, whose models may still be there.
+    every_attempt: Callable[[], Curves] | None
+
+
+class Point(NamedTuple):
+    basis: Basis
+    indices: Sequence[int] = ()  # of one fold of the leading curve; none for the training's end
+    given: Mapping[str, float] = {}  # values that are known without the curves
+    file: str | None = None
+
+
+class NotMeasured(Exception):
+    """A metric has no value at the point where the run is judged."""
+
+
+class Judgement:
+    def __init__(self, objective: Objective, curves: Curves, evidence: Evidence) -> None:
+        self._curves, self._evidence, self._rule = curves, evidence, objective.score
+        self._objective = objective
+        #: The first objective that has a curve. The point is one of its reports.
+        self.leader = max(objective.each, key=self._curve_length)
+        self._lead = curves.get(self.leader.name, NO_POINTS).by_fold()
+        self.points = {fold: self._choose(fold, lead) for fold, lead in self._lead.items()}
+
+    @property
+    def scores(self) -> list[float | None]:
+        """Of each objective. It may raise `NotMeasured`."""
+        return [self.value(name) for name in self._objective.names]
+
+    @property
+    def is_at_the_end(self) -> bool:
+        return not any(point.indices or point.given for point in self.points.values())
+
+    def value(self, name: str) -> float | None:
+        """`None` if the run never logged it. It may raise `NotMeasured`."""
+        if name in self._evidence.stated and self._rule in ("kept", "last"):
+            return self._evidence.stated[name]
+        parts = self._curves.get(name, NO_POINTS).by_fold()
+        if not parts:
+            return self._evidence.kept(None).get(name)
+        return over_folds(parts, lambda fold, own: self._value_in(fold, name, own))
+
+    def describe(self) -> dict[str, Any]:
+        """For the record: what chose the point, and where it is. Empty if there was no choice."""
+        counted = [None] if None in self.points else list(self.points)
+        if all(len(self._lead[fold].values) < 2 for fold in counted):
+            return {}
+        fold = next((each for each in counted if self.points[each].indices), counted[0])
+        point, lead = self.points[fold], self._lead_of(fold)
+        found: dict[str, Any] = {"by": point.basis.value}
+        if fold is None and len(point.indices) < 2:
+            found["at"] = lead.describe((point.indices or last_training(lead))[-1])
+        if fold is None and point.file and not point.file.startswith(IN_MEMORY):
+            found["file"] = point.file
+        return found
+
+    def _curve_length(self, objective: Objective) -> int:
+        """Up to 3. A size that is logged before the training and after it is no curve."""
+        folds = self._curves.get(objective.name, NO_POINTS).folds
+        return min(len(folds) // max(len(set(folds)), 1), 3)
+
+    def _choose(self, fold: Any, lead: Points) -> Point:
+        order = last_training(lead)
+        if self._rule == "best":
+            point = Point(Basis.BEST, [self._best(lead, range(len(lead.values)))])
+        elif self._rule.startswith("mean"):
+            point = Point(Basis.MEAN, order[-window_of(self._rule) :])
+        else:
+            point = self._kept(fold, lead)
+        if point.basis is not Basis.FILE and list(point.indices) == [order[-1]]:
+            return point._replace(indices=())
+        return point
+
+    def _kept(self, fold: Any, lead: Points) -> Point:
+        evidence, name = self._evidence, self.leader.name
+        if fold is None and name in evidence.stated:
+            return Point(Basis.STATED, _where(lead, evidence.stated[name]))
+        if evidence.is_restored or self._rule == "kept":
+            basis, values = (
+                Basis.RESTORED if evidence.is_restored else Basis.SAVED,
+                evidence.kept(fold),
+            )
+            if name in values:
+                return Point(basis, _where(lead, values[name]), values)
+            if values and len(lead.values) == 1:  # the objective was measured after the training
+                return Point(basis, given=values)
+        if self._rule != "kept" or len(lead.values) == 1:
+            return Point(Basis.LAST)
+        return self._by_summary(lead) or self._by_files(fold) or Point(Basis.LAST)
+
+    def _by_summary(self, lead: Points) -> Point | None:
+        summary = self._evidence.summaries.get(self.leader.name)
+        kinds = summary if isinstance(summary, list) else [summary]
+        every = range(len(lead.values))
+        if self.leader.direction[:3] in kinds:
+            return Point(Basis.SUMMARY, [self._best(lead, every)])
+        if "mean" in kinds:
+            return Point(Basis.SUMMARY, every)
+        return None
+
+    def _by_files(self, fold: Any) -> Point | None:
+        files = self._files.get(fold)
+        if not files:
+            return None
+        lead = self._unjoined[self.leader.name].by_fold()[fold]
+        order = last_training(lead)
+        arrived_last = len(lead.values) - 1
+        if arrived_last in files:  # a model that is saved at the end is that of the furthest step
+            files.setdefault(order[-1], files.pop(arrived_last))
+        # An earlier training may have had another task, so its values do not compare.
+        in_last_training = [index for index in sorted(files) if index >= min(order)]
+        has_own_models = in_last_training and len(order) > 1
+        best = self._best(lead, in_last_training if has_own_models else sorted(files))
+        if best == order[-1]:
+            if self._events[0].time < lead.times[-1]:
+                return Point(Basis.FILE, file=files[best])
+            return None  # it only saved its final model
+        return Point(Basis.FILE, [best], file=files[best])
+
+    @cached_property
+    def _events(self) -> Sequence[ModelEvent]:
+        return self._evidence.models()
+
+    @cached_property
+    def _unjoined(self) -> Curves:
+        read = self._evidence.every_attempt
+        return self._curves if read is None else read()
+
+    @cached_property
+    def _files(self) -> dict[Any, dict[int, str]]:
+        """For each fold, the paths of its models by their indices in it."""
+        if not self._events:
+            return {}
+        lead = self._unjoined[self.leader.name]
+        left = models_left(self._events, lead, self.leader.loss)
+        return {
+            fold: {own: left[index] for own, index in enumerate(indices) if index in left}
+            for fold, indices in indices_by_fold(lead.folds).items()
+        }
+
+    def _best(self, lead: Points, among: Sequence[int]) -> int:
+        """The first of equals, which is the one that a script keeps."""
+        losses = {index: self.leader.loss(lead.values[index]) for index in among}
+        best = min(among, key=losses.__getitem__)
+        return best if math.isfinite(losses[best]) else among[-1]
+
+    def _lead_of(self, fold: Any) -> Points:
+        if self.points[fold].basis is Basis.FILE:
+            return self._unjoined[self.leader.name].by_fold()[fold]
+        return self._lead[fold]
+
+    def _value_in(self, fold: Any, name: str, own: Points) -> float:
+        point = self.points.get(fold, Point(Basis.LAST))
+        if name in point.given:
+            return point.given[name]
+        if not point.indices:
+            return last_value(own)
+        lead = self._lead_of(fold)
+        if name == self.leader.name:
+            return mean([lead.values[index] for index in point.indices])
+        if point.basis is Basis.FILE:
+            own = self._unjoined[name].by_fold()[fold]
+        values = (value_beside(lead, index, own) for index in point.indices)
+        measured = [value for value in values if value is not None]
+        if not measured:
+            raise NotMeasured(
+                f"{name!r} was not logged at {lead.describe(point.indices[-1])}, where the trial "
+                f"is judged. Log it whenever {self.leader.name!r} is logged, or give --score last."
+            )
+        return mean(measured)
+
+
+def _where(lead: Points, value: float) -> list[int]:
+    """The first report of that value, perhaps in another precision."""
+    if value in lead.values:
+        return [lead.values.index(value)]
+    close = (at for at, each in enumerate(lead.values) if math.isclose(each, value, rel_tol=1e-6))
+    return list(close)[:1]
+
+
+def curve_score(sign: int, rule: str, values: Sequence[float], folds: Sequence[Any]) -> float:
+    """What a curve scores by itself, in the order given, with nothing known of its models."""
+
+    def score(fold: Any, indices: Sequence[int]) -> float:
+        if rule == "best":
+            finite = (values[index] for index in indices if math.isfinite(values[index]))
+            return min(finite, key=lambda value: sign * value, default=values[indices[-1]])
+        return mean([values[index] for index in indices[-window_of(rule) :]])
+
+    return over_folds(indices_by_fold(folds or [None] * len(values)), score)

@@ -1,0 +1,157 @@
+"""Which reports of a metric belong to the models that a plain training loop has left.
+
+A script may save a model just after it reports the model's result, or just before. The files of
+one name, apart from its digits, are saved by one line of the script, so they all do the same.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from trialrun._search.score.model_names import Likeness, likeness, says_best
+from trialrun._search.score.points import Points
+
+IN_MEMORY = "(memory) "  # begins the name of a copy that is no file
+
+_CLOCKS_DIFFER = 0.05  # seconds between a file's time and that of a line printed beside it
+_CLEARLY = 3  # times nearer to one of two reports
+
+
+class Use(StrEnum):
+    SAVED = "saved"
+    COPIED = "copied"  # in memory, so it is left only if it is loaded in the end
+    LOADED = "loaded"
+    REMOVED = "removed"
+    FOUND = "found"  # at the end: its writing was not seen, so only the file's time is known
+
+
+class ModelEvent(NamedTuple):
+    time: float
+    use: Use
+    path: str
+
+
+Loss = Callable[[float], float]
+
+
+def models_left(events: Sequence[ModelEvent], lead: Points, loss: Loss) -> dict[int, str]:
+    """Each model's path, by the index of its report. A later fold may overwrite an earlier's."""
+    reports = _Reports(lead, loss)
+    index_of = reports.assign(events)
+    latest: dict[str, int] = {}  # the report of the model that each path had last
+    left: dict[tuple[Any, str], int] = {}  # by fold and path
+    restored: dict[int, str] = {}
+    loaded, loaded_in = -1, -1  # the last of those, and the gap between reports in which it was
+    for event in events:
+        path, gap = event.path, reports.gap(event)
+        if event.use is Use.LOADED:
+            if path in latest and reports.is_over(latest[path], gap):
+                loaded, loaded_in = latest[path], gap
+                restored.setdefault(loaded, path)
+        elif event.use is Use.REMOVED:
+            if path in latest:
+                left.pop((lead.folds[latest[path]], path), None)
+        elif (index := index_of.get(event)) is not None:
+            if gap == loaded_in and index < gap and event.use is not Use.COPIED:
+                index = loaded  # nothing has trained since
+            latest[path] = index
+            if event.use is not Use.COPIED:
+                left[lead.folds[index], path] = index
+    return restored | {index: path for (_, path), index in left.items()}
+
+
+class _Reports:
+    def __init__(self, lead: Points, loss: Loss) -> None:
+        self._times, self._folds = lead.times, lead.folds
+        self._losses = list(map(loss, lead.values))
+        self._ends = {fold: index for index, fold in enumerate(lead.folds)}
+        self._records: set[int] = set()  # those that beat all before them in their fold
+        self._ties: set[int] = set()  # those that equal the best
+        bests: dict[Any, float] = {}
+        for index, fold in enumerate(lead.folds):
+            best = bests.get(fold, math.inf)
+            if self._losses[index] < best:
+                self._records.add(index)
+                bests[fold] = self._losses[index]
+            elif self._losses[index] == best:
+                self._ties.add(index)
+
+    def gap(self, event: ModelEvent) -> int:
+        """How many reports came before it."""
+        return bisect_right(self._times, event.time)
+
+    def is_over(self, index: int, gap: int) -> bool:
+        """Whether the training that made this report had ended by then."""
+        return gap > self._ends[self._folds[index]]
+
+    def assign(self, events: Sequence[ModelEvent]) -> dict[ModelEvent, int]:
+        """The report of each event that made a model."""
+        series: dict[str, list[ModelEvent]] = {}
+        found: dict[ModelEvent, int] = {}
+        for event in events:
+            if event.use in (Use.SAVED, Use.COPIED):
+                series.setdefault(re.sub(r"\d+(\.\d+)?", "", event.path), []).append(event)
+            elif event.use is Use.FOUND:
+                found |= self._by_file_time(event)
+        for saves in series.values():
+            found |= self._of_one_series(saves)
+        return found
+
+    def _of_one_series(self, saves: list[ModelEvent]) -> dict[ModelEvent, int]:
+        gaps = list(map(self.gap, saves))
+        if max(gaps) == 0:
+            return dict.fromkeys(saves, 0) if self._kept_the_first(saves[0].path) else {}
+        last = len(self._times) - 1
+        after = [gap - 1 for gap in gaps]
+        before = [min(gap, last) for gap in gaps]
+        if self._is_each_record(after) != self._is_each_record(before):
+            indices = after if self._is_each_record(after) else before
+        else:
+            indices = before if self._precedes_reports(saves, gaps) else after
+        is_sure = saves[0].use is Use.COPIED or likeness(saves[0].path) >= Likeness.LIKELY
+        if not is_sure and not self._is_each_record(indices):
+            return {}
+        return {save: index for save, index in zip(saves, indices, strict=True) if index >= 0}
+
+    def _is_each_record(self, indices: Sequence[int]) -> bool:
+        """Whether these are just the reports that improved, but for a final save."""
+        optional = self._ties.union(self._ends.values())
+        return set(indices) - optional == self._records - optional
+
+    def _precedes_reports(self, saves: Sequence[ModelEvent], gaps: Sequence[int]) -> bool:
+        times = self._times
+        between = [
+            (save.time, gap) for save, gap in zip(saves, gaps, strict=True) if 0 < gap < len(times)
+        ]
+        since = sum(time - times[gap - 1] for time, gap in between)
+        until = sum(times[gap] - time for time, gap in between)
+        is_timed = since + until > _CLOCKS_DIFFER * len(between) / 5
+        if is_timed and max(since, until) > _CLEARLY * min(since, until):
+            return until < since
+        if gaps[0] == 0:
+            return True
+        improving = self._records | self._ties
+        follows_records = all(gap - 1 in improving for _, gap in between)
+        return not follows_records and all(gap in improving for _, gap in between)
+
+    def _by_file_time(self, event: ModelEvent) -> dict[ModelEvent, int]:
+        if likeness(event.path) < Likeness.LIKELY:
+            return {}
+        distances = [abs(time - event.time) for time in self._times]
+        limit = min(distances) + _CLOCKS_DIFFER
+        near = [index for index, distance in enumerate(distances) if distance <= limit]
+        index = min(near, key=self._losses.__getitem__) if says_best(event.path) else near[-1]
+        if index == 0 and self.gap(event) == 0 and not self._kept_the_first(event.path):
+            return {}
+        return {event: index}
+
+    def _kept_the_first(self, path: str) -> bool:
+        """For a file that was written only before the first report, as data or a start may be."""
+        if says_best(path):
+            return True
+        return likeness(path) is Likeness.NAMED and self._records == {0}

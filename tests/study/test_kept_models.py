@@ -1,0 +1,260 @@
+"""A trial is judged at one point of its training: that of the best model that it leaves."""
+
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import trialrun as tr
+
+LOSSES = [0.9, 0.7, 0.4, 0.5, 0.6]
+TUNE = ("tune", "train.py", "n=1,2", "--minimize", "val_loss", "--study", "s")
+
+
+def scored(train, **options):
+    return tr.tune(train, minimize="val_loss", trials=1, verbose=False, **options).trials[0]
+
+
+def looping(before="", after="", end="", start=""):
+    """A training, with these lines before and after each report, and at its two ends."""
+    code = "\n".join(
+        [
+            "import os, shutil",
+            "from pathlib import Path",
+            "def save(name): Path(name).parent.mkdir(exist_ok=True); Path(name).write_text('x')",
+            f"best = 9; {start}",
+            f"for epoch, loss in enumerate({LOSSES}, 1):",
+            "    improves, best = loss < best, min(best, loss)",
+            textwrap.indent(before, "    "),
+            "    run.log({'val_loss': loss, 'fpr': epoch / 10}, epoch=epoch)",
+            textwrap.indent(after, "    "),
+            end,
+        ]
+    )
+    return lambda run: exec(code, {"run": run, "x": run.hp.Float("x", 0, 1)})
+
+
+CASES = {
+    "no model": (looping(), 0.6),
+    "its best": (looping(after="if improves: save('net.pth')"), 0.4),
+    "its best, saved before the report": (looping(before="if improves: save('net.pth')"), 0.4),
+    "its best, by a rename": (
+        looping(after="if improves: save('a.tmp'); os.replace('a.tmp', 'model.bin')"),
+        0.4,
+    ),
+    "its best, under a name that says nothing": (looping(after="if improves: save('r.pkl')"), 0.4),
+    "its best, in the record": (looping(after="if improves: save(run.run_dir() / 'a.pt')"), 0.4),
+    "its best, loaded and then removed": (
+        looping(
+            after="if improves: save('t/a.pt')", end="open('t/a.pt').close(); shutil.rmtree('t')"
+        ),
+        0.4,
+    ),
+    "its best, removed": (looping(after="if improves: save('a.pt')", end="os.remove('a.pt')"), 0.6),
+    "its best, removed by another program": (
+        looping(after="if improves: save('a.pt')", end="os.system('rm a.pt')"),
+        0.6,
+    ),
+    "its best, overwritten at the end": (
+        looping(after="if improves: save('a.pt')", end="save('a.pt')"),
+        0.6,
+    ),
+    "one epoch, copied at the end": (
+        looping(
+            after="save(f'c/{epoch}.pt')", end="shutil.copy('c/2.pt', 'a.pt'); shutil.rmtree('c')"
+        ),
+        0.7,
+    ),
+    "folders that are renamed": (
+        looping(after="save('t/model.bin'); os.rename('t', f'step-{epoch}')"),
+        0.4,
+    ),
+    "the last two": (
+        looping(after="save(f'{epoch}.pt'); Path(f'{epoch - 2}.pt').unlink(missing_ok=True)"),
+        0.5,
+    ),
+    "data that it prepared": (looping(start="save('train.pt')"), 0.6),
+    "its starting weights": (looping(start="save('model.pt')"), 0.6),
+    "predictions of each epoch": (looping(after="save(f'preds_{epoch}.pt')"), 0.6),
+    "arrays of each epoch": (looping(after="save(f'{epoch}.npy')"), 0.6),
+    "a note of its best score": (looping(after="if improves: save('best_score.json')"), 0.6),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_loop_is_scored_by_the_best_model_that_it_leaves(project, case):
+    train, score = CASES[case]
+    trial = scored(train, require="fpr < 1")
+    assert trial.score == score
+    [row] = tr.runs(where=f"scores.fpr == {(LOSSES.index(score) + 1) / 10}")
+    assert row == trial and trial.metrics["val_loss"] == LOSSES[-1]
+
+
+@pytest.mark.parametrize(
+    ("rule", "score", "rate"), [("last", 0.6, 0.5), ("best", 0.4, 0.3), ("mean:2", 0.55, 0.45)]
+)
+def test_a_given_rule_moves_every_metric(project, rule, score, rate):
+    train = looping(after="if epoch == 2: save('a.pt')")
+    trial = scored(train, score=rule, require=f"{rate - 0.01} < fpr < {rate + 0.01}")
+    assert trial.score == pytest.approx(score) and not trial.unmet
+
+
+def test_further_objectives_are_read_at_the_point_of_the_first_curve(project):
+    def train(run):
+        run.log({"size": 7})
+        looping(after="if improves: save('a.pt')")(run)
+        run.log({"size": 3})
+
+    study = tr.tune(train, minimize=["size", "val_loss", "fpr"], trials=1, verbose=False)
+    assert study.trials[0].scores == {"size": 3, "val_loss": 0.4, "fpr": 0.3}
+
+
+def test_a_required_metric_that_was_not_measured_there_fails_the_trial(project):
+    train = looping(
+        after="if improves: save('a.pt')\nif epoch % 2 == 0: run.log({'f1': epoch}, epoch=epoch)"
+    )
+    with pytest.raises(tr.TrialrunError, match="'f1' was not logged at epoch 3"):
+        tr.tune(train, minimize="val_loss", require="f1 > 0", trials=9, verbose=False)
+
+
+def test_a_returned_value_names_its_point(project):
+    def train(run):
+        looping()(run)
+        return 0.7
+
+    assert not scored(train, require="fpr == 0.2").unmet
+
+
+@pytest.mark.parametrize(
+    ("steps", "last"),
+    [
+        ([10, 30, 50, 20], 50),
+        ([20, 30, 40, 10], 40),
+        ([10, 30, 50, 20, 40], 50),
+        ([1, 2, 3, 4, 1, 2], 2),
+        ([10, 20, 30, 20], 20),
+        ([100, 200, 300, 0], 0),
+        ([100, 200, 300, 10, 20], 20),
+    ],
+)
+def test_the_last_value_is_that_of_the_last_trainings_furthest_step(project, steps, last):
+    def train(run):
+        run.hp.Float("x", 0, 1)
+        for step in steps:
+            run.log({"val_loss": step}, step=step)
+
+    trial = scored(train)
+    assert trial.score == trial.metrics["val_loss"] == last
+
+
+def folded(skips, flag="n"):
+    def train(run):
+        n = run.hp.Choice(flag, [1, 2, 3])
+        for fold in range(2 if n == skips else 3):
+            run.log({"val_loss": fold + n / 10}, fold=fold)
+
+    return tr.tune(train, minimize="val_loss", verbose=False)
+
+
+@pytest.mark.parametrize("skips", [1, 3])
+def test_a_trial_that_lacks_a_fold_fails_whenever_it_ran(project, skips):
+    study = folded(skips)
+    [failed] = [trial for trial in study.trials if trial.status == "failed"]
+    assert failed.flags["n"] == skips and failed.score is None and "fold 2" in failed.error
+    assert study.best.flags["n"] == (2 if skips == 1 else 1)
+
+
+def test_a_flag_may_set_the_number_of_folds(project):
+    assert [trial.status for trial in folded(1, "n_splits").trials] == ["completed"] * 3
+
+
+KEEPS_ITS_BEST = """
+    n = 1
+    best = 9
+    for epoch, loss in enumerate({1: [3, 2, 1.5], 2: [3, 1, 2], 3: [3, 0.5, 4]}[n], 1):
+        print(f"epoch {epoch} val_loss: {loss} val_acc: {10 - loss}")
+        if loss < best:
+            best = loss
+            open("best.pt", "w").write(str(loss))
+"""
+
+
+def test_the_summary_the_listing_and_the_pages_show_that_point(project):
+    project.write("train.py", KEEPS_ITS_BEST)
+    said = project.cli(*TUNE).stdout
+    assert "Trial 2 is scored by the model that it saved as best.pt, at epoch 2." in said
+    header, newest, _ = (row.split() for row in project.cli("ls").stdout.splitlines())
+    assert newest[header.index("scores.val_acc")] == "9"
+    assert "as best.pt, at epoch 2" in project.cli("show", "best:s").stdout
+    project.cli("view", "--study", "s", "--save", "page.html")
+    assert "scored by the model that it saved as best.pt" in Path("page.html").read_text()
+
+
+def test_a_stored_study_keeps_its_rule(project):
+    project.write("train.py", KEEPS_ITS_BEST)
+    project.cli(*TUNE, "--score", "last")
+    project.cli(*TUNE[:2], "n=1,2,3", *TUNE[3:])
+    assert [trial.score for trial in tr.Study("s").trials] == [1.5, 2, 4]
+    assert "the score was last" in project.refused(*TUNE, "--score", "kept")
+
+
+def test_a_model_of_another_language_counts_by_its_files_time(project):
+    project.write(
+        "fit.sh",
+        """
+        for loss in 0.9 0.$1 0.8; do
+            sleep 0.5; echo "val_loss: $loss"
+            if [ $loss != 0.8 ]; then echo $loss > weights.ckpt; fi
+        done
+        """,
+    )
+    project.cli("tune", "--command", "sh fit.sh {n}", "n=3,4", "--minimize", "val_loss")
+    assert sorted(trial.score for trial in tr.runs()) == [0.3, 0.4]
+
+
+def test_the_pruner_forecasts_the_best_value_once_trials_keep_it(project):
+    rules = []
+
+    class Watching:
+        def judge(self, search, trial):
+            rules.append((trial.number, search.score))
+
+    train = looping(after="if improves: save(run.run_dir() / 'a.pt')")
+    tr.tune(train, minimize="val_loss", trials=2, pruner=Watching(), verbose=False)
+    assert dict(rules) == {1: "last", 2: "best"}
+
+
+TORCH = """
+    import copy, json, torch
+    import trialrun as tr
+
+    KEEPS = {
+        "copy": lambda model: copy.deepcopy(model.state_dict()),
+        "clones": lambda model: {k: v.clone() for k, v in model.state_dict().items()},
+        "model": copy.deepcopy,
+        "alias": lambda model: model.state_dict(),
+    }
+
+    def train(run):
+        keep, end = run.hp.Choice("keep", list(KEEPS)), run.hp.Choice("end", ["load", "save"])
+        model, best = torch.nn.Sequential(torch.nn.Linear(1, 1)), 9
+        for epoch, loss in enumerate([3.0, 1.0, 2.0], 1):
+            model[0].weight.data.fill_(loss)
+            run.log({"val_loss": loss}, epoch=epoch)
+            if loss < best:
+                best, kept = loss, KEEPS[keep](model)
+        if end == "load":
+            model.load_state_dict(kept.state_dict() if keep == "model" else kept)
+            kept = model.state_dict()
+        torch.save(kept, run.run_dir() / "model.pt")
+        run.log({"weight": (kept.state_dict() if end + keep == "savemodel" else kept)["0.weight"]})
+
+    trials = tr.tune(train, minimize="val_loss", verbose=False).trials
+    print(json.dumps([[each.score, each.metrics["weight"]] for each in trials]))
+"""
+
+
+def test_a_torch_model_that_is_kept_in_memory(project):
+    project.write("tune.py", TORCH)
+    assert json.loads(project.python("tune.py").stdout) == [[1, 1]] * 6 + [[2, 2]] * 2
