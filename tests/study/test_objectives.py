@@ -75,12 +75,29 @@ def test_a_script_with_workers_and_the_listing(project):
     assert {line.split()[0] for line in lines if " * " in line} == front
 
 
-def test_a_trial_that_breaks_the_requirement_cannot_win_and_is_pruned_once_that_is_known():
+def test_a_trial_that_breaks_the_requirement_cannot_win():
     study = tune(minimize="error", require="size < 0.4", trials=16)
     assert 0.37 < study.best.flags["x"] < 0.4 and tr.get(f"best:{study.name}") == study.best
-    broken = [trial for trial in study.trials if trial.flags["x"] >= 0.4]
-    assert broken[1:] and broken == list(tr.runs(where="unmet"))[::-1]
-    assert all("error" not in trial.metrics for trial in broken[1:])
+    broken = [t for t in study.trials if t.flags["x"] >= 0.4 and t.status == "completed"]
+    assert broken and set(broken) <= set(tr.runs(where="unmet"))
+
+
+def test_a_trial_is_pruned_for_a_requirement_only_once_its_value_is_known_to_be_final():
+    def shrinking(run):
+        x, how = run.hp.Float("x", 0, 1), run.hp.Choice("how", ["plain", "quantized"])
+        run.log({"size": x})
+        for epoch in range(1, 11):
+            run.log({"error": 1 - x + 1 / epoch}, epoch)
+        if how == "quantized":
+            run.log({"size": x / 4})
+
+    points = [(0.1, "plain"), (0.8, "plain"), (0.6, "plain"), (0.9, "plain"), (0.7, "quantized")]
+    first = [{"x": x, "how": how} for x, how in points]
+    study = tune(shrinking, minimize="error", require="size < 0.4", first=first, trials=5)
+    between = study.trials[2]
+    assert between.status == "pruned" and between.unmet and "error" not in between.metrics
+    assert [trial.status for trial in study.trials[3:]] == ["completed", "completed"]
+    assert study.best.flags == {"x": 0.7, "how": "quantized"}
 
 
 def test_if_none_meets_it_the_nearest_is_shown(capsys):
@@ -175,7 +192,8 @@ def test_breaking_a_rule_is_no_failure():
         for epoch in range(1, 11):
             run.log({"loss": 8 * max(x - 0.5, 0) + y + 1 / epoch}, epoch)
 
-    study = tune(limited, minimize="loss", require="size < 40", trials=25)
+    first = [{"x": x, "y": y} for x, y in [(0.1, 0.1), (0.9, 0.9), (0.7, 0.5)]]
+    study = tune(limited, minimize="loss", require="size < 40", first=first, trials=25)
     assert any(trial.unmet and trial.status == "pruned" for trial in study.trials)
     assert "What mattered where the requirement holds: y" in study.summary()
     assert "failure" not in study.summary()

@@ -329,7 +329,6 @@ def test_asking():
 @pytest.mark.parametrize(
     ("train", "options", "warning"),
     [
-        (lambda r: (r.log({"acc": (x := r.hp.Float("x", 0, 1))}), 1 - x)[1], {}, "run against"),
         (lambda r: r.hp.Float("x", 0, 1), {"pruner": "median"}, "pruner can never act"),
         (lambda r: r.hp.Float("rate", 0, 1), {"space": {"rat": [1, 2]}}, "Did you mean 'rate'"),
         (lambda r: 1, {}, "no flag is being searched"),
@@ -338,6 +337,18 @@ def test_asking():
 def test_warnings(train, options, warning, capsys):
     assert len(tr.tune(train, maximize="acc", trials=5, **options).trials) == 5
     assert capsys.readouterr().err.count(warning) == 1
+
+
+def test_returned_values_that_run_against_the_curve_stop_the_search_before_it_prunes():
+    def train(run):
+        x = run.hp.Float("x", 0, 1)
+        for epoch in range(1, 11):
+            run.log({"acc": x * epoch / 10}, epoch)
+        return 1 - x
+
+    with pytest.raises(tr.TrialrunError, match="run against the logged 'acc'"):
+        tr.tune(train, maximize="acc", trials=20, seed=0, pruner="median")
+    assert "pruned" not in [trial.status for trial in tr.runs()]
 
 
 def test_the_summary_warns_of_an_edge():
