@@ -199,6 +199,20 @@ def test_a_stored_study_keeps_its_rule(project):
     assert "the score was last" in project.refused(*TUNE, "--score", "kept")
 
 
+def test_a_resume_reads_the_earlier_trials_requirement_at_their_scores_point(project):
+    project.write("train.py", KEEPS_ITS_BEST)
+    options = (*TUNE[3:], "--score", "best", "--require", "val_acc > 8.7")
+    project.cli(*TUNE[:3], *options)
+    log = tr.get("best:s").dir / "events-1.jsonl"
+    *earlier, end = map(json.loads, log.read_text().splitlines())
+    del end["set"]["judged"]  # as an earlier release judged it, by the last accuracy
+    end["set"] |= {"readings": {"val_acc": 8}, "excesses": [0.7], "unmet": ["val_acc > 8.7"]}
+    log.write_text("".join(f"{json.dumps(event)}\n" for event in (*earlier, end)))
+    assert tr.Study("s").front == []
+    project.cli(*TUNE[:3], *options)
+    assert tr.Study("s").best.score == 1
+
+
 def test_a_model_of_another_language_counts_by_its_files_time(project):
     project.write(
         "fit.sh",

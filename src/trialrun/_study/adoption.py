@@ -8,9 +8,8 @@ from trialrun._flags.flag import canonical
 from trialrun._search.objective import Objective
 from trialrun._search.requirement import Requirement
 from trialrun._status import Status
-from trialrun._store import layout
+from trialrun._store.amending import amend
 from trialrun._store.catalog import Catalog
-from trialrun._store.json import dumps
 from trialrun._store.record import Record, read_record, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._study.fingerprints import is_masked
@@ -77,8 +76,7 @@ def rescore(record: Record, settings: dict[str, Any]) -> bool:
     """Add a log with the run's scores under an adopted study's settings, if it has them."""
     (record.dir / _SCORES_LOG).unlink(missing_ok=True)  # of an adoption that was interrupted
     if standing := _standing(record := read_record(record.dir), settings):
-        event = {"t": stored(record)["last_event"] + 1e-3, "set": standing}
-        layout.replace_file(record.dir / _SCORES_LOG, dumps(event))
+        amend(record.dir, "scores", standing)
     return bool(standing)
 
 

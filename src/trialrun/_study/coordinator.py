@@ -34,6 +34,7 @@ from trialrun._study.inputs.watch import InputWatch
 from trialrun._study.leftovers import Leftovers
 from trialrun._study.overridden import OverriddenFlags
 from trialrun._study.param_constraint import ParamConstraint, rule_out_earlier_trials
+from trialrun._study.rejudging import rejudge
 from trialrun._study.results import TrialResult, read_result, search_for
 from trialrun._study.returned import returned_bests, returned_score
 from trialrun._study.running_trial import RunningTrial
@@ -98,6 +99,7 @@ class Coordinator:
                 self._keep_stored_rule(settings)
                 is_function = "function" in self.header
                 settings, changes, edited = create.check_resume(self.folder, settings, is_function)
+                rejudge(self.folder, self.config.objective)
                 self.space.recall(self.folder.read_space().get("flags"), edited)
         self.search.seed = settings.get("seed", 0) if self.config.seed is None else self.config.seed
         self.store = TrialStore(self.folder, self.config, self.search)

@@ -2,15 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from trialrun._run.protocol import Outcome
 from trialrun._status import Status
-from trialrun._store import layout
 from trialrun._store.events import fold_name
-from trialrun._store.json import dumps
-from trialrun._store.summary import summarise
 from trialrun._study.results import TrialResult
 from trialrun._values.formatting import some
 
@@ -57,15 +53,6 @@ class FoldCheck:
                     others.remove(other)
                     yield other.trial, problem
         self._completed.setdefault(own.names, []).append(own)
-
-
-def record_as_failed(folder: Path, error: str) -> None:
-    """For a run that has ended. Its own logs stay as they are."""
-    summary = summarise(folder)
-    if summary["status"] == Status.COMPLETED:
-        fields = {"status": Status.FAILED.value, "error": error, "score": None, "scores": None}
-        event = {"t": summary["last_event"] + 1e-3, "set": fields}
-        layout.replace_file(folder / f"events-{summary['attempt']}-folds.jsonl", dumps(event))
 
 
 def _folds_of(trial: int, result: TrialResult) -> _Folds:

@@ -18,13 +18,14 @@ from trialrun._search.requirement import is_met
 from trialrun._search.search import Point, Search, Trial
 from trialrun._status import CUT_OFF, TRAINED, Status
 from trialrun._store import layout, liveness
+from trialrun._store.amending import amend
 from trialrun._store.studies import StudyFolder
 from trialrun._study.config import StudyConfig
 from trialrun._study.costs import Costs, read_costs
 from trialrun._study.final_values import FinalValues
 from trialrun._study.fingerprints import is_masked, reveal
 from trialrun._study.forecast_rule import ForecastRule
-from trialrun._study.missing_folds import FoldCheck, record_as_failed
+from trialrun._study.missing_folds import FoldCheck
 from trialrun._study.results import TrialResult, read_foreign
 
 ATTEMPTS = 4  # the most for a trial that is interrupted or lost
@@ -201,7 +202,8 @@ class TrialStore:
             self._forecast_rule.add(result)
         for number, problem in self.folds.add(entry.number, result):
             lacking = self.entries[number]
-            record_as_failed(self.folder.root / lacking.id, problem)
+            failure = {"status": Status.FAILED.value, "error": problem}
+            amend(self.folder.root / lacking.id, "folds", failure | {"score": None, "scores": None})
             lacking.status, lacking.scores = Status.FAILED, (None,)
             first = lacking.first or lacking
             if first.trial is not None and first.trial.status == Status.COMPLETED:
