@@ -59,8 +59,8 @@ def test_a_tracker_run_for_each_fold_is_scored_by_their_mean(project):
                 run.log({"loss": fold})
     """
     project.write("train.py", code)
-    assert "last alone" in project.cli("tune", "name=fold,part", "--minimize", "loss").stderr
-    assert [trial.score for trial in tr.studies()[0].trials] == [0.5, 1]
+    project.cli("tune", "name=fold,fold_idx", "--minimize", "loss")
+    assert [trial.score for trial in tr.studies()[0].trials] == [0.5, 0.5]
 
 
 def test_mlflows_parameters_are_flags_and_its_store_can_be_shared(project):
@@ -97,7 +97,7 @@ def test_events_are_read_with_tensorboard_where_tensorboardx_is_missing(project)
     assert tr.get().metrics == {"a": 0.25}
 
 
-def test_a_fold_counts_wherever_a_tracker_is_told_it_in_time(project):
+def test_a_fold_counts_wherever_a_tracker_is_told_it(project):
     code = """
         import mlflow, wandb
         way = "update"
@@ -115,11 +115,10 @@ def test_a_fold_counts_wherever_a_tracker_is_told_it_in_time(project):
                     mlflow.log_param("fold", fold)
     """
     project.write("train.py", code)
-    assert "alone" not in project.cli("tune", "way=update,metric", "--minimize", "loss").stderr
-    assert [trial.score for trial in tr.runs()] == [3, 3]
-    assert tr.get().history("loss").epochs.tolist() == [10, 10, 10]
-    said = project.cli("tune", "way=late,later", "--minimize", "loss").stderr
-    assert said.count("that of the last alone") == 1
+    project.cli("tune", "way=late,update,metric", "--minimize", "loss")
+    assert [trial.score for trial in tr.runs()] == [3, 3, 3]
+    [run] = (run for run in tr.runs() if run.flags["way"] == "metric")
+    assert run.history("loss").epochs.tolist() == [10, 10, 10]
 
 
 def test_a_fold_that_changes_within_a_run_does_not_take_in_the_mean(project):
@@ -133,8 +132,8 @@ def test_a_fold_that_changes_within_a_run_does_not_take_in_the_mean(project):
         run.log({"loss": 3})
     """
     project.write("train.py", code)
-    assert "changes within" in project.cli("tune", "lr=1,2", "--minimize", "loss").stderr
-    assert tr.get().score == 3
+    project.cli("tune", "lr=1,2", "--minimize", "loss")
+    assert tr.get().score == 3 and tr.get().history("loss").folds.tolist() == [0, 1, 2, None]
 
 
 def test_mlflows_step_0_outranks_a_metric_that_is_named_like_a_step(project):

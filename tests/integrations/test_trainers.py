@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import trialrun as tr
 
 BOOSTING = """
@@ -120,16 +122,16 @@ def train(run=None):
 """
 
 
-def test_folds_that_are_named_after_their_trainings_are_not_given_to_the_next(project):
+def test_folds_that_are_named_after_their_trainings_are_averaged(project):
     project.write("train.py", f"{FOLDS_NAMED_AFTER}train()")
     call = "tr.tune(train, minimize='validation_0-rmse', trials=1)"
-    for said in (
-        project.cli("tune", "depth=1,2", "--minimize", "validation_0-rmse", "--trials=1").stderr,
-        project.python("-c", FOLDS_NAMED_AFTER + call).stderr,
-    ):
-        assert "names each fold only after its training" in said
-    assert all(run.score == run.history("validation_0-rmse").values[-1] for run in tr.runs())
-    assert "only after" not in project.cli("tune", "depth=1,2", "--minimize", "rmse").stderr
+    project.cli("tune", "depth=1,2", "--minimize", "validation_0-rmse", "--trials=1")
+    project.python("-c", FOLDS_NAMED_AFTER + call)
+    for run in tr.runs():
+        history = run.history("validation_0-rmse")
+        assert history.folds.tolist() == [1, 2, 3]
+        assert run.score == pytest.approx(history.values.mean())
+    project.cli("tune", "depth=1,2", "--minimize", "rmse")
     assert tr.get().score == 2
 
 
@@ -139,7 +141,8 @@ def test_folds_that_are_named_late_do_not_affect_a_printed_or_returned_score(pro
     project.cli("tune", "depth=1,2", "--minimize", "val_loss", "--trials=1")
     assert tr.get().score == 12
     call = "    return 7\ntr.tune(train, minimize='validation_0-rmse', trials=1)"
-    assert "only after" not in project.python("-c", FOLDS_NAMED_AFTER + call).stderr
+    project.python("-c", FOLDS_NAMED_AFTER + call)
+    assert tr.get().score == 7
 
 
 def test_a_wrong_parameter_of_xgboost_is_no_fault_in_recording(project):

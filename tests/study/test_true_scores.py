@@ -32,28 +32,6 @@ def test_cross_validation_scores_the_mean(project, script):
     assert tr.tune("train.py", maximize="accuracy", trials=1).best.score == pytest.approx(0.7)
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "tr.log({'loss': 1 / at}, at)",
-        "tr.log({'loss': 1 / at}, epoch=at)",
-        "print(f'epoch {at} loss: 1.5')",
-    ],
-)
-@pytest.mark.parametrize("command", [["run"], ["tune", "n=1,2", "--minimize", "loss", "--yes"]])
-def test_steps_that_start_again_get_one_warning(project, line, command):
-    for positions, warnings in (("1, 2, 1, 2, 1, 2", 1), ("1, 2, 2, 3", 0)):
-        project.write("train.py", f"import trialrun as tr\nn = 1\nfor at in {positions}: {line}")
-        assert project.cli(*command).stderr.count("fold=K") == warnings
-
-
-def test_printed_folds_with_an_unfolded_log_get_a_warning(project):
-    project.write(
-        "train.py", f"import trialrun\n{FOLDS} print('Fold', k); trialrun.log(dict(acc=a))"
-    )
-    assert "fold=K" in project.cli("tune", "--maximize", "acc", "--trials", 1).stderr
-
-
 @pytest.mark.parametrize(("call", "times"), [("", 1), ("; tr.log({'loss': n / at})", 0)])
 def test_a_printed_objective_shows_its_line_once(project, call, times):
     loop = f"for at in 1, 2: print(f'epoch {{at}} | loss {{n / at}}'){call}"

@@ -192,6 +192,8 @@ def test_the_log_reads_back(monkeypatch, calls, flags):
     with tempfile.TemporaryDirectory() as folder:
         with tr.start(flags={"all": [flags]}, dir=folder) as run:
             for values, step, fold in calls:
+                if step is not None and fold is not None:  # or it would begin a repeat
+                    step += max(lasts.values(), default=0) + 1
                 run.log(values, step, fold=fold)
                 for name, value in values.items():
                     lasts[name, fold] = lasts.get((name, fold), 0) + 1 if step is None else step

@@ -1,5 +1,6 @@
 """The scalars and media in TensorBoard's event files, under trialrun's names."""
 
+import os
 import re
 import struct
 import sys
@@ -10,7 +11,7 @@ from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trialrun._capture.printed.reader import Emit, Reading
 from trialrun._errors import Warner
@@ -19,6 +20,14 @@ MAX_RECORD = 2**28
 _PACKED = {1: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}  # by TensorFlow's DataType
 _NO_HP_METRIC = ("hp_metric", -1)  # Lightning's placeholder
 PREFIXES = {"validation": "val_", "val": "val_", "valid": "val_", "eval": "eval_", "test": "test_"}
+
+
+class _End(NamedTuple):
+    """A series' last point so far."""
+
+    step: int
+    time: float
+    folder: Path
 
 
 class EventReader:
@@ -44,7 +53,8 @@ class EventReader:
         self.offsets: dict[str, int] = {}  # the files to read, and how far that has come
         self._plugins: dict[str, str] = {}  # by tag
         self._series: dict[tuple[str, str], str] = {}  # the name for a folder's tag
-        self._ends: dict[tuple[str, Any], int] = {}  # the last step of each name, in each fold
+        self._ends: dict[tuple[str, Any], _End] = {}  # of each name, in each fold
+        self._opened: dict[str, float] = {}  # the time of each folder's first event
         self._held: dict[str, dict[str, Reading | None]] = {}  # by file; see `_read`
 
     def read_on(self, path: str, most: int | None = None) -> None:
@@ -89,6 +99,7 @@ class EventReader:
         if event.wall_time < self._since - 1:  # an earlier run's, in a file that is appended to
             return
         self.time = event.wall_time
+        self._opened.setdefault(os.path.dirname(path), self.time)
         if event.HasField("session_log") and event.session_log.status == event.session_log.START:
             self.resumed_at = event.step
         for value in event.summary.value:
@@ -104,7 +115,7 @@ class EventReader:
             if number is None:
                 self._read_media(value, event.step, Path(path).parent)
                 continue
-            reading = Reading({tag: number}, event.step, None, None, "tensorboard")
+            reading = Reading({tag: number}, event.step, None, None, "tensorboard", time=self.time)
             held = self._held.get(path)
             if held is not None and tag not in held:
                 held[tag] = reading
@@ -129,16 +140,22 @@ class EventReader:
         fold = int(folds[-1]) if folds else None
         if (name := self._series.get((str(folder), tag))) is None:
             name = self._name(tag, folder)
-            if step <= self._ends.get((name, fold), -1):  # another writer's series, not its sequel
+            end = self._ends.get((name, fold))
+            if end and step <= end.step and not self._is_next_training(folder, end):
                 self._warn(
                     "tensorboard series",
-                    f"several event folders hold {name!r}. The first keeps that name, and the next "
-                    f"is '{folder.name}/{name}'. For cross-validation, name them fold0, fold1, ...",
+                    f"several event folders hold {name!r} side by side. The first keeps that name, "
+                    f"and the next is '{folder.name}/{name}'.",
                 )
                 name = f"{folder.name}/{name}"
             self._series[str(folder), tag] = name
-        self._ends[name, fold] = step
+        self._ends[name, fold] = _End(step, self.time, folder)
         self._emit(reading._replace(values={name: number}, fold=fold))
+
+    def _is_next_training(self, folder: Path, end: _End) -> bool:
+        """As `version_1` follows `version_0`: it was opened later, and differs only in numbers."""
+        new, old = (re.sub(r"\d+", "0", str(each)) for each in (folder, end.folder))
+        return new == old and self._opened.get(str(folder), 0) >= end.time
 
     def _name(self, tag: str, folder: Path) -> str:
         """`add_scalars` gives each series a folder, named after their common tag."""

@@ -1,5 +1,7 @@
 """Finding the TensorBoard event files that a job writes."""
 
+import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +25,15 @@ class Folders(NamedTuple):
     named: list[Path]  # shared too, but the user gave them with --tensorboard
     clock: Path  # a folder on the disk whose clock stamps its files
     writers: Writers
+
+
+def _creation(path: str) -> list[list[int]]:
+    """A file's name starts with the second of its creation. Numbered folders break a tie."""
+    folder, name = os.path.split(path)
+    return [
+        list(map(int, re.findall(r"\d+", text)[:most]))
+        for text, most in ((name, 1), (folder, None))
+    ]
 
 
 class EventFiles:
@@ -50,11 +61,11 @@ class EventFiles:
 
     def _scan(self, pid: int, last: bool) -> None:
         private, common, named_folders, _, writers = self._folders
-        for path in self._find(private):
+        for path in sorted(self._find(private), key=_creation):
             self._offsets.setdefault(path, 0)
         named = list(self._find(named_folders))
         paths = [path for path in (*self._find(common), *named) if path not in self._foreign]
-        for path, writer in writers.tell(paths, pid).items():
+        for path, writer in writers.tell(sorted(paths, key=_creation), pid).items():
             if writer in (Writer.THIS_RUN, Writer.AGAIN) or (
                 writer is Writer.UNSEEN and path in named
             ):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trialrun._capture.edits import Edits
+from trialrun._capture.fold_order import keep_in_order
 from trialrun._capture.patches import Patches
 from trialrun._capture.reads import ReadWatcher, watch_child, watch_native_files
 from trialrun._errors import Pruned, Warner
@@ -131,6 +132,7 @@ def main(
 
 def watch_results(spec: JobSpec, run: RunState, patches: Patches) -> None:
     activate(patches, "patch_results")
+    keep_in_order(run.printed_fold)
     enter_folder(spec, patches)
     watch_native_files(patches)
     archive_further_tasks(run, patches)

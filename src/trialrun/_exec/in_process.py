@@ -55,7 +55,7 @@ def open_run(
                     run.declare_given(ending=True)
             attempt.on_stop = None
             run.wind_up()
-            _open.pop(run).close(has_score=score is not None or error is not None)
+            _open.pop(run).close()
             active.pop(run)
             if not _open:
                 _watching.close()

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from trialrun._capture.console_writer import ConsoleLog
 from trialrun._capture.files import FileRules, copy_written
-from trialrun._capture.printed.folds import Fold
 from trialrun._capture.reads import ReadWatcher
 from trialrun._capture.system.monitor import SystemMonitor
 from trialrun._capture.writes import absolute_path
@@ -19,6 +18,7 @@ from trialrun._exec.kept_files import outputs_among
 from trialrun._exec.observed import ObservedMetrics
 from trialrun._run.protocol import Action, Report
 from trialrun._run.state import RunState
+from trialrun._store.marks import Fold
 from trialrun._store.terminal_text import LineBuffer
 
 Patterns = Mapping[str, re.Pattern[str]]
@@ -40,8 +40,7 @@ class Capture:
         self._thread, self._lock = threading.get_ident(), threading.RLock()
         self._monitor = SystemMonitor(job.attempt, os.getpid)
         self._job, self._patterns = job, patterns
-        self._observed: ObservedMetrics | None = None  # until a trial prints, or begins a training
-        self._doubts: set[str] = set()
+        self._observed: ObservedMetrics | None = None  # until a trial prints
         self._early: Report | None = None  # the objective's last report before then
         run.printed_fold, run.on_report = self._printed_fold, self._check
 
@@ -55,8 +54,7 @@ class Capture:
             if threading.get_ident() == self._thread and self._is_stopped():
                 raise Pruned(self.run.pruned)
 
-    def close(self, has_score: bool) -> None:
-        """With `has_score`, what it logged does not decide the score, so no doubt is raised."""
+    def close(self) -> None:
         self._monitor.close()
         with self.attempt.warn.guard("the files that it read"):
             self._reads.close()
@@ -71,8 +69,6 @@ class Capture:
                 self._is_stopped()
                 self.run.pruned = pruned  # it has ended by itself
         self._console.close()
-        for doubt in () if has_score else self._doubts:
-            self.run.client.warn_once("restart", doubt)
 
     def _keep_files(self) -> None:
         made = self._reads.writes.files.values()
@@ -84,16 +80,12 @@ class Capture:
 
     def _observe(self) -> ObservedMetrics:
         observed = ObservedMetrics(self._job, self._patterns, self._reports.append)
-        observed.doubt = self._doubts.add
         if self._early:
             observed.check(self._early)
         return observed
 
-    def _printed_fold(self, begins_training: bool = False) -> Fold:
-        if begins_training and self.run.objective is not None:
-            with self._lock:
-                self._observed = self._observed or self._observe()
-        return self._observed.printed.folds.current(begins_training) if self._observed else None
+    def _printed_fold(self) -> Fold:
+        return self._observed.printed.folds.named if self._observed else None
 
     def _check(self, report: Report) -> None:
         if self._observed:

@@ -19,6 +19,7 @@ from trialrun._run.protocol import TrialClient
 from trialrun._store import layout
 from trialrun._store.events import EventLog
 from trialrun._store.json import loads
+from trialrun._store.marks import Mark
 from trialrun._store.resuming import read_earlier
 from trialrun._store.secrets import Secrets
 from trialrun._store.terminal_text import LineBuffer, chunks_of
@@ -30,6 +31,10 @@ class _ReplayedLog(EventLog):
     """Drops the events that the supervisor has logged itself."""
 
     logged_already: float = math.inf
+
+    def mark(self, mark: Mark) -> None:
+        if not self.logged_already:
+            super().mark(mark)
 
     def _write(self, line: bytes, now: float) -> bool:
         if self.logged_already == math.inf:

@@ -41,6 +41,7 @@ from trialrun._run.protocol import (
 from trialrun._status import Status
 from trialrun._store.events import TAKEN_OVER
 from trialrun._store.made import Made
+from trialrun._store.marks import Mark
 from trialrun._store.terminal_text import LineBuffer, folded
 
 if TYPE_CHECKING:
@@ -246,8 +247,11 @@ class Supervisor(JobServer):
             self.process.poll()
             self.process.send(signal.SIGKILL)
 
-    def printed_fold(self, begins_training: bool = False) -> float | str | None:
-        return self.printed.folds.current(begins_training)
+    def mark(self, mark: Mark) -> None:
+        self.client.mark(mark)
+
+    def printed_fold(self) -> float | str | None:
+        return self.printed.folds.named
 
     def warn_once(self, topic: str, message: str) -> None:
         self.client.warn_once(topic, self.attempt.log.secrets.hide(message))
@@ -294,7 +298,7 @@ class Supervisor(JobServer):
             if self._is_stopped_by(report) and self.reported is None:
                 number = signal.SIGTERM if self._is_command else signal.SIGUSR2
                 self._stop(number, GRACE_SECONDS, group=self._is_command)
-        else:  # too late to prune, but not to warn
+        else:  # too late to prune
             self._parts.note_result()
             self.observed.check(report)
             self.client.report(report)

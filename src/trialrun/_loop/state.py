@@ -174,6 +174,8 @@ class LoopState:
         self.total_epochs, self.total_steps = epochs, steps
         self.epoch = 0 if by_epochs else None
         self._recorder = Recorder(fold=self.fold)
+        if not self._by_framework:
+            self._recorder.begin(self.model)
         self._open.append("loop")
         self._dispatcher.begin()
         if not self._by_framework:

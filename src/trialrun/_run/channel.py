@@ -23,6 +23,7 @@ from trialrun._run.protocol import (
 from trialrun._status import Status
 from trialrun._store.events import Earlier
 from trialrun._store.made import Made
+from trialrun._store.marks import Mark
 
 ADDRESS = "TRIALRUN_LINK"
 P = ParamSpec("P")
@@ -179,8 +180,11 @@ class RemoteClient(TrialClient):
     def private_path(self, name: str, text: str) -> tuple[str, str]:
         return self._call((text, text), TrialClient.private_path, name, text)
 
-    def printed_fold(self, begins_training: bool = False) -> float | str | None:
-        return self._call(None, TrialClient.printed_fold, begins_training)
+    def mark(self, mark: Mark) -> None:
+        self._call(None, TrialClient.mark, mark)
+
+    def printed_fold(self) -> float | str | None:
+        return self._call(None, TrialClient.printed_fold)
 
     def warn_once(self, topic: str, message: str) -> None:
         self._call(None, TrialClient.warn_once, topic, message)

@@ -16,6 +16,7 @@ from trialrun._values.conversion import format_value
 if TYPE_CHECKING:
     from trialrun._store.attempt import Attempt
     from trialrun._store.made import Made
+    from trialrun._store.marks import Mark
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
@@ -37,6 +38,7 @@ class Report(NamedTuple):
     fold: float | str | None
     source: str  # one of `events.SOURCES`
     line: str = ""  # that it was read from, if it was printed
+    time: float = 0  # of its event
 
 
 class Effect(Enum):
@@ -198,8 +200,11 @@ class TrialClient:
         """The path that the job uses where flag `name` has `text`, and the user's form of it."""
         return text, text
 
-    def printed_fold(self, begins_training: bool = False) -> float | str | None:
-        """The fold that the script's last printed heading named."""
+    def mark(self, mark: Mark) -> None:
+        """A mark has been logged, which bears on the folds of the reports."""
+
+    def printed_fold(self) -> float | str | None:
+        """The last fold that a printed line named, once all that was printed has been read."""
         return None
 
     def warn_once(self, topic: str, message: str) -> None:

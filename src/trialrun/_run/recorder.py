@@ -1,10 +1,13 @@
 """Recording one training, by a framework or a `Loop`, in the active run."""
 
+import weakref
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from trialrun._run.active import current
 from trialrun._store.events import fold_name
+from trialrun._store.marks import TRAINING, Mark
 
 
 class Recorder:
@@ -18,6 +21,20 @@ class Recorder:
         self.run, self._source, self.fold = current(), source, fold
         position = self.run.position if self.run and fold is None else None
         self.is_first, (self.step, self.epoch) = position is None, position or (0, 0)
+        self._origin, self._has_begun = (self.step, self.epoch), False
+
+    def begin(self, model: Any = None) -> None:
+        """Mark the start of a further training, which may be a fold. Only the first call counts."""
+        if self._has_begun or (run := self.run) is None:
+            return
+        self._has_begun = True
+        if run.trained is not None and self.fold is None:
+            continues = model is not None and run.trained() is model
+            step, epoch = self._origin
+            run.mark(Mark(0, TRAINING, step=step, epoch=epoch, continues=continues))
+        run.trained = lambda: None
+        with suppress(TypeError):
+            run.trained = weakref.ref(model)
 
     def log(
         self,

@@ -1,6 +1,7 @@
 """A run in progress, as trialrun's own code sees it. Users get its `Run`."""
 
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from trialrun._run.resolver import Resolver
 from trialrun._run.run import Run
 from trialrun._status import Status
 from trialrun._store.events import TAKEN_OVER, EventLog
-from trialrun._store.restarts import Restarts
+from trialrun._store.marks import Mark
 from trialrun._store.secrets import stands_for_secret
 
 # Called with the run's exception and score when it ends. Returning True suppresses the exception.
@@ -38,13 +39,14 @@ class RunState:
         self.position: tuple[int, int] | None = None  # the steps and epochs of its trainings
         self.is_training = False  # in a library's loop, which ends by itself once it is pruned
         self.kept: set[str] = set()  # the metrics that have a restored model's value
+        self.trained: Callable[[], Any] | None = None  # gives the last training's model, if known
+        self.candidates: list[None] = []  # one for each that a search of the script's is fitting
         self.networks = 0  # how many `tr.learn` has saved
         self.cut_off: str | None = None  # the signal that a framework stopped its training for
-        self.printed_fold: Callable[..., float | str | None] = client.printed_fold
+        self.printed_fold: Callable[[], float | str | None] = client.printed_fold
         self.on_report: Callable[[Report], None] = lambda report: None
         self.before_end: list[Callable[[], None]] = []  # these record what they have held back
         self.run = Run(self)
-        log.restarts = Restarts() if client.objective is None else None
 
     def outcome(self, error: BaseException | None, returned: Any) -> Outcome:
         """A training that was stopped is not completed, even if the script caught that."""
@@ -81,6 +83,15 @@ class RunState:
         self.log.mute()
         self.objective, self.followed = None, ()
 
+    def mark(self, mark: Mark) -> None:
+        """A mark with no time gets one after that of the lines that were printed before it."""
+        if self.client.reports_itself:
+            return
+        self.client.printed_fold()
+        self.log.mark(mark := mark._replace(time=mark.time or time.time()))
+        if self.followed and self.pid == os.getpid():
+            self.client.mark(mark)
+
     def report(self, event: dict[str, Any]) -> None:
         """Tell the search of the metrics that it follows in an event. It may raise `Pruned`."""
         if self.pid != os.getpid():  # a forked child records, but only its parent reports
@@ -89,7 +100,8 @@ class RunState:
         for name in filter(values.__contains__, self.followed):
             if self.pruned is None:
                 place = get("step"), get("epoch"), get("fold"), get("via", "log")
-                self.on_report(report := Report(name, float(values[name]), *place))
+                report = Report(name, float(values[name]), *place, time=get("t", 0))
+                self.on_report(report)
                 decision = self.client.report(report)
                 self.pruned = decision.reason if decision.action is Action.STOP else None
             if self.pruned is not None:

@@ -12,9 +12,11 @@ from itertools import groupby, repeat
 from operator import itemgetter
 from typing import Any, BinaryIO, NamedTuple
 
-from trialrun._store.events import rank_of
+from trialrun._store.events import SOURCES, fold_name, rank_of
+from trialrun._store.folds import FoldAssigner
 from trialrun._store.json import loads
 from trialrun._store.layout import StrPath
+from trialrun._store.restarts import Point
 
 Event = dict[str, Any]
 SeriesKey = tuple[str, int, Any]  # a metric's name, its source's rank, and its fold
@@ -49,15 +51,16 @@ class Cursor:
         self.last_time: float | None = None
         self.starts: dict[SeriesKey, float] = {}
         self.last_steps: dict[SeriesKey, float] = {}
+        self.folded = ""  # the state of the logs, if they were read whole to assign folds
 
     def to_json(self) -> list[Any]:
         series = [[*key, self.starts[key], step] for key, step in self.last_steps.items()]
-        return [self.marks, self.fields, self.last_time, series]
+        return [self.marks, self.fields, self.last_time, self.folded, series]
 
     @classmethod
     def from_json(cls, data: list[Any]) -> Cursor:
         cursor = cls()
-        marks, fields, cursor.last_time, series = data
+        marks, fields, cursor.last_time, cursor.folded, series = data
         cursor.marks, cursor.fields = dict(marks), dict(fields)
         for *key, first, last in series:
             cursor.starts[tuple(key)], cursor.last_steps[tuple(key)] = (first, last)
@@ -65,16 +68,53 @@ class Cursor:
 
     def read_on(self, logs: Mapping[str, str], only: str | None = None) -> Iterator[MetricBlock]:
         """The new points of every metric, or of `only` one. The fields are updated on the way."""
-        if self.marks.keys() - logs.keys():
-            raise Rewritten
-        for events in _merged([self._blocks(name, path) for name, path in logs.items()]):
-            self.last_time = events[-1]["t"]
-            self.fields.setdefault("began", events[0]["t"])
+        for events in self._new_events(logs):
             measured = [event for event in events if "m" in event]
             if len(measured) < len(events):
                 self._set(events)
             for name, having in _by_metric(measured, only).items():
                 yield from self._metric_blocks(name, having)
+
+    def read_folded(
+        self, logs: Mapping[str, str], assigner: FoldAssigner, only: str | None = None
+    ) -> Iterator[MetricBlock]:
+        """As `read_on`, for logs with marks of folds. These are read whole, and only once."""
+        events = [event for block in self._new_events(logs) for event in block]
+        self._set(events)
+        kept = _kept_by_metric(events)
+        for name, having in _by_metric([each for each in events if "m" in each], only).items():
+            sources: dict[int, list[Event]] = {}
+            for event in having:
+                if _mend(event, name) and isinstance(event.get("fold"), int | float | str | None):
+                    sources.setdefault(rank_of(event.get("via") or "log"), []).append(event)
+            for rank, own in sources.items():
+                given = [_point(event, name) for event in own]
+                points = assigner.assign(given, (*SOURCES, "")[rank])
+                if rank == min(sources) and name in kept:
+                    self._move_kept(name, assigner.kept_by_fold(points, kept[name]))
+                placed = [
+                    event | {"step": point.step, "epoch": point.epoch, "fold": point.fold}
+                    for event, point in zip(own, points, strict=True)
+                ]
+                yield from self._metric_blocks(name, placed)
+
+    def _move_kept(self, name: str, values: dict[Any, Any]) -> None:
+        """A training that did not know its fold has stored its kept values as the whole run's."""
+        if None not in values and isinstance(self.fields.get("kept"), dict):
+            self.fields["kept"] = {k: v for k, v in self.fields["kept"].items() if k != name}
+        by_fold = self.fields.get("kept_by_fold") or {}
+        for fold, value in values.items():
+            if fold is not None and isinstance(by_fold, dict):
+                by_fold[fold_name(fold)] = {**(by_fold.get(fold_name(fold)) or {}), name: value}
+                self.fields["kept_by_fold"] = by_fold
+
+    def _new_events(self, logs: Mapping[str, str]) -> Iterator[list[Event]]:
+        if self.marks.keys() - logs.keys():
+            raise Rewritten
+        for events in _merged([self._blocks(name, path) for name, path in logs.items()]):
+            self.last_time = events[-1]["t"]
+            self.fields.setdefault("began", events[0]["t"])
+            yield events
 
     def _blocks(self, name: str, path: StrPath) -> Iterator[list[Event]]:
         offset, checksum = self.marks.get(name, (0, 0))
@@ -169,6 +209,23 @@ def _by_metric(events: list[Event], only: str | None) -> dict[str, list[Event]]:
     for event in events:
         for name in event["m"]:
             found[name].append(event)
+    return found
+
+
+def _point(event: Event, name: str) -> Point:
+    get = event.get
+    return Point(event["t"], event["m"][name], get("step"), get("epoch"), get("fold"))
+
+
+def _kept_by_metric(events: list[Event]) -> dict[str, list[tuple[float, Any]]]:
+    found: dict[str, list[tuple[float, Any]]] = {}
+    for event in events:
+        changes = event.get("set")
+        for field in ("kept", "stated") if isinstance(changes, dict) else ():
+            values = event["set"].get(field)
+            for name, value in values.items() if isinstance(values, dict) else ():
+                if value is not None:
+                    found.setdefault(name, []).append((event["t"], value))
     return found
 
 

@@ -20,7 +20,7 @@ from trialrun._store.blanks import BLANK, UNREADABLE, Blanks, is_blank, nan_poin
 from trialrun._store.cuts import EVERY_SOURCE, Cut
 from trialrun._store.json import clean_text, dumps, number_text
 from trialrun._store.layout import new_id, owner_log
-from trialrun._store.restarts import Restarts
+from trialrun._store.marks import PREFIX, REPEAT, Mark
 from trialrun._store.secrets import Secrets
 
 if TYPE_CHECKING:
@@ -84,7 +84,9 @@ class EventLog:
         self.was_superseded = False  # as of the last check
         self._trusted_until = 0.0
         self.earlier: Earlier = {}  # less the metrics that this attempt has logged
-        self.restarts: Restarts | None = None  # a search watches its objective itself
+        self._marks: FileIO | None = None
+        self._fold: Any = None  # the last that was logged
+        self._fold_starts: dict[Any, float] = {}  # each fold's first position
         self._at: float = math.inf  # the last position that was logged
         self.cuts: set[Cut] = set()  # those that this process has seen
         self._blanks = Blanks()
@@ -93,22 +95,28 @@ class EventLog:
         _logs.add(self)
 
     def metrics(
-        self, values: Any, step: Any = None, epoch: Any = None, fold: Any = None, via: str = "log"
+        self,
+        values: Any,
+        step: Any = None,
+        epoch: Any = None,
+        fold: Any = None,
+        via: str = "log",
+        when: float | None = None,
     ) -> dict[str, Any]:
         """Write the values that are numbers, and return the event as written."""
         now, at = time(), None
-        event = {"t": now, "m": values}
+        event = {"t": when or now, "m": values}
         if step is not None:
             at = event["step"] = step if type(step) is int else self._position("step", step)
         if epoch is not None:
             at = event["epoch"] = epoch if type(epoch) is int else self._position("epoch", epoch)
         if fold is not None:
             event["fold"] = clean_text(fold) if type(fold) is str else self._position("fold", fold)
+            if event["fold"] != self._fold and at is not None:
+                self._enter_fold(event["fold"], at)
         if via != "log":
             event["via"] = via
         elif at is not None:
-            if at < self._at:
-                self._went_back(event, at)
             self._at = at
         if step is None and self.earlier:
             self._count_on(event)
@@ -139,6 +147,16 @@ class EventLog:
         points = self._due_points()
         self._blanks.open.clear()
         self._write_points(points)
+
+    def mark(self, mark: Mark) -> None:
+        """Marks have a log of their own, so that a reader knows them before it reads the points."""
+        if self._closed or self._is_muted or self.is_superseded():
+            return
+        with self.guard("the folds"):
+            if self._marks is None:
+                name = f"events-{self.attempt}-{PREFIX}{new_id()}.jsonl"
+                self._marks = FileIO(os.path.join(self.folder, name), "a")
+            self._marks.write(mark.as_line())
 
     def set(self, **fields: Any) -> bool:
         """Set fields of the record; a mapping is merged into what is there. False if it failed."""
@@ -181,23 +199,28 @@ class EventLog:
         """Drop the events after the first `size` bytes. Further media go to a new log."""
         if self.file is not None:
             self.file.truncate(size)
+        self._close_marks()
         self._media = None
         self.cuts.clear()
         self._blanks, self._lacking = Blanks(), set()
 
     def close(self) -> None:
         self._closed = True
+        self._close_marks()
         if self.file is not None:
             self.file.close()
 
-    def _went_back(self, event: dict[str, Any], at: float) -> None:
-        """Only such events are looked at, which keeps `log` fast."""
-        if self.restarts is not None and "fold" not in event and isinstance(event["m"], dict):
-            name = str(next(iter(event["m"]), ""))
-            if name in self.restarts:
-                self.restarts.warning(name, self._at)
-            if warning := self.restarts.warning(name, at):
-                self.warn("restart", warning)
+    def _close_marks(self) -> None:
+        if self._marks is not None:
+            self._marks.close()
+            self._marks = None
+
+    def _enter_fold(self, fold: Any, at: float) -> None:
+        if fold in self._fold_starts and at <= self._fold_starts[fold]:
+            self._fold_starts.clear()
+            self.mark(Mark(time(), REPEAT))
+        self._fold = fold
+        self._fold_starts.setdefault(fold, at)
 
     def _count_on(self, event: dict[str, Any]) -> None:
         """If a metric's first epoch here follows an earlier attempt's, its steps follow too."""
@@ -327,6 +350,7 @@ class EventLog:
 
 def _after_fork() -> None:
     for log in _logs:
+        log._close_marks()
         if log.file is not None:
             log.file.close()  # the child must not hold the parent's liveness lock
             log.file = None

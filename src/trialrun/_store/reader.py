@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.cursor import Cursor, MetricBlock, Rewritten, SeriesKey
+from trialrun._store.folds import FoldAssigner, names_folds
+from trialrun._store.marks import Mark, holds_marks, read_marks
 
 T = TypeVar("T")
 
@@ -79,7 +81,7 @@ class LogReader:
             cursor = self.cursors.setdefault(number, Cursor())
             if (known := set(cursor.starts)) & newly_resumed:
                 raise Rewritten
-            for block in cursor.read_on(self.logs[number], only):
+            for block in self._new_blocks(number, only):
                 if block.key in resumed:
                     kept = [each < resumed[block.key] for each in block.resume_keys]
                     block = MetricBlock(block.key, *(list(compress(c, kept)) for c in block[1:]))  # type: ignore[arg-type]
@@ -88,6 +90,27 @@ class LogReader:
             newly_resumed |= cursor.starts.keys() - known
             for key, start in cursor.starts.items():
                 resumed[key] = min(start, resumed.get(key, start))
+
+    def marks(self, attempt: int) -> list[Mark]:
+        return read_marks(path for name, path in self.logs[attempt].items() if holds_marks(name))
+
+    def _new_blocks(self, attempt: int, only: str | None) -> Iterator[MetricBlock]:
+        """A later mark or point may change any point's fold, so such logs are read anew."""
+        cursor, marks = self.cursors[attempt], self.marks(attempt)
+        logs = {name: path for name, path in self.logs[attempt].items() if not holds_marks(name)}
+        if only == "" or not names_folds(marks):
+            if cursor.folded:
+                raise Rewritten
+            yield from cursor.read_on(logs, only)
+            return
+        is_open = attempt < max(self.logs)
+        state = f"{is_open} {len(marks)} {list(map(os.path.getsize, logs.values()))}"
+        if state == cursor.folded:
+            return
+        if cursor.marks:
+            raise Rewritten
+        cursor.folded = state
+        yield from cursor.read_folded(logs, FoldAssigner(marks, is_open), only)
 
     def series(
         self, convert: Callable[[MetricBlock], T], only: str | None = None

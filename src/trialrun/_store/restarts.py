@@ -1,23 +1,143 @@
-"""Noticing a metric whose steps start again, as they do in each fold of a cross-validation."""
+"""Where the trainings of one curve begin, and whether they are alike, as folds and seeds are."""
 
-from typing import Any
+import math
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from trialrun._store.marks import RUN, TRAINING, Fold, Mark
+
+_VALIDATION = r"(?i)(?<![a-z])(val|valid|validation|dev)(?![a-z])"
 
 
-class Restarts:
-    def __init__(self) -> None:
-        self._spans: dict[Any, tuple[float, float]] = {}  # the first position, and the last
+class Point(NamedTuple):
+    """One value of a metric, with the position and the fold that its source gave."""
 
-    def __contains__(self, name: str) -> bool:
-        return (name, None) in self._spans
+    time: float
+    value: float
+    step: float | None
+    epoch: float | None
+    fold: Fold
 
-    def warning(self, name: str, at: float, fold: Any = None) -> str | None:
-        """Take in a metric's next position."""
-        first, last = self._spans.get((name, fold), (at, at))
-        self._spans[name, fold] = min(first, at), at
-        if not at <= first < last:
-            return None
-        return (
-            f"the steps of {name!r} start again, so several trainings make one curve, and a score "
-            "is that of the last alone. For cross-validation, log with fold=K, or print a line "
-            "such as `Fold 2` before each: the score is then their mean."
-        )
+
+Training = Sequence[Point]
+
+
+def find_starts(points: Sequence[Point], marks: Sequence[Mark]) -> dict[int, Mark | None]:
+    """The points that begin a further training, each with the mark that announced it.
+
+    A training begins where the position returns to the start. Evaluations that only arrive out of
+    order, and a resume from a later checkpoint, do not go back so far.
+    """
+    news = _beginnings(marks)
+    times = [mark.time for mark in news]
+    has_epochs = any(point.epoch is not None for point in points)
+    starts: dict[int, Mark | None] = {}
+    first = last = None
+    seen, offset = 0, 0.0
+    for index, point in enumerate(points):
+        at = point.epoch if has_epochs else point.step
+        if at is None and has_epochs:
+            continue
+        before, seen = seen, bisect_right(times, point.time)
+        mark = news[seen - 1] if seen > before else None
+        if mark is not None:
+            offset = mark.epoch if has_epochs else mark.step
+        if at is None:
+            if mark is not None and index:
+                starts[index] = mark
+            continue
+        if at > offset:
+            at -= offset
+        if first is None or last is None:
+            first = at
+        elif at <= first and (mark is not None or first < last):
+            starts[index], first = mark, at
+        last = at
+    return starts
+
+
+def _beginnings(marks: Sequence[Mark]) -> list[Mark]:
+    found, runs = [], set()
+    for mark in marks:
+        if mark.kind == TRAINING or (mark.kind == RUN and mark.run not in runs):
+            found.append(mark)
+        runs.add(mark.run if mark.kind == RUN else None)
+    return found
+
+
+def count_unnamed(metric: str, points: Sequence[Point], marks: Sequence[Mark]) -> int:
+    """How many like trainings end the curve with no total after them; 0 if it has a last one."""
+    starts = find_starts(points, marks)
+    trainings = [points[a:b] for a, b in pairwise([0, *starts, len(points)])]
+    if len(trainings) < 2 or _ends_with_total(trainings):
+        return 0
+    has_one_model = all(mark is not None and mark.continues for mark in starts.values())
+    if not _start_afresh(trainings, has_one_model):
+        return 0
+    if len(trainings) > 2:
+        return len(trainings)
+    # The second of two may be a refit on all the data, but that would leave none for validation.
+    are_runs = all(mark is not None and mark.kind == RUN for mark in starts.values())
+    are_as_long = len(trainings[0]) == len(trainings[1])
+    return 2 if are_as_long and (are_runs or re.search(_VALIDATION, metric)) else 0
+
+
+def _start_afresh(trainings: Sequence[Training], has_one_model: bool) -> bool:
+    """A further phase or epoch goes on from where the first ended, and not from where it began."""
+    start, end = trainings[0][0].value, trainings[0][-1].value
+    if start == end or not math.isfinite(start - end):
+        return not has_one_model
+    firsts = [training[0].value for training in trainings[1:]]
+    afresh = sum(abs(value - start) < abs(value - end) for value in firsts)
+    if 2 * afresh > len(firsts):
+        return True
+    # Folds may differ more than a training improves. Then each has the same course, at its level.
+    changes = [training[-1].value - training[0].value for training in trainings]
+    are_parallel = all(0.75 < change / changes[0] < 1.33 for change in changes)
+    jumps = [(b[0].value - a[-1].value) / changes[0] for a, b in pairwise(trainings)]
+    return are_parallel and min(jumps) < -0.5
+
+
+def _ends_with_total(trainings: Sequence[Training]) -> bool:
+    *others, last = trainings
+    if len(last) == 1:
+        return all(len(each) > 1 for each in others) or is_mean(last[0].value, others)
+    return count_totals(others, last, is_printed=True) > 0
+
+
+def count_totals(others: Sequence[Training], last: Training, is_printed: bool) -> int:
+    """How many points at the end of the `last` fold are more than the other folds have there."""
+    extras = {_count_unplaced(each, is_printed) for each in others}
+    own = _count_unplaced(last, is_printed)
+    usual = max(extras)
+    if len(last) == 1 or not own or extras == {own}:
+        return 0
+    is_placed = own < len(last)
+    if len(extras) == 1 and own > usual and (is_placed or usual == 1):
+        return own - usual
+    return int(is_mean(last[-1].value, [*others, last[:-1]]))
+
+
+def _count_unplaced(training: Training, is_printed: bool) -> int:
+    """The points at its end that have no position beyond that of the point before."""
+    for index in range(len(training) - 1, 0, -1):
+        before, point = training[index - 1], training[index]
+        if point.epoch is not None and point.epoch != before.epoch:
+            return len(training) - 1 - index
+        # A printed value with no step of its own is given the next one.
+        has_steps = point.step is not None and before.step is not None
+        if has_steps and (point.step or 0) - (before.step or 0) > int(is_printed):
+            return len(training) - 1 - index
+    return len(training) - (training[0].epoch is not None)
+
+
+def is_mean(value: float, trainings: Sequence[Training]) -> bool:
+    """Whether `value` is the mean of their last or best values, to the digits that it shows."""
+    decimals = len(repr(value).partition(".")[2])
+    tolerance = min(max(10.0**-decimals, 1e-6 * abs(value)), 0.01 * abs(value))
+    curves = [[point.value for point in training] for training in trainings]
+    choices = [each[-1] for each in curves], list(map(min, curves)), list(map(max, curves))
+    return any(abs(sum(each) / len(each) - value) <= tolerance for each in choices)

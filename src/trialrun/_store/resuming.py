@@ -18,6 +18,11 @@ def read_earlier(folder: Path, before: int) -> Earlier:
         for epoch, step, time in zip(block.epochs, block.steps, block.times, strict=True):
             if (epoch := logged.get(time) if epoch is None else epoch) is not None:
                 lasts[epoch] = max(step, lasts.get(epoch, step))
+    given = set(found)
+    # A point's fold may not be known when it is logged, so the last fold's steps stand in.
+    for name, source, fold in list(found):
+        if fold is not None and (name, source, None) not in given:
+            found[name, source, None] = found[name, source, fold]
     return found
 
 

@@ -43,6 +43,7 @@ from trialrun._study.search_space import SearchSpaceTracker
 from trialrun._study.stopping import StopCause, Stopper, StopReason
 from trialrun._study.trial_queue import TrialQueue
 from trialrun._study.trial_store import ATTEMPTS, TrialEntry, TrialStore
+from trialrun._study.unnamed_folds import UnnamedFolds
 
 MAX_REJECTIONS = 100  # in a row
 
@@ -77,6 +78,7 @@ class Coordinator:
         self.fatal_error: BaseException | None = None  # ends the search, and is then raised
         self.stop_reason: StopReason | None = None
         self.last_failure: Outcome | None = None
+        self._unnamed = UnnamedFolds()
         self.scorer = Scorer(config)
 
     def open(
@@ -166,6 +168,8 @@ class Coordinator:
             outcome = unless_holed(attempt, outcome, fields, followed, may_run_again)
         if outcome.status in TRAINED:
             outcome = self._unless_inputs_changed(trial, outcome, result)
+        with attempt.warn.guard("the folds"):
+            outcome = self._unnamed.vetted(attempt, outcome, result, self.config.objective)
         with self.lock:
             self.running.remove(trial)
             outcome = self.store.folds.vetted(trial.vetted(outcome), result)

@@ -1,12 +1,17 @@
 """One metric's curve in a running trial, as its reports come in."""
 
+import time
+from bisect import insort
+from collections.abc import Sequence
 from typing import Any
 
 from trialrun._run.protocol import Report
 from trialrun._search.search import Curve
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import SOURCES, rank_of
-from trialrun._store.restarts import Restarts
+from trialrun._store.folds import FoldAssigner, names_folds
+from trialrun._store.marks import FOLD, Mark
+from trialrun._store.restarts import Point
 from trialrun._study.results import TrialResult, read_inherited
 
 
@@ -14,33 +19,103 @@ class ReportedCurve:
     def __init__(self, metric: str, curve: Curve, attempt: Attempt) -> None:
         """`curve` holds the earlier attempts' points, and is changed in place."""
         self._metric, self.curve, self._attempt = metric, curve, attempt
-        self.rank, self.restarts = len(SOURCES), Restarts()
-        self._lasts: dict[Any, float] = {}  # by fold
-        self._inherited = len(curve.steps)
+        self.rank = len(SOURCES)
+        self._points: list[Point] = []  # as they were reported
+        self._marks: list[Mark] = []
+        self._is_stale = False  # a mark has come since the folds were assigned
+        self._assigned = Point(0, 0, None, None, None)  # the last point, as it was placed
+        self._spans: dict[Any, tuple[float, float]] = {}  # each fold's first position, and last
+        self._has_restarted = False  # within the last point's fold
+
+    def mark(self, mark: Mark) -> None:
+        last = self._marks[-1] if self._marks else None
+        if mark.kind == FOLD and last is not None and last[1:4] == mark[1:4]:
+            return  # it names the same fold again
+        insort(self._marks, mark, key=lambda each: each.time)
+        self._is_stale = self._is_stale or mark.kind == FOLD or names_folds(self._marks)
 
     def add(self, report: Report) -> float | None:
         """Returns its step or epoch; `None` if a more reliable source reports the metric."""
-        rank, fold = rank_of(report.source), report.fold
+        rank = rank_of(report.source)
         if rank > self.rank:
             return None
         if rank < self.rank:
-            self.rank, self._lasts, self.restarts = rank, {}, Restarts()
-        if fold not in self._lasts:
-            self._start_series()
-        at = report.step if report.epoch is None else report.epoch
-        at = self._lasts[fold] = self._lasts.get(fold, 0) + 1 if at is None else at
-        self.curve.steps.append(at)
-        self.curve.values.append(float(report.value))
-        self.curve.folds.append(fold)
-        return at
+            self.rank, self._points = rank, []
+        when = report.time or time.time()
+        point = Point(when, float(report.value), report.step, report.epoch, report.fold)
+        self._points.append(point)
+        if len(self._points) == 1 or self._is_stale or self._may_change_fold():
+            self._rebuild(report.source)
+        else:
+            self._append(self._like_the_last(point))
+        return self.curve.steps[-1]
 
-    def _start_series(self) -> None:
-        """Rebuild the curve for a new source or fold, which may supersede earlier points."""
+    def can_be_compared(self, usual: Sequence[Any]) -> bool:
+        """Whether the last point's fold is sure. `usual` has a completed trial's folds, in order.
+
+        A training that is not named yet is taken for the first of those.
+        """
+        folds = self.curve.folds
+        if self._points[-1].fold is not None:
+            return True
+        if not any(fold is not None for fold in (*usual, *self._spans)):
+            return True
+        if self._has_restarted:  # a fold that will be named later may have begun
+            return False
+        if list(self._spans) == [None] and usual:
+            count = 1 if folds[-2:-1] == [usual[0]] else len(self._points)
+            folds[-count:] = [usual[0]] * count
+            return True
+        return not usual or list(usual[: len(self._spans)]) == list(self._spans)
+
+    def _may_change_fold(self) -> bool:
+        before, point = self._points[-2:]
+        if point.fold != before.fold:
+            return point.fold not in self._spans or _goes_back(point, self._spans[point.fold][0])
+        if not self._marks or not names_folds(self._marks):
+            return False
+        was = before.step if before.epoch is None else before.epoch
+        is_late = before.time < self._marks[-1].time < point.time  # as an event file's points are
+        return is_late or (was is not None and _goes_back(point, was - 1e-9))
+
+    def _like_the_last(self, point: Point) -> Point:
+        before, assigned = self._points[-2], self._assigned
+        if point.fold != before.fold:
+            return point
+        step, epoch = point.step, point.epoch
+        if step is not None and before.step is not None and assigned.step is not None:
+            step += assigned.step - before.step
+        if epoch is not None and before.epoch is not None and assigned.epoch is not None:
+            epoch += assigned.epoch - before.epoch
+        return point._replace(step=step, epoch=epoch, fold=assigned.fold)
+
+    def _append(self, point: Point) -> None:
+        at = point.step if point.epoch is None else point.epoch
+        first, last = self._spans.get(point.fold, (at, 0))
+        if at is None:
+            at = last + 1
+        if first is None or point.fold != self._assigned.fold:
+            self._has_restarted = False
+        first = at if first is None else first
+        self._has_restarted |= point.fold in self._spans and at <= first < last
+        self._spans[point.fold], self._assigned = (first, at), point
+        self.curve.steps.append(at)
+        self.curve.values.append(point.value)
+        self.curve.folds.append(point.fold)
+
+    def _rebuild(self, source: str) -> None:
+        """For a new source or fold, which may supersede earlier attempts' points."""
         earlier = TrialResult.empty()
-        own = slice(self._inherited, None if self._lasts else 0)  # none of another source's
         if self._attempt.number > 1:
             with self._attempt.warn.guard("the earlier attempt's curve"):
                 earlier = read_inherited(self._attempt, self._metric, self.rank)
         for column, before in zip(self.curve, earlier.curve, strict=True):
-            column[:] = before + column[own]
-        self._inherited = len(earlier.steps)
+            column[:] = before
+        self._spans, self._is_stale, self._has_restarted = {}, False, False
+        for point in FoldAssigner(self._marks, is_open=True).assign(self._points, source):
+            self._append(point)
+
+
+def _goes_back(point: Point, to: float) -> bool:
+    at = point.step if point.epoch is None else point.epoch
+    return at is not None and at <= to

@@ -24,6 +24,7 @@ from trialrun._run.protocol import (
     TrialClient,
 )
 from trialrun._search.best_trials import warm_start_best
+from trialrun._search.cache import cached_by_results
 from trialrun._search.capabilities import Capability
 from trialrun._search.domains import Domain, ends_of
 from trialrun._search.requirement import Requirement
@@ -32,6 +33,7 @@ from trialrun._status import Status
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import TAKEN_OVER, rank_of
 from trialrun._store.made import Made, Origin
+from trialrun._store.marks import Mark
 from trialrun._study.fingerprints import conceal, is_masked
 from trialrun._study.probing import Place, Probing
 from trialrun._study.proposals import values_to_try
@@ -139,7 +141,7 @@ class RunningTrial(TrialClient):
             if name in self._config.objective.names:
                 is_curve = self.reached is None or len(self._curves[name].curve.steps) > 1
                 self.reached = at if is_curve else self.reached
-                self._check(report, at)
+                self._check(report)
             if trial is None:  # a repeat is never pruned
                 return CONTINUE
             if self._config.requirement.rules:
@@ -151,6 +153,8 @@ class RunningTrial(TrialClient):
                 return CONTINUE
             if self._coordinator.scorer.curves_mislead:
                 return CONTINUE
+            if not self._curves[name].can_be_compared(self._usual_folds(name)):
+                return CONTINUE
             if (reason := self._judge(trial)) is None:
                 return CONTINUE
         if name not in self._config.objective.names:
@@ -158,6 +162,11 @@ class RunningTrial(TrialClient):
         if (place := format_short(at)) not in reason:  # a user's pruner may not say where
             reason += f" (at {'step' if report.epoch is None else 'epoch'} {place})"
         return Decision(Action.STOP, reason)
+
+    def mark(self, mark: Mark) -> None:
+        with self._coordinator.lock:
+            for curve in self._curves.values():
+                curve.mark(mark)
 
     def forget_reports(self) -> None:
         with self._coordinator.lock:
@@ -246,10 +255,21 @@ class RunningTrial(TrialClient):
             return Curve(trial.steps, trial.values, trial.folds)
         return trial.curves.setdefault(metric, Curve([], [], []))
 
-    def _check(self, report: Report, at: float) -> None:
+    def _usual_folds(self, metric: str) -> tuple[Any, ...]:
+        """Those of the latest completed trial, in order."""
+        search = self._store.search
+
+        def find() -> tuple[Any, ...]:
+            for trial in reversed(search.trials):
+                if trial.status == Status.COMPLETED:
+                    curve = trial.curves.get(metric, trial)
+                    return tuple(dict.fromkeys(curve.folds))
+            return ()
+
+        return cached_by_results(search, ("folds", metric), find)
+
+    def _check(self, report: Report) -> None:
         name = report.metric
-        if warning := self._curves[name].restarts.warning(name, at, report.fold):
-            self.warn_once("restart", warning)
         if report.line and len(printed := self._printed.setdefault(name, [])) < 2:
             printed.append(report)
             if len(printed) == 2:  # so no `log` call comes with each printed value

@@ -74,6 +74,7 @@ def _fit(keras: ModuleType, original: Any, *args: Any, **kwargs: Any) -> Any:
     if current() is None or _state.fitting:
         return original(*args, **kwargs)
     training, recorder = SavingTraining(), _recorder_type(keras)()
+    training.trains(args[0])
     call = inspect.signature(original).bind(*args, **kwargs)
     recorder.training, recorder.arguments, recorder.by_epoch = training, call.arguments, {}
     callbacks: list[Any] = []

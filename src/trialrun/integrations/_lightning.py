@@ -165,6 +165,7 @@ def _recorder_type(package: str) -> Any:
 
 def _training_of(trainer: Any) -> SavingTraining:
     training = SavingTraining()
+    training.trains(trainer.lightning_module)
     for checkpoint in trainer.checkpoint_callbacks:
         monitor = getattr(checkpoint, "monitor", None)
         if monitor is not None and monitor not in _POSITIONS:

@@ -13,6 +13,7 @@ from trialrun._run.active import current
 from trialrun._run.recorder import Recorder
 from trialrun._store.events import single_numbers
 from trialrun._values.conversion import format_value, to_jsonable
+from trialrun.integrations._tracker_folds import TrackerRuns, is_fold_key
 
 _GLOBAL_STEPS = ["global_step", "trainer/global_step", "train/global_step"]
 _STEPS = ["step", "iter", "iteration"]
@@ -33,23 +34,16 @@ def as_one_call() -> Iterator[None]:
 class Mirror:
     """One of the tracker's runs. A script may start several, such as one for each fold."""
 
-    def __init__(self, is_first: bool = True, unfolded: dict[str, Any] | None = None) -> None:
-        """A tracker's runs share `unfolded`: the first to log each metric with no fold."""
-        self._is_first, self._fold = is_first, None
-        self._unfolded = {} if unfolded is None else unfolded
+    def __init__(
+        self, is_first: bool = True, runs: TrackerRuns | None = None, id: str = ""
+    ) -> None:
+        """`id` is its own among the tracker's `runs`."""
+        self._is_first, self._runs, self._id = is_first, runs or TrackerRuns(), id
         self._counts: Counter[str] = Counter()
 
-    def follow_fold(self, fold: Any) -> None:
-        """A run has one fold. If that changes, a value may be of the new one, or of them all."""
-        if not self._counts:
-            self.params({"fold": fold})
-        elif self._fold not in (None, fold) and (run := current()):
-            self._fold = None
-            run.client.warn_once(
-                "restart",
-                "the parameter `fold` changes within one of the tracker's runs, so a metric's "
-                "value is its last. For the folds' mean, log `fold` with the metrics.",
-            )
+    @property
+    def has_fold(self) -> bool:
+        return self._runs.has_fold(self._id)
 
     def has_logged(self, name: str) -> bool:
         return name in self._counts
@@ -67,7 +61,7 @@ class Mirror:
             return
         flat = {"/".join(map(str, keys)): value for keys, value in leaves(values)}
         numbers = single_numbers({name: each for name, each in flat.items() if name[:1] != "_"})
-        epoch, fold = numbers.pop("epoch", None), numbers.pop("fold", self._fold)
+        epoch, fold = numbers.pop("epoch", None), numbers.pop("fold", None)
         names = _GLOBAL_STEPS + _STEPS * (epoch is None)  # else they may count within the epoch
         steps = [step, *(numbers.pop(name) for name in names if name in numbers), fallback_step]
         self._counts.update(numbers.keys())
@@ -84,15 +78,7 @@ class Mirror:
             return
         may_raise = not run.is_training and threading.current_thread() is threading.main_thread()
         with suppress(*[Pruned] * (not may_raise)), run.log.guard("a tracker's metrics", "tracker"):
-            fold = run.printed_fold() if fold is None else fold
-            name = run.objective or ""
-            if fold is None and name in numbers and self._unfolded.setdefault(name, self) != self:
-                run.client.warn_once(
-                    "restart",
-                    f"several of the tracker's runs log {name!r}, so its value is that of the last "
-                    "alone. If they are folds and none logs their mean, give each a parameter "
-                    "`fold` before its metrics.",
-                )
+            self._runs.use(self._id)
             Recorder("tracker", fold).log_at(numbers, step, epoch)
 
     def params(self, values: Mapping[str, Any]) -> None:
@@ -108,6 +94,7 @@ class Mirror:
                 for name, value in named.items()
                 if canonical(name) not in flags and (name, format_value(value)) not in known
             }
-            if isinstance(fresh.get("fold"), int | str):
-                self._fold = fresh.pop("fold")
+            for name in filter(is_fold_key, list(fresh)):
+                if isinstance(fresh[name], int | str):
+                    self._runs.name_fold(self._id, fresh.pop(name))
             run.resolver.receive(fresh, {})

@@ -10,16 +10,17 @@ from typing import Any
 from trialrun._values.conversion import infer
 from trialrun.integrations import Patcher
 from trialrun.integrations._mirror import Mirror
+from trialrun.integrations._tracker_folds import TrackerRuns
 
 
 def patch_results(client: ModuleType, patcher: Patcher) -> None:
     mirrors: dict[str, Mirror] = {}
-    unfolded: dict[str, Mirror] = {}
+    runs = TrackerRuns()
 
     def log(original: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         given = inspect.signature(original).bind(*args, **kwargs).arguments
-        mirror = mirrors.setdefault(given["run_id"], Mirror(unfolded=unfolded))
+        mirror = mirrors.setdefault(given["run_id"], Mirror(True, runs, given["run_id"]))
         if original.__name__ == "log_param":
             mirror.params({given["key"]: given["value"]})
         elif original.__name__ == "log_metric":
@@ -29,6 +30,12 @@ def patch_results(client: ModuleType, patcher: Patcher) -> None:
             _record(mirror, ((m.key, m.value, m.step) for m in given.get("metrics") or ()))
         return result
 
+    def create(original: Any, *args: Any, **kwargs: Any) -> Any:
+        created = original(*args, **kwargs)
+        runs.begin(created.info.run_id, created.info.run_name)
+        return created
+
+    patcher.wrap(client.MlflowClient, "create_run", create)
     for name in ("log_metric", "log_param", "log_batch"):
         patcher.wrap(client.MlflowClient, name, log)
 

@@ -40,6 +40,7 @@ BUILT_IN = {
         "mlflow.tracking.client": "_mlflow",
         "pytorch_lightning": "_lightning",
         "sb3_contrib": "_sb3",
+        "sklearn.model_selection": "_sklearn",
         "stable_baselines3": "_sb3",
         "tf_keras": "_keras",
         "transformers.trainer": "_transformers",

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from trialrun._errors import Pruned
-from trialrun._run.active import current
 from trialrun._run.recorder import Recorder
 from trialrun._store.events import single_numbers
 
@@ -20,8 +19,10 @@ class Training:
     """
 
     def __init__(self) -> None:
-        run = self._run = current()
-        self._recorder = Recorder("framework", run.printed_fold(True) if run else None)
+        self._recorder = Recorder("framework")
+        if self._recorder.run is not None and self._recorder.run.candidates:
+            self._recorder.run = None  # only the model that such a search leaves is the run's
+        self._run = self._recorder.run
         self._pruned: Pruned | None = None
         self._stride = UNKNOWN_LENGTH_STRIDE
 
@@ -34,9 +35,14 @@ class Training:
         """The number of completed epochs, including those of the run's earlier trainings."""
         return self._recorder.epoch
 
+    def trains(self, model: Any) -> None:
+        """Name the model first. Several trainings of one model are then not taken for folds."""
+        self._recorder.begin(model)
+
     def begin(self, epochs: int | None = None, batches: int | None = None, done: int = 0) -> None:
         """`batches` is the number in an epoch. `done` epochs were trained before a checkpoint."""
         recorder = self._recorder
+        recorder.begin()
         if done > recorder.epoch:
             recorder.epoch, recorder.step = done, max(recorder.step, done * (batches or 0))
         if batches:
@@ -57,6 +63,7 @@ class Training:
 
     def log_at(self, values: Mapping[str, Any], step: float, epoch: float | None = None) -> None:
         """Log results at the library's own step, in place of counting with the other methods."""
+        self._recorder.begin()
         self._set_training(True)
         try:
             if found := single_numbers(values):
@@ -106,6 +113,7 @@ class Training:
             self._run.is_training = is_training
 
     def _log(self, values: Mapping[str, Any], epochs: int) -> None:
+        self._recorder.begin()
         try:
             if found := single_numbers(values):
                 self._recorder.forget_kept(found)

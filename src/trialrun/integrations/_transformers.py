@@ -23,6 +23,7 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
 
     def train(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         trainings.append(training := Training())
+        training.trains(trainer.model)
         data_of.clear()
         rows.clear()
         validation[0] = trainer.eval_dataset
@@ -71,7 +72,7 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
             epoch = state.epoch if args.max_steps <= 0 else None
             if training:
                 rows.setdefault(state.global_step, {}).update(values)
-            (training or Recorder("framework", fold)).log_at(values, state.global_step, epoch)
+            (training or Recorder("framework")).log_at(values, state.global_step, epoch)
         control = original(handler, args, state, control, logs)
         if training and _is_pruned(training, args):
             control.should_training_stop = True

@@ -14,22 +14,22 @@ from trialrun._flags.nested import leaves
 from trialrun._run.active import current
 from trialrun.integrations import Patcher
 from trialrun.integrations._mirror import Mirror
+from trialrun.integrations._tracker_folds import TrackerRuns
 from trialrun.integrations._wandb_config import first_values, wrap_setters
-from trialrun.integrations._wandb_summary import Summary
+from trialrun.integrations._wandb_summary import Stated, Summary
 
 
 def patch_results(wandb: Any, patcher: Patcher) -> None:
     followed: list[_Followed] = []
-    unfolded: dict[str, Mirror] = {}
-    stated: set[str] = set()
+    runs, stated = TrackerRuns(), Stated()
 
-    def follow(run: Any, config: Any) -> None:
+    def follow(run: Any, config: Any, title: Any = None) -> None:
         """On the run itself, since a disabled one has methods of its own."""
         if run is not None and not any(each.run is run for each in followed):
-            is_reopened = any(each.run.id == run.id for each in followed)
-            mirror = Mirror(not followed, None if is_reopened else unfolded)
+            mirror = Mirror(not followed, runs, run.id)
+            runs.begin(run.id, title)
             mirror.params(first_values(config))
-            followed.append(own := _Followed(run, mirror, Summary(mirror, stated, not followed)))
+            followed.append(own := _Followed(run, mirror, Summary(mirror, stated)))
             for name in ("log", "define_metric", "finish"):
                 patcher.wrap(run, name, getattr(own, name))
         if run is not None and run is wandb.run:
@@ -39,20 +39,20 @@ def patch_results(wandb: Any, patcher: Patcher) -> None:
     def init(original: Any, *args: Any, **options: Any) -> Any:
         for each in followed:  # W&B may finish them now
             each.commit()
-        follow(run := original(*args, **options), options.get("config"))
+        follow(run := original(*args, **options), options.get("config"), options.get("name"))
         return run
 
     def set_config(write: Callable[[Any], None], config: Any, values: dict[str, Any]) -> None:
         write(values)
         for each in followed:
             if each.run.config is config and called_by_project("wandb"):
-                each.mirror.params({key: values[key] for key in values if key != "fold"})
+                each.mirror.params(values)
 
     def state(summary: Any, values: Mapping[str, Any]) -> None:
         for each in followed:
             if each.run.summary is summary and not each.is_logging:
                 each.commit()
-                each.summary.state(values, each.run.config.get("fold"))
+                each.summary.state(values)
 
     def update_summary(original: Any, summary: Any, record: Any) -> None:
         original(summary, record)
@@ -114,8 +114,6 @@ class _Followed:
         if not row:
             return
         self._row, self._media, self._step = {}, {}, None
-        if (fold := self.run.config.get("fold")) is not None:  # it may have been set after `init`
-            self.mirror.follow_fold(fold)
         self.summary.note_logged(row)
         self.mirror.metrics(row, step, media, self._at)
 

@@ -15,11 +15,19 @@ from trialrun.integrations._mirror import Mirror
 _KINDS = ("min", "max", "mean", "last", "first")
 
 
-class Summary:
-    """Of one of W&B's runs. A script's runs share `stated`, the names that have a stated value."""
+class Stated:
+    """What a script's runs in W&B have put into their summaries."""
 
-    def __init__(self, mirror: Mirror, stated: set[str], is_first: bool) -> None:
-        self._mirror, self._stated, self._is_first = mirror, stated, is_first
+    def __init__(self) -> None:
+        self.standing: set[str] = set()  # the names whose value stands for the whole of our run
+        self.firsts: dict[str, Summary] = {}  # who stated each name first
+
+
+class Summary:
+    """Of one of W&B's runs."""
+
+    def __init__(self, mirror: Mirror, stated: Stated) -> None:
+        self._mirror, self._stated = mirror, stated
         self._curves: set[str] = set()  # the names that `log` was given
         self._defined: set[str] = set()
         self._globs: dict[str, list[str]] = {}
@@ -45,30 +53,35 @@ class Summary:
         fresh = names - self._curves
         self._curves |= fresh
         self._apply_globs(fresh)
-        stale = self._stated.intersection(names)
-        if stale and (run := current()):
-            self._stated -= stale
-            run.log.set(stated=dict.fromkeys(stale))
+        self._withdraw(names)
 
-    def state(self, values: Mapping[str, Any], fold: Any) -> None:
-        """A stated value stands for the whole run, unless W&B's run is that of one `fold`."""
+    def state(self, values: Mapping[str, Any]) -> None:
+        """A stated value stands for the whole run, unless W&B's run is one training of several."""
         flat = {name: each for name, each in _flat(values).items() if name[:1] != "_"}
         numbers, run = single_numbers(flat), current()
         if run is None:
             return
-        of_curves = {name: numbers[name] for name in numbers if name in self._curves}
-        printed = run.printed_fold() if fold is None and of_curves else None
-        if of_curves and (fold, printed) != (None, None):
-            Recorder("tracker", printed if fold is None else fold).keep(of_curves, "W&B's summary")
-        if fold is None and (printed is None or self._is_first):
-            # Another source may have the curve of a followed metric.
-            stated = of_curves | {name: numbers[name] for name in run.followed if name in numbers}
-            if stated:
-                self._stated.update(stated)
-                run.log.set(stated=stated)
-        if fold is not None:
-            self._mirror.follow_fold(fold)
+        whole, own = {}, {}
+        for name, value in numbers.items():
+            if name not in self._curves and name not in run.followed:
+                continue  # another source may have the curve of a followed metric
+            if self._mirror.has_fold or self._stated.firsts.setdefault(name, self) is not self:
+                own[name] = value
+            else:
+                whole[name] = value
+        if whole:
+            self._stated.standing.update(whole)
+            run.log.set(stated=whole)
         self._mirror.metrics({n: x for n, x in numbers.items() if n not in self._curves})
+        if own:
+            self._withdraw(own)
+            Recorder("tracker").keep(own, "W&B's summary")
+
+    def _withdraw(self, names: Iterable[str]) -> None:
+        stale = self._stated.standing.intersection(names)
+        if stale and (run := current()):
+            self._stated.standing -= stale
+            run.log.set(stated=dict.fromkeys(stale))
 
     def _apply_globs(self, names: Iterable[str]) -> None:
         for name in set(names) - self._defined if self._globs else ():

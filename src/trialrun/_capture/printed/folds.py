@@ -1,60 +1,54 @@
-"""Which fold of a cross-validation a printed line belongs to."""
+"""The marks that printed lines leave of a cross-validation's folds."""
 
-from collections.abc import Collection
+import time
+from collections.abc import Callable
 
+from trialrun._capture.fold_order import FOLDS_ARE_OVER
 from trialrun._capture.printed.pairs import ParsedLine
-from trialrun._capture.printed.words import is_result, regex
+from trialrun._capture.printed.words import EPOCHS, is_result, regex
+from trialrun._store.marks import AFTER, BEFORE, FOLD, OVER, Fold, Mark
 
-Fold = float | str | None
+_ENDED = r"(?i)\b(?:done|finished|completed?|end(?:ed)?|took|saved|results?)\b"
+_BEGUN = r"(?i)\b(?:start|begin|running|training|processing|fitting)"
+_PLANNED = r"(?i)\bfold\W{0,3}\d+\s*(?:/|of|out of)\s*(\d{1,6})\b"
+_RECALLED = r"(?i)\b(?:best|worst)\W+(?:(?:is|was|in|at|from)\s+)?fold\b"
 
-OVER_FOLDS = r"(?i)\b(?:overall|average|mean|summary|across|folds|cv|cross.validation|oof)\b"
-_AFTER_FOLDS = r"\b(?:retrain|refit|(?:all|full|whole|entire) (?:\w+ )?data|final model)"
-_ENDED = r"(?i)\b(?:done|finished|completed?|end)\b"
+# Given a mark, and the number of folds if its line announces that.
+OnMark = Callable[[Mark, int | None], None]
 
 
-class FoldTracker:
-    def __init__(self) -> None:
-        self.fold: Fold = None  # for the lines that name none
-        self.has_trained = False  # as is known from elsewhere than the printed lines
-        self.is_late = False  # folds are named after their trainings, which may print nothing
+class FoldLines:
+    def __init__(self, on_mark: OnMark) -> None:
+        self._on_mark = on_mark
+        self.named: Fold = None  # by the latest line that named one
         self._repeats: list[float] = []  # the first and the latest
-        self._trails: bool | None = None  # a fold's line comes after its training, not before
-        self._with_own_fold: set[str] = set()  # the names on lines that give a fold
-        self._names: set[str] = set()  # in this fold
 
-    def current(self, begins_training: bool = False) -> Fold:
-        """The fold of what a library or a tracker reports now."""
-        self.has_trained |= begins_training
-        return None if self.is_late else self.fold
-
-    def follow(self, line: ParsedLine, has_trained: bool) -> Fold:
-        """The fold of this line. `has_trained` if results with an epoch or a step came before."""
-        places, names = line.places, {pair.name for pair in line.pairs}
+    def follow(self, line: ParsedLine, text: str) -> Mark | None:
+        """Mark what the line says of folds. Returns the mark of the fold that it names."""
+        places = line.places
         if "repeat" in places:
             self._repeats = [*self._repeats[:1], places["repeat"]]
-        if "fold" in places:
-            if self._trails is None:
-                concludes = any(map(is_result, names)) or bool(regex(_ENDED).search(line.lead))
-                self._trails = has_trained and concludes
-                is_midway = bool(places.keys() - {"fold", "repeat"})
-                self.is_late = self._trails or (self.has_trained and concludes and not is_midway)
-            fold: Fold = places["fold"]
-            if len(set(self._repeats)) > 1:
-                fold = f"{self._repeats[-1]:g}/{fold:g}"
-            self._with_own_fold |= names
-            is_over = self._trails or (names and regex(_ENDED).search(line.lead))
-            self._enter(None if is_over else fold, names)
-            return fold
-        if self.fold is None:
+        if "fold" not in places:
+            if self.named is not None and not places and regex(FOLDS_ARE_OVER).search(line.lead):
+                self._on_mark(Mark(time.time(), OVER, "printed"), None)
             return None
-        self._enter(None if not places and self._closes(line.lead, names) else self.fold, names)
-        # In `Fold 3: acc=0.3` and then `acc=0.7`, the second is over all the folds.
-        return None if not places and names & self._with_own_fold else self.fold
+        fold: Fold = places["fold"]
+        if len(set(self._repeats)) > 1:
+            fold = f"{self._repeats[-1]:g}/{fold:g}"
+        mark = Mark(time.time(), FOLD, "printed", fold, _place_of(line))
+        is_a_batchs = bool(places.keys() - {"fold", "repeat", *EPOCHS})
+        if regex(_RECALLED).search(text) or (is_a_batchs and fold == self.named):
+            return mark
+        planned = regex(_PLANNED).search(text)
+        self._on_mark(mark, int(planned[1]) if planned else None)
+        self.named = fold
+        return mark
 
-    def _closes(self, lead: str, names: Collection[str]) -> bool:
-        is_first_here = names and self._names.isdisjoint(names)  # as in each fold's `Overall: ...`
-        return not is_first_here and bool(regex(f"{OVER_FOLDS}|{_AFTER_FOLDS}").search(lead))
 
-    def _enter(self, fold: Fold, names: set[str]) -> None:
-        self._names = names if fold != self.fold else self._names | names
-        self.fold = fold
+def _place_of(line: ParsedLine) -> str:
+    if line.places.keys() - {"fold", "repeat"}:
+        return ""
+    if any(is_result(pair.name) for pair in line.pairs) or regex(_ENDED).search(line.lead):
+        return AFTER
+    is_bare = not line.pairs and not regex(r"\w").search(line.lead)
+    return BEFORE if is_bare or regex(_BEGUN).search(line.lead) else ""

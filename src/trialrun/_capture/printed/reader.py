@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from trialrun._capture.printed.folds import Fold, FoldTracker
+from trialrun._capture.printed.candidates import Candidates
+from trialrun._capture.printed.folds import FoldLines, OnMark
 from trialrun._capture.printed.noise import NoiseFilter, is_from_native_code
 from trialrun._capture.printed.numbers import goes_on_below, is_number, value_of, with_plain_numbers
 from trialrun._capture.printed.pairs import ParsedLine, read_line, splits_in
@@ -16,6 +17,7 @@ from trialrun._capture.printed.words import EPOCHS, STEPS, is_result, regex
 from trialrun._errors import UsageError
 from trialrun._store.blanks import BLANK, BLANK_WORD
 from trialrun._store.events import Earlier
+from trialrun._store.marks import AFTER, Fold
 from trialrun._store.terminal_text import strip_escapes
 
 MAX_LINE = 4_000
@@ -31,6 +33,7 @@ class Reading(NamedTuple):
     fold: Fold
     source: str  # one of `events.SOURCES`
     line: str = ""
+    time: float | None = None  # if it is known to be earlier than now
 
 
 Emit = Callable[[Reading], None]
@@ -61,6 +64,7 @@ class PrintedMetrics:
         followed: Sequence[str],
         earlier: Earlier | None = None,
         on_doubt: OnDoubt = lambda name, choices: None,
+        on_mark: OnMark = lambda mark, planned: None,
     ) -> None:
         """A run that resumes at a later epoch counts its steps on from the `earlier` attempts'."""
         self._emit, self._patterns, self._earlier = emit, patterns, earlier or {}
@@ -68,7 +72,9 @@ class PrintedMetrics:
         self._noise, self._tables = NoiseFilter(), TableReader(self._spelling)
         unmatched = [name for name in followed if name and name not in patterns]
         self._names = SeriesNames(unmatched, on_doubt)
-        self.folds = FoldTracker()
+        self.folds, self._candidates = FoldLines(on_mark), Candidates()
+        self._is_used = False  # the position has been given to a value
+        self._spans_folds = False  # the position was given outside a loop over the folds
         self._epoch: float | None = None
         self._step: float | None = None
         self._here: float | None = None  # the last step of this epoch, or else the epoch
@@ -95,12 +101,15 @@ class PrintedMetrics:
         for row in self._tables.flush():
             self._take(row, "")
         self._release()
+        self._take_searched(self._candidates.result(), "")
 
     def ignore(self, error: str) -> None:
         """The script is about to print this error."""
         self._noise.known.update(map(str.strip, error.splitlines()))
 
     def _read(self, text: str) -> None:
+        if (searched := self._candidates.read(text)) is not None:
+            return self._take_searched(searched, text)
         line = ParsedLine({}, [])
         if (cleaned := self._noise.clean(with_plain_numbers(text))) is not None:
             rows, is_in_table = self._tables.read(cleaned)
@@ -140,12 +149,17 @@ class PrintedMetrics:
         if not (places or line.pairs or matched or line.lead):
             return
         self._release()
-        before, has_trained = self.folds.fold, bool(self._lasts) and self._here is not None
-        fold = self.folds.follow(line, has_trained)
-        if self.folds.fold != before:
-            self._epoch = self._step = self._here = None
-            self._offset = 0
-        step = self._advance(places)
+        if names := frozenset([*matched, *(pair.name for pair in line.pairs)]):
+            self._take_searched(self._candidates.result(names), "")
+        before = self.folds.named
+        mark = self.folds.follow(line, text)
+        is_new = self.folds.named != before
+        is_trailer = mark is not None and mark.place == AFTER
+        if is_new and self._here is not None and not self._is_used:
+            self._spans_folds = True
+        if is_new and not is_trailer:
+            self._start_fold()
+        step, fold = self._advance(places), mark.name if mark else None
         if "fold" in places:
             self._names.repeats.forget()
         values = self._names.named(line.pairs, self._context(line, text))
@@ -153,6 +167,19 @@ class PrintedMetrics:
             matched[name] = values.pop(name)  # a source that outranks the series before it
         self._send(Reading(values, step, self._epoch, fold, "printed", text))
         self._send(Reading(matched, step, self._epoch, fold, "pattern", text))
+        if is_new and is_trailer:
+            self._start_fold()
+
+    def _take_searched(self, values: dict[str, float], text: str) -> None:
+        spelt = {self._spelling.get(name.lower(), name): each for name, each in values.items()}
+        self._send(Reading(spelt, None, None, None, "printed", text))
+
+    def _start_fold(self) -> None:
+        """Its positions start again, unless each epoch goes through all the folds."""
+        self._lasts.clear()
+        if not self._spans_folds:
+            self._epoch = self._step = self._here = None
+            self._offset = 0
 
     def _context(self, line: ParsedLine, text: str) -> Context:
         is_heading = not (line.places or line.pairs) and len(line.lead) <= 60
@@ -181,6 +208,7 @@ class PrintedMetrics:
             step = self._step = step + self._offset
         if step is not None or epoch != self._epoch:
             self._here = epoch if step is None else step
+            self._is_used = self._spans_folds = False
         self._epoch = epoch
         return step
 
@@ -200,7 +228,7 @@ class PrintedMetrics:
         by_step: dict[float, dict[str, float]] = {}
         is_bar = "%|" in reading.line
         for name, value in reading.values.items():
-            key, at = (name, reading.source, reading.fold), reading.step
+            key, at = (name, reading.source, None), reading.step
             if self._on_bar.pop(key, None) == (value, self._epoch) and not is_bar:
                 continue  # a summary repeats what the progress bar ended with
             if is_bar:
@@ -210,6 +238,7 @@ class PrintedMetrics:
                 at = self._here
                 if at is None or (last is not None and at <= last):
                     at = (last or 0) + 1
+            self._is_used = True
             if value is not BLANK:
                 self._lasts[key] = at
             by_step.setdefault(at, {})[name] = value

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from trialrun._capture.printed.folds import OVER_FOLDS
+from trialrun._capture.fold_order import OVER_FOLDS
 from trialrun._capture.printed.numbers import is_number
 from trialrun._capture.printed.pairs import Pair, ending
 from trialrun._capture.printed.repeats import Context, Repeats

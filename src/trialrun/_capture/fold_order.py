@@ -1,0 +1,54 @@
+"""Keeping a printed line about folds in order with what the script logs next.
+
+The supervisor reads a line a moment after it was printed. A value that the script logged in that
+moment would seem to come before the line, and so to be of another fold.
+"""
+
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+OVER_FOLDS = r"(?i)\b(?:overall|average|mean|summary|across|folds|cv|cross.validation|oof)\b"
+FOLDS_ARE_OVER = (
+    rf"{OVER_FOLDS}|\b(?:retrain|refit|(?:all|full|whole|entire) (?:\w+ )?data|final model)"
+)
+_NAMED = r"(?i)(?<![a-z])fold(?![a-z])\W{0,3}(\d*)"
+_PROGRESS = r"(?i)step|batch|iter"
+
+
+class _Watch:
+    def __init__(self, catch_up: Callable[[], object]) -> None:
+        self._catch_up = catch_up
+        self._fold: str | None = None  # the last that was named
+        self._is_due = False  # at the end of the line
+
+    def install(self, stream: Any) -> None:
+        original = stream.write
+
+        def write(text: str) -> int:
+            written: int = original(text)
+            if self._fold is not None or "old" in text or "OLD" in text:
+                self._follow(text)
+            return written
+
+        stream.write = write
+
+    def _follow(self, text: str) -> None:
+        if named := re.search(_NAMED, text):
+            is_progress = named[1] == self._fold and re.search(_PROGRESS, text)
+            self._fold, self._is_due = named[1], self._is_due or not is_progress
+        elif self._fold is not None and re.search(FOLDS_ARE_OVER, text):
+            self._is_due = self._is_due or not re.search(_PROGRESS, text)
+        if self._is_due and "\n" in text:
+            self._is_due = False
+            self._catch_up()
+
+
+def keep_in_order(catch_up: Callable[[], object]) -> None:
+    """`catch_up` returns once all that was printed has been read."""
+    watch = _Watch(catch_up)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError):
+            watch.install(stream)
