@@ -44,3 +44,11 @@ def test_a_fixed_flag_must_agree_with_the_imported_trials(project):
     assert "opt was adam in trial" in project.refused(*search, "opt=sgd")
     project.cli(*search, "opt=adam")
     assert len(tr.Study("old").trials) == 4
+
+
+def test_an_objective_of_another_name_needs_vouching(project):
+    bring(project, lambda _, x: x, ["error"])
+    search = "tune", "x=1.0..5.0", "--minimize", "loss", "--study", "old", "--trials", "4"
+    assert "objective was error, and is now loss" in project.refused(*search)
+    project.cli(*search, "--accept-changes")
+    assert tr.Study("old").best.score == 1

@@ -367,29 +367,22 @@ NOTEBOOK = """
         "%time study = tr.tune(train, minimize='loss', study='s', trials=2)",
         "def loss(x): return -x",
         "tr.tune(train, minimize='loss', study='s', trials=3)",
+        "SIGN = 1\\ndef loss(x): return SIGN * x",
+        "tr.tune(train, minimize='loss', study='t', trials=1)",
+        "SIGN = -1",
+        "tr.tune(train, minimize='loss', study='t', trials=2)",
+        "SIGN = 1",
+        "tr.tune(train, minimize='loss', study='t', trials=3)",
     ]:
         shell.run_cell(cell, store_history=True)
 """
 
 
-def test_in_a_notebook_the_functions_of_other_cells_count(project, tmp_path):
+def test_in_a_notebook_the_statements_of_other_cells_count(project, tmp_path):
     project.write("cells.py", NOTEBOOK)
     done = project.python("cells.py", env={"IPYTHONDIR": str(tmp_path / "ipython")})
-    assert "the function's code changed" in done.stdout and len(tr.runs()) == 2
-
-
-def test_under_optunas_api_a_change_is_a_warning(project, capsys):
-    from trialrun.compat import optuna
-
-    def search():
-        study = optuna.create_study(study_name="s", storage="sqlite://", load_if_exists=True)
-        study.optimize(lambda trial: float(Path("train.csv").read_text()), n_trials=1)
-        return [trial.value for trial in study.trials]
-
-    project.write("train.csv", "1")
-    search()
-    project.write("train.csv", "2")
-    assert search() == [1, 2] and "train.csv changed" in capsys.readouterr().err
+    assert done.stdout.count("comparable: the function's code changed") == 2
+    assert [len(tr.Study(name).trials) for name in "st"] == [2, 3]
 
 
 def test_a_study_from_before_inputs_were_kept(project):

@@ -21,7 +21,7 @@ from trialrun._store.ranking import front_of, ranking
 from trialrun._store.record import Record
 from trialrun._store.studies import StudyFolder, study_names
 from trialrun._store.tables import Records
-from trialrun._study.config import OnChange, StudyConfig
+from trialrun._study.config import StudyConfig
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.fingerprints import is_masked
 from trialrun._study.inputs import program
@@ -234,8 +234,6 @@ def for_function(label: str, run: RunConfig, config: StudyConfig) -> Coordinator
 
 
 def _work_of_asking(coordinator: Coordinator) -> program.Work:
-    if coordinator.config.on_change is OnChange.WARN:
-        return program.in_process(program.of_calling_file(), coordinator.snapshot)
     blocks = program.of_ask_blocks(coordinator.snapshot.secrets)
     return program.in_process(blocks, coordinator.snapshot)
 

@@ -20,7 +20,7 @@ from trialrun._exec.target import FunctionTarget, ScriptTarget, Target
 from trialrun._flags.flag import Given
 from trialrun._run.run import Run
 from trialrun._store.layout import StrPath, runs_root
-from trialrun._study.config import OnChange, StudyConfig
+from trialrun._study.config import StudyConfig
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.diagnostics import StudyWarnings
 from trialrun._study.file_warnings import FileWarnings
@@ -196,8 +196,6 @@ def _work(
     snapshot = coordinator.snapshot
     if isinstance(target, ScriptTarget):
         runs = program.of_script(target)
-    elif coordinator.config.on_change is OnChange.WARN:
-        runs = program.of_calling_file()
     else:
         patterns = {name: each.pattern for name, each in execution.patterns.items()}
         runs = program.of_function(target.function, patterns, snapshot.secrets)

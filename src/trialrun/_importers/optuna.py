@@ -98,6 +98,8 @@ def _run(
             fields["scores"] = (
                 {name: scores[name] for name in study.objectives} if names[1:] else None
             )
+        elif status == Status.PRUNED and trial.values and not curve:
+            fields["pruned_values"] = list(trial.values)
         listed = dict(enumerate(trial.system_attrs.get("constraints") or ()))
         if constraints := sorted(getattr(trial, "constraints", listed).items()):
             fields["excesses"] = [float(excess) for _, excess in constraints]

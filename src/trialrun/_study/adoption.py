@@ -1,5 +1,6 @@
 """Going on with an imported study, whose objective may have had another name, or none."""
 
+import re
 import shlex
 from typing import Any
 
@@ -18,9 +19,12 @@ from trialrun._study.scoring import judge_record
 from trialrun._values.conversion import format_value
 
 _SCORES_LOG = "events-1-scores.jsonl"
+_UNNAMED = re.compile(r"value(_\d+)?")  # as Optuna's objectives are imported
 
 
-def adopt(folder: StudyFolder, was: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+def adopt(
+    folder: StudyFolder, was: dict[str, Any], now: dict[str, Any], accepts_changes: bool
+) -> dict[str, Any]:
     """Score the imported trials by this command's objective, and make its settings the study's."""
     old, new = Objective.from_settings(was), Objective.from_settings(now)
     remedy = f"start another study that learns from it: --warm-start {shlex.quote(folder.name)}"
@@ -32,6 +36,13 @@ def adopt(folder: StudyFolder, was: dict[str, Any], now: dict[str, Any]) -> dict
             f"{old.goal or 'no objective'}. Give it so, or {remedy}."
         )
     names = [each.metric for each in paired if each.metric]
+    for before, after in zip(names, new.names, strict=False):
+        if before != after and not (accepts_changes or _UNNAMED.fullmatch(before)):
+            raise UsageError(
+                f"study {folder.name!r} cannot go on, as its scores would not be comparable: its "
+                f"objective was {before}, and is now {after}. If those are one measure, give "
+                f"--accept-changes. Otherwise {remedy}."
+            )
     settings = now | {"imported": was["imported"], "imported_objectives": names}
     trials = [t for t in Catalog(folder.root).trials(folder.name) if t.status == Status.COMPLETED]
     for trial in trials:
@@ -46,7 +57,7 @@ def adopt(folder: StudyFolder, was: dict[str, Any], now: dict[str, Any]) -> dict
     scored = sum(rescore(trial, settings) for trial in trials)
     folder.replace_settings(settings)
     if new.metric:
-        called = f", which it called {', '.join(names)}" * (names not in ([], new.names))
+        called = "" if names in ([], new.names) else f", which it called {', '.join(names)}"
         say(
             f"{scored} imported trials now compete on {', '.join(new.names)}{called}. trialrun "
             f"cannot tell whether they ran the same code and data. If not, {remedy}."

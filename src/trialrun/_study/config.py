@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from enum import Enum
 from typing import Any
 
 from trialrun import pruners, samplers
@@ -46,14 +45,6 @@ PRUNERS = {
 }
 
 
-class OnChange(Enum):
-    """What happens if the trials' code, data or arguments are not those of the earlier trials."""
-
-    REFUSE = "refuse"
-    ACCEPT = "accept"
-    WARN = "warn"  # under another library's API, which has no way to accept a change
-
-
 class StudyConfig:
     """Built from `tune`'s arguments. With `asking` (ask and tell), no trial limit is needed."""
 
@@ -82,17 +73,15 @@ class StudyConfig:
         first: Any = None,
         constraint: Any = None,
         warm_start: Any = None,
-        accept_changes: bool | OnChange = False,
+        accept_changes: bool = False,
         retries: int = 0,
         keep_files: str = "all",
         asking: bool = False,
     ) -> None:
         self.name, self.constraint, self.warm_start = study, constraint, warm_start
-        if not isinstance(accept_changes, bool | OnChange):
+        if not isinstance(accept_changes, bool):
             raise UsageError(f"accept_changes is True or False, got {accept_changes!r:.60}.")
-        if isinstance(accept_changes, bool):
-            accept_changes = OnChange.ACCEPT if accept_changes else OnChange.REFUSE
-        self.on_change = accept_changes
+        self.accepts_changes = accept_changes
         self.objective = read_objective(minimize, maximize, objective, score, repeats, require)
         self.has_score_rule = score is not None
         self.requirement = Requirement(self.objective.require)

@@ -100,7 +100,9 @@ class Coordinator:
             if not self.created:
                 self._keep_stored_rule(settings)
                 is_function = "function" in self.header
-                settings, changes, edited = create.check_resume(self.folder, settings, is_function)
+                settings, changes, edited = create.check_resume(
+                    self.folder, settings, is_function, self.config.accepts_changes
+                )
                 rejudge(self.folder, self.config.objective)
                 self.space.recall(self.folder.read_space().get("flags"), edited)
         self.search.seed = settings.get("seed", 0) if self.config.seed is None else self.config.seed

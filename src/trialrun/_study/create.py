@@ -94,11 +94,13 @@ class Resumed(NamedTuple):
     is_edited: bool  # whether any source differs, so that it may declare other ranges
 
 
-def check_resume(folder: StudyFolder, now: dict[str, Any], is_function: bool) -> Resumed:
+def check_resume(
+    folder: StudyFolder, now: dict[str, Any], is_function: bool, accepts_changes: bool
+) -> Resumed:
     """Raises if the objective differs, for which nobody can vouch."""
     was: dict[str, Any] = {"further_objectives": [], "require": [], **folder.settings()}
     if was.get("imported") and "source" not in was:
-        return Resumed(adopt(folder, was, now), [], False)
+        return Resumed(adopt(folder, was, now, accepts_changes), [], False)
     was = _from_first_trial(folder) | was
     if changes := _differences((label, was.get(n, now[n]), now[n]) for n, label in _GOAL.items()):
         raise UsageError(

@@ -25,7 +25,8 @@ from trialrun._store.made import MadeList
 from trialrun._store.outputs import Outputs
 from trialrun._study.inputs.contents import Contents
 from trialrun._study.inputs.optional import optional_in, tested_in, tested_in_text
-from trialrun._study.inputs.program import TrialProgram, texts_in
+from trialrun._study.inputs.program import TrialProgram
+from trialrun._study.inputs.statements import texts_in
 
 _NATIVE = (".parquet", ".pq", ".feather", ".arrow", ".orc", ".tfrecord", ".tfrecords", ".nc")
 _MEDIA = (".png", ".jpg", ".jpeg", ".tif", ".wav", ".flac", ".mp3")

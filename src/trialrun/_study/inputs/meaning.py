@@ -34,7 +34,7 @@ def meaning_of(name: str, data: bytes) -> bytes:
 
 
 def strip(tree: ast.Module) -> ast.Module:
-    """Remove docstrings from `tree`, and the ranges of `hp`, which may change between commands."""
+    """Remove docstrings from `tree`, and the searched ranges, which may change between commands."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             node.body = [each for each in node.body if not _is_bare_text(each)]
@@ -60,7 +60,9 @@ def _is_bare_text(statement: ast.stmt) -> bool:
 
 
 def _declares_a_range(call: ast.Call) -> bool:
-    if not isinstance(call.func, ast.Attribute) or call.func.attr not in _RANGES:
+    if not isinstance(call.func, ast.Attribute):
         return False
+    if call.func.attr not in _RANGES:
+        return call.func.attr.startswith("suggest_")  # Optuna's
     owner = call.func.value
     return getattr(owner, "attr", getattr(owner, "id", "")) == "hp"

@@ -12,9 +12,8 @@ from typing import Any
 
 from trialrun._capture.snapshot import Snapshot
 from trialrun._capture.source import CODE, CONFIG
-from trialrun._errors import TrialrunError, UsageError, say, warn
+from trialrun._errors import TrialrunError, UsageError, say
 from trialrun._status import TRAINED, Status
-from trialrun._study.config import OnChange
 from trialrun._study.inputs.absences import Absences
 from trialrun._study.inputs.comparing import Difference, TrialWrites, difference
 from trialrun._study.inputs.contents import Contents, is_group
@@ -49,12 +48,14 @@ class InputWatch:
         self._groups_due = 0.0
         self._has_noted = False
         self.is_following = False
-        self._on_change = store.config.on_change
+        self._accepts, self._other_ways_on = store.config.accepts_changes, ""
 
     def review(self, work: Work | None, settings: Sequence[str] = ()) -> None:
         """Before any trial: raise for a changed input or these `settings`, unless accepted."""
         if work is not None:
+            self.is_following = False
             self._program, self._contents = work.program, Contents(self._snapshot, work.held)
+            self._other_ways_on = work.program.ways_on
             runs = os.path.realpath(self._store.folder.root)
             self._finder = InputFinder(work.program, self._contents, self._project, runs)
             self._writes = TrialWrites(self._store, self._began, work)
@@ -69,15 +70,14 @@ class InputWatch:
                 self._post(inputs_in_record(run, self._project, self._began))
             changes = self._changes(at_start=True) if work else {}
             said = self._described(changes if has_scores else {}, settings)
-            may_go_on = self._on_change is OnChange.WARN and not settings
-            if said and not (may_go_on or self._on_change is OnChange.ACCEPT):
+            if said and not self._accepts:
                 raise UsageError(
                     f"study {self._name!r} cannot be resumed, as its scores would not be "
                     f"comparable: {said}. {self._ways_on()}"
                 )
             if said:
-                self._announce(said)
-            if self._on_change is OnChange.ACCEPT:
+                say(f"accepted for study {self._name!r}: {said}.")
+            if self._accepts:
                 self._vouched.update(changes)
             if work:
                 self._accept(changes, keeps_old=has_scores)
@@ -118,28 +118,16 @@ class InputWatch:
         if not changes:
             return None
         said = self._described(changes)
-        if not (self._on_change is OnChange.WARN or self._vouched.issuperset(changes)):
+        if not self._vouched.issuperset(changes):
             return UsageError(
                 f"study {self._name!r} stopped, as further scores would not be comparable: while "
                 f"it ran, {said}. {self._ways_on()}"
             )
-        if not self._vouched.issuperset(changes):
-            self._announce(said)
-            self._vouched.update(changes)
         self._accept(changes, keeps_old=True)
         return None
 
-    def _announce(self, said: str) -> None:
-        if self._on_change is OnChange.WARN:
-            warn(
-                f"the old and new scores of study {self._name!r} may not be comparable: {said}. "
-                "If they are not, begin a study under another name."
-            )
-        else:
-            say(f"accepted for study {self._name!r}: {said}.")
-
     def _ways_on(self) -> str:
-        return (
+        return self._other_ways_on or (
             "Undo that, or start another study that learns from this one, with --warm-start "
             f"{shlex.quote(self._name)} in place of --study. If the change cannot affect a score, "
             "resume with --accept-changes. (In Python: warm_start= and accept_changes=True.)"

@@ -17,11 +17,12 @@ from trialrun._loop.models import is_keras_model, is_torch_module
 from trialrun._run.run import Run, state_of
 from trialrun._store.events import scalar, single_numbers
 from trialrun._store.layout import StrPath
-from trialrun._study.config import OnChange
+from trialrun._study.inputs.program import Described
 from trialrun._study.running_trial import RunningTrial
 from trialrun._values.validation import read_count
 from trialrun.compat._forwarding import original
 from trialrun.compat._refusal import refuse, refuse_given, refusing
+from trialrun.compat.keras_tuner._program import WAYS_ON, slice_of_search
 from trialrun.compat.keras_tuner._project import TunerProject
 from trialrun.compat.keras_tuner._space import Built, HyperModel, of_a_trial
 from trialrun.compat.keras_tuner._trial import TunerTrial
@@ -43,7 +44,7 @@ class _TooManyFailures(TrialrunError, RuntimeError):
 
 
 class Tuner(TunerProject):
-    """KerasTuner's `Tuner`. trialrun adds `pruner`, which takes the same values as in `tr.tune`."""
+    """KerasTuner's `Tuner`. trialrun adds `pruner` and `accept_changes`, as in `tr.tune`."""
 
     def __init__(
         self,
@@ -55,6 +56,7 @@ class Tuner(TunerProject):
         overwrite: bool = False,
         executions_per_trial: int = 1,
         pruner: Any = "none",
+        accept_changes: bool = False,
         **others: Any,
     ) -> None:
         for name in ("max_model_size", "optimizer", "loss", "metrics", "distribution_strategy"):
@@ -73,7 +75,7 @@ class Tuner(TunerProject):
         is_function = hypermodel is not None and not hasattr(hypermodel, "build")
         self.hypermodel = Built(hypermodel) if is_function else hypermodel or HyperModel()
         self.executions_per_trial = read_count("executions_per_trial", executions_per_trial)
-        self._pruner, self._failures = pruner, 0
+        self._pruner, self._accepts_changes, self._failures = pruner, accept_changes, 0
         super().__init__(oracle, directory, project_name, overwrite)
 
     def search(self, *args: Any, **kwargs: Any) -> None:
@@ -87,9 +89,9 @@ class Tuner(TunerProject):
         self.on_search_begin()
         if oracle._plan() is not None:
             tune(
-                trial,
+                Described(trial, slice_of_search(self), WAYS_ON),
                 **goal,
-                accept_changes=OnChange.WARN,  # type: ignore[arg-type]
+                accept_changes=self._accepts_changes,
                 score="best",
                 trials=oracle._total or oracle.max_trials,
                 study=self.project_name,

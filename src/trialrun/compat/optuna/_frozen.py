@@ -74,6 +74,8 @@ class FrozenTrial(Described):
     @property
     def values(self) -> list[float] | None:
         if self.state is TrialState.PRUNED:
+            if given := stored(self.record).get("pruned_values"):
+                return list(given)
             last = self.intermediate_values.get(self.last_step or 0)
             return [last] if last is not None and last == last else None
         if self.record.score is None:

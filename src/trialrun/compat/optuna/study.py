@@ -17,11 +17,12 @@ from trialrun import pruners as native_pruners
 from trialrun._api.study import Study as NativeStudy
 from trialrun._errors import Exhausted, FlagError, Pruned, Rejected, UsageError, warn
 from trialrun._exec.devices import usable_cores
+from trialrun._run.run import state_of
 from trialrun._search.capabilities import Capability
 from trialrun._store.layout import new_id, runs_root
 from trialrun._store.record import read_record
 from trialrun._store.studies import study_names
-from trialrun._study.config import PRUNERS, OnChange
+from trialrun._study.config import PRUNERS
 from trialrun._study.coordinator import Coordinator
 from trialrun._values.formatting import format_short, headline
 from trialrun._values.validation import read_algorithm
@@ -29,6 +30,7 @@ from trialrun.compat._refusal import refuse, refusing
 from trialrun.compat.optuna import logging
 from trialrun.compat.optuna._frozen import CONSTRAINTS
 from trialrun.compat.optuna._mirror import StudyCopy
+from trialrun.compat.optuna._program import ObjectiveWatch
 from trialrun.compat.optuna._results import Enqueued, Results, StudyDirection
 from trialrun.compat.optuna.exceptions import DuplicatedStudyError, TrialPruned, _pruning_errors
 from trialrun.compat.optuna.pruners import MedianPruner
@@ -81,6 +83,7 @@ class Study(Results):
     """A study with Optuna's API, as returned by `create_study` or `load_study`."""
 
     def __init__(self, name: str | None, goal: dict[str, Any], sampler: Any, pruner: Any) -> None:
+        """`goal` are further arguments of `tr.Study`."""
         self._attach(name, goal, sampler, pruner, None)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -102,11 +105,11 @@ class Study(Results):
         sampling = own if isinstance(own, _Sampling) else _Sampling(own)
         self._advice, self._stopped = _AdvisoryPruner(), False
         options = {"sampler": sampling.sampler, "seed": sampling.seed, "space": sampling.space}
-        options["accept_changes"] = OnChange.WARN
         super().__init__(NativeStudy(name, pruner=self._advice, dir=root, **goal, **options))
         self._coordinator = cast(Coordinator, self.native._coordinator)
         self._coordinator.warn.silence("restart")  # steps may come in any order
         self._open: dict[int, Trial] = {}
+        self._watch = ObjectiveWatch(self._coordinator)
         self._storage, self._lock = _Storage(self._open), threading.RLock()
         self._mirror: StudyCopy | None = None
         self._sampler, self.pruner = sampler, pruner or MedianPruner()
@@ -152,6 +155,7 @@ class Study(Results):
         turns = iter(itertools.count() if n_trials is None else range(n_trials))
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         listeners, self._stopped = list(callbacks or ()), False
+        self._watch.before_optimize(func)
         if n_trials:
             self._coordinator.search.budget = self._coordinator.store.count + n_trials
 
@@ -205,6 +209,7 @@ class Study(Results):
             return self.enqueue_trial(trial.system_attrs.get("fixed_params", {}), trial.user_attrs)
         if trial.values is not None and len(trial.values) != len(self.directions):
             raise UsageError(f"a trial has a value for each objective, got {trial.values}.")
+        self._watch.before_add()
         with self._lock, self._coordinator.lock:
             store = self._coordinator.store
             waiting, store.waiting = store.waiting, []  # or a trial that was cut off would go first
@@ -222,6 +227,8 @@ class Study(Results):
             added.set_user_attr(key, value)
         for key, value in trial.system_attrs.items():
             added._set_system_attr(key, value)
+        if trial.state == TrialState.PRUNED and trial.values is not None:
+            state_of(added.run).log.set(pruned_values=list(trial.values))
         if trial.state != TrialState.RUNNING:
             self._end(added, trial.values, _error_of(trial.state))
 
@@ -230,6 +237,10 @@ class Study(Results):
             self.add_trial(trial)
 
     def ask(self, fixed_distributions: Mapping[str, Any] | None = None) -> Trial:
+        self._watch.before_ask()
+        return self._ask(fixed_distributions)
+
+    def _ask(self, fixed_distributions: Mapping[str, Any] | None = None) -> Trial:
         has_own_sampler = not _is_optunas(self.sampler)
         with self._lock:
             self._forget_taken()
@@ -301,7 +312,7 @@ class Study(Results):
 
     def _run(self, func: Callable[[Trial], Any], caught: tuple[type, ...]) -> FrozenTrial:
         while True:
-            trial = self.ask()
+            trial = self._ask()
             trial._is_replaceable = True
             try:
                 value = func(trial)
@@ -384,6 +395,7 @@ def create_study(
     direction: str | StudyDirection | None = None,
     load_if_exists: bool = False,
     directions: Sequence[str | StudyDirection] | None = None,
+    accept_changes: bool = False,
 ) -> Study:
     """Create a study in the runs folder. Without `storage`, a name that is taken gets a suffix."""
     goal = _goal(direction, directions)
@@ -392,19 +404,26 @@ def create_study(
         names = (f"{study_name}-{number}" for number in itertools.count(2))
         study_name = next(name for name in names if name not in taken)
     elif study_name in taken and load_if_exists:
-        return load_study(study_name=study_name, storage=storage, sampler=sampler, pruner=pruner)
+        return load_study(
+            study_name=study_name, sampler=sampler, pruner=pruner, accept_changes=accept_changes
+        )
     elif study_name in taken:
         raise DuplicatedStudyError(
             f"there is a study {study_name!r} already. Give another name, or load_if_exists=True."
         )
-    study = Study(study_name, goal, sampler, pruner)
+    study = Study(study_name, {**goal, "accept_changes": accept_changes}, sampler, pruner)
     unused = "" if storage is None else " Nothing is read from or written to the storage given."
     logging._inform(f"study {study.study_name} is kept in {runs_root()}.{unused}")
     return study
 
 
 def load_study(
-    *, study_name: str | None, storage: Any = None, sampler: Any = None, pruner: Any = None
+    *,
+    study_name: str | None,
+    storage: Any = None,
+    sampler: Any = None,
+    pruner: Any = None,
+    accept_changes: bool = False,
 ) -> Study:
     names = get_all_study_names(storage)
     if study_name is None and len(names) == 1:
@@ -412,7 +431,9 @@ def load_study(
     if study_name not in names:
         raise KeyError(f"there is no study {study_name!r} in {runs_root()}; it holds {names}.")
     was = NativeStudy(study_name)._objective
-    return Study(study_name, was.as_arguments(), sampler, pruner)
+    return Study(
+        study_name, was.as_arguments() | {"accept_changes": accept_changes}, sampler, pruner
+    )
 
 
 def get_all_study_names(storage: Any = None) -> list[str]:
