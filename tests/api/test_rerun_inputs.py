@@ -1,4 +1,7 @@
-"""A rerun repeats its run, or names each input that has changed."""
+"""A rerun repeats its run, or is refused with each input that has changed."""
+
+import os
+import shutil
 
 import pytest
 
@@ -27,14 +30,16 @@ def test_tracked_files_are_source_whatever_gitignore_says(project):
         ("table.bin", "import os; source = 'table.bin'; os.system('cat ' + source)"),
     ],
 )
-def test_a_changed_input_is_named(project, path, reading):
+def test_a_changed_input_is_refused(project, path, reading):
     project.write(".gitignore", "local.py")
     project.write(path, "1")
     project.write("train.py", reading)
     record = tr.run("train.py")
+    os.utime(path, (1, 1))
     assert "changed" not in project.cli("rerun", record.id).stderr
-    project.write(path, "22")
-    assert f"{path} changed since run {record.id}" in project.cli("rerun", record.id).stderr
+    project.write(path, "2")
+    assert f"{path} changed since run {record.id}" in project.refused("rerun", record.id)
+    assert len(tr.runs()) == 2
 
 
 def test_a_database_and_a_folders_list_are_inputs(project):
@@ -45,13 +50,77 @@ def test_a_database_and_a_folders_list_are_inputs(project):
     assert "changed" not in project.cli("rerun", record.id).stderr
     project.write("rows/b", "")
     project.python("-c", "import sqlite3; sqlite3.connect('d.db').execute('create table b(x)')")
-    assert "d.db, rows changed" in project.cli("rerun", record.id).stderr
+    assert "d.db, rows changed" in project.refused("rerun", record.id)
 
 
-def test_an_input_that_was_not_there_is_named(project):
-    project.write("train.py", "import os\nopen('state', 'r' if os.path.exists('state') else 'w')")
-    project.cli("run")
-    assert "state changed since" in project.cli("rerun", "latest").stderr
+def test_a_file_that_was_not_there(project):
+    code = """
+        import os
+        if not os.path.exists("fetched"):
+            open("fetched", "w").write("bytes")
+        print("loss:", len(open("fetched").read()) + os.path.exists("extra.csv"))
+    """
+    project.write("train.py", code)
+    record = tr.run("train.py")
+    assert tr.rerun(record).metrics == {"loss": 5}
+    project.write("extra.csv", "")
+    with pytest.raises(tr.UsageError, match=r"^extra\.csv changed since"):
+        tr.rerun(record)
+    again = tr.rerun(record, accept_changes=True)
+    assert (again.metrics, again.properties) == ({"loss": 6}, {"changed_inputs": ["extra.csv"]})
+
+
+def test_a_trial_of_a_project_that_has_moved(project, monkeypatch):
+    project.write("train.py", "lr = 1\ndata = 'a.csv'\nprint('loss:', lr + int(open(data).read()))")
+    project.write("a.csv", "10")
+    tr.tune("train.py", {"lr": [1, 2]}, minimize="loss", study="s", verbose=False)
+    moved = project.dir.with_name("moved")
+    shutil.copytree(project.dir, moved, copy_function=shutil.copy)
+    monkeypatch.chdir(moved)
+    shutil.rmtree(project.dir)
+    assert tr.rerun("best:s").metrics == {"loss": 11}
+    (moved / "a.csv").write_text("20")
+    with pytest.raises(tr.UsageError, match=r"^a\.csv changed since"):
+        tr.rerun("best:s")
+    (moved / "b.csv").write_text("30")
+    assert tr.rerun("best:s", {"data": "b.csv"}).metrics == {"loss": 31}
+
+
+PARSER = """
+    import argparse, json
+    parser = argparse.ArgumentParser()
+    parser.add_argument("task")
+    parser.add_argument("--config", default="a.json")
+    parser.add_argument("--lr", type=float, default=0.5)
+    parser.add_argument("-n", "--depth", type=int, default=1)
+    parser.add_argument("--label", action="append")
+    with open(parser.parse_known_args()[0].config) as file:
+        parser.set_defaults(**json.load(file))
+    args = parser.parse_args()
+    print(args.task, args.lr, args.depth, args.label)
+"""
+
+
+def test_raw_arguments_and_another_file_of_defaults(project):
+    project.write("train.py", PARSER)
+    project.write("a.json", '{"lr": 0.1}')
+    project.write("b.json", '{"lr": 0.2}')
+    record = tr.run("train.py", args=["fit", "-n", "3", "--label", "x"])
+    done = project.cli("rerun", record.id)
+    assert done.stdout == "fit 0.1 3 ['x']\n" and "default" not in done.stderr
+    assert project.cli("rerun", "latest", "config=b.json").stdout == "fit 0.2 3 ['x']\n"
+
+
+@pytest.mark.parametrize(
+    ("option", "kept"), [({"exclude": "rows*"}, ["model"]), ({"files": False}, [])]
+)
+def test_what_a_run_left_out_is_neither_recorded_nor_lost(project, option, kept):
+    project.write("train.py", "open('rows.csv', 'w').write('private')\nopen('model', 'w')\nexit(1)")
+    record = tr.run("train.py", **option)
+    assert sorted(tr.resume(record).files) == kept
+    again = tr.rerun(record)
+    assert sorted(again.files) == kept
+    assert (project.dir / f"rerun-{again.id}/rows.csv").read_text() == "private"
 
 
 @pytest.mark.parametrize("command", [["-m", "trialrun", "run"], ["train.py"]])

@@ -190,7 +190,7 @@ def test_a_forked_childs_reads_are_the_runs(project):
     project.write("train.py", "import os\nif os.fork():\n    os.wait()\nelse:\n    open('rows')")
     tr.run("train.py")
     project.write("rows", "22")
-    assert "rows changed since" in project.cli("rerun", "latest").stderr
+    assert "rows changed since" in project.refused("rerun", "latest")
 
 
 @pytest.fixture

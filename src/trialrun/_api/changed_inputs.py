@@ -1,4 +1,4 @@
-"""Checking each file that a rerun reads: another run's output is refused, and a change is named."""
+"""Checking each file that a rerun reads: it refuses another run's output, and a changed input."""
 
 from __future__ import annotations
 
@@ -6,23 +6,26 @@ import filecmp
 import os
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
-from trialrun._capture.files import is_in_data_folder
+from trialrun._api.recorded_inputs import RecordedInputs
 from trialrun._capture.reads import FEW_OF_A_KIND
-from trialrun._errors import FlagError, say, warn
+from trialrun._capture.snapshot import Snapshot
+from trialrun._capture.source import holds_only_secrets
+from trialrun._errors import FlagError, say
+from trialrun._exec.workdir.links import is_within
 from trialrun._flags.flag import Given, canonical
 from trialrun._run.protocol import FileRead, Outcome, TrialClient
 from trialrun._status import Status
-from trialrun._store.made import Made, Origin, Program, as_text, is_checkpoint
-from trialrun._store.outputs import Outputs
-from trialrun._store.reader import files_read
+from trialrun._store.made import Made, Origin, Program, as_text, is_bookkeeping, is_checkpoint
 from trialrun._store.record import Record, stored
 from trialrun._store.secrets import Secrets
 from trialrun._store.written import stamp_at
 from trialrun._study.earlier_files import EarlierFiles, follows
+from trialrun._study.inputs.absences import is_hidden_by
 from trialrun._values.formatting import some
 
 if TYPE_CHECKING:
@@ -34,32 +37,37 @@ _GOES_ON = re.compile(r"(?i)resum|restor|continue")
 
 class ChangedInputs(TrialClient):
     def __init__(
-        self, record: Record, restored: Collection[str], given: Given, isolation: Isolation | None
+        self,
+        record: Record,
+        snapshot: Snapshot,
+        given: Given,
+        isolation: Isolation,
+        accepts_changes: bool,
     ) -> None:
-        """The `restored` files come from the record. What is known now is said at once."""
-        summary = stored(record)
-        self._record, self._read = record, files_read(record.dir)
-        self._known, self._named = {*self._read, *restored}, 0
-        self._began = (summary.get("start") or 0) * 1e9
+        """Raises for what is known to have changed. `given` are the flags that are set anew."""
+        summary, cwd = stored(record), str(isolation.project.cwd)
+        self._record, self._inputs = record, RecordedInputs(record, snapshot, cwd)
+        self._read, self._outputs = self._inputs.read, self._inputs.outputs
+        self._began, self._accepts, self._has_new_flags = (
+            self._inputs.began,
+            accepts_changes,
+            bool(given),
+        )
+        self._restored = snapshot.paths().intersection(isolation.project.frozen)
         self._kinds = Counter(os.path.splitext(path)[1] for path in self._read if path[-1] != "/")
         self._new: list[str] = []  # read by the rerun alone
-        outputs = Outputs(record.dir)
-        cwd = isolation.project.cwd if isolation else os.getcwd()
-        self._outputs = {
-            os.path.normpath(f"{cwd}/{path}"): outputs.top / name
-            for name, (path, _, _) in outputs.files.items()
-        }
+        #: The changed files that the user has accepted, and what is told of each further one.
+        self.accepted: list[str] = []
+        self.on_accept: Callable[[], None] = lambda: None
         words = [(canonical(name), str(each.value)) for name, each in given.items()]
         self._earlier = EarlierFiles(record.dir.parent, Program.of(summary), words)
         self._earlier.share(summary.get("options", {}).get("share", ()))
         self._goes_on = any(map(_GOES_ON.search, given))  # from the recorded run's own files
-        if isolation is not None:
-            self._hide(isolation, dict(words))
-        changed = [p for p in self._read if p not in restored and stamp_at(p) != self._read[p]]
-        if summary.get("downloads"):  # which it got from other trials, and now makes itself
-            changed = [path for path in changed if not _is_absent_data(path, cwd)]
-        if changed:
-            self._warn(changed)
+        self._hide(isolation, dict(words))
+        changed = self._inputs.differing(self._restored, partial(is_hidden_by, isolation))
+        olds = (str(value) for name, value in record.flags.items() if canonical(name) in given)
+        replaced = [os.path.normpath(os.path.join(cwd, text)) for text in olds if text]
+        self._changed([p for p in changed if not any(is_within(p, old) for old in replaced)])
 
     def _hide(self, isolation: Isolation, given: dict[str, str]) -> None:
         """All that came of training is hidden: numbers count as changed, and names as recorded."""
@@ -83,11 +91,28 @@ class ChangedInputs(TrialClient):
         origin = earlier.origins.of(path) if earlier.is_the_users(read) else None
         if not (earlier.is_exempt(path) or earlier.is_named(path, origin)):
             self._check(read, origin)
-        is_newer = read.stamp[1] > self._began
-        if is_newer and path not in self._known and self._named < _MOST_NAMED:
-            self._known.add(path)
-            self._named += 1
-            self._warn([path])
+        if path in self._restored or earlier.is_named(path, origin):
+            return
+        if path in self._read:
+            if self._inputs.has_changed(path):
+                self._changed([path])
+        elif origin is None and self._is_newer_input(read):
+            self._changed([path])
+
+    def _is_newer_input(self, read: FileRead) -> bool:
+        """Of a file that the record does not list, as it lists only a sample of a data set."""
+        path = read.path
+        if read.stamp[1] <= self._inputs.ended or not read.is_opened or holds_only_secrets(path):
+            return False
+        if self._is_its_own(path) or (is_bookkeeping(path) and path in self._outputs):
+            return False
+        folder, suffix = os.path.dirname(path), os.path.splitext(path)[1]
+        is_sampled = self._kinds[suffix] >= FEW_OF_A_KIND
+        if is_sampled and any(os.path.dirname(each) == folder for each in self._read):
+            return not (
+                self._inputs.may_be_a_download(path) and "downloads" in stored(self._record)
+            )
+        return not (self._has_new_flags or self._inputs.may_be_a_download(path))
 
     def file_made(self, made: Made) -> None:
         for path in self._new:
@@ -142,13 +167,16 @@ class ChangedInputs(TrialClient):
             "put it in place and use `trialrun run`."
         )
 
-    def _warn(self, paths: list[str]) -> None:
-        warn(
-            f"{some(list(map(os.path.relpath, paths)), _MOST_NAMED)} changed since run "
-            f"{self._record.id} began, and the record has no copy. This rerun reads what is there "
-            "now, so its result may differ."
-        )
-
-
-def _is_absent_data(path: str, cwd: str) -> bool:
-    return is_in_data_folder(f"{os.path.relpath(path, cwd)}/") and not os.path.exists(path)
+    def _changed(self, paths: list[str]) -> None:
+        names = [name for name in map(os.path.relpath, paths) if name not in self.accepted]
+        if not names or len(self.accepted) >= _MOST_NAMED:
+            return
+        said = f"{some(names, _MOST_NAMED)} changed since run {self._record.id} began"
+        if not self._accepts:
+            raise FlagError(
+                f"{said}, and the record has no copy, so this would not repeat that run. Undo "
+                "that, or give --accept-changes (accept_changes=True) to use what is there now."
+            )
+        say(f"accepted for this rerun: {said}.")
+        self.accepted += names[:_MOST_NAMED]
+        self.on_accept()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from trialrun._api.arguments import RunConfig, recording_root, secrets_among
 from trialrun._api.masks import refuse_masks
+from trialrun._api.read_digests import digests_of_reads
 from trialrun._api.secret_options import snapshot_of
 from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import FlagError
@@ -131,6 +133,7 @@ def supervise(
     job = Job(attempt, snapshot, lambda: given, client or TrialClient())
     if given:  # the copies that hold them may hold secrets too
         process.clean_up_after_a_kill()
+    began = time.monotonic()
     with on_stop(worker.interrupt):
         try:
             outcome = worker.supervise(process, job)
@@ -138,6 +141,9 @@ def supervise(
             attempt.end(Status.INTERRUPTED, reason=f"its recording failed: {error}")
             raise
         if outcome.status is not Status.REFUSED or attempt.number > 1 or _has_trained(attempt):
+            with attempt.warn.guard("the files that it read"):
+                if digests := digests_of_reads(attempt.dir, snapshot, time.monotonic() - began):
+                    attempt.log.set(digests=digests)
             outcome.end(attempt, score=outcome.returned)
         else:
             attempt.discard()

@@ -9,7 +9,7 @@ from trialrun._api.changed_inputs import ChangedInputs
 from trialrun._api.launching import recorded, supervise
 from trialrun._api.unmasking import Unmasker
 from trialrun._capture.snapshot import Snapshot
-from trialrun._capture.source import read_source
+from trialrun._capture.source import CONFIG, Source, read_source
 from trialrun._errors import UsageError, warn
 from trialrun._exec.config import FOR_RERUN, ExecConfig
 from trialrun._exec.find_target import find_script, of_kind
@@ -25,6 +25,7 @@ from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.catalog import Catalog, RunRef
 from trialrun._store.record import Record, initial_flags, stored
+from trialrun._store.secret_rules import NUMBER
 from trialrun._store.secrets import MASK
 from trialrun._values.conversion import format_value
 
@@ -39,14 +40,16 @@ def rerun(
     tags: str | Iterable[str] = (),
     note: str | None = None,
     properties: Mapping[str, Any] | None = None,
+    accept_changes: bool = False,
     dir: layout.StrPath | None = None,
 ) -> Record:
     """A new run of the recorded source, with the recorded flags except for these.
 
     It runs in a private view of the project, so the files that it writes are in its record alone.
+    It is refused if a file that the run read has changed, unless you `accept_changes`.
     """
     config = RunConfig(flags, name=name, tags=tags, note=note, properties=properties, dir=dir)
-    return recorded(*rerun_record(run, config))
+    return recorded(*rerun_record(run, config, accept_changes))
 
 
 def resume(
@@ -59,7 +62,7 @@ def resume(
     return recorded(*resume_record(run, RunConfig(flags, dir=dir)))
 
 
-def rerun_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
+def rerun_record(run: RunRef, config: RunConfig, accept_changes: bool) -> tuple[Attempt, Outcome]:
     record = Catalog(layout.runs_root(config.dir)).get(run)
     summary, script = stored(record), _script_of(record)
     unmasker = Unmasker(record, given_flags(config.flags))
@@ -70,6 +73,8 @@ def rerun_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
         arguments = _without(arguments, changed, initial_flags(record))
     script = script._replace(arguments=arguments)
     given = _recalled(record, script, overrides, unmasker)
+    if _chooses_defaults({name: overrides[name] for name in changed}, record, source):
+        given = {name: each for name, each in given.items() if each.role != "recalled"}
     frozen = script._replace(root=record.dir / layout.SOURCE, cwd=record.dir / layout.SOURCE)
     if script.entry:
         frozen = frozen._replace(path=frozen.root / script.entry)
@@ -81,15 +86,25 @@ def rerun_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
     flags.check(overrides)
     snapshot = Snapshot(script.root, secrets, source)
     snapshot.fields()["git"] = record.git
-    worker = _worker(script._replace(flags=flags), snapshot, record, given, private=True)
+    id = layout.new_id()
+    worker = _worker(script._replace(flags=flags), snapshot, record, given, rerun=id)
+    assert worker.isolation is not None
     header = {part: summary.get(part) for part in _KEPT} | config.header(secrets)
     header |= {part: summary[part] for part in ("kind", "config_files") if part in summary}
     header["arguments"] = secrets.hide_arguments(script.arguments)
-    frozen_files = worker.isolation.project.frozen if worker.isolation else {}
-    restored = snapshot.paths().intersection(frozen_files)
-    inputs = ChangedInputs(record, restored, overrides, worker.isolation)
+    header["rerun_of"] = record.id
+    chosen = [name for name, each in given.items() if each.role != "recalled"]
+    header["options"] = (header["options"] or {}) | {"given": chosen}
+    inputs = ChangedInputs(record, snapshot, overrides, worker.isolation, accept_changes)
     with JobProcess(trial=False, kept=True) as process:
-        attempt = Attempt.create(record.dir.parent, header | {"rerun_of": record.id}, secrets)
+        attempt = Attempt.create(record.dir.parent, header, secrets, id)
+
+        def note_changes() -> None:
+            attempt.log.set(properties={"changed_inputs": list(inputs.accepted)})
+
+        inputs.on_accept = note_changes
+        if inputs.accepted:
+            note_changes()
         attempt, outcome = supervise(worker, process, attempt, snapshot, given, inputs)
     inputs.explain(outcome)
     return attempt, outcome
@@ -137,7 +152,7 @@ def resume_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
             warn(f"{', '.join(edited[:5])} changed since run {record.id} began.")
     snapshot = Snapshot(script.root, secrets, source)
     script = script._replace(flags=None if is_rerun else script.read_flags())
-    worker = _worker(script, snapshot, record, given, private=is_rerun)
+    worker = _worker(script, snapshot, record, given, rerun=record.id if is_rerun else None)
     with JobProcess(trial=False, kept=is_rerun or script.kind == "command") as process:
         attempt = Attempt.claim(record.dir, record.attempt + 1, secrets)
         if attempt is None:
@@ -146,14 +161,26 @@ def resume_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
 
 
 def _worker(
-    script: ScriptTarget, snapshot: Snapshot, record: Record, given: Given, private: bool
+    script: ScriptTarget, snapshot: Snapshot, record: Record, given: Given, rerun: str | None
 ) -> ProcessWorker:
+    """`rerun` is the id of a run in a private folder."""
     options = stored(record).get("options", {})
     config = ExecConfig(**{name: options[name] for name in FOR_RERUN if name in options})
     words, isolation = " ".join(str(each.value) for each in given.values()), None
-    if private:
+    if rerun is not None:
+        config.files = config.files._replace(limit=None, aside=str(script.cwd / f"rerun-{rerun}"))
         isolation = Isolation(project_of(script, snapshot, record.dir.parent, words, config.share))
     return ProcessWorker(script.with_ranks(config.ranks), config, isolation)
+
+
+def _chooses_defaults(changed: Given, record: Record, source: Source) -> bool:
+    """Whether a new value names a file or a preset, from which other flags take their defaults."""
+    was = {canonical(name): value for name, value in record.flags.items()}
+    texts = [each.value for name, each in changed.items() if each.value != was.get(name)]
+    texts = [text for text in texts if isinstance(text, str) and not NUMBER.fullmatch(text)]
+    if any(text.lower().endswith((*CONFIG, ".py")) for text in texts):
+        return True
+    return bool(texts) and any(b"set_defaults(**" in data for data in source.files.values())
 
 
 def _script_of(record: Record) -> ScriptTarget:
@@ -202,6 +229,8 @@ def _without(
 
 def _recalled(record: Record, script: ScriptTarget, overrides: Given, unmasker: Unmasker) -> Given:
     source, inputs = f"run {record.id}", stored(record).get("inputs", {})
+    chosen = stored(record).get("options", {}).get("given")  # a rerun's other inputs were recalled
+    inputs = {n: each for n, each in inputs.items() if chosen is None or canonical(n) in chosen}
     layers = (
         {
             name: FlagValue(value, source, role="recalled")

@@ -46,6 +46,7 @@ class FileRules(NamedTuple):
     enabled: bool = True
     exclude: tuple[str, ...] = ()  # in the syntax of .gitignore
     limit: int | None = None  # bytes, for one run
+    aside: str = ""  # the folder for a private folder's other files, which are otherwise dropped
 
     def select(self, sizes: Mapping[str, int], left_out: dict[str, str]) -> list[str]:
         """The paths to record. The size cap takes small files first, and data folders last."""

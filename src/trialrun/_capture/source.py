@@ -49,6 +49,11 @@ def is_private(name: str) -> bool:
     return is_dotenv(name) or bool(is_text and _CREDENTIALS.search(name))
 
 
+def holds_only_secrets(path: str) -> bool:
+    name = os.path.basename(path)
+    return is_private(name) and not is_dotenv(name)
+
+
 def read_source(
     root: Path, entry: str | None, secrets: Secrets, runs: Path | None = None
 ) -> Source:

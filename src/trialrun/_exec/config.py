@@ -12,7 +12,7 @@ from trialrun._values.conversion import is_number
 from trialrun._values.validation import read_count, read_duration
 
 MAX_WORKERS = 1_024
-FOR_RERUN = ("metrics", "ranks", "share", "tensorboard")
+FOR_RERUN = ("metrics", "ranks", "share", "tensorboard", "files", "exclude", "max_files_size")
 Paths = StrPath | Iterable[StrPath]
 
 
@@ -60,8 +60,13 @@ class ExecConfig:
     def for_rerun(self) -> dict[str, Any]:
         """The arguments that a record keeps, so that a rerun records the same."""
         metrics = {name: each.pattern for name, each in self.patterns.items()}
-        values = metrics, self.ranks, self.share, self.tensorboard
-        return {name: value for name, value in zip(FOR_RERUN, values, strict=True) if value}
+        kept = {"metrics": metrics, "ranks": self.ranks, "share": self.share}
+        kept |= {"tensorboard": self.tensorboard, "exclude": self.files.exclude}
+        kept |= {"max_files_size": self.files.limit}
+        options: dict[str, Any] = {name: value for name, value in kept.items() if value}
+        if not self.files.enabled:
+            options["files"] = False
+        return options
 
 
 def listed(value: Any) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Giving each declared flag its value, and recording what the script really received."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -23,6 +24,22 @@ def _check_default(flag: Flag, masked: str) -> None:
             f"the record does not hold the secret in flag {flag.name!r}, and its default is no "
             f"longer like {masked}. Give {flag.name}=VALUE."
         )
+
+
+def _is_typed(flag: Flag, value: Any) -> bool:
+    """Whether the script's own arguments set this flag of its parser."""
+    words = sys.argv[1:]
+    options = [alias for alias in flag.aliases if alias.startswith("-")]
+    for word in (each.partition("=")[0] for each in words if each.startswith("-")):
+        if word.startswith("--"):
+            name = canonical(word[2:])
+            names = (canonical(each.lstrip("-")) for each in (flag.name, *options))
+            if name and any(name in (each, f"no{each}", f"no_{each}") for each in names):
+                return True
+        elif word in options or word[:2] in options:
+            return True
+    values = value if isinstance(value, list) else [value]
+    return not options and bool(values) and all(format_value(each) in words for each in values)
 
 
 class Resolver:
@@ -65,13 +82,10 @@ class Resolver:
                 _check_default(flag, format_value(given.value))
             elif flag.in_config or flag.origin == LIBRARY:
                 pass  # other flags may decide its default
+            elif _is_typed(flag, given.value):
+                pass  # the recorded arguments give it again
             elif identity(fallback(flag)) != identity(given.value):
                 value = given.value
-                self.client.warn_once(
-                    name,
-                    f"the default of flag {flag.name!r} is not what it was in {given.source}, so "
-                    "the recorded value is used.",
-                )
         elif given is not None:
             value = flag.accept(given)
         if given is not None and value is not ABSENT:

@@ -1,6 +1,7 @@
 """Finding runs in a runs folder."""
 
 import gc
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,11 +13,12 @@ from trialrun._errors import UsageError, nearest, suggest
 from trialrun._search.objective import Objective
 from trialrun._store import layout
 from trialrun._store.index import Index, Progress
+from trialrun._store.merged_studies import separated
 from trialrun._store.query import Names, Query, select
 from trialrun._store.ranking import ranking
 from trialrun._store.record import Record, read_record, stored
 from trialrun._store.studies import StudyFolder, study_names
-from trialrun._store.study_names import StudyNames
+from trialrun._store.study_names import NO_ID, StudyNames
 from trialrun._store.summary import Summary
 from trialrun._store.tables import Records
 
@@ -37,7 +39,12 @@ class Catalog:
         try:
             with self._index() as found:
                 summaries, labelled = found.summaries(), self._studies.labelled
-            records = [Record(f"{root}/{name}", labelled(each)) for name, each in summaries.items()]
+            apart = separated(self.root, summaries.values())
+            records = []
+            for name, each in summaries.items():
+                label = apart.get(each["id"])
+                summary = each | {"study": label} if label else labelled(each)
+                records.append(Record(f"{root}/{name}", summary))
         finally:
             if collecting:
                 gc.enable()
@@ -71,7 +78,7 @@ class Catalog:
     ) -> tuple[Records, int]:
         """The first `limit` runs that match, and how many match in all."""
         check_limit(limit)
-        if limit is not None and "everything" not in vars(self):
+        if limit is not None and "everything" not in vars(self) and not self._may_be_merged():
             key = None if study is None else self._studies.find(study)
             if study is None or key:
                 return self._first_by_index(where, sort, limit, key and str(key), archived)
@@ -80,6 +87,10 @@ class Catalog:
         if where is not None or sort:
             chosen = select(chosen, self.names if study is None else Names(records), where, sort)
         return Records(chosen[:limit]), len(chosen)
+
+    def _may_be_merged(self) -> bool:
+        """Whether a study has no id, so that only all the runs show which are its own."""
+        return any(key.id == NO_ID for key in self._studies.all())
 
     def _first_by_index(
         self, where: Any, sort: Any, limit: int, study: str | None, archived: bool
@@ -165,6 +176,11 @@ class Catalog:
 
     def _best(self, study: str) -> Record:
         trials = self.trials(study)
+        if trials and not StudyFolder(self.root, study).exists():
+            raise UsageError(
+                f"study {study!r} has lost its settings, as in a merge of runs folders, so its "
+                f"best is not known. See `trialrun ls --study {shlex.quote(study)} --sort score`."
+            )
         ranked = ranking(trials, Objective.from_settings(StudyFolder(self.root, study).settings()))
         if not ranked:
             raise UsageError(

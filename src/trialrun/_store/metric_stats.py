@@ -67,8 +67,8 @@ class StatsReader(LogReader):
         if path and size - self._saved > max(self.LONG_LOG, self._saved // 10 * bool(self.points)):
             self._save(path)
         check_start(fields := self.fields)
-        fields.pop("read", None)  # it can be long, and only a rerun needs it
-        fields.pop("sought", None)
+        for name in ("read", "sought", "digests"):  # they can be long, and only a rerun needs them
+            fields.pop(name, None)
         flags = [fields.get(part) or {} for part in ("flags", "initial_flags")]
         statistics, means = {}, {}
         reordered = self._reordered() if fields["status"] != Status.RUNNING else {}

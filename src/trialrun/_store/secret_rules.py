@@ -69,6 +69,15 @@ _READABLE = (
     r"([A-Z]?[a-z]{2,}|[A-Z]{2,5}(?![a-z]))*+[A-Za-z]?(\d+([A-Za-z]\d*|[a-z]{3,})?)?"
     r"|\d*([A-Z][a-z]{2,}\d*)+"
 )
+_KEY = r"[A-Za-z0-9]{20,64}"
+# An alphabet, or the id of a file on Google Drive, of content on IPFS, or of an author on Colab.
+_PUBLIC = r".*(abcde|ABCDE|01234|12345).*|0B.{26}|1.{32}|1.{43}|Qm.{44}|ABX9Ty.*"
+_UNPRONOUNCEABLE = r"(?i)^[^aeiouy]+$|[^aeiouy]{4}|q(?!u)|j[^aeiou]|^[a-f]+$"
+_IDS = {
+    *("id", "ids", "uid", "uuid", "guid", "hash", "sha", "md", "digest", "checksum", "etag"),
+    *("revision", "commit", "drive", "gdrive", "gdown", "file", "path", "dir", "folder", "url"),
+    *("name", "tag", "model", "dataset", "run", "seed", "smiles", "alphabet", "chars", "version"),
+}
 _RANDOM = r"(?=.*\d)(?=.*[A-Za-z0-9]{12})[\w+/=-]{20,}"
 
 
@@ -154,6 +163,30 @@ def is_unreadable(value: str) -> bool:
     """Whether it looks generated, as `a8Fk20xQ` does and `layer4_conv3x3` does not."""
     parts = re.findall(r"[A-Za-z0-9]{6,}", value)
     return not all(re.fullmatch(_READABLE, part) for part in parts)
+
+
+def looks_like_a_key(value: str) -> bool:
+    """Whether it is random letters of both cases and digits, as no hash, name or word is."""
+    if not re.fullmatch(_KEY, value) or re.fullmatch(_PUBLIC, value):
+        return False
+    upper, lower = (sum(map(test, value)) for test in (str.isupper, str.islower))
+    turns = len(re.findall(r"[A-Z]+|[a-z]+|\d+", value))
+    is_varied = len(set(value)) >= min(len(value) * 0.6, 24)
+    is_mixed = min(upper, lower) >= len(value) / 10 and turns >= len(value) * 0.35
+    return is_varied and is_mixed and not is_made_of_words(value)
+
+
+def is_made_of_words(value: str) -> bool:
+    """As `Wav2Vec2CTCTokenizer` is."""
+    parts = re.findall(r"[A-Z]?[a-z]{2,}", value)
+    words = [part for part in parts if not re.search(_UNPRONOUNCEABLE, part)]
+    has_a_long_one = any(len(word) >= 8 and word.istitle() for word in words)
+    return has_a_long_one or sum(map(len, words)) >= len(value) * 0.45
+
+
+def names_an_id(text: str) -> bool:
+    """Whether these words say that a random value identifies something, and grants nothing."""
+    return not _IDS.isdisjoint(_words(text))
 
 
 def names_a_secret(value: str) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 
+from trialrun._store.secret_expressions import REACH, Expression
 from trialrun._store.secret_rules import (
     Suspicion,
     holds_secret,
@@ -18,6 +19,7 @@ from trialrun._store.secret_rules import (
     names_a_secret,
     suspicion_of,
 )
+from trialrun._store.secret_unnamed import keys_in, logins_in
 
 Span = tuple[int, int]
 _compiled = cache(re.compile)  # on first use, since most runs need few of these patterns
@@ -105,17 +107,9 @@ _SETTINGS = (
 _AFTER_A_SPACE = rf"[ \t]+(?:{_QUOTED}|(?![-\\]){_BARE})"
 
 _ASSIGNMENT = r"""["'\]]*[ \t]*(?::[ \t]*[\w.\[\]| ]+=(?!=)|[:=!]?=|:|<-)"""
-_TOKEN = (
-    r"""[bruf]{0,2}(?:"{3}.*?"{3}|"(?:\\.|[^"\n])*"|'(?:\\.|[^'\n])*')|#.*|\w+|[=!<>]=|\|\||\S|\n"""
-)
-_TAKES_A_FALLBACK = r"(?i)(get|set|put)_?(env|default|attr)?|pop|DEFINE_string|Fixed|add_header"
-_WRAPPERS = ("str", "SecretStr", "Secret", "Field", "Option")
-_LOGIN = r"""\((?:\s*[^,()\n]+,)?\s*["']([^"'\s]+)["']\s*,?\s*\)"""
-_FTP = r"""FTP(?:_TLS)?\((?:(?:[^,()]|\([^()]*\)){1,200}+,){2}\s*["']([^"'\n]+)["']"""
 _TOKEN_LIST = r"""(?i)(?<![\w-])tokens["']? *[:=](?: *\[([^\]]{0,4000})\]|((?:\s*\n *- .*)+))"""
 _GENERATED = r"(?=.*\d)(?=.*[A-Za-z]{2})(?=.*[A-Za-z0-9]{10})[\w+/=-]+"
 _MOST_READABLE = 20  # a file with more readable tokens than this is a vocabulary or a corpus
-_REACH = 600  # how far an expression is followed, in characters
 
 
 def in_any_text(text: str) -> Iterator[Span]:
@@ -145,8 +139,9 @@ def in_file(text: str, code: bool) -> Iterator[str]:
         yield from tokens
     yield from (text[start:end] for start, end in spans)
     yield from _listed_tokens(text, code)
+    yield from (text[start:end] for start, end in keys_in(text, code))
     if code:
-        yield from _logins(text)
+        yield from logins_in(text)
 
 
 def _shaped(text: str) -> Iterator[Span]:
@@ -240,41 +235,28 @@ def _nested(text: str, start: int, end: int) -> Iterator[str]:
 def _literals(text: str, name: str, start: int, end: int) -> list[str]:
     """The strings that a program may give to the name."""
     shortest = 20 if suspicion_of(name) is Suspicion.RANDOM else 6
-    if not _compiled(rf"""["'][^\s"']{{{shortest},}}["']""").search(text, end, end + _REACH):
+    if not _compiled(rf"""["'][^\s"']{{{shortest},}}["']""").search(text, end, end + REACH):
         return []
     line = text[max(start - 200, 0) : start].rpartition("\n")[2]
     targets = _compiled(r"((?:, *[\w.]+)*) *=(?!=)").match(text, end)
     if targets and re.fullmatch(r"\s*([\w.]+, *)*", line) and (targets[1] or "," in line):
-        values = _Expression(text, targets.end()).siblings()
+        values = Expression(text, targets.end()).siblings()
         if len(values) == line.count(",") + targets[1].count(",") + 1:
             return values[line.count(",")]
     if assignment := _compiled(_ASSIGNMENT).match(text, end):
-        return _Expression(text, assignment.end()).results()
+        return Expression(text, assignment.end()).results()
     if line.startswith("#define "):
-        return _Expression(text, end).results()
+        return Expression(text, end).results()
     # The name is a string among a call's arguments, as in `os.getenv("API_KEY", "...")`.
     call = re.search(r"""(\w+)\(\s*(["'][\w-]+["'],\s*)?["']\Z""", text[max(start - 80, 0) : start])
     if call and text.startswith(("'", '"'), end):
         at = start - len(call[0])
-        found = _Expression(text, at).results()
+        found = Expression(text, at).results()
         return [value for value in found if value != name]
     if name.startswith("--") and (item := _compiled(rf"""["'],\s*{_QUOTED}""").match(text, end)):
         value = item[1] or item[2]
         return [] if value.startswith("-") or " " in value else [value]
     return []
-
-
-def _logins(text: str) -> Iterator[str]:
-    """The last argument in `login(user, "...")`, `HTTPBasicAuth(...)` and `auth=(...)`."""
-    for called in ("login", "Auth", "auth=", "auth = "):
-        if called in text:
-            for match in re.finditer(called + _LOGIN, text):
-                level = Suspicion.ANY if "," in match[0] else Suspicion.MIXED
-                if is_suspect(match[1], level) and not names_a_secret(match[1]):
-                    yield match[1]
-    for match in _compiled(_FTP).finditer(text) if "FTP" in text else ():
-        if not (is_placeholder(match[1]) or names_a_secret(match[1]) or "@" in match[1][-1]):
-            yield match[1]
 
 
 def _listed_tokens(text: str, code: bool) -> Iterator[str]:
@@ -291,76 +273,3 @@ def _listed_tokens(text: str, code: bool) -> Iterator[str]:
 
 def _looks_generated(value: str) -> bool:
     return bool(re.fullmatch(_GENERATED, value)) and is_unreadable(value)
-
-
-class _Expression:
-    """Reads an expression of Python, R, Julia or C for the string literals that it can result in.
-
-    Parsing each file whole would take seconds in a large project, and serve only Python.
-    """
-
-    def __init__(self, text: str, start: int) -> None:
-        matches = _compiled(_TOKEN).finditer(text, start, start + 8 * _REACH)
-        self._tokens = (match[0] for match in matches if match[0][0] != "#")
-        self._depth = 0
-        self._has_sibling = False  # the last expression ended with a comma
-        self._keyword = ""  # of the last expression, if it was an argument
-
-    def results(self) -> list[str]:
-        found: list[str] = []
-        is_result, previous, keyword, token = True, "", "", ""
-        for token in self._tokens:
-            if token in ",;)]}" or (token == "\n" and not self._depth) or self._depth > 20:
-                break
-            if token == "\n":
-                continue
-            if token in "([{":
-                found += self._bracketed(token, "" if is_result else previous)
-                is_result = False
-            elif len(token) > 1 and token[-1] in "\"'":
-                value = token.lstrip("bruf").strip(token[-1])
-                is_pattern = token.startswith("r") and re.search(r"\[.+\]|\(.+\)", value)
-                if is_result and " " not in value and not is_pattern:
-                    found.append(value)
-            elif token == ":" and self._depth:  # what came before was a key
-                found, is_result = [], True
-            elif token == "=" and self._depth:
-                keyword, is_result = previous, True
-            else:
-                is_result = token in ("or", "else", "||")
-            previous = token
-        self._has_sibling, self._keyword = token == ",", keyword
-        return found
-
-    def siblings(self) -> list[list[str]]:
-        """The results of each of several expressions with commas between them."""
-        return [found for _, found in self._arguments()]
-
-    def _arguments(self) -> Iterator[tuple[str, list[str]]]:
-        while True:
-            found = self.results()
-            yield self._keyword, found
-            if not self._has_sibling:
-                return
-
-    def _bracketed(self, bracket: str, called: str) -> list[str]:
-        self._depth += 1
-        arguments = list(self._arguments())
-        self._depth -= 1
-        if not called:
-            found = [value for _, values in arguments for value in values]
-            if len(arguments) > 1 or bracket == "{":  # it may hold a user's name and the like too
-                return [value for value in found if is_suspect(value, Suspicion.MIXED)]
-            return found
-        found = []
-        for position, (keyword, values) in enumerate(arguments if bracket == "(" else ()):
-            if keyword:
-                is_result = keyword in ("default", "fallback", "unset")
-            elif called in _WRAPPERS:
-                is_result = position == 0 and not any(value[:1] == "-" for value in values)
-            else:
-                wanted = 2 if called.endswith("attr") else 1
-                is_result = position == wanted and bool(re.fullmatch(_TAKES_A_FALLBACK, called))
-            if is_result:
-                found += values
-        return found

@@ -14,9 +14,11 @@ from trialrun._store.secret_rules import (
     holds_secret,
     is_login,
     is_secret,
+    names_an_id,
     suspicion_of,
 )
 from trialrun._store.secret_search import Span, in_any_text, in_file
+from trialrun._store.secret_unnamed import keys_in
 
 SHORTEST = 6  # a shorter secret is hidden only under its own name: it would match too much else
 SAMPLE = "a1B2c3D4" * 6  # fits a secret of nearly any shape
@@ -117,7 +119,8 @@ def with_masks(data: bytes, spans: Iterable[Span], skip: int = 0) -> tuple[bytes
 
 def evident_in(data: bytes) -> list[Span]:
     """The secrets that their shape or their name gives away, known or not."""
-    return list(in_any_text(data.decode("latin-1")))  # one character for each byte
+    text = data.decode("latin-1")  # one character for each byte
+    return [*in_any_text(text), *keys_in(text)]
 
 
 class Secrets:
@@ -163,9 +166,12 @@ class Secrets:
         """`data` without the known secrets, and where the masks now are."""
         return with_masks(data, self.find(data, syntax))
 
-    def hide(self, text: str) -> str:
+    def hide(self, text: str, name: str = "") -> str:
+        """`name` is that of the field which holds the text."""
         data = text.encode(errors="backslashreplace")
-        evident = evident_in(data)
+        evident = list(in_any_text(data.decode("latin-1")))
+        if not names_an_id(name):
+            evident += keys_in(data.decode("latin-1"))
         if evident:
             self.add(*(data[start:end].decode(errors="replace") for start, end in evident))
         spans = evident + self.find(data)
@@ -189,7 +195,7 @@ class Secrets:
                 return MASK
             if _WORD.fullmatch(value) and not is_login(name):
                 return value  # keep `backend=postgres`, even if that word is also a password
-            return self.hide(value)
+            return self.hide(value, name)
         if isinstance(value, Mapping):
             return {key: self.hide_fields(each, str(key)) for key, each in value.items()}
         if isinstance(value, list | tuple):

@@ -14,8 +14,8 @@ from trialrun._errors import UsageError
 from trialrun._store import layout
 from trialrun._store.record import stored
 from trialrun._store.secrets import fits
-from trialrun._store.studies import StudyFolder
-from trialrun._store.study_names import StudyKey, StudyNames
+from trialrun._store.studies import StudyFolder, study_names
+from trialrun._store.study_names import NO_ID, StudyKey, StudyNames
 from trialrun._study.adoption import adopt
 from trialrun._study.fingerprints import is_masked
 from trialrun._study.search_space import SearchSpaceTracker
@@ -98,6 +98,7 @@ def check_resume(
     folder: StudyFolder, now: dict[str, Any], is_function: bool, accepts_changes: bool
 ) -> Resumed:
     """Raises if the objective differs, for which nobody can vouch."""
+    _refuse_merged(folder)
     was: dict[str, Any] = {"further_objectives": [], "require": [], **folder.settings()}
     if was.get("imported") and "source" not in was:
         return Resumed(adopt(folder, was, now, accepts_changes), [], False)
@@ -117,6 +118,22 @@ def check_resume(
             pairs.append((label.format(name), old.get(name, _NOT_GIVEN), new.get(name, _NOT_GIVEN)))
     settings = was | {name: now[name] for name in (*names, *tables)}
     return Resumed(settings, _differences(pairs), _is_edited(folder, was, now))
+
+
+def _refuse_merged(folder: StudyFolder) -> None:
+    """The folder of two studies with one name and no id holds claims and inputs of both."""
+    if folder.key is None or folder.key.id != NO_ID:
+        return
+    from trialrun._store.catalog import Catalog
+
+    runs = [run for run in Catalog(folder.root).everything if "study_id" not in stored(run)]
+    others = {str(run.study) for run in runs if str(run.study).startswith(f"{folder.key.name}@")}
+    if others := others - {folder.name, *study_names(folder.root)}:
+        raise UsageError(
+            f"study {folder.name!r} cannot be resumed, as a merge of runs folders has mixed its "
+            f"files with those of {min(others)!r}. Start another study that learns from it: "
+            f"--warm-start {shlex.quote(folder.name)}."
+        )
 
 
 def _differences(pairs: Iterable[tuple[str, Any, Any]]) -> list[str]:

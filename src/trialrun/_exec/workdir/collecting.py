@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trialrun._capture.files import FileRules
 from trialrun._capture.walk import capped
-from trialrun._errors import TrialrunError
+from trialrun._errors import TrialrunError, say
 from trialrun._exec.workdir.changes import TREE, Baseline, Changes
 from trialrun._exec.workdir.links import is_stand_in, is_within
 from trialrun._exec.workdir.scratch import discard
@@ -49,6 +49,12 @@ def collect(
             outputs.add(target, path)
     finally:
         outputs.save()
+    if rules.aside and (others := reals.keys() - set(chosen)):
+        for path in others:
+            target = Path(rules.aside, name_in_record(path))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            _move(changes.files[reals[path]], target, home, baseline, Path(rules.aside))
+        say(f"the files that the record leaves out are in {os.path.relpath(rules.aside)}.")
     if left_out:
         attempt.log.set(left_out={"files": capped(left_out)})
 

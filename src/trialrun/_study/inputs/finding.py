@@ -19,7 +19,7 @@ from typing import Any
 
 from trialrun._capture import sought
 from trialrun._capture.reads import FEW_OF_A_KIND, MOST_IN_FOLDER
-from trialrun._capture.source import CODE, CONFIG, is_dotenv, is_private
+from trialrun._capture.source import CODE, CONFIG, holds_only_secrets
 from trialrun._flags.modules import is_installed, parse, project_modules
 from trialrun._store.made import MadeList
 from trialrun._store.outputs import Outputs
@@ -247,5 +247,4 @@ def _holds_any(path: str, written: set[str]) -> bool:
 
 def _is_exempt(path: str) -> bool:
     """A file of secrets alone, or the one by which a function reaches its workers."""
-    name = os.path.basename(path)
-    return (is_private(name) and not is_dotenv(name)) or name == "function.pickle"
+    return holds_only_secrets(path) or os.path.basename(path) == "function.pickle"

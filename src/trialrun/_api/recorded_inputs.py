@@ -1,0 +1,117 @@
+"""What a recorded run read and looked for, and which of that is otherwise now."""
+
+import os
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from trialrun._capture import sought
+from trialrun._capture.files import is_in_data_folder
+from trialrun._capture.snapshot import Snapshot
+from trialrun._capture.source import holds_only_secrets
+from trialrun._status import TRAINED
+from trialrun._store.made import MadeList, is_bookkeeping
+from trialrun._store.outputs import Outputs
+from trialrun._store.reader import LogReader
+from trialrun._store.record import Record, stored
+from trialrun._store.studies import StudyFolder
+from trialrun._store.study_names import StudyKey
+from trialrun._store.written import stamp_at
+from trialrun._study.inputs.absences import matches_of
+from trialrun._study.inputs.contents import Contents
+from trialrun._study.inputs.ledger import InputLedger
+
+
+class RecordedInputs:
+    """Paths are as they are now, if the project has moved."""
+
+    def __init__(self, record: Record, snapshot: Snapshot, cwd: str) -> None:
+        self._record, self._cwd, self._contents = record, cwd, Contents(snapshot, {})
+        summary, reader = stored(record), LogReader(record.dir)
+        reader.series(lambda block: None, only="")
+        self._project = os.path.realpath(snapshot.root)
+        self._then = os.path.realpath(summary.get("project") or self._project)
+        self.read, self._sought, self._digests = (
+            self._moved(reader.fields.get(name)) for name in ("read", "sought", "digests")
+        )
+        self.began, self.ended = ((summary.get(part) or 0) * 1e9 for part in ("start", "end"))
+        outputs = Outputs(record.dir)
+        #: The record's copy of each file that the run wrote.
+        self.outputs = {
+            os.path.normpath(f"{cwd}/{path}"): outputs.top / name
+            for name, (path, _, _) in outputs.files.items()
+        }
+        made = [path for path, kind in self._sought.items() if kind == sought.MADE]
+        self._written = {*self.outputs, *made, *self._moved(MadeList(record.dir).read())}
+
+    def differing(self, restored: Collection[str], is_hidden: Callable[[str], bool]) -> list[str]:
+        """The `restored` files come from the record."""
+        changed = [path for path in self.read if path not in restored and self.has_changed(path)]
+        new = [path for path in self._appeared() if not (is_hidden(path) or self._is_own(path))]
+        return [*changed, *(path for path in new if not holds_only_secrets(path))]
+
+    def has_changed(self, path: str) -> bool:
+        stamp, was = stamp_at(path), self.read[path]
+        if stamp == was or holds_only_secrets(path):
+            return False
+        if path.endswith("/"):
+            return not self._is_own(path.rstrip("/")) and not self._was_downloaded(path, stamp)
+        if self._was_downloaded(path, stamp) or (is_bookkeeping(path) and self._is_own(path)):
+            return False
+        known = self._digests.get(path) or self._of_its_study.get(path, ())
+        return not (stamp and any(each in known for each in self._contents.digests(path)))
+
+    def may_be_a_download(self, path: str) -> bool:
+        """A trial's downloads do not reach the user's folder, so a later run may put them there."""
+        is_data = is_in_data_folder(f"{os.path.relpath(path, self._cwd)}/")
+        return is_data and self._record.study is not None
+
+    def _was_downloaded(self, path: str, stamp: list[int] | None) -> bool:
+        """Whether it got this from another trial, and nothing else is there."""
+        if not (stored(self._record).get("downloads") and self.may_be_a_download(path)):
+            return False
+        if path in self._of_its_study:
+            return False
+        return stamp is None or stamp[0] == self.read[path][0]
+
+    def _appeared(self) -> list[str]:
+        found: list[str] = []
+        for path, kind in self._sought.items():
+            if kind == sought.MISSING and os.path.exists(path):
+                found.append(path)
+            elif kind == sought.PATTERN:
+                matches = matches_of(path, os.path.realpath(self._record.dir.parent))
+                found += [each for each in matches if self._is_newer(each)]
+        lacked = stored(self._record).get("hidden", ())
+        hidden = [os.path.normpath(f"{self._cwd}/{path}") for path in lacked]
+        return [path for path in dict.fromkeys(found) if path not in (*self.read, *hidden)]
+
+    def _is_newer(self, path: str) -> bool:
+        stamp = stamp_at(path)
+        return stamp is not None and stamp[1] > self.ended and not os.path.isdir(path)
+
+    def _is_own(self, path: str) -> bool:
+        """Whether the run wrote it, or a file in it."""
+        return any(f"{each}/".startswith(f"{path}/") for each in self._written)
+
+    @cached_property
+    def _of_its_study(self) -> dict[str, tuple[str, ...]]:
+        """The digests that count as the same for the study in which it is ranked."""
+        record = self._record
+        if record.study is None or record.status not in TRAINED:
+            return {}
+        folder = StudyFolder(record.dir.parent, StudyKey.of_run(stored(record)))
+        ledger = InputLedger(folder, self._project)
+        with suppress(OSError):
+            ledger.sync()
+        files = {key: each for key, each in ledger.entries.items() if each.stamp and each.digests}
+        return {ledger.locate(key): each.digests for key, each in files.items()}
+
+    def _moved(self, by_path: Any) -> dict[str, Any]:
+        moved = {}
+        for path, value in by_path.items() if isinstance(by_path, dict) else ():
+            if path.startswith(f"{self._then}/"):
+                path = self._project + path.removeprefix(self._then)
+            moved[path] = value
+        return moved
