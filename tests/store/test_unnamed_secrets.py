@@ -52,11 +52,23 @@ def test_names_hashes_and_ids_are_not():
     assert found_in(code) == []
 
 
+def test_a_short_password_is_masked_only_in_its_place(project):
+    code = (
+        "password = 'abc'\nif not password:\n    ftp.login('me', 'pw')\nprint('pw', len(password))"
+    )
+    project.write("train.py", code)
+    record = tr.run("train.py")
+    masked = code.replace("'abc'", "'***'").replace("'pw')", "'***')")
+    assert record.source["train.py"].read_text() == masked
+    assert tr.rerun(record).output() == "pw 3\n"
+
+
 def test_none_is_stored_and_a_rerun_has_them(project):
     code = f"""
-        import sys
+        import os
         word = "none"
         keys = ["{KEY}"]
+        os.path.exists(word), os.path.exists(keys[0])
         print(keys[0] == "{KEY[::-1][:9]}"[::-1].join(["{KEY[:11]}", ""]), len(word), word, keys)
         print("fetched", word[::-1])
     """

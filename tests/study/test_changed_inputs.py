@@ -385,6 +385,37 @@ def test_in_a_notebook_the_statements_of_other_cells_count(project, tmp_path):
     assert [len(tr.Study(name).trials) for name in "st"] == [2, 3]
 
 
+def test_a_variable_that_the_code_reads(project, monkeypatch):
+    code = """
+        import os
+        lr = 1
+        os.getenv("SLURM_JOB_ID"), os.getenv("HF_TOKEN")
+        print("loss:", lr + int(os.environ.get("SHIFT", 0)))
+    """
+    project.write("train.py", code)
+    go(2)
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setenv("HF_TOKEN", "renewed-123")
+    monkeypatch.setenv("SHIFT", "1")
+    assert "comparable: $SHIFT changed." in refusal(3)
+    monkeypatch.delenv("SHIFT")
+    assert go(3) == [1, 2, 3]
+
+
+def test_a_function_from_before_inputs_were_kept(project, files):
+    def run(text, *words, **more):
+        for ledger in project.runs.glob("_studies/*/inputs-*.json"):
+            ledger.unlink()
+        project.write("search.py", text)
+        return project.python("search.py", *words, **more).stderr
+
+    code = DRIVER + SEARCHES["tune"]
+    run(code)
+    assert "code changed" in run(code.replace("SCALE = 2", "SCALE = 3"), "--more=1", code=1)
+    run(code, "--more=1")
+    assert len(tr.runs()) == 2
+
+
 def test_a_study_from_before_inputs_were_kept(project):
     shutil.copytree(Path(__file__).parents[1] / "release/format-1", project.runs)
     code = tr.Study("a study").best.source["train.py"].read_text()

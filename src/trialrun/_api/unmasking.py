@@ -133,7 +133,7 @@ class Unmasker:
         else:
             return []
         texts = list(map(os.fsdecode, values))
-        return texts if set(texts) <= set(self.secrets.known) else []
+        return texts if set(texts) <= {*self.secrets.known, *self.secrets.short} else []
 
     def _ask(self, name: str, where: str, found: str | None = None) -> str:
         name = canonical(name) if is_secret(name) else "secret"

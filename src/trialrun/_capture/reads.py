@@ -179,6 +179,8 @@ class ReadWatcher:
             self._sought.add(real, kind, self._record_sought)
 
     def _record_sought(self, paths: dict[str, str]) -> None:
+        if any(map(self._run.log.secrets.is_in_path, paths)):
+            return
         if self._is_child or self._run.pid != os.getpid():
             self._run.client.files_sought(paths)
         else:

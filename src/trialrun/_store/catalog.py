@@ -78,19 +78,23 @@ class Catalog:
     ) -> tuple[Records, int]:
         """The first `limit` runs that match, and how many match in all."""
         check_limit(limit)
-        if limit is not None and "everything" not in vars(self) and not self._may_be_merged():
+        if limit is not None and "everything" not in vars(self):
             key = None if study is None else self._studies.find(study)
             if study is None or key:
-                return self._first_by_index(where, sort, limit, key and str(key), archived)
+                found = self._first_by_index(where, sort, limit, key and str(key), archived)
+                if not self._may_be_merged(found[0], f"{where} {sort}"):
+                    return found
         records = self.everything if study is None else self.trials(study)
         chosen = [record for record in records if record.archived == archived]
         if where is not None or sort:
             chosen = select(chosen, self.names if study is None else Names(records), where, sort)
         return Records(chosen[:limit]), len(chosen)
 
-    def _may_be_merged(self) -> bool:
-        """Whether a study has no id, so that only all the runs show which are its own."""
-        return any(key.id == NO_ID for key in self._studies.all())
+    def _may_be_merged(self, found: Records, query: str) -> bool:
+        """Whether a study without an id is involved, whose runs only all the others tell."""
+        if "study" in query:
+            return any(key.id == NO_ID for key in self._studies.all())
+        return any(each.study and "study_id" not in stored(each) for each in found)
 
     def _first_by_index(
         self, where: Any, sort: Any, limit: int, study: str | None, archived: bool

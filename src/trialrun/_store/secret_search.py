@@ -234,7 +234,7 @@ def _nested(text: str, start: int, end: int) -> Iterator[str]:
 
 def _literals(text: str, name: str, start: int, end: int) -> list[str]:
     """The strings that a program may give to the name."""
-    shortest = 20 if suspicion_of(name) is Suspicion.RANDOM else 6
+    shortest = {Suspicion.RANDOM: 20, Suspicion.ANY: 2}.get(suspicion_of(name), 6)
     if not _compiled(rf"""["'][^\s"']{{{shortest},}}["']""").search(text, end, end + REACH):
         return []
     line = text[max(start - 200, 0) : start].rpartition("\n")[2]

@@ -25,6 +25,7 @@ SAMPLE = "a1B2c3D4" * 6  # fits a secret of nearly any shape
 
 _ASSIGNED = r"""(?<![\w.-])([\w.-]{1,80})\\?["'\]]*[ \t]*(?::[ \t]*str[ \t]*=|[:=])[ \t]*"""
 _PASSWORD_OPTIONS = (b" -p", b" -p ", b" -a ")  # of the programs that `secret_search` knows
+_IN_A_LOGIN = rb"""(?i)(log_?in|sign_in|auth|credential|ftp)\w*( ?= ?)?[(\[][^()]*,\s*\\?["']\Z"""
 _WORD = re.compile(r"[A-Za-z_]{1,15}")
 # Stars that a person typed: around a heading or an emphasis, or as a rule between lines.
 _ORNAMENT = r"(?<!\S)\*{3} ?\w[\w ,.:!?'-]*\*{3}(?![^\s,.:!?])|\n\*{3}(?=\n)|\*{4,}"
@@ -83,6 +84,18 @@ def _places(secret: str, data: bytes, syntax: Syntax) -> Iterator[Span]:
             yield start, end
 
 
+def _places_of_short(secret: str, data: bytes, syntax: Syntax) -> Iterator[Span]:
+    """Only under the name of a password or a key, and as a later argument of a login."""
+    pattern = rb"%b(?=[\"'\s,\\]|\Z)" % re.escape(os.fsencode(secret))
+    for match in re.finditer(pattern, data):
+        before = data[max(match.start() - 200, 0) : match.start()]
+        if not before.endswith((b'"', b"'") if syntax == "code" else (b'"', b"'", b" ", b"=")):
+            continue
+        is_named = suspicion_of(name_before(before)) is Suspicion.ANY
+        if is_named or re.search(_IN_A_LOGIN, before):
+            yield match.span()
+
+
 def _is_in_a_string(before: bytes, after: bytes) -> bool:
     """Whether a word of a program is a whole string, or the secret part of a longer one."""
     if before.endswith(_PASSWORD_OPTIONS):
@@ -128,6 +141,8 @@ class Secrets:
 
     #: The script's options that set a secret without saying so: `{"t": "token"}` for `-t`.
     aliases: Mapping[str, str] = {}
+    #: Those in files that are too short to be masked anywhere but in a secret's place.
+    short: frozenset[str] = frozenset()
 
     def __init__(self, known: Iterable[str] = ()) -> None:
         self.known: list[str] = []  # longest first, since one can contain another
@@ -155,12 +170,16 @@ class Secrets:
 
     def learn(self, text: str, code: bool = False) -> None:
         """Find the secrets in a file. In `code` only a quoted value is a literal."""
-        self.add(*in_file(text, code))
+        found = list(in_file(text, code))
+        self.add(*found)
+        self.short |= {each for each in found if 1 < len(each) < SHORTEST}
 
     def find(self, data: bytes, syntax: Syntax = "text") -> list[Span]:
         """The start and end of each known secret in `data`, in order."""
         present = (secret for secret in self.known if os.fsencode(secret) in data)
-        return _merged(span for each in present for span in _places(each, data, syntax))
+        spans = [span for each in present for span in _places(each, data, syntax)]
+        spans += [span for each in self.short for span in _places_of_short(each, data, syntax)]
+        return _merged(spans)
 
     def mask(self, data: bytes, syntax: Syntax = "text") -> tuple[bytes, list[int]]:
         """`data` without the known secrets, and where the masks now are."""
@@ -176,6 +195,11 @@ class Secrets:
             self.add(*(data[start:end].decode(errors="replace") for start, end in evident))
         spans = evident + self.find(data)
         return with_masks(data, spans)[0].decode(errors="replace") if spans else text
+
+    def is_in_path(self, path: str) -> bool:
+        """A script may test whether its key or its URL is a file's name."""
+        data = os.fsencode(f"{path} {os.path.basename(path)}")
+        return ":/" in path or bool(self.find(data) or evident_in(data))
 
     def hide_record(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """A run's fields with their secrets masked, ready to store."""

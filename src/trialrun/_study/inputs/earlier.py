@@ -1,6 +1,7 @@
 """The inputs of a study that has no ledger, as far as one trial's record tells them."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,9 +11,14 @@ from trialrun._store import layout
 from trialrun._store.reader import files_read
 from trialrun._study.inputs.contents import text_digests
 from trialrun._study.inputs.ledger import Input, key_in
+from trialrun._study.inputs.meaning import code_text
+from trialrun._study.inputs.program import TrialProgram
+from trialrun._study.inputs.statements import parsed
 
 
-def inputs_in_record(run: Path, project: str, began: float) -> dict[str, Input]:
+def inputs_in_record(
+    run: Path, project: str, began: float, program: TrialProgram
+) -> dict[str, Input]:
     """Source has digests. Of other files a record has only the size and the time."""
     found: dict[str, Input] = {}
     with suppress(OSError, ValueError, TypeError):
@@ -23,6 +29,10 @@ def inputs_in_record(run: Path, project: str, began: float) -> dict[str, Input]:
             modules = project_modules(source / header["entry"], [source])
             inside = (path.relative_to(source) for path in modules if path.is_relative_to(source))
             read = {f"{then}/{path}": [0, 0] for path in inside} | read
+        if program.statements and "function" in header and header.get("script"):
+            file = source / header["script"]
+            if file.is_file() and not _holds(file.read_bytes(), program.statements):
+                found[f"<{next(iter(program.digests))}>"] = Input(digests=("unknown",))
         for path, stamp in read.items():
             key = key_in(then, path)
             if is_private(os.path.basename(path)) or (
@@ -36,3 +46,15 @@ def inputs_in_record(run: Path, project: str, began: float) -> dict[str, Input]:
             elif stamp != [0, 0]:
                 found[key] = Input(path, stamp, made=is_made)
     return found
+
+
+def _holds(file: bytes, statements: Iterable[str]) -> bool:
+    """Whether the recorded file has this code. Its imports may list more names."""
+    text = file.decode(errors="replace")
+    forms = [_unindented(code_text(parsed(text, prints)).decode()) for prints in (True, False)]
+    code = [each for each in statements if not each.startswith(("import ", "from "))]
+    return all(any(_unindented(each) in form for form in forms) for each in code)
+
+
+def _unindented(code: str) -> str:
+    return "\n".join(line.strip() for line in code.splitlines() if line.strip())

@@ -27,6 +27,7 @@ from trialrun._study.inputs.contents import Contents
 from trialrun._study.inputs.optional import optional_in, tested_in, tested_in_text
 from trialrun._study.inputs.program import TrialProgram
 from trialrun._study.inputs.statements import texts_in
+from trialrun._study.inputs.variables import variables_in
 
 _NATIVE = (".parquet", ".pq", ".feather", ".arrow", ".orc", ".tfrecord", ".tfrecords", ".nc")
 _MEDIA = (".png", ".jpg", ".jpeg", ".tif", ".wav", ".flac", ".mp3")
@@ -34,6 +35,7 @@ DATA = (
     *(*_NATIVE, ".csv", ".tsv", ".txt", ".jsonl", ".gz", ".libsvm", ".svm", ".data", ".dat"),
     *(".npy", ".npz", ".h5", ".hdf5", ".xlsx", ".duckdb", *_MEDIA),
 )
+_SHELLS = (".sh", ".sbatch", ".slurm")
 _BY_PYTHON = (".csv", ".tsv", ".txt", ".jsonl", ".npy", ".npz", ".pkl", ".py", *CONFIG)
 _READS_UNSEEN = re.compile(
     rb"\b(pyarrow|polars|duckdb|tensorflow|lightgbm|xgboost|catboost|cv2|soundfile|torchaudio"
@@ -53,6 +55,8 @@ class InputFinder:
         self._reads_unseen = program.is_opaque
         self._seen: set[str] = set()  # read, or known to be run
         self._found: set[str] = set()  # named
+        #: The environment variables that the code so far reads.
+        self.variables = variables_in("\n".join(program.statements))
         self._sought: set[str] = set()  # looked for, and known to be the trials' own
         self._general = [project, os.path.expanduser("~"), tempfile.gettempdir(), *self._bases]
         self._tested = self._resolved(program.tested)  # by the source, for tests that are not seen
@@ -185,6 +189,7 @@ class InputFinder:
             data = self._contents.text(code)
         except OSError:
             return []
+        self.variables |= variables_in(os.fsdecode(data), code.endswith(_SHELLS))
         if code.endswith((".py", ".ipynb")):
             self._reads_unseen |= bool(_READS_UNSEEN.search(data))
             tree = parse(Path(code)) or ast.Module([], [])

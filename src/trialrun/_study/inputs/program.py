@@ -32,6 +32,7 @@ class TrialProgram(NamedTuple):
     sliced: tuple[str, ...] = ()  # files of which the `digests` cover all that counts
     texts: tuple[str, ...] = ()  # the strings in that part of them
     tested: tuple[str, ...] = ()  # the paths that it tests for, perhaps before any trial
+    statements: tuple[str, ...] = ()  # its text
     ways_on: str = ""  # after a change, under an API that has other options than `tune`
 
 
@@ -125,6 +126,7 @@ def of_slice(part: Slice, label: str, secrets: Secrets, ways_on: str = "") -> Tr
         sliced=(os.path.realpath(part.path),),
         texts=tuple(texts),
         tested=tuple(name for node in kept for name in tested_in(node, part.values)),
+        statements=tuple(secrets.mask(code_text(n), "code")[0].decode() for n in kept),
         ways_on=ways_on,
     )
 

@@ -22,7 +22,7 @@ from trialrun._study.inputs.statements import DEFINITIONS, SCOPES
 _SEARCHES = ("tune", "Study", "ask", "create_study", "load_study")
 _SEARCHERS = ("Study", "Tuner", "_Oracle")  # trialrun's classes
 _UNCHANGING = (str, int, float, tuple, Path, Namespace)  # by a call that gets them
-_FROM_OUTSIDE = re.compile(r"\b(argv|environ|getenv)\b")
+_FROM_OUTSIDE = re.compile(r"\bargv\b")
 # Values that say where trials run, or how many, and so may differ between commands.
 _NO_SETTING = re.compile(
     r"(?i)((n|num|max|local|use|no)_)?(gpus?|devices?|cuda|rank|workers?|jobs?|threads|trials"

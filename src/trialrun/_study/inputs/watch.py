@@ -14,6 +14,7 @@ from trialrun._capture.snapshot import Snapshot
 from trialrun._capture.source import CODE, CONFIG
 from trialrun._errors import TrialrunError, UsageError, say
 from trialrun._status import TRAINED, Status
+from trialrun._study.inputs import variables
 from trialrun._study.inputs.absences import Absences
 from trialrun._study.inputs.comparing import Difference, TrialWrites, difference
 from trialrun._study.inputs.contents import Contents, is_group
@@ -28,6 +29,7 @@ AT_ONCE_BYTES = 2**29  # hashed at a trial's end. The rest is hashed while the s
 _DOUBTED_BYTES = 2**25  # hashed at a start although their stamps are the same
 _AWAITED_BYTES, _AWAITED_SECONDS = 2**33, 15
 _GROUP_REST = 50  # the pause between two looks at groups of files, as a multiple of one's time
+_GROUP_SHARE = 10  # they are also looked at after any trial that took this many times as long
 _MOST_NAMED = 5
 _ONE_AT_A_TIME = threading.Lock()  # of the large inputs that are hashed meanwhile
 
@@ -45,7 +47,8 @@ class InputWatch:
         self._verified: dict[str, list[int] | None] = {}  # the stamps at which they were the same
         self._vouched: set[str] = set()  # these may go on changing during this command
         self._hashing: dict[str, tuple[threading.Thread, int]] = {}  # with the input's size
-        self._groups_due = 0.0
+        self._groups_due = self._look_seconds = 0.0
+        self._variables = variables.Variables(snapshot.secrets)
         self._has_noted = False
         self.is_following = False
         self._accepts, self._other_ways_on = store.config.accepts_changes, ""
@@ -67,7 +70,7 @@ class InputWatch:
             self._ledger.sync()
             if work and trained and not self._ledger.documents:
                 run = self._store.folder.root / trained[-1].id
-                self._post(inputs_in_record(run, self._project, self._began))
+                self._post(inputs_in_record(run, self._project, self._began, work.program))
             changes = self._changes(at_start=True) if work else {}
             said = self._described(changes if has_scores else {}, settings)
             if said and not self._accepts:
@@ -94,7 +97,13 @@ class InputWatch:
         with self._lock:
             run, start = self._store.folder.root / trial.id, trial.claim.get("time", 0)
             self._add(self._finder.find(fields, run), fields.get("read", {}), start)
-            self._post(self._absences.entries_for(self._finder.sought(fields, run), start))
+            sought, secrets = self._finder.sought(fields, run), self._snapshot.secrets
+            entries = self._absences.entries_for(sought, start)
+            self._post(
+                {k: each for k, each in entries.items() if not secrets.is_in_path(each.path)}
+            )
+            if time.time() - start > _GROUP_SHARE * self._look_seconds:
+                self._groups_due = 0
             self._has_noted = True
             return self._judge(self._changes())
 
@@ -110,6 +119,12 @@ class InputWatch:
     @property
     def _name(self) -> str:
         return self._store.folder.name
+
+    def _digest_of(self, key: str) -> str | None:
+        """Of an input that is no file. `None` if this command's trials do not have it."""
+        if key.startswith(variables.PREFIX):
+            return self._variables.digest(key)
+        return self._program.digests.get(key.strip("<>"))
 
     def _is_a_trials(self, path: str) -> bool:
         return self._writes.explain(path, Input(guessed=self._finder.may_write_unseen(path)))
@@ -163,7 +178,7 @@ class InputWatch:
         with_groups = began >= self._groups_due
         for key, entry in self._ledger.entries.items():
             if not entry.path:
-                if self._program.digests.get(key.strip("<>")) not in (None, *entry.digests):
+                if self._digest_of(key) not in (None, *entry.digests):
                     changes[key] = Difference.CHANGED
                 continue
             if entry.stamp is None or (is_group(key) and not with_groups):
@@ -196,7 +211,8 @@ class InputWatch:
         updates |= self._absences.look(with_patterns=with_groups)
         changes |= dict.fromkeys(self._absences.appeared, Difference.NEW)
         if with_groups:
-            self._groups_due = began + _GROUP_REST * (time.monotonic() - began)
+            self._look_seconds = 0 if at_start else time.monotonic() - began
+            self._groups_due = began + _GROUP_REST * self._look_seconds
         self._post(updates)
         return changes
 
@@ -211,7 +227,7 @@ class InputWatch:
             if entry.path:
                 now = self._measured(self._ledger.locate(key), entry, AT_ONCE_BYTES)
             else:
-                now = Input(digests=(self._program.digests[key.strip("<>")],))
+                now = Input(digests=(str(self._digest_of(key)),))
             if keeps_old and now.digests:
                 now = now._replace(digests=tuple(dict.fromkeys((*entry.digests, *now.digests))))
             updates[key] = now
@@ -222,11 +238,9 @@ class InputWatch:
     ) -> None:
         """Enter the inputs that are new. They were `read` by a trial that began at `start`."""
         entries, room = self._ledger.entries, AT_ONCE_BYTES
-        new = {
-            f"<{label}>": Input(digests=(digest,))
-            for label, digest in self._program.digests.items()
-            if f"<{label}>" not in entries
-        }
+        labels = [*self._program.digests, *(f"${name}" for name in self._finder.variables)]
+        keys = [f"<{label}>" for label in labels if f"<{label}>" not in entries]
+        new = {key: Input(digests=(str(self._digest_of(key)),)) for key in keys}
         for path, suffixes in found.items():
             key = self._ledger.key_of(path)
             known = entries.get(key, Input())
