@@ -232,14 +232,15 @@ def test_event_files_that_were_resumed_restarted_or_damaged(project):
     for name, purge_step in (("resumed", 2), ("twice", None)):
         first = write_events(f"logs/{name}", {1: 9, 2: 8, 3: 7})
         write_events(f"logs/{name}", {2: 6}, purge_step=purge_step, filename_suffix="z")
+    write_events("logs/twice", {1: 5, 2: 4}, filename_suffix="zz")
     path = write_events("logs/flipped", {1: 0.75})
     path.write_bytes(path.read_bytes().replace(struct.pack("<f", 0.75), struct.pack("<f", 0.25)))
     said = imported(project, "logs")
-    assert "twice may hold two trainings" in said and said.count("two trainings") == 1
     assert "flipped is damaged" in said and "fails its checksum" in said
     assert tr.get("resumed").history("loss").values.tolist() == [9, 6]
-    assert "1 unchanged" in imported(project, str(first))
-    assert len(tr.get("twice").history("loss")) == 4
+    assert "2 unchanged" in imported(project, str(first))
+    assert tr.get("twice").history("loss").values.tolist() == [9, 6]
+    assert tr.get("twice-2").history("loss").values.tolist() == [5, 4]
 
 
 def test_copies_of_an_optuna_study_that_parted_keep_every_trial(project):
@@ -328,10 +329,11 @@ def test_add_scalars_with_train_and_val_is_one_run(project):
 
 
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
-def test_objectives_that_were_renamed_between_imports_are_named(project):
+def test_objectives_that_were_renamed_between_imports_are_refused(project):
     study = optuna.create_study(storage="sqlite:///o.db", directions=["maximize", "minimize"])
     for is_renamed in (False, False, True):
         if is_renamed:
             study.set_metric_names(["acc", "size"])
         study.optimize(lambda trial: (1, 2), n_trials=1)
-        assert ("are now size, acc" in imported(project, "o.db")) == is_renamed
+        assert ("are now size, acc" in imported(project, "o.db", code=2 * is_renamed)) == is_renamed
+    assert len(tr.runs()) == 2

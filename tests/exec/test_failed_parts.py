@@ -1,6 +1,7 @@
 """A trial whose training crashed in a child or a thread fails, though its own process ends well."""
 
 import sys
+import threading
 
 import nbformat
 import pytest
@@ -126,3 +127,18 @@ else:
     wanted = {"well": 0.5, "command": "fit.py signal` "}
     wanted |= dict.fromkeys(("run", "system", "bash"), "too wide")
     check(search(wanted, "n.ipynb"), wanted)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_the_thread_of_a_function():
+    def train(run):
+        def fit(n):
+            run.log({"loss": 0.1})
+            run.log({"loss": 1 / n})
+
+        thread = threading.Thread(target=fit, args=[run.flags.n])
+        thread.start()
+        thread.join()
+
+    study = tr.tune(train, {"n": [0, 2]}, minimize="loss", verbose=False)
+    assert "ZeroDivisionError" in study.trials[0].error and study.best.score == 0.5

@@ -100,3 +100,14 @@ def test_a_jump_of_the_wall_clock_does_not_end_a_timed_study(monkeypatch):
     for total in (12, 14):
         study = tune(train, sampler=None, timeout="1h", trials=total, accept_changes=True)
         assert len(study.trials) == total
+
+
+@pytest.mark.parametrize("typo", ["constraint='widht < 5'", "space={'widht': [1, 2]}"])
+def test_a_name_that_a_function_cannot_declare_ends_the_search(project, typo):
+    code = f"""
+        import trialrun as tr
+        tr.tune(lambda run: run.hp.Int("width", 1, 99), maximize="gain", trials=9, {typo})
+    """
+    project.write("search.py", code)
+    assert "no such flag. Did you mean 'width'" in project.python("search.py", code=1).stderr
+    assert len(tr.runs()) == 3

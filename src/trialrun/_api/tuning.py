@@ -186,6 +186,8 @@ def search(
             loop.run(pool.in_process, live.tick if live else lambda trials: None)
         coordinator.inputs.finish()
         warnings.finish()
+        if coordinator.fatal_error is not None:
+            raise coordinator.fatal_error
         warnings.check_results()
     return wrap(coordinator)
 

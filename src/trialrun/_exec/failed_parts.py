@@ -53,6 +53,8 @@ class FailedParts:
             self._began[news] = self._results, len(self._spans)
 
     def fail(self, failure: Failure) -> None:
+        if failure.part and failure.part not in self._began:  # another trial's, in this process
+            return
         began, first = self._began.get(failure.part, (0, len(self._spans)))
         if failure.is_handled and failure.is_own:  # a program may have reported its own crash
             for at, span in enumerate(self._spans[first:], first):

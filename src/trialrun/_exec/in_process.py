@@ -55,12 +55,13 @@ def open_run(
                     run.declare_given(ending=True)
             attempt.on_stop = None
             run.wind_up()
-            _open.pop(run).close()
+            capture = _open.pop(run)
+            capture.close()
             active.pop(run)
             if not _open:
                 _watching.close()
         record_notebook(attempt)
-        outcome = run.outcome(error, score)
+        outcome = capture.parts.vetted(run.outcome(error, score))
         if not was_stopped:
             return settle(outcome)
         is_trial = job.client.objective is not None  # whose study goes on
@@ -80,6 +81,8 @@ def open_run(
     with _lock:
         if not _open:
             _watch()
+            if job.client.objective is not None:
+                _watch_parts()
         if job.client.objective is not None:
             _hear_writes()
         elif not _open:
@@ -113,6 +116,16 @@ def _watch() -> None:
     if _in_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _terminated)
         _watching.callback(_stop_listening)
+
+
+def _watch_parts() -> None:
+    from trialrun._exec.part_watch import PartWatch
+
+    def tell(news: Any) -> None:
+        if capture := _open.get(active.current()):  # type: ignore[arg-type]
+            capture.parts.hear(news)
+
+    PartWatch(tell).watch(_patches)
 
 
 @cache

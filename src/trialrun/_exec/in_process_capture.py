@@ -13,6 +13,7 @@ from trialrun._capture.reads import ReadWatcher
 from trialrun._capture.system.monitor import SystemMonitor
 from trialrun._capture.writes import absolute_path
 from trialrun._errors import Pruned
+from trialrun._exec.failed_parts import FailedParts
 from trialrun._exec.job import Job
 from trialrun._exec.kept_files import outputs_among
 from trialrun._exec.observed import ObservedMetrics
@@ -39,6 +40,7 @@ class Capture:
         self._lines, self._reports = LineBuffer(), list[Report]()
         self._thread, self._lock = threading.get_ident(), threading.RLock()
         self._monitor = SystemMonitor(job.attempt, os.getpid)
+        self.parts = FailedParts(None, is_command=False)
         self._job, self._patterns = job, patterns
         self._observed: ObservedMetrics | None = None  # until a trial prints
         self._early: Report | None = None  # the objective's last report before then
@@ -88,6 +90,7 @@ class Capture:
         return self._observed.printed.folds.named if self._observed else None
 
     def _check(self, report: Report) -> None:
+        self.parts.note_result()
         if self._observed:
             self._observed.check(report)
         elif report.metric == self.run.objective:
@@ -95,6 +98,7 @@ class Capture:
 
     def _is_stopped(self) -> bool:
         while self._observed and self._reports and self.run.pruned is None:
+            self.parts.note_result()
             self._observed.check(report := self._reports.pop(0))
             if (decision := self.run.client.report(report)).action is Action.STOP:
                 self.run.pruned = decision.reason

@@ -10,7 +10,7 @@ from typing import Any
 
 from trialrun._capture.event_reader import PREFIXES, EventReader, event_class
 from trialrun._capture.printed.reader import Reading
-from trialrun._errors import Warner, needed, warn
+from trialrun._errors import Warner, needed
 from trialrun._importers.foreign import ForeignRun, ForeignStudy, Log, Store, digest
 from trialrun._status import Status
 from trialrun._store import layout
@@ -18,6 +18,9 @@ from trialrun._store import layout
 _HPARAMS = ("tensorboard.plugins.hparams.plugin_data_pb2", "tensorboardX.proto.plugin_hparams_pb2")
 _LONGEST_SUMMARY = 200  # events, of those that `add_hparams` writes
 _UP_TO_TIME = 21  # the bytes of a file up to the end of its first event's time
+
+# A training's files. With each, by name: the step from which a later file replaces its points.
+Limits = dict[Path, dict[str, float]]
 
 
 def event_files(folder: Path) -> dict[Path, list[str]]:
@@ -39,8 +42,12 @@ def from_folder(folder: Path, files: dict[Path, list[str]], alone: bool = False)
         if owner == folder or not alone:
             runs.setdefault(owner, []).extend(at / name for name in files[at])
     study = ForeignStudy(folder.name, digest("tensorboard", folder), {}, {})
-    loads = ((str(at), partial(_run, at, folder, paths, study)) for at, paths in runs.items())
-    return Store("TensorBoard", loads, len(runs))
+    loads = [
+        (str(at), partial(_run, at, folder, limits, number, study))
+        for at, paths in runs.items()
+        for number, limits in enumerate(_trainings(paths, at), 1)
+    ]
+    return Store("TensorBoard", iter(loads), len(loads))
 
 
 def _owners(top: Path, files: dict[Path, list[str]]) -> dict[Path, Path]:
@@ -75,24 +82,16 @@ def _start_of(path: Path, events: int) -> tuple[EventReader, set[str]]:
     return reader, names
 
 
-def _run(folder: Path, top: Path, paths: list[Path], study: ForeignStudy) -> ForeignRun | None:
+def _run(
+    folder: Path, top: Path, limits: Limits, number: int, study: ForeignStudy
+) -> ForeignRun | None:
     def read(log: Log) -> dict[str, Any]:
         times: list[float] = []
-        ends: dict[tuple[str, Any], tuple[float, Path]] = {}  # each curve's last step and file
-        notes = ["TensorBoard's logs do not say how it ended"]
 
         def record(reading: Reading) -> None:
-            step, [name] = reading.step or 0, reading.values
-            if step >= limit:
+            [name] = reading.values
+            if (reading.step or 0) >= min(limit, limits[path].get(name, math.inf)):
                 return
-            last, file = ends.get((name, reading.fold), (step, path))
-            if step < last and file != path and not notes[1:]:
-                notes.append(f"{name!r} goes back to step {step} in {path.name}")
-                warn(
-                    f"{folder} may hold two trainings: {notes[1]}. The run has the points of both. "
-                    "To have two runs, give each file a folder."
-                )
-            ends[name, reading.fold] = step, path
             times[:] = min([*times, reader.time]), max([*times, reader.time])
             log(reading.values, reader.time, reading.step, reading.fold)
 
@@ -103,22 +102,63 @@ def _run(folder: Path, top: Path, paths: list[Path], study: ForeignStudy) -> For
             if not reader.offsets[str(path)]:
                 raise ValueError(f"{path.name} holds no event")
         reader.finish()
+        name = folder.relative_to(top).as_posix() if folder != top else top.name
         return {
-            "name": folder.relative_to(top).as_posix() if folder != top else top.name,
+            "name": name if number == 1 else f"{name}-{number}",
             "start": min(times, default=reader.time),
             "end": max(times, default=reader.time),
             "status": Status.COMPLETED,
-            "reason": "; ".join(notes),
+            "reason": "TensorBoard's logs do not say how it ended",
             "flags": {name: x for data in reader.hparams for name, x in _flags(data).items()},
         }
 
-    if not (paths := [path for path in paths if path.stat().st_size]):
+    if not (paths := [path for path in limits if path.stat().st_size]):
         return None
     first = min(paths, key=lambda path: path.name)  # its name has the second, and the host
     with open(first, "rb") as file:
         key = digest("tensorboard", folder.name, first.name, file.read(_UP_TO_TIME))
     stamp = digest([(path.name, path.stat().st_size) for path in paths])
     return ForeignRun(key, stamp, study, read)
+
+
+def _trainings(paths: list[Path], home: Path) -> list[Limits]:
+    """A file that takes a curve back to its start begins another training.
+
+    One that takes it back less far resumes the training from there.
+    """
+    trainings: list[Limits] = []
+    for folder in dict.fromkeys(path.parent for path in paths):
+        files = [path for path in paths if path.parent == folder]
+        number, so_far = 0, dict[str, tuple[float, float]]()
+        for path in files:
+            spans = _spans(path, home) if len(files) > 1 else {}
+            back = {n: spans[n][0] for n in spans if n in so_far and spans[n][0] < so_far[n][1]}
+            if any(step <= so_far[name][0] for name, step in back.items()):
+                number, so_far, back = number + 1, {}, {}
+            if number == len(trainings):
+                trainings.append({})
+            for earlier, limits in trainings[number].items():
+                for name in back if earlier.parent == folder else ():
+                    limits[name] = min(back[name], limits.get(name, math.inf))
+            trainings[number][path] = {}
+            for name, (first, last) in spans.items():
+                so_far[name] = so_far.get(name, (first, last))[0], last
+    return trainings
+
+
+def _spans(path: Path, home: Path) -> dict[str, tuple[float, float]]:
+    """The first and the last step of each curve in a file."""
+    spans: dict[str, tuple[float, float]] = {}
+
+    def note(reading: Reading) -> None:
+        step, [name] = reading.step or 0, reading.values
+        spans[name] = spans.get(name, (step, step))[0], step
+
+    reader = EventReader(note, Warner(), home=home)
+    reader.offsets[str(path)] = 0
+    with suppress(Exception):  # it is named as damaged when it is imported
+        reader.read_on(str(path))
+    return spans
 
 
 def _purged_from(paths: list[Path]) -> dict[Path, float]:

@@ -1,6 +1,8 @@
 """Warnings about a search that is probably misconfigured."""
 
-from trialrun._errors import nearest
+from trialrun._errors import FlagError, UsageError, nearest
+from trialrun._flags.script_flags import read_script_flags
+from trialrun._flags.standalone import main_script
 from trialrun._status import TRAINED, Status
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.running_trial import RunningTrial
@@ -66,7 +68,12 @@ class StudyWarnings:
         for name in (*unread, *sorted(coordinator.constraint.names.difference(space.flags))):
             hint = f" Did you mean {close!r}?" if (close := nearest(name, declared)) else ""
             where = "was given" if name in unread else "is in the constraint"
-            self._warn(name, f"flag {name!r} {where}, but no trial has asked for it so far.{hint}")
+            if close and self._is_never_declared(name):
+                problem = f"flag {name!r} {where}, but the code declares no such flag.{hint}"
+                coordinator.abort(FlagError(problem))
+            else:
+                problem = f"flag {name!r} {where}, but no trial has asked for it so far.{hint}"
+                self._warn(name, problem)
         if not space.domains and config.objective.repeats == 1:
             self._warn(
                 "space",
@@ -81,3 +88,14 @@ class StudyWarnings:
                 f"the pruner can never act: no trial has logged {config.objective.metric!r} more "
                 "than once. Log it as training goes, or switch pruning off with the pruner 'none'.",
             )
+
+    def _is_never_declared(self, name: str) -> bool:
+        """Whether a function's source shows that no branch of it can ask for this flag."""
+        script = main_script()
+        if "function" not in self._coordinator.header or script is None:
+            return False
+        try:
+            found = read_script_flags(script, script.name)
+        except (OSError, UsageError):
+            return False
+        return found.declares and not (found.dynamic or found.accepts(name))
