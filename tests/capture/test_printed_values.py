@@ -5,6 +5,7 @@ import math
 import pytest
 
 import trialrun as tr
+from trialrun.integrations._mirror import Mirror
 
 
 def trial(*lines, minimize="val_loss", **options):
@@ -98,7 +99,7 @@ def test_a_pattern_reads_a_tensor():
     assert record.score == 0.5
 
 
-@pytest.mark.parametrize("source", ["log", "print"])
+@pytest.mark.parametrize("source", ["log", "print", "tracker"])
 @pytest.mark.parametrize(
     ("given", "wanted"),
     [
@@ -112,9 +113,12 @@ def test_a_pattern_reads_a_tensor():
 )
 def test_epochs_that_are_not_evaluated(source, given, wanted):
     def train(run):
+        mirror = Mirror()
         for epoch, value in enumerate(given):
             if source == "log":
                 run.log({"val_loss": value}, epoch=epoch)
+            elif source == "tracker":
+                mirror.metrics({"val_loss": value, "epoch": epoch})
             else:
                 print(f"epoch {epoch} val_loss: {value}")
 

@@ -77,6 +77,10 @@ def strike(victim, command):
     return False
 
 
+def printed_bytes(project):
+    return sum(path.stat().st_size for path in project.runs.glob("[a-z]*/console-*"))
+
+
 def torment(project, rng, most, search, env, victims=("trial", "coordinator", "viewer")):
     """Strike until the study ends. Returns how many blows landed."""
     viewers = [["ls"], ["ui", "--no-browser", "--port", "0"], ["view", "--save", "../page.html"]]
@@ -84,7 +88,13 @@ def torment(project, rng, most, search, env, victims=("trial", "coordinator", "v
     while landed < most:
         victim = rng.choice(victims)
         target = project.start(*rng.choice(viewers), **QUIET) if victim == "viewer" else coordinator
-        time.sleep(rng.uniform(0, 0.9))
+        if "viewer" in victims:
+            time.sleep(rng.uniform(0, 0.9))
+        else:  # aim at a training, however long a command takes to start
+            goal = printed_bytes(project) + rng.randrange(3000)
+            wait_for(
+                lambda g=goal, c=coordinator: printed_bytes(project) >= g or c.poll() is not None
+            )
         landed += target.poll() is None and strike(victim, target)
         if coordinator.poll() == 0:
             break

@@ -1,12 +1,14 @@
 """Printed lines outlive their supervisor, and a trial whose record lacks points is not ranked."""
 
 import os
+import shlex
 import signal
 import subprocess
 
 import psutil
 import pytest
-from harness import is_alive, wait_for
+from harness import COMMAND, is_alive, wait_for
+from namespaces import UNSHARE, require
 
 import trialrun as tr
 from trialrun._capture.printed.reader import PrintedMetrics
@@ -86,6 +88,49 @@ def test_a_resumed_trial_has_its_whole_curve(project, tmp_path, whom, variables,
     project.cli(*words, env=env)
     record = tr.get()
     assert (losses(record), record.score, record.attempt) == (LOSSES, 1, attempts)
+
+
+def test_a_resume_without_positions_does_not_lose_the_best(project):
+    project.write(
+        "train.py",
+        f"""
+        import os, trialrun as tr
+        done = os.path.getsize("checkpoint") if os.path.exists("checkpoint") else 0
+        for loss in {LOSSES}[done:]:
+            print("val_loss:", loss)
+            with open("checkpoint", "a") as file:
+                file.write("x")
+            assert loss != 1 or tr.active_run().attempt > 1
+        """,
+    )
+    project.cli(*SEARCH, "--score", "best", "--retries", "1")
+    assert (losses(tr.get()), tr.get().score) == (LOSSES, 1)
+
+
+FILLS_THE_DISK = """
+    import os, subprocess, trialrun as tr
+    n = 1
+    print("epoch 0 val_loss:", 1 / n)
+    if n == 2:
+        subprocess.run(f"cat /dev/zero > {tr.run_dir()}/filler", shell=True)
+    for epoch in range(1, 300):
+        print("epoch", epoch, "val_loss:", n)
+    if n == 2:
+        tr.active_run().hp.Fixed("waits_for_an_answer", 1)
+        os.unlink(f"{tr.run_dir()}/filler")
+"""
+
+
+def test_a_trial_that_printed_to_a_full_disk_fails(project):
+    require("--mount")
+    project.write("train.py", FILLS_THE_DISK)
+    project.runs.mkdir()
+    tune = shlex.join([*COMMAND, "tune", "train.py", "n=1,2", *SEARCH[4:]])
+    steps = f"mount -t tmpfs -o size=4m none trialruns && {tune}; cp -a trialruns ../copy"
+    project.call([*UNSHARE, "--mount", "sh", "-c", steps])
+    runs = {run.flags["n"]: run for run in tr.runs(dir="../copy")}
+    assert runs[1].score == 1
+    assert runs[2].status == "failed" and "No space left" in runs[2].error
 
 
 CUT_SHORT = """

@@ -4,6 +4,7 @@ import _socket  # it imports in 1 ms, `socket` in 4 ms, and `multiprocessing.con
 import os
 import pickle
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
@@ -26,6 +27,9 @@ from trialrun._store.made import Made
 from trialrun._store.marks import Mark
 
 ADDRESS = "TRIALRUN_LINK"
+# A script is killed just after its supervisor. Meanwhile it must not go on from an unanswered call,
+# to print a secret that nobody knows of, or to save a model that nobody has noted.
+_UNTIL_KILLED = 1.0
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -114,6 +118,7 @@ class Channel(Caller):
     def __init__(self) -> None:
         self._address = os.environ.get(ADDRESS, "")
         self._pid = self._count = 0
+        self._has_paused = False
 
     def exchange(self, method: str, args: tuple[Any, ...]) -> Any:
         if self._pid != os.getpid():  # each process has a connection of its own
@@ -129,6 +134,11 @@ class Channel(Caller):
             try:
                 self._is_waiting = True
                 return self._ask(method, args)
+            except (EOFError, ConnectionError):
+                if not self._has_paused:
+                    self._has_paused = True
+                    time.sleep(_UNTIL_KILLED)
+                raise
             finally:
                 self._is_waiting = False
 

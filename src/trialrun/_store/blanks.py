@@ -5,7 +5,7 @@ only if it ends a training, after more blanks in a row than the script has ever 
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 # What a reader of text passes in place of a number. They are told apart by identity.
@@ -44,6 +44,9 @@ class Blanks:
         key = name, event.get("via"), event.get("fold")
         length = self.open[key].length if key in self.open else 0
         self.open[key] = _Stretch(length + 1, event)
+
+    def awaits(self, names: Container[str]) -> bool:
+        return any(key[0] in names for key in list(self.open))
 
     def follow(self, names: Iterable[str], event: Event) -> list[Event]:
         """These names have values again. Returns the NaN points of trainings that have ended."""

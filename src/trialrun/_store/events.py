@@ -136,7 +136,7 @@ class EventLog:
             if (media or others) and not event["m"]:
                 return event
             line = dumps(event)
-        if self._blanks.open:
+        if self._blanks.open and self._blanks.awaits(event["m"]):
             self._write_points(self._blanks.follow(event["m"], event))
         self._with_curves[via].update(event["m"])
         self._write(line, now)

@@ -10,9 +10,9 @@ def read_earlier(folder: Path, before: int) -> Earlier:
     """Of the attempts with a number below `before`."""
     found: Earlier = {}
     logged: dict[float, float] = {}  # by time: a metric called `epoch` stands for the position
-    for _, block in _reader(folder, before).blocks("epoch"):
+    for _, block in reader_before(folder, before).blocks("epoch"):
         logged.update(zip(block.times, block.values, strict=True))
-    for _, block in _reader(folder, before).blocks():
+    for _, block in reader_before(folder, before).blocks():
         name, rank, fold = block.key
         lasts = found.setdefault((name, (*SOURCES, "")[rank], fold), {})
         for epoch, step, time in zip(block.epochs, block.steps, block.times, strict=True):
@@ -26,7 +26,7 @@ def read_earlier(folder: Path, before: int) -> Earlier:
     return found
 
 
-def _reader(folder: Path, before: int) -> LogReader:
+def reader_before(folder: Path, before: int) -> LogReader:
     reader = LogReader(folder)
     reader.logs = {number: logs for number, logs in reader.logs.items() if number < before}
     return reader

@@ -42,7 +42,7 @@ from trialrun._study.scoring import Scorer
 from trialrun._study.search_space import SearchSpaceTracker
 from trialrun._study.stopping import StopCause, Stopper, StopReason
 from trialrun._study.trial_queue import TrialQueue
-from trialrun._study.trial_store import ATTEMPTS, TrialEntry, TrialStore
+from trialrun._study.trial_store import TrialEntry, TrialStore
 from trialrun._study.unnamed_folds import UnnamedFolds
 
 MAX_REJECTIONS = 100  # in a row
@@ -164,10 +164,8 @@ class Coordinator:
                 outcome, result = self._with_returned(attempt, outcome, result)
             costs = read_costs(attempt.dir, result, self.config)
         with attempt.warn.guard("the score"):
-            may_run_again = attempt.number < self.config.retries + ATTEMPTS
-            fields, followed = result.fields, self.config.followed
-            outcome = unless_ambiguous(attempt, outcome, fields, self.config.objective.names)
-            outcome = unless_holed(attempt, outcome, fields, followed, may_run_again)
+            outcome = unless_ambiguous(attempt, outcome, result.fields, self.config.objective.names)
+            outcome = unless_holed(attempt, outcome, result.fields, self.config)
         if outcome.status in TRAINED:
             outcome = self._unless_inputs_changed(trial, outcome, result)
         with attempt.warn.guard("the folds"):

@@ -2,19 +2,25 @@
 
 A point is missing if the record was cut, as by a full disk. It may also be missing between two
 attempts, if a script had saved a checkpoint and was killed with the lines still in its own buffer.
+And points with no step or epoch are replaced by a later attempt's, though that may have resumed.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from trialrun._run.protocol import Outcome
+from trialrun._search.objective import Objective
 from trialrun._status import TRAINED, Status
+from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.cuts import EVERY_SOURCE, Cut, marked_cuts
 from trialrun._store.events import rank_of
 from trialrun._store.reader import LogReader
+from trialrun._store.resuming import reader_before
 from trialrun._store.rewinding import forget_files
+from trialrun._study.config import StudyConfig
+from trialrun._study.trial_store import ATTEMPTS
 
 _FROM_OUTPUT = (rank_of("printed"), rank_of("pattern"))
 
@@ -24,6 +30,7 @@ class _Point(NamedTuple):
     fold: Any
     step: float
     epoch: float | None
+    value: float
 
 
 def unless_ambiguous(
@@ -49,16 +56,15 @@ def unless_holed(
     attempt: Attempt,
     outcome: Outcome,
     fields: dict[str, Any],
-    metrics: Iterable[str],
-    may_run_again: bool,
+    config: StudyConfig,
 ) -> Outcome:
-    """A completed trial fails, or runs again from the start, if one of `metrics` lacks points."""
+    """A completed trial fails, or runs again from the start, if a followed curve lacks points."""
     if outcome.status is not Status.COMPLETED:
         return outcome
     cuts = marked_cuts(attempt.dir) | attempt.log.cuts
     if attempt.number == 1 and not cuts and not any(fields.get("lacks_last", {}).values()):
         return outcome
-    for metric in metrics:
+    for metric in config.followed:
         reader = LogReader(attempt.dir)
         points, rank = _points(reader, metric)
         relevant = sorted(cut for cut in cuts if _concerns(cut, rank))
@@ -72,10 +78,12 @@ def unless_holed(
             error = f"the trial gave no score: its last value of {metric!r} was no number."
             return outcome._replace(status=Status.FAILED, error=error)
         problem = _hole(reader, points, rank, relevant, attempt.number)
+        if problem is None and metric == config.objective.name:
+            problem = _lost_best(reader, points, config.objective)
         if problem is None:
             continue
         problem = f"its curve of {metric!r} may lack points, since {problem}"
-        if not may_run_again:
+        if attempt.number >= config.retries + ATTEMPTS:
             error = f"the trial gave no score: {problem}."
             return outcome._replace(status=Status.FAILED, error=error)
         forget_files(attempt)
@@ -90,10 +98,10 @@ def _points(reader: LogReader, metric: str) -> tuple[list[_Point], int | None]:
     blocks = sorted(reader.blocks(metric), key=lambda pair: pair[0])
     rank = reader.sources.get(metric)
     points = [
-        _Point(number, block.key[2], step, epoch)
+        _Point(number, block.key[2], step, epoch, value)
         for number, block in blocks
         if block.key[1] == rank
-        for step, epoch in zip(block.steps, block.epochs, strict=True)
+        for step, epoch, value in zip(block.steps, block.epochs, block.values, strict=True)
     ]
     return points, rank
 
@@ -129,6 +137,28 @@ def _hole(
         if points and not is_replaced and not _goes_on(before, after):
             return doubt
     return None
+
+
+def _lost_best(reader: LogReader, points: list[_Point], objective: Objective) -> str | None:
+    """Whether points that were only counted have replaced a better one of the same training."""
+    if objective.score == "last" or not points or points[0].attempt == 1:
+        return None
+    first = points[0]
+    is_counted = all(point.epoch is None and point.step == at for at, point in enumerate(points, 1))
+    has_files = any((reader.folder / layout.FILES).glob("*"))
+    if not (is_counted and has_files) or "starts_over" in _fields(reader, first.attempt - 1):
+        return None
+    replaced, _ = _points(reader_before(reader.folder, first.attempt), objective.name)
+    if len(points) == 1 == len(replaced) or not replaced or replaced[0].value == first.value:
+        return None
+    best = min(objective.loss(point.value) for point in points)
+    if all(objective.loss(point.value) >= best for point in replaced):
+        return None
+    return f"attempt {first.attempt} may have resumed, and its values have no epoch or step"
+
+
+def _fields(reader: LogReader, attempt: int) -> dict[str, Any]:
+    return reader.cursors[attempt].fields if attempt in reader.cursors else {}
 
 
 def _was_killed(fields: dict[str, Any]) -> bool:

@@ -74,6 +74,10 @@ class Mirror:
             for name, items in media.items():
                 for item in items:
                     run.log.add_media(name, item._encoded, event)
+        for name, each in flat.items():  # or an earlier value would stand as the last
+            is_text = isinstance(each, str) and name in self._counts
+            if is_text or (each is None and name not in ("epoch", "fold", *names)):
+                numbers[name] = each
         if not numbers:
             return
         may_raise = not run.is_training and threading.current_thread() is threading.main_thread()
