@@ -207,3 +207,11 @@ def test_rival_series_are_refused_with_names_that_work(lines, choices):
         trial(*lines, minimize="loss")
     for name, value in zip(choices, (0.1, 0.7), strict=True):
         assert curve(trial(*lines * 2, minimize=name), name) == [value, value]
+
+
+def test_a_fold_that_ends_with_no_number_makes_the_mean_nan():
+    folds = {1: (0.1, "NA"), 2: (0.3, 0.2)}
+    lines = [
+        f"Fold {k}\nepoch 1 val_loss: {a}\nepoch 2 val_loss: {b}" for k, (a, b) in folds.items()
+    ]
+    assert math.isnan(trial(*lines).score)
