@@ -36,6 +36,13 @@ CASES = {
     "another file's code": ("save(elsewhere())", ANY),
     "made together": ("if not os.path.exists('x'):\n    save(1)\n    fetch(n)", "n"),
     "a seeded draw": ("import random\nsave(random.random())", "seed"),
+    "the environment": ("os.environ['TZ_'] = str(n)\nsave(1)\ndel os.environ['TZ_']", "n"),
+    "a device": ("os.environ.setdefault('CUDA_', str(n))\nsave(1)", ""),
+    "a global seed": ("import random\nrandom.seed(n)\nsave(random.random())", "n seed"),
+    "a hidden draw": ("import random as r\nr.seed(n)\nx = r.gauss()\nsave(x)", "n seed"),
+    "an unused seed": ("import random as r\nr.seed(n)\nsave(1)", ""),
+    "a library's global": ("import json\njson.size = n\nsave(1)\ndel json.size", "n"),
+    "a helper's global": ("w = 0\ndef go(k):\n    global w\n    w = k\ngo(n)\nsave(w)", "n"),
     "a declared flag": ("def go(run):\n    k = run.hp.Int('n')\n    save(k)\ngo(mock)", "n"),
 }
 

@@ -174,7 +174,7 @@ def test_trials_vouch_for_a_cache_whose_trail_is_lost(project, tmp_path):
     builds = f"""
         def size(args):
             return 2000
-        args = dict(n=n)
+        args = dict()
         if not os.path.exists("words"):
             save("1" * size(args), "words")
             {count}
@@ -187,13 +187,53 @@ def test_trials_vouch_for_a_cache_whose_trail_is_lost(project, tmp_path):
     assert 2 < len(counts.read_text()) < 7
 
 
-def test_a_file_that_git_tracks_is_an_input(project):
-    write(project, LEFTOVERS["helpers"])
+@pytest.mark.parametrize(("made_of", "expected"), [("n", [2, 3]), ("0", [7, 7])])
+def test_a_file_that_git_tracks_is_an_input_unless_flags_go_into_it(project, made_of, expected):
+    write(project, LEFTOVERS["helpers"].replace("save(n,", f"save({made_of},"))
     project.write("features", "7")
     for command in (["init", "-q"], ["add", "features"]):
         subprocess.run(["git", *command], check=True)
     project.cli(*TUNE)
-    assert scores() == [7, 7]
+    assert scores() == expected
+
+
+def test_equal_bytes_do_not_vouch_for_a_flag_that_reaches_the_cache(project):
+    builds = """
+        os.environ["WIDTH"] = str(n)
+        if not os.path.exists("words"):
+            save("1" * (2000 + (os.environ["WIDTH"] == "3")), "words")
+        x = len(Path("words").read_text())
+    """
+    write(project, builds)
+    project.python("train.py")
+    project.cli("tune", "train.py", "n=1,4,3", "--minimize", "loss", "--yes")
+    assert scores() == [2000, 2000, 2001]
+
+
+def test_a_file_that_the_source_only_loads_costs_no_further_start(project, tmp_path):
+    count, counts = counted(tmp_path)
+    project.write("teacher.bin", "10")
+    optional = """
+        x = n
+        if os.path.exists("teacher.bin"):
+            x += load("teacher.bin")
+        save(x, "student.bin")
+    """
+    write(project, count, optional)
+    project.cli(*TUNE)
+    assert scores() == [12, 13] and counts.read_text() == ".."
+
+
+def test_what_a_program_would_fetch_is_not_fetched_again(project):
+    project.write("set", "10")
+    fetches = """
+        if not os.path.exists("set"):
+            os.system("unzip set.zip || echo 0 > set")
+        x = load("set") + n
+    """
+    write(project, fetches)
+    project.cli(*TUNE)
+    assert scores() == [12, 13]
 
 
 def test_a_shell_scripts_cache(project):
@@ -239,7 +279,8 @@ def test_a_search_that_is_killed_while_an_input_is_hidden_resumes_with_it(projec
     project.write("pretrained", "1000")
     dies = f"""
         import psutil
-        start = load("pretrained") if os.path.exists("pretrained") else 0
+        names = ["pretrained"]
+        start = load(names[0]) if os.path.exists(names[0]) else 0
         x = load("state") if Path("state").exists() else start + n
         save(x, "state")
         if not start and not os.path.exists({str(tmp_path / "killed.log")!r}):

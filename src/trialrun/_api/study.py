@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from trialrun._api.arguments import RunConfig, secrets_among
 from trialrun._api.recording import caller_snapshot
 from trialrun._errors import Exhausted, UsageError, suggest
+from trialrun._exec.config import listed
 from trialrun._exec.in_process import open_run
 from trialrun._run.protocol import Outcome
 from trialrun._run.run import Run
@@ -43,6 +44,8 @@ class Study:
     The arguments are as in `tune`.
     """
 
+    _share: Sequence[str] = ()
+
     def __init__(
         self,
         name: str | None = None,
@@ -64,6 +67,7 @@ class Study:
         repeats: int = 1,
         warm_start: Any = None,
         accept_changes: bool = False,
+        share: StrPath | Iterable[StrPath] = (),
         tags: str | Iterable[str] = (),
         dir: StrPath | None = None,
     ) -> None:
@@ -74,6 +78,7 @@ class Study:
             accept_changes=accept_changes, asking=True,
         )  # fmt: skip
         self._coordinator: Coordinator | None = None
+        self._share = listed(share)
         root = runs_root(dir)
         if name is None or (minimize, maximize, objective) != (None, None, None):
             goal = {"minimize": minimize, "maximize": maximize, "objective": objective}
@@ -193,6 +198,7 @@ class Study:
     def _open(self, root: Path, run: RunConfig, **objective: Any) -> Coordinator:
         coordinator = for_function("ask", run, self._config(run.given([Path.cwd()]), **objective))
         coordinator.open(root)
+        coordinator.leftovers.earlier.share(self._share)
         return coordinator
 
     def _reopen(self) -> Coordinator:

@@ -6,13 +6,10 @@ data set that it downloads, do not count.
 
 from __future__ import annotations
 
-import ast
 import os
 import pathlib
-import re
 import sys
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 from trialrun._capture import stack
@@ -22,7 +19,6 @@ _TESTS = (
     (os.path, ("exists", "lexists", "isfile", "isdir")),
     (pathlib.Path, ("exists", "is_file", "is_dir")),
 )
-_MISSING = re.compile(r"FileNotFoundError|OSError|IOError|Exception")
 _STORES = ("dbm", "shelve")  # they make their file if it is missing
 
 
@@ -51,27 +47,7 @@ def is_opening_a_store() -> bool:
 
 
 def expects_it_missing() -> bool:
-    """Whether the project's code would catch the error, if the file that it opens were missing."""
-    from trialrun._capture.steps import tree_of
+    """Whether the project's code allows for the file that it opens to be missing."""
+    from trialrun._capture.absence import of_opening
 
-    for frame in stack.users_frames():
-        tree = tree_of(frame)
-        if tree is not None and _is_guarded(tree, frame.f_lineno):
-            return True
-    return False
-
-
-@lru_cache(256)
-def _is_guarded(tree: ast.Module, line: int) -> bool:
-    from trialrun._capture.steps import statements_at
-
-    for node in statements_at(tree, line):
-        if isinstance(node, ast.Try) and line <= (node.body[-1].end_lineno or 0):
-            caught = [ast.unparse(each.type) if each.type else "OSError" for each in node.handlers]
-        elif isinstance(node, ast.With):
-            caught = [text for text in map(ast.unparse, node.items) if "suppress(" in text]
-        else:
-            continue
-        if any(map(_MISSING.search, caught)):
-            return True
-    return False
+    return of_opening(()) is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -48,6 +49,10 @@ class FileRules(NamedTuple):
     limit: int | None = None  # bytes, for one run
     aside: str = ""  # the folder for a private folder's other files, which are otherwise dropped
 
+    def for_a_trial(self) -> FileRules:
+        """There is no cap by default, since the next trial may overwrite the only other copy."""
+        return self._replace(limit=sys.maxsize) if self.limit is None else self
+
     def select(self, sizes: Mapping[str, int], left_out: dict[str, str]) -> list[str]:
         """The paths to record. The size cap takes small files first, and data folders last."""
         if not self.enabled:
@@ -80,10 +85,10 @@ def copy_files(
     rules: FileRules,
     writers: Writers,
     source: Collection[str],
-) -> None:
-    """Record what the run wrote in `folder`. The files stay there, so these are copies."""
+) -> list[str]:
+    """Copy what the run wrote in `folder`. Returns the files that another run may have written."""
     if not rules.enabled:
-        return
+        return []
     left_out: dict[str, str] = {}
     stats = dict(_changed_files(folder, since, rules, writers, left_out))
     for path in _data_set(stats, since, rules):
@@ -110,23 +115,37 @@ def copy_files(
     _record(attempt, folder, {path: stats[path] for path in claimed}, rules, left_out)
     if uncertain:
         attempt.log.set(uncertain=capped(uncertain, 1_000))
+    return unclaimed
 
 
 def copy_written(
-    attempt: Attempt, folder: Path, written: Iterable[str], since: int | None, rules: FileRules
-) -> None:
-    """Record the `written` files of a trial in `folder`. With `since`, look for others too."""
+    attempt: Attempt,
+    folder: Path,
+    written: Iterable[str],
+    rules: FileRules,
+    since: int | None = None,
+    elsewhere: Iterable[str] = (),
+    seen: Iterable[str] = (),
+) -> bool:
+    """Record the `written` files of a trial in `folder`. Returns whether it has found others.
+
+    With `since`, it looks in the folder for those that it was not `seen` to write. The like
+    `elsewhere` have been found already.
+    """
     left_out: dict[str, str] = {}
     paths = {os.path.relpath(path, folder) for path in written}
     stats = dict(_recordable(folder, paths, 0, left_out))
+    stats |= _recordable(folder, (os.path.relpath(each, folder) for each in elsewhere), 0, left_out)
     if since is not None:
         found = walk(folder, _skipper(rules), {}, fresh_since=since / 1e9)
-        others = (path for path, _ in found if path not in paths and not path.endswith(CODE))
+        known = paths.union(os.path.relpath(each, folder) for each in seen)
+        others = (path for path, _ in found if path not in known and not path.endswith(CODE))
         stats |= _recordable(folder, others, since, left_out)
     if unseen := stats.keys() - paths:
         attempt.log.set(uncertain=capped(dict.fromkeys(unseen, Writer.UNSEEN.value), 1_000))
     if stats or left_out:
         _record(attempt, folder, stats, rules, left_out)
+    return bool(unseen)
 
 
 def check_earlier_files(attempt: Attempt, folder: Path, rules: FileRules, writers: Writers) -> None:

@@ -9,8 +9,10 @@ from typing import Literal
 # that was refused because the file is not the trial's own, and a "contested" file is one that a
 # running trial has opened too. A "read-only" database was opened for reading alone. A "traced"
 # file's origin is known from the source, and "flows" gives a flag that goes into a file, then a
-# space and the path; "after" likewise gives one that was used before the write. The kinds from
-# "folder" on describe the job itself.
+# space and the path; "after" likewise gives one that was used before the write. For an "explained"
+# file, those are all that may go into it. "renamed" gives two paths, a line each. The job has
+# started a "fetcher", with the flag that is given, or another "program". The kinds from "folder" on
+# describe the job itself.
 Kind = Literal[
     "wrote",
     "moved",
@@ -22,6 +24,10 @@ Kind = Literal[
     "traced",
     "flows",
     "after",
+    "explained",
+    "renamed",
+    "fetcher",
+    "program",
     "folder",
     "project",
     "log",

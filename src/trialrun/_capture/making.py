@@ -20,6 +20,7 @@ from trialrun._store.made import (
     as_text,
     is_bookkeeping,
     is_checkpoint,
+    is_model,
 )
 from trialrun._store.outputs import Outputs
 
@@ -28,18 +29,18 @@ MOST_TOLD = 500
 
 # A switch with such a name decides whether a training saves, not which task the script does.
 _SAVING = re.compile(r"(?i)save|checkpoint|ckpt|cache|resume|overwrite|force")
-_MODEL = re.compile(r"(?i)(model|weights|state)[^/]*$")
 
 
 class WriteWatcher:
     def __init__(self, run: RunState, is_private: bool, knows_flags: bool) -> None:
-        self._run, self._is_private, self._knows_flags = run, is_private, knows_flags
+        self._run, self._is_private, self.knows_flags = run, is_private, knows_flags
         self.files: dict[str, Made] = {}
         self._list: MadeList | None = None
         self._removed = ""  # the last file, which may be on its way to another name
         self._read_back: dict[str, str] = {}  # the flags behind its own files that it has read
         self._told: Counter[bool] = Counter()  # by whether the file comes of training
-        self.is_private_trial = is_private and run.client.objective is not None
+        self.is_trial = run.client.objective is not None
+        self.is_private_trial = is_private and self.is_trial
         self.has_connected = False  # to a web server, since it last wrote a file
         self._text: tuple[str, dict[str, str]] = ("", {})
 
@@ -102,20 +103,26 @@ class WriteWatcher:
         known, flags = self.files.get(real), self._flags()
         if change is Change.EDIT and os.path.lexists(path):
             return Made(real, replaces=False)
+        moved = self._moved() if change is Change.MOVE_HERE else []
+        if moved and all(each.is_download for each in moved):
+            return moved[0]._replace(path=real)
         found = of_write(flags)
         if found.is_download:
-            return Made(real, is_download=True)
-        if not self._knows_flags:
-            return Made(real, {UNKNOWN_FLAGS: self._run.dir.name}, is_vague=True)
-        earlier = [known] if known else []
-        if change is Change.MOVE_HERE:
-            earlier += self._moved()
+            return Made(real, {name: flags[name] for name in found.flags}, is_download=True)
+        if not self.knows_flags:
+            unknown = {UNKNOWN_FLAGS: self._run.dir.name}
+            return Made(real, unknown, is_vague=True, used=self._run.client.searched)
+        earlier = [known, *moved] if known else moved
         is_vague = found.is_vague or any(each.is_vague for each in earlier)
         is_vague |= is_checkpoint(real) and bool(found.flags or known)
         names = found.flags.union(self._read_back, *(each.flags for each in earlier))
         behind = {name: text for name, text in flags.items() if is_vague or name in names}
         guards = sorted(name for name in found.guards if _chooses_a_task(name, flags[name]))
         made = Made(real, behind, is_vague, guards, site=site(), is_random=found.is_random)
+        if is_vague and self.is_private_trial:
+            from trialrun._capture.used_so_far import flags_used
+
+            made = made._replace(used=sorted(names | flags_used(flags)))
         return made._replace(is_download=self.has_connected and not is_vague)
 
     def _moved(self) -> list[Made]:
@@ -139,7 +146,7 @@ class WriteWatcher:
 def note_unseen(run: Path, folder: Path) -> None:
     """After a run in `folder`: the models in its record that native code or a program wrote."""
     paths = (os.path.normpath(folder / path) for path, _, _ in Outputs(run).files.values())
-    models = [path for path in paths if is_checkpoint(path) or _MODEL.search(path)]
+    models = [path for path in paths if is_checkpoint(path) or is_model(path)]
     made = MadeList(run)
     seen = made.paths() if models else ()
     for path in models:

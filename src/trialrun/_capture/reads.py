@@ -23,6 +23,7 @@ from trialrun._capture.making import WriteWatcher
 from trialrun._capture.models import ModelWatcher
 from trialrun._capture.patches import Patches
 from trialrun._capture.pausing import is_unwatched
+from trialrun._capture.questions import Questions
 from trialrun._capture.torch_weights import watch_weights
 from trialrun._capture.writes import Change, absolute_path, watch_python, watch_savers
 from trialrun._flags.modules import is_installed
@@ -76,8 +77,7 @@ class ReadWatcher:
         self._told: set[str] = set()
         self._listed: set[str] = set()
         self._asked: Counter[tuple[str, str]] = Counter()
-        self._found: set[str] = set()  # the files and folders that the project's code tested for
-        self._searched: set[str] = set()  # the folders that it listed
+        self._questions = Questions(run, tree)
         self._sample, self._sought = Sample(), sought.SoughtPaths()
         self._of_a_kind: Counter[str] = Counter()  # by suffix
         self.writes = WriteWatcher(run, is_private=bool(tree), knows_flags=not is_child)
@@ -120,7 +120,7 @@ class ReadWatcher:
         if self.writes.has_replaced(real):
             return self.writes.read_back(real)
         is_forked = self._run.pid != os.getpid()  # as a data loader is, anew in each epoch
-        if is_forked or not self._sample.has_room(real):
+        if is_forked or not (self._sample.has_room(real) or real in self._questions.found):
             suffix = os.path.splitext(real)[1]
             if self._of_a_kind[suffix] >= FEW_OF_A_KIND or len(self._told) > 2 * MOST_FILES:
                 return
@@ -148,21 +148,28 @@ class ReadWatcher:
                 self._run.log.set(read={real: read.stamp})
         if not tell:
             return
-        if read.is_older and self.writes.is_private_trial and not real.endswith(".py"):
+        if read.is_older and self.writes.is_trial and not real.endswith(".py"):
             with self.writes.noting():
-                read = self._with_question(read, is_store or asking.is_opening_a_store())
+                read = self._questions.explained(
+                    read, is_store or asking.is_opening_a_store(), self.writes.files
+                )
         self._run.client.file_read(self.writes.explained(read, by_source=not is_forked))
 
     def on_found(self, path: str) -> None:
         """The project's code has tested for this path. Native code may be about to read it."""
         real = self._real(path)
-        if real is None or real in self._found or len(self._found) >= MOST_FILES:
+        if (
+            real is None
+            or real in self._questions.found
+            or len(self._questions.found) >= MOST_FILES
+        ):
             return
         kind = os.path.dirname(real), os.path.splitext(real)[1]
         if self._asked[kind] >= MOST_ASKED or real in self.writes.files or is_installed(path):
             return
         self._asked[kind] += 1
-        self._found.add(real)
+        with self.writes.noting():
+            self._questions.note_test(real)
         try:
             stat = os.stat(path)
         except OSError:
@@ -170,7 +177,9 @@ class ReadWatcher:
         if S_ISDIR(stat.st_mode) or stat.st_mtime_ns >= self._began or self.is_edited(path):
             return
         read = FileRead(real, stamp_of(stat), opened=path, is_opened=False)
-        self._run.client.file_read(self._with_question(read, is_store=False))
+        with self.writes.noting():
+            read = self._questions.explained(read, False, self.writes.files)
+        self._run.client.file_read(self.writes.explained(read, by_source=False))
 
     def on_sought(self, path: str, kind: str) -> None:
         """The project's code has looked for a file in vain, or for all those of a kind."""
@@ -186,26 +195,12 @@ class ReadWatcher:
         else:
             self._run.log.set(sought=paths)
 
-    def _with_question(self, read: FileRead, is_store: bool) -> FileRead:
-        """With the way in which the project's code has allowed for the file to be missing."""
-        folder, cwd = os.path.dirname(read.path), os.getcwd().removeprefix(self._tree)
-        read = read._replace(
-            was_asked=is_store or read.path in self._found or asking.expects_it_missing(),
-            was_listed=folder in self._searched,
-            in_series=os.path.dirname(folder) in self._searched,
-            is_store=is_store,
-        )
-        while not f"{cwd}/".startswith(f"{folder.rstrip('/')}/"):
-            if folder in self._found:
-                return read._replace(asked_folder=folder)
-            folder = os.path.dirname(folder)
-        return read
-
     def on_listing(self, path: str, is_by_name: bool) -> None:
         """Not the working folder, where each run leaves something."""
         real = None if is_installed(path) or self._run.pid != os.getpid() else self._real(path)
-        if real and self.writes.is_private_trial and asking.is_the_projects_call():
-            self._searched.add(real)
+        if real and self.writes.is_trial and asking.is_the_projects_call():
+            with self.writes.noting():
+                self._questions.note_listing(real)
         if real and real not in self._listed and len(self._listed) < MOST_FOLDERS:
             self._listed.add(real)
             is_general = f"{os.getcwd()}/".startswith(f"{os.path.normpath(path).rstrip('/')}/")
@@ -253,6 +248,12 @@ def watch_child(tree: str, patches: Patches, is_edited: Callable[[str], bool]) -
     if run is not None and run not in _watchers:
         ReadWatcher(run, tree, is_child=True).is_edited = is_edited
         watch_native_files(patches)
+
+
+def knows_flags() -> bool:
+    """Whether this process has declared the run's flags, as its children have not."""
+    watcher = _watchers.get(active.current())
+    return watcher is not None and watcher.writes.knows_flags
 
 
 def watch_native_files(patches: Patches) -> None:
@@ -308,7 +309,7 @@ def _on_test(name: Any, is_there: bool) -> None:
     if (watcher := _watcher()) and (path := absolute_path(name)):
         if not is_there:
             watcher.on_sought(path, sought.MISSING)
-        elif watcher.writes.is_private_trial:
+        elif watcher.writes.is_trial:
             watcher.on_found(path)
 
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trialrun._flags.constants import last_name
 from trialrun._flags.modules import DEFINITIONS, is_installed
@@ -28,10 +28,18 @@ class Step(NamedTuple):
 
 
 def tree_of(frame: FrameType) -> ast.Module | None:
-    return _parse("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
+    return tree_in(frame.f_code.co_filename, frame.f_globals)
 
 
-@lru_cache(32)
+def tree_in(file: str, names: dict[str, Any]) -> ast.Module | None:
+    return _parse("".join(linecache.getlines(file, names)))
+
+
+def source_in(file: str) -> str:
+    return "".join(linecache.getlines(file))
+
+
+@lru_cache(256)
 def _parse(text: str) -> ast.Module | None:
     try:
         return ast.parse(text)

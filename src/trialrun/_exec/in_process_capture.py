@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trialrun._capture.console_writer import ConsoleLog
-from trialrun._capture.files import FileRules, copy_written
+from trialrun._capture.files import FileRules, copy_written, file_system_now
 from trialrun._capture.reads import ReadWatcher
 from trialrun._capture.system.monitor import SystemMonitor
 from trialrun._capture.writes import absolute_path
 from trialrun._errors import Pruned
 from trialrun._exec.failed_parts import FailedParts
 from trialrun._exec.job import Job
-from trialrun._exec.kept_files import outputs_among
+from trialrun._exec.kept_files import changed_outside, outputs_among
 from trialrun._exec.observed import ObservedMetrics
 from trialrun._run.protocol import Action, Report
 from trialrun._run.state import RunState
@@ -26,6 +26,9 @@ Patterns = Mapping[str, re.Pattern[str]]
 
 # After a trial this long, a look through the folder for what native code wrote costs little.
 SEARCHED_AFTER_NS = 10**9
+_FIRST_TRIALS = 3  # of a study, are followed by a look however short they are
+
+_with_unseen_writes: set[str | None] = set()  # the folders where a look has found something
 
 
 class Capture:
@@ -33,9 +36,13 @@ class Capture:
 
     def __init__(self, run: RunState, job: Job, patterns: Patterns, files: FileRules) -> None:
         self.run, self.attempt = run, job.attempt
-        self._files, self._began = files, time.time_ns()
+        self._files, self._began = files.for_a_trial(), time.time_ns()
         self.was_alone = True  # no other run has been open in this process meanwhile
         self._folder = absolute_path(".")
+        is_early = job.client.objective is not None and job.client.number <= _FIRST_TRIALS
+        self._must_look = is_early or self._folder in _with_unseen_writes
+        if self._must_look:
+            self._began = file_system_now(job.attempt.dir)
         self._console, self._reads = ConsoleLog(job.attempt), ReadWatcher(run)
         self._lines, self._reports = LineBuffer(), list[Report]()
         self._thread, self._lock = threading.get_ident(), threading.RLock()
@@ -73,12 +80,18 @@ class Capture:
         self._console.close()
 
     def _keep_files(self) -> None:
-        made = self._reads.writes.files.values()
-        written = outputs_among(made, Path(self._folder)) if made and self._folder else []
-        is_long = self.was_alone and time.time_ns() - self._began > SEARCHED_AFTER_NS
-        if self._folder and (written or is_long) and not self.attempt.log.is_superseded():
-            since = self._began if is_long else None
-            copy_written(self.attempt, Path(self._folder), written, since, self._files)
+        if self._folder is None or self.attempt.log.is_superseded():
+            return
+        folder, made = Path(self._folder), self._reads.writes.files
+        written = outputs_among(made.values(), folder) if made else []
+        is_long = time.time_ns() - self._began > SEARCHED_AFTER_NS
+        if self.was_alone and (is_long or self._must_look):
+            changed = changed_outside(self._job, folder, self._began)
+            unseen = [path for path in changed if path not in made]
+            if copy_written(self.attempt, folder, written, self._files, self._began, unseen, made):
+                _with_unseen_writes.add(self._folder)
+        elif written:
+            copy_written(self.attempt, folder, written, self._files)
 
     def _observe(self) -> ObservedMetrics:
         observed = ObservedMetrics(self._job, self._patterns, self._reports.append)

@@ -23,8 +23,9 @@ from trialrun._exec.target import Target
 from trialrun._exec.workdir import strays
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._run.protocol import Outcome
-from trialrun._status import CUT_OFF, Status
+from trialrun._status import CUT_OFF, TRAINED, Status
 from trialrun._store import layout
+from trialrun._store.made import is_bookkeeping
 from trialrun._values.formatting import some
 
 if TYPE_CHECKING:
@@ -63,6 +64,8 @@ class ProcessWorker:
 
     def _in_place(self, process: JobProcess, job: Job) -> Outcome:
         attempt, cwd, files = job.attempt, self._target.cwd, self._config.files
+        if process.trial:
+            files = files.for_a_trial()
         with closing(Writers(attempt, cwd)) as writers:
             if attempt.number > 1 and files.enabled:
                 with attempt.warn.guard("the earlier attempt's files"):
@@ -74,10 +77,10 @@ class ProcessWorker:
             if outcome.status is not Status.REJECTED and not attempt.log.is_superseded():
                 source = job.snapshot.paths() if job.snapshot else ()
                 with attempt.warn.guard("files"):
-                    copy_files(attempt, cwd, since, files, writers, source)
+                    unclaimed = copy_files(attempt, cwd, since, files, writers, source)
                     note_unseen(attempt.dir, cwd)
                     if process.trial:
-                        keep_outside(attempt, cwd, files)
+                        keep_outside(job, cwd, since, files, unclaimed)
                 if process.trial and (paths := strays.outside(writers.journal.read())):
                     attempt.log.set(wrote_outside=paths)
         return outcome
@@ -115,6 +118,9 @@ class ProcessWorker:
             problem = isolation.refusal(refused)
             if outcome.status == Status.FAILED:
                 error = f"{error}\n{problem}"
+            elif outcome.status in TRAINED and not all(map(is_bookkeeping, refused)):
+                # It may have gone on with your file in place of its own, or lost its model.
+                return Outcome(Status.FAILED, problem, exit_code=outcome.exit_code)
             else:
                 isolation.warn(some(refused), f"run {attempt.dir.name} went on, but {problem}")
         return outcome._replace(error=error)

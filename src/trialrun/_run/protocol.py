@@ -85,6 +85,8 @@ class FileRead(NamedTuple):
     asked_folder: str = ""  # the nearest one above it that the script has tested for
     is_store: bool = False  # it is opened in a way that would make it, as a database is
     is_opened: bool = True  # else the script has only asked
+    remade_from: Collection[str] = ()  # the flags behind what it would write, were the file missing
+    is_input: bool = False  # the source shows that no flag goes into it
 
 
 class Action(Enum):

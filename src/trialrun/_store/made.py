@@ -23,6 +23,9 @@ UNKNOWN_FLAGS = "*"  # stands for the flags of a process that has not declared t
 
 _CLOCKS_DIFFER = 2.0  # seconds, between this machine and a file server
 _CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt|(^|/|model.)(last|latest)(.model|.epoch)?(\.\w+)?$")
+_MODEL = re.compile(r"(?i)(model|weights|state)[^/]*$")
+# A hash of what went into the file, or the number of the trial that it belongs to.
+_KEY = re.compile(r"[0-9a-f]{16}|(?=[a-z]*\d)[0-9a-z]{24}|(?i:trial)[-_]?\d")
 _REPORT = re.compile(
     r"(?i)(result|(?<![a-z])logs?(?![a-z])|metric|score|histor|summary|leaderboard|report"
     r"|best.(acc|loss|val))[^/]*\.(json|jsonl|csv|tsv|txt|md|xlsx|ya?ml)$|\.(log|lock|db|sqlite3?)$"
@@ -43,6 +46,7 @@ class Made(NamedTuple):
     site: str = ""  # the name of the source file that writes it
     is_download: bool = False
     is_random: bool = False  # it may come out otherwise each time
+    used: Sequence[str] = ()  # if it is vague, the flags that the code has used by then
 
 
 class Program(NamedTuple):
@@ -66,6 +70,14 @@ class Origin(NamedTuple):
 def is_checkpoint(path: str) -> bool:
     """By its name and its folder's."""
     return bool(_CHECKPOINT.search("/".join(path.split("/")[-2:])))
+
+
+def is_model(path: str) -> bool:
+    return bool(_MODEL.search(path))
+
+
+def has_a_key(path: str) -> bool:
+    return bool(_KEY.search(os.path.relpath(path)))
 
 
 def is_bookkeeping(path: str) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -24,12 +25,15 @@ from trialrun._store.made import (
     Origin,
     Program,
     as_text,
+    has_a_key,
     is_bookkeeping,
 )
 from trialrun._store.reader import files_read
+from trialrun._store.written import stamp_at
 from trialrun._study.earlier_files import EarlierFiles, follows, has_word, named_in
 from trialrun._study.probes import Probes
 from trialrun._study.probing import Place
+from trialrun._study.shell_tests import caches_in, shell_texts
 from trialrun._study.suspects import Suspects
 from trialrun._values.formatting import some
 
@@ -38,8 +42,6 @@ if TYPE_CHECKING:
     from trialrun._study.coordinator import Coordinator
     from trialrun._study.running_trial import RunningTrial
 
-# A hash of what went into the file, or the number of the trial that it belongs to.
-_KEY = re.compile(r"[0-9a-f]{16}|(?=[a-z]*\d)[0-9a-z]{24}|(?i:trial)[-_]?\d")
 _OWN_FOLDER = "Write it in tr.run_dir(), or under a name that holds the flags' values."
 
 
@@ -48,6 +50,9 @@ class Leftovers:
         self._coordinator, self._runs = coordinator, runs
         self._is_private = self._is_parallel = False
         self.probes: Probes | None = None  # with private folders on this machine
+        # For each file that no trial was seen to write: its stamp, and those that may have.
+        self._unseen: dict[str, tuple[list[int] | None, set[RunningTrial]]] = {}
+        self._began = time.time_ns()
         self._readers: dict[str, set[Path]] = {}  # of each file that was there before the search
         self._writers: dict[str, RunningTrial] = {}  # the latest, of each file in the user's folder
 
@@ -65,7 +70,9 @@ class Leftovers:
     ) -> None:
         self._is_private, self._is_parallel = is_private, workers > 1
         self.earlier.share(shared)
-        if isolation is not None:
+        if isolation is None:
+            self._check_shell()
+        else:
             searched = self._searched()
             settled = self._coordinator.space.settled
             fixed = {name: value for name, value in settled.items() if name not in searched}
@@ -74,6 +81,22 @@ class Leftovers:
             given = self._text(dict.fromkeys(self._coordinator.config.given))
             suspects = Suspects(isolation.project, command)
             self.probes = Probes(self.earlier, suspects, self._searched, given)
+
+    def _check_shell(self) -> None:
+        """In your folder, the first trial's cache would serve all. On Ray, only one of yours."""
+        source = self._coordinator.snapshot.source.files
+        command = str(self._coordinator.header.get("command", ""))
+        texts = shell_texts(command, {str(path): data for path, data in source.items()})
+        for name in (name for text in texts for name in caches_in(text)):
+            path = os.path.abspath(name)
+            if self.earlier.is_common(path) or (self._is_private and not os.path.exists(path)):
+                continue
+            remedy = "Move it away." if self._is_private else "Leave out --in-place."
+            raise FlagError(
+                f"the command makes {name} from its flags only if it is missing, so a trial would "
+                f"use what other flags made. {remedy} If it is the same for every trial, give "
+                f"--share {name}."
+            )
 
     def review(self, trial: RunningTrial, outcome: Outcome, place: Place) -> None:
         if self.probes is None:
@@ -99,12 +122,18 @@ class Leftovers:
         earlier, path = self.earlier, read.path
         if earlier.is_common(path) or earlier.is_in_a_record(path) or trial.must_start_over:
             return
+        remade = self._remade_from(trial, read)
+        read = read._replace(remade_from=remade)
         if self.probes is not None and self.probes.settles(trial, read):
             trial.files_read[path] = None
             return
-        if is_bookkeeping(path) or not read.is_opened:
+        if self.probes is not None and self.probes.has_tried(path):
+            remade = []
+        if not remade and (is_bookkeeping(path) or not read.is_opened):
             return
-        if self._is_private and (trial.attempt.number > 1 or not earlier.is_the_users(read)):
+        is_a_nodes_cache = bool(remade) and self.probes is None  # this machine may not have it
+        is_from_before = is_a_nodes_cache or earlier.is_the_users(read)
+        if self._is_private and (trial.attempt.number > 1 or not is_from_before):
             return
         origin = earlier.origins.of(path)
         if origin is None and (not read.is_older or trial.attempt.number > 1):
@@ -113,21 +142,23 @@ class Leftovers:
             return
         if origin is not None and origin.program.script != earlier.program.script:
             is_same_code = bool(read.site) and origin.made.site == read.site
-            if not is_same_code:
+            if not (is_same_code or remade):
                 if trial.probing is not None and not earlier.is_named(path, origin):
                     trial.files_read[path] = origin
                 self._check_earlier_stage(trial, origin)
                 return
-        if not self._is_ours(origin) and earlier.is_named(path, origin):
+        if not (remade or self._is_ours(origin)) and earlier.is_named(path, origin):
             return
         trial.files_read[path] = origin
         if not self._is_ours(origin):
             self._readers.setdefault(path, set()).add(trial.attempt.dir)
-        if origin is None or origin.program != earlier.program:
+        if origin is None or origin.program != earlier.program or not origin.made.was_seen:
             varied = self._searched() if origin else self._searched() | self._changed()
-            names = sorted(varied.intersection(read.made_from))
+            names = sorted(varied.intersection(read.made_from).union(remade))
         else:
+            was, now = origin.made.flags, self._values(trial, read)
             names = self._differing(trial, read, origin)
+            names = names or [name for name in remade if was.get(name) not in (None, now.get(name))]
         if names:
             why = f"and whose content may depend on {_flags(names)}"
             self._refuse_reading(trial, path, why)
@@ -136,6 +167,20 @@ class Leftovers:
         if behind := earlier.inputs_behind(origin):  # so that the study notices when they change
             trial.attempt.log.set(read=behind)
 
+    def _remade_from(self, trial: RunningTrial, read: FileRead) -> list[str]:
+        """The flags that tell what this trial would make in the file's place from the file."""
+        path = read.path
+        if not read.remade_from:
+            return []
+        if is_bookkeeping(path) and not read.is_opened:
+            return []
+        varied = self._searched()
+        if read.stamp[1] < self._began and self.earlier.origins.of(path) is None:
+            varied |= self._changed()
+        values = self._values(trial, read)
+        names = varied.intersection(read.remade_from)
+        return sorted(name for name in names if not has_word(path, values.get(name, "")))
+
     def check_write(self, trial: RunningTrial, made: Made) -> None:
         path = made.path
         if trial.probing is not None and not trial.must_start_over:
@@ -143,6 +188,8 @@ class Leftovers:
         is_output = made.replaces and self._varies(made) and not self.earlier.is_exempt(path)
         if trial.must_start_over or not is_output:
             return
+        if not made.was_seen:
+            return self._check_unseen_write(trial, path)
         for read in list(trial.files_read):
             if follows(path, read) and not (self.probes and self.probes.may_replace(trial, read)):
                 written = "it anew" if path == read else os.path.relpath(path)
@@ -160,6 +207,21 @@ class Leftovers:
                 f"{_OWN_FOLDER} Or run one trial at a time.",
             )
         self._writers[path] = trial
+
+    def _check_unseen_write(self, trial: RunningTrial, path: str) -> None:
+        """The file changed while the trial ran, so one of the running trials has written it."""
+        stamp, running = stamp_at(path), {trial, *self._coordinator.running}
+        was, writers = self._unseen.get(path, (None, running))
+        if stamp == was or not self._is_parallel:
+            return
+        self._unseen[path] = stamp, writers & running
+        if not writers & running:
+            self._refuse(
+                [trial],
+                f"several trials write {os.path.relpath(path)}, and trials run side by side, so "
+                f"one could load or record another's. {_OWN_FOLDER} Or run one trial at a time.",
+                (each.attempt.dir for each in writers),
+            )
 
     def _check_earlier_stage(self, trial: RunningTrial, origin: Origin) -> None:
         """For another script's output: it may have taken a searched key from the same file."""
@@ -187,16 +249,19 @@ class Leftovers:
 
     def _differing(self, trial: RunningTrial, read: FileRead, origin: Origin) -> list[str]:
         made, searched = origin.made, self._searched()
-        if _KEY.search(os.path.relpath(made.path)):
+        if has_a_key(made.path):
             return []
-        flags = self._text(trial.entry.point) | dict(read.flags)
+        flags = self._values(trial, read)
         keys = (name for name in searched if made.flags.get(name, "") == flags.get(name))
         if made.is_vague and any(has_word(made.path, flags[name]) for name in keys):
             return []  # its name says which flags matter
-        if origin.run in made.path or not made.was_seen:
+        if origin.run in made.path:
             return []
         names = self.earlier.differing(origin, flags, searched)
         return [name for name in names if name in flags or name == UNKNOWN_FLAGS]
+
+    def _values(self, trial: RunningTrial, read: FileRead) -> dict[str, str]:
+        return self._text(trial.entry.point) | dict(read.flags)
 
     def _varies(self, made: Made) -> bool:
         return bool(made.flags.keys() & {*self._searched(), UNKNOWN_FLAGS})
@@ -227,23 +292,23 @@ class Leftovers:
     def _refuse_reading(self, trial: RunningTrial, path: str, why: str) -> NoReturn:
         origin, name = trial.files_read[path], os.path.relpath(path)
         if origin is None:
-            source = "which was there before the search"
+            source = "which was there before it"
         else:
             source = (
                 f"which {'another trial' if self._is_ours(origin) else f'run {origin.run}'} wrote"
             )
         is_function = self.earlier.program.function is not None
+        private = "" if is_function or self._is_private else " Or leave out --in-place."
+        share = f"share={name!r}" if is_function else f"--share {name}"
         if self._is_ours(origin):
-            private = "" if is_function else " Or leave out --in-place."
-            share = f"share={name!r} to tr.tune" if is_function else f"--share {name}"
             remedy = (
                 f"Delete it. {_OWN_FOLDER}{private} If it is the same for every trial, make it "
                 f"before the search, or give {share}."
             )
         else:
             remedy = (
-                "Move it away. If every trial is meant to start from it, name it in a flag, or "
-                "copy it to a name that the code does not write."
+                f"Move it away.{private} If every trial is meant to start from it, give {share}, "
+                "or copy it to a name that the code does not write."
             )
         readers = [each for each in self._coordinator.running if path in each.files_read]
         self._refuse(

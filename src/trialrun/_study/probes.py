@@ -65,9 +65,11 @@ class Probes:
         if probing is None or not suspects.can_hide(read) or not earlier.is_the_users(read):
             return False
         origin = earlier.origins.of(path)
-        if earlier.is_named(path, origin):
+        if earlier.is_named(path, origin) and not read.remade_from:
             return False
         self._reads[path] = read
+        if read.is_input and not suspects.holding(path):
+            return False
         for suspect in suspects.all:
             if path in suspect.made_with and suspect.finding is Finding.CONSTANT:
                 suspect.finding = Finding.REMADE  # its absence has the script make this one
@@ -79,6 +81,10 @@ class Probes:
         for suspect in known:
             probing.meet(suspect)
         return any(_is_the_scripts(probing, each) for each in known)
+
+    def has_tried(self, path: str) -> bool:
+        """Whether a trial has shown what the script does without the file."""
+        return any(each.finding is not Finding.REACHABLE for each in self._suspects.holding(path))
 
     def may_replace(self, trial: RunningTrial, path: str) -> bool:
         """For a file that the trial has read, and now writes from its flags."""
@@ -133,4 +139,4 @@ def _is_the_scripts(probing: Probing, suspect: Suspect) -> bool:
 def _is_vouched(trial: RunningTrial, suspect: Suspect) -> bool:
     points, point = suspect.witnesses or [], trial.varied_flags()
     is_check = evidence.needs_check(points, point, trial.flags_at_ends())
-    return evidence.covers(points, point) and not is_check
+    return evidence.covers(points, point, suspect.flows) and not is_check

@@ -127,6 +127,11 @@ class Probing:
         if self.must_start_over:
             return
         for suspect in self._hidden():
+            for made in self._written.values():
+                if suspect.holds(made.path):
+                    suspect.flows.update(made.used if made.is_vague else made.flags)
+            if not any(map(suspect.holds, self._written)):  # nothing shows how it was made
+                suspect.flows.update(point)
             if suspect.witnesses is not None and self._has_made_the_same(suspect, place):
                 suspect.witnesses.append(point)
             elif outcome.status is Status.COMPLETED:

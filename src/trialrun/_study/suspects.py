@@ -18,10 +18,10 @@ from trialrun._exec.workdir.links import entries, is_within
 from trialrun._exec.workdir.project import Project
 from trialrun._run.protocol import FileRead
 from trialrun._study.earlier_files import follows
+from trialrun._study.shell_tests import shell_texts, tested_in
 
 _ALIKE = 3  # after this many files of a kind, the rest go together, or are taken for inputs too
 _VARYING = re.compile(r"[0-9a-f]{8,}|\d+(\.\d+)?")
-_SHELL_TEST = re.compile(r"(?:\[|\btest) +(?:! +)?-[defrs] +([^\s;]+)")
 
 
 class Finding(Enum):
@@ -50,6 +50,7 @@ class Suspect:
     made_with: set[str] = field(
         default_factory=set
     )  # the files that the same trial made from flags
+    flows: set[str] = field(default_factory=set)  # equal bytes show nothing about these flags
     witnesses: list[Point] | None = field(default_factory=list)  # None once one made other bytes
 
     def holds(self, path: str) -> bool:
@@ -86,13 +87,11 @@ class Suspects:
 
     @cached_property
     def tested_by_a_shell(self) -> list[FileRead]:
-        """What the command and its shell scripts test for. No hook sees that, so it is read."""
+        """What the command and its shell scripts test for."""
         project = self._project
-        scripts = (path for path in project.frozen if path.endswith(".sh"))
-        named = (path for path in scripts if os.path.basename(path) in self._command)
         found = []
-        for text in (self._command, *(os.fsdecode(project.frozen[path][0]) for path in named)):
-            for word in _tested_in(text):
+        for text in shell_texts(self._command, project.frozen_content()):
+            for word in tested_in(text):
                 path = os.path.normpath(os.path.join(project.cwd, word))
                 if os.path.isfile(path):
                     found.append(FileRead(path, [], opened=path, was_asked=True))
@@ -106,7 +105,11 @@ class Suspects:
         """`None` if the script has not allowed for its absence. No `kept` path is ever hidden."""
         path = read.path
         paths = self._hidden_with(read, kept)
-        if not paths or path in self._tracked or self._is_like_the_inputs(path):
+        if read.remade_from and not any(is_within(path, each) for each in paths):
+            paths.add(path)  # even if git tracks it, or a flag names it
+        if not read.remade_from and (path in self._tracked or self._is_like_the_inputs(path)):
+            return None
+        if not paths:
             return None
         if any(each.paths == paths for each in self.all):
             return None
@@ -172,19 +175,6 @@ class Suspects:
                     continue
                 found.update(f"{top}/{name}" for name in names if name)
         return found
-
-
-def _tested_in(text: str) -> list[str]:
-    """The paths in a shell's tests, with the values that the same text gives its variables."""
-    text = text.replace('"', "").replace("'", "")
-    values: dict[str, str] = {}
-
-    def expand(word: str) -> str:
-        return re.sub(r"\$\{?(\w+)\}?", lambda found: values.get(found[1], found[0]), word)
-
-    for name, value in re.findall(r"(\w+)=([^\s;]+)", text):
-        values[name] = expand(value)
-    return list(map(expand, _SHELL_TEST.findall(text)))
 
 
 def _kind(path: str) -> tuple[str, str]:

@@ -113,6 +113,25 @@ def test_equal_bytes_show_nothing_about_a_flag_that_goes_into_the_file(project):
     assert (results(), results("fetched")) == ([0, 0, 1, 0], [1, 1, 0, 1])
 
 
+def test_a_lost_trail_counts_against_sharing_and_a_fetch_for_it(project):
+    project.write("rows", "7" + " " * 2000)
+    body = """
+        import urllib.request
+        os.environ["BAND"] = str(int(n == 3))
+        url, fetched = f"file://{os.getcwd()}/rows", not os.path.exists("data/set")
+        if fetched:
+            with open("data/part", "wb") as file:
+                file.write(urllib.request.urlopen(url).read())
+            os.rename("data/part", "data/set")
+        make("data/a", os.environ["BAND"])
+        os.system("test -f data/b || printf %-2000s $BAND > data/b")
+        print("loss:", int(open("data/a").read()) + int(open("data/b").read()))
+        print("fetched:", int(fetched))
+    """
+    tune(project, body, "n=1..4")
+    assert (results(), results("fetched")) == ([0, 0, 2, 0], [1, 1, 0, 1])
+
+
 def test_a_threshold_stops_the_search_and_a_resume_mends_it(project):
     body = """
         make("data/features", int(eval("n > 2")))  # so that the source does not show the flag

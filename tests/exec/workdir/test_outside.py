@@ -407,3 +407,57 @@ def test_a_flag_that_may_reach_a_file_by_a_side_effect_stops_the_search(project,
         Path(cache).read_text()
     """
     assert f"reads {scratch}/cache, which another trial" in tune(project, scratch, body, code=2)
+
+
+@pytest.mark.parametrize("system", ["copies", "copies, unwatched"])
+def test_a_download_leaves_the_users_earlier_file(project, scratch, system):
+    (scratch / "remote").write_text("theirs")
+    body = """
+        import urllib.request
+        path = os.path.join("$S", "out/model.txt")
+        urllib.request.urlretrieve("file://$S/remote", path)
+        assert Path(path).read_text() == "theirs"
+    """
+    tune(project, scratch, body, system=system)
+    assert [each.score for each in trials()] == [1, 2]
+    assert (scratch / "out/model.txt").read_text() == "mine"
+
+
+def test_a_users_folder_is_not_removed_under_another_name(project, scratch):
+    body = """
+        os.rename(os.path.join("$S", "out"), os.path.join("$S", "old"))
+        shutil.rmtree(os.path.join("$S", "old"))
+    """
+    tune(project, scratch, body, code=2)
+    assert list(contents(scratch).values()) == ["mine"]
+
+
+@pytest.mark.parametrize("system", ["copies", "copies, unwatched"])
+def test_a_mapped_file_of_the_users_is_only_read(project, scratch, system):
+    body = """
+        import numpy
+        rows = numpy.memmap(os.path.join("$S", "out/model.txt"))
+        assert bytes(rows) == b"mine"
+        if n == 2:
+            rows[0] = 0
+    """
+    tune(project, scratch, body, system=system)
+    assert trials()[0].score == 1 and f"a write to {scratch}/out/model.txt" in trials()[1].error
+    assert contents(scratch) == {"out/model.txt": "mine"}
+
+
+@pytest.mark.parametrize(
+    ("name", "was", "scores"), [("out/model.txt", "mine", []), ("new", "1", [1])]
+)
+def test_an_unseen_write_stops_the_search_and_loses_nothing(project, scratch, name, was, scores):
+    body = f'os.system(f"printf {{n}} > $S/{name}")'
+    said = tune(project, scratch, body, "n=1..3", system="copies, unwatched", code=2)
+    assert [each.score for each in trials() if each.score] == scores
+    (copy,) = project.runs.glob(f"*/replaced{scratch}/{name}")
+    assert copy.read_text() == was and str(copy) in said
+
+
+def test_another_programs_own_files_and_logs_stop_nothing_where_unseen(project, scratch):
+    body = 'os.system(f"echo {n} > $S/out/{n}.txt; echo {n} >> $S/out/all.log")'
+    tune(project, scratch, body, "n=1..3", system="copies, unwatched")
+    assert [each.score for each in trials()] == [1, 2, 3]

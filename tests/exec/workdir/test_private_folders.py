@@ -155,17 +155,22 @@ def test_the_fallback_refuses_what_it_cannot_make_private(project, write):
     assert large_is_unchanged()
 
 
-def test_a_refusal_that_the_script_ignores_is_told(project):
-    messages = tune(project, "copies", f'os.system("echo > {project.dir}/new.txt")')
-    assert messages.count(f"went on, but a write to {project.dir}/new.txt was refused") == 1
+def test_a_trial_that_ignores_a_refusal_is_not_ranked(project):
+    messages = tune(project, "copies", f'os.system("echo > {project.dir}/new.txt")', "n=1", code=1)
+    assert f"a write to {project.dir}/new.txt was refused" in messages
+
+
+def test_a_refused_log_is_told(project):
+    messages = tune(project, "copies", f'os.system("echo > {project.dir}/new.log")')
+    assert messages.count(f"went on, but a write to {project.dir}/new.log was refused") == 1
 
 
 def test_where_nothing_guards_native_writes_the_paths_at_risk_are_named_first(project):
     make_large(project)
     messages = tune(project, "copies, unwatched", 'os.system("echo >> big.pt")', code=2)
-    before, _, after = messages.partition("interrupted")  # since an input has changed
+    before, _, after = messages.partition("changed during run")
     assert "links to big.pt, images" in before and f"absolute path into {project.dir}" in before
-    assert "cannot guard" not in after and "big.pt changed during run" in before
+    assert "cannot guard" not in after and before.endswith("big.pt, which was there before it, ")
 
 
 @watched

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from trialrun._capture.source import is_private
 from trialrun._exec.workdir import git, links
+from trialrun._store.made import is_checkpoint, is_model
 
 SMALL_BYTES = 16 * 2**20  # a file of a data set, as opposed to a checkpoint
 ENTRIES_BEHIND_LINK = 5_000  # a link of the user's to a larger folder stays a link
@@ -16,6 +17,7 @@ class CopyBudget(NamedTuple):
     entries: int  # past this many, each of the largest folders becomes one link
     bytes: int  # past these, the largest files are cloned if they can be, else linked
     small_bytes: int = 0  # in addition, for small files
+    model_bytes: int = 0  # in addition, for files that a training is likely to write anew
 
 
 class CopyPlan:
@@ -61,12 +63,15 @@ class CopyPlan:
         self._choose_copies(budget)
 
     def _choose_copies(self, budget: CopyBudget) -> None:
-        spent = 0
+        spent, for_models = 0, budget.model_bytes
         for size, path in sorted((stat.st_size, path) for path, stat in self.stats.items()):
             spent += size
             room = budget.bytes + (budget.small_bytes if size <= SMALL_BYTES else 0)
             is_in_budget = spent <= room and len(self.copies) < 2 * budget.entries
             if is_in_budget or path in self._git_files:
+                self.copies.append(path)
+            elif size <= for_models and (is_model(path) or is_checkpoint(path)):
+                for_models -= size
                 self.copies.append(path)
             else:
                 self.large.append(path)

@@ -138,10 +138,10 @@ class Downloads:
         is_covered = all(
             evidence.covers([each.point for each in w], point, flows) for w, flows in cases
         )
-        if gift.is_refuted or not is_covered:
-            return reason
         if changed := self._changed(gift, wrote, removed):
             self._withdraw(changed, "a trial changed it")
+            return reason
+        if gift.is_refuted or not is_covered:
             return reason
         if status is Status.FAILED and not self._is_proven:
             self._retried[job.attempt.dir] = gift

@@ -7,8 +7,8 @@ import os
 import signal
 import threading
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from trialrun._capture.audit import listen
 from trialrun._capture.journal import Journal
@@ -21,10 +21,13 @@ from trialrun._capture.writes import (
     watch_python,
     watch_savers,
 )
-from trialrun._exec.workdir.ledger import Ledger, LedgerRules, Verdict
+from trialrun._exec.workdir.ledger import Ledger, LedgerRules, Verdict, is_a_downloader
 from trialrun._exec.workdir.links import entries, is_stand_in, is_within, real_path, replace_link
 from trialrun._exec.workdir.strays import is_a_cache
 from trialrun._store import layout
+
+if TYPE_CHECKING:
+    from trialrun._exec.workdir.origins import OriginNotes
 
 # "private" is the trial's own view of the project, and "beside" that of any other place.
 Zone = Literal["private", "beside", "shared", "protected", "runs", "system", "outside"]
@@ -90,7 +93,9 @@ class WriteGuard:
         if zone == "protected" and (change is not Change.REMOVE or os.path.lexists(real)):
             self._journal.note("refused", real)
             return None
-        if change in WRITES and zone == "shared":
+        if change in WRITES and zone in ("private", "beside") and pid and is_a_downloader(pid):
+            self._journal.note("explained", real)
+        elif change in WRITES and zone == "shared":
             self._journal.note("shared", real)
         elif change in WRITES and zone == "outside":
             self._journal.note("moved" if change is Change.MOVE_HERE else "wrote", real)
@@ -100,11 +105,25 @@ class WriteGuard:
         """In the process that is about to change `path`."""
         if self._ledger is None:
             return
-        from trialrun._exec.workdir.origins import before_change
-
         zone = self.zone(os.path.normpath(path))
         if zone in ("outside", "private", "beside") and not is_a_cache(path):
-            before_change(path, change, zone == "outside", self._ledger, self._journal)
+            self.origins.before_change(path, change, zone == "outside")
+
+    @cached_property
+    def origins(self) -> OriginNotes:
+        from trialrun._exec.workdir.origins import OriginNotes
+
+        assert self._ledger is not None
+        return OriginNotes(self._ledger, self._journal)
+
+    def only_reads(self, path: str) -> bool:
+        """Whether this is a file of the user's outside, which the job must not change."""
+        real = os.path.realpath(path)
+        is_outside = self.zone(os.path.normpath(path)) == self.zone(real) == "outside"
+        if not (is_outside and self._ledger and self._ledger.is_the_users(real)):
+            return False
+        self._journal.note("read-only", real)
+        return True
 
     def zone(self, path: str) -> Zone:
         folder = path
@@ -229,6 +248,17 @@ def guard_python(rules: GuardRules, patches: Patches, by_kernel: bool) -> None:
             else:
                 os.unlink(entry)
 
+    def map_file(original: Any, kind: Any, *args: Any, **options: Any) -> Any:
+        """NumPy opens a file for writing by default, even if the script only reads it."""
+        path = absolute_path(args[0] if args else options.get("filename"))
+        mode = args[2] if args[2:] else options.get("mode", "r+")
+        if path and mode in ("r+", "readwrite") and guard.only_reads(path):
+            if args[2:]:
+                args = (*args[:2], "r", *args[3:])
+            else:
+                options["mode"] = "r"
+        return original(kind, *args, **options)
+
     def reset() -> None:
         nonlocal lock, busy
         lock, busy = threading.RLock(), False
@@ -237,6 +267,10 @@ def guard_python(rules: GuardRules, patches: Patches, by_kernel: bool) -> None:
     watch_python(before)
     if rules.ledger or not by_kernel:
         watch_savers(partial(before, mode=os.O_RDWR), patches)
+    if rules.ledger:
+        patches.when_imported("numpy", lambda np: patches.wrap(np.memmap, "__new__", map_file))
+        listen("os.system", lambda args: guard.origins.before_program(args[0]))
+        listen("subprocess.Popen", lambda args: guard.origins.before_program(args[1]))
     if rules.ledger and not by_kernel:
         listen("open", lambda args: before_edit(args[0], args[2]))
         listen("os.truncate", lambda args: before_edit(args[0], os.O_WRONLY))

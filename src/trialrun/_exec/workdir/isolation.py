@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from trialrun._capture.files import FileRules, file_system_now
@@ -26,6 +27,7 @@ from trialrun._exec.workdir.restoring import hide, restore, supply
 from trialrun._exec.workdir.scratch import Scratch, discard
 from trialrun._exec.workdir.sharing import Adoption
 from trialrun._exec.workdir.tree import Tree
+from trialrun._exec.workdir.unseen import Loss, UnseenWrites
 from trialrun._status import TRAINED, Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt, delete_folder
@@ -49,6 +51,7 @@ class Isolation:
         self._overlay: bool | None = None  # `None` until it has been tested
         self.watched = False  # the kernel holds each write until the guard has seen it
         self._scratch = Scratch(project.runs)
+        self._unseen = UnseenWrites(project, self._scratch)
         self._spares: list[Tree] = []
         self._downloads: Downloads | None = None
         self._ledger, self._is_parallel = "", False
@@ -87,14 +90,32 @@ class Isolation:
 
         varied = job.client.varied_flags
         outside = OutsideFiles(workdir, job.attempt, rules, self.watched, on_input, varied)
+        if not self.watched:
+            outside.unseen = partial(self._unseen_writes, workdir)
         with self._lock:
             self._outside[workdir] = outside
         return outside
+
+    def _unseen_writes(self, workdir: Workdir) -> tuple[list[str], list[Loss]]:
+        """What native code has made at absolute paths, and what it has replaced."""
+        with self._lock:
+            run, stamps = self._open[workdir].dir.name, self._stamps[workdir]
+            self._look()
+            written, losses = self._unseen.written_by(run), self._unseen.take_losses(run)
+        linked = [path for path, stamp in stamps.items() if _stamp(path) != stamp]
+        linked += workdir.mirror.changed()
+        return written, [*losses, *(Loss(path, True, None) for path in linked)]
+
+    def _look(self) -> None:
+        ledgers = (each.ledger for each in self._outside.values())
+        ledger = next(ledgers, None) or Ledger(LedgerRules(self._ledger, 0), "")
+        self._unseen.look({attempt.dir.name for attempt in self._open.values()}, ledger)
 
     def create(self, home: Path) -> Workdir:
         with self._lock:
             if self._overlay is None:
                 self._try_the_kernel(home)
+                self.project.is_watched = self.watched
         if self._overlay and self.project.suits_overlay():
             return Workdir(self.project, home, overlay=True)
         with self._lock:
@@ -129,10 +150,11 @@ class Isolation:
         means = "overlay" if workdir.covered else "copies"
         attempt.log.set(isolation=means if self.watched else f"{means}, unwatched")
         with self._lock:
-            self._open[workdir], self._adoptions[workdir] = attempt, Adoption()
             if not self.watched:
+                self._look()
                 self._say_what_is_at_risk(workdir)
                 self._stamps[workdir] = {path: _stamp(path) for path in workdir.linked}
+            self._open[workdir], self._adoptions[workdir] = attempt, Adoption()
         return workdir
 
     def begin(
@@ -152,26 +174,19 @@ class Isolation:
     def close(self, workdir: Workdir, job: Job, status: Status, rules: FileRules) -> str | None:
         """Record the trial's files. If its result cannot stand, return the reason instead."""
         with self._lock:
-            attempt, stamps = self._open.pop(workdir), self._stamps.pop(workdir, {})
+            attempt = self._open.pop(workdir)
+            self._stamps.pop(workdir, None)
             adoption, outside = self._adoptions.pop(workdir), self._outside.pop(workdir, None)
+        if outside:
+            outside.put_back()
         if attempt.log.is_superseded():
             return None
         if outside and status in TRAINED:
             outside.vouch()
-        changed = [path for path, stamp in stamps.items() if _stamp(path) != stamp]
-        if not self.watched:
-            changed += workdir.mirror.changed()
-        if changed:
-            attempt.log.set(wrote_through=changed)
-            attempt.warn(
-                "wrote through",
-                f"{some(changed)} changed during run {attempt.dir.name}, which had only a link to "
-                f"it: native code may have written through the link. {_REMEDY}",
-            )
         try:
             changes = Changes(workdir.home, workdir.baseline)
             self._publish(workdir, adoption, changes)
-            flows = outside.flows() if outside else {}
+            flows = outside.flows(changes.files) if outside else {}
             if reason := self._settle(workdir, job, status, changes, flows):
                 delete_folder(attempt.dir / layout.FILES)  # the next attempt must not resume
             else:
@@ -184,6 +199,8 @@ class Isolation:
             )
             return None
         self._release(workdir, changes)
+        if self._downloads is None:  # no further run follows
+            self._scratch.close()
         return reason
 
     def refusal(self, paths: list[str]) -> str:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from stat import S_ISREG
@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from trialrun._capture import hidden
 from trialrun._capture.writes import WRITES, Change
+from trialrun._exec.workdir import replaced
 from trialrun._exec.workdir.links import is_within
 from trialrun._exec.workdir.strays import is_a_cache, is_a_database, start_of
 from trialrun._store import layout
@@ -45,6 +46,7 @@ class Mark(Enum):
     CLAIMED = "c"  # the project's own code writes in this hidden entry of the home folder
     TRACED = "t"  # all the flags that its content may depend on, then a space and the path
     LEFT = "l"  # the run has ended, and has set the file's access time back
+    RESTORED = "r"  # a download had replaced it, and it is the user's again
 
 
 class Verdict(Enum):
@@ -60,6 +62,7 @@ class Ledger:
         """`run` is the run's folder."""
         self._rules, self.is_trial = rules, rules.is_trial
         self._runs, self._run = os.path.split(run)
+        self._store = f"{run}/{replaced.FOLDER}/{rules.began}"
         self._offset = 0
         self._named: list[str] = []
         self._writers: dict[str, list[str]] = {}  # the last two runs, the latest first
@@ -96,7 +99,7 @@ class Ledger:
             return Verdict.ALLOWED, path
         if change is Change.REMOVE_TREE:
             return self._judge_tree(path)
-        if change in WRITES and _program(pid) in _DOWNLOADERS:
+        if change in WRITES and is_a_downloader(pid):
             self.note(Mark.DOWNLOADS, path)
             self._read()
         verdict = Verdict.ALLOWED
@@ -109,12 +112,28 @@ class Ledger:
                 return verdict, path
             if os.path.getsize(path) and not self._downloads_again(path):
                 return Verdict.CLASH, path
+            if os.path.getsize(path) and self.writer(path) is None:
+                replaced.keep(self._store, path)
         if change in WRITES and self._writers.get(path, [""])[0] != self._run:
             self.note(Mark.WROTE, path)
             self._read()
             if change in _REPLACING and any(map(self._is_running, self._writers.get(path, ()))):
                 verdict = Verdict.CLASH_UNLESS_EMPTY
         return verdict, path
+
+    def put_back(self) -> None:
+        """After the run: the files of the user's that its downloads have replaced."""
+        for path in replaced.put_back(self._store):
+            self.note(Mark.RESTORED, path)
+
+    def is_the_users(self, path: str) -> bool:
+        self._read()
+        return self.writer(path) is None and self._is_anothers(path) and not is_a_cache(path)
+
+    def has_seen(self, path: str, runs: Collection[str]) -> bool:
+        """Whether a guard has let one of these runs change the file."""
+        self._read()
+        return any(run in runs for run in (self.writer(path), *self._edits.get(path, ())))
 
     def writer(self, path: str) -> str | None:
         """The run that last wrote this file, or moved here a folder that holds it."""
@@ -185,9 +204,9 @@ class Ledger:
         if not S_ISREG(stat.st_mode):
             return False
         run = self.writer(path)
-        if run is not None:
+        if run is not None and (run != self._run or path in self._writers):
             return run != self._run
-        # The guard may not have seen the run's own native code make it.
+        # The run may have made it unseen, by native code, or only have moved its folder.
         return stat.st_ctime_ns < self._rules.began or path in self._edits
 
     def _downloads_again(self, path: str) -> bool:
@@ -230,10 +249,20 @@ class Ledger:
         elif mark is Mark.TRACED:
             flags, _, path = path.partition(" ")
             self._traced[path] = run, set(flags.split(","))
+        elif mark is Mark.RESTORED:
+            self._writers.pop(path, None)
         elif mark is Mark.LEFT:
             self._left[path] = run, when
         elif run == self._run:
             self._named.append(path)
+
+
+def is_for_several_writers(path: str) -> bool:
+    return bool(_COMMON.search(path))
+
+
+def is_a_downloader(pid: int) -> bool:
+    return _program(pid) in _DOWNLOADERS
 
 
 def _may_spoil(path: str, mode: int) -> bool:

@@ -16,11 +16,14 @@ from typing import NoReturn
 from trialrun._capture.journal import Journal
 from trialrun._capture.source import CODE
 from trialrun._errors import FlagError, TrialrunError
+from trialrun._exec.workdir import links, replaced
 from trialrun._exec.workdir.folder import Workdir
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._exec.workdir.ledger import Ledger, Mark
 from trialrun._exec.workdir.links import is_within, real_path
 from trialrun._exec.workdir.mirror import Room, is_large
+from trialrun._exec.workdir.origins import flows_into, has_only_fetched
+from trialrun._exec.workdir.unseen import Loss
 from trialrun._flags.flag import canonical
 from trialrun._run.protocol import FileRead
 from trialrun._store.attempt import Attempt
@@ -51,9 +54,10 @@ class OutsideFiles:
         assert rules.ledger is not None
         self._workdir, self._project, self._attempt = workdir, workdir.project, attempt
         self._watched, self._on_input, self._is_trial = watched, on_input, rules.ledger.is_trial
-        self._ledger, self._journal = Ledger(rules.ledger, rules.run), Journal(rules.journal)
+        self.ledger, self._journal = Ledger(rules.ledger, rules.run), Journal(rules.journal)
         self._began = rules.ledger.began
         self.on_output: Callable[[Path], None] = lambda place: None  # where its writes land
+        self.unseen: Callable[[], tuple[list[str], list[Loss]]] = lambda: ([], [])
         self._varied = varied
         self._made: list[Made] = []
         self._shown: list[str] = []
@@ -73,7 +77,7 @@ class OutsideFiles:
         real = os.path.realpath(read.opened)
         if not self._is_trial or is_bookkeeping(real) or self._project.is_shared(real):
             return
-        run = self._ledger.other_writer(real)
+        run = self.ledger.other_writer(real)
         if run and not self._is_alike_for_all(real):
             self._stop(
                 f"run {self._attempt.dir.name} reads {real}, which another trial (run {run}) "
@@ -84,44 +88,48 @@ class OutsideFiles:
     def note_made(self, made: Made) -> None:
         self._made.append(made)
 
-    def flows(self) -> dict[str, set[str]]:
-        """The flags that the source shows to go into each file, by its real path."""
-        found: dict[str, set[str]] = {}
-        for entry in self._journal.read().get("flows", ()):
-            name, _, path = entry.partition(" ")
-            real = os.path.normpath(path).removeprefix(self._workdir.tree)
-            found.setdefault(real, set()).add(canonical(name))
+    def flows(self, paths: Iterable[str]) -> dict[str, set[str]]:
+        """The flags that may go into each of these real paths. If nothing shows which, all may."""
+        varied = set(map(canonical, self._varied()))
+        noted = flows_into(paths, self._journal.read(), self._workdir.tree)
+        found = {path: varied if flags is None else flags for path, flags in noted.items()}
         for made in self._made:
-            if not made.is_vague:
-                found.setdefault(made.path, set()).update(map(canonical, made.flags))
+            if made.path in found and UNKNOWN_FLAGS not in made.flags:
+                behind = made.used if made.is_vague else made.flags
+                found[made.path] = found[made.path].union(map(canonical, behind))
         return found
 
     def vouch(self) -> None:
         """After a training: let later trials read the files that their flags cannot change."""
-        behind = self.flows()
-        for made in self._made:
-            behind.setdefault(os.path.realpath(made.path), set()).update(map(canonical, made.flags))
         entries = self._journal.read()
+        behind = self.flows(entries.get("traced", ()))
+        for made in self._made:
+            path = os.path.realpath(made.path)
+            if path in behind:
+                behind[path] = behind[path].union(map(canonical, made.flags))
         for entry in entries.get("after", ()):
             name, _, path = entry.partition(" ")
-            behind.setdefault(path, set()).add(name)
-        for path in entries.get("traced", ()):
-            flags = behind.get(path, set())
+            behind[path] = behind.get(path, set()) | {name}
+        for path, flags in behind.items():
             if UNKNOWN_FLAGS not in flags and os.path.isfile(path):
-                self._ledger.note(Mark.TRACED, f"{','.join(flags)} {path}")
+                self.ledger.note(Mark.TRACED, f"{','.join(flags)} {path}")
+
+    def put_back(self) -> None:
+        with self._attempt.warn.guard("the files that its downloads replaced"):
+            self.ledger.put_back()
 
     def check_writes(self) -> None:
         """Raise if the guard has kept the trial from replacing a file."""
         entries, name = self._journal.read(), self._attempt.dir.name
         for path in entries.get("clash", ()):
-            run = self._ledger.rival(path)
+            run = self.ledger.rival(path)
             whose = "was there before the search" if self._is_trial else "was there before it"
             if run:
                 whose = f"another trial (run {run}) wrote"
             self._stop(f"run {name} would overwrite or remove {path}, which {whose}.", path)
         for path in entries.get("contested", ()):
             if os.path.isfile(path) and os.path.getsize(path):
-                run = self._ledger.rival(path)
+                run = self.ledger.rival(path)
                 self._stop(f"run {name} and another trial (run {run}) both write {path}.", path)
 
     def finish(self) -> None:
@@ -130,19 +138,45 @@ class OutsideFiles:
         The file's access time tells. It does not count if the trial has written its like, since
         the user may well look at an earlier trial's output.
         """
+        self._check_unseen()
         if not self._is_trial:
             return
-        own = [path for path in self._ledger.own_files() if os.path.isfile(path)]
+        own = [path for path in self.ledger.own_files() if os.path.isfile(path)]
         for path in own[:_MOST_FOLLOWED]:
-            self._ledger.leave(path)
+            self.ledger.leave(path)
         kinds = set(map(_kind, own))
-        for path, left in self._ledger.left_by_others().items():
+        for path, left in self.ledger.left_by_others().items():
             with suppress(OSError):
                 if _kind(path) not in kinds and os.stat(path).st_atime_ns >= max(left, self._began):
                     self.check_read(FileRead(path, [], opened=path))
 
+    def _check_unseen(self) -> None:
+        written, losses = self.unseen()
+        entries = self._journal.read()
+        is_download = has_only_fetched(entries) or self._project.fetches_by_shell
+        for path in written:
+            if not self.ledger.has_seen(path, [self._attempt.dir.name]):
+                self.ledger.note(Mark.WROTE, path)
+                if is_download:
+                    self.ledger.note(Mark.DOWNLOADS, path)
+        if not losses:
+            return
+        store = f"{self._attempt.dir}/{replaced.FOLDER}"
+        for loss in losses:
+            if loss.copy is not None:
+                links.put(loss.copy, store + loss.path)
+        self._attempt.log.set(wrote_through=[each.path for each in losses[:_MOST_FOLLOWED]])
+        path, was_the_users, copy = losses[0]
+        whose = "was there before it" if was_the_users else "another trial wrote"
+        kept = f" What it held is in {store}{path}." if copy else ""
+        self._stop(
+            f"{path}, which {whose}, changed during run {self._attempt.dir.name}. This system "
+            f"cannot keep native code or another program from writing there.{kept}",
+            path,
+        )
+
     def _is_alike_for_all(self, path: str) -> bool:
-        flags = self._ledger.flags_behind(path)
+        flags = self.ledger.flags_behind(path)
         return flags is not None and flags.isdisjoint(map(canonical, self._varied()))
 
     def _stop(self, problem: str, path: str) -> NoReturn:
@@ -206,7 +240,7 @@ class OutsideFiles:
         workdir.show(path, room)
         if not os.path.islink(workdir.tree + path):
             self.on_output(Path(workdir.tree + path))
-        self._ledger.note(Mark.NAMED, os.path.realpath(path))
+        self.ledger.note(Mark.NAMED, os.path.realpath(path))
 
 
 def _kind(path: str) -> tuple[str, str]:

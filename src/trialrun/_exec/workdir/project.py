@@ -14,6 +14,7 @@ from pathlib import Path
 
 from trialrun._capture.files import DATA_FOLDERS
 from trialrun._capture.ignore import top_of
+from trialrun._capture.mentioned import places_in
 from trialrun._capture.snapshot import Snapshot
 from trialrun._capture.source import CODE, read_source
 from trialrun._errors import UsageError
@@ -60,7 +61,9 @@ class Project:
         self.shared = list(dict.fromkeys((*self.asked, *self._tool_folders())))
         self.folders: list[str] = []  # to make, on a machine that does not have the project
         self.budget = BUDGET
+        self.is_watched = True  # else native code can write through a link
         self._small_bytes: int | None = None
+        self._model_bytes = 0
         self._counts: dict[str, int] = {}
         self._words = os.fsencode(words)
         self._survey = survey.Survey(self.tops, lambda path: path in self.shared)
@@ -97,6 +100,16 @@ class Project:
         """The folders outside that the source names through the environment, by variable."""
         found = folder_variables(self._source, self._words).items()
         return {name: path for name, path in found if not self.is_inside(os.path.realpath(path))}
+
+    @cached_property
+    def mentioned(self) -> list[str]:
+        """The absolute paths in the source and the flags."""
+        return places_in(self._source, os.fsdecode(self._words))
+
+    @cached_property
+    def fetches_by_shell(self) -> bool:
+        scripts = (data for path, data in self._source.items() if path.endswith(".sh"))
+        return any(re.search(rb"\b(wget|curl)\b", text) for text in (self._words, *scripts))
 
     @cached_property
     def frozen(self) -> dict[str, Frozen]:
@@ -204,7 +217,10 @@ class Project:
 
         if self._small_bytes is None:
             self._small_bytes = min(self.budget.small_bytes, shutil.disk_usage(disk).free // 20)
+            self._model_bytes = shutil.disk_usage(disk).free // 10
         budget = self.budget._replace(small_bytes=self._small_bytes)
+        if not self.is_watched:
+            budget = budget._replace(model_bytes=self._model_bytes)
         return CopyPlan(self.tops, self.cwd, self._entered, skip, budget, self._counts)
 
     @cached_property

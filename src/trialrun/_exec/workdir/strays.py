@@ -28,7 +28,7 @@ def refused(entries: Entries, error: str) -> list[str]:
     paths = [
         path for path in entries.get("refused", ()) if path in error or not may_be_a_cache(path)
     ]
-    if "readonly database" in error:
+    if re.search(r"read-?only|SIGSEGV", error):  # from SQLite, or at a write to a mapped file
         paths += entries.get("read-only", ())
     return paths
 

@@ -1,0 +1,268 @@
+"""A function's trials cannot start over, so the source tells a cache from an input."""
+
+import os
+import sys
+from pathlib import Path
+from textwrap import dedent, indent
+
+import pytest
+
+import trialrun as tr
+from trialrun._errors import UsageError
+
+HEAD = """
+import glob, json, os, random, shelve, subprocess, urllib.request
+from os.path import exists
+from pathlib import Path
+from types import SimpleNamespace
+import helpers
+from helpers import load, save
+def train(run):
+    return work(run.hp.Choice("n", [2, 3]))
+def work(n):
+    options = SimpleNamespace(n=n, root=".")
+"""
+HELPERS = """
+    import os, urllib.request
+    from pathlib import Path
+    def save(value, path):
+        Path(path).write_text(str(value))
+    def load(path):
+        return int(Path(path).read_text())
+    def prepare(options):
+        save(options.n, "features")
+    def count_words(options):
+        save(7, f"{options.root}/words")
+    def fetch(options):
+        with open(f"{options.root}/set", "wb") as file:
+            file.write(urllib.request.urlopen(Path("rows").resolve().as_uri()).read())
+    def ensure(path, make):
+        if not os.path.exists(path):
+            make()
+    def cached(function):
+        def wrapper(*args):
+            if os.path.exists("features"):
+                return load("features")
+            save(function(*args), "features")
+            return load("features")
+        return wrapper
+    def set_width(width):
+        os.environ["WIDTH"] = str(width)
+    class Rows:
+        def __init__(self, size):
+            self.size, self.path = size, Path("features")
+            if not self.is_made():
+                self.make()
+            self.value = load(self.path)
+        def is_made(self):
+            return self.path.exists()
+        def make(self):
+            save(self.size, self.path)
+"""
+# Each leaves n in x, unless it finds what another run left.
+CACHES = {
+    "else": """
+        if os.path.exists("features"):
+            x = load("features")
+        else:
+            save(x := n, "features")
+    """,
+    "another module": """
+        if not os.path.isfile("features"):
+            helpers.prepare(options)
+        x = load("features")
+    """,
+    "a callback": 'helpers.ensure("features", lambda: save(n, "features"))\nx = load("features")',
+    "a decorator": "x = helpers.cached(lambda size: size)(n)",
+    "a class": "x = helpers.Rows(n).value",
+    "a variable": """
+        is_new = not Path("features").exists()
+        if is_new:
+            save(n, "features")
+        x = load("features")
+    """,
+    "an early import": 'if not exists("features"):\n    save(n, "features")\nx = load("features")',
+    "try": """
+        try:
+            x = load("results.json")
+        except OSError:
+            save(x := n, "results.json")
+    """,
+    "a folder": """
+        if not os.path.isdir("parts"):
+            os.mkdir("parts")
+            save(n, "parts/a")
+        x = load("parts/a")
+    """,
+    "a listing": """
+        if len(glob.glob("*.part")) == 0:
+            save(n, "a.part")
+        x = load("a.part")
+    """,
+    "a marker": """
+        if not os.path.exists("done"):
+            save(n, "features")
+            Path("done").touch()
+        x = load("features")
+    """,
+    "another program": """
+        if not os.path.exists("features"):
+            os.system(f"echo {n} > features")
+        x = int(subprocess.check_output(["cat", "features"]))
+    """,
+    "the environment": """
+        helpers.set_width(n)
+        if not os.path.exists("features"):
+            save(os.environ["WIDTH"], "features")
+        x = load("features")
+    """,
+    "a seed": """
+        random.seed(n)
+        if not os.path.exists("features"):
+            save(random.randrange(10**6), "features")
+        x = load("features")
+    """,
+    "a finished training": """
+        done, x = 0, n
+        if os.path.exists(f"{options.root}/model.bin"):
+            done, x = 1, load(f"{options.root}/model.bin")
+        for _ in range(done, 1):
+            save(x, f"{options.root}/model.bin")
+    """,
+    "a hash of other flags": """
+        name = f"{'ab' * 8}.bin"
+        if not os.path.exists(name):
+            save(n, name)
+        x = load(name)
+    """,
+    "a shelf": """
+        with shelve.open("shelf") as shelf:
+            if "x" not in shelf:
+                shelf["x"] = n
+            x = shelf["x"]
+    """,
+}
+# Each leaves n + 7 in x.
+ORDINARY = {
+    "required": """
+        if not os.path.exists("rows"):
+            raise SystemExit("no data")
+        x = load("rows") + n
+        save(x, "model.bin")
+    """,
+    "optional": 'x = n + (load("rows") if os.path.exists("rows") else 0)\nsave(x, "model.bin")',
+    "urlretrieve": """
+        if not os.path.exists("set"):
+            urllib.request.urlretrieve(Path("rows").resolve().as_uri(), "set")
+        x = load("set") + n
+    """,
+    "a helper's download": """
+        if not os.path.exists("set"):
+            helpers.fetch(options)
+        x = load("set") + n
+    """,
+    "a constant cache": """
+        random.seed(n)
+        if not os.path.exists("words"):
+            save(load("rows"), "words")
+        x = load("words") + n
+    """,
+    "named by its flag": """
+        if not os.path.exists(f"features-{n}"):
+            save(n + 7, f"features-{n}")
+        x = load(f"features-{n}")
+    """,
+    "made anew": """
+        anew = True
+        if anew is True or not os.path.exists("features"):
+            save(n + 7, "features")
+        if not os.path.exists("features") or anew:
+            save(n + 7, "features")
+        x = load("features")
+    """,
+    "a table that grows": """
+        x = load("rows") + n
+        if os.path.exists("table"):
+            open("table", "a").write(str(x))
+        else:
+            open("table", "w").write(str(x))
+    """,
+    "a save after a crash": """
+        def fit():
+            return load("rows") + n
+        try:
+            x = fit()
+        except Exception:
+            save(n, "crash")
+    """,
+}
+
+
+@pytest.fixture
+def trained_once(project, monkeypatch):
+    """Gives a trial's function, after a plain call has left its files."""
+    monkeypatch.syspath_prepend(project.dir)
+    monkeypatch.setenv("WIDTH", "0")
+    project.write("helpers.py", HELPERS)
+    project.write("rows", "7")
+
+    def make(body):
+        project.write("work.py", HEAD + indent(dedent(body), "    ") + "\n    return x")
+        module = __import__("work")
+        module.work(1)
+        return module.train
+
+    yield make
+    for name in ("helpers", "work"):
+        sys.modules.pop(name, None)
+
+
+def scores():
+    return sorted(trial.score for trial in tr.runs() if trial.score is not None)
+
+
+@pytest.mark.parametrize("case", CACHES)
+def test_a_cache_of_a_searched_flag_stops_the_search(trained_once, case):
+    train = trained_once(CACHES[case])
+    with pytest.raises(UsageError, match=r"was there before.* on n\..*Move it away.*share="):
+        tr.tune(train, minimize="loss", verbose=False)
+    assert scores() == []
+
+
+@pytest.mark.parametrize("case", ORDINARY)
+def test_an_ordinary_script_is_not_refused(trained_once, case):
+    tr.tune(trained_once(ORDINARY[case]), minimize="loss", verbose=False)
+    assert scores() == [9, 10]
+
+
+def test_a_study_shares_a_cache_on_request(trained_once):
+    train, study = trained_once(CACHES["else"]), tr.Study(minimize="loss", share="features")
+    with study.ask() as run:
+        run.finish(train(run))
+    assert scores() == [1]
+
+
+def test_another_programs_cache_does_not_reach_the_next_trial(trained_once):
+    train = trained_once(CACHES["another program"])
+    os.unlink("features")
+    with pytest.raises(UsageError, match="reads features"):
+        tr.tune(train, minimize="loss", verbose=False)
+    assert [each.score == each.flags["n"] for each in tr.runs()] == [True]
+
+
+def test_what_another_program_writes_in_a_short_trial_is_kept(project, trained_once, tmp_path):
+    body = f'x = n\nos.system(f"echo {{n}} > a.bin; echo {{n}} > {tmp_path}/b.bin")'
+    study = tr.tune(trained_once(body), minimize="loss", verbose=False)
+    for trial in study.trials:
+        kept = {Path(name).name: int(path.read_text()) for name, path in trial.files.items()}
+        assert kept == {"a.bin": trial.score, "b.bin": trial.score}
+
+
+@pytest.mark.parametrize(
+    ("line", "code"), [("echo $1 > cache", 2), ("exit 1", 0), ("wget -O cache address", 0)]
+)
+def test_a_shell_scripts_cache_stops_a_search_in_place(project, line, code):
+    project.write("run.sh", f"[ -f cache ] || {line}\necho loss: $(cat cache)")
+    project.write("cache", "1")
+    search = ("--command", "sh run.sh {n}", "n=2,3", "--minimize", "loss", "--yes", "--in-place")
+    assert ("makes cache" in project.cli("tune", *search, code=code).stderr) == bool(code)
