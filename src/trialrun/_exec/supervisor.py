@@ -222,7 +222,7 @@ class Supervisor(JobServer):
             return  # it is saving, and must not be made to start over
         if read.is_unlogged and self._child_reads.admits(read.path):
             self.attempt.log.set(read={read.path: read.stamp})
-        if self._outside is not None and read.is_opened:
+        if self._outside is not None and (read.is_opened or read.remade_from):
             self._unless_refused(self._outside.check_read, read)
         self._unless_refused(self.client.file_read, read)
 

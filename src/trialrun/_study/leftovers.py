@@ -291,6 +291,8 @@ class Leftovers:
 
     def _refuse_reading(self, trial: RunningTrial, path: str, why: str) -> NoReturn:
         origin, name = trial.files_read[path], os.path.relpath(path)
+        if name.startswith("../../"):
+            name = path
         if origin is None:
             source = "which was there before it"
         else:

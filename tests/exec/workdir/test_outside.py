@@ -450,7 +450,7 @@ def test_a_mapped_file_of_the_users_is_only_read(project, scratch, system):
     ("name", "was", "scores"), [("out/model.txt", "mine", []), ("new", "1", [1])]
 )
 def test_an_unseen_write_stops_the_search_and_loses_nothing(project, scratch, name, was, scores):
-    body = f'os.system(f"printf {{n}} > $S/{name}")'
+    body = f'os.system(f"cd $S && printf {{n}} > {name}")'
     said = tune(project, scratch, body, "n=1..3", system="copies, unwatched", code=2)
     assert [each.score for each in trials() if each.score] == scores
     (copy,) = project.runs.glob(f"*/replaced{scratch}/{name}")
