@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from trialrun._capture.pausing import unwatched
 from trialrun._capture.source import CODE
 from trialrun._flags.nested import file_names
 
@@ -89,6 +90,11 @@ def _scripts(words: list[str], cwd: str) -> Iterator[tuple[str, str]]:
         path = os.path.join(cwd, token)
         if token.endswith(".py") or file_names([token]) or not os.path.isfile(path):
             continue
-        with suppress(OSError), open(path, "rb") as file:
-            if token.lower().endswith(CODE) or file.peek(2).startswith(b"#!"):
-                yield token, file.read(MOST_SCRIPT_BYTES).decode(errors="replace")
+        is_code, text = token.lower().endswith(CODE), b""
+        if not (is_code or os.access(path, os.X_OK)) and os.path.splitext(token)[1]:
+            continue  # a look at a data file would count as the trial's read
+        with unwatched(), suppress(OSError), open(path, "rb") as file:
+            if is_code or file.peek(2).startswith(b"#!"):
+                text = file.read(MOST_SCRIPT_BYTES)
+        if text:
+            yield token, text.decode(errors="replace")
