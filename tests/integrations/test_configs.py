@@ -66,9 +66,9 @@ def test_what_hydras_function_returns_is_the_score_unless_it_is_another_metric(p
         main()
     """
     project.write("train.py", code)
-    project.cli("tune", "way=array,named,other,model", "--minimize=loss")
+    project.cli("tune", "way=array,named,other,model,best", "--minimize=loss")
     scores = [trial.score for trial in tr.studies()[0].trials]
-    assert scores == [2, 3, 0.5, 0.5]
+    assert scores == [2, 3, 0.5, 0.5, 0.1234]
     project.cli("tune", "way=pair", "--trials=1", "--minimize=loss", "--minimize=size")
     assert tr.get().scores == {"loss": 4, "size": 5}
     project.cli("run")

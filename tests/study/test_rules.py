@@ -111,3 +111,14 @@ def test_a_name_that_a_function_cannot_declare_ends_the_search(project, typo):
     project.write("search.py", code)
     assert "no such flag. Did you mean 'width'" in project.python("search.py", code=1).stderr
     assert len(tr.runs()) == 3
+
+
+def test_a_leader_that_turns_out_to_lack_a_fold_uses_up_no_patience():
+    def train(run):
+        n = run.flags.n
+        for fold in range(2 if n == 1 else 3):
+            run.log({"loss": 0 if n == 1 else 1 / n}, fold=fold)
+        saving(run)
+
+    study = tune(train, space={"n": [1, 2, 3, 4]}, patience=2, pruner="none", keep_files="best:1")
+    assert study.best.flags == {"n": 4} and [t.trial for t in study.trials if t.files] == [4]

@@ -136,8 +136,8 @@ class LiveReporter(LineReporter):
         parts = [f"{done}/{self._total} trials" if self._total else f"{done} trials"]
         if (front := self._stopper.leaders) and config.objective.further:
             parts.append(f"{len(front)} on the front")
-        elif front:
-            parts.append(f"best {format_short(front[0].means[0])} (trial {front[0].number})")
+        elif front and (means := front[0].means):
+            parts.append(f"best {format_short(means[0])} (trial {front[0].number})")
         lefts = [config.timeout - elapsed] if config.timeout else []
         if self._total and self._count:
             lefts.append((self._total - done) * config.objective.repeats * elapsed / self._count)

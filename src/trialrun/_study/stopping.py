@@ -42,6 +42,8 @@ class Stopper:
     @property
     def front(self) -> list[TrialEntry]:
         """The trials that no other beats or matched earlier. The first objective's best leads."""
+        if not all(entry.means for entry in self._front):  # a leader has turned out to lack a fold
+            self._front, self.leaders, self._seen, self._stale = {}, [], 0, 0
         for entry in self._store.finished[self._seen :]:
             losses = self._config.objective.losses(entry.means)
             self._seen, self._stale = self._seen + 1, self._stale + 1
