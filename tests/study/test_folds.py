@@ -318,7 +318,8 @@ def test_a_searchs_lines_yield_to_a_later_result(start, scores, later, expected)
 
 def test_event_folders_that_follow_one_another_take_the_printed_folds(project):
     code = f"""
-        from tensorboardX import SummaryWriter
+        __import__("sys").modules["torch"] = None  # which it would take seconds to import
+        SummaryWriter = __import__("tensorboardX").SummaryWriter
         for fold, curve in enumerate({CURVES}, 1):
             with SummaryWriter(f"logs/version_{{fold}}") as writer:
                 for step, loss in enumerate(curve, 1):
@@ -328,3 +329,47 @@ def test_event_folders_that_follow_one_another_take_the_printed_folds(project):
     project.write("train.py", code)
     best = tr.tune("train.py", minimize="val_loss", trials=1).best
     assert best.history("val_loss").folds.tolist() == FOLDS and best.score == pytest.approx(0.4)
+
+
+def test_each_repeat_of_a_given_fold_has_its_own_kept_values():
+    from trialrun._run.recorder import Recorder
+
+    def script():
+        for best, fold in enumerate((1, 2, 1, 2)):
+            recorder = Recorder(fold=fold)
+            for epoch, loss in enumerate((best, 9), 1):
+                recorder.log({"val_loss": loss}, epoch, epoch)
+            recorder.keep({"val_loss": best})
+
+    assert searched(script).score == 1.5
+
+
+def test_a_flag_may_choose_one_of_the_folds_that_are_announced():
+    def script(name):
+        print(f"Fold {tr.flags(**{name: 2})[name]}/5")
+        logged(CURVES[0])
+
+    assert searched(lambda: script("fold")).score == 0.2
+    assert "4 of its 5 folds" in searched(lambda: script("width")).error
+
+
+@pytest.mark.parametrize(("before", "after"), [("Fold {}", ""), ("", "Fold {} done")])
+def test_a_run_that_is_resumed_within_a_fold(project, before, after):
+    code = f"""
+        import os, trialrun as tr
+        done = tr.run_dir() / "done"
+        start = int(done.read_text()) if done.exists() else 0
+        for at, (fold, epoch) in list(enumerate(zip({FOLDS}, {EPOCHS})))[start:]:
+            if epoch == 1 or at == start:
+                print({before!r}.format(fold))
+            tr.log({{"val_loss": at}}, epoch=epoch)
+            if at in (2, 4, 8):
+                print({after!r}.format(fold))
+            done.write_text(str(at + 1))
+            assert at != 6
+    """
+    project.write("train.py", code)
+    project.cli("run", code=1)
+    project.cli("resume", "latest")
+    history = tr.get().history("val_loss")
+    assert (history.folds.tolist(), history.steps.tolist()) == (FOLDS, EPOCHS)

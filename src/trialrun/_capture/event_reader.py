@@ -4,7 +4,8 @@ import os
 import re
 import struct
 import sys
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -15,11 +16,29 @@ from typing import Any, NamedTuple
 
 from trialrun._capture.printed.reader import Emit, Reading
 from trialrun._errors import Warner
+from trialrun._store.marks import RUN, Mark
 
 MAX_RECORD = 2**28
 _PACKED = {1: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}  # by TensorFlow's DataType
 _NO_HP_METRIC = ("hp_metric", -1)  # Lightning's placeholder
-PREFIXES = {"validation": "val_", "val": "val_", "valid": "val_", "eval": "eval_", "test": "test_"}
+PREFIXES = {
+    **dict.fromkeys(("validation", "val", "valid"), "val_"),
+    **dict.fromkeys(("eval", "evaluation"), "eval_"),
+    **dict.fromkeys(("test", "testing"), "test_"),
+}
+_FOLD = r"(?i)(?<![a-z\d])fold[_ -]?(\d{1,3})(?!\d)"
+
+
+class SeriesListener:
+    """Is told how the series of one name in several folders relate."""
+
+    followed: Sequence[str] = ()
+
+    def mark(self, mark: Mark) -> None:
+        """They are trainings that follow one another."""
+
+    def note_rivals(self, name: str, choices: list[str]) -> None:
+        """They were written side by side. `choices` has a name for each."""
 
 
 class _End(NamedTuple):
@@ -44,9 +63,11 @@ class EventReader:
         since: float = 0.0,
         home: Path | None = None,
         verifies: bool = False,
+        listener: SeriesListener | None = None,
     ) -> None:
         self._emit, self._warn, self._since = emit, warn, since
         self._home, self._verifies = home, verifies
+        self._listener = listener or SeriesListener()
         self.resumed_at: int | None = None  # a writer's `purge_step`
         self.time = since  # of the event that is being read
         self.hparams: list[bytes] = []  # what the HParams plugin wrote at a session's start
@@ -136,26 +157,29 @@ class EventReader:
 
     def _record(self, reading: Reading, folder: Path) -> None:
         [(tag, number)], step = reading.values.items(), int(reading.step or 0)
-        folds = re.findall(r"(?i)(?<![a-z])fold[_ -]?(\d+)", "/".join(folder.parts[-2:]))
+        folds = re.findall(_FOLD, "/".join(folder.parts[-3:]))
         fold = int(folds[-1]) if folds else None
         if (name := self._series.get((str(folder), tag))) is None:
-            name = self._name(tag, folder)
-            end = self._ends.get((name, fold))
-            if end and step <= end.step and not self._is_next_training(folder, end):
-                self._warn(
-                    "tensorboard series",
-                    f"several event folders hold {name!r} side by side. The first keeps that name, "
-                    f"and the next is '{folder.name}/{name}'.",
-                )
-                name = f"{folder.name}/{name}"
-            self._series[str(folder), tag] = name
+            name = self._series[str(folder), tag] = self._name_series(tag, folder, fold, step)
         self._ends[name, fold] = _End(step, self.time, folder)
         self._emit(reading._replace(values={name: number}, fold=fold))
 
-    def _is_next_training(self, folder: Path, end: _End) -> bool:
-        """As `version_1` follows `version_0`: it was opened later, and differs only in numbers."""
-        new, old = (re.sub(r"\d+", "0", str(each)) for each in (folder, end.folder))
-        return new == old and self._opened.get(str(folder), 0) >= end.time
+    def _name_series(self, tag: str, folder: Path, fold: int | None, step: int) -> str:
+        name = self._name(tag, folder)
+        full_name = f"{folder.name}/{name}"
+        if full_name in self._listener.followed:
+            return full_name
+        end = self._ends.get((name, fold))
+        if end is None or step > end.step:  # the first of its name, or a sequel
+            return name
+        opened, other = (self._opened.get(str(each), 0) for each in (folder, end.folder))
+        if opened < end.time and other < self.time:
+            self._listener.note_rivals(name, [f"{end.folder.name}/{name}", full_name])
+            return full_name
+        for time, each in (other, end.folder), (opened, folder):
+            run = f"{zlib.crc32(os.fsencode(each)):x}"
+            self._listener.mark(Mark(time, RUN, "tensorboard", run=run))
+        return name
 
     def _name(self, tag: str, folder: Path) -> str:
         """`add_scalars` gives each series a folder, named after their common tag."""

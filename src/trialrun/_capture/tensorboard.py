@@ -8,11 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from trialrun._capture.event_reader import EventReader
+from trialrun._capture.event_reader import EventReader, SeriesListener
 from trialrun._capture.printed.reader import Emit
 from trialrun._capture.walk import walk
 from trialrun._capture.writers import Writer, Writers
-from trialrun._errors import Warner
+from trialrun._store.attempt import Attempt
+from trialrun._store.cuts import Cut
 
 _SCAN_SHARE = 50  # looking for new files takes at most this fraction of the time: 1 in 50
 
@@ -30,19 +31,19 @@ class Folders(NamedTuple):
 def _creation(path: str) -> list[list[int]]:
     """A file's name starts with the second of its creation. Numbered folders break a tie."""
     folder, name = os.path.split(path)
-    return [
-        list(map(int, re.findall(r"\d+", text)[:most]))
-        for text, most in ((name, 1), (folder, None))
-    ]
+    second = re.findall(r"\d+", name)[:1]
+    return [list(map(int, second)), list(map(int, re.findall(r"\d+", folder)))]
 
 
 class EventFiles:
     """Reads the job's events after `since`. An unknown writer's count only in a named folder."""
 
-    def __init__(self, folders: Folders, since: int, emit: Emit, warn: Warner) -> None:
-        self._folders = folders
+    def __init__(
+        self, folders: Folders, since: int, emit: Emit, attempt: Attempt, listener: SeriesListener
+    ) -> None:
+        self._folders, self._attempt, warn = folders, attempt, attempt.warn
         self._since, self._warn = since / 1e9, warn
-        self._reader = EventReader(emit, warn, self._since)
+        self._reader = EventReader(emit, warn, self._since, listener=listener)
         self._foreign: set[str] = set()
         self._offsets = self._reader.offsets
         self._next_scan = time.monotonic() + 0.2
@@ -71,9 +72,14 @@ class EventFiles:
             ):
                 self._offsets.setdefault(path, 0)
                 continue
-            self._offsets.pop(path, None)
+            was_read = self._offsets.pop(path, 0) > 0
             if writer in (Writer.ANOTHER, Writer.SEVERAL):
                 self._foreign.add(path)
+            if (
+                was_read and path in self._foreign
+            ):  # so its curves end early, or hold foreign points
+                cut = Cut(self._attempt.number, "tensorboard", "SharedEventFile")
+                cut.mark(self._attempt.dir)
             if writer is Writer.SEVERAL or (last and writer is not Writer.ANOTHER):
                 self._warn(
                     "tensorboard writer",

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 
+from trialrun._capture.event_reader import SeriesListener
 from trialrun._capture.printed.reader import PrintedMetrics, Reading
 from trialrun._capture.printed.words import is_result
 from trialrun._exec.job import Job
@@ -12,12 +13,13 @@ from trialrun._run.protocol import Report
 from trialrun._store.marks import Mark
 
 
-class ObservedMetrics:
+class ObservedMetrics(SeriesListener):
     def __init__(
         self, job: Job, patterns: Mapping[str, re.Pattern[str]], report: Callable[[Report], None]
     ) -> None:
         """`report` is given each value of a metric that the search follows."""
         self._attempt, self._client, self._report = job.attempt, job.client, report
+        self.followed = job.client.followed
         earlier = dict(job.attempt.log.earlier)
         self.printed = PrintedMetrics(
             self.record, patterns, job.client.followed, earlier, self._on_doubt, self.mark
@@ -47,6 +49,10 @@ class ObservedMetrics:
         if planned is not None and planned != self._planned:
             self._planned = planned
             self._attempt.log.set(folds_planned=planned)
+
+    def note_rivals(self, name: str, choices: list[str]) -> None:
+        if name in self.followed:
+            self._attempt.log.set(event_namesakes={name: choices})
 
     def check(self, report: Report) -> None:
         """Take note of a report from any source."""

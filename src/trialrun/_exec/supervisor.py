@@ -88,7 +88,7 @@ class Supervisor(JobServer):
         if self.job.snapshot is not None:
             self.job.snapshot.record(attempt)
         self.since, self._writers = file_system_now(folders.clock), folders.writers
-        self.events = EventFiles(folders, self.since, self.observed.record, attempt.warn)
+        self.events = EventFiles(folders, self.since, self.observed.record, attempt, self.observed)
         monitor = SystemMonitor(attempt, lambda: self.process.pid)
         try:
             attempt.on_stop = lambda: None  # the next tick acts on it

@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import Any, BinaryIO, NamedTuple
 
 from trialrun._store.events import SOURCES, fold_name, rank_of
-from trialrun._store.folds import FoldAssigner
+from trialrun._store.folds import FoldAssigner, Kept
 from trialrun._store.json import loads
 from trialrun._store.layout import StrPath
 from trialrun._store.restarts import Point
@@ -81,13 +81,15 @@ class Cursor:
         """As `read_on`, for logs with marks of folds. These are read whole, and only once."""
         events = [event for block in self._new_events(logs) for event in block]
         self._set(events)
-        kept = _kept_by_metric(events)
+        kept = _kept_by_metric([each for each in events if "set" in each])
         for name, having in _by_metric([each for each in events if "m" in each], only).items():
             sources: dict[int, list[Event]] = {}
             for event in having:
                 if _mend(event, name) and isinstance(event.get("fold"), int | float | str | None):
                     sources.setdefault(rank_of(event.get("via") or "log"), []).append(event)
             for rank, own in sources.items():
+                if rank == rank_of("tensorboard"):
+                    own.sort(key=_time)
                 given = [_point(event, name) for event in own]
                 points = assigner.assign(given, (*SOURCES, "")[rank])
                 if rank == min(sources) and name in kept:
@@ -217,16 +219,20 @@ def _point(event: Event, name: str) -> Point:
     return Point(event["t"], event["m"][name], get("step"), get("epoch"), get("fold"))
 
 
-def _kept_by_metric(events: list[Event]) -> dict[str, list[tuple[float, Any]]]:
-    found: dict[str, list[tuple[float, Any]]] = {}
+def _kept_by_metric(events: list[Event]) -> dict[str, list[Kept]]:
+    found: dict[str, list[Kept]] = {}
     for event in events:
-        changes = event.get("set")
-        for field in ("kept", "stated") if isinstance(changes, dict) else ():
-            values = event["set"].get(field)
-            for name, value in values.items() if isinstance(values, dict) else ():
+        changes = _mapping(event.get("set"))
+        unfolded = [(None, changes[field]) for field in ("kept", "stated") if field in changes]
+        for fold, values in [*unfolded, *_mapping(changes.get("kept_by_fold")).items()]:
+            for name, value in _mapping(values).items():
                 if value is not None:
-                    found.setdefault(name, []).append((event["t"], value))
+                    found.setdefault(name, []).append(Kept(event["t"], value, fold))
     return found
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _mend(event: Event, name: str) -> bool:

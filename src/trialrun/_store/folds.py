@@ -9,10 +9,19 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
+from trialrun._store.events import fold_name
 from trialrun._store.marks import AFTER, BEFORE, FOLD, OVER, REPEAT, RUN, TRAINING, Fold, Mark
 from trialrun._store.restarts import Point, count_totals, find_starts, is_mean
 
 _NAMERS = ("printed", "tracker", "splitter")  # in order of precedence
+
+
+class Kept(NamedTuple):
+    """A metric's value for the model that a training has kept."""
+
+    time: float
+    value: Any
+    fold: str | None  # if the training knew it
 
 
 class _Span(NamedTuple):
@@ -32,8 +41,9 @@ class _Visit(NamedTuple):
     stop: int
 
 
-def names_folds(marks: Sequence[Mark]) -> bool:
-    return any(mark.kind in (FOLD, REPEAT) for mark in marks)
+def needs_assigning(marks: Sequence[Mark]) -> bool:
+    """Event folders that follow one another count, as their points may be read out of order."""
+    return any(mark.kind in (FOLD, REPEAT) or mark.source == "tensorboard" for mark in marks)
 
 
 class FoldAssigner:
@@ -54,18 +64,18 @@ class FoldAssigner:
             placed += (_moved(point, fold, step, epoch) for point in points[start:stop])
         return placed
 
-    def kept_by_fold(
-        self, points: Sequence[Point], kept: Sequence[tuple[float, Any]]
-    ) -> dict[Fold, Any]:
-        """Of a metric's kept values, each with its time, those of each fold's last training."""
+    def kept_by_fold(self, points: Sequence[Point], kept: Sequence[Kept]) -> dict[Fold, Any]:
+        """Of a metric's kept values, those of each fold's last training."""
         times = [point.time for point in points]
         lasts = {point.fold: point.time for point in points}
         found = {}
-        for time, value in kept:
-            if count := bisect_right(times, time):
-                fold = points[count - 1].fold
-                if not any(time < mark.time <= lasts[fold] for mark in self._trainings):
-                    found[fold] = value
+        for time, value, given in kept:
+            earlier = (points[index].fold for index in reversed(range(bisect_right(times, time))))
+            for fold in earlier:
+                if given is None or f"/{fold_name(fold)}".endswith(f"/{given}"):
+                    if not any(time < mark.time <= lasts[fold] for mark in self._trainings):
+                        found[fold] = value
+                    break
         return found
 
     def _offsets(self, points: Sequence[Point], start: int) -> tuple[float, float]:
@@ -125,7 +135,7 @@ class _Curve:
         found = [self._by_runs()] if self._source == "tracker" else []
         for namer in _NAMERS:
             own = [mark for mark in self._marks if mark.source == namer]
-            if names_folds(own):
+            if needs_assigning(own):
                 found.append(self._by_marks(own))
         return max([*found, given], key=lambda folds: min(len(set(folds) - {None}), 2))
 
@@ -135,7 +145,7 @@ class _Curve:
         for mark in self._marks:
             if mark.kind == FOLD and mark.source == "tracker":
                 names.setdefault(mark.run, set()).add(mark.name)
-        turns = [mark for mark in self._marks if mark.kind == RUN]
+        turns = [mark for mark in self._marks if mark.kind == RUN and mark.source == "tracker"]
         if not turns or any(len(each) > 1 for each in names.values()):
             return [None] * len(self._points)
         times = [mark.time for mark in turns]

@@ -1,5 +1,6 @@
 """Marks: what a run's sources have seen of its folds and trainings. `folds` interprets them."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from trialrun._store.json import dumps, loads
 Fold = float | str | None
 
 PREFIX = "marks_"  # of the id in the name of a log that holds marks
+
+_KEY = r"(?i)(?:\w+\.)*(?:cv_?|current_)?fold(?:[_-]?(?:id|idx|index|no|num|number))?"
 
 # The kinds of mark.
 FOLD = "fold"  # a fold is named
@@ -37,6 +40,11 @@ class Mark(NamedTuple):
         time = fields.pop("time")
         told = {key: each for key, each in fields.items() if each != self._field_defaults.get(key)}
         return dumps({"t": time, "mark": told})
+
+
+def is_fold_key(name: str) -> bool:
+    """Whether a flag or a parameter of this name holds one fold, as `n_folds` does not."""
+    return bool(re.fullmatch(_KEY, name))
 
 
 def holds_marks(log: str) -> bool:

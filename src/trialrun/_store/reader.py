@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.cursor import Cursor, MetricBlock, Rewritten, SeriesKey
-from trialrun._store.folds import FoldAssigner, names_folds
+from trialrun._store.folds import FoldAssigner, needs_assigning
 from trialrun._store.marks import Mark, holds_marks, read_marks
 
 T = TypeVar("T")
@@ -98,7 +98,7 @@ class LogReader:
         """A later mark or point may change any point's fold, so such logs are read anew."""
         cursor, marks = self.cursors[attempt], self.marks(attempt)
         logs = {name: path for name, path in self.logs[attempt].items() if not holds_marks(name)}
-        if only == "" or not names_folds(marks):
+        if only == "" or not needs_assigning(marks):
             if cursor.folded:
                 raise Rewritten
             yield from cursor.read_on(logs, only)

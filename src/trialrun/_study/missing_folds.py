@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from trialrun._run.protocol import Outcome
 from trialrun._status import Status
 from trialrun._store.events import fold_name
+from trialrun._store.marks import is_fold_key
 from trialrun._study.results import TrialResult
 from trialrun._values.formatting import some
 
@@ -31,6 +32,8 @@ class FoldCheck:
     def _problem(self, result: TrialResult) -> str | None:
         own = _folds_of(0, result)
         planned = result.fields.get("folds_planned")
+        if len(own.names) == 1 and any(map(is_fold_key, own.flags)):  # a flag has chosen that one
+            planned = None
         if own.names and isinstance(planned, int) and len(own.names) < planned:
             return _explain(f"{planned - len(own.names)} of its {planned} folds")
         for names, others in self._completed.items():

@@ -9,8 +9,8 @@ from trialrun._run.protocol import Report
 from trialrun._search.search import Curve
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import SOURCES, rank_of
-from trialrun._store.folds import FoldAssigner, names_folds
-from trialrun._store.marks import FOLD, Mark
+from trialrun._store.folds import FoldAssigner
+from trialrun._store.marks import FOLD, OVER, RUN, TRAINING, Mark
 from trialrun._store.restarts import Point
 from trialrun._study.results import TrialResult, read_inherited
 
@@ -22,17 +22,26 @@ class ReportedCurve:
         self.rank = len(SOURCES)
         self._points: list[Point] = []  # as they were reported
         self._marks: list[Mark] = []
+        self._named: dict[str, Any] = {}  # the last fold, by the source that named it
+        self._last_start = self._fold_start = 0.0  # the times of the last training, and fold
         self._is_stale = False  # a mark has come since the folds were assigned
         self._assigned = Point(0, 0, None, None, None)  # the last point, as it was placed
         self._spans: dict[Any, tuple[float, float]] = {}  # each fold's first position, and last
         self._has_restarted = False  # within the last point's fold
 
     def mark(self, mark: Mark) -> None:
-        last = self._marks[-1] if self._marks else None
-        if mark.kind == FOLD and last is not None and last[1:4] == mark[1:4]:
-            return  # it names the same fold again
+        """Marks that could come with every epoch are taken only once, as each costs a rebuild."""
+        if mark.kind == FOLD and self._named.get(mark.source) == mark.name:
+            return
+        is_printed_over = (mark.kind, mark.source) == (OVER, "printed")
+        if is_printed_over and any(each[1:3] == mark[1:3] for each in self._marks):
+            return
+        if mark.kind == FOLD:
+            self._named[mark.source] = mark.name
+        if mark.kind in (TRAINING, RUN) and not mark.continues:
+            self._last_start = max(self._last_start, mark.time)
         insort(self._marks, mark, key=lambda each: each.time)
-        self._is_stale = self._is_stale or mark.kind == FOLD or names_folds(self._marks)
+        self._is_stale = bool(self._named)
 
     def add(self, report: Report) -> float | None:
         """Returns its step or epoch; `None` if a more reliable source reports the metric."""
@@ -44,7 +53,8 @@ class ReportedCurve:
         when = report.time or time.time()
         point = Point(when, float(report.value), report.step, report.epoch, report.fold)
         self._points.append(point)
-        if len(self._points) == 1 or self._is_stale or self._may_change_fold():
+        is_stale = self._is_stale and (point.fold is None or point.fold not in self._spans)
+        if len(self._points) == 1 or is_stale or self._may_change_fold():
             self._rebuild(report.source)
         else:
             self._append(self._like_the_last(point))
@@ -60,8 +70,8 @@ class ReportedCurve:
             return True
         if not any(fold is not None for fold in (*usual, *self._spans)):
             return True
-        if self._has_restarted:  # a fold that will be named later may have begun
-            return False
+        if self._has_restarted or self._fold_start < self._last_start <= self._assigned.time:
+            return False  # this may be a fold that will be named later
         if list(self._spans) == [None] and usual:
             count = 1 if folds[-2:-1] == [usual[0]] else len(self._points)
             folds[-count:] = [usual[0]] * count
@@ -72,7 +82,7 @@ class ReportedCurve:
         before, point = self._points[-2:]
         if point.fold != before.fold:
             return point.fold not in self._spans or _goes_back(point, self._spans[point.fold][0])
-        if not self._marks or not names_folds(self._marks):
+        if not self._named:
             return False
         was = before.step if before.epoch is None else before.epoch
         is_late = before.time < self._marks[-1].time < point.time  # as an event file's points are
@@ -94,8 +104,8 @@ class ReportedCurve:
         first, last = self._spans.get(point.fold, (at, 0))
         if at is None:
             at = last + 1
-        if first is None or point.fold != self._assigned.fold:
-            self._has_restarted = False
+        if not self._spans or point.fold != self._assigned.fold:
+            self._has_restarted, self._fold_start = False, point.time
         first = at if first is None else first
         self._has_restarted |= point.fold in self._spans and at <= first < last
         self._spans[point.fold], self._assigned = (first, at), point

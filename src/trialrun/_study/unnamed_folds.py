@@ -1,12 +1,15 @@
-"""Refusing a score that would be only the last of several like trainings."""
+"""Refusing a score that would be that of only one of several like trainings."""
 
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from trialrun._run.protocol import Outcome
 from trialrun._search.objective import Objective
 from trialrun._status import Status
 from trialrun._store.attempt import Attempt
+from trialrun._store.events import rank_of
+from trialrun._store.marks import TRAINING, Mark
 from trialrun._store.reader import LogReader
 from trialrun._store.restarts import Point, count_unnamed, find_starts
 from trialrun._study.results import TrialResult
@@ -20,39 +23,71 @@ class UnnamedFolds:
         self, attempt: Attempt, outcome: Outcome, result: TrialResult, objective: Objective
     ) -> Outcome:
         """The outcome, or a refusal. A score that the script or the user has chosen stands."""
-        is_chosen = outcome.returned is not None or objective.score != "kept"
-        if outcome.status is not Status.COMPLETED or is_chosen:
+        if outcome.status is not Status.COMPLETED or outcome.returned is not None:
             return outcome
-        for name in set(objective.names) - self._phased:
+        for name in objective.names:
             own = result if name == objective.name else result.others.get(name)
+            problem = _rival_folders(attempt.dir, name, result.fields)
             is_stated = (result.fields.get("stated") or {}).get(name) is not None
-            if own is None or len(own.values) < 2 or own.folds[-1] is not None or is_stated:
-                continue
-            if count := self._count(attempt, name, own):
-                return outcome._replace(status=Status.REFUSED, error=_refusal(name, count))
+            if own and objective.score == "kept" and not (problem or is_stated):
+                problem = self._like_trainings(attempt, name, own)
+            if problem:
+                return outcome._replace(status=Status.REFUSED, error=problem)
         return outcome
 
-    def _count(self, attempt: Attempt, name: str, result: TrialResult) -> int:
+    def _like_trainings(self, attempt: Attempt, name: str, result: TrialResult) -> str | None:
+        if name in self._phased or len(result.values) < 2:
+            return None
         marks = LogReader(attempt.dir).marks(attempt.number)
         if not marks and all(a < b for a, b in pairwise(result.steps)):
-            return 0
-        points = _unfolded_points(attempt.dir, name)
+            return None
+        points = _last_points(attempt.dir, name)
+        if result.folds[-1] is not None:
+            marks = _counted_from_zero(marks, points[0].time)
         count = count_unnamed(name, points, marks)
         if not count and len(find_starts(points, marks)) > 1 and not _is_flat(points):
             self._phased.add(name)  # so a later trial that learns nothing is not taken for folds
-        return 0 if count and _counts_epochs(attempt.dir, count) else count
+        if not count or _counts_epochs(attempt.dir, count):
+            return None
+        return _refusal(name, count)
 
 
-def _unfolded_points(folder: Path, name: str) -> list[Point]:
-    """Those after the last fold, if there are any folds."""
+def _rival_folders(folder: Path, name: str, fields: dict[str, Any]) -> str | None:
+    choices = (fields.get("event_namesakes") or {}).get(name)
+    if not choices:
+        return None
+    reader = LogReader(folder)
+    reader.series(lambda block: None, name)
+    if reader.sources.get(name) != rank_of("tensorboard"):
+        return None
+    return (
+        f"several of the script's event folders hold {name!r} side by side, and any of them could "
+        f"be meant. In its place, name one, such as {' or '.join(choices)}. If they are folds, "
+        "name the folders fold1, fold2 and so on."
+    )
+
+
+def _last_points(folder: Path, name: str) -> list[Point]:
+    """Those of the last fold, or those after it."""
+    blocks = LogReader(folder).series(lambda each: each, name).get(name, [])
     points: list[Point] = []
-    for block in LogReader(folder).series(lambda each: each, name).get(name, ()):
-        if block.key[2] is not None:
+    for block in blocks:
+        if block.key[2] == blocks[-1].key[2]:
+            rows = zip(block.times, block.values, block.steps, block.epochs, strict=True)
+            points += (Point(*row, None) for row in rows)
+        elif blocks[-1].key[2] is None:
             points.clear()
-            continue
-        rows = zip(block.times, block.values, block.steps, block.epochs, strict=True)
-        points += (Point(*row, None) for row in rows)
     return points
+
+
+def _counted_from_zero(marks: list[Mark], start: float) -> list[Mark]:
+    """As the positions of the fold that begins at the time `start` are."""
+    earlier = [mark for mark in marks if mark.kind == TRAINING and mark.time <= start]
+    step, epoch = (earlier[-1].step, earlier[-1].epoch) if earlier else (0, 0)
+    return [
+        mark._replace(step=max(mark.step - step, 0), epoch=max(mark.epoch - epoch, 0))
+        for mark in marks
+    ]
 
 
 def _is_flat(points: list[Point]) -> bool:
@@ -61,7 +96,7 @@ def _is_flat(points: list[Point]) -> bool:
 
 def _counts_epochs(folder: Path, trainings: int) -> bool:
     """Whether a metric called `epoch` shows that the steps only count within each epoch."""
-    epochs = [point.value for point in _unfolded_points(folder, "epoch")]
+    epochs = [point.value for point in _last_points(folder, "epoch")]
     return epochs == sorted(epochs) and len(set(epochs)) >= trainings
 
 

@@ -12,8 +12,9 @@ from trialrun._flags.nested import dotted, leaves
 from trialrun._run.active import current
 from trialrun._run.recorder import Recorder
 from trialrun._store.events import single_numbers
+from trialrun._store.marks import is_fold_key
 from trialrun._values.conversion import format_value, to_jsonable
-from trialrun.integrations._tracker_folds import TrackerRuns, is_fold_key
+from trialrun.integrations._tracker_folds import TrackerRuns
 
 _GLOBAL_STEPS = ["global_step", "trainer/global_step", "train/global_step"]
 _STEPS = ["step", "iter", "iteration"]
@@ -98,7 +99,8 @@ class Mirror:
                 for name, value in named.items()
                 if canonical(name) not in flags and (name, format_value(value)) not in known
             }
-            for name in filter(is_fold_key, list(fresh)):
-                if isinstance(fresh[name], int | str):
-                    self._runs.name_fold(self._id, fresh.pop(name))
+            for name in filter(is_fold_key, named):
+                if isinstance(named[name], int | str):
+                    self._runs.name_fold(self._id, named[name])
+                    fresh.pop(name, None)
             run.resolver.receive(fresh, {})

@@ -7,12 +7,7 @@ from typing import Any
 from trialrun._run.active import current
 from trialrun._store.marks import FOLD, RUN, Fold, Mark
 
-_KEY = r"(?i)(?:\w+\.)*(?:cv_?|current_)?fold(?:_?(?:id|idx|index|no|num|number))?"
 _IN_NAME = r"(?i)(?<![a-z\d])fold[_ =-]?(\d+)"
-
-
-def is_fold_key(name: str) -> bool:
-    return bool(re.fullmatch(_KEY, name))
 
 
 class TrackerRuns:
