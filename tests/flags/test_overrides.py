@@ -130,14 +130,6 @@ def test_a_value_that_is_restored_is_no_override(project, change):
     assert (tr.get().flags["lr"], tr.get().score) == (3, 1.5)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_change_in_a_child_gets_a_warning(project, method):
-    start = f"multiprocessing.get_context({method!r}).Process(target=f, args=[args]).start()"
-    child = f"import multiprocessing\ndef f(a): a.lr = 0.5\nif __name__ == '__main__': {start}"
-    project.write("train.py", parsed(child))
-    assert "or in a child process" in project.cli("run", "lr=0.2").stderr
-
-
 def test_a_secret_that_the_script_assigns_is_masked(project):
     change = "args.api_key = 'Fil3' + 'Secr3tVal'\nprint(args)"
     project.write("train.py", parsed(change))
@@ -156,11 +148,6 @@ def test_a_click_command_that_overwrites_its_argument(project):
     )
     assert tr.run("train.py").flags == {"lr": 0.5}
     assert "train.py line 5" in project.refused("tune", "lr=0.2,0.3", "--yes")
-
-
-def test_a_changed_copy_gets_a_warning(project):
-    project.write("train.py", parsed("args = argparse.Namespace(**vars(args) | {'lr': 0.5})", True))
-    assert "'lr' another value in a copy" in project.cli("run", "lr=0.2").stderr
 
 
 def test_a_blocked_signal_stays_pending(project):

@@ -1,11 +1,8 @@
 """Top-level dicts, classes and dataclasses of settings."""
 
-import ast
-
 import pytest
 
 import trialrun as tr
-from trialrun._flags.copies import replaced_at
 
 DATACLASS = "from dataclasses import dataclass\n@dataclass\nclass Config:\n    lr: float = 0.5\n"
 STYLES = {
@@ -46,27 +43,17 @@ def test_a_search_over_a_setting_that_the_script_replaces_is_stopped(project):
 
 
 @pytest.mark.parametrize(
-    ("code", "is_replaced"),
+    "code",
     [
-        ("def main():\n    mine = C()\n    mine.lr = args.lr", True),
-        ("mine = C.copy()\nmine['lr'] = 0.1", True),
-        ("mine = deepcopy(C)\nmine.update(loaded)", True),
-        ("mine = {**C, **best}", True),
-        ("fit(C | {'lr': 1})", True),
-        ("mine = C()\nfit(replace(mine, lr=1))", True),
-        ("class C:\n    @classmethod\n    def small(cls): return cls(lr=1)", True),
-        ("mine = {'lr': 1, **C, 'seed': 1}\nmine.update(depth=2)\nmine['n'] = 1", False),
-        ("mine = C.copy()\nmine['lr'] = C['lr'] / 2\ngroup['lr'] = rate", False),
+        "class C:\n    lr = 0.5\ndef f():\n    c = C()\n    c.lr = 0.7\n    print(c.lr)\nf()",
+        "C = {'lr': 0.5}\nmine = C.copy()\nmine.update([('lr', 0.7)])\nprint(mine['lr'])",
+        "C = {'lr': 0.5}\nprint({**C, 'lr': 0.7}['lr'])",
     ],
 )
-def test_a_copy_that_may_replace_a_setting_is_found(code, is_replaced):
-    assert bool(replaced_at(ast.parse(code), ("C", "lr"), "C")) == is_replaced
-
-
-def test_a_given_setting_that_a_copy_may_replace_gets_a_warning(project):
-    project.write("train.py", "C = {'lr': 0.5, 'n': 1}\nprint({**C, 'lr': 0.7})")
-    said = project.cli("run", "C.lr=0.1", "C.n=2").stderr
-    assert "line 2 may replace C.lr" in said and "C.n" not in said
+def test_a_setting_that_a_copy_replaces(project, code):
+    project.write("train.py", code)
+    record = tr.run(flags={"C.lr": 0.1})
+    assert record.flags["C.lr"] == float(record.output()) == 0.7
 
 
 def test_of_hundreds_of_flags_the_given_ones_are_shown_first(project):

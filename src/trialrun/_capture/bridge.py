@@ -6,16 +6,18 @@ import os
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-from trialrun._capture.overrides import FlagWatcher, as_setting
+from trialrun._capture.overrides import FlagWatcher
+from trialrun._capture.pausing import unwatched
 from trialrun._errors import FlagError
-from trialrun._flags.flag import Flag, FlagValue, canonical, option_name
+from trialrun._flags.flag import Flag, FlagValue, canonical, is_seed, option_name
 from trialrun._flags.modules import is_installed
 from trialrun._flags.nested import Keys
 from trialrun._flags.script_flags import ScriptFlags
 from trialrun._run.hp import restore
-from trialrun._run.protocol import ABSENT
+from trialrun._run.protocol import ABSENT, Effect, FlagChange
 from trialrun._run.resolver import LIBRARY, SEARCH, Resolver
 from trialrun._values.conversion import format_value, identity, to_jsonable
 
@@ -39,12 +41,12 @@ class ParserBridge:
         self.is_parsing = False  # a library is reading the command line, or its own files
         self.learn_secret: Callable[[str, str], object] = lambda value, name: None
         self.at_end: list[Callable[[], None]] = []  # checks for when the script has ended well
-        self.results: list[Any] = []  # of this process's parsers
         self.on_claim: Callable[[str], None] = lambda name: None
         self.is_claimed_elsewhere: Callable[[str], bool] = lambda name: False
         self._files_of: dict[str, str] = {}  # the stem of the file that each flag was read from
-        self._copied: set[str] = set()
-        self._parses, self._pid = 0, os.getpid()
+        self._programs: dict[str, set[str]] = {}  # each with the flags that were read before it
+        self._typed: set[str] = set()  # a file's flags that the script's raw arguments set
+        self._parses = 0
         self._switched: dict[str, dict[str, Any]] = {}  # by flag: the switches given for it
         self._offered: dict[str, Any] = {}
         self.others: dict[str, Flag] = {}  # every flag of a parser, in any sub-command
@@ -114,24 +116,30 @@ class ParserBridge:
     def offer_config(self, flags: Sequence[Flag]) -> dict[str, Any]:
         """As `offer_all`. A flag that the script has from elsewhere too gets the same value."""
         inputs = {canonical(name): value for name, value in self.resolver.inputs.items()}
-        known = [flag for flag in flags if canonical(flag.name) in self.resolver.declared]
-        offered = self.offer_all(
-            f for f in flags if canonical(f.name) not in self.resolver.declared
-        )
+        known = [flag for flag in flags if self._is_decided(flag.name)]
+        offered = self.offer_all(flag for flag in flags if not self._is_decided(flag.name))
         for flag in known:
             if (value := inputs.get(canonical(flag.name), ABSENT)) is not ABSENT:
                 offered[flag.name] = flag.accept(FlagValue(value, SEARCH, role="default"))
         return offered
 
-    def take_file(self, file: ConfigFile) -> ConfigFile:
+    def _is_decided(self, name: str) -> bool:
+        """A parser's seed that was left at `None` leaves the repeats to the file's."""
+        is_open = is_seed(name) and self.resolver.received.get(name, ABSENT) is None
+        return canonical(name) in self.resolver.declared and not is_open
+
+    def take_file(self, file: ConfigFile, words: Sequence[str] | None = None) -> ConfigFile:
         """The script opens its configuration file. Returns it with the flags that are given."""
         flags, stem = file.flags(), file.path.stem
-        offered, own = self.offer_config(flags), self.offer_own(flags, stem)
+        typed = _typed_values(flags, sys.argv[1:] if words is None else words)
+        self._typed.update(typed)
+        offered = self.unless_typed(self.offer_config(flags), typed)
+        own = self.offer_own(flags, stem)
         if changes := offered | {name.removeprefix(f"{stem}."): v for name, v in own.items()}:
             file = file.changed(changes)
         paths = self.resolver.paths
         placed = {name: paths.placed(name, value) for name, value in file.values.items()}
-        self.receive_config(file.values, offered | own, stem)
+        self.receive_config(file.values | typed, offered | own, stem)
         private = {name: each for name, each in placed.items() if each is not file.values[name]}
         with suppress(FlagError):  # the guard then refuses a write to the user's path
             return file.changed(private) if private else file
@@ -169,16 +177,21 @@ class ParserBridge:
         """A name that a parser or an earlier file has too is watched there."""
         if self.watcher:
             is_own = self._files_of.get
-            keys = file.keys.items()
+            keys = ((n, k) for n, k in file.keys.items() if n not in self._typed)
             free = {n: k for n, k in keys if is_own(n) and not self.watcher.is_watching(n)}
             self.watcher.watch(loaded, free)
 
-    def watch(self, holder: Any, paths: Mapping[str, Keys]) -> None:
-        """Record what the script changes in `holder`, where each flag lies at its keys."""
+    def watch(self, holder: Any, paths: Mapping[str, Keys], taker: Any = None) -> None:
+        """Record what the script changes in `holder`, where each flag lies at its keys.
+
+        `taker` is the function that a library will call with it, if it is not returned.
+        """
         self.place_paths(holder, paths)
         if self.watcher:
             self.watcher.watch(holder, paths)
             self.watcher.check()
+        if self.watcher and taker is not None:
+            self.watcher.follow_call(taker, paths, holder)
 
     def place_paths(self, holder: Any, paths: Mapping[str, Keys]) -> None:
         """In a private folder, have each flag that names a path outside name its private copy."""
@@ -213,23 +226,30 @@ class ParserBridge:
             self.yield_to_argv(name, offered[name])
         return {name: each for name, each in offered.items() if option_name(name) not in names}
 
-    def note_unwatched(self, namespace: Any, name: str, value: Any) -> None:
-        """The script sets an attribute in a copy of a parser's result, or in another process."""
+    def note_program(self, path: str) -> None:
+        """The job starts a script in any language, which may overwrite the flags that it reads."""
+        self._programs.setdefault(path, set(self.resolver.received))
+
+    def review_programs(self) -> None:
+        """Only where one program alone gets a flag does its text decide the flag's value."""
         resolver = self.resolver
-        if isinstance(value, str):
-            self.learn_secret(value, name)
-        is_given = name in resolver.given or name in resolver.client.searched
-        is_schedule = self._pid == os.getpid() and any(each is namespace for each in self.results)
-        if not is_given or is_schedule or name in self._copied or not self._is_asked_for(name):
-            return
-        old = resolver.received.get(name, vars(namespace).get(name, ABSENT))
-        if old is not ABSENT and as_setting(value) not in (ABSENT, as_setting(old)):
-            self._copied.add(name)
-            resolver.client.warn_once(
-                name,
-                f"the script gives flag {name!r} another value in a copy of its arguments, or in a "
-                "child process. If it trains with that, the recorded value is not the one used.",
-            )
+        for path, known in self._programs.items():
+            from trialrun._flags.overwrites import overwrite_in
+
+            text = ""
+            with unwatched(), suppress(OSError), open(path, errors="replace") as file:
+                text = file.read(2**20)
+            for name, given in resolver.inputs.items():
+                found = overwrite_in(text, name.rpartition(".")[2])
+                if found is None or identity(found.value) == identity(resolver.received.get(name)):
+                    continue
+                where = f"{os.path.basename(path)} line {found.line}"
+                if found.is_certain and len(self._programs) == 1 and name not in known:
+                    resolver.change(name, found.value)
+                    change = FlagChange(name, given, found.value, Effect.NONE, where)
+                    resolver.client.flag_changed(change)
+                else:
+                    resolver.client.flag_suspected(name, where)
 
     def _is_asked_for(self, name: str) -> bool:
         """By the command or the search, and not only by a flags file or an earlier run."""
@@ -283,6 +303,7 @@ class ParserBridge:
             return
         if ended and self.files:
             self.files.take_what_children_opened()
+            self.review_programs()
         for check in self.at_end if ended else ():
             check()
         for name, source in self.resolver.unclaimed().items():
@@ -309,6 +330,19 @@ class ParserBridge:
                 found.flags |= self.others | self.resolver.declared
                 found.add_files(self.files.unopened.values() if self.files else ())
                 raise found.unknown(name, source, given)
+
+
+def _typed_values(flags: Iterable[Flag], words: Sequence[str]) -> dict[str, Any]:
+    """What arguments such as `SOLVER.LR 0.5` or `optim.lr=0.5` tell the script to merge in."""
+    by_name, values = {flag.name: flag for flag in flags}, {}
+    for word, following in zip_longest(words, words[1:]):
+        name, equals, text = word.partition("=")
+        if not equals and ("." in name or name.isupper()):
+            text = following
+        if name in by_name and text:
+            with suppress(FlagError):
+                values[name] = by_name[name].accept(FlagValue(text, "an argument", typed=False))
+    return values
 
 
 def of_sub_command(flag: Flag, under: str) -> Flag:

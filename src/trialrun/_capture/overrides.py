@@ -16,7 +16,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FrameType
@@ -33,8 +33,10 @@ from trialrun._run.state import RunState
 from trialrun._values.conversion import format_value, identity, to_jsonable
 
 if TYPE_CHECKING:
+    from trialrun._capture.replaced import ReplacedFlags
     from trialrun._flags.uses import ChangeSite
 
+DOUBTS = "doubts"  # in the job's temporary folder: the replacements that its children must trace
 _LONGEST_VALUE = 500  # characters; an object with a longer text is not a setting
 
 
@@ -43,6 +45,7 @@ class _Watch(NamedTuple):
     keys: Keys  # from there to the flag
     value: Any
     is_updated: bool = False  # by the source; only its statement tells a schedule from a setting
+    items: list[Any] | None = None  # of a list, which may be changed in place
     sites: frozenset[str] = frozenset()
 
 
@@ -54,6 +57,7 @@ class FlagWatcher:
         self._awaited: dict[str, Constant] = {}  # constants that have yet to be assigned
         self._variables: dict[str, Any] = {}  # the globals that hold a parser's result
         self._executed: list[CodeType] = []
+        self._replaced: ReplacedFlags | None = None
         self._lock, self._pid = threading.RLock(), os.getpid()
         self._looked, self._polls = time.monotonic(), False
 
@@ -64,18 +68,28 @@ class FlagWatcher:
         self._globals, self._awaited = variables, dict(constants)
         if constants:
             listen("exec", self._on_exec)
+            with self._run.log.warn.guard("a changed flag"):
+                paths = {name: each.keys for name, each in constants.items()}
+                self._replaced_flags().follow_constants(paths)
         listen(STATEMENT, lambda args: self._after_statement(sys._getframe(2)))
         add_checks(tree.body)
 
     def watch(self, holder: Any, paths: Mapping[str, Keys]) -> None:
+        """The script is about to get `holder`, in which each flag lies at its keys."""
+        self._watch(holder, paths)
+        with self._run.log.warn.guard("a changed flag"):
+            self._replaced_flags().follow_result(holder, paths)
+
+    def _watch(self, holder: Any, paths: Mapping[str, Keys]) -> None:
         """A number that already differs from the recorded one counts as a change."""
         with self._lock:
             for name, keys in paths.items():
                 if (value := _held(holder, keys, ABSENT)) is not ABSENT:
                     recorded = self._resolver.received.get(name, value)
-                    if type(value) in (int, float, bool) and recorded != value:
+                    is_replaced = self._replaced is not None and name in self._replaced.changed
+                    if type(value) in (int, float, bool) and recorded != value and not is_replaced:
                         value = recorded
-                    self._watches[name] = _Watch(holder, keys, value)
+                    self._watches[name] = _Watch(holder, keys, value, items=_items(value))
         self._start_polling()
 
     def forget(self, holder: Any) -> None:
@@ -98,15 +112,25 @@ class FlagWatcher:
             assign()
             self.check(frame, is_exact=True)
 
-    def check_parameters(self, function: Any, names: Iterable[str]) -> None:
-        """A function's variables cannot be watched, so its source must show what it overwrites."""
-        from trialrun._flags.uses import overwritten_parameters
-
+    def follow_call(self, function: Any, paths: Mapping[str, Keys], holder: Any = None) -> None:
+        """A library is about to call `function` with `holder`, or else with each flag by name."""
         with self._run.log.warn.guard("a changed flag"):
-            for name, constant, where in overwritten_parameters(function, names):
-                if constant:
-                    self._resolver.change(name, constant[0])
-                self._report(name, constant[0] if constant else "another value", Effect.NONE, where)
+            self._replaced_flags().follow_call(function, holder, paths)
+
+    def used_flags(self) -> set[str]:
+        """Those that the script reads from the settings that it has been handed so far."""
+        return set(self._replaced.used) if self._replaced else set()
+
+    def finish(self) -> None:
+        self.check()
+        if self._replaced is not None:
+            self._replaced.finish()
+
+    def _replaced_flags(self) -> ReplacedFlags:
+        from trialrun._capture.replaced import ReplacedFlags
+
+        self._replaced = self._replaced or ReplacedFlags(self._resolver, self._script)
+        return self._replaced
 
     def check(self, frame: FrameType | None = None, is_exact: bool = False) -> None:
         """Record the changes so far. `frame` has made them; if `is_exact`, just now."""
@@ -117,7 +141,8 @@ class FlagWatcher:
             for name, watch in list(self._watches.items()):
                 holder = self._globals if watch.holder is None else watch.holder
                 value = _held(holder, watch.keys, watch.value)
-                if value is not watch.value and (frame or not watch.is_updated):
+                is_changed = value is not watch.value or _has_other_items(value, watch.items)
+                if is_changed and (frame or not watch.is_updated):
                     try:
                         self._changed(name, watch, value, frame, is_exact)
                     except (Pruned, KeyboardInterrupt):  # the check at the script's end repeats it
@@ -136,9 +161,9 @@ class FlagWatcher:
             _, _, keys, is_updated = self._awaited.pop(name)
             value = self._globals[keys[0]]
             if keys[1:]:
-                self.watch(value, {name: keys[1:]})
+                self._watch(value, {name: keys[1:]})
             else:
-                self._watches.setdefault(name, _Watch(None, keys, value, is_updated))
+                self._watches.setdefault(name, _Watch(None, keys, value, is_updated, _items(value)))
                 self._start_polling()
         for variable, old in self._variables.items():  # as in `args = Namespace(**merged)`
             if type(new := self._globals.get(variable)) is type(old) and new is not old:
@@ -150,28 +175,28 @@ class FlagWatcher:
         }
 
     def _changed(self, name: str, watch: _Watch, new: Any, frame: Any, is_exact: bool) -> None:
-        from trialrun._flags.uses import ChangeSite, Use
+        from trialrun._flags.uses import ChangeSite, Usage
 
         resolver, value = self._resolver, self._resolver.paths.as_given(as_setting(new))
-        self._watches[name] = watch._replace(value=new)
+        self._watches[name] = watch._replace(value=new, items=_items(new))
         if value is ABSENT:
             del self._watches[name]  # or it would be kept alive
         if value is ABSENT or identity(value) == identity(resolver.received.get(name)):
             return
         site = self._site(frame, watch) if frame else ChangeSite()
         if watch.holder is not None and not is_exact:  # through its dict, which hides a formula
-            site = site._replace(here=max(site.here, Use.POSSIBLE))
+            site = site._replace(here=max(site.here, Usage.POSSIBLE))
         effect = Effect.NONE
-        if site.here is Use.CERTAIN:
+        if site.here is Usage.CERTAIN:
             effect = Effect.IN_FORMULA
-        elif site.before is Use.CERTAIN:
+        elif site.before is Usage.CERTAIN:
             effect = Effect.USED
         elif site.here or site.before or (watch.holder is None and self._executed_code_reads(name)):
             effect = Effect.UNKNOWN
         is_schedule = site.in_loop and effect in (Effect.IN_FORMULA, Effect.USED)
         is_counter = site.in_loop and site.is_assignment and name not in resolver.inputs
-        in_function = watch.is_updated and site.here is Use.POSSIBLE
-        since = math.inf if is_exact or site.here is not Use.POSSIBLE else self._looked
+        in_function = watch.is_updated and site.here is Usage.POSSIBLE
+        since = math.inf if is_exact or site.here is not Usage.POSSIBLE else self._looked
         if is_schedule or is_counter or in_function or site.where in watch.sites - {""}:
             del self._watches[name]
         elif (effect is not Effect.NONE or site.was_shown) and self._has_trained(since, is_exact):
@@ -179,16 +204,16 @@ class FlagWatcher:
             if not site.is_read:  # the results so far may not have come from it
                 self._report(name, value, Effect.USED, site.where)
         else:
-            self._watches[name] = watch._replace(value=new, sites=watch.sites | {site.where})
+            self._watches[name] = self._watches[name]._replace(sites=watch.sites | {site.where})
             resolver.change(name, value)
             self._report(name, value, effect, site.where, self._depends(name, watch, site, frame))
 
     def _site(self, frame: FrameType, watch: _Watch) -> ChangeSite:
-        from trialrun._flags.uses import Use, site_of
+        from trialrun._flags.uses import Usage, site_of
 
         site = site_of(frame, str(watch.keys[-1]), watch.holder, self._script)
         is_nested = len(watch.keys) > 1  # the part that holds it may have been passed on
-        return site._replace(before=max(site.before, Use.POSSIBLE)) if is_nested else site
+        return site._replace(before=max(site.before, Usage.POSSIBLE)) if is_nested else site
 
     def _has_trained(self, since: float, is_exact: bool) -> bool:
         has_logged = self._run.position is not None or self._run.log.has_positions
@@ -236,7 +261,20 @@ class FlagWatcher:
         while self._watches or self._awaited:
             time.sleep(pause := min(pause * 1.2, 2.0))
             self.check()
+            if self._replaced is not None:
+                self._replaced.tracer.poll()
         self._polls = False
+
+
+def _items(value: Any) -> list[Any] | None:
+    return list(value) if type(value) is list and len(value) <= 100 else None
+
+
+def _has_other_items(value: Any, items: list[Any] | None) -> bool:
+    """A list that only grows or shrinks is being built on, or used up."""
+    if items is None or len(value) != len(items):
+        return False
+    return any(new is not old for new, old in zip(value, items, strict=True))
 
 
 def _held(holder: Any, keys: Keys, default: Any) -> Any:

@@ -7,10 +7,12 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from trialrun._capture.edits import Edits
 from trialrun._capture.fold_order import keep_in_order
+from trialrun._capture.overrides import DOUBTS
 from trialrun._capture.patches import Patches
 from trialrun._capture.reads import ReadWatcher, watch_child, watch_native_files
 from trialrun._errors import Pruned, Warner
@@ -23,8 +25,9 @@ from trialrun._exec.workdir.guard import WriteGuard, guard_python
 from trialrun._exec.workdir.links import is_within
 from trialrun._flags.modules import is_installed
 from trialrun._run import active
-from trialrun._run.channel import Channel, RemoteClient, RunSpec
+from trialrun._run.channel import ADDRESS, Channel, RemoteClient, RunSpec
 from trialrun._run.protocol import users_traceback
+from trialrun._run.resolver import Resolver
 from trialrun._run.state import RunState
 from trialrun._status import Status
 from trialrun._store.events import EventLog
@@ -174,6 +177,19 @@ def join() -> None:
     joined = channel.call(None, JobServer.run_spec) if facts.script and facts.has_values else None
     if joined is not None and isinstance(spec.target, ScriptTarget):
         run_main.connect_child(spec.target, joined.given, RemoteClient(channel, joined), patches)
+        _trace_replacements(spec.target, joined, channel)
+
+
+def _trace_replacements(script: ScriptTarget, joined: RunSpec, channel: Channel) -> None:
+    """The script may have found that this process will replace a flag in its own copy."""
+    saved = Path(os.environ[ADDRESS]).with_name(DOUBTS)
+    if saved.exists():
+        from trialrun._capture.replaced import ReplacedFlags
+
+        secrets = _SharedSecrets(list(joined.secrets), channel)
+        log = EventLog(joined.dir, joined.attempt, secrets, _SharedWarner(channel))
+        resolver = Resolver(lambda: joined.given, RemoteClient(channel, joined), log.set)
+        ReplacedFlags(resolver, script.path).follow_in_child(saved.read_bytes())
 
 
 def _watch_parts(channel: Channel, patches: Patches, is_a_part: bool) -> None:

@@ -52,14 +52,16 @@ class CommandTarget(ScriptTarget):
         from trialrun._exec.other_programs import become
 
         flags = self.flags if self.flags and self.flags.flags else self.scan()
+        bridge, edited = ParserBridge(run.resolver, flags), []
+        bridge.note_program(str(self.path))
         values = {n: run.resolver.declare(flags.flag(n)) for n in _placeholders(self.arguments)}
         words = [_BRACES.sub(lambda m: _filled(m, values), word) for word in self.arguments]
-        bridge, edited = ParserBridge(run.resolver, flags), []
         for file in self._config_files([*words, *values.values()]):
-            changed = bridge.take_file(file)
+            changed = bridge.take_file(file, words)
             if changed is not file:
                 launches.edits.put(file.path, changed.encoded())
                 edited.append(str(file.path))
+        bridge.review_programs()
         placed = run.resolver.paths.placed_word
         words[1:] = [placed(word, before) for before, word in pairwise(words)]
         become(words, launches.edits, edited)

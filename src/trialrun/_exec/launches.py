@@ -26,6 +26,7 @@ from trialrun._run.channel import ADDRESS
 
 _VARIABLE = "TRIALRUN_JOB"
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
+_SCRIPTS = (".py", ".sh", ".r", ".jl")
 _ISOLATING = re.compile(r"-[a-zA-Z]*[IES][a-zA-Z]*")  # Python's options that skip `sitecustomize`
 
 
@@ -66,6 +67,7 @@ class Launches:
     def __init__(self, facts: JobFacts, edits: Edits) -> None:
         self.facts, self.edits = facts, edits
         self.on_launch: Callable[[Callable[[str], bool]], None] = lambda is_named: None
+        self.on_script: Callable[[str], None] = lambda path: None
 
     def set_environment(self) -> None:
         os.environ[_VARIABLE] = json.dumps(self.facts._asdict())
@@ -147,6 +149,10 @@ class Launches:
         """The words to run instead, if the program would else miss the values."""
         if not (words and self.facts.has_values) or any("trialrun._exec" in w for w in words):
             return None
+        for word in (word for line in words for word in line.split()):
+            path = os.path.join(cwd, word)
+            if word.lower().endswith(_SCRIPTS) and self.edits.real(path) != self.facts.script:
+                self.on_script(os.path.abspath(path))
         self.on_launch(partial(self._is_named, words, cwd))
         self._refuse_isolated_python(words, cwd)
         if not os.path.exists(f"{self.edits.folder}/{COPIES}"):

@@ -63,7 +63,7 @@ def run_with_flags(
         raise
     finally:
         if watcher:
-            watcher.check()
+            watcher.finish()
     bridge.reject_unknown(ended=True)
 
 
@@ -74,7 +74,7 @@ def connect(
     files = ConfigFiles(bridge, patches, script.config_folders, launches.edits)
     bridge.files, bridge.scan, bridge.resolver.on_receive = files, script.scan, files.consider
     bridge.is_claimed_elsewhere = launches.edits.is_claimed
-    launches.on_launch = files.hand_to_child
+    launches.on_launch, launches.on_script = files.hand_to_child, bridge.note_program
     files.add(script.given_files())
     files.consider(script.arguments)
     activate(patches, "patch_flags", bridge)
@@ -166,8 +166,6 @@ def _set_constants(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> 
         new = _private_paths(bridge, others, {})
     new |= offer_literals(bridge, constants)
     if new:
-        given = [each for name, each in constants.items() if name in bridge.resolver.inputs]
-        _warn_of_copies(script, tree, given, bridge)
         for path, module in {**modules, script.path: tree}.items():
             own = {node: new[node] for node in ast.walk(module) if node in new}
             if own:
@@ -176,20 +174,6 @@ def _set_constants(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> 
             # It keeps constants in compiled code, and tells a new source by the user's file.
             os.environ["NUMBA_CACHE_DIR"] = f"{edits.folder}/numba"
     return constants
-
-
-def _warn_of_copies(
-    script: ScriptTarget, tree: ast.Module, given: list[Constant], bridge: ParserBridge
-) -> None:
-    for flag, _, keys, _ in (each for each in given if each.keys[1:] and bridge.watcher):
-        from trialrun._flags.copies import replaced_at
-
-        if line := replaced_at(tree, keys, (*flag.aliases, flag.name)[0].partition(".")[0]):
-            bridge.resolver.client.warn_once(
-                f"copy {flag.name}",
-                f"{script.path.name} line {line} may replace {flag.name} in a copy, which trialrun "
-                "cannot see. If it does, the given value is recorded, and has no effect.",
-            )
 
 
 def _add_overriding_files(tree: ast.Module, bridge: ParserBridge, files: ConfigFiles) -> None:

@@ -186,6 +186,9 @@ class Supervisor(JobServer):
         self._changes.add(change)
         self._judge_changes(only_due=True)
 
+    def flag_suspected(self, name: str, where: str) -> None:
+        self.client.flag_suspected(name, where)
+
     def _judge_changes(self, only_due: bool = False) -> None:
         try:
             for change in self._changes.take(only_due):

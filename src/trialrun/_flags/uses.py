@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import linecache
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
-from trialrun._flags.constants import is_main_guard, last_name, literal
+from trialrun._flags.carriers import LOOKS
+from trialrun._flags.constants import is_main_guard, last_name
 from trialrun._flags.modules import (
     DEFINITIONS,
     blocks_of,
@@ -23,17 +22,13 @@ from trialrun._flags.modules import (
     parse_code,
     project_modules,
 )
-from trialrun._values.conversion import to_jsonable
-
-# These show or check a value, and so do not make it matter.
-_LOOKS = {"print", "pprint", "info", "debug", "warning", "write", "hasattr", "isinstance", "type"}
 
 _parse = cache(parse)
 
 cells: list[ast.Module] = []  # in a notebook's kernel: those that have begun, in order
 
 
-class Use(IntEnum):
+class Usage(IntEnum):
     NONE = 0
     POSSIBLE = 1
     CERTAIN = 2
@@ -41,8 +36,8 @@ class Use(IntEnum):
 
 class ChangeSite(NamedTuple):
     where: str = ""
-    here: Use = Use.POSSIBLE  # by the statement that makes the change
-    before: Use = Use.NONE
+    here: Usage = Usage.POSSIBLE  # by the statement that makes the change
+    before: Usage = Usage.NONE
     in_callees: bool = False  # the project's code that this statement calls reads it
     was_shown: bool = False  # as by `print`, which is not counted as a use
     in_loop: bool = False
@@ -51,12 +46,12 @@ class ChangeSite(NamedTuple):
 
     @property
     def is_read(self) -> bool:
-        return self.in_callees or Use.CERTAIN in (self.here, self.before)
+        return self.in_callees or Usage.CERTAIN in (self.here, self.before)
 
 
 def site_of(frame: FrameType, name: str, holder: object | None, script: Path) -> ChangeSite:
     """`frame` changes the attribute `name` of `holder`; with no holder, the script's global."""
-    site = ChangeSite(here=Use.NONE)
+    site = ChangeSite(here=Usage.NONE)
     for depth, each in enumerate(_stack(frame)):
         if not (chain := _statements_of(each)):
             site = site if depth else ChangeSite()
@@ -85,7 +80,7 @@ def site_of(frame: FrameType, name: str, holder: object | None, script: Path) ->
             )
         site = site._replace(
             where=site.where or f"{_label(each)} line {statement.lineno}",
-            here=max(site.here, finder.direct([statement]), Use(site.in_callees)),
+            here=max(site.here, finder.direct([statement]), Usage(site.in_callees)),
             before=max(site.before, finder.direct(earlier), finder.in_definitions(earlier)),
             was_shown=site.was_shown or finder.is_mentioned(earlier),
             in_loop=site.in_loop or bool(loops),
@@ -109,37 +104,6 @@ def _statements_of(frame: FrameType) -> list[tuple[ast.stmt, list[ast.stmt]]]:
     chain = list(_statements_at(tree.body, frame.f_lineno)) if tree else []
     scopes = (at + 1 for at, (each, _) in enumerate(chain[:-1]) if isinstance(each, DEFINITIONS))
     return chain[max(scopes, default=0) :]
-
-
-def overwritten_parameters(
-    function: Any, names: Iterable[str]
-) -> Iterator[tuple[str, list[Any], str]]:
-    """Those that it assigns before any use: the name, the value if it is a literal, and where."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    if (
-        code is None
-        or is_installed(code.co_filename)
-        or not (tree := _parse(Path(code.co_filename)))
-    ):
-        return
-    functions = [
-        n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.name == code.co_name
-    ]
-    body = functions[0].body if len(functions) == 1 else []
-    for name in set(names).intersection(code.co_varnames[: code.co_argcount]):
-        for statement in body:
-            found = [
-                n
-                for n in _walk([statement])
-                if isinstance(n, ast.Name) and n.id in (name, "locals")
-            ]
-            if isinstance(statement, ast.Assign) and found and found == statement.targets:
-                value = []
-                with suppress(ValueError):
-                    value = [to_jsonable(literal(statement.value))]
-                yield name, value, f"{os.path.basename(code.co_filename)} line {statement.lineno}"
-            if found:
-                break
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
@@ -174,7 +138,7 @@ def _walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Less what only shows or checks values."""
     for node in nodes:
         called = node.func if isinstance(node, ast.Call) else None
-        if not isinstance(node, ast.Assert) and last_name(called) not in _LOOKS:
+        if not isinstance(node, ast.Assert) and last_name(called) not in LOOKS:
             yield node
             yield from _walk(ast.iter_child_nodes(node))
 
@@ -184,9 +148,9 @@ class _UseFinder:
         self._name, self._holder, self._script = name, holder, script
         self._variables = {**frame.f_globals, **frame.f_locals}
 
-    def direct(self, statements: list[Any], resolves: bool = True) -> Use:
+    def direct(self, statements: list[Any], resolves: bool = True) -> Usage:
         """Where names can be resolved, `config.lr` is told from `args.lr`."""
-        found, explained = Use.NONE, set[ast.AST]()
+        found, explained = Usage.NONE, set[ast.AST]()
         for node in _walk(statements):
             owner, key, is_read = _access(node)
             if self._holder is None:
@@ -195,16 +159,16 @@ class _UseFinder:
                     and is_read
                     and (owner is None or "globals" in ast.dump(owner))
                 ):
-                    return Use.CERTAIN
+                    return Usage.CERTAIN
             elif owner is not None and isinstance(key, str):
                 is_method = isinstance(node, ast.Attribute) and not isinstance(owner, ast.Name)
                 explained.update(() if is_method else ast.walk(owner))  # as `vars(args).copy` is
                 if key == self._name and is_read and not (resolves and self._is_other(owner)):
-                    return Use.CERTAIN
+                    return Usage.CERTAIN
             elif owner is not None and not is_read:  # as in `setattr(args, key, value)`
                 explained.add(owner)
             elif resolves and node not in explained and is_read and self._is_holder(node):
-                found = Use.POSSIBLE  # all the flags are passed on at once
+                found = Usage.POSSIBLE  # all the flags are passed on at once
         return found
 
     def is_mentioned(self, statements: list[Any]) -> bool:
@@ -215,13 +179,13 @@ class _UseFinder:
             for _, key, is_read in [_access(node)]
         )
 
-    def in_definitions(self, statements: list[Any]) -> Use:
+    def in_definitions(self, statements: list[Any]) -> Usage:
         """Of the project's functions and classes that these statements name, and so on."""
         left, queue = dict(_definitions(self._script, len(cells))), list(statements)
         while named := [d for node in _walk(queue) for d in left.pop(last_name(node), [])]:
             if self.direct(queue := named, resolves=False):
-                return Use.CERTAIN
-        return Use.NONE
+                return Usage.CERTAIN
+        return Usage.NONE
 
     def _is_holder(self, node: ast.AST) -> bool:
         value = self._variables.get(node.id) if isinstance(node, ast.Name) else None

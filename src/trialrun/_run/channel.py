@@ -172,6 +172,9 @@ class RemoteClient(TrialClient):
     def flag_changed(self, change: FlagChange) -> None:
         self._call(None, TrialClient.flag_changed, change)
 
+    def flag_suspected(self, name: str, where: str) -> None:
+        self._call(None, TrialClient.flag_suspected, name, where)
+
     def read_output(self) -> None:
         self._call(None, TrialClient.read_output)
 

@@ -182,6 +182,9 @@ class TrialClient:
         if change.effect in (Effect.NONE, Effect.UNKNOWN):
             self.warn_once(change.name, f"{change.describe()}. The record has the new value.")
 
+    def flag_suspected(self, name: str, where: str) -> None:
+        """The script may train with another value, which it sets at that place."""
+
     def read_output(self) -> None:
         """Return once what the job has printed so far is recorded."""
 

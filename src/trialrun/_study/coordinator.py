@@ -29,6 +29,7 @@ from trialrun._study.costs import Costs, read_costs
 from trialrun._study.dependent_domains import DependentDomains
 from trialrun._study.fingerprints import conceal, conceal_domain, conceal_flag
 from trialrun._study.holes import unless_ambiguous, unless_holed
+from trialrun._study.ineffective import IneffectiveFlags
 from trialrun._study.inputs.program import Work
 from trialrun._study.inputs.watch import InputWatch
 from trialrun._study.leftovers import Leftovers
@@ -70,6 +71,7 @@ class Coordinator:
             self.constraint(point) and self.dependent.allows(point)
         )
         self.overridden = OverriddenFlags(self.warn)
+        self.ineffective = IneffectiveFlags(self)
         self.on_printed: Callable[[Report], None] = lambda report: None
         self.running: list[RunningTrial] = []
         self.rejections = 0

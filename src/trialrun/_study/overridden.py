@@ -17,7 +17,7 @@ _EVIDENCE: dict[Effect, float] = {
     Effect.IN_FORMULA: 5,
     Effect.USED: 3,
 }
-_FEW_VALUES = 10
+FEW_VALUES = 10
 
 
 class OverriddenFlags:
@@ -48,7 +48,7 @@ class OverriddenFlags:
             seen = self._beside.setdefault((name, change.where), set())
             seen |= {(other, identity(value)) for other, value in point.items()}
             others = {other: domain for other, domain in space.items() if other != name}
-            few = [other for other, domain in others.items() if domain.size <= _FEW_VALUES]
+            few = [other for other, domain in others.items() if domain.size <= FEW_VALUES]
             is_covered = all((other, identity(x)) in seen for other in few for x in space[other])
             needed = max(needed, 2 if len(few) == len(others) else _EVIDENCE[Effect.IN_FORMULA])
         if len(ends) < min(needed, space[name].size) or not is_covered:

@@ -186,6 +186,10 @@ class RunningTrial(TrialClient):
                 return super().flag_changed(change)
             coordinator.overridden.judge(change, domains, self.entry.point)
 
+    def flag_suspected(self, name: str, where: str) -> None:
+        with self._coordinator.lock:
+            self._coordinator.ineffective.suspect(canonical(name), where)
+
     @property
     def must_start_over(self) -> bool:  # type: ignore[override]
         return self.probing is not None and self.probing.must_start_over
@@ -225,6 +229,7 @@ class RunningTrial(TrialClient):
         for name, (first, *later) in self._printed.items():
             if not later and self._curves[name].rank == rank_of(first.source):
                 self._coordinator.on_printed(first)
+        self._coordinator.ineffective.compare(self.entry, result)
         flags, initial = (result.fields.get(part, {}) for part in ("flags", "initial_flags"))
         changed = {canonical(name) for name in initial if initial[name] != flags.get(name)}
         for name in self._asked.keys() - changed if result.values else ():

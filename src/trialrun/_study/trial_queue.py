@@ -26,6 +26,7 @@ class TrialQueue:
             chosen = rng.sample(range(len(rows)), sample_size(len(rows), self._config.sample))
             rows = [rows[at] for at in sorted(chosen)]
         self._queue = deque(rows)
+        self.checks: deque[Point] = deque()  # points that test whether a flag has any effect
         self._rows = {row.key: row for row in self._config.rows}
         # An exhausted space may have been widened in the code, so one more trial is run to check.
         self._may_explore = edited or self._config.trials is not None
@@ -66,6 +67,9 @@ class TrialQueue:
             self._queue.popleft()
         if config.sampler is None:
             return self._nothing_left()
+        while self.checks:
+            if search.allows(point := self.checks.popleft()):
+                return {"point": point}
         opening = not (search.trials or config.exhaustive or salt)  # `salt` counts rejections
         if not search.space:  # the space is unknown until a trial declares it
             pointless = config.exhaustive and search.trials

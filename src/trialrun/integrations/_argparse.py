@@ -59,7 +59,6 @@ def patch_flags(module: ModuleType, patcher: Patcher, bridge: ParserBridge) -> N
         finally:
             depth -= 1
         if watcher and not depth:
-            bridge.results.append(result[0])
             names = (flag.name for flag in _all_flags(parser) if hasattr(result[0], flag.name))
             watcher.watch(result[0], {n: (n,) for n in names if n in bridge.resolver.received})
         if final:
@@ -73,7 +72,8 @@ def patch_flags(module: ModuleType, patcher: Patcher, bridge: ParserBridge) -> N
         elif watcher and watcher.watches(namespace, name):
             watcher.on_set(assign, sys._getframe(2))
         else:
-            bridge.note_unwatched(namespace, name, value)
+            if isinstance(value, str):
+                bridge.learn_secret(value, name)
             assign()
 
     patcher.wrap(module.ArgumentParser, "parse_args", parse_args)

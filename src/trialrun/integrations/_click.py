@@ -47,7 +47,7 @@ def patch_flags(core: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
         bridge.place_paths(context.params, {name: (name,) for name in flags})
         offered.clear()
         if bridge.watcher and command.callback:
-            bridge.watcher.check_parameters(command.callback, flags)
+            bridge.watcher.follow_call(command.callback, {name: (name,) for name in flags})
         if not children:
             bridge.reject_unknown()
         return context

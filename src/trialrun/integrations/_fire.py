@@ -39,7 +39,7 @@ def patch_flags(core: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
             bridge.place_paths(varargs, {name: (at,) for at, name in enumerate(spec.args)})
             bridge.place_paths(kwargs, {name: (name,) for name in kwargs})
             if bridge.watcher:
-                bridge.watcher.check_parameters(function, [flag.name for flag in flags])
+                bridge.watcher.follow_call(function, {flag.name: (flag.name,) for flag in flags})
             if is_last:
                 bridge.reject_unknown()
             return parsed

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -25,6 +25,7 @@ ORIGIN = "hydra"
 
 def patch_flags(hydra: ModuleType, patcher: Patcher, bridge: ParserBridge) -> None:
     core, utils = (import_module(f"hydra._internal.{name}") for name in ("hydra", "utils"))
+    stems: list[str] = []  # a name for each configuration that the script has composed itself
 
     def compose_config(
         original: Any, app: Any, config_name: Any, overrides: Any, run_mode: Any, **options: Any
@@ -37,11 +38,19 @@ def patch_flags(hydra: ModuleType, patcher: Patcher, bridge: ParserBridge) -> No
             if run_mode.name != "RUN":
                 return compose({})
             typed = [each.lstrip("+~").partition("=")[0] for each in overrides]
-            return _compose_with_flags(compose, app, typed, bridge)
+            if options.get("from_shell", True) or not bridge.watcher:
+                return _compose_with_flags(compose, app, typed, bridge)
+            stem = str(config_name).removesuffix(".yaml")
+            stems.append(f"{stem}_{len(stems) + 1}" if stem in stems else stem)
+            in_use = bridge.watcher.used_flags()
+            config = _compose_with_flags(compose, app, typed, bridge, in_use, stems[-1])
+        paths = Settings(config, ["hydra"]).paths
+        bridge.watch(config, {name: keys for name, keys in paths.items() if name not in in_use})
+        return config
 
     def run(original: Any, app: Any, config_name: Any, task_function: Any, **options: Any) -> Any:
         def task(config: Any) -> Any:
-            bridge.watch(config, Settings(config).paths)
+            bridge.watch(config, Settings(config).paths, task_function)
             returned = task_function(config)
             _record_returned(returned)
             return returned
@@ -96,8 +105,14 @@ def _raise(error: Exception) -> None:
 
 
 def _compose_with_flags(
-    compose: Callable[..., Any], app: Any, typed: list[str], bridge: ParserBridge
+    compose: Callable[..., Any],
+    app: Any,
+    typed: list[str],
+    bridge: ParserBridge,
+    in_use: Collection[str] = (),
+    stem: str = "",
 ) -> Any:
+    """The flags `in_use` keep the values of an earlier configuration, and get `STEM.NAME` here."""
     from hydra.errors import HydraException
 
     def attempt(more: Mapping[str, Any], **options: Any) -> Any:
@@ -124,11 +139,19 @@ def _compose_with_flags(
     added = [Flag(name, origin=ORIGIN) for name in sorted(names) if name.startswith("+")]
     flags = [f for f in Settings(config, ["hydra"]).flags(ORIGIN) if f.name not in _choices(config)]
     bridge.register([*flags, *added], final=True)
-    values = bridge.unless_typed(bridge.offer_all([*flags, *added]), typed)
+    own = [name for name in typed if name in in_use]
+    for name in own:
+        bridge.resolver.client.flag_suspected(name, "an override in `compose`")
+    free = (flag for flag in (*flags, *added) if flag.name not in own)
+    values = bridge.unless_typed(bridge.offer_all(free), typed)
     config = attempt(more | values)
     chosen = {name: each for name, each in _choices(config).items() if each is not None}
     additions = {name: each for name, each in values.items() if name.startswith("+")}
-    bridge.receive(Settings(config, ["hydra"]).values | chosen | additions, offered | values)
+    settings = Settings(config, ["hydra"]).values
+    for name in settings.keys() & in_use:
+        if settings[name] != bridge.resolver.received.get(name):
+            settings[f"{stem}.{name}"] = settings.pop(name)
+    bridge.receive(settings | chosen | additions, offered | values)
     bridge.place_paths(config, Settings(config, ["hydra"]).paths)
     bridge.reject_unknown()
     return config

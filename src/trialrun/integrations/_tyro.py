@@ -64,7 +64,7 @@ def patch_flags(tyro: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
             paths[name] = tuple(key for key in keys if key and "dummy" not in key)
         bridge.receive(values, {name: offered[name] for name in values if name in offered})
         if bridge.watcher:
-            bridge.watcher.check_parameters(function, values)
+            bridge.watcher.follow_call(function, {name: (name,) for name in values})
         if isinstance(make, partial) and bound:
             bridge.place_paths(bound, {name: (name,) for name in bound})
             keywords = {name: bound.pop(name) for name in make.keywords}
