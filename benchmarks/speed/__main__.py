@@ -6,6 +6,7 @@ import compileall
 import math
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 
 from measuring import HERE, PEERS, Row, cost, scratch
@@ -15,7 +16,6 @@ PARTS = (
     *("loop", "workers", "pages", "tracking", "trainings"),
 )
 PAGE = HERE.parents[1] / "docs/benchmarks.md"
-BEGIN, END = "<!-- make bench: begin -->", "<!-- make bench: end -->"
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DO_NOT_TRACK": "1",
@@ -66,22 +66,41 @@ def setting() -> str:
     return f"Measured on {os.cpu_count()} cores, Linux, Python {python}, with {versions}."
 
 
+def table(names: Iterable[str]) -> Iterator[str]:
+    yield from ("| Work | trialrun | Beside | Its time | Ratio | Target |", "|---" * 6 + "|")
+    for name in names:
+        for row in import_module(name).measure():
+            yield line(*filled(row))
+
+
+def shown(lines: Iterable[str]) -> list[str]:
+    seen = []
+    for each in lines:
+        print(each, flush=True)
+        seen.append(each)
+    return seen
+
+
+def rewrite(section: str, lines: list[str]) -> None:
+    begin, end = f"<!-- {section}: begin -->", f"<!-- {section}: end -->"
+    before, rest = PAGE.read_text().split(begin)
+    PAGE.write_text(before + "\n".join([begin, *lines, end]) + rest.split(end)[1])
+
+
 def main(names: list[str]) -> None:
     if unknown := set(names).difference(PARTS):
         sys.exit(f"there is no benchmark {unknown.pop()!r}. There are: {', '.join(PARTS)}.")
     leave_the_network()
     compileall.compile_dir(HERE.parents[1] / "src", quiet=1)  # as pip has, for the peers
     os.environ.update(QUIET, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    lines = ["| Work | trialrun | Beside | Its time | Ratio | Target |", "|---" * 6 + "|"]
-    print(*lines, sep="\n")
-    for name in names or PARTS:
-        for row in import_module(name).measure():
-            lines.append(line(*filled(row)))
-            print(lines[-1], flush=True)
-    if not names:
-        before, rest = PAGE.read_text().split(BEGIN)
-        table = "\n".join([BEGIN, *lines, "", setting(), END])
-        PAGE.write_text(before + table + rest.split(END)[1])
+    if beside_peers := [name for name in names or PARTS if name != "trainings"]:
+        lines = shown(table(beside_peers))
+        if not names:
+            rewrite("make bench", [*lines, "", setting()])
+    if "trainings" in (names or PARTS):
+        lines = shown(import_module("trainings").table())
+        if not os.environ.get("BENCH_LIBRARIES"):
+            rewrite("trainings", lines)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """A small training with the library that is named. It trains once for each line on its input.
 
-After each it prints a line with its seconds, and with a number that depends on all of the training.
+After each it prints a line with its process id, the seconds that it slept, and a number that
+depends on all of the training.
 """
 
+import gc
 import json
+import os
 import sys
 import time
 
@@ -69,15 +72,19 @@ def with_lightgbm():
     return model.evals_result_["valid_0"]["l2"][-1]
 
 
-def with_keras():
-    import keras
-    from keras.layers import Dense
+def with_keras(package="keras"):
+    keras = __import__(package)
+    dense = keras.layers.Dense
 
     keras.utils.set_random_seed(0)
-    model = keras.Sequential([Dense(512, "relu"), Dense(512, "relu"), Dense(1)])
+    model = keras.Sequential([dense(512, "relu"), dense(512, "relu"), dense(1)])
     model.compile("adam", "mse")
     history = model.fit(*TRAIN, batch_size=128, epochs=6, validation_data=VALID, verbose=2)
     return history.history["val_loss"][-1]
+
+
+def with_tf_keras():
+    return with_keras("tf_keras")
 
 
 def with_lightning():
@@ -132,6 +139,24 @@ def with_stable_baselines3():
     return sum(each.sum().item() for each in model.policy.parameters())
 
 
+def with_maskable_ppo():
+    import gymnasium
+    import sb3_contrib
+    from sb3_contrib.common.wrappers import ActionMasker
+
+    game = ActionMasker(gymnasium.make("CartPole-v1"), lambda game: np.ones(2, bool))
+    model = sb3_contrib.MaskablePPO("MlpPolicy", game, n_steps=256, seed=0, verbose=1)
+    model.learn(512)
+    return sum(each.sum().item() for each in model.policy.parameters())
+
+
+def with_ars():
+    import sb3_contrib
+
+    model = sb3_contrib.ARS("LinearPolicy", "CartPole-v1", seed=0, verbose=1)
+    return model.learn(5000).weights.sum().item()
+
+
 def with_accelerate():
     import accelerate
 
@@ -168,9 +193,22 @@ def with_matplotlib():
     return own_loop(plot)
 
 
+def with_nothing():
+    return 0
+
+
+def asleep():
+    """A clock that stands still while this thread runs, or waits for a core."""
+    with open("/proc/thread-self/schedstat") as file:
+        queued = int(file.read().split()[1]) / 1e9
+    return time.perf_counter() - time.thread_time() - queued
+
+
 train = globals()[f"with_{sys.argv[1]}"]
-for _ in sys.stdin:
-    began, used = time.perf_counter(), time.process_time()
+for turn, _ in enumerate(sys.stdin):
+    began = asleep()
     result = train()
-    figures = [time.perf_counter() - began, time.process_time() - used, float(result)]
+    figures = [os.getpid(), asleep() - began, float(result)]
+    if turn == 0:  # else a pass over the imported objects adds a tenth to a turn, at random
+        gc.freeze()
     print(f"\nfigures {json.dumps(figures)}", flush=True)
