@@ -84,6 +84,7 @@ class Trainer:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
+                start_new_session=True,  # as `run` gives its script; the core is shared by session
             )
         self._used: dict[int, float] = {}
         self._counted = time.monotonic()

@@ -140,6 +140,14 @@ def twice():
     fit(callback, weight=5)
 assert trial(twice, minimize="val_loss")[0].score == 0.25
 
+def folds_with_one_callback():
+    callback = saving("val_loss")
+    for fold, weight in enumerate([0, 5], 1):
+        print("Fold", fold)
+        fit(callback, weight=weight)
+record, _ = trial(folds_with_one_callback, minimize="val_loss")
+assert "val_loss" not in stored(record)["kept_by_fold"].get("2", {{}})  # it never saved fold 2
+
 def refit():
     fit(stopping("val_loss", 9))
     model.fit(x, x, verbose=0)

@@ -13,7 +13,7 @@ from trialrun._run.resolver import Resolver
 from trialrun._run.run import Run
 from trialrun._status import Status
 from trialrun._store.events import TAKEN_OVER, EventLog
-from trialrun._store.marks import Mark
+from trialrun._store.marks import TRAINING, Mark
 from trialrun._store.secrets import stands_for_secret
 
 # Called with the run's exception and score when it ends. Returning True suppresses the exception.
@@ -41,6 +41,7 @@ class RunState:
         self.kept: set[str] = set()  # the metrics that have a restored model's value
         self.trained: Callable[[], Any] | None = None  # gives the last training's model, if known
         self.candidates: list[None] = []  # one for each that a search of the script's is fitting
+        self.fold_marks = 0  # how many of this process's marks may have begun a fold
         self.networks = 0  # how many `tr.learn` has saved
         self.cut_off: str | None = None  # the signal that a framework stopped its training for
         self.printed_fold: Callable[[], float | str | None] = client.printed_fold
@@ -85,6 +86,8 @@ class RunState:
 
     def mark(self, mark: Mark) -> None:
         """A mark with no time gets one after that of the lines that were printed before it."""
+        if mark.kind != TRAINING:
+            self.fold_marks += 1
         if self.client.reports_itself:
             return
         self.client.printed_fold()

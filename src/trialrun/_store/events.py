@@ -7,7 +7,7 @@ import os
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from io import FileIO
 from time import time
 from typing import TYPE_CHECKING, Any
@@ -61,8 +61,10 @@ def single_numbers(values: Mapping[str, Any], read: Callable[..., Any] = scalar)
     """The scalars among a framework's metrics. Others, such as per-class ones, are skipped."""
     found = {}
     for name, value in values.items():
-        with suppress(Exception):
+        try:  # `suppress` costs more than the reading, in each round of a boosting
             found[name] = read(value)
+        except Exception:
+            continue
     return found
 
 

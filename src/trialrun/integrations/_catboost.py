@@ -5,7 +5,6 @@ the curves. So the curves are recorded when the training ends. A search, which n
 follows the file that CatBoost writes as it goes (`_catboost_progress`).
 """
 
-import json
 from collections import defaultdict
 from contextlib import nullcontext
 from types import ModuleType
@@ -13,6 +12,7 @@ from typing import Any
 
 from trialrun._errors import Pruned
 from trialrun._run.active import current
+from trialrun._store.json import loads
 from trialrun.integrations import Patcher
 from trialrun.integrations._catboost_progress import Progress, Rounds, can_follow
 from trialrun.integrations._training import Training
@@ -98,7 +98,7 @@ def _rounds(model: Any) -> Rounds:
 
     That cannot say which round a value is of, as `metric_period` and snapshots leave some out.
     """
-    history = json.loads(model.get_metadata()["training"])["metrics"]
+    history = loads(model.get_metadata()["training"].encode())["metrics"]
     rounds: Rounds = defaultdict(dict)
     for step, metrics in enumerate(history["learn_metrics_history"], 1):
         for name, value in metrics.items():

@@ -73,8 +73,7 @@ def _added(keras: Any, callback: Any, call: inspect.BoundArguments) -> Iterator[
 def _fit(keras: ModuleType, original: Any, *args: Any, **kwargs: Any) -> Any:
     if current() is None or _state.fitting:
         return original(*args, **kwargs)
-    training, recorder = SavingTraining(), _recorder_type(keras)()
-    training.trains(args[0])
+    training, recorder = SavingTraining(args[0]), _recorder_type(keras)()
     call = inspect.signature(original).bind(*args, **kwargs)
     recorder.training, recorder.arguments, recorder.by_epoch = training, call.arguments, {}
     callbacks: list[Any] = []

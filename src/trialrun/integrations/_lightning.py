@@ -164,8 +164,7 @@ def _recorder_type(package: str) -> Any:
 
 
 def _training_of(trainer: Any) -> SavingTraining:
-    training = SavingTraining()
-    training.trains(trainer.lightning_module)
+    training = SavingTraining(trainer.lightning_module, resumes=trainer.ckpt_path is not None)
     for checkpoint in trainer.checkpoint_callbacks:
         monitor = getattr(checkpoint, "monitor", None)
         if monitor is not None and monitor not in _POSITIONS:

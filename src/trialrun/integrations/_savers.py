@@ -14,8 +14,8 @@ from trialrun.integrations._training import Training
 
 Row = dict[str, float]  # the metrics that were logged at one step
 
-# By fold, monitor and score. A callback that is used again still has an earlier training's best.
-_best_rows: WeakKeyDictionary[RunState, dict[tuple[Any, str, float], Row]] = WeakKeyDictionary()
+# A callback that is used again still has an earlier training's best. This saves reading the log.
+_best_rows: WeakKeyDictionary[RunState, dict[tuple[Any, ...], Row]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -30,8 +30,13 @@ class _Saver:
 class SavingTraining(Training):
     """A training whose score is that of the best model that its callbacks keep."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: Any, resumes: bool = False) -> None:
+        """`resumes`: the model and its callbacks were loaded from a checkpoint."""
         super().__init__()
+        trained = self._run and self._run.trained
+        # Else a callback's earlier best is that of another model, such as another fold's.
+        self._goes_on = resumes or not trained or trained() is model
+        self.trains(model)
         self._savers: list[_Saver] = []
         self._row: Row = {}
         self._row_step: float | None = None
@@ -75,11 +80,13 @@ class SavingTraining(Training):
         score = single_numbers({"best": saver.best}).get("best", math.nan)
         if self._run is None or not math.isfinite(score):
             return None
-        known, fold = _best_rows.setdefault(self._run, {}), self._recorder.fold
-        key = fold, saver.monitor, score
+        if saver.row is None and not self._goes_on:
+            return None
+        known = _best_rows.setdefault(self._run, {})
+        key = self._run.printed_fold(), self._run.fold_marks, saver.monitor, score
         if saver.row is None:
             if key not in known:
-                known[key] = _stored_row(self._run, *key)
+                known[key] = _stored_row(self._run, saver.monitor, score)
         elif saver.row.get(saver.monitor) == score:
             known[key] = saver.row
         else:  # it was saved between two reports, by a value of one batch
@@ -89,16 +96,20 @@ class SavingTraining(Training):
         return KeptModel(saver.by, saver.monitor, known[key], as_file=True)
 
 
-def _stored_row(run: RunState, fold: Any, monitor: str, score: float) -> Row:
-    """What an earlier attempt logged where `monitor` was first `score`; nothing if it never was."""
+def _stored_row(run: RunState, monitor: str, score: float) -> Row:
+    """What was logged where `monitor` was first `score`, in its latest fold; or else nothing."""
     from trialrun._store.reader import LogReader
 
-    rows: dict[Any, Row] = {}
-    for name, blocks in LogReader(run.dir).series(lambda block: block).items():
+    series = LogReader(run.dir).series(lambda block: block)
+    monitor = monitor if monitor in series else monitor.removesuffix("_epoch")
+    if not series.get(monitor):
+        return {}
+    fold = series[monitor][-1].key[2]
+    rows: dict[float, Row] = {}
+    for name, blocks in series.items():
         for block in blocks:
             if block.key[2] == fold:
                 for step, value in zip(block.steps, block.values, strict=True):
                     rows.setdefault(step, {})[name] = float(value)
-    plain = monitor.removesuffix("_epoch")
-    steps = [step for step, row in rows.items() if row.get(monitor, row.get(plain)) == score]
+    steps = [step for step, row in rows.items() if row.get(monitor) == score]
     return rows[min(steps)] if steps else {}

@@ -28,8 +28,7 @@ def patch_results(library: ModuleType, patcher: Patcher) -> None:
 
 
 def _learn(original: Any, *args: Any, **kwargs: Any) -> Any:
-    training = SavingTraining()
-    training.trains(args[0])
+    training = SavingTraining(args[0])
     _trainings.append(training)
     try:
         result = original(*args, **kwargs)

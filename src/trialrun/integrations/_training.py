@@ -49,8 +49,6 @@ class Training:
             self._stride = -(-batches // BATCH_POINTS)
         planned = epochs and self.epoch + epochs - done
         self.describe(lambda: {"epochs_planned": planned, "epochs_done": self.epoch})
-        if recorder.fold is not None:  # else a kept value counts until its metric is logged again
-            recorder.keep(None)
         self._set_training(True)
 
     def describe(self, details: Callable[[], Mapping[str, Any]]) -> None:

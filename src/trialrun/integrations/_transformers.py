@@ -66,7 +66,7 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
     def on_log(original: Any, handler: Any, args: Any, state: Any, control: Any, logs: Any) -> Any:
         training = trainings[-1] if trainings else None
         if state.is_world_process_zero and (run := current()):
-            fold = run.printed_fold()
+            fold = run.printed_fold() if evaluating else None  # it waits for another process
             values = {name_for(n, fold): v for n, v in single_numbers(logs).items() if n != "epoch"}
             # With a number of epochs, trials with other batch sizes are compared by epoch.
             epoch = state.epoch if args.max_steps <= 0 else None
