@@ -102,7 +102,7 @@ def test_what_plain_python_writes_meanwhile_is_not_taken_silently(project):
     assert "changed again" in tr.get().uncertain["model"] and "model changed after" in messages
 
 
-def test_a_resumed_run_records_its_killed_attempts_files_and_tells_of_a_changed_one(project):
+def test_a_resumed_run_records_its_killed_attempts_files_and_refuses_a_changed_one(project):
     project.write(
         "train.py",
         """
@@ -122,7 +122,8 @@ def test_a_resumed_run_records_its_killed_attempts_files_and_tells_of_a_changed_
     process.wait()
     assert "warning" not in project.cli("resume", code=1).stderr
     project.write("epoch-2", "another run's")
-    assert "epoch-2 changed since run" in project.cli("resume").stderr
+    assert "epoch-2 changed since run" in project.refused("resume")
+    project.cli("resume", "--accept-changes")
     files = {name: path.read_text() for name, path in tr.get().files.items()}
     assert files == {f"epoch-{n}": str(n) for n in (1, 2, 3)}
     assert not list(project.runs.glob("_views/*"))

@@ -8,6 +8,7 @@ from trialrun._api.arguments import RunConfig, given_flags
 from trialrun._api.changed_inputs import ChangedInputs
 from trialrun._api.launching import recorded, supervise
 from trialrun._api.unmasking import Unmasker
+from trialrun._capture.files import changed_outputs
 from trialrun._capture.snapshot import Snapshot
 from trialrun._capture.source import CONFIG, Source, read_source
 from trialrun._errors import UsageError, warn
@@ -24,10 +25,12 @@ from trialrun._status import CUT_OFF, Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.catalog import Catalog, RunRef
+from trialrun._store.made import is_bookkeeping
 from trialrun._store.record import Record, initial_flags, stored
 from trialrun._store.secret_rules import NUMBER
 from trialrun._store.secrets import MASK
 from trialrun._values.conversion import format_value
+from trialrun._values.formatting import some
 
 _KEPT = ("script", "entry", "module", "project", "cwd", "options")
 
@@ -53,13 +56,18 @@ def rerun(
 
 
 def resume(
-    run: RunRef, flags: Mapping[str, Any] | None = None, *, dir: layout.StrPath | None = None
+    run: RunRef,
+    flags: Mapping[str, Any] | None = None,
+    *,
+    accept_changes: bool = False,
+    dir: layout.StrPath | None = None,
 ) -> Record:
     """Resume an interrupted, lost or failed run. It keeps its id and its `run_dir()`.
 
-    `flags` is for secrets, which the record does not hold.
+    `flags` is for secrets, which the record does not hold. It is refused if a file that the run
+    wrote in your folder has changed since, unless you `accept_changes`.
     """
-    return recorded(*resume_record(run, RunConfig(flags, dir=dir)))
+    return recorded(*resume_record(run, RunConfig(flags, dir=dir), accept_changes))
 
 
 def rerun_record(run: RunRef, config: RunConfig, accept_changes: bool) -> tuple[Attempt, Outcome]:
@@ -110,7 +118,7 @@ def rerun_record(run: RunRef, config: RunConfig, accept_changes: bool) -> tuple[
     return attempt, outcome
 
 
-def resume_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
+def resume_record(run: RunRef, config: RunConfig, accept_changes: bool) -> tuple[Attempt, Outcome]:
     record = Catalog(layout.runs_root(config.dir)).get(run)
     script, again = _script_of(record), f"To train it afresh: trialrun rerun {record.id}"
     if record.status not in (*CUT_OFF, Status.FAILED):
@@ -144,6 +152,8 @@ def resume_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
     if source is None:
         if not script.path.is_file() and script.kind != "command":
             raise UsageError(f"a run resumes in its project, and {script.path} is gone. {again}")
+        if not accept_changes:
+            _check_outputs(record, script.cwd)
         source = read_source(script.root, script.entry, secrets, record.dir.parent)
         edited = [
             p for p, file in record.source.items() if source.files.get(p) != file.read_bytes()
@@ -158,6 +168,17 @@ def resume_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
         if attempt is None:
             raise UsageError(f"another command has just resumed run {record.id}.")
         return supervise(worker, process, attempt, snapshot, given)
+
+
+def _check_outputs(record: Record, folder: Path) -> None:
+    changed = changed_outputs(record.dir, record.attempt, folder)
+    changed = [path for path in changed if not is_bookkeeping(path) and (folder / path).exists()]
+    if changed:
+        raise UsageError(
+            f"{some(changed)} changed since run {record.id} stopped, so it could go on from "
+            f"another run's state. Put back its own files from {record.dir / layout.FILES}, or "
+            f"give --accept-changes. To train it afresh: trialrun rerun {record.id}"
+        )
 
 
 def _worker(

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from trialrun._capture.ignore import Patterns, top_of
 from trialrun._capture.source import CODE, HOLDS_SECRETS, is_private
 from trialrun._capture.walk import BULK, TOOLING, Skip, capped, walk
-from trialrun._capture.writers import Writer, Writers
+from trialrun._capture.writers import Writer, Writers, left_by
 from trialrun._errors import UsageError, say, warn
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
@@ -148,27 +148,29 @@ def copy_written(
     return bool(unseen)
 
 
-def check_earlier_files(attempt: Attempt, folder: Path, rules: FileRules, writers: Writers) -> None:
-    """Before resuming in place: warn of changed files, and record those never recorded."""
+def changed_outputs(run: Path, attempt: int, folder: Path) -> list[str]:
+    """The files that a run wrote in the user's folder, and that have changed since it stopped."""
     import filecmp
 
-    left, outputs = writers.left_by_earlier(), Outputs(attempt.dir)
-    inside = set(_inside(folder, left))
-    left = {
-        path: same
-        for real, same in left.items()
-        if (path := os.path.relpath(real, folder)) in inside
-    }
+    left, outputs = _left_in(folder, run, attempt), Outputs(run)
     changed = [path for path, same in left.items() if not same]
     for name, (path, _, _) in outputs.files.items():
         with suppress(OSError):
             if path not in left and not filecmp.cmp(folder / path, outputs.top / name):
                 changed.append(path)
-    if changed:
-        warn(
-            f"{some(changed)} changed since run {attempt.dir.name} stopped, so it may go "
-            f"on from another run's state. What it recorded itself is in {outputs.top}."
-        )
+    return changed
+
+
+def _left_in(folder: Path, run: Path, attempt: int) -> dict[str, bool]:
+    left = left_by(run, attempt)
+    inside = set(_inside(folder, left))
+    paths = {os.path.relpath(real, folder): same for real, same in left.items()}
+    return {path: same for path, same in paths.items() if path in inside}
+
+
+def record_earlier_files(attempt: Attempt, folder: Path, rules: FileRules) -> None:
+    """Before resuming in place, record what a killed attempt has left."""
+    left = _left_in(folder, attempt.dir, attempt.number - 1)
     skip = _skipper(rules)
     paths = (path for path, same in left.items() if same and not skip(path))
     _record(attempt, folder, dict(_recordable(folder, paths, 0, {})), rules, {})

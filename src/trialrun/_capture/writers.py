@@ -41,10 +41,8 @@ class Writers:
         self._next_look = 0.0
         self._private = journal is not None
         self._lists = [] if journal else [attempt.dir.parent / layout.VIEWS, *_machine_list()]
-        name = f"{attempt.dir.name}-{attempt.number}{layout.JOURNAL}"
-        self.journal = journal or Journal(f"{self._lists[0]}/{name}")
-        earlier = f"{attempt.dir.name}-{attempt.number - 1}{layout.JOURNAL}"
-        self.earlier = Journal(str(attempt.dir.parent / layout.VIEWS / earlier))
+        self.journal = journal or _journal_of(attempt.dir, attempt.number)
+        self.earlier = _journal_of(attempt.dir, attempt.number - 1)
         with suppress(OSError):
             self.journal.create()
             if journal is None:
@@ -53,7 +51,7 @@ class Writers:
                 self.journal.note("folder", str(cwd))
                 self.journal.note("project", str(top_of(cwd)))
                 for folder in self._lists[1:]:
-                    os.symlink(self.journal.path, folder / name)
+                    os.symlink(self.journal.path, folder / os.path.basename(self.journal.path))
 
     def tell(self, paths: list[str], pid: int = 0) -> dict[str, Writer]:
         """The writer of each of these changed files. `pid` is the job's."""
@@ -101,18 +99,6 @@ class Writers:
         }
         self._next_look = time.time() + 0.2 + 50 * (time.time() - now)
 
-    def left_by_earlier(self) -> dict[str, bool]:
-        """The files that an earlier attempt never recorded, and whether each is unchanged."""
-        entries, end = self.earlier.read(), _end(self.earlier) + liveness.BEAT_SECONDS
-        if "end" in entries:
-            return {}
-        name = os.path.basename(self.earlier.path)
-        others = [each.read() for each in self._journals() if not each.path.endswith(name)]
-        return {
-            path: (_time_of(path) or 0) < end * 1e9 and not any(last_write(o, path) for o in others)
-            for path in (*entries.get("wrote", ()), *entries.get("moved", ()))
-        }
-
     def close(self) -> None:
         """End this journal, and delete those that overlap no live run of the same project."""
         if self._private:
@@ -136,12 +122,39 @@ class Writers:
                         os.unlink(path)
 
     def _journals(self) -> list[Journal]:
-        for folder in self._lists:
-            for name in os.listdir(folder) if folder.is_dir() else ():
-                if re.fullmatch(rf".+-\d+\{layout.JOURNAL}", name) and name not in self._others:
-                    self._others[name] = Journal(os.path.realpath(folder / name))
+        for path in _listed_journals(self._lists):
+            if path.name not in self._others:
+                self._others[path.name] = Journal(os.path.realpath(path))
         own = os.path.basename(self.journal.path)
         return [journal for name, journal in self._others.items() if name != own]
+
+
+def left_by(run: Path, attempt: int) -> dict[str, bool]:
+    """The files that a killed attempt never recorded, and whether each is unchanged."""
+    own = _journal_of(run, attempt)
+    entries, end = own.read(), _end(own) + liveness.BEAT_SECONDS
+    if "end" in entries:
+        return {}
+    listed = _listed_journals([run.parent / layout.VIEWS, *_machine_list()])
+    name = os.path.basename(own.path)
+    others = [Journal(os.path.realpath(path)).read() for path in listed if path.name != name]
+    return {
+        path: (_time_of(path) or 0) < end * 1e9 and not any(last_write(o, path) for o in others)
+        for path in (*entries.get("wrote", ()), *entries.get("moved", ()))
+    }
+
+
+def _journal_of(run: Path, attempt: int) -> Journal:
+    return Journal(str(run.parent / layout.VIEWS / f"{run.name}-{attempt}{layout.JOURNAL}"))
+
+
+def _listed_journals(folders: list[Path]) -> list[Path]:
+    return [
+        folder / name
+        for folder in filter(Path.is_dir, folders)
+        for name in os.listdir(folder)
+        if re.fullmatch(rf".+-\d+\{layout.JOURNAL}", name)
+    ]
 
 
 def _machine_list() -> list[Path]:

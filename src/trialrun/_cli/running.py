@@ -72,13 +72,16 @@ def rerun(words: tuple[str, ...], where: str | None, accept_changes: bool, **giv
 @click.command()
 @options.run_argument
 @click.argument("secrets", nargs=-1, metavar="[SECRET=VALUE]...")
+@click.option(
+    "--accept-changes", is_flag=True, help="Go on although a file that it wrote has changed."
+)
 @options.dir_option
-def resume(run: str, secrets: tuple[str, ...], dir: str | None) -> int:
+def resume(run: str, secrets: tuple[str, ...], accept_changes: bool, dir: str | None) -> int:
     """Carry on with a run that was cut off, in the same record."""
     from trialrun._api.rerun import resume_record
 
     given = options.as_given(options.flag_pairs(secrets))
-    return _report(*resume_record(run, RunConfig(given, dir=dir)))
+    return _report(*resume_record(run, RunConfig(given, dir=dir), accept_changes))
 
 
 @click.command()

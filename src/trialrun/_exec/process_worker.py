@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trialrun._capture.edits import FOLDER, keep_what_was_written
-from trialrun._capture.files import FileRules, check_earlier_files, copy_files
+from trialrun._capture.files import FileRules, copy_files, record_earlier_files
 from trialrun._capture.journal import Journal
 from trialrun._capture.making import note_unseen
 from trialrun._capture.tensorboard import Folders
@@ -69,7 +69,7 @@ class ProcessWorker:
         with closing(Writers(attempt, cwd)) as writers:
             if attempt.number > 1 and files.enabled:
                 with attempt.warn.guard("the earlier attempt's files"):
-                    check_earlier_files(attempt, cwd, files, writers)
+                    record_earlier_files(attempt, cwd, files)
             process.begin(ReaperSetup(attempt.log.successor))
             named = [cwd / each for each in self._config.tensorboard]
             spec = JobSpec(self._target, _rules(job, writers, process))
