@@ -16,7 +16,7 @@ CANDIDATES = (1, 2, 3)
 LIMIT = 0.6  # of the requirement
 
 _SCRIPT = """\
-import json, os, random, signal
+import json, os, random
 from pathlib import Path
 $imports
 n = 1
@@ -40,8 +40,8 @@ for fold in range($folds):
         if improves:
             best = [$monitor, epoch]
 $body
-        if "KILL" in os.environ and (n, fold, epoch) == (2, $folds - 1, 4):
-            os.kill(int(os.environ["KILL"]), signal.SIGKILL)
+        if (n, fold, epoch) == (2, $folds - 1, 4):
+            os.system('[ -z "$KILL" ] || kill -9 $KILL')
         Path("progress.tmp").write_text(json.dumps([[fold, epoch], best]))
         os.replace("progress.tmp", state)
         if "CURVES" in os.environ:

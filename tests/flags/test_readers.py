@@ -1,12 +1,11 @@
 """A given value reaches every process that reads it, and the user's files stay as they are."""
 
-import os
-import signal
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
+import psutil
 import pytest
 from harness import wait_for
 from systems import on
@@ -257,7 +256,7 @@ def test_an_edited_copy_is_no_changed_input(project):
 def test_a_trial_whose_search_has_died_takes_no_default(project, tmp_path):
     code = f"""
         import os, time, trialrun as tr
-        open("{tmp_path}/began", "w").write(f"{{os.getppid()}}\\n")
+        open("{tmp_path}/began", "w").write(f"{{os.getpid()}}\\n")
         while not os.path.exists("{tmp_path}/go"):
             time.sleep(0.02)
         try:
@@ -270,15 +269,19 @@ def test_a_trial_whose_search_has_died_takes_no_default(project, tmp_path):
     (began := tmp_path / "began").touch()
     (result := tmp_path / "result").touch()
     search = project.start("tune", "x=5,7", "--minimize", "loss", "--in-place")
-    reaper = int(wait_for(began.read_text))
-    os.kill(reaper, signal.SIGSTOP)  # as on a busy machine, where it is slow to end the trial
+    script = int(wait_for(began.read_text))
+    family = psutil.Process(search.pid).children(recursive=True)
+    others = [process for process in family if process.pid != script]
+    for process in others:  # as on a busy machine, where they are slow to end the trial
+        process.suspend()
     try:
         search.kill()
         search.wait()
         (tmp_path / "go").touch()
         assert wait_for(result.read_text) == "SystemExit\n"
     finally:
-        os.kill(reaper, signal.SIGCONT)
+        for process in others:
+            process.resume()
 
 
 @pytest.mark.parametrize("clearing", ["os.remove(path)", "shutil.move(path, 'old.json')"])

@@ -213,6 +213,7 @@ model.fit(x, y * lr * 1e3, eval_set=[(x, y * lr * 1e3)])
 seen = dict(enumerate(model.evals_result_["validation_0"]["rmse"], 1))
 """),
 }  # fmt: skip
+FOLDS_OUT = {"sklearn.model_selection"}  # it has no metrics of its own: see study/test_folds.py
 FIGURES_OUT = {
     "matplotlib_inline.backend_inline": (
         "from matplotlib import pyplot\nfrom matplotlib_inline import backend_inline\n"
@@ -244,7 +245,7 @@ def seen_by(record):
 
 def test_no_integration_is_left_out():
     assert FLAGS_IN.keys() - {"tinyfit"} == BUILT_IN["patch_flags"].keys()
-    results = {*METRICS_OUT, *STEPS_OUT, *FIGURES_OUT}
+    results = {*METRICS_OUT, *STEPS_OUT, *FIGURES_OUT, *FOLDS_OUT}
     assert results - {"tinyfit"} == BUILT_IN["patch_results"].keys()
 
 

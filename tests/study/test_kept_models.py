@@ -51,6 +51,13 @@ CASES = {
         ),
         0.4,
     ),
+    "its last, in a file that was opened at the start": (
+        looping(
+            start="import time; file = open('best.pt', 'w')",
+            end="time.sleep(0.1); file.write('x'); file.close()",
+        ),
+        0.6,
+    ),
     "its best, removed": (looping(after="if improves: save('a.pt')", end="os.remove('a.pt')"), 0.6),
     "its best, removed by another program": (
         looping(after="if improves: save('a.pt')", end="os.system('rm a.pt')"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from contextlib import suppress
 
 from trialrun._capture.pausing import unwatched
 from trialrun._capture.writes import WRITES, Change
@@ -13,6 +14,7 @@ from trialrun._search.score.saved_models import IN_MEMORY, ModelEvent, Use
 from trialrun._store.model_log import ModelLog
 
 MOST_FILES = 5_000  # more than that are data
+_WRITING = 0.05  # seconds from opening a small file to its last write, at most
 
 
 class ModelWatcher:
@@ -21,6 +23,7 @@ class ModelWatcher:
         self._names: dict[str, str] = {}  # of the models that are there, by their absolute paths
         self._removed: dict[str, str] = {}  # by the last change, which may be a move's first half
         self._moved_from = ""
+        self._opened_once: dict[str, float | None] = {}  # when, for those that were saved once
         self._copies: dict[int, str] = {}  # the names of those in memory, by fingerprint
 
     def before(self, path: str, change: Change) -> None:
@@ -50,19 +53,23 @@ class ModelWatcher:
             self._note(Use.LOADED, self._copies[fingerprint])
 
     def close(self) -> None:
-        """Another program may have removed some."""
+        """Another program may have removed some. One that was opened early is written late."""
         for path, name in list(self._names.items()):
             if not os.path.lexists(path):
                 self._note(Use.REMOVED, name)
+            elif (opened := self._opened_once.get(path)) is not None:
+                with suppress(OSError):
+                    if (written := os.path.getmtime(path)) > opened + _WRITING:
+                        self._note(Use.SAVED, name, written)
 
-    def _note(self, use: Use, name: str) -> None:
+    def _note(self, use: Use, name: str, when: float | None = None) -> None:
         run = self._run
         if self._log.pid != os.getpid():
             self._log = ModelLog(run.dir, run.log.attempt)
         run.client.read_output()  # so the lines printed until now have an earlier time
         with unwatched(), run.log.warn.guard("its models"):
             if not run.log.is_superseded():
-                self._log.add(ModelEvent(time.time(), use, name))
+                self._log.add(ModelEvent(when or time.time(), use, name))
 
     def _save(self, path: str) -> None:
         if not likeness(path) or (path not in self._names and len(self._names) >= MOST_FILES):
@@ -70,6 +77,7 @@ class ModelWatcher:
         name = self._names.get(path) or self._run.log.secrets.hide(self._shown(path))
         self._names[path] = name
         self._note(Use.SAVED, name)
+        self._opened_once[path] = None if path in self._opened_once else time.time()
 
     def _remove(self, path: str) -> None:
         if path in self._names:

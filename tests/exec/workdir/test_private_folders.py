@@ -270,7 +270,8 @@ def test_a_trial_finds_only_the_earlier_runs_that_it_names(project, system):
         with tr.start(), tr.start(name="inner"):
             (tr.run_dir() / "part").write_text("x")
     """
-    tune(project, system, body, "n=3")
+    said = tune(project, system, body, "n=3", code=1)
+    assert "a write to" in said and "AssertionError" not in said
     assert [kept(tr.get(each)) for each in (first, second)] == [{"m.ckpt": n} for n in "12"]
     assert tr.get(second).status == "completed" and kept(tr.get("inner")) == {"part": "x"}
 

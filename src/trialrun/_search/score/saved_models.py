@@ -11,6 +11,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from enum import StrEnum
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from trialrun._search.score.model_names import Likeness, likeness, says_best
@@ -19,6 +20,7 @@ from trialrun._search.score.points import Points
 IN_MEMORY = "(memory) "  # begins the name of a copy that is no file
 
 _CLOCKS_DIFFER = 0.05  # seconds between a file's time and that of a line printed beside it
+_LEAST_TRAINING = 0.01  # seconds between reports, below which a busy machine's delays dominate
 _CLEARLY = 3  # times nearer to one of two reports
 
 
@@ -130,7 +132,10 @@ class _Reports:
         ]
         since = sum(time - times[gap - 1] for time, gap in between)
         until = sum(times[gap] - time for time, gap in between)
-        is_timed = since + until > _CLOCKS_DIFFER * len(between) / 5
+        spans = sorted(later - earlier for earlier, later in pairwise(times))
+        is_timed = bool(spans) and spans[len(spans) // 4] > _LEAST_TRAINING
+        if gaps == list(range(1, len(times) + 1)):  # one after each report
+            return False
         if is_timed and max(since, until) > _CLEARLY * min(since, until):
             return until < since
         if gaps[0] == 0:
@@ -153,5 +158,5 @@ class _Reports:
     def _kept_the_first(self, path: str) -> bool:
         """For a file that was written only before the first report, as data or a start may be."""
         if says_best(path):
-            return True
+            return likeness(path) >= Likeness.LIKELY
         return likeness(path) is Likeness.NAMED and self._records == {0}
