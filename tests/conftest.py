@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 from harness import Project
@@ -25,6 +26,15 @@ def project(tmp_path, monkeypatch):
     made = Project(folder)
     yield made
     made.close()
+
+
+@pytest.fixture(autouse=True)
+def undrawn_generators():
+    """A function's trial looks at whether they have been drawn from, as earlier tests have."""
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].seed()
 
 
 @pytest.fixture

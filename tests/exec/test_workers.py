@@ -211,7 +211,8 @@ def test_on_a_node_files_are_private_and_a_retry_starts_from_them(project, clust
             import trialrun as tr
             n = 0
             os.system("mkdir -p ../out .own; echo -n + | tee -a state .own/x >> ../out/state")
-            os.system("echo changed > {project.dir}/other")
+            if {visible}:  # else the write is refused, which fails the trial
+                os.system("echo changed > {project.dir}/other")
             assert tr.active_run().attempt == 2
             """,
         )

@@ -182,7 +182,9 @@ def test_a_rerun_does_not_read_a_newer_output_of_another_script(project):
     record = tr.run("train.py")
     assert project.cli("rerun", record.id).stdout == "loss: 1\n"
     other = tr.run("prepare.py", {"n": 2})
-    assert f"features, an output of run {other.id}" in project.refused("rerun", record.id)
+    assert "features changed since" in project.refused("rerun", record.id)
+    said = project.refused("rerun", record.id, "--accept-changes")
+    assert f"features, an output of run {other.id}" in said
 
 
 def test_a_forked_childs_reads_are_the_runs(project):
