@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import trialrun as tr
+from trialrun._capture.printed.bars import PrintedLines
 from trialrun._capture.printed.reader import PrintedMetrics
-from trialrun._store.terminal_text import LineBuffer
 
 SHAPES = json.loads(Path(__file__).with_name("printed_shapes.json").read_text())
 
@@ -19,8 +19,9 @@ def curves(text, objective=None):
         for name, value in reading.values.items():
             found.setdefault(name, []).append(reading._replace(values=value))
 
-    reader = PrintedMetrics(keep, {}, [objective] if objective else [])
-    reader.feed(LineBuffer().feed(f"{text}\n".encode()))
+    followed = [objective] if objective else []
+    reader = PrintedMetrics(keep, {}, followed)
+    reader.feed(PrintedLines(followed).feed(f"{text}\n".encode()))
     reader.close()
     return found
 
@@ -38,6 +39,28 @@ def test_each_series_is_whole_and_alone_under_its_name(case):
     assert [series for series in case["series"] if series not in points] == []
 
 
+def bar(title, postfix):
+    """Its states, each of which is drawn twice."""
+    state = "\r" + title + " 50%|#| {n}/3 [00:01<00:01, 2.0it/s" + postfix + "]"
+    return "".join(state.format(n=n, x=x) * 2 for n, x in enumerate([0.9, 0.4, 0.6]))
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        (bar("", ", val_loss={x}"), [0.9, 0.4, 0.6]),
+        (bar("Epoch {n} loss: 2 val_loss: {x}:", ""), [0.9, 0.4, 0.6]),
+        ("Epoch 1\n" + bar("Epochs:", ", val_loss={x}"), [0.9, 0.4, 0.6]),
+        ("Epoch 1\n" + bar("", ", val_loss={x}"), [0.6]),
+        (bar("Epoch 1:", ", val_loss={x}"), [0.6]),
+        (bar("Validating:", ", val_loss={x}"), [0.6]),
+        (bar("", ", loss={x}") + bar("", ", val_loss={x}"), [0.6]),
+    ],
+)
+def test_a_bar_over_the_epochs_is_a_curve(text, wanted):
+    assert values(text, "val_loss")["val_loss"] == wanted
+
+
 @pytest.mark.parametrize("text", SHAPES["noise"], ids=lambda text: text[:30])
 def test_errors_summaries_and_dumps_hold_no_metric(text):
     assert values(text) == {}
@@ -51,6 +74,7 @@ def test_errors_summaries_and_dumps_hold_no_metric(text):
             "[5]\tvalid_0's auc: 0.7\ttraining's auc: 0.9",
             {"valid_0_auc": [0.7], "training_auc": [0.9]},
         ),
+        ("Train Loss: 0.2 Vali Loss: 0.3", {"train_loss": [0.2], "vali_loss": [0.3]}),
         ("I0101 08:00:00.5 77 main.py:9] step: 5, loss: 0.5", {"loss": [0.5]}),
         ("{'eval_loss': '0.5', 'epoch': '1'}", {"eval_loss": [0.5]}),
         ("loss =  0.5: 100%|███| 4/4 [00:01<00:00,  4.00it/s]", {"loss": [0.5]}),

@@ -44,6 +44,18 @@ CASES = {
         0.4,
     ),
     "its best, under a name that says nothing": (looping(after="if improves: save('r.pkl')"), 0.4),
+    "its best, under a name like a prediction's": (
+        looping(after="if improves: save('optimal_prediction_model.pkl')"),
+        0.4,
+    ),
+    "its best by another measure": (looping(after="if epoch < 3: save('r.pkl')"), 0.7),
+    "its best, which a further training did not beat": (
+        looping(
+            after="if improves: save('best.pt')",
+            end="for e in (1, 2): run.log({'val_loss': 1 / e, 'fpr': 0}, epoch=e); save('last.pt')",
+        ),
+        0.4,
+    ),
     "its best, in the record": (looping(after="if improves: save(run.run_dir() / 'a.pt')"), 0.4),
     "its best, loaded and then removed": (
         looping(
@@ -84,6 +96,8 @@ CASES = {
     "data that it prepared": (looping(start="save('train.pt')"), 0.6),
     "its starting weights": (looping(start="save('model.pt')"), 0.6),
     "predictions of each epoch": (looping(after="save(f'preds_{epoch}.pt')"), 0.6),
+    "outputs of each epoch": (looping(after="save(f'outputs_{epoch}.h5')"), 0.6),
+    "arrays at an interval": (looping(after="if epoch in (1, 3): save('z.npy')"), 0.6),
     "arrays of each epoch": (looping(after="save(f'{epoch}.npy')"), 0.6),
     "a note of its best score": (looping(after="if improves: save('best_score.json')"), 0.6),
 }
@@ -95,7 +109,53 @@ def test_a_loop_is_scored_by_the_best_model_that_it_leaves(project, case):
     trial = scored(train, require="fpr < 1")
     assert trial.score == score
     [row] = tr.runs(where=f"scores.fpr == {(LOSSES.index(score) + 1) / 10}")
-    assert row == trial and trial.metrics["val_loss"] == LOSSES[-1]
+    assert row == trial and trial.metrics["val_loss"] == trial.history("val_loss").values[-1]
+
+
+def sparse(saves, end=""):
+    """A training whose loss is least at epoch 7, and is reported at every fifth."""
+    code = f"""
+        import os, time
+        from pathlib import Path
+        best = 9
+        for epoch in range(1, 16):
+            time.sleep(0.01)
+            loss = 5 + abs(epoch - 7)
+            improves, best = loss < best or epoch == 1, min(best, loss)
+            if epoch % 5 == 0: run.log(dict(val_loss=loss), epoch=epoch)
+            {saves}
+        {end}
+    """
+    return lambda run: exec(textwrap.dedent(code), {"run": run, "x": run.hp.Float("x", 0, 1)})
+
+
+SAVES_BEST = "if improves: Path('best.pt').write_text('x')"
+SAYS_BEST = "print('Best val_loss:', best)"
+
+
+@pytest.mark.parametrize(
+    ("train", "score"),
+    [
+        (sparse(SAVES_BEST), 7),
+        (sparse(SAVES_BEST, SAYS_BEST), 5),
+        (sparse("", f"Path('best.pkl').write_text('x'); {SAYS_BEST}"), 5),
+        (sparse("", f"Path('model.pkl').write_text('x'); {SAYS_BEST}"), 13),
+        (sparse("if epoch % 2 == 0: Path(f'ckpt_{epoch}.pt').write_text('x')"), 8),
+    ],
+)
+def test_a_model_from_between_the_reports(project, train, score):
+    assert scored(train).score == score
+
+
+def test_a_curve_that_is_reported_after_the_training(project):
+    def train(run):
+        run.hp.Float("x", 0, 1)
+        for loss in LOSSES[:3]:
+            Path("best.pt").write_text(str(loss))
+        for loss in LOSSES:
+            run.log({"val_loss": loss})
+
+    assert scored(train).score == 0.4
 
 
 @pytest.mark.parametrize(
@@ -271,11 +331,24 @@ TORCH = """
         torch.save(kept, run.run_dir() / "model.pt")
         run.log({"weight": (kept.state_dict() if end + keep == "savemodel" else kept)["0.weight"]})
 
-    trials = tr.tune(train, minimize="val_loss", verbose=False).trials
+    def write(run):
+        holds, model = run.hp.Choice("holds", ["weights", "data"]), torch.nn.Linear(1, 1)
+        for epoch, loss in enumerate([3.0, 1.0, 2.0], 1):
+            run.log({"val_loss": loss, "weight": {"weights": 1, "data": 2}[holds]}, epoch=epoch)
+            if holds == "weights":
+                torch.save({"net": model.state_dict()}, run.run_dir() / f"result_{epoch}.pt")
+            else:
+                torch.save(torch.ones(2), run.run_dir() / f"z_{epoch}.pt")
+
+    studies = [tr.tune(each, minimize="val_loss", verbose=False) for each in (train, write)]
+    trials = [trial for study in studies for trial in study.trials]
     print(json.dumps([[each.score, each.metrics["weight"]] for each in trials]))
 """
 
 
-def test_a_torch_model_that_is_kept_in_memory(project):
+def test_a_torch_model_is_known_by_its_weights(project):
     project.write("tune.py", TORCH)
-    assert json.loads(project.python("tune.py").stdout) == [[1, 1]] * 6 + [[2, 2]] * 2
+    assert json.loads(project.python("tune.py").stdout) == [[1, 1]] * 6 + [[2, 2]] * 2 + [
+        [1, 1],
+        [2, 2],
+    ]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from trialrun._capture.pausing import unwatched
 from trialrun._capture.writes import WRITES, Change
 from trialrun._run.state import RunState
-from trialrun._search.score.model_names import likeness
+from trialrun._search.score.model_names import likeness_of
 from trialrun._search.score.saved_models import IN_MEMORY, ModelEvent, Use
 from trialrun._store.model_log import ModelLog
 
@@ -25,6 +25,7 @@ class ModelWatcher:
         self._moved_from = ""
         self._opened_once: dict[str, float | None] = {}  # when, for those that were saved once
         self._copies: dict[int, str] = {}  # the names of those in memory, by fingerprint
+        self._written: tuple[str, bool | None] = "", None  # torch's last file, and if of weights
 
     def before(self, path: str, change: Change) -> None:
         path = os.path.normpath(path)
@@ -34,13 +35,19 @@ class ModelWatcher:
             moved, self._removed = self._removed, {}
             for old, name in moved.items():
                 self._note(Use.LOADED, name)
-                self._save(path + old.removeprefix(self._moved_from))
+                new = path + old.removeprefix(self._moved_from)
+                if self._written[0] == old:
+                    self._written = new, self._written[1]
+                self._save(new)
         elif change in WRITES:
             self._save(path)
 
     def on_read(self, path: str) -> None:
         if self._names and (name := self._names.get(os.path.normpath(path))):
             self._note(Use.LOADED, name)
+
+    def before_writing(self, path: str, has_weights: bool) -> None:
+        self._written = os.path.normpath(path), has_weights
 
     def on_copy(self, fingerprint: int) -> None:
         if fingerprint not in self._copies and len(self._copies) < MOST_FILES:
@@ -60,23 +67,27 @@ class ModelWatcher:
             elif (opened := self._opened_once.get(path)) is not None:
                 with suppress(OSError):
                     if (written := os.path.getmtime(path)) > opened + _WRITING:
-                        self._note(Use.SAVED, name, written)
+                        self._note(Use.SAVED, name, when=written)
 
-    def _note(self, use: Use, name: str, when: float | None = None) -> None:
+    def _note(
+        self, use: Use, name: str, has_weights: bool | None = None, when: float | None = None
+    ) -> None:
         run = self._run
         if self._log.pid != os.getpid():
             self._log = ModelLog(run.dir, run.log.attempt)
         run.client.read_output()  # so the lines printed until now have an earlier time
         with unwatched(), run.log.warn.guard("its models"):
             if not run.log.is_superseded():
-                self._log.add(ModelEvent(when or time.time(), use, name))
+                self._log.add(ModelEvent(when or time.time(), use, name, has_weights))
 
     def _save(self, path: str) -> None:
-        if not likeness(path) or (path not in self._names and len(self._names) >= MOST_FILES):
+        has_weights = self._written[1] if self._written[0] == path else None
+        is_full = path not in self._names and len(self._names) >= MOST_FILES
+        if is_full or not likeness_of(path, has_weights):
             return
         name = self._names.get(path) or self._run.log.secrets.hide(self._shown(path))
         self._names[path] = name
-        self._note(Use.SAVED, name)
+        self._note(Use.SAVED, name, has_weights)
         self._opened_once[path] = None if path in self._opened_once else time.time()
 
     def _remove(self, path: str) -> None:

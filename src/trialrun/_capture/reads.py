@@ -266,7 +266,7 @@ def watch_native_files(patches: Patches) -> None:
     watch_savers(_on_change, patches)
     asking.watch_tests(_on_test, patches)
     if (run := active.current()) is None or run.objective:  # a function's run is not yet active
-        watch_weights(_on_weights_copied, _on_weights_loaded, patches)
+        watch_weights(_on_weights_copied, _on_weights_loaded, _before_torch_saves, patches)
     patches.when_imported("h5py", lambda module: patches.wrap(module.File, "__init__", hdf5))
 
 
@@ -327,6 +327,11 @@ def _on_weights_copied(fingerprint: int) -> None:
 def _on_weights_loaded(fingerprint: int) -> None:
     if watcher := _watcher():
         watcher.models.on_load(fingerprint)
+
+
+def _before_torch_saves(name: Any, has_weights: bool) -> None:
+    if (watcher := _watcher()) and (path := absolute_path(name)):
+        watcher.models.before_writing(path, has_weights)
 
 
 def _on_connect(args: tuple[Any, ...]) -> None:

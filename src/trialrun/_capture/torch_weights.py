@@ -18,18 +18,20 @@ from trialrun._capture.patches import Patches
 
 _SAMPLED = 64  # values of each tensor
 _FREE_SECONDS, _SHARE = 1.0, 0.002  # of the time that may go into looking at copies
+_MOST_ITEMS = 100  # of each container in a saved object
 
 Listener = Callable[[int], None]
+OnSave = Callable[[Any, bool], None]  # the file, and whether it is to hold a model's weights
 
 
-def watch_weights(on_copy: Listener, on_load: Listener, patches: Patches) -> None:
+def watch_weights(on_copy: Listener, on_load: Listener, on_save: OnSave, patches: Patches) -> None:
     """The listeners get a fingerprint of the weights. Only the script's own calls count."""
-    patches.when_imported("torch", partial(_Weights(on_copy, on_load).patch, patches))
+    patches.when_imported("torch", partial(_Weights(on_copy, on_load, on_save).patch, patches))
 
 
 class _Weights:
-    def __init__(self, on_copy: Listener, on_load: Listener) -> None:
-        self._on_copy, self._on_load = on_copy, on_load
+    def __init__(self, on_copy: Listener, on_load: Listener, on_save: OnSave) -> None:
+        self._on_copy, self._on_load, self._on_save = on_copy, on_load, on_save
         self._began, self._spent = time.monotonic(), 0.0
 
     def patch(self, patches: Patches, torch: ModuleType) -> None:
@@ -70,7 +72,23 @@ class _Weights:
         if _is_the_scripts_call():
             for weights in (saved, *saved.values()) if isinstance(saved, dict) else (saved,):
                 self._tell(self._on_load, weights)
+        with suppress(Exception):
+            self._on_save(args[1] if args[1:] else kwargs["f"], self._has_weights(saved))
         return original(*args, **kwargs)
+
+    def _has_weights(self, saved: Any, depth: int = 3) -> bool:
+        torch = self._torch
+        if isinstance(saved, torch.nn.Module | torch.nn.Parameter):
+            return True
+        if isinstance(saved, Mapping):
+            items = list(islice(saved.items(), _MOST_ITEMS))
+            names = (str(name) for name, each in items if isinstance(each, torch.Tensor))
+            if hasattr(saved, "_metadata") or any(n.endswith((".weight", "bias")) for n in names):
+                return True
+            saved = [each for _, each in items]
+        if depth and isinstance(saved, list | tuple):
+            return any(self._has_weights(each, depth - 1) for each in saved[:_MOST_ITEMS])
+        return False
 
     def _tell(self, listener: Listener, weights: Any) -> None:
         samples: tuple[tuple[float, ...], ...] = ()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trialrun._capture.console_writer import ConsoleLog
 from trialrun._capture.files import FileRules, copy_written, file_system_now
+from trialrun._capture.printed.bars import PrintedLines
 from trialrun._capture.reads import ReadWatcher
 from trialrun._capture.system.monitor import SystemMonitor
 from trialrun._capture.writes import absolute_path
@@ -20,7 +21,6 @@ from trialrun._exec.observed import ObservedMetrics
 from trialrun._run.protocol import Action, Report
 from trialrun._run.state import RunState
 from trialrun._store.marks import Fold
-from trialrun._store.terminal_text import LineBuffer
 
 Patterns = Mapping[str, re.Pattern[str]]
 
@@ -44,7 +44,7 @@ class Capture:
         if self._must_look:
             self._began = file_system_now(job.attempt.dir)
         self._console, self._reads = ConsoleLog(job.attempt), ReadWatcher(run)
-        self._lines, self._reports = LineBuffer(), list[Report]()
+        self._lines, self._reports = PrintedLines(job.client.followed), list[Report]()
         self._thread, self._lock = threading.get_ident(), threading.RLock()
         self._monitor = SystemMonitor(job.attempt, os.getpid)
         self.parts = FailedParts(None, is_command=False)

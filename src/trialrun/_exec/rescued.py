@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trialrun._capture.console_writer import ConsoleLog
+from trialrun._capture.printed.bars import PrintedLines
 from trialrun._errors import Warner
 from trialrun._exec.observed import ObservedMetrics
 from trialrun._exec.rescue import Progress, RescueSetup
@@ -22,7 +23,7 @@ from trialrun._store.json import loads
 from trialrun._store.marks import Mark
 from trialrun._store.resuming import read_earlier
 from trialrun._store.secrets import Secrets
-from trialrun._store.terminal_text import LineBuffer, chunks_of
+from trialrun._store.terminal_text import chunks_of
 
 _DRAIN_SECONDS = 2.0  # a daemon that a single run has started may keep its streams open
 
@@ -110,7 +111,8 @@ def _record(unread: bytes, setup: RescueSetup, progress: Progress) -> None:
     console.write(unread)
     console.close()
 
-    printed, lines = ObservedMetrics(job, setup.patterns, lambda report: None).printed, LineBuffer()
+    printed = ObservedMetrics(job, setup.patterns, lambda report: None).printed
+    lines = PrintedLines(setup.followed)
     size, _, held = progress.console
     with log.guard("printed metrics", "printed"):
         for chunk in chunks_of([folder / layout.console_log(setup.attempt)]):

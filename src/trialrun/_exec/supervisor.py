@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from trialrun._capture.console_writer import ConsoleLog
 from trialrun._capture.files import file_system_now
+from trialrun._capture.printed.bars import PrintedLines
 from trialrun._capture.reads import Sample
 from trialrun._capture.system.monitor import SystemMonitor
 from trialrun._capture.tensorboard import EventFiles, Folders
@@ -42,7 +43,7 @@ from trialrun._status import Status
 from trialrun._store.events import TAKEN_OVER
 from trialrun._store.made import Made
 from trialrun._store.marks import Mark
-from trialrun._store.terminal_text import LineBuffer, folded
+from trialrun._store.terminal_text import folded
 
 if TYPE_CHECKING:
     from trialrun._exec.workdir.outside import OutsideFiles
@@ -67,7 +68,7 @@ class Supervisor(JobServer):
         self._rescuer = Rescuer(process, job, config.patterns, self.console)
         self.observed = ObservedMetrics(job, config.patterns, self._on_observed)
         self.printed = self.observed.printed
-        self.lines = {stream: LineBuffer() for stream in process.streams}
+        self.lines = {stream: PrintedLines(job.client.followed) for stream in process.streams}
         self.tail = b""
         self.reported: Outcome | None = None  # by the script
         self.forced: Outcome | None = None  # set by the supervisor; overrides `reported`

@@ -21,6 +21,8 @@ class ModelLog:
 
     def add(self, event: ModelEvent) -> None:
         entry = {"t": event.time, "use": event.use.value, "path": event.path}
+        if event.has_weights is not None:
+            entry["weights"] = event.has_weights
         with open(self._path, "ab", buffering=0) as log:  # the first newline ends a torn line
             log.write(b"\n" + dumps(entry))
 
@@ -31,7 +33,8 @@ def read_model_events(folder: Path) -> list[ModelEvent]:
     for _, path in side_logs(folder, layout.MODEL_LOG):
         for entry in entries_of(path.read_bytes()):
             with suppress(KeyError, ValueError):
-                events.append(ModelEvent(entry["t"], Use(entry["use"]), str(entry["path"])))
+                use, has_weights = Use(entry["use"]), entry.get("weights")
+                events.append(ModelEvent(entry["t"], use, str(entry["path"]), has_weights))
     seen = {os.path.basename(event.path) for event in events}
     for file in regular_files(folder):
         name = file.relative_to(folder / layout.FILES).as_posix()

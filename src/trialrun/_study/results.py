@@ -83,6 +83,7 @@ class TrialResult(NamedTuple):
             is_restored=not fields.get("kept_as_file"),
             summaries=fields.get("summaries") or {},
             models=lambda: read_model_events(folder) if folder else (),
+            last_of=lambda name: _last_value(folder, name) if folder else None,
             every_attempt=every_attempt,
         )
         return Judgement(objective, curves, evidence)
@@ -130,6 +131,11 @@ def read_result(
     names = dict.fromkeys((*others, *series) if everything else others)
     results = {name: _result({}, series.get(name, ())) for name in names if name != first}
     return _result(reader.fields, series.get(first, ()))._replace(folder=folder, others=results)
+
+
+def _last_value(folder: Path, name: str) -> float | None:
+    values = points_of(LogReader(folder).series(lambda block: block, name).get(name, ())).values
+    return values[-1] if values else None
 
 
 def _every_attempt(folder: Path, names: Collection[str]) -> dict[str, Points]:

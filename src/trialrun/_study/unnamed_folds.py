@@ -1,5 +1,6 @@
 """Refusing a score that would be that of only one of several like trainings."""
 
+from collections.abc import Container
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from trialrun._store.events import rank_of
 from trialrun._store.marks import TRAINING, Mark
 from trialrun._store.reader import LogReader
 from trialrun._store.restarts import Point, count_unnamed, find_starts
+from trialrun._store.summary import summarise
 from trialrun._study.results import TrialResult
 
 
@@ -49,7 +51,7 @@ class UnnamedFolds:
             self._phased.add(name)  # so a later trial that learns nothing is not taken for folds
         if not count or _counts_epochs(attempt.dir, count):
             return None
-        return _refusal(name, count)
+        return _refusal(name, count, summarise(attempt.dir).get("statistics") or ())
 
 
 def _rival_folders(folder: Path, name: str, fields: dict[str, Any]) -> str | None:
@@ -100,7 +102,13 @@ def _counts_epochs(folder: Path, trainings: int) -> bool:
     return epochs == sorted(epochs) and len(set(epochs)) >= trainings
 
 
-def _refusal(name: str, count: int) -> str:
+def _refusal(name: str, count: int, metrics: Container[str]) -> str:
+    totals = (f"{word}_{name}" for word in ("mean", "average", "avg", "cv"))
+    if total := next(filter(metrics.__contains__, totals), None):
+        return (
+            f"the script reports {name!r} for {count} like trainings, as for folds or seeds, so "
+            f"the score would be that of the last alone. In its place, name {total!r}."
+        )
     return (
         f"the script reports {name!r} for {count} like trainings, as for folds or seeds, and names "
         "none of them, so the score would be that of the last alone. To score their mean, print a "

@@ -4,7 +4,10 @@ import re
 from collections.abc import Container
 from functools import cache, lru_cache
 
-SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing", "eval", "dev")
+SPLITS = (
+    *("train", "training", "test", "testing"),
+    *("val", "vali", "valid", "validation", "eval", "dev"),
+)
 EPOCHS = ("epoch", "ep", "round", "episode")
 # Of several on one line, the first in this order is the step.
 STEPS = ("step", "global_step", "total_timesteps", "iter", "iteration", "num_updates")

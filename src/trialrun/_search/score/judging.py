@@ -22,6 +22,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from trialrun._search.objective import Objective, mean, window_of
+from trialrun._search.score.model_names import says_best
 from trialrun._search.score.points import (
     NO_POINTS,
     Points,
@@ -31,7 +32,7 @@ from trialrun._search.score.points import (
     over_folds,
     value_beside,
 )
-from trialrun._search.score.saved_models import IN_MEMORY, ModelEvent, models_left
+from trialrun._search.score.saved_models import IN_MEMORY, UNREPORTED, ModelEvent, models_left
 
 Curves = Mapping[str, Points]
 Values = Mapping[str, float]
@@ -59,6 +60,7 @@ class Evidence:
     is_restored: bool  # else the library only saved that model
     summaries: Mapping[str, Any]
     models: Callable[[], Sequence[ModelEvent]]
+    last_of: Callable[[str], float | None]  # any metric's last value
     #: With the points that a later attempt has superseded, whose models may still be there.
     every_attempt: Callable[[], Curves] | None
 
@@ -171,12 +173,30 @@ class Judgement:
         # An earlier training may have had another task, so its values do not compare.
         in_last_training = [index for index in sorted(files) if index >= min(order)]
         has_own_models = in_last_training and len(order) > 1
-        best = self._best(lead, in_last_training if has_own_models else sorted(files))
+        among = in_last_training if has_own_models else sorted(files)
+        if not any(_is_kept_as_best(files[index]) for index in among):  # so none has beaten it
+            among = [i for i in sorted(files) if i in among or _is_kept_as_best(files[i])]
+        best = self._best(lead, among)
+        if files[best].startswith(UNREPORTED):
+            return self._by_word(fold, lead) or Point(Basis.BEST, [best])
         if best == order[-1]:
             if self._events[0].time < lead.times[-1]:
                 return Point(Basis.FILE, file=files[best])
-            return None  # it only saved its final model
+            # It saved only at the end, but perhaps a copy whose making was not seen.
+            may_be_copy = any(says_best(e.path) and e.has_weights is None for e in self._events)
+            return self._by_word(fold, lead) if may_be_copy else None
         return Point(Basis.FILE, [best], file=files[best])
+
+    def _by_word(self, fold: Any, lead: Points) -> Point | None:
+        """The best value that the script names, as in `Best val_loss: 0.25`."""
+        name, loss = self.leader.name, self.leader.loss
+        value = self._evidence.last_of(f"best_{name}") if fold is None else None
+        best = self._best(lead, range(len(lead.values)))
+        if value is None or not math.isclose(value, lead.values[best], rel_tol=0.5):
+            return None  # or it is in another unit
+        if loss(value) >= loss(lead.values[best]):
+            return Point(Basis.STATED, _where(lead, value) or [best])
+        return Point(Basis.STATED, [best], {name: value})
 
     @cached_property
     def _events(self) -> Sequence[ModelEvent]:
@@ -229,6 +249,10 @@ class Judgement:
                 f"is judged. Log it whenever {self.leader.name!r} is logged, or give --score last."
             )
         return mean(measured)
+
+
+def _is_kept_as_best(path: str) -> bool:
+    return says_best(path) and "pretrain" not in path.lower()
 
 
 def _where(lead: Points, value: float) -> list[int]:

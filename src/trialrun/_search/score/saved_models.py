@@ -14,10 +14,11 @@ from enum import StrEnum
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from trialrun._search.score.model_names import Likeness, likeness, says_best
+from trialrun._search.score.model_names import Likeness, likeness, likeness_of, says_best
 from trialrun._search.score.points import Points
 
 IN_MEMORY = "(memory) "  # begins the name of a copy that is no file
+UNREPORTED = "(unreported) "  # begins that of a best model whose own result may not be on the curve
 
 _CLOCKS_DIFFER = 0.05  # seconds between a file's time and that of a line printed beside it
 _LEAST_TRAINING = 0.01  # seconds between reports, below which a busy machine's delays dominate
@@ -36,6 +37,7 @@ class ModelEvent(NamedTuple):
     time: float
     use: Use
     path: str
+    has_weights: bool | None = None  # if what was written was seen
 
 
 Loss = Callable[[float], float]
@@ -64,16 +66,27 @@ def models_left(events: Sequence[ModelEvent], lead: Points, loss: Loss) -> dict[
             latest[path] = index
             if event.use is not Use.COPIED:
                 left[lead.folds[index], path] = index
-    return restored | {index: path for (_, path), index in left.items()}
+    found = restored | {index: path for (_, path), index in left.items()}
+    return {
+        index: UNREPORTED + path if path in reports.unreported else path
+        for index, path in found.items()
+    }
+
+
+def _number_in(path: str) -> int:
+    """The last that ends a name, or 0."""
+    numbers = re.findall(r"(?<![.\d])\d{1,15}(?=\.\D|/|$)", path)
+    return int(numbers[-1]) if numbers else 0
 
 
 class _Reports:
     def __init__(self, lead: Points, loss: Loss) -> None:
-        self._times, self._folds = lead.times, lead.folds
+        self._times, self._folds, self._positions = lead.times, lead.folds, lead.positions
         self._losses = list(map(loss, lead.values))
         self._ends = {fold: index for index, fold in enumerate(lead.folds)}
         self._records: set[int] = set()  # those that beat all before them in their fold
         self._ties: set[int] = set()  # those that equal the best
+        self.unreported: set[str] = set()  # the paths of best models from between the reports
         bests: dict[Any, float] = {}
         for index, fold in enumerate(lead.folds):
             best = bests.get(fold, math.inf)
@@ -106,17 +119,27 @@ class _Reports:
 
     def _of_one_series(self, saves: list[ModelEvent]) -> dict[ModelEvent, int]:
         gaps = list(map(self.gap, saves))
+        is_sure = saves[0].use is Use.COPIED or any(
+            likeness_of(save.path, save.has_weights) >= Likeness.LIKELY for save in saves
+        )
         if max(gaps) == 0:
+            if is_sure and len(saves) == len(self._records) > 1:  # the curve was printed afterwards
+                return dict(zip(saves, sorted(self._records), strict=True))
             return dict.fromkeys(saves, 0) if self._kept_the_first(saves[0].path) else {}
         last = len(self._times) - 1
         after = [gap - 1 for gap in gaps]
         before = [min(gap, last) for gap in gaps]
+        if is_sure and (numbered := self._by_number(saves)) is not None:
+            return numbered
+        if is_sure and self._outpaces_reports(saves, gaps):
+            self.unreported.update(save.path for save in saves)
+            return dict(zip(saves, map(self._best_until, before), strict=True))
         if self._is_each_record(after) != self._is_each_record(before):
             indices = after if self._is_each_record(after) else before
         else:
             indices = before if self._precedes_reports(saves, gaps) else after
-        is_sure = saves[0].use is Use.COPIED or likeness(saves[0].path) >= Likeness.LIKELY
-        if not is_sure and not self._is_each_record(indices):
+        is_best = self._is_each_record(indices) or self._is_selective(saves, indices)
+        if not is_sure and (not is_best or len(set(indices)) == len(self._times)):
             return {}
         return {save: index for save, index in zip(saves, indices, strict=True) if index >= 0}
 
@@ -124,6 +147,51 @@ class _Reports:
         """Whether these are just the reports that improved, but for a final save."""
         optional = self._ties.union(self._ends.values())
         return set(indices) - optional == self._records - optional
+
+    def _by_number(self, saves: Sequence[ModelEvent]) -> dict[ModelEvent, int] | None:
+        """For files that are saved at a fixed interval and named by their positions, where few
+        positions are reported. A model from between two reports was never measured.
+        """
+        positions = self._positions
+        numbers = [_number_in(save.path) for save in saves]
+        is_periodic = len({b - a for a, b in pairwise(sorted(set(numbers)))}) == 1
+        if not is_periodic or any(b - a < 2 for a, b in pairwise(positions)):
+            return None
+        bounds = [-math.inf, *positions, math.inf]
+        for number, gap in zip(numbers, map(self.gap, saves), strict=True):
+            if not bounds[gap] - 1 <= number <= bounds[gap + 1] + 1:
+                return None
+        index_at = {position: index for index, position in enumerate(positions)}
+        for offset in (0, 1, -1):  # one of the two may count from 0
+            pairs = zip(saves, (number + offset for number in numbers), strict=True)
+            if found := {save: index_at[at] for save, at in pairs if at in index_at}:
+                return found
+        return {}
+
+    def _is_selective(self, saves: Sequence[ModelEvent], indices: Sequence[int]) -> bool:
+        """Whether a file is replaced at no fixed interval, as the best by another measure is."""
+        fold = self._folds[indices[-1]]
+        pairs = zip(saves, indices, strict=True)
+        own = {index: save.path for save, index in pairs if self._folds[index] == fold}
+        intervals = [b - a for a, b in pairwise(sorted(own.keys() - {self._ends[fold]}))]
+        if not intervals or len(set(own.values())) > 1:
+            return False
+        return len(set(intervals[1:])) > 1 or self._ends[fold] - max(own) > intervals[-1]
+
+    def _outpaces_reports(self, saves: Sequence[ModelEvent], gaps: Sequence[int]) -> bool:
+        """Whether a best model is replaced between reports, as when few epochs are printed."""
+        times, moments = self._times, dict[tuple[int, str], list[float]]()
+        for save, gap in zip(saves, gaps, strict=True):
+            if 0 < gap < len(times) and self._folds[gap - 1] == self._folds[gap]:
+                moments.setdefault((gap, save.path), []).append(save.time)
+        has_stopped = max(gaps) < len(times) - 1
+        return (has_stopped or says_best(saves[0].path)) and any(
+            each[-1] - each[0] > max((times[gap] - times[gap - 1]) / _CLEARLY, _LEAST_TRAINING)
+            for (gap, _), each in moments.items()
+        )
+
+    def _best_until(self, index: int) -> int:
+        return max((each for each in self._records if each <= index), default=index)
 
     def _precedes_reports(self, saves: Sequence[ModelEvent], gaps: Sequence[int]) -> bool:
         times = self._times

@@ -1,0 +1,85 @@
+"""Reading a progress bar that runs over the epochs, whose states are a curve.
+
+Any other bar shows a running value, so only its last state counts.
+"""
+
+import re
+from collections.abc import Sequence
+
+from trialrun._capture.printed.noise import NoiseFilter
+from trialrun._capture.printed.numbers import with_plain_numbers
+from trialrun._capture.printed.pairs import Pair, ParsedLine, read_line
+from trialrun._capture.printed.words import is_result, regex
+from trialrun._store.terminal_text import LineBuffer, strip_escapes
+
+_STATE = rb"\r[^\r\n]{0,300}?\d%\|[^\r\n|]*\| *(\d{1,9})/(\d+) \[[^\r\n]{0,700}\]"
+_EPOCH = rb"(?i)(?<![\w-])epoch[ :\[#]{0,3}\d"
+_NAMES_EPOCHS = r"(?i)^\W*(?:training )?epochs?\W*\d+%\||[\d?]epochs?/s|s/epoch"
+_EVALUATED = r"(?i)(?<![a-z])(?:val(?:i|id|idat\w+)?|dev|test(?:ing)?|eval(?:uat\w+)?)(?![a-z])"
+
+
+class PrintedLines(LineBuffer):
+    """It also gives a line for each state of such a bar that has new results."""
+
+    def __init__(self, followed: Sequence[str]) -> None:
+        super().__init__()
+        self._spelling = {name.lower(): name for name in followed if name}
+        self._words = [name.encode().split(b"_") for name in self._spelling]
+        self._is_over_epochs: dict[bytes, bool] = {}  # by a bar's total
+        self._done: dict[bytes, int] = {}
+        self._has_epochs = False  # a line has counted them, or another bar has shown a training
+        self._shown: list[Pair] = []
+
+    def feed(self, data: bytes) -> bytes:
+        lines, start = b"", 0
+        states = re.finditer(_STATE, data) if self._words and b"%|" in data else ()
+        for state in states:
+            lines += self._feed(data[start : state.start()])
+            start, done, total = state.start(), int(state[1]), state[2]
+            if done < self._done.get(total, 0):  # it is a new bar
+                self._is_over_epochs.pop(total, None)
+            self._done[total] = done
+            line = self._read(state[0][1:], done, total)
+            if line is None:
+                self._has_epochs |= b"loss" in state[0].lower()
+            else:
+                lines, start = lines + line, state.end()
+                super().close()  # the state has drawn over the open line
+        return lines + self._feed(data[start:])
+
+    def _feed(self, data: bytes) -> bytes:
+        lines = super().feed(data)
+        if lines and self._words and not self._has_epochs:
+            self._has_epochs = bool(re.search(_EPOCH, lines))
+        return lines
+
+    def _read(self, state: bytes, done: int, total: bytes) -> bytes | None:
+        """`None` if it is no state of a bar over the epochs. Empty if its results are not new."""
+        lowered = state.lower()
+        is_followed = any(all(word in lowered for word in words) for words in self._words)
+        if not (is_followed and self._is_over_epochs.get(total, True)):
+            return None
+        text = strip_escapes(state.decode(errors="replace"))
+        line = read_line(NoiseFilter().clean(with_plain_numbers(text)) or "", self._spelling)
+        followed = [pair.name for pair in line.pairs if pair.name.lower() in self._spelling]
+        if not followed:
+            return None
+        if total not in self._is_over_epochs:
+            self._is_over_epochs[total] = self._begins_epochs(text, line, followed)
+        if line.places.get("epoch", done) < done - 1:  # it counts one epoch's batches
+            self._is_over_epochs[total] = False
+        if not self._is_over_epochs[total]:
+            return None
+        shown = [pair for pair in line.pairs if is_result(pair.name) or pair.name in followed]
+        is_new, self._shown = shown != self._shown, shown
+        return state + b"\n" if is_new else b""
+
+    def _begins_epochs(self, text: str, line: ParsedLine, followed: list[str]) -> bool:
+        """It says so, or it shows an evaluation's result and is not the evaluation's own bar."""
+        if regex(_NAMES_EPOCHS).search(text):
+            return True
+        is_evaluated = regex(_EVALUATED).search
+        if self._has_epochs or is_evaluated(line.lead) or not any(map(is_evaluated, followed)):
+            return False
+        has_training = any(is_result(p.name) and not is_evaluated(p.name) for p in line.pairs)
+        return has_training or "epoch" not in line.places
