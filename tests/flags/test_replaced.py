@@ -38,6 +38,8 @@ REPLACED = {
     ),
     "a merge": script("cfg = {**vars(args), **best}\ntrain(cfg.get('lr'))"),
     "a loop": script("d = dict(vars(args))\nfor k in best:\n    d[k] = best[k]\ntrain(d['lr'])"),
+    "a filter": script("d = {k: v for k, v in vars(args).items() if v} | best\ntrain(d['lr'])"),
+    "a fallback": script("lr = float(best.get('lr', args.lr))\ntrain(lr)"),
     "a new dict": script("d = {'lr': args.lr}\nd['lr'] = 0.5\ntrain(d['lr'])"),
     "a variable": script("lr = args.lr\nif args.size == 8:\n    lr = 0.5\ntrain(lr)"),
     "a parameter": script("def f(lr, n):\n    if n: lr = 0.5\n    train(lr)\nf(args.lr, 8)"),
@@ -56,6 +58,7 @@ ORDINARY = {
     "a return": "def f(x):\n    if best: return x\n    x = 0.5\n    return x\ntrain(f(args.lr))",
     "a warm-up": "for at in 0, 1:\n    lr = args.lr\n    if not at: lr = 0.5\n    train(lr)",
     "two phases": "def f(lr, n):\n    if n: lr = 0.5\n    train(lr)\nf(args.lr, 1)\nf(args.lr, 0)",
+    "fallbacks": "for d in best, {}:\n    lr = d.get('lr', args.lr)\n    train(lr)",
     "arguments last": "d = {**best, **vars(args)}\ntrain(d['lr'])",
     "restored": "d = vars(args) | best\nd.update(json.loads('{\"lr\": 0.25}'))\ntrain(d['lr'])",
 }
@@ -101,6 +104,34 @@ def test_trials_settle_which_of_two_used_values_trains(project, trained, code):
     words = "--minimize", "loss", "--pruner", "none", "--trials", 5 if code else 3
     done = project.cli("tune", "lr=0.01..0.4", "size=1..1000", *words, code=code)
     assert ("differ only in flag 'lr' have identical results" in done.stderr) == bool(code)
+
+
+OPTION = "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('--lr')\n"
+UNREAD = {
+    "an option": (OPTION + "print(parser.parse_args())\nprint('loss: 1')", "never reads it"),
+    "a constant": ("lr = 0.1\nprint('loss:', len(dict(lr=0.5)))", "never reads it"),
+    "a hidden constant": ("lr = 0.1\ndef f(lr=0.5):\n    print('loss:', lr)\nf()", "identical"),
+}
+
+
+@pytest.mark.parametrize("case", UNREAD)
+def test_a_search_over_a_flag_that_nothing_reads_stops(project, case):
+    code, said = UNREAD[case]
+    project.write("train.py", code)
+    assert said in project.refused("tune", "lr=0.2,0.3", "--minimize", "loss")
+
+
+def test_a_flag_that_only_a_file_passes_on_is_read(project):
+    project.write("c.json", '{"rate": 0.1}')
+    code = """
+        import argparse, json
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--rate", type=float)
+        parser.add_argument("--config", default="c.json")
+        print("loss:", *json.load(open(parser.parse_args().config)).values())
+    """
+    project.write("train.py", code)
+    assert tr.tune("train.py", space={"rate": [0.2, 0.3]}, minimize="loss").best.score == 0.2
 
 
 def test_a_command_that_overwrites_its_configuration(project):

@@ -402,6 +402,30 @@ def test_a_variable_that_the_code_reads(project, monkeypatch):
     assert go(3) == [1, 2, 3]
 
 
+def test_which_variables_count():
+    from trialrun._study.inputs.variables import variables_in
+
+    inputs = {"MODEL_ID", "OUTPUT_DIM", "HIDDEN_NODES", "NOISE_LEVEL", "LORA_RANK", "SRC_LANG"}
+    others = {"RUN_ID", "OUTPUT_DIR", "TF_CPP_MIN_LOG_LEVEL", "LOCAL_RANK", "SGE_TASK_ID", "PATH"}
+    code = "".join(f"os.getenv({name!r})\n" for name in inputs | others)
+    assert variables_in(code + "'DEBUG' in os.environ") == inputs | {"DEBUG"}
+
+
+def test_weights_that_native_code_reads_count_and_gits_files_do_not(project):
+    code = """
+        lr, weights = 1, lambda: load_file("base.safetensors")
+        print("commit", open("vendor/.git/HEAD").read())
+        print("loss:", lr)
+    """
+    project.write("train.py", code)
+    for name in "base.safetensors", "vendor/.git/HEAD":
+        project.write(name, "a")
+    go(1)
+    for name in "base.safetensors", "vendor/.git/HEAD":
+        project.write(name, "bb")
+    assert "comparable: base.safetensors changed." in refusal(2)
+
+
 def test_a_function_from_before_inputs_were_kept(project, files):
     def run(text, *words, **more):
         for ledger in project.runs.glob("_studies/*/inputs-*.json"):

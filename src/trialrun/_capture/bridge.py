@@ -49,6 +49,7 @@ class ParserBridge:
         self._parses = 0
         self._switched: dict[str, dict[str, Any]] = {}  # by flag: the switches given for it
         self._offered: dict[str, Any] = {}
+        self._in_files: set[str] = set()
         self.others: dict[str, Flag] = {}  # every flag of a parser, in any sub-command
 
     def given(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -158,6 +159,7 @@ class ParserBridge:
         Of two files, the later has the plain name, as it would in a merge.
         """
         received = {canonical(name): each for name, each in self.resolver.received.items()}
+        self._in_files.update(map(canonical, values))
         named = {}
         for name, value in values.items():
             value = self.resolver.paths.as_given(value)
@@ -293,6 +295,9 @@ class ParserBridge:
         text, source = format_value(value), given.source if given else SEARCH
         return FlagError(f"flag {name!r} cannot be {text!r}, from {source}: {problem}")
 
+    def _has_other_readers(self, name: str) -> bool:
+        return canonical(name) in self._in_files or self.is_claimed_elsewhere(canonical(name))
+
     def reject_unknown(self, ended: bool = False) -> None:
         """Raise for a given flag that no parser or declaration can still accept."""
         found = self.script_flags
@@ -306,6 +311,8 @@ class ParserBridge:
             self.review_programs()
         for check in self.at_end if ended else ():
             check()
+        if ended:
+            self.watcher.report_unread(self._has_other_readers)
         for name, source in self.resolver.unclaimed().items():
             given = self.resolver.given.get(name)
             if self.is_claimed_elsewhere(name):

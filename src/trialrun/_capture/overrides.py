@@ -126,6 +126,10 @@ class FlagWatcher:
         if self._replaced is not None:
             self._replaced.finish()
 
+    def report_unread(self, is_read_elsewhere: Callable[[str], bool]) -> None:
+        if self._replaced is not None and os.getpid() == self._pid:
+            self._replaced.report_unread(is_read_elsewhere)
+
     def _replaced_flags(self) -> ReplacedFlags:
         from trialrun._capture.replaced import ReplacedFlags
 

@@ -7,27 +7,30 @@ value, the search's trials settle it (`_study/overridden.py`).
 
 from __future__ import annotations
 
-import ast
 import os
 import pickle
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import is_dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trialrun._capture.overrides import DOUBTS, as_setting
 from trialrun._capture.pausing import unwatched
 from trialrun._capture.tracer import Tracer
 from trialrun._flags.carriers import Carrier, Doubt, ValueRead, Weight
 from trialrun._flags.flow import Flow
-from trialrun._flags.modules import project_modules
 from trialrun._flags.nested import Keys
 from trialrun._run.channel import ADDRESS
 from trialrun._run.protocol import ABSENT, Effect, FlagChange
 from trialrun._run.resolver import Resolver
 from trialrun._values.conversion import identity
+
+if TYPE_CHECKING:
+    from trialrun._flags.mentions import Mentions
 
 
 class ReplacedFlags:
@@ -36,19 +39,26 @@ class ReplacedFlags:
         self.tracer = Tracer(self._seen)
         self.changed: set[str] = set()
         self.used: set[str] = set()  # as they were given, in the settings followed so far
+        self._read: set[str] = set()
+        self._unread: dict[str, Keys] = {}  # in some of the settings that have them
+        self._constants: set[str] = set()
 
     def follow_constants(self, paths: Mapping[str, Keys]) -> None:
         with unwatched():
             flow = Flow(self._script, paths.values(), b"property" not in self._script.read_bytes())
             flow.from_constants()
             doubts = list(_doubts(flow, paths))
-            shared = self._names_in_other_modules() if doubts else set()
-        for doubt in doubts:
-            self._settle(doubt._replace(decides=doubt.decides and doubt.keys[0] not in shared))
+        self._constants.update(paths)
+        self._note_reads(flow, paths)
+        for doubt in doubts:  # another module may import a constant, and use it as it was given
+            is_shared = doubt.keys[0] in self._mentions.in_other_modules
+            self._settle(doubt._replace(decides=doubt.decides and not is_shared))
 
     def follow_result(self, holder: Any, paths: Mapping[str, Keys]) -> None:
         """The project's running call is about to return `holder`."""
         self._follow(holder, paths, lambda flow: flow.from_call(sys._getframe()))
+        if not (type(holder).__name__ == "Namespace" or is_dataclass(holder)):
+            self._read.update(paths)  # a loader may have copied a value, as to a YAML alias
 
     def follow_call(self, function: Any, holder: Any, paths: Mapping[str, Keys]) -> None:
         """A library calls `function` with `holder`; if that is `None`, with each flag by name."""
@@ -61,6 +71,8 @@ class ReplacedFlags:
         parameters: dict[str, Keys] = {name: (name,) for name in names if name in paths}
         if holder is not None:
             parameters = dict.fromkeys(names[:1], ())
+        else:
+            self._read.update(paths.keys() - parameters.keys())  # as through `**options`
         is_watched = holder is not None
         self._follow(holder, paths, lambda flow: flow.from_parameters(code, parameters, is_watched))
 
@@ -73,6 +85,26 @@ class ReplacedFlags:
         for doubt in self.tracer.finish():
             self._suspect(doubt)
 
+    def report_unread(self, is_read_elsewhere: Callable[[str], bool]) -> None:
+        """The script has ended well, so no further settings can come."""
+        resolver = self._resolver
+        for name, keys in self._unread.items():
+            is_searched = resolver.client.objective is not None and name in resolver.inputs
+            if name in self._read or not is_searched or is_read_elsewhere(name):
+                continue
+            key, mentions = str(keys[-1]), self._mentions
+            if name in self._constants:
+                may_count_repeats = len(keys) == 1 and key.lower() not in mentions.given_literals
+                if may_count_repeats or keys[0] in mentions.in_other_modules:
+                    continue
+            elif key not in mentions.declared:  # a library's own, which may have acted on it
+                continue
+            if key in mentions.read or not mentions.is_complete:
+                resolver.client.flag_suspected(name, "")
+            else:
+                given = resolver.inputs[name]
+                resolver.client.flag_changed(FlagChange(name, given, None, Effect.UNREAD, ""))
+
     def _follow(self, holder: Any, paths: Mapping[str, Keys], run: Callable[[Flow], None]) -> None:
         kind = type(holder).__name__
         has_properties = any(isinstance(each, property) for each in vars(type(holder)).values())
@@ -82,6 +114,7 @@ class ReplacedFlags:
             flow.use(Carrier(keys, []))
         with unwatched():
             run(flow)
+        self._note_reads(flow, paths)
         doubts = list(_doubts(flow, paths))
         for doubt in doubts:  # a parser that is called twice gives two results
             has_other_readers = kind == "Namespace" and doubt.name in self.used
@@ -134,17 +167,19 @@ class ReplacedFlags:
         if self._is_searched(doubt):
             self._resolver.client.flag_suspected(doubt.name, doubt.replacement.where)
 
-    def _names_in_other_modules(self) -> set[Any]:
-        """They may import a constant, and use it as it was given."""
-        trees = project_modules(self._script, [self._script.parent])
-        others = (tree for path, tree in trees.items() if tree and path != self._script)
-        names: set[Any] = set()
-        for node in (node for tree in others for node in ast.walk(tree)):
-            if not isinstance(getattr(node, "ctx", None), ast.Store):
-                names.update(getattr(node, part, None) for part in ("id", "attr", "module"))
-            if isinstance(node, ast.alias):
-                names.add(node.name)
-        return names
+    def _note_reads(self, flow: Flow, paths: Mapping[str, Keys]) -> None:
+        for name, keys in paths.items():
+            if _readers(flow, keys):
+                self._read.add(name)
+            else:
+                self._unread[name] = keys
+
+    @cached_property
+    def _mentions(self) -> Mentions:
+        from trialrun._flags.mentions import Mentions
+
+        with unwatched():
+            return Mentions(self._script)
 
 
 def _doubts(flow: Flow, paths: Mapping[str, Keys]) -> Iterator[Doubt]:

@@ -166,6 +166,9 @@ class Flow(ValueFlow):
         if scope.parent is None and name in self._globals:
             self.consume([node] if node else [])
             scope.variables[name] = self._globals.pop(name)
+            if node is not None and any(map(_takes_values, ast.walk(node))):
+                for keys in (keys for keys in self.leaves if keys[0] == name):
+                    self.use(Carrier(keys, []), Weight.SHOWN)
         elif _RUN_NAME.fullmatch(name) and node and worded_parts(node) is not None:
             self.consume([node], Weight.SHOWN)
         elif self._is_followed(target):
@@ -294,6 +297,13 @@ class Flow(ValueFlow):
             self._depth -= 1
             self._results[state] = self.scope.result
         return self._results[state]
+
+
+def _takes_values(node: ast.AST) -> bool:
+    """Whether it calls more than a container, which may thus act on what it is given."""
+    if not isinstance(node, ast.Call) or last_name(node.func) in _CONTAINERS:
+        return False
+    return bool(node.args or node.keywords)
 
 
 def _is_starred(node: ast.expr) -> bool:

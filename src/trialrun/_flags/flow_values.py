@@ -33,6 +33,7 @@ _COPYING = re.compile(
     r"|(Simple)?Namespace|Munch|Box|to_container"
 )
 _LAUNCHING = {"system", "Popen", "check_call", "check_output", "execv", "execvp", "subprocess"}
+_ARGUMENTS_WITH_FALLBACK = {"get": 2, "getenv": 2, "pop": 2, "getattr": 3}
 
 
 class ValueFlow(ABC):
@@ -92,11 +93,20 @@ class ValueFlow(ABC):
             case ast.Call():
                 words = variable_name(node.func).split(".")
                 self.reads_back |= not _LAUNCHING.isdisjoint(words)
+                if words[-1] == "save_hyperparameters":  # Lightning's reads its caller's frame
+                    self.use_all()
                 return self._call(node)
             case ast.Dict(keys, values) if None in keys:
                 return self._merge(node, list(zip(keys, values, strict=True)))
             case ast.BinOp(left, ast.BitOr(), right):
                 return self._merge(node, [(None, left), (None, right)])
+            case ast.DictComp() if settings := self._settings_at(_filtered_dict(node)):
+                self.consume(node.generators[0].ifs)
+                return settings.copy()
+            case ast.DictComp() | ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
+                with self.within(is_branch=False, is_loop=True):
+                    self.consume(ast.iter_child_nodes(node))
+                return None
         self.consume(ast.iter_child_nodes(node))
         return None
 
@@ -145,6 +155,8 @@ class ValueFlow(ABC):
             return None
         if called in ("vars", "float", "int") and len(arguments) == 1:
             return self.value(arguments[0])
+        if fallback := self._fallback(node):
+            return fallback
         if called in ("getattr", "setattr") and arguments[1:]:
             owner, arguments = self.value(arguments[0]), arguments[1:]
             self.consume(arguments[:1])
@@ -160,10 +172,27 @@ class ValueFlow(ABC):
             return self._update(instance.copy(), parts)
         return self._merge(node, parts) if _COPYING.fullmatch(called) else self.call(node)
 
+    def _fallback(self, node: ast.Call) -> Carrier | None:
+        """As in `best.get("lr", args.lr)`, where a flag counts only if the key is missing."""
+        count = _ARGUMENTS_WITH_FALLBACK.get(last_name(node.func))
+        if len(node.args) != count or node.keywords or constant_key(node.args[-2]) is None:
+            return None
+        source = node.args[0] if count == 3 else getattr(node.func, "value", node.func)
+        flag = self._part_at(node.args[-1])
+        if flag is None or flag.keys not in self.leaves or self._part_at(source):
+            return None
+        self.consume([source])
+        replacement = self.replacement(flag.keys, None, is_watched=False, is_optional=True)
+        return Carrier(flag.keys, [*flag.replacements, replacement])
+
     def _settings_at(self, node: ast.AST | None) -> Carrier | None:
+        found = self._part_at(node)
+        return None if found is None or found.keys in self.leaves else found
+
+    def _part_at(self, node: ast.AST | None) -> Carrier | None:
         """Only of an expression that can be looked at without using anything."""
         if isinstance(node, ast.Call) and last_name(node.func) == "vars" and node.args:
-            return self._settings_at(node.args[0])
+            return self._part_at(node.args[0])
         found = self.scope.find(variable_name(node)) if node else None
         if node is not None and isinstance(found, Carrier):
             found = found._replace(variable=(variable_name(node), found.keys))
@@ -171,7 +200,7 @@ class ValueFlow(ABC):
             found = self._settings_at(node.value)
             if found is not None and key_of(node) != "__dict__":
                 found = found._replace(keys=(*found.keys, key_of(node)))
-        if isinstance(found, Carrier) and found.keys in self.known - self.leaves:
+        if isinstance(found, Carrier) and found.keys in self.known:
             return found
         return None
 
@@ -230,7 +259,9 @@ class ValueFlow(ABC):
         readings = self.readings[start:]
         return any(keys[: len(each.keys)] == each.keys for each in readings)
 
-    def replacement(self, keys: Keys, node: ast.expr | None, is_watched: bool) -> Replacement:
+    def replacement(
+        self, keys: Keys, node: ast.expr | None, is_watched: bool, is_optional: bool = False
+    ) -> Replacement:
         scope, known = self.scope, []
         with suppress(ValueError):
             if node is not None and keys in self.leaves:
@@ -239,7 +270,7 @@ class ValueFlow(ABC):
         new = Replacement(keys, f"{scope.path.name} line {statement.lineno}", known)
         branches = (each for each in scope.open_statements if not is_main_guard(each))
         in_branch = scope.may_have_left or any(isinstance(each, ast.If) for each in branches)
-        if not in_branch:  # so each call of its function is alike
+        if not (in_branch or is_optional):  # so each call of its function is alike
             new = self._certain.setdefault((statement, keys), new)
         elif self.in_loop and keys in self.leaves:  # other rounds may keep the value
             self.use(Carrier(keys, []))
@@ -268,3 +299,12 @@ class ValueFlow(ABC):
             yield
         finally:
             self.is_conditional, self.in_loop, self.in_child, self.scope = before
+
+
+def _filtered_dict(node: ast.DictComp) -> ast.expr | None:
+    """The `d` of `{k: v for k, v in d.items() if ...}`."""
+    match node.generators:
+        case [ast.comprehension(ast.Tuple(names), ast.Call(ast.Attribute(source, "items")))]:
+            if list(map(ast.unparse, names)) == [ast.unparse(node.key), ast.unparse(node.value)]:
+                return source
+    return None

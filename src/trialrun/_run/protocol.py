@@ -48,6 +48,7 @@ class Effect(Enum):
     UNKNOWN = auto()
     IN_FORMULA = auto()  # the new value is computed from it
     USED = auto()  # before the change
+    UNREAD = auto()  # it is not changed, but no statement reads it
 
 
 class FlagChange(NamedTuple):

@@ -190,7 +190,8 @@ def _paired(text: str, name: str, start: int, end: int) -> Iterator[Span]:
         return
     is_mixed = is_suspect(value, min(level, Suspicion.MIXED)) and any(map(str.isdigit, value))
     is_class = bool(re.search("Key|Token|Secret", value))  # as in `Ed25519PrivateKey`
-    if is_mixed and (is_option or (is_unreadable(value) and not is_class)):
+    is_literal = level is Suspicion.ANY and text[match.start(2) - 1] in "\"'"  # as in JSON
+    if is_mixed and (is_option or is_literal or (is_unreadable(value) and not is_class)):
         yield match.span(2)
 
 

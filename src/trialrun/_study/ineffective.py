@@ -67,10 +67,13 @@ class IneffectiveFlags:
         few = (n for n, domain in space.items() if n != name and domain.size <= FEW_VALUES)
         uncovered = {(n, identity(x)) for n in few for x in space[n]}.difference(*ties)
         if ties and not untried and not uncovered:
+            remedy = f"The script sets it too ({evidence.where}). Remove that setting"
+            if not evidence.where:
+                remedy = "No statement uses its value. Pass it to the training"
             error = FlagError(
                 f"trials that differ only in flag {name!r} have identical results, for each of "
-                f"{len(tied)} values, so searching it makes no difference. The script sets it too "
-                f"({evidence.where}). Remove that setting, or leave {name} out of the search."
+                f"{len(tied)} values, so searching it makes no difference. {remedy}, or leave "
+                f"{name} out of the search."
             )
             self._coordinator.abort(error)
         elif untried or any((n, identity(value)) in uncovered for n, value in point.items()):

@@ -36,6 +36,13 @@ class OverriddenFlags:
     ) -> None:
         """Raises `FlagError` once the flag is known to make no difference."""
         name, effect = canonical(change.name), change.effect
+        if effect is Effect.UNREAD and space[name].size > 1:
+            raise FlagError(
+                f"the script declares flag {name!r} and never reads it, so searching it makes no "
+                f"difference. Pass it to the training, or leave {name} out of the search."
+            )
+        if effect is Effect.UNREAD:
+            return
         ends = self._ends.setdefault((name, change.where), {})
         ends[identity(change.given)] = identity(change.value)
         ends |= {value: value for value in self._unchanged.get(name, ())}

@@ -29,17 +29,22 @@ from trialrun._study.inputs.program import TrialProgram
 from trialrun._study.inputs.statements import texts_in
 from trialrun._study.inputs.variables import variables_in
 
-_NATIVE = (".parquet", ".pq", ".feather", ".arrow", ".orc", ".tfrecord", ".tfrecords", ".nc")
+_NATIVE = (
+    *(".parquet", ".pq", ".feather", ".arrow", ".orc", ".tfrecord", ".tfrecords", ".nc"),
+    *(".safetensors", ".onnx", ".gguf", ".faiss", ".tflite"),
+)
 _MEDIA = (".png", ".jpg", ".jpeg", ".tif", ".wav", ".flac", ".mp3")
 DATA = (
     *(*_NATIVE, ".csv", ".tsv", ".txt", ".jsonl", ".gz", ".libsvm", ".svm", ".data", ".dat"),
     *(".npy", ".npz", ".h5", ".hdf5", ".xlsx", ".duckdb", *_MEDIA),
 )
+_TOKENISER = re.compile(r"(?i).*(tok|vocab|bpe)[^/]*\.json|.*\.model")
 _SHELLS = (".sh", ".sbatch", ".slurm")
 _BY_PYTHON = (".csv", ".tsv", ".txt", ".jsonl", ".npy", ".npz", ".pkl", ".py", *CONFIG)
 _READS_UNSEEN = re.compile(
     rb"\b(pyarrow|polars|duckdb|tensorflow|lightgbm|xgboost|catboost|cv2|soundfile|torchaudio"
-    rb"|rasterio|netCDF4|fasttext|sentencepiece|ctypes|read_parquet|subprocess|os\.system|popen)\b"
+    rb"|rasterio|netCDF4|fasttext|sentencepiece|ctypes|read_parquet|subprocess|os\.system|popen"
+    rb"|tokenizers|lmdb)\b"
 )
 _WORD = re.compile(r"[\w./~*+@-]+")
 _MOST_WORDS = 5_000
@@ -178,7 +183,7 @@ class InputFinder:
     def _may_be_read(self, path: str) -> bool:
         """Whether Python code that names this file may read it unseen."""
         suffix = os.path.splitext(path)[1].lower()
-        if suffix in _NATIVE:
+        if suffix in _NATIVE or (self._reads_unseen and _TOKENISER.fullmatch(path)):
             return True
         if not self._reads_unseen or suffix not in (*DATA, ".sh", ".r", ".jl", ".sql"):
             return False
@@ -251,5 +256,6 @@ def _holds_any(path: str, written: set[str]) -> bool:
 
 
 def _is_exempt(path: str) -> bool:
-    """A file of secrets alone, or the one by which a function reaches its workers."""
-    return holds_only_secrets(path) or os.path.basename(path) == "function.pickle"
+    """A file of secrets alone, git's own, or the one by which a function reaches its workers."""
+    is_gits = "/.git/" in path and "/.git/annex/" not in path
+    return is_gits or holds_only_secrets(path) or os.path.basename(path) == "function.pickle"

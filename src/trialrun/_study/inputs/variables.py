@@ -9,54 +9,42 @@ from trialrun._study.inputs.contents import digest_of
 
 PREFIX = "<$"  # of their keys in the ledger
 
-_READ = re.compile(r"""(?:environ\.get\(|getenv\(|environ\[|ENV\[|get\(ENV,)\s*["'](\w+)["']""")
+_READ = re.compile(
+    r"""(?:environ\.get\(|getenv\(|environ\[|ENV\[|get\(ENV,)\s*["'](\w+)["']"""
+    r"""|["'](\w+)["'] +(?:not +)?in +(?:os\.)?environ"""
+)
 _SET = re.compile(r"""(?:environ|ENV)\[["'](\w+)["']\]\s*=(?!=)|setdefault\(["'](\w+)""")
 _READ_BY_A_SHELL = re.compile(r"\$\{?([A-Z][A-Z\d_]+)")
 _SET_BY_A_SHELL = re.compile(r"\b([A-Z][A-Z\d_]+)=(?![\"']?\$\{?\1\b)")
 # Words that tell where and by whom a trial is run, and not what it computes.
 _CIRCUMSTANCES = {
-    *(
-        "cuda",
-        "gpu",
-        "gpus",
-        "device",
-        "devices",
-        "cpu",
-        "cpus",
-        "threads",
-        "workers",
-        "nccl",
-        "tpu",
-    ),
-    *(
-        "slurm",
-        "pbs",
-        "lsb",
-        "sge",
-        "job",
-        "jobid",
-        "pod",
-        "node",
-        "nodes",
-        "rank",
-        "world",
-        "master",
-    ),
+    *("cuda", "gpu", "gpus", "device", "devices", "cpu", "cpus", "threads", "workers", "nccl"),
+    *("tpu", "slurm", "pbs", "lsb", "sge", "job", "jobid", "pod", "node", "world", "master"),
     *("port", "host", "hostname", "addr", "user", "username", "logname", "home", "pwd", "oldpwd"),
-    *("tmp", "tmpdir", "temp", "scratch", "cache", "out", "output", "log", "logs", "verbose", "ci"),
-    *("display", "term", "shell", "lang", "columns", "conda", "virtual", "proxy", "ssh", "xdg"),
-    *("wandb", "mlflow", "comet", "neptune", "optuna", "trialrun", "pytest", "ray", "torchelastic"),
-    *("trials", "study", "storage", "timeout", "run", "id", "pythonpath", "library", "level"),
+    *("tmp", "tmpdir", "scratch", "cache", "logs", "verbose", "ci", "display", "term", "shell"),
+    *("conda", "virtual", "proxy", "ssh", "xdg", "wandb", "mlflow", "comet", "neptune", "optuna"),
+    *("trialrun", "pytest", "ray", "torchelastic", "trials", "study", "storage", "timeout"),
+    *("pythonpath", "library"),
 }
+# These do so only in such company: `OUTPUT_DIR` and `RUN_ID`, but not `OUTPUT_DIM` or `MODEL_ID`.
+_CIRCUMSTANCE = re.compile(
+    r"(\w+_)?(OUT|OUTPUT|LOG|TEMP|RUN)(_(DIR|PATH|FOLDER|FILE|ROOT|URI|NAME|ID|LEVEL))"
+    r"|(\w+_)?(TASK|WORKER|EXPERIMENT|PROJECT|SESSION|CONTAINER|INSTANCE|BUILD|PROCESS)_ID"
+    r"|((LOCAL|GLOBAL|GROUP|PMI|PMIX)_)?RANK|(NUM_|N_)?NODES|OUT|OUTPUT|LOG|TEMP|LANG|COLUMNS|PATH"
+)
 
 
 def variables_in(code: str, is_a_shells: bool = False) -> set[str]:
     """Not those that the code sets itself."""
-    names = set(_READ.findall(code)) - {name for pair in _SET.findall(code) for name in pair}
+    names = _names(_READ, code) - _names(_SET, code)
     if is_a_shells:
         names |= set(_READ_BY_A_SHELL.findall(code)) - set(_SET_BY_A_SHELL.findall(code))
     telling = {name for name in names if _CIRCUMSTANCES.isdisjoint(name.lower().split("_"))}
-    return {name for name in telling - {"PATH"} if not is_secret(name)}
+    return {n for n in telling if not (_CIRCUMSTANCE.fullmatch(n.upper()) or is_secret(n))}
+
+
+def _names(pattern: re.Pattern[str], code: str) -> set[str]:
+    return {name for pair in pattern.findall(code) for name in pair if name}
 
 
 class Variables:
