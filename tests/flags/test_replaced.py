@@ -134,6 +134,19 @@ def test_a_flag_that_only_a_file_passes_on_is_read(project):
     assert tr.tune("train.py", space={"rate": [0.2, 0.3]}, minimize="loss").best.score == 0.2
 
 
+def test_an_option_whose_action_sets_another_is_read(project):
+    code = """
+        import argparse
+        class Preset(argparse.Action):
+            def __call__(self, parser, args, value, option): args.size = len(value)
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--preset", action=Preset)
+        print("loss:", parser.parse_args().size)
+    """
+    project.write("train.py", code)
+    assert tr.tune("train.py", space={"preset": ["s", "xl"]}, minimize="loss").best.score == 1
+
+
 def test_a_command_that_overwrites_its_configuration(project):
     project.write("c.json", '{"lr": 0.1}')
     code = "import json\nc = json.load(open('c.json'))\nc['lr'] = 0.5\nprint('loss:', c['lr'])"

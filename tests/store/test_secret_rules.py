@@ -44,6 +44,7 @@ def recorded(folder, name, text):
         "db=postgresql://me:@S@db.invalid:5432/runs",
         "repo=https://@L@example.invalid/a.git",
         "dsn=Server=db;Uid=me;Pwd=@W;",
+        'db={"user":"me","password":"@S"}',
     ],
 )
 def test_a_secret_in_an_argument(words):

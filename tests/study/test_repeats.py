@@ -112,7 +112,8 @@ def test_a_restored_repeat_does_not_count_twice():
 
 
 def test_a_nested_seed_counts_up(project):
-    project.write("train.py", 'config = {"x": 1, "seed": 5}\nprint("loss:", config["seed"] * 2)')
+    code = 'config = {"x": 1, "seed": 5}\nprint("loss:", config["seed"] * 2 + config["x"] * 0)'
+    project.write("train.py", code)
     project.cli("tune", "config.x=1,2", "--minimize", "loss", "--repeats", "2")
     assert [trial.score for trial in tr.runs(sort="trial")] == [10, 12, 10, 12]
 
@@ -134,7 +135,8 @@ def test_a_repeat_does_not_convert_a_default_again(project):
         parser = argparse.ArgumentParser()
         parser.add_argument("--x")
         parser.add_argument("--drop", type=lambda text: float(text) / 100, default="20")
-        print("loss:", parser.parse_args().drop)
+        args = parser.parse_args()
+        print("loss:", args.x and args.drop)
     """
     project.write("train.py", code)
     project.write("points.csv", "x,drop\n1,\n2,50\n")

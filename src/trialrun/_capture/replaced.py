@@ -89,7 +89,7 @@ class ReplacedFlags:
         """The script has ended well, so no further settings can come."""
         resolver = self._resolver
         for name, keys in self._unread.items():
-            is_searched = resolver.client.objective is not None and name in resolver.inputs
+            is_searched = resolver.client.objective and name in resolver.inputs
             if name in self._read or not is_searched or is_read_elsewhere(name):
                 continue
             key, mentions = str(keys[-1]), self._mentions

@@ -14,6 +14,7 @@ _INDIRECT = {
     *("globals", "locals", "inspect", "__main__", "pass_context", "get_current_context"),
 }
 _DECLARING = ("add_argument", "option", "argument")
+_PLAIN_OPTIONS = {"default", "help", "metavar", "choices", "nargs", "required", "dest", "const"}
 
 
 class Mentions:
@@ -54,7 +55,7 @@ class Mentions:
                     declaring.update(keys)
                 case ast.If(test) if is_main_guard(node):
                     declaring.update(ast.walk(test))
-                case ast.Call(called) if last_name(called) in _DECLARING:
+                case ast.Call(called) if last_name(called) in _DECLARING and _only_stores(node):
                     declaring.update(ast.walk(node))
                 case ast.Call(called, [ast.Constant()]):
                     self.given_literals.add(last_name(called).lower())
@@ -63,6 +64,19 @@ class Mentions:
                 case ast.FunctionDef():
                     self.given_literals.update(name.lower() for name in _set_locally(node))
         return names
+
+
+def _only_stores(declaration: ast.Call) -> bool:
+    """Unlike an option whose action, type or callback may act, as by loading a file."""
+    options = {each.arg: each.value for each in declaration.keywords}
+    action, kind = options.pop("action", ast.Constant("")), options.pop("type", ast.Name("str"))
+    is_plain = isinstance(action, ast.Constant) and last_name(kind) in (
+        "int",
+        "float",
+        "str",
+        "bool",
+    )
+    return is_plain and _PLAIN_OPTIONS.issuperset(options)
 
 
 def _set_locally(function: ast.FunctionDef) -> Iterator[str]:
