@@ -40,6 +40,8 @@ def test_hydras_groups_are_choices_and_interpolations_are_recorded_resolved(proj
     assert seen(adam)["optim"]["betas"] == adam.flags["optim.betas"] == [0.9, 0.99]
     assert (adam.flags["optim"], adam.flags["optim.rate"]) == ("adam", 0.1)
     assert "optim.momentum" not in adam.flags
+    project.write("conf/optim/lion.yaml", "rate: 1")  # a new option changes no earlier run
+    project.cli("rerun", adam.id)
     assert "'optim.momentum'" in project.refused("run", "momentum=0.1")
 
 

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from trialrun._capture.bridge import ParserBridge
+from trialrun._capture.pausing import unwatched
 from trialrun._errors import FlagError
 from trialrun._flags.flag import Flag
 from trialrun._run.active import current
@@ -129,7 +130,9 @@ def _compose_with_flags(
     with suppress(HydraException):  # as when a group has no default
         config = compose({}, with_log_configuration=False)
     choices = _choices(config)
-    bridge.register(groups := list(_groups(app, choices)), final=False)
+    with unwatched():  # the script does not list these folders, so they are no inputs
+        groups = list(_groups(app, choices))
+    bridge.register(groups, final=False)
     offered = bridge.unless_typed(bridge.offer_all(groups), typed)
     # A group that the defaults do not list is added with `+`.
     more = {"+" * bool(config and n not in choices) + n: each for n, each in offered.items()}
