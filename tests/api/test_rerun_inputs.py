@@ -42,6 +42,23 @@ def test_a_changed_input_is_refused(project, path, reading):
     assert len(tr.runs()) == 2
 
 
+def test_a_trial_knows_its_studys_inputs_and_not_the_runs_folder(project):
+    code = """
+        import os
+        lr, load = 1, lambda: read("rows.parquet")
+        list(os.walk(".")), open("vendor/.git/HEAD").read()
+        print("loss:", lr + int(os.getenv("SHIFT", 0)))
+    """
+    project.write("train.py", code)
+    project.write("rows.parquet", "1")
+    project.write("vendor/.git/HEAD", "1")
+    best = tr.tune("train.py", minimize="loss", trials=1).best
+    project.write("rows.parquet", "2")
+    project.write("vendor/.git/HEAD", "2")
+    said = project.cli("rerun", best.id, code=2, env={"SHIFT": "1"}).stderr
+    assert "error: $SHIFT, rows.parquet changed" in said
+
+
 def test_a_database_and_a_folders_list_are_inputs(project):
     project.write("rows/a", "")
     project.python("-c", "import sqlite3; sqlite3.connect('d.db').execute('create table a(x)')")

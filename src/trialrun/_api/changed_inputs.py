@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, NoReturn
 from trialrun._api.recorded_inputs import RecordedInputs
 from trialrun._capture.reads import FEW_OF_A_KIND
 from trialrun._capture.snapshot import Snapshot
-from trialrun._capture.source import holds_only_secrets
 from trialrun._errors import FlagError, say
 from trialrun._exec.workdir.links import is_within
 from trialrun._flags.flag import Given, canonical
@@ -26,6 +25,7 @@ from trialrun._store.secrets import Secrets
 from trialrun._store.written import stamp_at
 from trialrun._study.earlier_files import EarlierFiles, follows
 from trialrun._study.inputs.absences import is_hidden_by
+from trialrun._study.inputs.finding import is_exempt
 from trialrun._values.formatting import some
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class ChangedInputs(TrialClient):
     def _is_newer_input(self, read: FileRead) -> bool:
         """Of a file that the record does not list, as it lists only a sample of a data set."""
         path = read.path
-        if read.stamp[1] <= self._inputs.ended or not read.is_opened or holds_only_secrets(path):
+        if read.stamp[1] <= self._inputs.ended or not read.is_opened or is_exempt(path):
             return False
         if self._is_its_own(path) or (is_bookkeeping(path) and path in self._outputs):
             return False

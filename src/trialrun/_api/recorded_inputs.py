@@ -1,7 +1,7 @@
 """What a recorded run read and looked for, and which of that is otherwise now."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 from trialrun._capture import sought
 from trialrun._capture.files import is_in_data_folder
 from trialrun._capture.snapshot import Snapshot
-from trialrun._capture.source import holds_only_secrets
 from trialrun._status import TRAINED
 from trialrun._store.made import MadeList, is_bookkeeping
 from trialrun._store.outputs import Outputs
@@ -18,8 +17,10 @@ from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._store.study_names import StudyKey
 from trialrun._store.written import stamp_at
+from trialrun._study.inputs import variables
 from trialrun._study.inputs.absences import matches_of
 from trialrun._study.inputs.contents import Contents
+from trialrun._study.inputs.finding import NATIVE, is_exempt
 from trialrun._study.inputs.ledger import InputLedger
 
 
@@ -28,6 +29,8 @@ class RecordedInputs:
 
     def __init__(self, record: Record, snapshot: Snapshot, cwd: str) -> None:
         self._record, self._cwd, self._contents = record, cwd, Contents(snapshot, {})
+        self._variables = variables.Variables(snapshot.secrets)
+        self._runs = f"{os.path.realpath(record.dir.parent)}/"
         summary, reader = stored(record), LogReader(record.dir)
         reader.series(lambda block: None, only="")
         self._project = os.path.realpath(snapshot.root)
@@ -49,11 +52,22 @@ class RecordedInputs:
         """The `restored` files come from the record."""
         changed = [path for path in self.read if path not in restored and self.has_changed(path)]
         new = [path for path in self._appeared() if not (is_hidden(path) or self._is_own(path))]
-        return [*changed, *(path for path in new if not holds_only_secrets(path))]
+        return [*changed, *self._changed_unseen(), *(path for path in new if not is_exempt(path))]
+
+    def _changed_unseen(self) -> Iterator[str]:
+        """Of the inputs that only its study knows: variables, and files that native code reads."""
+        for name, known in self._of_its_study.items():
+            if name.startswith(variables.PREFIX):
+                if self._variables.digest(name) not in known:
+                    yield name.strip("<>")
+            elif name.endswith(NATIVE) and name not in self.read and not self._is_own(name):
+                is_touched = os.path.isfile(name) and os.stat(name).st_ctime_ns > self.ended
+                if is_touched and set(known).isdisjoint(self._contents.digests(name)):
+                    yield name
 
     def has_changed(self, path: str) -> bool:
         stamp, was = stamp_at(path), self.read[path]
-        if stamp == was or holds_only_secrets(path):
+        if stamp == was or is_exempt(path) or path == self._runs:
             return False
         if path.endswith("/"):
             return not self._is_own(path.rstrip("/")) and not self._was_downloaded(path, stamp)
@@ -106,7 +120,8 @@ class RecordedInputs:
         with suppress(OSError):
             ledger.sync()
         files = {key: each for key, each in ledger.entries.items() if each.stamp and each.digests}
-        return {ledger.locate(key): each.digests for key, each in files.items()}
+        named = {k: e.digests for k, e in ledger.entries.items() if k.startswith(variables.PREFIX)}
+        return named | {ledger.locate(key): each.digests for key, each in files.items()}
 
     def _moved(self, by_path: Any) -> dict[str, Any]:
         moved = {}

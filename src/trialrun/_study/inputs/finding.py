@@ -29,13 +29,13 @@ from trialrun._study.inputs.program import TrialProgram
 from trialrun._study.inputs.statements import texts_in
 from trialrun._study.inputs.variables import variables_in
 
-_NATIVE = (
+NATIVE = (
     *(".parquet", ".pq", ".feather", ".arrow", ".orc", ".tfrecord", ".tfrecords", ".nc"),
     *(".safetensors", ".onnx", ".gguf", ".faiss", ".tflite"),
 )
 _MEDIA = (".png", ".jpg", ".jpeg", ".tif", ".wav", ".flac", ".mp3")
 DATA = (
-    *(*_NATIVE, ".csv", ".tsv", ".txt", ".jsonl", ".gz", ".libsvm", ".svm", ".data", ".dat"),
+    *(*NATIVE, ".csv", ".tsv", ".txt", ".jsonl", ".gz", ".libsvm", ".svm", ".data", ".dat"),
     *(".npy", ".npz", ".h5", ".hdf5", ".xlsx", ".duckdb", *_MEDIA),
 )
 _TOKENISER = re.compile(r"(?i).*(tok|vocab|bpe)[^/]*\.json|.*\.model")
@@ -87,7 +87,7 @@ class InputFinder:
             if not (is_source or self._is_general(folder[:-1]) or _holds_any(folder, written)):
                 found[folder] = suffixes
         restored = written if fields.get("attempt", 1) > 1 else ()  # from its earlier attempt
-        kept = (path for path in found if path not in restored and not _is_exempt(path))
+        kept = (path for path in found if path not in restored and not is_exempt(path))
         return {path: found[path] for path in kept}
 
     def sought(self, fields: Mapping[str, Any], run: Path) -> dict[str, str]:
@@ -113,7 +113,7 @@ class InputFinder:
             if is_output or kind == sought.MADE:
                 kinds[path] = sought.MADE
                 self._sought.add(path)
-        return {path: kind for path, kind in kinds.items() if not _is_exempt(path)}
+        return {path: kind for path, kind in kinds.items() if not is_exempt(path)}
 
     def may_write_unseen(self, path: str) -> bool:
         """Whether native code or another program could have written this file for a trial."""
@@ -183,7 +183,7 @@ class InputFinder:
     def _may_be_read(self, path: str) -> bool:
         """Whether Python code that names this file may read it unseen."""
         suffix = os.path.splitext(path)[1].lower()
-        if suffix in _NATIVE or (self._reads_unseen and _TOKENISER.fullmatch(path)):
+        if suffix in NATIVE or (self._reads_unseen and _TOKENISER.fullmatch(path)):
             return True
         if not self._reads_unseen or suffix not in (*DATA, ".sh", ".r", ".jl", ".sql"):
             return False
@@ -255,7 +255,7 @@ def _holds_any(path: str, written: set[str]) -> bool:
     return place in written or any(each.startswith(f"{place}/") for each in written)
 
 
-def _is_exempt(path: str) -> bool:
+def is_exempt(path: str) -> bool:
     """A file of secrets alone, git's own, or the one by which a function reaches its workers."""
     is_gits = "/.git/" in path and "/.git/annex/" not in path
     return is_gits or holds_only_secrets(path) or os.path.basename(path) == "function.pickle"
