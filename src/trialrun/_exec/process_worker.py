@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -118,7 +119,7 @@ class ProcessWorker:
             problem = isolation.refusal(refused)
             if outcome.status == Status.FAILED:
                 error = f"{error}\n{problem}"
-            elif outcome.status in TRAINED and not all(map(is_bookkeeping, refused)):
+            elif outcome.status in TRAINED and not all(map(_can_do_without, refused)):
                 # It may have gone on with your file in place of its own, or lost its model.
                 return Outcome(Status.FAILED, problem, exit_code=outcome.exit_code)
             else:
@@ -144,6 +145,11 @@ class ProcessWorker:
             self._supervisor = None
             with job.attempt.warn.guard("files"):
                 keep_what_was_written(f"{process.folder}/{FOLDER}", job.attempt)
+
+
+def _can_do_without(path: str) -> bool:
+    """For a refused write. The trial may read the user's results or settings as its own."""
+    return is_bookkeeping(path) and (path.endswith(".log") or not os.path.isfile(path))
 
 
 def _rules(job: Job, writers: Writers, process: JobProcess) -> GuardRules:

@@ -453,7 +453,7 @@ def test_an_unseen_write_stops_the_search_and_loses_nothing(project, scratch, na
     body = f'os.system(f"cd $S && printf {{n}} > {name}")'
     said = tune(project, scratch, body, "n=1..3", system="copies, unwatched", code=2)
     assert [each.score for each in trials() if each.score] == scores
-    (copy,) = project.runs.glob(f"*/replaced{scratch}/{name}")
+    (copy,) = project.runs.glob(f"replaced/*{scratch}/{name}")
     assert copy.read_text() == was and str(copy) in said
 
 

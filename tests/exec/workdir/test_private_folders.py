@@ -165,11 +165,35 @@ def test_a_refused_log_is_told(project):
     assert messages.count(f"went on, but a write to {project.dir}/new.log was refused") == 1
 
 
+def test_a_trial_is_not_ranked_on_your_results_in_place_of_its_own(project):
+    path = project.write("results.json", "0")
+    messages = tune(project, "copies", f'os.system("echo 1 > {path}")', "n=1", code=1)
+    assert f"a write to {path} was refused" in messages
+
+
+def test_an_unguarded_write_beside_the_project_is_private(project):
+    mine = project.write("../out/model.txt", "mine")
+    tune(project, "copies, unwatched", 'os.system(f"printf {n} > ../out/model.txt")')
+    assert mine.read_text() == "mine"
+    assert [kept(each) for each in trials()] == [{"up-1/out/model.txt": n} for n in "12"]
+
+
+@pytest.mark.parametrize("path", ['"images/labels"', 'Path.home() / "models" / "labels"'])
+def test_an_unguarded_write_elsewhere_stops_the_search(project, tmp_path, path):
+    make_large(project)
+    project.write("images/labels", "mine")
+    project.write(tmp_path / "user/models/labels", "mine")
+    body, env = f'os.system(f"echo {{n}} > " + str({path}))', {"HOME": str(tmp_path / "user")}
+    assert "What it held is in" in tune(project, "copies, unwatched", body, code=2, env=env)
+    assert [each.read_text() for each in project.runs.glob("replaced/**/labels")] == ["mine"]
+    assert tr.runs() == []
+
+
 def test_where_nothing_guards_native_writes_the_paths_at_risk_are_named_first(project):
     make_large(project)
     messages = tune(project, "copies, unwatched", 'os.system("echo >> big.pt")', code=2)
     before, _, after = messages.partition("changed during run")
-    assert "links to big.pt, images" in before and f"absolute path into {project.dir}" in before
+    assert "links to big.pt, images" in before
     assert "cannot guard" not in after and before.endswith("big.pt, which was there before it, ")
 
 

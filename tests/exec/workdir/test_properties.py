@@ -182,7 +182,7 @@ def test_the_project_is_unchanged_and_each_record_holds_what_its_trial_wrote(
         or not (root.is_relative_to(path) or any(path.is_relative_to(root / each) for each in ours))
     }
     assert after == before
-    assert ("cannot guard every write" in done.stderr) == (system not in WATCHED)
+    assert "cannot guard every write" not in done.stderr or system not in WATCHED
     assert {stored(trial)["isolation"] for trial in trials} == {means}
     for n, trial in enumerate(trials):
         if n == 2 and trial.status == "failed" and means.startswith("copies"):

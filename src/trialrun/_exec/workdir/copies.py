@@ -66,7 +66,8 @@ class CopyPlan:
         spent, for_models = 0, budget.model_bytes
         for size, path in sorted((stat.st_size, path) for path, stat in self.stats.items()):
             spent += size
-            room = budget.bytes + (budget.small_bytes if size <= SMALL_BYTES else 0)
+            gets_more = size <= SMALL_BYTES or budget.model_bytes  # where a link is not safe
+            room = budget.bytes + (budget.small_bytes if gets_more else 0)
             is_in_budget = spent <= room and len(self.copies) < 2 * budget.entries
             if is_in_budget or path in self._git_files:
                 self.copies.append(path)

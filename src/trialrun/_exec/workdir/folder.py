@@ -73,6 +73,16 @@ class Workdir:
         if room.bytes:
             file_system_now(self.home)
 
+    def named_beside(self) -> list[str]:
+        """The entries of the folders above the project whose names the source mentions."""
+        links = (path for path, part in self._surroundings().items() if part == LINK)
+        return [path for path in links if os.path.basename(path) in self.project.names]
+
+    def linked_data(self) -> list[str]:
+        """The user's files and folders that the trial has only a link to."""
+        paths = map(os.path.realpath, (*self.linked, *self.mirror.linked))
+        return [path for path in paths if "/.git/" not in path and _is_content(path)]
+
     def view(self, watched: bool) -> PrivateView:
         environment = {"PWD": self.tree + self.project.cwd}
         if folders := os.environ.get("PYTHONPATH"):  # so that children import what is frozen

@@ -92,9 +92,17 @@ class Isolation:
         outside = OutsideFiles(workdir, job.attempt, rules, self.watched, on_input, varied)
         if not self.watched:
             outside.unseen = partial(self._unseen_writes, workdir)
+            outside.on_links = partial(self._watch_links, workdir)
+            with job.attempt.warn.guard("the folders beside the project"):
+                outside.show_beside()
+            self._watch_links(workdir)
         with self._lock:
             self._outside[workdir] = outside
         return outside
+
+    def _watch_links(self, workdir: Workdir) -> None:
+        with self._lock:
+            self._unseen.add_linked(workdir.linked_data())
 
     def _unseen_writes(self, workdir: Workdir) -> tuple[list[str], list[Loss]]:
         """What native code has made at absolute paths, and what it has replaced."""
@@ -297,21 +305,14 @@ class Isolation:
         delete_folder(home)
 
     def _say_what_is_at_risk(self, workdir: Workdir) -> None:
-        project = self.project
-        linked = [os.path.relpath(path, project.cwd) for path in workdir.linked]
-        paths = [f"through the links to {some(sorted(linked, key=_rank), 8)}"] * bool(linked)
-        paths += [f"by an absolute path into {some(project.tops)}"] * (not workdir.covered)
-        if paths and any(map(os.path.isdir, project.tops)):
+        linked = sorted(os.path.relpath(path, self.project.cwd) for path in workdir.linked_data())
+        if linked:
             self.warn(
                 "at risk",
-                "this system cannot guard every write of a trial. Python's own are kept private or "
-                f"refused, but native code or another program could write {', or '.join(paths)}. "
-                "Keep a copy of what you cannot lose there.",
+                f"trials have only links to {some(linked, 8)}, and this system cannot guard every "
+                "write. The search stops if native code or another program is seen to have changed "
+                "a file there, but that may be too late. Keep a copy of what you cannot lose.",
             )
-
-
-def _rank(path: str) -> tuple[bool, str]:
-    return os.path.basename(path).startswith("."), path
 
 
 def _stamp(path: str) -> tuple[int, int] | None:

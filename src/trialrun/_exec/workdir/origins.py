@@ -1,20 +1,17 @@
 """What the code that writes a file shows of its origin: noted in that process, and read back."""
 
 import os
-import re
 from collections.abc import Iterable
 from typing import Any
 
 from trialrun._capture import asking, hidden, reads
-from trialrun._capture.dependence import FETCHERS, Dependence, is_downloading, of_write
+from trialrun._capture.dependence import Dependence, is_downloading, kind_of_program, of_write
 from trialrun._capture.journal import Entries, Journal
 from trialrun._capture.used_so_far import flags_used
 from trialrun._capture.writes import WRITES, Change
 from trialrun._exec.workdir.ledger import Ledger, Mark
 from trialrun._flags.flag import canonical
 from trialrun._run import active
-
-_MAKES_NOTHING = re.compile(r"(mkdir|mv|rm|ls|git|nvidia-smi)\b[^;&|>]*")
 
 
 class OriginNotes:
@@ -72,12 +69,11 @@ class OriginNotes:
         run = active.current()
         if run is None or not asking.is_the_projects_call():
             return
-        words = command if isinstance(command, list | tuple) else [command]
-        text = " ".join(os.fsdecode(each) for each in words).removeprefix("/bin/sh -c ")
-        if _MAKES_NOTHING.fullmatch(text) and not FETCHERS.search(text):
+        kind = kind_of_program(command)
+        if kind == "program":
+            self._journal.note("program")
+        if kind != "fetcher":
             return
-        if not FETCHERS.search(text):
-            return self._journal.note("program")
         with run.log.warn.guard("what its files depend on"):
             self._journal.note("fetcher")
             for name in of_write(map(canonical, run.resolver.received)).flags:

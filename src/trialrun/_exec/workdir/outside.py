@@ -28,7 +28,7 @@ from trialrun._flags.flag import canonical
 from trialrun._run.protocol import FileRead
 from trialrun._store.attempt import Attempt
 from trialrun._store.labels import set_labels
-from trialrun._store.made import UNKNOWN_FLAGS, Made, is_bookkeeping
+from trialrun._store.made import UNKNOWN_FLAGS, Made, is_bookkeeping, is_model
 
 _OUTPUT = re.compile(r"(?i)(?<![a-z])(out|log|exp|run)|output|save|work|checkpoint|ckpt|result")
 # Most other paths are data sets, which must cost next to nothing.
@@ -58,6 +58,7 @@ class OutsideFiles:
         self._began = rules.ledger.began
         self.on_output: Callable[[Path], None] = lambda place: None  # where its writes land
         self.unseen: Callable[[], tuple[list[str], list[Loss]]] = lambda: ([], [])
+        self.on_links: Callable[[], None] = lambda: None  # the run has links to further paths
         self._varied = varied
         self._made: list[Made] = []
         self._shown: list[str] = []
@@ -72,6 +73,13 @@ class OutsideFiles:
             self._users[private] = text
             return private, text
         return text, text
+
+    def show_beside(self) -> None:
+        """Where no guard holds a native write, a link to `../out` would let it through."""
+        for path in filter(self._project.may_be_private, self._workdir.named_beside()):
+            if not (self._workdir.upper(os.path.realpath(path)) or _is_code_or_settings(path)):
+                is_output = _OUTPUT.search(name := os.path.basename(path)) or is_model(name)
+                self._workdir.show(path, _FOR_OUTPUTS if is_output else _FOR_OTHERS)
 
     def check_read(self, read: FileRead) -> None:
         real = os.path.realpath(read.opened)
@@ -161,14 +169,15 @@ class OutsideFiles:
                     self.ledger.note(Mark.DOWNLOADS, path)
         if not losses:
             return
-        store = f"{self._attempt.dir}/{replaced.FOLDER}"
+        # Not in the run's own folder, which is deleted if the run has reported nothing.
+        store = f"{self._project.runs}/{replaced.FOLDER}/{self._attempt.dir.name}"
         for loss in losses:
             if loss.copy is not None:
                 links.put(loss.copy, store + loss.path)
         self._attempt.log.set(wrote_through=[each.path for each in losses[:_MOST_FOLLOWED]])
         path, was_the_users, copy = losses[0]
         whose = "was there before it" if was_the_users else "another trial wrote"
-        kept = f" What it held is in {store}{path}." if copy else ""
+        kept = f" What it held is in {store}{path}." if copy else " There is no copy of it."
         self._stop(
             f"{path}, which {whose}, changed during run {self._attempt.dir.name}. This system "
             f"cannot keep native code or another program from writing there.{kept}",
@@ -238,6 +247,7 @@ class OutsideFiles:
         elif self._watched:  # SQLite and `resolve` would follow a link to the file
             room = _FOR_OTHERS
         workdir.show(path, room)
+        self.on_links()
         if not os.path.islink(workdir.tree + path):
             self.on_output(Path(workdir.tree + path))
         self.ledger.note(Mark.NAMED, os.path.realpath(path))

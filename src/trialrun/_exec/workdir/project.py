@@ -14,12 +14,11 @@ from pathlib import Path
 
 from trialrun._capture.files import DATA_FOLDERS
 from trialrun._capture.ignore import top_of
-from trialrun._capture.mentioned import places_in
 from trialrun._capture.snapshot import Snapshot
 from trialrun._capture.source import CODE, read_source
 from trialrun._errors import UsageError
 from trialrun._exec.target import ScriptTarget
-from trialrun._exec.workdir import survey
+from trialrun._exec.workdir import spellings, survey
 from trialrun._exec.workdir.copies import CopyBudget, CopyPlan
 from trialrun._exec.workdir.frozen import Frozen, freeze
 from trialrun._exec.workdir.links import belongs_to_a_tool, entries, is_within, real_path
@@ -104,7 +103,12 @@ class Project:
     @cached_property
     def mentioned(self) -> list[str]:
         """The absolute paths in the source and the flags."""
-        return places_in(self._source, os.fsdecode(self._words))
+        return spellings.absolute_paths(spellings.texts_of(self._source, self._words))
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The words in the source and the flags that may be a part of a path."""
+        return spellings.names_in(spellings.texts_of(self._source, self._words))
 
     @cached_property
     def fetches_by_shell(self) -> bool:

@@ -1,7 +1,8 @@
 """Where the kernel does not report writes: finding afterwards what native code has replaced.
 
-It looks at the absolute paths that the source mentions, each time that a run starts or ends. A
-change is the work of one of the runs that were open. Copies keep what the files held before.
+It looks at the absolute paths that the source mentions, and in the folders that trials have a link
+to, each time that a run starts or ends. A change is the work of one of the runs that were open.
+Copies keep what the files held before.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import filecmp
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count, islice
 from typing import NamedTuple
 
 from trialrun._capture.mentioned import files_at
@@ -24,6 +26,7 @@ from trialrun._store.made import is_bookkeeping
 from trialrun._store.written import stamp_of
 
 _COPIED_BYTES = 256 * 2**20  # of the smallest files; the rest are cloned where the disk can
+_LINKED_ENTRIES = 10_000  # looked at in all the linked folders, nearest first
 
 
 class Loss(NamedTuple):
@@ -45,10 +48,23 @@ class UnseenWrites:
         self._files: dict[str, _File] = {}
         self._losses: dict[str, list[Loss]] = {}  # by each run that may have caused them
         self._room = _COPIED_BYTES
+        self._linked: dict[str, int] = {}  # the entries to look at in each folder
+
+    def add_linked(self, paths: list[str]) -> None:
+        """Before a run can write through its links to these."""
+        folders = [path for path in paths if path not in self._linked and os.path.isdir(path)]
+        for folder in folders:
+            self._linked[folder] = max(_LINKED_ENTRIES // len(folders), 1)
+            found = self._files_behind(folder)
+            for path in sorted(found.keys() - self._files.keys(), key=lambda p: found[p].st_size):
+                self._files[path] = _File(stamp_of(found[path]), None)
+                self._copy(path, self._files[path])
 
     def look(self, runs: set[str], ledger: Ledger) -> None:
         """`runs` have been open since the last look."""
         now = files_at(self._project.mentioned, self._is_exempt)
+        for folder in self._linked:
+            now |= self._files_behind(folder)
         for path in self._files.keys() - now.keys():
             if not os.path.lexists(path):
                 self._judge(path, self._files.pop(path), runs, ledger)
@@ -68,6 +84,16 @@ class UnseenWrites:
 
     def take_losses(self, run: str) -> list[Loss]:
         return self._losses.pop(run, [])
+
+    def _files_behind(self, folder: str) -> dict[str, os.stat_result]:
+        most, looked_at = self._linked[folder], count()
+        if self._is_exempt(folder):
+            return {}
+        with suppress(OSError), os.scandir(folder) as listing:
+            entries = sorted((each.is_dir(), each.path) for each in islice(listing, most))
+            places = [path for _, path in entries]
+            return files_at(places, lambda path: next(looked_at) >= most or self._is_exempt(path))
+        return {}
 
     def _judge(self, path: str, file: _File, runs: set[str], ledger: Ledger) -> None:
         if file.writers and file.writers & runs:
