@@ -11,7 +11,7 @@ import trialrun as tr
 from trialrun._errors import UsageError
 
 HEAD = """
-import glob, json, os, random, shelve, subprocess, urllib.request
+import glob, json, os, random, shelve, shutil, subprocess, urllib.request
 from os.path import exists
 from pathlib import Path
 from types import SimpleNamespace
@@ -136,10 +136,20 @@ CACHES = {
         x = load(name)
     """,
     "a shelf": """
-        with shelve.open("shelf") as shelf:
+        with shelve.open(os.path.abspath("shelf")) as shelf:  # a refused one is closed late
             if "x" not in shelf:
                 shelf["x"] = n
             x = shelf["x"]
+    """,
+    "the last of a series": """
+        for epoch in range(5 - n):
+            save(n, f"epoch{epoch}.pt")
+        x = load(max(glob.glob("*.pt")))
+    """,
+    "read through a copy": """
+        if not os.path.exists("features"):
+            save(n, "features")
+        x = load(shutil.copy("features", "local"))
     """,
 }
 # Each leaves n + 7 in x.
@@ -186,6 +196,21 @@ ORDINARY = {
             open("table", "a").write(str(x))
         else:
             open("table", "w").write(str(x))
+    """,
+    "a table that is written anew": """
+        x = load("rows") + n
+        tried = json.load(open("tried.json")) if os.path.exists("tried.json") else []
+        tried.append(n)
+        json.dump(tried, open("tried.json", "w"))
+    """,
+    "a backup and an archive": """
+        x = load("rows") + n
+        os.makedirs("out", exist_ok=True)
+        if os.path.exists("out/model.bin"):
+            shutil.copy("out/model.bin", "out/old.bin")
+        save(x, "out/model.bin")
+        save(x, f"out/model-{n}.bin")
+        shutil.make_archive("all", "zip", "out")
     """,
     "a save after a crash": """
         def fit():
@@ -248,6 +273,31 @@ def test_another_programs_cache_does_not_reach_the_next_trial(trained_once):
     with pytest.raises(UsageError, match="reads features"):
         tr.tune(train, minimize="loss", verbose=False)
     assert [each.score == each.flags["n"] for each in tr.runs()] == [True]
+
+
+def test_nor_does_one_that_the_program_itself_tests_for(trained_once):
+    train = trained_once('os.system(f"[ -f words ] || echo {n} > words")\nx = load("words")')
+    os.unlink("words")
+    with pytest.raises(UsageError, match="reads words, which another trial wrote"):
+        tr.tune(train, minimize="loss", verbose=False)
+    assert [each.score == each.flags["n"] for each in tr.runs()] == [True]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'os.system(f"echo {n} > results.json")\nx = load("results.json")',
+        'save(n, "results.json")\nx = load("results.json")',
+        'save(n, "config.yaml")\nx = int(subprocess.check_output(["cat", "config.yaml"]))',
+    ],
+)
+def test_trials_side_by_side_pass_nothing_through_one_file(trained_once, body):
+    train, study = trained_once(body), tr.Study(minimize="loss")
+    with pytest.raises(UsageError, match="both write"), study.ask() as first:
+        train(first)
+        with study.ask() as second:
+            train(second)
+    assert scores() == []
 
 
 def test_what_another_program_writes_in_a_short_trial_is_kept(project, trained_once, tmp_path):

@@ -20,6 +20,7 @@ _TESTS = (
     (pathlib.Path, ("exists", "is_file", "is_dir")),
 )
 _STORES = ("dbm", "shelve")  # they make their file if it is missing
+_COPIERS = (("shutil", "copyfile"), ("zipfile", "write"), ("tarfile", "add"))
 
 
 def watch_tests(listener: Callable[[Any, bool], None], patches: Patches) -> None:
@@ -44,6 +45,19 @@ def is_the_projects_call() -> bool:
 
 def is_opening_a_store() -> bool:
     return any(stack.package_of(frame) in _STORES for frame in stack.callers())
+
+
+def is_only_copying() -> bool:
+    """Whether the file that this thread opens goes into a backup or an archive."""
+    calls = ((stack.package_of(each), each.f_code.co_name) for each in stack.library_frames())
+    return any(call in _COPIERS for call in calls)
+
+
+def is_adding_to_it(path: str) -> bool:
+    """Whether the project's code reads a table in order to write it back with a further row."""
+    from trialrun._capture.dependence import is_adding_to_a_table
+
+    return is_adding_to_a_table(path)
 
 
 def expects_it_missing() -> bool:

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from trialrun._capture import stack, steps
 from trialrun._capture.effects import Effects, effects_so_far
@@ -23,6 +23,9 @@ FETCHERS = re.compile(
     r"(?<![\w.-])(wget|curl|aria2c|gdown|kaggle|gsutil|unzip|gunzip|tar|clone)[\s'\"]|download"
 )
 
+_MAKES_NOTHING = re.compile(r"(mkdir|mv|rm|ls|git|nvidia-smi)\b[^;&|>]*")
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".txt", ".md")
+_ADDS = ("concat", "append", "_append", "extend")
 _SAVES = re.compile(
     r"save(?!fig)\w*|dump|to_(csv|parquet|pickle|feather|hdf|json)|write_\w+|tofile"
 )
@@ -72,6 +75,20 @@ def of_making_anew(path: str, flags: Iterable[str]) -> set[str]:
     """
     found = remembered(_analyse_read, flags)
     return {name for ending, names in found if path.endswith(ending) for name in names}
+
+
+def is_adding_to_a_table(path: str) -> bool:
+    """For the file that this thread is about to read."""
+    return path.endswith(_TABLES) and remembered(_analyse_table, ())
+
+
+def kind_of_program(command: Any) -> Literal["fetcher", "program"] | None:
+    """For the command that this thread is about to start. `None` if it makes no file."""
+    words = command if isinstance(command, list | tuple) else [command]
+    text = " ".join(os.fsdecode(each) for each in words).removeprefix("/bin/sh -c ")
+    if FETCHERS.search(text):
+        return "fetcher"
+    return None if _MAKES_NOTHING.fullmatch(text) else "program"
 
 
 def site() -> str:
@@ -154,6 +171,19 @@ def _analyse_read(frames: list[FrameType], flags: tuple[str, ...]) -> list[_Save
             if not name.is_vague:
                 found.append(_Saved(ending, content.flags - name.flags))
     return [*found, *_saved_anywhere(place, read, flags)]
+
+
+def _analyse_table(frames: list[FrameType], flags: tuple[str, ...]) -> bool:
+    if not frames:
+        return False
+    place = Place(frames[0])
+    loads, loaded = calls_in(place.innermost), names_set(place.innermost)
+    paths = {ast.dump(node) for call in loads for node in call.args[:1]}
+    later = [call for call in calls_in([place.scope]) if (call.end_lineno or 0) >= place.line]
+    saved = {ast.dump(node) for call in filter(is_saving, later) for node in call.args[:1]}
+    adding = (call for call in later if called(call) in _ADDS)
+    is_added_to = any(call in loads or loaded & names_in(operands(call)) for call in adding)
+    return is_added_to and not paths.isdisjoint(saved)
 
 
 def _saved_anywhere(

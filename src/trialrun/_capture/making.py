@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from trialrun._capture.pausing import unwatched
 from trialrun._capture.writes import WRITES, Change
@@ -29,6 +30,10 @@ MOST_TOLD = 500
 
 # A switch with such a name decides whether a training saves, not which task the script does.
 _SAVING = re.compile(r"(?i)save|checkpoint|ckpt|cache|resume|overwrite|force")
+_FOR_SEVERAL = re.compile(
+    r"/(wandb|mlruns|catboost_info|\.git)/|\.tfevents\.|\.(lock|db|sqlite3?)$"
+)
+_SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg")
 
 
 class WriteWatcher:
@@ -41,7 +46,11 @@ class WriteWatcher:
         self._told: Counter[bool] = Counter()  # by whether the file comes of training
         self.is_trial = run.client.objective is not None
         self.is_private_trial = is_private and self.is_trial
+        self.is_trial_in_place = self.is_trial and not is_private
         self.has_connected = False  # to a web server, since it last wrote a file
+        self._has_started_a_program = False
+        self._handed_over: set[str] = set()
+        self._programs_flags: dict[str, str] = {}  # those behind the programs' commands
         self._text: tuple[str, dict[str, str]] = ("", {})
 
     @contextmanager
@@ -55,6 +64,44 @@ class WriteWatcher:
     def read_back(self, path: str) -> None:
         if not is_bookkeeping(path):
             self._read_back.update(self.files[path].flags)
+        else:
+            self._hand_over(self.files[path])
+
+    def read_new(self, path: str) -> None:
+        """The file has changed since the run began, and this process has not replaced it."""
+        if self._has_started_a_program and path not in self.files:
+            self._hand_over(Made(path, {UNKNOWN_FLAGS: self._run.dir.name}))
+
+    def before_program(self, command: Any) -> bool:
+        """Returns whether it is one that may work on the trial's files, and be unseen at it."""
+        from trialrun._capture.dependence import kind_of_program, of_write
+
+        with self.noting():
+            if kind_of_program(command) != "program":
+                return False
+            flags = self._flags()
+            self._has_started_a_program = True
+            self._programs_flags |= {name: flags[name] for name in of_write(flags).flags}
+        for made in list(self.files.values()):
+            if made.path.endswith(_SETTINGS):
+                self._hand_over(made)
+        return True
+
+    def note_programs_files(self, folder: Path) -> None:
+        """After the trial: the files in its record that it was not seen to write."""
+        if self._programs_flags:
+            for path in _recorded(self._run.dir, folder):
+                if path not in self.files:
+                    self._add(Made(path, self._programs_flags))
+
+    def _hand_over(self, made: Made) -> None:
+        """Settings or results that pass between the parts of a trial are no mere bookkeeping."""
+        path = made.path
+        if not (self.is_trial_in_place and made.flags and made.replaces):
+            return
+        if is_bookkeeping(path) and not (path in self._handed_over or _FOR_SEVERAL.search(path)):
+            self._handed_over.add(path)
+            self._run.client.file_made(made)
 
     def explained(self, read: FileRead, by_source: bool) -> FileRead:
         """With what a search needs in order to judge it."""
@@ -145,13 +192,16 @@ class WriteWatcher:
 
 def note_unseen(run: Path, folder: Path) -> None:
     """After a run in `folder`: the models in its record that native code or a program wrote."""
-    paths = (os.path.normpath(folder / path) for path, _, _ in Outputs(run).files.values())
-    models = [path for path in paths if is_checkpoint(path) or is_model(path)]
+    models = [path for path in _recorded(run, folder) if is_checkpoint(path) or is_model(path)]
     made = MadeList(run)
     seen = made.paths() if models else ()
     for path in models:
         if path not in seen:
             made.add(Made(path, {UNKNOWN_FLAGS: run.name}, is_vague=True, was_seen=False))
+
+
+def _recorded(run: Path, folder: Path) -> list[str]:
+    return [os.path.normpath(folder / path) for path, _, _ in Outputs(run).files.values()]
 
 
 def _chooses_a_task(name: str, text: str) -> bool:

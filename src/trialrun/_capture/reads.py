@@ -76,6 +76,7 @@ class ReadWatcher:
         self._read: dict[str, list[int]] = {}
         self._told: set[str] = set()
         self._listed: set[str] = set()
+        self._copies: dict[str, str] = {}  # the source of each, which counts as read once it is
         self._asked: Counter[tuple[str, str]] = Counter()
         self._questions = Questions(run, tree)
         self._sample, self._sought = Sample(), sought.SoughtPaths()
@@ -115,6 +116,8 @@ class ReadWatcher:
             folder, name = os.path.split(path)
             path = f"{os.path.dirname(folder)}/{name.partition('.')[0]}.py"
         real = self._real(path)
+        if self._copies and (source := self._copies.pop(os.path.normpath(path), None)):
+            self.on_read(source, tell)
         if real is None or real in self._told:
             return
         if self.writes.has_replaced(real):
@@ -146,6 +149,8 @@ class ReadWatcher:
                 read = read._replace(is_unlogged=True)
             else:
                 self._run.log.set(read={real: read.stamp})
+        if tell and self.writes.is_trial_in_place and asking.is_only_copying():
+            return self._told.discard(real)
         if not tell:
             return
         if read.is_older and self.writes.is_trial and not real.endswith(".py"):
@@ -153,7 +158,22 @@ class ReadWatcher:
                 read = self._questions.explained(
                     read, is_store or asking.is_opening_a_store(), self.writes.files
                 )
+        if not read.is_older:
+            self.writes.read_new(real)
+        elif self.writes.is_trial_in_place and not read.remade_from:
+            with self.writes.noting():
+                if asking.is_adding_to_it(real):
+                    return
         self._run.client.file_read(self.writes.explained(read, by_source=not is_forked))
+
+    def on_copy(self, source: str, target: str) -> None:
+        if self.writes.is_trial_in_place and len(self._copies) < MOST_FILES:
+            self._copies[os.path.normpath(target)] = source
+
+    def on_program(self, command: Any) -> None:
+        if self.writes.is_trial_in_place and self.writes.before_program(command):
+            while self._copies:  # it may read any of them
+                self.on_read(self._copies.popitem()[1])
 
     def on_found(self, path: str) -> None:
         """The project's code has tested for this path. Native code may be about to read it."""
@@ -275,6 +295,9 @@ def _listen() -> None:
     listen("open", _on_open)
     listen("sqlite3.connect", lambda args: _on_open((args[0], "r", os.O_RDONLY), is_store=True))
     listen("http.client.connect", _on_connect)
+    listen("os.system", lambda args: _on_program(args[0]))
+    listen("subprocess.Popen", lambda args: _on_program(args[1]))
+    listen("shutil.copyfile", _on_copy)
     listen("os.listdir", partial(_on_listing, is_by_name=True))
     listen("os.scandir", _on_listing)
     listen("glob.glob/2", lambda args: _on_glob(args[2] or ".", args[0]))
@@ -303,6 +326,17 @@ def _on_open(args: tuple[Any, ...], is_store: bool = False) -> None:
     reads = not args[2] & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND)
     if reads and (watcher := _watcher()) and (path := absolute_path(args[0])):
         watcher.on_read(path, is_store=is_store)
+
+
+def _on_program(command: Any) -> None:
+    if (watcher := _watcher()) and asking.is_the_projects_call():
+        watcher.on_program(command)
+
+
+def _on_copy(args: tuple[Any, ...]) -> None:
+    source, target = map(absolute_path, args)
+    if source and target and (watcher := _watcher()):
+        watcher.on_copy(source, target)
 
 
 def _on_test(name: Any, is_there: bool) -> None:

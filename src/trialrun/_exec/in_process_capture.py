@@ -90,6 +90,7 @@ class Capture:
             unseen = [path for path in changed if path not in made]
             if copy_written(self.attempt, folder, written, self._files, self._began, unseen, made):
                 _with_unseen_writes.add(self._folder)
+                self._reads.writes.note_programs_files(folder)
         elif written:
             copy_written(self.attempt, folder, written, self._files)
 

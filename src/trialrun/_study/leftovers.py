@@ -34,7 +34,7 @@ from trialrun._study.earlier_files import EarlierFiles, follows, has_word, named
 from trialrun._study.probes import Probes
 from trialrun._study.probing import Place
 from trialrun._study.shell_tests import caches_in, shell_texts
-from trialrun._study.suspects import Suspects
+from trialrun._study.suspects import Suspects, pattern_of
 from trialrun._values.formatting import some
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ class Leftovers:
         self._began = time.time_ns()
         self._readers: dict[str, set[Path]] = {}  # of each file that was there before the search
         self._writers: dict[str, RunningTrial] = {}  # the latest, of each file in the user's folder
+        # For files whose names differ in a number: the latest writer, and the flags behind them.
+        self._series: dict[str, tuple[RunningTrial, set[str]]] = {}
 
     @cached_property
     def earlier(self) -> EarlierFiles:
@@ -154,7 +156,8 @@ class Leftovers:
             self._readers.setdefault(path, set()).add(trial.attempt.dir)
         if origin is None or origin.program != earlier.program or not origin.made.was_seen:
             varied = self._searched() if origin else self._searched() | self._changed()
-            names = sorted(varied.intersection(read.made_from).union(remade))
+            behind_it = {*read.made_from, *self._behind_its_like(trial, read)}
+            names = sorted(varied.intersection(behind_it).union(remade))
         else:
             was, now = origin.made.flags, self._values(trial, read)
             names = self._differing(trial, read, origin)
@@ -166,6 +169,11 @@ class Leftovers:
             return
         if behind := earlier.inputs_behind(origin):  # so that the study notices when they change
             trial.attempt.log.set(read=behind)
+
+    def _behind_its_like(self, trial: RunningTrial, read: FileRead) -> set[str]:
+        """A script that picks from a folder of its checkpoints may pick one from before."""
+        writer, flags = self._series.get(pattern_of(read.path), (None, set()))
+        return flags if writer is trial and read.was_listed else set()
 
     def _remade_from(self, trial: RunningTrial, read: FileRead) -> list[str]:
         """The flags that tell what this trial would make in the file's place from the file."""
@@ -185,6 +193,8 @@ class Leftovers:
         path = made.path
         if trial.probing is not None and not trial.must_start_over:
             trial.probing.note_write(made)
+        if made.was_seen and is_bookkeeping(path) and not self._is_private:
+            return self._check_handed_over(trial, made)
         is_output = made.replaces and self._varies(made) and not self.earlier.is_exempt(path)
         if trial.must_start_over or not is_output:
             return
@@ -198,10 +208,23 @@ class Leftovers:
                 )
         if self._is_private:
             return
+        self._series[pattern_of(path)] = trial, set(made.flags)
+        self._check_sole_writer(trial, path, is_read=False)
+
+    def _check_handed_over(self, trial: RunningTrial, made: Made) -> None:
+        """A trial in your folder tells of settings or results only if a part of it reads them."""
+        if self.earlier.is_common(made.path) or not self._varies(made):
+            return
+        origin = self.earlier.origins.of(made.path) if UNKNOWN_FLAGS in made.flags else None
+        if origin is None or UNKNOWN_FLAGS in origin.made.flags:  # else no program has written it
+            self._check_sole_writer(trial, made.path, is_read=True)
+
+    def _check_sole_writer(self, trial: RunningTrial, path: str, is_read: bool) -> None:
+        """If the file `is_read` by its writers, the first may have read the second's."""
         other = self._writers.get(path, trial)
         if other is not trial and (self._is_parallel or not other.attempt.ended):
             self._refuse(
-                [trial],
+                [trial, other] if is_read else [trial],
                 f"trials {other.number} and {trial.number} both write {os.path.relpath(path)}, and "
                 "trials run side by side, so one could load or record another's. "
                 f"{_OWN_FOLDER} Or run one trial at a time.",

@@ -59,7 +59,7 @@ class Suspect:
     def is_replaced_by(self, path: str) -> bool:
         if path in self.paths or follows(path, self.file):
             return True
-        return self.was_listed and _pattern(path) == _pattern(self.file)
+        return self.was_listed and pattern_of(path) == pattern_of(self.file)
 
     def widen(self) -> bool:
         """Have the whole folder hidden. Returns whether that is possible, and new."""
@@ -126,7 +126,7 @@ class Suspects:
         folder = os.path.dirname(read.path)
         if read.in_series and _VARYING.search(os.path.basename(folder)):
             beside = (entry.path for entry in entries(os.path.dirname(folder)))
-            series = {each for each in beside if _pattern(each) == _pattern(folder)}
+            series = {each for each in beside if pattern_of(each) == pattern_of(folder)}
             if all(self._may_go_whole(each, kept) for each in series):
                 return series
         if not (read.was_asked or read.was_listed):
@@ -150,8 +150,8 @@ class Suspects:
         if folder != self._project.cwd and (was_listed or earlier >= _ALIKE):
             taken = {each for suspect in self.all for each in suspect.paths}
             return {each for each in beside if _kind(each)[1] == suffix} - taken
-        pattern = _pattern(path)
-        return {each for each in beside if _pattern(each) == pattern}
+        pattern = pattern_of(path)
+        return {each for each in beside if pattern_of(each) == pattern}
 
     def _is_like_the_inputs(self, path: str) -> bool:
         """So that a data set with a folder for each class takes few tries."""
@@ -181,6 +181,6 @@ def _kind(path: str) -> tuple[str, str]:
     return os.path.dirname(path), os.path.splitext(path)[1]
 
 
-def _pattern(path: str) -> str:
+def pattern_of(path: str) -> str:
     folder, name = os.path.split(path)
     return f"{folder}/{_VARYING.sub('0', name)}"
