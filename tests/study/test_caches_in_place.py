@@ -275,7 +275,20 @@ def test_another_programs_cache_does_not_reach_the_next_trial(trained_once):
     assert [each.score == each.flags["n"] for each in tr.runs()] == [True]
 
 
-def test_nor_does_one_that_the_program_itself_tests_for(trained_once):
+def test_what_a_program_made_before_any_got_a_flag_is_read_by_all(trained_once):
+    body = """
+        if not os.path.exists("words"):
+            os.system("cat rows > words")
+        os.system(f"echo {n} > model.bin")
+        x = load("words") + load("model.bin")
+    """
+    train = trained_once(body)
+    os.unlink("words")
+    tr.tune(train, minimize="loss", verbose=False)
+    assert scores() == [9, 10]
+
+
+def test_a_cache_that_only_a_program_tests_for_stops_the_search(trained_once):
     train = trained_once('os.system(f"[ -f words ] || echo {n} > words")\nx = load("words")')
     os.unlink("words")
     with pytest.raises(UsageError, match="reads words, which another trial wrote"):

@@ -23,7 +23,10 @@ FETCHERS = re.compile(
     r"(?<![\w.-])(wget|curl|aria2c|gdown|kaggle|gsutil|unzip|gunzip|tar|clone)[\s'\"]|download"
 )
 
-_MAKES_NOTHING = re.compile(r"(mkdir|mv|rm|ls|git|nvidia-smi)\b[^;&|>]*")
+_MAKES_NOTHING = re.compile(
+    r"(mkdir|mv|rm|ls|git|nvidia-smi|hostname|uname|lscpu|free|df|du)\b[^;&|>]*"
+    r"|[^;&|>]*((pip3?|conda) (freeze|list|show)\b[^;&|>]*| --version| -V)"
+)
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".txt", ".md")
 _ADDS = ("concat", "append", "_append", "extend")
 _SAVES = re.compile(

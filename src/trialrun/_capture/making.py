@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from trialrun._capture.files import file_system_now
 from trialrun._capture.pausing import unwatched
 from trialrun._capture.writes import WRITES, Change
 from trialrun._run.protocol import FileRead
@@ -51,6 +52,7 @@ class WriteWatcher:
         self._has_started_a_program = False
         self._handed_over: set[str] = set()
         self._programs_flags: dict[str, str] = {}  # those behind the programs' commands
+        self._programs_began = 0  # the first with any, by the file system's clock
         self._text: tuple[str, dict[str, str]] = ("", {})
 
     @contextmanager
@@ -82,6 +84,8 @@ class WriteWatcher:
             flags = self._flags()
             self._has_started_a_program = True
             self._programs_flags |= {name: flags[name] for name in of_write(flags).flags}
+            if self._programs_flags and not self._programs_began:
+                self._programs_began = file_system_now(self._run.dir)
         for made in list(self.files.values()):
             if made.path.endswith(_SETTINGS):
                 self._hand_over(made)
@@ -90,8 +94,8 @@ class WriteWatcher:
     def note_programs_files(self, folder: Path) -> None:
         """After the trial: the files in its record that it was not seen to write."""
         if self._programs_flags:
-            for path in _recorded(self._run.dir, folder):
-                if path not in self.files:
+            for path in filter(os.path.exists, _recorded(self._run.dir, folder)):
+                if path not in self.files and os.stat(path).st_ctime_ns >= self._programs_began:
                     self._add(Made(path, self._programs_flags))
 
     def _hand_over(self, made: Made) -> None:

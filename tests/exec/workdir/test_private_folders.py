@@ -171,6 +171,13 @@ def test_a_trial_is_not_ranked_on_your_results_in_place_of_its_own(project):
     assert f"a write to {path} was refused" in messages
 
 
+@watched
+def test_find_sees_the_data_beside_the_project(project, system):
+    project.write("../data/cats/1.png", "")
+    tune(project, system, 'os.system("find ../data -type f > found")', "n=1")
+    assert kept(trials()[0]) == {"found": "../data/cats/1.png\n"}
+
+
 def test_an_unguarded_write_beside_the_project_is_private(project):
     mine = project.write("../out/model.txt", "mine")
     tune(project, "copies, unwatched", 'os.system(f"printf {n} > ../out/model.txt")')

@@ -42,6 +42,7 @@ class Workdir:
         self.supplied: dict[str, str] = {}  # each download: its path from `home`, and from `cwd`
         self.has_linked_downloads = False
         self._layers: list[Layers] = []
+        self._beside: list[str] = []  # the linked entries of the folders above the project
         self.entries = spare or Tree(self.tree)
         self.mirror = PlaceMirror(self.entries, self.baseline, project.is_common)
         if spare is not None:
@@ -75,8 +76,7 @@ class Workdir:
 
     def named_beside(self) -> list[str]:
         """The entries of the folders above the project whose names the source mentions."""
-        links = (path for path, part in self._surroundings().items() if part == LINK)
-        return [path for path in links if os.path.basename(path) in self.project.names]
+        return [path for path in self._beside if os.path.basename(path) in self.project.names]
 
     def linked_data(self) -> list[str]:
         """The user's files and folders that the trial has only a link to."""
@@ -149,6 +149,8 @@ class Workdir:
 
     def _hides_files(self, watched: bool) -> bool:
         """Whether `find` and `tar` must follow links to see all of the project's files."""
+        if any(os.path.isdir(path) and _is_content(path) for path in self.named_beside()):
+            return True
         if self.covered:
             return self.has_linked_downloads
         shared = list(filter(self.project.is_inside, self.project.asked))
@@ -169,6 +171,7 @@ class Workdir:
                 with suppress(OSError), os.scandir(folder) as listing:
                     for entry in islice(listing, SIBLINGS):
                         wanted.setdefault(entry.path, LINK)
+        self._beside = [path for path, part in wanted.items() if part == LINK]
         return wanted
 
     def _make_layers(self) -> None:
