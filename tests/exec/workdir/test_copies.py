@@ -102,10 +102,13 @@ def test_a_trial_gets_the_last_ones_copies_but_none_of_its_changes(project, syst
         import pathlib
         import trialrun as tr
         from trialrun._exec.workdir.isolation import Isolation
+        from trialrun._study.coordinator import Coordinator
         from trialrun._study.leftovers import Leftovers
 
         # A trial that started over, to try without a file, would see the later project.
         Leftovers.check_read = lambda *_: None
+        # The project changes on purpose, which would stop a real search.
+        Coordinator._unless_inputs_changed = lambda self, trial, outcome, result: outcome
 
         def close(*args, original=Isolation.close):
             original(*args)
