@@ -134,6 +134,15 @@ for callback in (
     record, kept = trial(lambda: fit(callback), minimize="val_loss")
     assert (record.score, kept) == (2.75, {{}})
 
+def by_its_own_callback():
+    copies = []
+    def keep(epoch, logs):
+        if epoch < 2:
+            copies.append(model.get_weights())
+    fit(keras.callbacks.LambdaCallback(on_epoch_end=keep))
+    model.set_weights(copies[-1])
+assert trial(by_its_own_callback, minimize="val_loss")[0].score == 0.25
+
 def twice():
     callback = saving("val_loss")
     fit(callback)

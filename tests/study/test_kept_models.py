@@ -331,6 +331,15 @@ TORCH = """
         torch.save(kept, run.run_dir() / "model.pt")
         run.log({"weight": (kept.state_dict() if end + keep == "savemodel" else kept)["0.weight"]})
 
+    def test(run):
+        model = torch.nn.Linear(1, run.hp.Choice("outputs", [1]))
+        for epoch, loss in enumerate([3.0, 1.0, 2.0], 1):
+            model.weight.data.fill_(loss)
+            run.log({"val_loss": loss}, epoch=epoch)
+            if epoch < 3:
+                kept = copy.deepcopy(model)
+        run.log({"weight": kept.eval().weight})
+
     def write(run):
         holds, model = run.hp.Choice("holds", ["weights", "data"]), torch.nn.Linear(1, 1)
         for epoch, loss in enumerate([3.0, 1.0, 2.0], 1):
@@ -340,7 +349,7 @@ TORCH = """
             else:
                 torch.save(torch.ones(2), run.run_dir() / f"z_{epoch}.pt")
 
-    studies = [tr.tune(each, minimize="val_loss", verbose=False) for each in (train, write)]
+    studies = [tr.tune(each, minimize="val_loss", verbose=False) for each in (train, test, write)]
     trials = [trial for study in studies for trial in study.trials]
     print(json.dumps([[each.score, each.metrics["weight"]] for each in trials]))
 """
@@ -349,6 +358,7 @@ TORCH = """
 def test_a_torch_model_is_known_by_its_weights(project):
     project.write("tune.py", TORCH)
     assert json.loads(project.python("tune.py").stdout) == [[1, 1]] * 6 + [[2, 2]] * 2 + [
+        [1, 1],
         [1, 1],
         [2, 2],
     ]

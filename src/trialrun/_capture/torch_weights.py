@@ -1,4 +1,4 @@
-"""Following a torch model that a script copies in memory, to load or save it once it has trained.
+"""Following a model that a script copies in memory, to use or save it once it has trained.
 
 A sample of the weights tells one state of a model from another, however the script copies them.
 """
@@ -12,6 +12,7 @@ from functools import partial
 from itertools import islice
 from types import ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from trialrun._capture import stack
 from trialrun._capture.patches import Patches
@@ -27,18 +28,43 @@ OnSave = Callable[[Any, bool], None]  # the file, and whether it is to hold a mo
 def watch_weights(on_copy: Listener, on_load: Listener, on_save: OnSave, patches: Patches) -> None:
     """The listeners get a fingerprint of the weights. Only the script's own calls count."""
     patches.when_imported("torch", partial(_Weights(on_copy, on_load, on_save).patch, patches))
+    for name in ("keras", "tf_keras"):
+        patches.when_imported(name, partial(_patch_keras, on_copy, on_load, patches))
+
+
+def _patch_keras(on_copy: Listener, on_load: Listener, patches: Patches, keras: ModuleType) -> None:
+    def tell(listener: Listener, arrays: Any) -> None:
+        if _is_the_scripts_call():
+            with suppress(Exception):
+                samples = (each.ravel()[:: each.size // _SAMPLED + 1].tobytes() for each in arrays)
+                listener(hash(tuple(samples)))
+
+    def get_weights(original: Any, *args: Any, **kwargs: Any) -> Any:
+        arrays = original(*args, **kwargs)
+        tell(on_copy, arrays)
+        return arrays
+
+    def set_weights(original: Any, model: Any, weights: Any) -> Any:
+        if isinstance(weights, list):
+            tell(on_load, weights)
+        return original(model, weights)
+
+    patches.wrap(keras.Model, "get_weights", get_weights)
+    patches.wrap(keras.Model, "set_weights", set_weights)
 
 
 class _Weights:
     def __init__(self, on_copy: Listener, on_load: Listener, on_save: OnSave) -> None:
         self._on_copy, self._on_load, self._on_save = on_copy, on_load, on_save
         self._began, self._spent = time.monotonic(), 0.0
+        self._models = WeakValueDictionary[int, Any]()  # whole copies, by their ids
 
     def patch(self, patches: Patches, torch: ModuleType) -> None:
         self._torch = torch
         patches.wrap(torch.nn.Module, "state_dict", self._state_dict)
         patches.wrap(torch.nn.Module, "load_state_dict", self._load_state_dict)
         patches.wrap(torch.nn.Module, "__setstate__", self._set_state)
+        patches.wrap(torch.nn.Module, "eval", self._eval)
         patches.wrap(torch, "save", self._save)
 
     def _state_dict(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -53,7 +79,14 @@ class _Weights:
         frames = list(islice(stack.callers(), 3))
         is_whole = [frame.f_code.co_name for frame in frames[:2]] == ["_reconstruct", "deepcopy"]
         if is_whole and stack.is_the_users(frames[2]):
+            self._models[id(model)] = model
             self._copied(model)
+
+    def _eval(self, original: Any, model: Any) -> Any:
+        """A copy is used, as for a final test. Only its first use is looked at."""
+        if self._models.pop(id(model), None) is not None:
+            self._tell(self._on_load, model)
+        return original(model)
 
     def _copied(self, weights: Any) -> None:
         """An average of the weights may copy them at each step, so the time is limited."""

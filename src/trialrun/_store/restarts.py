@@ -79,6 +79,8 @@ def count_unnamed(metric: str, points: Sequence[Point], marks: Sequence[Mark]) -
         return 0
     if len(trainings) > 2:
         return len(trainings)
+    if has_one_model:  # a fine-tuning of restored weights may begin near the first one's start
+        return 0
     # The second of two may be a refit on all the data, but that would leave none for validation.
     are_runs = all(mark is not None and mark.kind == RUN for mark in starts.values())
     are_as_long = len(trainings[0]) == len(trainings[1])
