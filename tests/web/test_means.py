@@ -144,7 +144,7 @@ def test_means_are_over_folds_too(page):
     tr.tune(train, minimize="loss", repeats=2, study="s", pruner="none")
     page.goto("/studies/s?chart=accuracy")
     expect(page.locator("#means tbody td:nth-child(2)")).to_have_text(["0.75", "0.5"])
-    expect(page.locator("#trials header")).to_contain_text("the last fold's")
+    expect(page.locator("#trials header")).to_contain_text("means over folds")
     page.get_by_role("link", name="Compare the best").click()
     expect(cells(page, "accuracy").locator("b")).to_have_text("0.75")
 
@@ -163,8 +163,8 @@ def test_a_setting_that_cannot_win_is_not_called_best(page):
     expect(page.locator("#means b, #means .worse")).to_have_count(0)
     study = tr.tune(train, flags={"safe": True}, require="a < 5 or b < 5", **options)
     page.goto(compare(*(trial.id for trial in study.trials)))
-    expect(cells(page, "score: last loss")).to_have_count(2)
-    expect(cells(page, "score: last loss").locator("b")).to_have_count(0)
+    expect(cells(page, "score: kept loss")).to_have_count(2)
+    expect(cells(page, "score: kept loss").locator("b")).to_have_count(0)
 
 
 def test_runs_with_other_batch_sizes_are_averaged_by_epoch(page):
