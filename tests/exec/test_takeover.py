@@ -42,7 +42,7 @@ def contents(folder):
 def test_it_writes_nothing_more_when_it_wakes(project, tmp_path, work):
     require("--mount")
     project.write("train.py", TRAIN)
-    call = f"from train import *\ntr.tune({work}, minimize='loss', trials=1, study='s')"
+    call = f"from train import *\ntr.tune({work}, maximize='loss', trials=1, study='s')"
     (tmp_path / "boot").write_text("another machine")
     bind = f'mount --bind {tmp_path}/boot /proc/sys/kernel/random/boot_id && exec "$@"'
     elsewhere = [*UNSHARE, "--mount", "sh", "-c", bind, "sh", sys.executable]

@@ -61,7 +61,7 @@ def test_a_restored_model_is_scored_by_its_best(project):
             loop.log({"val_accuracy": epoch * run.flags.level})
 
     assert tr.tune(train, {"level": [5]}, maximize="val_accuracy").best.score == 10
-    assert "with the restored weights\n  val_loss      0.333333\n" in project.cli("show").stdout
+    assert "where it is scored\n  val_loss      0.333333\n" in project.cli("show").stdout
 
 
 class Line(lightning.LightningModule):

@@ -308,7 +308,7 @@ for case in (lambda: fit("a", metric_for_best_model="loss"), resumed):
     record, kept = trial(case, minimize="eval_loss")
     assert trainers[-1].state.best_model_checkpoint.endswith("checkpoint-2")
     assert record.score == 0.25 and kept["loss"] == -1
-assert trial(lambda: fit("c"), minimize="eval_loss")[0].score == 2.75
+assert trial(lambda: fit("c"), minimize="eval_loss")[0].score == 1.75  # the better of two left
 
 def shrinking(run):
     size, _ = run.hp.Choice("batch_size", [4, 10]), run.hp.Fixed("eval_batch_size", 10)

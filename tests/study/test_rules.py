@@ -122,3 +122,9 @@ def test_a_leader_that_turns_out_to_lack_a_fold_uses_up_no_patience():
 
     study = tune(train, space={"n": [1, 2, 3, 4]}, patience=2, pruner="none", keep_files="best:1")
     assert study.best.flags == {"n": 4} and [t.trial for t in study.trials if t.files] == [4]
+
+
+def test_the_summary_names_the_trials_that_tie_with_the_best():
+    study = tr.tune(lambda run: min(run.flags.n, 3), {"n": [1, 3, 4, 5]}, maximize="n")
+    assert "Trial 2 only came first: it ties with trial 3, trial 4." in study.summary()
+    assert "ties" not in tr.tune(lambda run: run.flags.n, {"n": [1, 2]}, maximize="n").summary()

@@ -18,7 +18,7 @@ _NAMED = r"(?i)(?<![a-z])fold(?![a-z])\W{0,3}(\d*)"
 _PROGRESS = r"(?i)step|batch|iter"
 
 
-class _Watch:
+class _FoldWatch:
     def __init__(self, catch_up: Callable[[], object]) -> None:
         self._catch_up = catch_up
         self._fold: str | None = None  # the last that was named
@@ -48,7 +48,7 @@ class _Watch:
 
 def keep_in_order(catch_up: Callable[[], object]) -> None:
     """`catch_up` returns once all that was printed has been read."""
-    watch = _Watch(catch_up)
+    watch = _FoldWatch(catch_up)
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             watch.install(stream)

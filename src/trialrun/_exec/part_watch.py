@@ -31,7 +31,11 @@ from trialrun._status import Status
 from trialrun.integrations._guard import GuardedPatcher
 
 _CHECKS = {"returncode", "check_returncode"}
-_ASKED_TO_END = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGPIPE, -signal.SIGHUP)
+_ASKED_TO_END = [
+    -number
+    for number in signal.Signals
+    if number.name in ("SIGTERM", "SIGINT", "SIGPIPE", "SIGHUP")
+]
 _STARTERS = ("subprocess", "multiprocessing", "threading", "os")
 
 Tell = Callable[[str | Failure], None]  # the key of a part that begins, or a failure

@@ -7,7 +7,6 @@ memory. The spool and the notes have no name on any disk, as they hold secrets i
 
 from __future__ import annotations
 
-import fcntl
 import os
 import pickle
 import subprocess
@@ -112,6 +111,8 @@ class Rescuer:
         self._write(self._setup, pickle.dumps(setup), 0)
 
     def _start(self) -> None:
+        import fcntl  # Windows lacks it, and imports this module
+
         self._setup, self._progress, self._spool = (self._nameless_file() for _ in range(3))
         streams = [stream.reader for stream in self._process.streams]
         shared = [self._setup, self._progress, self._spool, *streams]

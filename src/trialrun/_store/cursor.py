@@ -16,7 +16,7 @@ from trialrun._store.events import SOURCES, fold_name, rank_of
 from trialrun._store.folds import FoldAssigner, Kept
 from trialrun._store.json import loads
 from trialrun._store.layout import StrPath
-from trialrun._store.restarts import Point
+from trialrun._store.restarts import GivenPoint
 
 Event = dict[str, Any]
 SeriesKey = tuple[str, int, Any]  # a metric's name, its source's rank, and its fold
@@ -214,9 +214,9 @@ def _by_metric(events: list[Event], only: str | None) -> dict[str, list[Event]]:
     return found
 
 
-def _point(event: Event, name: str) -> Point:
+def _point(event: Event, name: str) -> GivenPoint:
     get = event.get
-    return Point(event["t"], event["m"][name], get("step"), get("epoch"), get("fold"))
+    return GivenPoint(event["t"], event["m"][name], get("step"), get("epoch"), get("fold"))
 
 
 def _kept_by_metric(events: list[Event]) -> dict[str, list[Kept]]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from trialrun._store.events import fold_name
 from trialrun._store.marks import AFTER, BEFORE, FOLD, OVER, REPEAT, RUN, TRAINING, Fold, Mark
-from trialrun._store.restarts import Point, count_totals, find_starts, is_mean
+from trialrun._store.restarts import GivenPoint, count_totals, find_starts, is_mean
 
 _NAMERS = ("printed", "tracker", "splitter")  # in order of precedence
 
@@ -24,7 +24,7 @@ class Kept(NamedTuple):
     fold: str | None  # if the training knew it
 
 
-class _Span(NamedTuple):
+class _FoldSpan(NamedTuple):
     """Consecutive marks that name one fold."""
 
     name: Fold
@@ -52,11 +52,11 @@ class FoldAssigner:
         self._marks, self._is_open = marks, is_open
         self._trainings = [mark for mark in marks if mark.kind == TRAINING]
 
-    def assign(self, points: Sequence[Point], source: str) -> list[Point]:
+    def assign(self, points: Sequence[GivenPoint], source: str) -> list[GivenPoint]:
         """The points of one metric and source, with their folds and their positions in them."""
-        curve = _Curve(points, self._marks, source, self._is_open)
+        curve = _MarkedCurve(points, self._marks, source, self._is_open)
         folds = curve.with_repeats(curve.best_folds())
-        placed: list[Point] = []
+        placed: list[GivenPoint] = []
         for fold, start, stop in _visits(folds):
             step = epoch = 0.0
             if fold is not None and points[start].fold is None and source in ("framework", "log"):
@@ -64,7 +64,7 @@ class FoldAssigner:
             placed += (_moved(point, fold, step, epoch) for point in points[start:stop])
         return placed
 
-    def kept_by_fold(self, points: Sequence[Point], kept: Sequence[Kept]) -> dict[Fold, Any]:
+    def kept_by_fold(self, points: Sequence[GivenPoint], kept: Sequence[Kept]) -> dict[Fold, Any]:
         """Of a metric's kept values, those of each fold's last training."""
         times = [point.time for point in points]
         lasts = {point.fold: point.time for point in points}
@@ -78,7 +78,7 @@ class FoldAssigner:
                     break
         return found
 
-    def _offsets(self, points: Sequence[Point], start: int) -> tuple[float, float]:
+    def _offsets(self, points: Sequence[GivenPoint], start: int) -> tuple[float, float]:
         """A run's trainings count on from one another, but each fold counts from zero."""
         first = points[start]
         since = points[start - 1].time if start else first.time
@@ -91,7 +91,7 @@ class FoldAssigner:
         return mark.step, mark.epoch
 
 
-def _moved(point: Point, fold: Fold, step: float, epoch: float) -> Point:
+def _moved(point: GivenPoint, fold: Fold, step: float, epoch: float) -> GivenPoint:
     if step and point.step is not None:
         point = point._replace(step=point.step - step)
     if epoch and point.epoch is not None:
@@ -108,20 +108,20 @@ def _visits(folds: Sequence[Fold]) -> list[_Visit]:
     return visits
 
 
-def _spans(marks: Sequence[Mark]) -> list[_Span]:
+def _spans(marks: Sequence[Mark]) -> list[_FoldSpan]:
     spans = []
     for name, group in groupby((m for m in marks if m.kind == FOLD), key=lambda mark: mark.name):
         own = list(group)
-        spans.append(_Span(name, own[0].time, own[-1].time, own[0].place))
+        spans.append(_FoldSpan(name, own[0].time, own[-1].time, own[0].place))
     names = [span.name for span in spans]
     if len(names) > 2 and names[1] in (0, 1) and names[0] not in (0, 1):
         return spans[1:]  # it gave their number, as in `k fold: 5`
     return spans
 
 
-class _Curve:
+class _MarkedCurve:
     def __init__(
-        self, points: Sequence[Point], marks: Sequence[Mark], source: str, is_open: bool
+        self, points: Sequence[GivenPoint], marks: Sequence[Mark], source: str, is_open: bool
     ) -> None:
         self._points, self._marks, self._source, self._is_open = points, marks, source, is_open
         self._is_printed = source in ("printed", "pattern")
@@ -187,7 +187,9 @@ class _Curve:
             folds[start:stop] = [name] * (stop - start)
         return self._less_totals(folds) if len(bounds) == len(names) else folds
 
-    def _are_trailers(self, spans: list[_Span], gaps: list[list[int]], trailed: list[Fold]) -> bool:
+    def _are_trailers(
+        self, spans: list[_FoldSpan], gaps: list[list[int]], trailed: list[Fold]
+    ) -> bool:
         before, *between, after = gaps
         if spans[0].place == BEFORE or not before or (between and not any(between)):
             return False
@@ -203,7 +205,7 @@ class _Curve:
         return next((count for count, index in enumerate(gap) if index in self._starts), 0)
 
     def _as_trailers(
-        self, spans: list[_Span], gaps: list[list[int]], folds: list[Fold]
+        self, spans: list[_FoldSpan], gaps: list[list[int]], folds: list[Fold]
     ) -> list[Fold]:
         has_spilt = False
         for number, span in enumerate(spans):
@@ -221,7 +223,11 @@ class _Curve:
         return self._less_totals(folds) if has_spilt else folds
 
     def _as_headings(
-        self, spans: list[_Span], gaps: list[list[int]], folds: list[Fold], marks: Sequence[Mark]
+        self,
+        spans: list[_FoldSpan],
+        gaps: list[list[int]],
+        folds: list[Fold],
+        marks: Sequence[Mark],
     ) -> list[Fold]:
         overs = [mark.time for mark in marks if mark.kind == OVER]
         ends = [*(span.first for span in spans[1:]), float("inf")]

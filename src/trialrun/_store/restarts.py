@@ -12,7 +12,7 @@ from trialrun._store.marks import RUN, TRAINING, Fold, Mark
 _VALIDATION = r"(?i)(?<![a-z])(val|valid|validation|dev)(?![a-z])"
 
 
-class Point(NamedTuple):
+class GivenPoint(NamedTuple):
     """One value of a metric, with the position and the fold that its source gave."""
 
     time: float
@@ -22,10 +22,10 @@ class Point(NamedTuple):
     fold: Fold
 
 
-Training = Sequence[Point]
+Training = Sequence[GivenPoint]
 
 
-def find_starts(points: Sequence[Point], marks: Sequence[Mark]) -> dict[int, Mark | None]:
+def find_starts(points: Sequence[GivenPoint], marks: Sequence[Mark]) -> dict[int, Mark | None]:
     """The points that begin a further training, each with the mark that announced it.
 
     A training begins where the position returns to the start. Evaluations that only arrive out of
@@ -68,7 +68,7 @@ def _beginnings(marks: Sequence[Mark]) -> list[Mark]:
     return found
 
 
-def count_unnamed(metric: str, points: Sequence[Point], marks: Sequence[Mark]) -> int:
+def count_unnamed(metric: str, points: Sequence[GivenPoint], marks: Sequence[Mark]) -> int:
     """How many like trainings end the curve with no total after them; 0 if it has a last one."""
     starts = find_starts(points, marks)
     trainings = [points[a:b] for a, b in pairwise([0, *starts, len(points)])]

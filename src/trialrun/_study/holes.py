@@ -25,7 +25,7 @@ from trialrun._study.trial_store import ATTEMPTS
 _FROM_OUTPUT = (rank_of("printed"), rank_of("pattern"))
 
 
-class _Point(NamedTuple):
+class _AttemptPoint(NamedTuple):
     attempt: int
     fold: Any
     step: float
@@ -93,12 +93,12 @@ def unless_holed(
     return outcome
 
 
-def _points(reader: LogReader, metric: str) -> tuple[list[_Point], int | None]:
+def _points(reader: LogReader, metric: str) -> tuple[list[_AttemptPoint], int | None]:
     """The points that count, in order, and the rank of their source."""
     blocks = sorted(reader.blocks(metric), key=lambda pair: pair[0])
     rank = reader.sources.get(metric)
     points = [
-        _Point(number, block.key[2], step, epoch, value)
+        _AttemptPoint(number, block.key[2], step, epoch, value)
         for number, block in blocks
         if block.key[1] == rank
         for step, epoch, value in zip(block.steps, block.epochs, block.values, strict=True)
@@ -118,7 +118,7 @@ def _concerns(cut: Cut, rank: int | None) -> bool:
 
 
 def _hole(
-    reader: LogReader, points: list[_Point], rank: int | None, cuts: list[Cut], latest: int
+    reader: LogReader, points: list[_AttemptPoint], rank: int | None, cuts: list[Cut], latest: int
 ) -> str | None:
     """Why the curve may lack points from an earlier attempt, if it may."""
     doubts = {}
@@ -139,7 +139,7 @@ def _hole(
     return None
 
 
-def _lost_best(reader: LogReader, points: list[_Point], objective: Objective) -> str | None:
+def _lost_best(reader: LogReader, points: list[_AttemptPoint], objective: Objective) -> str | None:
     """Whether points that were only counted have replaced a better one of the same training."""
     if objective.score == "last" or not points or points[0].attempt == 1:
         return None
@@ -167,14 +167,14 @@ def _was_killed(fields: dict[str, Any]) -> bool:
     return bool(fields["exit_code"] < 0)
 
 
-def _goes_on(before: list[_Point], after: list[_Point]) -> bool:
+def _goes_on(before: list[_AttemptPoint], after: list[_AttemptPoint]) -> bool:
     """Whether `after` begins no further from the end of `before` than other points lie apart."""
     if not after:
         return False
     points = [*before, *after]
     by_epoch = all(point.epoch is not None for point in points)
 
-    def place(point: _Point) -> float:
+    def place(point: _AttemptPoint) -> float:
         return (point.epoch or 0) if by_epoch else point.step
 
     pairs = [(a, b) for a, b in pairwise(points) if (a.attempt, a.fold) == (b.attempt, b.fold)]

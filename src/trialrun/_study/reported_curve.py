@@ -11,7 +11,7 @@ from trialrun._store.attempt import Attempt
 from trialrun._store.events import SOURCES, rank_of
 from trialrun._store.folds import FoldAssigner
 from trialrun._store.marks import FOLD, OVER, RUN, TRAINING, Mark
-from trialrun._store.restarts import Point
+from trialrun._store.restarts import GivenPoint
 from trialrun._study.results import TrialResult, read_inherited
 
 
@@ -20,12 +20,12 @@ class ReportedCurve:
         """`curve` holds the earlier attempts' points, and is changed in place."""
         self._metric, self.curve, self._attempt = metric, curve, attempt
         self.rank = len(SOURCES)
-        self._points: list[Point] = []  # as they were reported
+        self._points: list[GivenPoint] = []  # as they were reported
         self._marks: list[Mark] = []
         self._named: dict[str, Any] = {}  # the last fold, by the source that named it
         self._last_start = self._fold_start = 0.0  # the times of the last training, and fold
         self._is_stale = False  # a mark has come since the folds were assigned
-        self._assigned = Point(0, 0, None, None, None)  # the last point, as it was placed
+        self._assigned = GivenPoint(0, 0, None, None, None)  # the last point, as it was placed
         self._spans: dict[Any, tuple[float, float]] = {}  # each fold's first position, and last
         self._has_restarted = False  # within the last point's fold
 
@@ -51,7 +51,7 @@ class ReportedCurve:
         if rank < self.rank:
             self.rank, self._points = rank, []
         when = report.time or time.time()
-        point = Point(when, float(report.value), report.step, report.epoch, report.fold)
+        point = GivenPoint(when, float(report.value), report.step, report.epoch, report.fold)
         self._points.append(point)
         is_stale = self._is_stale and (point.fold is None or point.fold not in self._spans)
         if len(self._points) == 1 or is_stale or self._may_change_fold():
@@ -88,7 +88,7 @@ class ReportedCurve:
         is_late = before.time < self._marks[-1].time < point.time  # as an event file's points are
         return is_late or (was is not None and _goes_back(point, was - 1e-9))
 
-    def _like_the_last(self, point: Point) -> Point:
+    def _like_the_last(self, point: GivenPoint) -> GivenPoint:
         before, assigned = self._points[-2], self._assigned
         if point.fold != before.fold:
             return point
@@ -99,7 +99,7 @@ class ReportedCurve:
             epoch += assigned.epoch - before.epoch
         return point._replace(step=step, epoch=epoch, fold=assigned.fold)
 
-    def _append(self, point: Point) -> None:
+    def _append(self, point: GivenPoint) -> None:
         at = point.step if point.epoch is None else point.epoch
         first, last = self._spans.get(point.fold, (at, 0))
         if at is None:
@@ -126,6 +126,6 @@ class ReportedCurve:
             self._append(point)
 
 
-def _goes_back(point: Point, to: float) -> bool:
+def _goes_back(point: GivenPoint, to: float) -> bool:
     at = point.step if point.epoch is None else point.epoch
     return at is not None and at <= to

@@ -14,7 +14,14 @@ from trialrun._search.search import Search
 from trialrun._status import Status
 from trialrun._store.judged import judged_by
 from trialrun._store.layout import runs_root
-from trialrun._store.ranking import Result, front_of, has_diverged, nearest_miss, short_of_repeats
+from trialrun._store.ranking import (
+    Result,
+    front_of,
+    has_diverged,
+    nearest_miss,
+    short_of_repeats,
+    standings,
+)
 from trialrun._store.record import Record, stored, tuned_flags
 from trialrun._store.studies import StudyFolder
 from trialrun._study.stopping import StopCause, StopReason
@@ -53,6 +60,7 @@ def describe(
         lines.append(f"Not ranked, with fewer than {objective.repeats} completed runs: {trials}.")
     if front := front_of(records, objective):
         lines += (_front if objective.further else _best)(front, objective, shown)
+        lines += _ties(front[0], records, objective)
         lines += _rule(front[0].record, records)
         lines += _findings(front, objective, search)
         best, order = front[0].record, f"--sort={'-' * (search.sign < 0)}score"
@@ -112,6 +120,14 @@ def _front(front: list[Result], objective: Objective, shown: Shown) -> Iterator[
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for *values, flags in rows:
         yield "  ".join(["", *map(str.rjust, values, widths), flags])
+
+
+def _ties(best: Result, records: Sequence[Record], objective: Objective) -> Iterator[str]:
+    ranked = (result for _, result in standings(records, objective))
+    equals = [each for each in ranked if each.scores == best.scores and each.runs != best.runs]
+    if equals:
+        trials = some([f"trial {each.record.trial}" for each in equals], 5)
+        yield f"Trial {best.record.trial} only came first: it ties with {trials}."
 
 
 def _rule(best: Record, records: Sequence[Record]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from trialrun._store.attempt import Attempt
 from trialrun._store.events import rank_of
 from trialrun._store.marks import TRAINING, Mark
 from trialrun._store.reader import LogReader
-from trialrun._store.restarts import Point, count_unnamed, find_starts
+from trialrun._store.restarts import GivenPoint, count_unnamed, find_starts
 from trialrun._store.summary import summarise
 from trialrun._study.results import TrialResult
 
@@ -69,14 +69,14 @@ def _rival_folders(folder: Path, name: str, fields: dict[str, Any]) -> str | Non
     )
 
 
-def _last_points(folder: Path, name: str) -> list[Point]:
+def _last_points(folder: Path, name: str) -> list[GivenPoint]:
     """Those of the last fold, or those after it."""
     blocks = LogReader(folder).series(lambda each: each, name).get(name, [])
-    points: list[Point] = []
+    points: list[GivenPoint] = []
     for block in blocks:
         if block.key[2] == blocks[-1].key[2]:
             rows = zip(block.times, block.values, block.steps, block.epochs, strict=True)
-            points += (Point(*row, None) for row in rows)
+            points += (GivenPoint(*row, None) for row in rows)
         elif blocks[-1].key[2] is None:
             points.clear()
     return points
@@ -92,7 +92,7 @@ def _counted_from_zero(marks: list[Mark], start: float) -> list[Mark]:
     ]
 
 
-def _is_flat(points: list[Point]) -> bool:
+def _is_flat(points: list[GivenPoint]) -> bool:
     return len({point.value for point in points}) == 1
 
 

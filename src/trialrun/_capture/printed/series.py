@@ -19,7 +19,7 @@ _TAG = r"\[([^\W\d][\w -]*)\]|^[\s,-]*([^\W\d][\w ()-]{0,30}):\s"
 OnDoubt = Callable[[str, list[str]], None]
 
 
-class _Series(NamedTuple):
+class _Presentation(NamedTuple):
     """How a line presents a value."""
 
     label: tuple[str, ...]
@@ -36,7 +36,7 @@ class SeriesNames:
     def __init__(self, followed: Sequence[str], on_doubt: OnDoubt) -> None:
         """`on_doubt` is told a followed name that fits several series, and a name for each."""
         self._followed, self._on_doubt = followed, on_doubt
-        self._owners: dict[str, _Series] = {}  # those that have a plain name
+        self._owners: dict[str, _Presentation] = {}  # those that have a plain name
         self._aliases: dict[str, str] = {}  # the fuller name by which an owner is followed
         self._names: dict[tuple[Any, ...], str] = {}
         self._wordings: dict[tuple[Any, ...], str] = {}  # the name that each has led to
@@ -54,7 +54,7 @@ class SeriesNames:
             wording = pair.name, label, words, context.section
             if not is_number(pair.value):
                 name = self._wordings.get(wording) or self._blank_name(pair, label)
-            elif name := self._name(pair, _Series(label, words, context)):
+            elif name := self._name(pair, _Presentation(label, words, context)):
                 self._remember(wording, name)
             if name:
                 values[name] = pair.value
@@ -76,7 +76,7 @@ class SeriesNames:
             return pair.name if pair.name in self._followed and not label else None
         return self._aliases.get(pair.name, pair.name) if label == owner.label else None
 
-    def _name(self, pair: Pair, new: _Series) -> str | None:
+    def _name(self, pair: Pair, new: _Presentation) -> str | None:
         name, owner = pair.name, self._owners.get(pair.name)
         if owner is None:
             return self._begin(name, new)
@@ -107,7 +107,7 @@ class SeriesNames:
         self._names[_key(name, new, owner)] = own
         return own
 
-    def _begin(self, name: str, series: _Series) -> str | None:
+    def _begin(self, name: str, series: _Presentation) -> str | None:
         is_needed = any(name in each for each in self._followed)
         if len(self._owners) >= MAX_SERIES and not is_needed:
             return None
@@ -133,7 +133,7 @@ def _full_name(name: str, apart: list[str]) -> str:
     return "_".join([*words, name, *numbers]) if apart else f"{name}_2"
 
 
-def _own_words(series: _Series, other: _Series) -> list[str]:
+def _own_words(series: _Presentation, other: _Presentation) -> list[str]:
     """What sets `series` apart from `other`."""
     if series.label != other.label:
         return list(series.label)
@@ -142,7 +142,7 @@ def _own_words(series: _Series, other: _Series) -> list[str]:
     return [section, *words] if section and section != other.context.section else words
 
 
-def _is_meant(series: _Series, other: _Series) -> bool:
+def _is_meant(series: _Presentation, other: _Presentation) -> bool:
     """Whether their common name surely means `series`: only it has no further words, or it is an
     evaluation's and the other a training's.
     """
@@ -154,13 +154,13 @@ def _is_meant(series: _Series, other: _Series) -> bool:
     return any(not word.isdigit() for word in _own_words(other, series))
 
 
-def _key(name: str, series: _Series, owner: _Series | None) -> tuple[Any, ...]:
+def _key(name: str, series: _Presentation, owner: _Presentation | None) -> tuple[Any, ...]:
     if owner and series.label != owner.label:
         return name, series.label
     return name, series.label, series.words, series.context.section
 
 
-def _is_training(series: _Series) -> bool:
+def _is_training(series: _Presentation) -> bool:
     return series.context.section.startswith("train")
 
 
@@ -169,7 +169,7 @@ def _words(lead: str) -> tuple[str, ...]:
     return tuple(regex(r"(?<![\w/.])[^\W\d]\w*(?![\w/]|\.\w)").findall(lead.lower()))[:12]
 
 
-def _difference(owner: _Series, new: _Series) -> list[str] | None:
+def _difference(owner: _Presentation, new: _Presentation) -> list[str] | None:
     """The words that make `new` another series, which may be none; `None` if it is the same."""
     was, now = owner.context, new.context
     # Other words at a later position only describe progress, as `improved` or `warmup` do.

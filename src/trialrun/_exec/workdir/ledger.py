@@ -38,7 +38,7 @@ class LedgerRules(NamedTuple):
     is_parallel: bool = False
 
 
-class Mark(Enum):
+class Touch(Enum):
     NAMED = "n"  # by a flag, so the run has it in its private folder
     WROTE = "w"
     EDITED = "e"  # it opened another's file for writing, as for a log
@@ -72,7 +72,7 @@ class Ledger:
         self._claimed: set[str | None] = set()  # the names of hidden entries
         self._traced: dict[str, tuple[str, set[str]]] = {}  # by which run, and to which flags
 
-    def note(self, mark: Mark, path: str) -> None:
+    def note(self, mark: Touch, path: str) -> None:
         with suppress(OSError):
             file = os.open(self._rules.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
             try:
@@ -83,7 +83,7 @@ class Ledger:
     def claim(self, path: str) -> None:
         self._read()
         if hidden.entry_name(path) not in self._claimed:
-            self.note(Mark.CLAIMED, path)
+            self.note(Touch.CLAIMED, path)
 
     def judge(self, path: str, change: Change, pid: int, mode: int = 0) -> tuple[Verdict, str]:
         """Whether process `pid` may make this change outside, and the file that decides it.
@@ -100,7 +100,7 @@ class Ledger:
         if change is Change.REMOVE_TREE:
             return self._judge_tree(path)
         if change in WRITES and is_a_downloader(pid):
-            self.note(Mark.DOWNLOADS, path)
+            self.note(Touch.DOWNLOADS, path)
             self._read()
         verdict = Verdict.ALLOWED
         if self._is_anothers(path):
@@ -108,14 +108,14 @@ class Ledger:
                 if self.writer(path) is None and _may_spoil(path, mode):
                     return (Verdict.READ_ONLY if is_a_database(path) else Verdict.CLASH), path
                 if self._run not in self._edits.get(path, ()):
-                    self.note(Mark.EDITED, path)
+                    self.note(Touch.EDITED, path)
                 return verdict, path
             if os.path.getsize(path) and not self._downloads_again(path):
                 return Verdict.CLASH, path
             if os.path.getsize(path) and self.writer(path) is None:
                 replaced.keep(self._store, path)
         if change in WRITES and self._writers.get(path, [""])[0] != self._run:
-            self.note(Mark.WROTE, path)
+            self.note(Touch.WROTE, path)
             self._read()
             if change in _REPLACING and any(map(self._is_running, self._writers.get(path, ()))):
                 verdict = Verdict.CLASH_UNLESS_EMPTY
@@ -124,7 +124,7 @@ class Ledger:
     def put_back(self) -> None:
         """After the run: the files of the user's that its downloads have replaced."""
         for path in replaced.put_back(self._store):
-            self.note(Mark.RESTORED, path)
+            self.note(Touch.RESTORED, path)
 
     def is_the_users(self, path: str) -> bool:
         self._read()
@@ -172,7 +172,7 @@ class Ledger:
         with suppress(OSError):
             modified = os.stat(path).st_mtime_ns
             os.utime(path, ns=(modified - 10**9, modified))
-            self.note(Mark.LEFT, path)
+            self.note(Touch.LEFT, path)
 
     def left_by_others(self) -> dict[str, int]:
         """When each file was left."""
@@ -235,23 +235,23 @@ class Ledger:
             for record in records:
                 with suppress(ValueError):
                     mark, run, when, path = os.fsdecode(record).split(" ", 3)
-                    self._add(Mark(mark), run, int(when), path)
+                    self._add(Touch(mark), run, int(when), path)
 
-    def _add(self, mark: Mark, run: str, when: int, path: str) -> None:
-        if mark is Mark.WROTE:
+    def _add(self, mark: Touch, run: str, when: int, path: str) -> None:
+        if mark is Touch.WROTE:
             self._writers[path] = [run, *self._writers.get(path, ())][:2]
-        elif mark is Mark.EDITED:
+        elif mark is Touch.EDITED:
             self._edits.setdefault(path, {}).setdefault(run, when)
-        elif mark is Mark.DOWNLOADS:
+        elif mark is Touch.DOWNLOADS:
             self._downloads.add((run, path))
-        elif mark is Mark.CLAIMED:
+        elif mark is Touch.CLAIMED:
             self._claimed.add(hidden.entry_name(path))
-        elif mark is Mark.TRACED:
+        elif mark is Touch.TRACED:
             flags, _, path = path.partition(" ")
             self._traced[path] = run, set(flags.split(","))
-        elif mark is Mark.RESTORED:
+        elif mark is Touch.RESTORED:
             self._writers.pop(path, None)
-        elif mark is Mark.LEFT:
+        elif mark is Touch.LEFT:
             self._left[path] = run, when
         elif run == self._run:
             self._named.append(path)

@@ -9,7 +9,7 @@ from trialrun._capture.dependence import Dependence, is_downloading, kind_of_pro
 from trialrun._capture.journal import Entries, Journal
 from trialrun._capture.used_so_far import flags_used
 from trialrun._capture.writes import WRITES, Change
-from trialrun._exec.workdir.ledger import Ledger, Mark
+from trialrun._exec.workdir.ledger import Ledger, Touch
 from trialrun._flags.flag import canonical
 from trialrun._run import active
 
@@ -35,7 +35,7 @@ class OriginNotes:
         is_new = not (change is Change.EDIT and os.path.lexists(path))
         if run is None or not (self._ledger.is_trial and is_new):
             if is_outside and is_downloading():
-                self._ledger.note(Mark.DOWNLOADS, path)
+                self._ledger.note(Touch.DOWNLOADS, path)
             return
         with run.log.warn.guard("what its files depend on"):
             flags = list(map(canonical, run.resolver.received))
@@ -58,7 +58,7 @@ class OriginNotes:
         if not is_outside:
             return
         if found.is_download and found.flags.isdisjoint(map(canonical, searched)):
-            self._ledger.note(Mark.DOWNLOADS, path)
+            self._ledger.note(Touch.DOWNLOADS, path)
         if not found.is_vague:
             note("traced", path)
             for name in flags_used(flags):

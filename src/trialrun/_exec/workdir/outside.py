@@ -19,7 +19,7 @@ from trialrun._errors import FlagError, TrialrunError
 from trialrun._exec.workdir import links, replaced
 from trialrun._exec.workdir.folder import Workdir
 from trialrun._exec.workdir.guard import GuardRules
-from trialrun._exec.workdir.ledger import Ledger, Mark
+from trialrun._exec.workdir.ledger import Ledger, Touch
 from trialrun._exec.workdir.links import is_within, real_path
 from trialrun._exec.workdir.mirror import Room, is_large
 from trialrun._exec.workdir.origins import flows_into, has_only_fetched
@@ -120,7 +120,7 @@ class OutsideFiles:
             behind[path] = behind.get(path, set()) | {name}
         for path, flags in behind.items():
             if UNKNOWN_FLAGS not in flags and os.path.isfile(path):
-                self.ledger.note(Mark.TRACED, f"{','.join(flags)} {path}")
+                self.ledger.note(Touch.TRACED, f"{','.join(flags)} {path}")
 
     def put_back(self) -> None:
         with self._attempt.warn.guard("the files that its downloads replaced"):
@@ -164,9 +164,9 @@ class OutsideFiles:
         is_download = has_only_fetched(entries) or self._project.fetches_by_shell
         for path in written:
             if not self.ledger.has_seen(path, [self._attempt.dir.name]):
-                self.ledger.note(Mark.WROTE, path)
+                self.ledger.note(Touch.WROTE, path)
                 if is_download:
-                    self.ledger.note(Mark.DOWNLOADS, path)
+                    self.ledger.note(Touch.DOWNLOADS, path)
         if not losses:
             return
         # Not in the run's own folder, which is deleted if the run has reported nothing.
@@ -250,7 +250,7 @@ class OutsideFiles:
         self.on_links()
         if not os.path.islink(workdir.tree + path):
             self.on_output(Path(workdir.tree + path))
-        self.ledger.note(Mark.NAMED, os.path.realpath(path))
+        self.ledger.note(Touch.NAMED, os.path.realpath(path))
 
 
 def _kind(path: str) -> tuple[str, str]:

@@ -36,7 +36,7 @@ class Loss(NamedTuple):
 
 
 @dataclass
-class _File:
+class _KnownFile:
     stamp: list[int]
     writers: set[str] | None  # one of these runs made every change; `None` if it is the user's
     copy: str | None = None
@@ -45,7 +45,7 @@ class _File:
 class UnseenWrites:
     def __init__(self, project: Project, scratch: Scratch) -> None:
         self._project, self._scratch = project, scratch
-        self._files: dict[str, _File] = {}
+        self._files: dict[str, _KnownFile] = {}
         self._losses: dict[str, list[Loss]] = {}  # by each run that may have caused them
         self._room = _COPIED_BYTES
         self._linked: dict[str, int] = {}  # the entries to look at in each folder
@@ -57,7 +57,7 @@ class UnseenWrites:
             self._linked[folder] = max(_LINKED_ENTRIES // len(folders), 1)
             found = self._files_behind(folder)
             for path in sorted(found.keys() - self._files.keys(), key=lambda p: found[p].st_size):
-                self._files[path] = _File(stamp_of(found[path]), None)
+                self._files[path] = _KnownFile(stamp_of(found[path]), None)
                 self._copy(path, self._files[path])
 
     def look(self, runs: set[str], ledger: Ledger) -> None:
@@ -71,7 +71,7 @@ class UnseenWrites:
         for path in sorted(now, key=lambda path: now[path].st_size):
             file, stamp = self._files.get(path), stamp_of(now[path])
             if file is None:
-                self._files[path] = file = _File(stamp, set(runs) if runs else None)
+                self._files[path] = file = _KnownFile(stamp, set(runs) if runs else None)
             elif file.stamp != stamp:
                 self._judge(path, file, runs, ledger)
             else:
@@ -95,7 +95,7 @@ class UnseenWrites:
             return files_at(places, lambda path: next(looked_at) >= most or self._is_exempt(path))
         return {}
 
-    def _judge(self, path: str, file: _File, runs: set[str], ledger: Ledger) -> None:
+    def _judge(self, path: str, file: _KnownFile, runs: set[str], ledger: Ledger) -> None:
         if file.writers and file.writers & runs:
             file.writers &= runs
             return
@@ -105,7 +105,7 @@ class UnseenWrites:
             for run in runs:
                 self._losses.setdefault(run, []).append(loss)
 
-    def _copy(self, path: str, file: _File) -> None:
+    def _copy(self, path: str, file: _KnownFile) -> None:
         with suppress(OSError):
             if file.copy is not None:
                 self._room += os.path.getsize(file.copy)
@@ -128,7 +128,7 @@ class UnseenWrites:
         return is_source or is_secret or is_for_several_writers(path)
 
 
-def _only_adds(path: str, file: _File) -> bool:
+def _only_adds(path: str, file: _KnownFile) -> bool:
     """As to a log, or to a database that the study made; or it has written the same again."""
     with suppress(OSError):
         if is_a_database(path):

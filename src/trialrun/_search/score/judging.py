@@ -65,7 +65,7 @@ class Evidence:
     every_attempt: Callable[[], Curves] | None
 
 
-class Point(NamedTuple):
+class JudgedPoint(NamedTuple):
     basis: Basis
     indices: Sequence[int] = ()  # of one fold of the leading curve; none for the training's end
     given: Mapping[str, float] = {}  # values that are known without the curves
@@ -122,46 +122,46 @@ class Judgement:
         folds = self._curves.get(objective.name, NO_POINTS).folds
         return min(len(folds) // max(len(set(folds)), 1), 3)
 
-    def _choose(self, fold: Any, lead: Points) -> Point:
+    def _choose(self, fold: Any, lead: Points) -> JudgedPoint:
         order = last_training(lead)
         if self._rule == "best":
-            point = Point(Basis.BEST, [self._best(lead, range(len(lead.values)))])
+            point = JudgedPoint(Basis.BEST, [self._best(lead, range(len(lead.values)))])
         elif self._rule.startswith("mean"):
-            point = Point(Basis.MEAN, order[-window_of(self._rule) :])
+            point = JudgedPoint(Basis.MEAN, order[-window_of(self._rule) :])
         else:
             point = self._kept(fold, lead)
         if point.basis is not Basis.FILE and list(point.indices) == [order[-1]]:
             return point._replace(indices=())
         return point
 
-    def _kept(self, fold: Any, lead: Points) -> Point:
+    def _kept(self, fold: Any, lead: Points) -> JudgedPoint:
         evidence, name = self._evidence, self.leader.name
         if fold is None and name in evidence.stated:
-            return Point(Basis.STATED, _where(lead, evidence.stated[name]))
+            return JudgedPoint(Basis.STATED, _where(lead, evidence.stated[name]))
         if evidence.is_restored or self._rule == "kept":
             basis, values = (
                 Basis.RESTORED if evidence.is_restored else Basis.SAVED,
                 evidence.kept(fold),
             )
             if name in values:
-                return Point(basis, _where(lead, values[name]), values)
+                return JudgedPoint(basis, _where(lead, values[name]), values)
             if values and len(lead.values) == 1:  # the objective was measured after the training
-                return Point(basis, given=values)
+                return JudgedPoint(basis, given=values)
         if self._rule != "kept" or len(lead.values) == 1:
-            return Point(Basis.LAST)
-        return self._by_summary(lead) or self._by_files(fold) or Point(Basis.LAST)
+            return JudgedPoint(Basis.LAST)
+        return self._by_summary(lead) or self._by_files(fold) or JudgedPoint(Basis.LAST)
 
-    def _by_summary(self, lead: Points) -> Point | None:
+    def _by_summary(self, lead: Points) -> JudgedPoint | None:
         summary = self._evidence.summaries.get(self.leader.name)
         kinds = summary if isinstance(summary, list) else [summary]
         every = range(len(lead.values))
         if self.leader.direction[:3] in kinds:
-            return Point(Basis.SUMMARY, [self._best(lead, every)])
+            return JudgedPoint(Basis.SUMMARY, [self._best(lead, every)])
         if "mean" in kinds:
-            return Point(Basis.SUMMARY, every)
+            return JudgedPoint(Basis.SUMMARY, every)
         return None
 
-    def _by_files(self, fold: Any) -> Point | None:
+    def _by_files(self, fold: Any) -> JudgedPoint | None:
         files = self._files.get(fold)
         if not files:
             return None
@@ -178,16 +178,16 @@ class Judgement:
             among = [i for i in sorted(files) if i in among or _is_kept_as_best(files[i])]
         best = self._best(lead, among)
         if files[best].startswith(UNREPORTED):
-            return self._by_word(fold, lead) or Point(Basis.BEST, [best])
+            return self._by_word(fold, lead) or JudgedPoint(Basis.BEST, [best])
         if best == order[-1]:
             if self._events[0].time < lead.times[-1]:
-                return Point(Basis.FILE, file=files[best])
+                return JudgedPoint(Basis.FILE, file=files[best])
             # It saved only at the end, but perhaps a copy whose making was not seen.
             may_be_copy = any(says_best(e.path) and e.has_weights is None for e in self._events)
             return self._by_word(fold, lead) if may_be_copy else None
-        return Point(Basis.FILE, [best], file=files[best])
+        return JudgedPoint(Basis.FILE, [best], file=files[best])
 
-    def _by_word(self, fold: Any, lead: Points) -> Point | None:
+    def _by_word(self, fold: Any, lead: Points) -> JudgedPoint | None:
         """The best value that the script names, as in `Best val_loss: 0.25`."""
         name, loss = self.leader.name, self.leader.loss
         value = self._evidence.last_of(f"best_{name}") if fold is None else None
@@ -195,8 +195,8 @@ class Judgement:
         if value is None or not math.isclose(value, lead.values[best], rel_tol=0.5):
             return None  # or it is in another unit
         if loss(value) >= loss(lead.values[best]):
-            return Point(Basis.STATED, _where(lead, value) or [best])
-        return Point(Basis.STATED, [best], {name: value})
+            return JudgedPoint(Basis.STATED, _where(lead, value) or [best])
+        return JudgedPoint(Basis.STATED, [best], {name: value})
 
     @cached_property
     def _events(self) -> Sequence[ModelEvent]:
@@ -231,7 +231,7 @@ class Judgement:
         return self._lead[fold]
 
     def _value_in(self, fold: Any, name: str, own: Points) -> float:
-        point = self.points.get(fold, Point(Basis.LAST))
+        point = self.points.get(fold, JudgedPoint(Basis.LAST))
         if name in point.given:
             return point.given[name]
         if not point.indices:

@@ -62,7 +62,7 @@ def of_script(script: ScriptTarget) -> TrialProgram:
     return TrialProgram(script.cwd, tuple(files), tuple(words), is_opaque=script.kind == "command")
 
 
-class Described:
+class AdaptedFunction:
     """A front end's function for `tune`. The user's code that it runs is the `part`."""
 
     def __init__(self, function: Callable[..., Any], part: Slice, ways_on: str) -> None:
@@ -75,7 +75,7 @@ class Described:
 
 def of_function(function: Any, patterns: Mapping[str, str], secrets: Secrets) -> TrialProgram:
     """The function, and whatever the expression that was given to `tune` depends on."""
-    if isinstance(function, Described):
+    if isinstance(function, AdaptedFunction):
         return of_slice(function.part, "the trials' code", secrets, function.ways_on)
     part = slice_of_given(Slice(), function, "tune", "train")
     program = of_slice(part, "the function's code", secrets)

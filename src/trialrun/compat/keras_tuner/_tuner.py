@@ -17,7 +17,7 @@ from trialrun._loop.models import is_keras_model, is_torch_module
 from trialrun._run.run import Run, state_of
 from trialrun._store.events import scalar, single_numbers
 from trialrun._store.layout import StrPath
-from trialrun._study.inputs.program import Described
+from trialrun._study.inputs.program import AdaptedFunction
 from trialrun._study.running_trial import RunningTrial
 from trialrun._values.validation import read_count
 from trialrun.compat._forwarding import original
@@ -89,7 +89,7 @@ class Tuner(TunerProject):
         self.on_search_begin()
         if oracle._plan() is not None:
             tune(
-                Described(trial, slice_of_search(self), WAYS_ON),
+                AdaptedFunction(trial, slice_of_search(self), WAYS_ON),
                 **goal,
                 accept_changes=self._accepts_changes,
                 score="best",
