@@ -51,10 +51,17 @@ CASES = {
     "its best by another measure": (looping(after="if epoch < 3: save('r.pkl')"), 0.7),
     "its best, which a further training did not beat": (
         looping(
-            after="if improves: save('best.pt')",
+            after="save('last.pt')\nif improves: save('best.pt')",
             end="for e in (1, 2): run.log({'val_loss': 1 / e, 'fpr': 0}, epoch=e); save('last.pt')",
         ),
         0.4,
+    ),
+    "a pre-training's best": (
+        looping(
+            start="run.log({'val_loss': 0, 'fpr': 0}, epoch=3); save('ae_best.pt')",
+            end="save('clf.pt')",
+        ),
+        0.6,
     ),
     "its best, in the record": (looping(after="if improves: save(run.run_dir() / 'a.pt')"), 0.4),
     "its best, loaded and then removed": (
@@ -256,6 +263,14 @@ def test_the_summary_the_listing_and_the_pages_show_that_point(project):
     assert "as best.pt, at epoch 2" in project.cli("show", "best:s").stdout
     project.cli("view", "--study", "s", "--save", "page.html")
     assert "scored by the model that it saved as best.pt" in Path("page.html").read_text()
+
+
+def test_lines_that_the_script_buffers_come_before_its_next_save(project):
+    start = "import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.buffer)"
+    script = textwrap.dedent(KEEPS_ITS_BEST).replace("loss < best", "epoch == 2")
+    project.write("train.py", start + script)
+    project.cli(*TUNE)
+    assert sorted(trial.score for trial in tr.runs()) == [1, 2]
 
 
 def test_a_stored_study_keeps_its_rule(project):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from contextlib import suppress
 
@@ -75,6 +76,8 @@ class ModelWatcher:
         run = self._run
         if self._log.pid != os.getpid():
             self._log = ModelLog(run.dir, run.log.attempt)
+        with suppress(Exception):  # the script may have put a buffered stream in its place
+            sys.stdout.flush()
         run.client.read_output()  # so the lines printed until now have an earlier time
         with unwatched(), run.log.warn.guard("its models"):
             if not run.log.is_superseded():

@@ -32,7 +32,7 @@ from trialrun._search.score.points import (
     over_folds,
     value_beside,
 )
-from trialrun._search.score.saved_models import IN_MEMORY, UNREPORTED, ModelEvent, models_left
+from trialrun._search.score.saved_models import IN_MEMORY, UNREPORTED, ModelEvent, Use, models_left
 
 Curves = Mapping[str, Points]
 Values = Mapping[str, float]
@@ -174,8 +174,9 @@ class Judgement:
         in_last_training = [index for index in sorted(files) if index >= min(order)]
         has_own_models = in_last_training and len(order) > 1
         among = in_last_training if has_own_models else sorted(files)
-        if not any(_is_kept_as_best(files[index]) for index in among):  # so none has beaten it
-            among = [i for i in sorted(files) if i in among or _is_kept_as_best(files[i])]
+        has_own_best = any(says_best(files[index]) for index in among)
+        if not has_own_best and self._has_one_loop(lead.times[min(order)]):  # none has beaten it
+            among = [index for index in sorted(files) if index in among or says_best(files[index])]
         best = self._best(lead, among)
         if files[best].startswith(UNREPORTED):
             return self._by_word(fold, lead) or JudgedPoint(Basis.BEST, [best])
@@ -186,6 +187,12 @@ class Judgement:
             may_be_copy = any(says_best(e.path) and e.has_weights is None for e in self._events)
             return self._by_word(fold, lead) if may_be_copy else None
         return JudgedPoint(Basis.FILE, [best], file=files[best])
+
+    def _has_one_loop(self, start: float) -> bool:
+        """Whether the training from `start` on saves a file that the one before it saved too."""
+        saves = [event for event in self._events if event.use is Use.SAVED]
+        earlier = {save.path for save in saves if save.time < start}
+        return any(save.path in earlier for save in saves if save.time > start)
 
     def _by_word(self, fold: Any, lead: Points) -> JudgedPoint | None:
         """The best value that the script names, as in `Best val_loss: 0.25`."""
@@ -249,10 +256,6 @@ class Judgement:
                 f"is judged. Log it whenever {self.leader.name!r} is logged, or give --score last."
             )
         return mean(measured)
-
-
-def _is_kept_as_best(path: str) -> bool:
-    return says_best(path) and "pretrain" not in path.lower()
 
 
 def _where(lead: Points, value: float) -> list[int]:
