@@ -11,7 +11,7 @@ import trialrun as tr
 from trialrun._errors import UsageError
 
 HEAD = """
-import glob, json, os, random, shelve, shutil, subprocess, urllib.request
+import glob, json, os, random, shelve, shutil, sqlite3, subprocess, sys, urllib.request
 from os.path import exists
 from pathlib import Path
 from types import SimpleNamespace
@@ -58,6 +58,17 @@ HELPERS = """
             return self.path.exists()
         def make(self):
             save(self.size, self.path)
+"""
+PREPARE = """
+    import argparse, os
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--size")
+    parser.add_argument("--name")
+    args = parser.parse_args()
+    PATH = "features"
+    if not os.path.exists(PATH):
+        open(PATH, "w").write(args.size)
+    print(args.name)
 """
 # Each leaves n in x, unless it finds what another run left.
 CACHES = {
@@ -146,6 +157,25 @@ CACHES = {
             save(n, f"epoch{epoch}.pt")
         x = load(max(glob.glob("*.pt")))
     """,
+    "a database": """
+        db = sqlite3.connect("rows.db", isolation_level=None)
+        db.execute("create table if not exists t(name, x)")
+        row = db.execute("select x from t where name = 'a'").fetchone()
+        if row is None:
+            db.execute("insert into t values ('a', ?)", row := (n,))
+        x = row[0]
+    """,
+    "a Python program's": """
+        subprocess.run([sys.executable, "-S", "prepare.py", "--size", str(n), "--name", "a"])
+        x = load("features")
+    """,
+    "checked for another flag": """
+        kept = json.load(open("kept.json")) if os.path.exists("kept.json") else {"root": 0}
+        if kept["root"] != options.root:
+            kept = {"root": options.root, "x": n}
+            json.dump(kept, open("kept.json", "w"))
+        x = kept["x"]
+    """,
     "read through a copy": """
         if not os.path.exists("features"):
             save(n, "features")
@@ -212,6 +242,47 @@ ORDINARY = {
         save(x, f"out/model-{n}.bin")
         shutil.make_archive("all", "zip", "out")
     """,
+    "a database of results, and one by the flag": """
+        db = sqlite3.connect("rows.db", isolation_level=None)
+        db.execute("create table if not exists t(name, x)")
+        if not db.execute("select x from t where name = ?", (n,)).fetchone():
+            db.execute("insert into t values (?, ?)", (n, n + 7))
+        x = db.execute("select x from t where name = ?", (n,)).fetchone()[0]
+    """,
+    "a row that is kept up to date": """
+        x, db = n + 7, sqlite3.connect("rows.db", isolation_level=None)
+        db.execute("create table if not exists t(x)")
+        if db.execute("select x from t").fetchone():
+            db.execute("update t set x = ?", (x,))
+        else:
+            db.execute("insert into t values (?)", (x,))
+    """,
+    "a Python program's constant cache": """
+        os.system(f"{sys.executable} -S prepare.py --size 7 --name={n}")
+        x = load("features") + n
+    """,
+    "a cache that is checked": """
+        kept = json.load(open("kept.json")) if os.path.exists("kept.json") else None
+        if kept is None or kept["n"] != n:
+            kept = {"n": n, "x": n + 7}
+            json.dump(kept, open("kept.json", "w"))
+        x = kept["x"]
+    """,
+    "a cache that is checked, and returned": """
+        if os.path.exists("kept.json"):
+            with open("kept.json") as file:
+                kept = json.load(file)
+            if kept["n"] == n:
+                return kept["x"]
+        x = n + 7
+        json.dump({"n": n, "x": x}, open("kept.json", "w"))
+    """,
+    "a form that is filled in": """
+        x = n + 7
+        form = json.load(open("form.json"))
+        form["y"] = x
+        json.dump(form, open("form.json", "w"))
+    """,
     "a save after a crash": """
         def fit():
             return load("rows") + n
@@ -229,7 +300,9 @@ def trained_once(project, monkeypatch):
     monkeypatch.syspath_prepend(project.dir)
     monkeypatch.setenv("WIDTH", "0")
     project.write("helpers.py", HELPERS)
+    project.write("prepare.py", PREPARE)
     project.write("rows", "7")
+    project.write("form.json", "{}")
 
     def make(body):
         project.write("work.py", HEAD + indent(dedent(body), "    ") + "\n    return x")

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from trialrun._capture import reach, stack, steps
 from trialrun._capture.dependence import address_flags, is_fetching, is_saving, operands
 from trialrun._capture.effects import Effects, effects_so_far
-from trialrun._capture.forks import Fork, fork_around, fork_at, path_in, unseen_fork
+from trialrun._capture.forks import Fork, asked_in, fork_around, fork_at, path_in, unseen_fork
 from trialrun._capture.steps import called, calls_in, names_set
 from trialrun._capture.trail import EXISTS, Place, Trail, flags_among, remembered
 from trialrun._flags.modules import is_installed
@@ -28,6 +28,8 @@ _LISTS = ("glob", "iglob", "rglob", "listdir", "scandir", "iterdir")
 _OTHER_WRITERS = re.compile(
     r"system|Popen|check_(call|output)|copy(file|tree|2)|touch|imwrite|(open_)?memmap"
 )
+_SELECTS = re.compile(r"(?i)\bselect\b")
+_CHANGES = re.compile(r"(?i)\b(insert|replace|update)\s")
 _A_SERIES = re.compile(r"(?i)checkpoint|ckpt|epoch")
 
 
@@ -60,7 +62,7 @@ class Absence(NamedTuple):
 
 def of_test(flags: Iterable[str]) -> Absence:
     """For the path that the project's code has just tested for, or listed."""
-    return remembered(_analyse_test, flags)
+    return remembered(of_test_at, flags)
 
 
 def of_opening(flags: Iterable[str]) -> Absence | None:
@@ -69,7 +71,7 @@ def of_opening(flags: Iterable[str]) -> Absence | None:
 
 
 def of_store(flags: Iterable[str]) -> Absence:
-    """For a shelf that the project's code opens."""
+    """For a shelf or a database that the project's code opens."""
     return remembered(_analyse_store, flags)
 
 
@@ -96,7 +98,7 @@ def _sources() -> Iterator[str]:
     return map(steps.source_in, files)
 
 
-def _analyse_test(frames: list[FrameType], flags: tuple[str, ...]) -> Absence:
+def of_test_at(frames: list[FrameType], flags: tuple[str, ...]) -> Absence:
     frames = [each for each in frames if not each.f_code.co_name.endswith(("expr>", "comp>"))]
     if not frames:
         return Absence()
@@ -147,7 +149,38 @@ def _analyse_store(frames: list[FrameType], flags: tuple[str, ...]) -> Absence:
             value.follow(frames, [*parts[1:]], node.lineno - 1)
             if not key.is_vague:
                 found |= set(flags if value.is_vague else value.flags) - key.flags
+    for depth in range(len(frames)):
+        found |= _behind_missing_rows(frames[depth:], flags)
     return Absence(frozenset(found))
+
+
+def _behind_missing_rows(frames: list[FrameType], flags: tuple[str, ...]) -> set[str]:
+    """The flags in a row that is inserted only if a query finds none, and not in the query."""
+    calls, found = calls_in([Place(frames[0]).scope]), set[str]()
+    for fetch in (each for each in calls if called(each) in ("fetchone", "fetchall")):
+        fork = fork_at(frames, [fetch], True, fetch.lineno)
+        if fork is None or not asked_in(getattr(fork.statement, "test", fork.statement)):
+            continue
+        if any(_sql(calls_in(fork.present), _CHANGES)):  # it keeps a result up to date
+            continue
+        queries = [part for call in _sql(calls, _SELECTS) for part in call.args]
+        for insert in _sql(calls_in(fork.missing), _CHANGES):
+            key, value = Trail(flags), Trail(flags)
+            key.follow(frames, [*queries], insert.lineno - 1)
+            value.follow(fork.frames, [*insert.args], insert.lineno - 1)
+            if not key.is_vague:
+                found |= value.flags - key.flags
+    return found
+
+
+def _sql(calls: list[ast.Call], kind: re.Pattern[str]) -> Iterator[ast.Call]:
+    for call in calls:
+        if called(call).startswith("execute") and call.args:
+            texts = (
+                each.value for each in ast.walk(call.args[0]) if isinstance(each, ast.Constant)
+            )
+            if any(kind.search(str(each)) for each in texts):
+                yield call
 
 
 def _judge(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import pathlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from trialrun._capture import stack
@@ -53,11 +53,11 @@ def is_only_copying() -> bool:
     return any(call in _COPIERS for call in calls)
 
 
-def is_adding_to_it(path: str) -> bool:
-    """Whether the project's code reads a table in order to write it back with a further row."""
-    from trialrun._capture.dependence import is_adding_to_a_table
+def is_harmless(path: str, flags: Iterable[str]) -> bool:
+    """Whether the project's code reads a table only to write it back, or checks what it reads."""
+    from trialrun._capture.dependence import is_adding_to_a_table, is_validated
 
-    return is_adding_to_a_table(path)
+    return is_adding_to_a_table(path) or is_validated(flags)
 
 
 def expects_it_missing() -> bool:

@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from trialrun._capture import stack, steps
 from trialrun._capture.effects import Effects, effects_so_far
+from trialrun._capture.reach import root_of
 from trialrun._capture.steps import called, calls_in, names_in, names_set
 from trialrun._capture.trail import EXISTS, Place, Trail, remembered
 from trialrun._store.made import is_checkpoint
@@ -83,6 +84,11 @@ def of_making_anew(path: str, flags: Iterable[str]) -> set[str]:
 def is_adding_to_a_table(path: str) -> bool:
     """For the file that this thread is about to read."""
     return path.endswith(_TABLES) and remembered(_analyse_table, ())
+
+
+def is_validated(flags: Iterable[str]) -> bool:
+    """Whether the code makes the file that it reads anew, unless that is of these very flags."""
+    return remembered(_analyse_validation, flags)
 
 
 def kind_of_program(command: Any) -> Literal["fetcher", "program"] | None:
@@ -186,7 +192,54 @@ def _analyse_table(frames: list[FrameType], flags: tuple[str, ...]) -> bool:
     saved = {ast.dump(node) for call in filter(is_saving, later) for node in call.args[:1]}
     adding = (call for call in later if called(call) in _ADDS)
     is_added_to = any(call in loads or loaded & names_in(operands(call)) for call in adding)
-    return is_added_to and not paths.isdisjoint(saved)
+    return (is_added_to or _is_a_form(place)) and not paths.isdisjoint(saved)
+
+
+def _is_a_form(place: Place) -> bool:
+    """Whether the code only sets fixed columns of the table that it loads here, and saves it."""
+    match place.innermost:
+        case [ast.Assign([ast.Name(table)]) as load, *_]:
+            uses = (step for step in steps.steps_in(place.scope) if load not in step.nodes)
+        case _:
+            return False
+    for step in (each for each in uses if table in names_in(each.nodes)):
+        match step.nodes:
+            case [ast.Assign([ast.Subscript(ast.Name(), ast.Constant()) | ast.Attribute()], value)]:
+                if table in names_in([value]):
+                    return False
+            case [ast.Expr(ast.Call() as call)] if is_saving(call):
+                pass
+            case _:
+                return False
+    return not any(isinstance(each, ast.Global | ast.Nonlocal) for each in ast.walk(place.scope))
+
+
+def _analyse_validation(frames: list[FrameType], flags: tuple[str, ...]) -> bool:
+    if not frames:
+        return False
+    place = Place(frames[0])
+    loaded = names_set(place.innermost) - place.handles
+    paths = {ast.dump(node) for call in calls_in(place.innermost) for node in call.args[:1]}
+    for test in (each for each in ast.walk(place.scope) if isinstance(each, ast.If)):
+        checked, content = Trail(flags), Trail(flags)
+        for node in ast.walk(test.test):
+            if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+                sides = [node.left, *node.comparators]
+                own: list[ast.AST] = [each for each in sides if root_of(each) not in loaded]
+                if len(own) == 1:
+                    name = getattr(own[0], "id", "")  # an object may hold more than is compared
+                    setting = (s.nodes[:1] for s in steps.steps_in(place.scope) if name in s.sets)
+                    for each in (*own, *(part for nodes in setting for part in nodes)):
+                        checked.mentions(each, place)
+        is_left = isinstance(test.body[-1], ast.Return)
+        savers = filter(is_saving, calls_in([place.scope if is_left else test]))
+        lines = [c.lineno for c in savers if paths & set(map(ast.dump, operands(c)))]
+        for line in lines if checked.flags else ():
+            content.follow(frames, *Place(frames[0], line).writing())
+        if content.flags and not content.is_vague:
+            effects = effects_so_far(frames, flags).flags(content.is_random)
+            return content.flags | effects <= checked.flags
+    return False
 
 
 def _saved_anywhere(

@@ -125,6 +125,36 @@ def _fork(
     return Fork(frames, statement, missing, present)
 
 
+def branches_of(test: ast.If, scope: ast.AST) -> list[list[ast.stmt]]:
+    return [test.body, test.orelse or (_after(test, scope) if _leaves(test.body[-1]) else [])]
+
+
+def asked_in(test: ast.AST) -> list[ast.expr]:
+    """What it tests for being empty, if it does nothing else: `d[k]` for `k not in d`."""
+    match test:
+        case ast.UnaryOp(ast.Not(), inner) | ast.Compare(inner, [ast.Is() | ast.IsNot()]):
+            return asked_in(inner)
+        case ast.Compare(inner, [ast.Eq()], [ast.Constant(0 | None)]):
+            return asked_in(inner)
+        case ast.BoolOp(_, parts) if all(map(asked_in, parts)):
+            return [each for part in parts for each in asked_in(part)]
+        case ast.Compare(ast.Constant(str(name)), [ast.NotIn()], [ast.Call(ast.Name("globals"))]):
+            return [ast.Name(name, ast.Load())]
+        case ast.Compare(key, [ast.In() | ast.NotIn()], [owner]):
+            return [ast.Subscript(owner, key, ast.Load())]
+        case ast.Call(ast.Attribute(owner, "get" | "setdefault"), [key, *_]):
+            return [ast.Subscript(owner, key, ast.Load())]
+        case ast.Call(ast.Name("hasattr" | "getattr"), [owner, ast.Constant(str(name)), *_]):
+            return [ast.Attribute(owner, name, ast.Load())]
+        case ast.Call(ast.Name("len"), [inner]):
+            return asked_in(inner)
+        case ast.Name() | ast.Attribute() | ast.Subscript():
+            return [test]
+        case ast.Call(ast.Attribute(_, "fetchone" | "fetchall")):
+            return [test]
+    return []
+
+
 def _after(statement: ast.stmt, scope: ast.AST) -> list[ast.stmt]:
     for node in ast.walk(scope):
         for block in (getattr(node, name, None) for name in ("body", "orelse")):

@@ -81,7 +81,7 @@ class WriteWatcher:
         with self.noting():
             if kind_of_program(command) != "program":
                 return False
-            flags = self._flags()
+            flags = self.flags()
             self._has_started_a_program = True
             self._programs_flags |= {name: flags[name] for name in of_write(flags).flags}
             if self._programs_flags and not self._programs_began:
@@ -90,6 +90,13 @@ class WriteWatcher:
             if made.path.endswith(_SETTINGS):
                 self._hand_over(made)
         return True
+
+    def programs_caches(self, command: Any) -> list[tuple[str, set[str]]]:
+        from trialrun._capture.program_caches import caches_of
+
+        with self.noting():
+            return list(caches_of(command, self._programs_flags))
+        return []
 
     def note_programs_files(self, folder: Path) -> None:
         """After the trial: the files in its record that it was not seen to write."""
@@ -113,7 +120,7 @@ class WriteWatcher:
         if run.client.objective is None or read.path.endswith(".py"):
             return read
         with self.noting():
-            read = read._replace(flags=self._flags())
+            read = read._replace(flags=self.flags())
             if by_source and read.is_older:
                 from trialrun._capture.dependence import of_making_anew, site
 
@@ -151,7 +158,7 @@ class WriteWatcher:
     def _describe(self, real: str, path: str, change: Change) -> Made:
         from trialrun._capture.dependence import of_write, site
 
-        known, flags = self.files.get(real), self._flags()
+        known, flags = self.files.get(real), self.flags()
         if change is Change.EDIT and os.path.lexists(path):
             return Made(real, replaces=False)
         moved = self._moved() if change is Change.MOVE_HERE else []
@@ -182,7 +189,7 @@ class WriteWatcher:
         inside = f"{self._removed}/"
         return [made for path, made in list(self.files.items()) if path.startswith(inside)]
 
-    def _flags(self) -> dict[str, str]:
+    def flags(self) -> dict[str, str]:
         received = self._run.resolver.received
         key = repr(received)
         if key != self._text[0]:

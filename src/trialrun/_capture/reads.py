@@ -162,7 +162,7 @@ class ReadWatcher:
             self.writes.read_new(real)
         elif self.writes.is_trial_in_place and not read.remade_from:
             with self.writes.noting():
-                if asking.is_adding_to_it(real):
+                if asking.is_harmless(real, self.writes.flags()):
                     return
         self._run.client.file_read(self.writes.explained(read, by_source=not is_forked))
 
@@ -174,6 +174,10 @@ class ReadWatcher:
         if self.writes.is_trial_in_place and self.writes.before_program(command):
             while self._copies:  # it may read any of them
                 self.on_read(self._copies.popitem()[1])
+            for path, flags in self.writes.programs_caches(command):
+                if (stat := os.stat(path)).st_mtime_ns < self._began:
+                    read = FileRead(path, stamp_of(stat), opened=path, remade_from=flags)
+                    self._run.client.file_read(self.writes.explained(read, by_source=False))
 
     def on_found(self, path: str) -> None:
         """The project's code has tested for this path. Native code may be about to read it."""

@@ -7,8 +7,8 @@ import linecache
 import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from types import FrameType
-from typing import Any, NamedTuple
+from types import FrameType, SimpleNamespace
+from typing import Any, NamedTuple, cast
 
 from trialrun._flags.constants import last_name
 from trialrun._flags.modules import DEFINITIONS, is_installed
@@ -25,6 +25,14 @@ class Step(NamedTuple):
     nodes: list[ast.AST]  # with the tests and loops that it is under
     sets: set[str]
     uses: set[str]  # it may change these objects, or give them another name
+
+
+def frame_at(file: str, names: dict[str, Any], line: int, back: Any = None) -> FrameType:
+    """A stand-in for the frame of code that is not running now."""
+    code = SimpleNamespace(co_filename=file, co_name="")
+    return cast(
+        FrameType, SimpleNamespace(f_code=code, f_globals=names, f_lineno=line, f_back=back)
+    )
 
 
 def tree_of(frame: FrameType) -> ast.Module | None:

@@ -122,6 +122,7 @@ class Trail:
         self.is_vague = self.is_random = False
         self.unpacks_flags = False  # it hands on all of them, as with `**vars(args)`
         self.code: list[Code] = []  # that it has passed through
+        self.ends_before_calls = False  # so one argument does not lead to the others
         self._has_met_self = False
         self._all = flags
         self._by_word: dict[str, list[str]] = {}
@@ -172,6 +173,8 @@ class Trail:
         passed = [node for call in calls for node in _passed(call, function.args, parameters)]
         loops = [each for each in caller.around if isinstance(each, ast.For | ast.While)]
         until = max((each.end_lineno or 0 for each in (*loops, *caller.innermost)), default=0)
+        if self.ends_before_calls:
+            until = caller.line - 1
         self.follow(frames[1:], passed if calls else nodes, until)
 
     def mentions(self, node: ast.AST, place: Place) -> set[str]:

@@ -198,7 +198,10 @@ class FunctionWorker:
     def __init__(
         self, function: Callable[[Run], Any], patterns: Patterns, files: FileRules
     ) -> None:
+        from trialrun._exec.filled_globals import FilledGlobals
+
         self._function, self._patterns, self._files = function, patterns, files
+        self._globals = FilledGlobals(function)
 
     def execute(self, job: Job) -> Outcome:
         outcomes: list[Outcome] = []
@@ -207,7 +210,8 @@ class FunctionWorker:
             outcomes.append(outcome)
             return True
 
-        with open_run(job, keep, self._patterns, self._files).run as run:
+        state = open_run(job, keep, self._patterns, self._files)
+        with state.run as run, self._globals.emptied_for(state):
             run.finish(self._function(run))
         if "keras" in sys.modules:
             from trialrun.integrations._keras import clear_state

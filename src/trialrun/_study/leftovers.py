@@ -162,6 +162,7 @@ class Leftovers:
             was, now = origin.made.flags, self._values(trial, read)
             names = self._differing(trial, read, origin)
             names = names or [name for name in remade if was.get(name) not in (None, now.get(name))]
+            names = names or (remade if read.is_store else [])  # its rows are of several runs
         if names:
             why = f"and whose content may depend on {_flags(names)}"
             self._refuse_reading(trial, path, why)
@@ -316,16 +317,14 @@ class Leftovers:
         origin, name = trial.files_read[path], os.path.relpath(path)
         if name.startswith("../../"):
             name = path
-        if origin is None:
-            source = "which was there before it"
-        else:
-            source = (
-                f"which {'another trial' if self._is_ours(origin) else f'run {origin.run}'} wrote"
-            )
+        is_ours = self._is_ours(origin) if origin else (stamp_at(path) or [0, 0])[1] > self._began
+        source = f"which run {origin.run} wrote" if origin else "which was there before it"
+        if is_ours:
+            source = "which another trial wrote"
         is_function = self.earlier.program.function is not None
         private = "" if is_function or self._is_private else " Or leave out --in-place."
         share = f"share={name!r}" if is_function else f"--share {name}"
-        if self._is_ours(origin):
+        if is_ours:
             remedy = (
                 f"Delete it. {_OWN_FOLDER}{private} If it is the same for every trial, make it "
                 f"before the search, or give {share}."

@@ -404,6 +404,14 @@ def test_a_later_attempt_starts_from_what_the_earlier_left(project, system, end)
     assert (trial.status, trial.attempt, kept(trial)) == ("completed", 2, RESUMED)
 
 
+def test_an_unguarded_write_to_a_file_of_secrets_is_private(project):
+    project.write(".env", "A=1\n")
+    body = 'os.system(f"echo B={n} >> .env")\nassert open(".env").read() == f"A=1\\nB={n}\\n"'
+    tune(project, "copies, unwatched", body)
+    assert {trial.status for trial in trials()} == {"completed"}
+    assert (project.dir / ".env").read_text() == "A=1\n"
+
+
 @pytest.mark.parametrize(("system", "later"), [WATCHED, WATCHED[::-1]])
 def test_a_killed_command_loses_no_file_and_leaves_no_secret(project, system, later):
     project.write("old.txt", "mine")

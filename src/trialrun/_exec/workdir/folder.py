@@ -17,6 +17,7 @@ from trialrun._capture.source import is_private
 from trialrun._exec.job_spec import PrivateView
 from trialrun._exec.workdir import git, links
 from trialrun._exec.workdir.changes import OPAQUE, TREE, Baseline, stamp
+from trialrun._exec.workdir.copies import SMALL_BYTES
 from trialrun._exec.workdir.guard import Zone
 from trialrun._exec.workdir.links import is_within, real_path
 from trialrun._exec.workdir.mirror import SIBLINGS, PlaceMirror, Room
@@ -200,6 +201,9 @@ class Workdir:
         for part, paths in ((EntryKind.COPY, plan.copies), (EntryKind.LARGE, plan.large)):
             wanted |= {path: (part, stamp(plan.stats[path])) for path in paths}
         wanted |= dict.fromkeys(plan.linked, LINK)
+        for path in () if project.is_watched else filter(_is_a_small_secret, plan.linked):
+            wanted[path] = EntryKind.COPY, stamp(os.stat(path))  # a write would go through a link
+            self.baseline.erased.append(TREE + path)
         wanted |= {path: (EntryKind.OWN_LINK, target) for path, target in plan.own_links.items()}
         for folder in plan.git_objects:
             _add(wanted, f"{folder}/info/alternates", (EntryKind.FROZEN, git.alternates(folder)))
@@ -242,6 +246,11 @@ def _add(wanted: dict[str, Wanted], path: str, part: Wanted) -> bool:
         wanted.setdefault(folder, FOLDER)
     wanted[path] = part
     return True
+
+
+def _is_a_small_secret(path: str) -> bool:
+    is_secret = is_private(os.path.basename(path)) and "/.git/" not in path
+    return is_secret and os.path.isfile(path) and os.path.getsize(path) <= SMALL_BYTES
 
 
 def _is_content(path: str) -> bool:
