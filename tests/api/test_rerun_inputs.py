@@ -70,6 +70,23 @@ def test_a_database_and_a_folders_list_are_inputs(project):
     assert "d.db, rows changed" in project.refused("rerun", record.id)
 
 
+def test_a_moved_link_counts_and_a_stray_file_in_a_globbed_folder_does_not(project):
+    for name, text in {"a.csv": "1", "b.csv": "2", "images/a.jpg": ""}.items():
+        os.utime(project.write(name, text), (1, 1))
+    os.symlink("a.csv", "train.csv")
+    project.write("train.py", "import glob\nglob.glob('images/*.jpg'), open('train.csv').read()")
+    record = tr.run("train.py")
+    project.write("images/.DS_Store", "")
+    project.write("images/notes.txt", "")
+    os.remove("train.csv")
+    os.symlink("b.csv", "train.csv")
+    with pytest.raises(tr.UsageError, match=r"^train\.csv changed since"):
+        tr.rerun(record)
+    os.utime(project.write("images/b.jpg", ""), (1, 1))
+    with pytest.raises(tr.UsageError, match="images"):
+        tr.rerun(record)
+
+
 def test_a_file_that_was_not_there(project):
     code = """
         import os

@@ -106,3 +106,40 @@ def test_an_added_pruned_trial_keeps_its_value(project):
     study = optuna.create_study()
     study.add_trial(optuna.trial.create_trial(state=optuna.trial.TrialState.PRUNED, value=0.5))
     assert optuna.load_study(study_name=study.study_name).trials[0].value == 0.5
+
+
+def test_a_variable_that_the_trials_change_is_no_input(project):
+    def search(study, history, count, shift):
+        def objective(trial):
+            history.append(trial.suggest_float("x", 0, 1))
+            count[0] += 1
+            return history[-1] + shift[0]
+
+        study.optimize(objective, n_trials=1)
+
+    study, history, count = optuna.create_study(), [], [0]
+    search(study, history, count, [0])
+    search(study, history, count, [0])
+    assert len(history) == count[0] == 2
+    with pytest.raises(tr.UsageError, match=": shift changed"):
+        search(study, history, count, [1])
+
+
+def test_nor_is_a_statement_that_resets_it(project):
+    seen, best, options = [], 1.0, {"shift": 0}
+
+    def objective(trial):
+        nonlocal best
+        options["x"] = trial.suggest_float("x", 0, 1)
+        seen.append(options["x"] + options["shift"])
+        best = min(best, seen[-1])
+        return seen[-1]
+
+    study = optuna.create_study()
+    study.optimize(objective, n_trials=1)
+    seen.clear()
+    best = float("inf")
+    study.optimize(objective, n_trials=1)
+    options["shift"] = 1
+    with pytest.raises(tr.UsageError, match="code changed"):
+        study.optimize(objective, n_trials=1)

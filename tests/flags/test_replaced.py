@@ -53,6 +53,10 @@ COPY = "e = copy.copy(args)\ne.lr = 0.5\ntrain(e.lr)\n"
 ORDINARY = {
     "an evaluation": COPY + "train(args.lr)",
     "a method": f"class M:\n    def fit(self): train(args.lr)\n{COPY}M().fit()",
+    "a method named save": "class M:\n    def save(self, x): self.x = x\n"
+    f"m = M()\nm.save(args.lr)\n{COPY}train(m.x)",
+    "a dumped file": "with open('c.json', 'w') as f: json.dump(vars(args), f)\n"
+    f"{COPY}train(json.load(open('c.json'))['lr'])",
     "a saved copy": "d = dict(vars(args), lr='x')\njson.dump(d, sys.stderr)\ntrain(args.lr)",
     "another branch": "lr = args.lr\nif args.size == 1:\n    lr = 0.5\ntrain(lr)",
     "a return": "def f(x):\n    if best: return x\n    x = 0.5\n    return x\ntrain(f(args.lr))",
@@ -104,6 +108,35 @@ def test_trials_settle_which_of_two_used_values_trains(project, trained, code):
     words = "--minimize", "loss", "--pruner", "none", "--trials", 5 if code else 3
     done = project.cli("tune", "lr=0.01..0.4", "size=1..1000", *words, code=code)
     assert ("differ only in flag 'lr' have identical results" in done.stderr) == bool(code)
+
+
+METHOD = """class M:
+    def __init__(self, lr): self.lr = lr
+    def reset(self): self.lr = 0.5
+    def fit(self, size): {}train(self.lr * size)
+M(args.lr).fit(args.size)"""
+
+
+def test_trials_settle_whether_a_method_replaces_it(project):
+    project.write("train.py", script(METHOD.format("self.reset(); ")))
+    assert "sets it too" in project.refused("tune", "lr=0.2,0.3", "--minimize", "loss")
+    project.write("train.py", script(METHOD.format("")))
+    words = "--minimize", "loss", "--trials", 4, "--study", "s"
+    project.cli("tune", "lr=0.01..0.4", "size=1..1000000", *words)
+    assert len({trial.flags["size"] for trial in tr.runs(study="s")}) >= 3
+
+
+def test_trials_settle_a_key_that_the_code_never_names(project):
+    project.write("c.yaml", "lr: 0.1\ndrop: 0.1")
+    code = """
+        import hydra
+        @hydra.main(version_base=None, config_path=".", config_name="c")
+        def main(cfg):
+            print("loss:", cfg.lr)
+        main()
+    """
+    project.write("train.py", code)
+    assert "identical" in project.refused("tune", "drop=0.2,0.3", "--minimize", "loss")
 
 
 OPTION = "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('--lr')\n"

@@ -31,12 +31,21 @@ def found_in(code):
         ("ftp.login('me', '{}', timeout=3)", "sesame"),
         ("api.authenticate(os.getenv('ME', 'me'), '{}')", "open-sesame"),
         ("auth.sign_in_with_password('me@example.org', '{}')", "sesame!"),
+        ("get('https://example.org/?q=a&appid={}')", HEX),
+        ("get(url, params=dict(**{{'appid': '{}'}}))", HEX),
+        ("ngrok.set_auth_token('{}')", "Winter2041x"),
+        ("# old: password = {}", "Winter2041x"),
         ("session.auth = ('me', '{}')", "sesame"),
         ("pika.PlainCredentials('me', '{}')", "sesame"),
     ],
 )
 def test_found(code, secret):
     assert found_in(code.format(secret)) == [secret]
+
+
+def test_a_token_in_an_argument_that_is_json():
+    words = ['opts={"token":"Winter2041x","pad_token":"padding1"}']
+    assert Secrets().hide_arguments(words) == ['opts={"token":"***","pad_token":"padding1"}']
 
 
 def test_names_hashes_and_ids_are_not():

@@ -11,6 +11,7 @@ from harness import wait_for
 import trialrun as tr
 from trialrun._study.inputs import watch
 from trialrun._study.inputs.meaning import meaning_of
+from trialrun._study.inputs.variables import variables_in
 from trialrun._study.state import state_of
 
 TRAIN = """
@@ -493,3 +494,32 @@ def test_a_setting_in_dotenv_is_an_input_and_a_secret_there_is_not(project):
     project.cli("tune", "n=1,2,3", *words)
     project.write(".env", "SCALE=5\nAPI_KEY=renewed-9876543210-abc\n")
     assert ".env changed" in project.refused("tune", "n=1,2,3,4", *words)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from os import environ as E\nE['FOLD']",
+        "from os import getenv as setting\nsetting('FOLD')",
+        "env = os.environ\nenv.get('FOLD'), other['SIZE']",
+    ],
+)
+def test_a_variable_that_is_read_through_an_alias(code):
+    assert variables_in(code) == {"FOLD"}
+
+
+def test_a_table_that_the_script_adds_its_result_to_is_no_input(project):
+    code = """
+        lr = 1
+        for name, row in ("results.csv", "1\\n"), ("match_results.csv", ""):
+            old = open(name).read()
+            open(name, "w").write(old + row)
+        print("loss:", lr)
+    """
+    project.write("train.py", code)
+    for name in "results.csv", "match_results.csv":
+        project.write(name, "a\n")
+    go(1)
+    for name in "results.csv", "match_results.csv":
+        project.write(name, "a\nb\n")
+    assert "comparable: match_results.csv changed. " in refusal(2)

@@ -1,9 +1,12 @@
 """What a recorded run read and looked for, and which of that is otherwise now."""
 
 import os
+import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from trialrun._capture import sought
@@ -67,14 +70,42 @@ class RecordedInputs:
 
     def has_changed(self, path: str) -> bool:
         stamp, was = stamp_at(path), self.read[path]
-        if stamp == was or is_exempt(path) or path == self._runs:
+        if is_exempt(path) or path == self._runs:
+            return False
+        if stamp == was and (path.endswith("/") or not self._is_relinked(path)):
             return False
         if path.endswith("/"):
-            return not self._is_own(path.rstrip("/")) and not self._was_downloaded(path, stamp)
+            is_own = self._is_own(path.rstrip("/")) or self._was_downloaded(path, stamp)
+            return not is_own and self._stamp_without_strays(path) != was
         if self._was_downloaded(path, stamp) or (is_bookkeeping(path) and self._is_own(path)):
             return False
         known = self._digests.get(path) or self._of_its_study.get(path, ())
-        return not (stamp and any(each in known for each in self._contents.digests(path)))
+        if not (stamp and known):
+            return stamp != was
+        return not any(each in known for each in self._contents.digests(path))
+
+    def _is_relinked(self, path: str) -> bool:
+        """A link on the way to it is newer than the run, and may lead to a file of equal stamp."""
+        links = filter(os.path.islink, (path, *Path(path).parents))
+        return any(os.lstat(each).st_ctime_ns > self.began for each in links)
+
+    def _stamp_without_strays(self, folder: str) -> list[int] | None:
+        """If the run globbed the folder: less the later names that none of its patterns finds."""
+        patterns = [os.path.split(p) for p, kind in self._sought.items() if kind == sought.PATTERN]
+        tops = [(f"{top}/".replace("**/", "*"), name) for top, name in patterns]
+        wanted = [name for top, name in tops if fnmatchcase(folder, top)]
+
+        def is_stray(name: str) -> bool:
+            if name.startswith("."):  # only a pattern that begins with a dot asks for it
+                is_found = any(each.startswith(".") for each in wanted)
+            else:
+                is_found = os.path.isdir(folder + name) or any(fnmatchcase(name, p) for p in wanted)
+            return not is_found and os.lstat(folder + name).st_ctime_ns > self.began
+
+        with suppress(OSError):
+            names = sorted(name for name in os.listdir(folder) if not (wanted and is_stray(name)))
+            return [len(names), zlib.crc32(os.fsencode("/".join(names)))]
+        return None
 
     def may_be_a_download(self, path: str) -> bool:
         """A trial's downloads do not reach the user's folder, so a later run may put them there."""

@@ -23,6 +23,7 @@ from trialrun._capture.pausing import unwatched
 from trialrun._capture.tracer import Tracer
 from trialrun._flags.carriers import Carrier, Doubt, ValueRead, Weight
 from trialrun._flags.flow import Flow
+from trialrun._flags.modules import is_installed
 from trialrun._flags.nested import Keys
 from trialrun._run.channel import ADDRESS
 from trialrun._run.protocol import ABSENT, Effect, FlagChange
@@ -42,12 +43,14 @@ class ReplacedFlags:
         self._read: set[str] = set()
         self._unread: dict[str, Keys] = {}  # in some of the settings that have them
         self._constants: set[str] = set()
+        self._loaded: set[str] = set()  # a loader may have copied their values, as to a YAML alias
+        self._followed: set[str] = set()  # the places of the replacements that the flow has met
 
     def follow_constants(self, paths: Mapping[str, Keys]) -> None:
         with unwatched():
             flow = Flow(self._script, paths.values(), b"property" not in self._script.read_bytes())
             flow.from_constants()
-            doubts = list(_doubts(flow, paths))
+            doubts = self._doubts(flow, paths)
         self._constants.update(paths)
         self._note_reads(flow, paths)
         for doubt in doubts:  # another module may import a constant, and use it as it was given
@@ -58,7 +61,7 @@ class ReplacedFlags:
         """The project's running call is about to return `holder`."""
         self._follow(holder, paths, lambda flow: flow.from_call(sys._getframe()))
         if not (type(holder).__name__ == "Namespace" or is_dataclass(holder)):
-            self._read.update(paths)  # a loader may have copied a value, as to a YAML alias
+            self._loaded.update(paths)
 
     def follow_call(self, function: Any, holder: Any, paths: Mapping[str, Keys]) -> None:
         """A library calls `function` with `holder`; if that is `None`, with each flag by name."""
@@ -71,6 +74,8 @@ class ReplacedFlags:
         parameters: dict[str, Keys] = {name: (name,) for name in names if name in paths}
         if holder is not None:
             parameters = dict.fromkeys(names[:1], ())
+            if names and not is_installed(code.co_filename):  # this shows who reads it
+                self._read -= self._loaded.intersection(paths)
         else:
             self._read.update(paths.keys() - parameters.keys())  # as through `**options`
         is_watched = holder is not None
@@ -88,17 +93,24 @@ class ReplacedFlags:
     def report_unread(self, is_read_elsewhere: Callable[[str], bool]) -> None:
         """The script has ended well, so no further settings can come."""
         resolver = self._resolver
+        for name in resolver.inputs.keys() - self.changed if resolver.client.objective else ():
+            places = self._mentions.assigned.get(name.rpartition(".")[2], ())
+            if where := next((each for each in places if each not in self._followed), None):
+                resolver.client.flag_suspected(name, where)
         for name, keys in self._unread.items():
             is_searched = resolver.client.objective and name in resolver.inputs
-            if name in self._read or not is_searched or is_read_elsewhere(name):
+            if name in self._read or not is_searched:
                 continue
             key, mentions = str(keys[-1]), self._mentions
+            is_own = key in mentions.declared or name in self._constants
+            if name in self._loaded or is_read_elsewhere(name) or not is_own:
+                if key not in mentions.read:  # only a library or a program can have acted on it
+                    resolver.client.flag_suspected(name, "")
+                continue
             if name in self._constants:
                 may_count_repeats = len(keys) == 1 and key.lower() not in mentions.given_literals
                 if may_count_repeats or keys[0] in mentions.in_other_modules:
                     continue
-            elif key not in mentions.declared:  # a library's own, which may have acted on it
-                continue
             if key in mentions.read or not mentions.is_complete:
                 resolver.client.flag_suspected(name, "")
             else:
@@ -115,7 +127,7 @@ class ReplacedFlags:
         with unwatched():
             run(flow)
         self._note_reads(flow, paths)
-        doubts = list(_doubts(flow, paths))
+        doubts = self._doubts(flow, paths)
         for doubt in doubts:  # a parser that is called twice gives two results
             has_other_readers = kind == "Namespace" and doubt.name in self.used
             self._settle(doubt._replace(decides=doubt.decides and not has_other_readers))
@@ -127,6 +139,12 @@ class ReplacedFlags:
             saved = pickle.dumps((in_child, self._resolver.received, self._resolver.inputs))
             with unwatched(), suppress(OSError):
                 Path(os.environ[ADDRESS]).with_name(DOUBTS).write_bytes(saved)
+
+    def _doubts(self, flow: Flow, paths: Mapping[str, Keys]) -> list[Doubt]:
+        self._followed.update(each.where for read in flow.readings for each in read.replacements)
+        if any(each.decides for each in _doubts(flow, paths)):
+            flow.reads_back |= self._mentions.reads_back
+        return list(_doubts(flow, paths))
 
     def _settle(self, doubt: Doubt) -> None:
         replacement, sight = doubt.replacement, doubt.replacement.sight

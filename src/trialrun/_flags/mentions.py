@@ -2,9 +2,11 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from trialrun._flags.carriers import LOOKS, constant_key, key_of, variable_name
 from trialrun._flags.constants import is_main_guard, last_name
 from trialrun._flags.modules import project_modules
 
@@ -13,6 +15,7 @@ _INDIRECT = {
     *("argv", "subprocess", "system", "runpy", "import_module", "__import__", "exec", "eval"),
     *("globals", "locals", "inspect", "__main__", "pass_context", "get_current_context"),
 }
+_OF_SETTINGS = (".json", ".yaml", ".yml", ".toml", ".pkl")
 _DECLARING = ("add_argument", "option", "argument")
 _PLAIN_OPTIONS = {"default", "help", "metavar", "choices", "nargs", "required", "dest", "const"}
 
@@ -23,13 +26,22 @@ class Mentions:
         self.declared: set[str] = set()
         self.in_other_modules: set[str] = set()
         self.given_literals: set[str] = set()  # in lower case, from `f(lr=0.1)` or `Dropout(0.5)`
+        #: By an attribute or a key: the places that assign it a literal, outside a constructor.
+        self.assigned: dict[str, list[str]] = {}
+        #: Whether a value that seems only to be saved may come back, from an object or a file.
+        self.reads_back = False
         self._imported: set[str] = set()
+        self._texts: Counter[str] = Counter()
+        self._written: set[str] = set()
         trees = project_modules(script, [script.parent])
         for path, tree in trees.items():
             names = self._scan(tree) if tree else set()
             self.read |= names
+            for key, line in _assigned_literals(tree) if tree else ():
+                self.assigned.setdefault(key, []).append(f"{path.name} line {line}")
             if path != script:
                 self.in_other_modules |= names
+        self.reads_back |= any(self._texts[name] > 1 for name in self._written)
         is_indirect = script.stem in self._imported or not _INDIRECT.isdisjoint(self.read)
         #: Whether all the code that may read a flag is among these modules.
         self.is_complete = all(trees.values()) and not is_indirect
@@ -38,6 +50,7 @@ class Mentions:
         names: set[str] = set()
         declaring: set[ast.AST | None] = set()
         for node in ast.walk(tree):
+            self._note_saving(node)
             match node:
                 case ast.Name(name, ast.Load()) | ast.Attribute(_, name, ast.Load()):
                     names.add(name)
@@ -64,6 +77,32 @@ class Mentions:
                 case ast.FunctionDef():
                     self.given_literals.update(name.lower() for name in _set_locally(node))
         return names
+
+    def _note_saving(self, node: ast.AST) -> None:
+        match node:
+            case ast.Constant(str(text)):
+                self._texts[text.rpartition("/")[2]] += 1
+            case ast.Call(ast.Name("open"), [file, ast.Constant("w" | "wb"), *_]):
+                texts = (constant_key(each) for each in ast.walk(file))
+                names = (each.rpartition("/")[2] for each in texts if isinstance(each, str))
+                self._written.update(each for each in names if each.endswith(_OF_SETTINGS))
+            case ast.FunctionDef(name, arguments) if name in LOOKS:
+                given = {each.arg for each in arguments.args}
+                stores = (each for each in ast.walk(node) if isinstance(each, ast.Assign))
+                kept = (each.value for each in stores if not isinstance(each.targets[0], ast.Name))
+                self.reads_back |= not given.isdisjoint(map(variable_name, kept))
+
+
+def _assigned_literals(node: ast.AST) -> Iterator[tuple[str, int]]:
+    match node:
+        case ast.Assign([ast.Attribute() | ast.Subscript() as target], ast.Constant(value)):
+            if value is not None:
+                yield str(key_of(target)), node.lineno
+        case ast.FunctionDef("__init__") | ast.expr():
+            pass
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _assigned_literals(child)
 
 
 def _only_stores(declaration: ast.Call) -> bool:

@@ -35,6 +35,8 @@ _SHAPES = {
     "curl ": r"curl [^\n]*?(?:-u|--user) +['\"]?[\w.@-]+:([^\s'\"${}]{3,})",
     "sig=": r"[?&]sig=([\w%+/=-]{8,})",
     "ignature=": r"[?&][\w-]*[Ss]ignature=([\w%+/=~-]{8,})",
+    "app": r"(?i)(?:[?&]app_?(?:id|key)=|[\"']appid[\"']: *[\"'])([0-9a-f]{32,})\b",
+    "APP": r"[?&]APP_?(?:ID|KEY)=([0-9a-f]{32,})\b",
     "hooks": r"(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/[\w/]+/([\w-]{16,})",
     ":AA": r"\d{8}:(AA[\w-]{30,})",
     "eyJ": r"(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})",
@@ -190,7 +192,12 @@ def _paired(text: str, name: str, start: int, end: int) -> Iterator[Span]:
         return
     is_mixed = is_suspect(value, min(level, Suspicion.MIXED)) and any(map(str.isdigit, value))
     is_class = bool(re.search("Key|Token|Secret", value))  # as in `Ed25519PrivateKey`
-    is_literal = level is Suspicion.ANY and text[match.start(2) - 1] in "\"'"  # as in JSON
+    is_quoted = text[match.start(2) - 1] in "\"'" and not text.startswith(
+        ",", match.end()
+    )  # as in JSON
+    line = text[max(start - 200, 0) : start].rpartition("\n")[2]
+    is_noted = "#" in line and not re.search(r"[._]", value)  # in a comment, and no variable
+    is_literal = level is Suspicion.ANY and (is_quoted or is_noted)
     if is_mixed and (is_option or is_literal or (is_unreadable(value) and not is_class)):
         yield match.span(2)
 

@@ -44,6 +44,7 @@ _CLIENTS = {
     "_token(": r"(?:set|save|access|api|auth)_token\(",
     "_key(": r"(?:api|auth|access)_key\(",
 }
+_TAKES_ONLY_A_KEY = r"(?:api|auth|access)_(?:token|key)\("
 _IS_A_KEY = r"(?=.*[A-Za-z0-9]{12})[\w+=.:|~-]{16,}"
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _ADDRESS = r"(?i).*://.*|[/.~].*|[\w.-]+\.[a-z]{2,5}(:\d+)?|\S*@(\S+\.[a-z]+)?"
@@ -77,7 +78,7 @@ def logins_in(code: str) -> Iterator[str]:
             for keyword, values in arguments:
                 if not names_an_id(keyword):
                     yield from filter(_is_a_key, values)
-            if hint in _LOGINS:
+            if hint in _LOGINS or re.search(_TAKES_ONLY_A_KEY, call[0]):
                 yield from _password(hint, [values for name, values in arguments if not name])
 
 

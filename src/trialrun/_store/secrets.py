@@ -219,6 +219,8 @@ class Secrets:
                 return MASK
             if _WORD.fullmatch(value) and not is_login(name):
                 return value  # keep `backend=postgres`, even if that word is also a password
+            if value.startswith(("{", "[")):  # settings of its own, as JSON
+                self.add(*in_file(value, code=True))
             return self.hide(value, name)
         if isinstance(value, Mapping):
             return {key: self.hide_fields(each, str(key)) for key, each in value.items()}

@@ -32,6 +32,8 @@ class _Comparisons:
         self.results: dict[_Setting, dict[Hashable, int]] = {}  # by the flag's value
         self.matters = False
         self.checks = 0
+        #: The check under way: its value of the flag, and the curve of the trial that it repeats.
+        self.awaited: tuple[Hashable, list[float]] | None = None
 
 
 class IneffectiveFlags:
@@ -44,6 +46,11 @@ class IneffectiveFlags:
 
     def compare(self, entry: TrialEntry, result: TrialResult) -> None:
         """A trial has ended. It may end the search, or queue a trial to compare it with."""
+        for name, evidence in self._suspects.items():
+            if evidence.awaited and evidence.awaited[0] == identity(entry.point.get(name)):
+                earlier, evidence.awaited = evidence.awaited[1], None
+                if entry.status is Status.PRUNED:  # its beginning may show enough
+                    evidence.matters |= repr(result.values) != repr(earlier[: len(result.values)])
         if entry.status is not Status.COMPLETED or entry.trial is None or not result.values:
             return
         space = self._coordinator.space.domains
@@ -56,9 +63,9 @@ class IneffectiveFlags:
             alike[identity(entry.point[name])] = curves
             evidence.matters = len(set(alike.values())) > 1
             if not evidence.matters:
-                self._judge(name, evidence, entry.point)
+                self._judge(name, evidence, entry.point, result.values)
 
-    def _judge(self, name: str, evidence: _Comparisons, point: Point) -> None:
+    def _judge(self, name: str, evidence: _Comparisons, point: Point, curve: list[float]) -> None:
         """Some values may lie on a plateau, and some other flag may decide whether it is used."""
         space = self._coordinator.space.domains
         ties = {others: alike for others, alike in evidence.results.items() if len(alike) > 1}
@@ -77,16 +84,16 @@ class IneffectiveFlags:
             )
             self._coordinator.abort(error)
         elif untried or any((n, identity(value)) in uncovered for n, value in point.items()):
-            self._queue_check(name, evidence, point, untried if ties else [])
+            self._queue_check(name, evidence, point, untried if ties else [], curve)
 
     def _queue_check(
-        self, name: str, evidence: _Comparisons, point: Point, wanted: list[Any]
+        self, name: str, evidence: _Comparisons, point: Point, wanted: list[Any], curve: list[float]
     ) -> None:
         """A grid has such pairs anyway. Any other sampler changes all flags at once."""
         coordinator = self._coordinator
         if coordinator.config.exhaustive or evidence.checks >= _MOST_CHECKS:
             return
-        if len(point) == 1 and not wanted:
+        if not wanted and (len(point) == 1 or evidence.awaited):
             return
         rng, domain = Random(evidence.checks), coordinator.space.domains[name]
         values = [*wanted, *(domain.from_unit(rng.random()) for _ in range(20))]
@@ -94,6 +101,7 @@ class IneffectiveFlags:
         twin = next(filter(coordinator.search.allows, twins), None)
         if twin is not None and not coordinator.queue.checks:
             evidence.checks += 1
+            evidence.awaited = identity(twin[name]), curve
             coordinator.queue.checks.append(twin)
 
 

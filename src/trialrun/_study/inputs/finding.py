@@ -21,7 +21,7 @@ from trialrun._capture import sought
 from trialrun._capture.reads import FEW_OF_A_KIND, MOST_IN_FOLDER
 from trialrun._capture.source import CODE, CONFIG, holds_only_secrets
 from trialrun._flags.modules import is_installed, parse, project_modules
-from trialrun._store.made import MadeList
+from trialrun._store.made import MadeList, is_bookkeeping
 from trialrun._store.outputs import Outputs
 from trialrun._study.inputs.contents import Contents
 from trialrun._study.inputs.optional import optional_in, tested_in, tested_in_text
@@ -88,7 +88,19 @@ class InputFinder:
                 found[folder] = suffixes
         restored = written if fields.get("attempt", 1) > 1 else ()  # from its earlier attempt
         kept = (path for path in found if path not in restored and not is_exempt(path))
-        return {path: found[path] for path in kept}
+        return {p: found[p] for p in kept if not (p in written and self._is_added_to(p, run))}
+
+    def _is_added_to(self, path: str, run: Path) -> bool:
+        """Whether it is a table of results, which the trial wrote back with further rows."""
+        if not is_bookkeeping(f"{os.path.splitext(path)[0]}.csv"):  # so not as a file of settings
+            return False
+        outputs, row = Outputs(run), b"," if path.endswith(".json") else b"\n"
+        for name, (place, _, _) in outputs.files.items():
+            if os.path.normpath(os.path.join(self._bases[0], place)) == path:
+                with suppress(OSError):
+                    before, after = Path(path).read_bytes(), (outputs.top / name).read_bytes()
+                    return after.count(row) > before.count(row)
+        return False
 
     def sought(self, fields: Mapping[str, Any], run: Path) -> dict[str, str]:
         """Where the trial looked for files, as its record and the code that `find` met tell."""

@@ -22,6 +22,7 @@ from trialrun._study.inputs.statements import DEFINITIONS, SCOPES
 _SEARCHES = ("tune", "Study", "ask", "create_study", "load_study")
 _SEARCHERS = ("Study", "Tuner", "_Oracle")  # trialrun's classes
 _UNCHANGING = (str, int, float, tuple, Path, Namespace)  # by a call that gets them
+_IN_A_RESET = {"float", "list", "set", "math", "np"}
 _FROM_OUTSIDE = re.compile(r"\bargv\b")
 # Values that say where trials run, or how many, and so may differ between commands.
 _NO_SETTING = re.compile(
@@ -47,6 +48,7 @@ class Slice:
         self.statements = list(source.statements_around(self.tree.body, self.line))
         self.is_in_a_cell = not os.path.isfile(self.path) or "ipykernel" in self.path
         self._nodes: dict[ast.AST, bool] = {}  # and whether its text counts
+        self._preparing: dict[ast.AST, set[str]] = {}  # those before any trial, and what they set
         self._names: set[str] = set()
         self._modules: set[Path] = set()
         self._from_outside = set(inspect.getargs(frame.f_code).args)  # names that no code here sets
@@ -100,7 +102,13 @@ class Slice:
         return found
 
     def kept(self) -> list[ast.AST]:
-        nodes = [node for node, is_kept in self._nodes.items() if is_kept]
+        tallies = self._tallies()
+        resets = {  # such as `best = 0` and `history.clear()`
+            node
+            for node, names in self._preparing.items()
+            if names <= tallies and source.names_used(node) <= tallies | _IN_A_RESET
+        }
+        nodes = [node for node, is_kept in self._nodes.items() if is_kept and node not in resets]
         if self.is_in_a_cell:  # the lines of different cells have no order
             by_text = {ast.dump(node): node for node in nodes}
             return [by_text[text] for text in sorted(by_text)]
@@ -117,11 +125,11 @@ class Slice:
         for name in sorted(self._names & self.values.keys()):
             value, given = self.values[name], {}
             if isinstance(value, Namespace):
-                first = _first_seen.setdefault(id(value), (value, dict(vars(value))))[1]
+                first = _first_seen.setdefault(id(value), (value, _values_of(value)))[1]
                 owner = r"\w" if self._passes_whole(name) else rf"\b{name}"
                 used = set(re.findall(rf"{owner}\.(\w+)", code))
                 given = {f"{name}.{part}": first[part] for part in first if part in used}
-            elif name in self._from_outside and not self._is_assigned(name):
+            elif name in self._from_outside and not self._is_changed(name):
                 given = {name: value}
             for label, each in given.items():
                 if _is_plain(each) and not _NO_SETTING.fullmatch(label.rpartition(".")[2]):
@@ -133,10 +141,18 @@ class Slice:
         names = (node for node in nodes if isinstance(node, ast.Name) and node not in owners)
         return any(node.id == name and isinstance(node.ctx, ast.Load) for node in names)
 
-    def _is_assigned(self, name: str) -> bool:
-        """Whether the trials' own code may change it."""
-        nodes = (node for top in self._nodes for node in ast.walk(top))
-        return any(isinstance(n, ast.Global | ast.Nonlocal) and name in n.names for n in nodes)
+    def _in_trials(self) -> list[ast.AST]:
+        return [node for node in self._nodes if node not in self._preparing]
+
+    def _tallies(self) -> set[str]:
+        return {name for node in self._in_trials() for name in source.tallies_in(node)}
+
+    def _is_changed(self, name: str) -> bool:
+        """By the trials' own code, so that its value is no input."""
+        users = (top for top in self._in_trials() if name in source.names_used(top))
+        items = (node for top in users for node in ast.walk(top) if isinstance(node, ast.Subscript))
+        stored = {source.base_of(each) for each in items if isinstance(each.ctx, ast.Store)}
+        return name in stored or name in self._tallies()
 
     def _add_function(self, function: Any) -> None:
         code = getattr(function, "__code__", None)
@@ -168,6 +184,7 @@ class Slice:
             elif not self.searches(statement):
                 if _FROM_OUTSIDE.search(ast.unparse(statement)):
                     self._from_outside.add(name)
+                self._preparing.setdefault(statement, set()).add(name)
                 self.add(statement)
         if not statements and inspect.isfunction(value):
             self.add_object(value)
@@ -199,6 +216,10 @@ def _defines(statement: ast.stmt, name: str) -> bool:
         return True
     is_update = name in source.names_used(statement) or isinstance(statement, ast.AugAssign)
     return not (is_update or isinstance(statement, ast.Expr))
+
+
+def _values_of(settings: Namespace) -> dict[str, Any]:
+    return {name: each[:] if type(each) is list else each for name, each in vars(settings).items()}
 
 
 def _is_a_searcher(value: Any) -> bool:

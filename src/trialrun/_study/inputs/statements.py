@@ -110,6 +110,22 @@ def sets(node: ast.AST, name: str, may_change: bool) -> bool:
     return any(sets(child, name, may_change) for child in ast.iter_child_nodes(node))
 
 
+def tallies_in(node: ast.AST) -> set[str]:
+    """The outer variables that it adds to or assigns anew, as a history, a counter or a best."""
+    names, stored, outer = set(), set(), set()
+    for each in ast.walk(node):
+        match each:
+            case ast.Call(ast.Attribute(ast.Name(name), "append" | "extend" | "insert" | "add")):
+                names.add(name)
+            case ast.AugAssign(ast.Subscript(ast.Name(name))):
+                names.add(name)
+            case ast.Name(name, ast.Store()):
+                stored.add(name)
+            case ast.Global(declared) | ast.Nonlocal(declared):
+                outer.update(declared)
+    return (names & names_used(node)) | (stored & outer)
+
+
 def only_shows(statement: ast.AST) -> bool:
     if not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)):
         return False

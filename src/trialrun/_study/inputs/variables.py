@@ -13,6 +13,10 @@ _READ = re.compile(
     r"""(?:environ\.get\(|getenv\(|environ\[|ENV\[|get\(ENV,)\s*["'](\w+)["']"""
     r"""|["'](\w+)["'] +(?:not +)?in +(?:os\.)?environ"""
 )
+_ALIAS = re.compile(
+    r"(?m)\b(environ|getenv) as (\w+)"
+    r"|\b(\w+) *= *(?:dict\()?(?:os\.)?(environ(?:\.get)?|getenv)(?:\.copy\(\)|\))? *(?:[#;\r]|$)"
+)
 _SET = re.compile(r"""(?:environ|ENV)\[["'](\w+)["']\]\s*=(?!=)|setdefault\(["'](\w+)""")
 _READ_BY_A_SHELL = re.compile(r"\$\{?([A-Z][A-Z\d_]+)")
 _SET_BY_A_SHELL = re.compile(r"\b([A-Z][A-Z\d_]+)=(?![\"']?\$\{?\1\b)")
@@ -37,6 +41,9 @@ _CIRCUMSTANCE = re.compile(
 def variables_in(code: str, is_a_shells: bool = False) -> set[str]:
     """Not those that the code sets itself."""
     names = _names(_READ, code) - _names(_SET, code)
+    for found in _ALIAS.finditer(code):
+        plain = re.sub(rf"\b{found[2] or found[3]}\b", found[1] or found[4], code)
+        names |= _names(_READ, plain) - _names(_SET, plain)
     if is_a_shells:
         names |= set(_READ_BY_A_SHELL.findall(code)) - set(_SET_BY_A_SHELL.findall(code))
     telling = {name for name in names if _CIRCUMSTANCES.isdisjoint(name.lower().split("_"))}
