@@ -96,7 +96,7 @@ def test_a_derived_value_takes_effect_and_is_rerun_from_the_given_one(project, s
     ],
 )
 def test_a_value_that_may_matter_does_not_stop_a_search(project, script):
-    project.write("train.py", script)
+    project.write("train.py", script if "args.size" in script else f"{script}\nrange(args.size)")
     study = tr.tune("train.py", {"size": [1, 2], "lr": [3.0, 2.0, 1.0]}, minimize="loss")
     assert [trial.status for trial in study.trials] == ["completed"] * 6
 

@@ -81,12 +81,12 @@ class RecordedInputs:
             return False
         known = self._digests.get(path) or self._of_its_study.get(path, ())
         if not (stamp and known):
-            return stamp != was
+            return bool(stamp != was)
         return not any(each in known for each in self._contents.digests(path))
 
     def _is_relinked(self, path: str) -> bool:
         """A link on the way to it is newer than the run, and may lead to a file of equal stamp."""
-        links = filter(os.path.islink, (path, *Path(path).parents))
+        links = (each for each in (Path(path), *Path(path).parents) if os.path.islink(each))
         return any(os.lstat(each).st_ctime_ns > self.began for each in links)
 
     def _stamp_without_strays(self, folder: str) -> list[int] | None:
