@@ -90,7 +90,9 @@ class Recorder:
 
     def forget_kept(self, names: Iterable[str]) -> None:
         """A further training logs these metrics, so an earlier model's values no longer count."""
-        if self.run is not None and (stale := self.run.kept.intersection(names)):
+        if self.run is None or not self.run.kept:
+            return
+        if stale := self.run.kept.intersection(names):
             self.run.log.set(kept=dict.fromkeys(stale))
             self.run.kept -= stale
 

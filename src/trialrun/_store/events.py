@@ -61,6 +61,9 @@ def single_numbers(values: Mapping[str, Any], read: Callable[..., Any] = scalar)
     """The scalars among a framework's metrics. Others, such as per-class ones, are skipped."""
     found = {}
     for name, value in values.items():
+        if type(value) is float and read is scalar:
+            found[name] = value
+            continue
         try:  # `suppress` costs more than the reading, in each round of a boosting
             found[name] = read(value)
         except Exception:

@@ -13,8 +13,7 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
     def log(
         original: Any, accelerator: Any, values: Any, step: Any = None, *a: Any, **k: Any
     ) -> Any:
-        with as_one_call():
-            result = original(accelerator, values, step, *a, **k)
+        result = as_one_call(original, accelerator, values, step, *a, **k)
         if accelerator.is_main_process:
             mirror.metrics(values, step)
         return result

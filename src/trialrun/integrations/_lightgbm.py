@@ -1,6 +1,7 @@
 """LightGBM: `train`, `cv` and the scikit-learn estimators."""
 
 import inspect
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -35,6 +36,7 @@ def patch_results(lightgbm: ModuleType, patcher: Patcher) -> None:
     patcher.wrap(lightgbm, "cv", train)
 
 
+@cache
 def _name(data: str, metric: str) -> str:
     """As its printed line is read: `valid_0's l2` is `valid_0_l2`."""
     return f"{data} {metric}".removeprefix("cv_agg ").replace(" ", "_")

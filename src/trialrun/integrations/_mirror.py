@@ -2,8 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from trialrun._errors import Pruned
@@ -18,18 +17,23 @@ from trialrun.integrations._tracker_folds import TrackerRuns
 
 _GLOBAL_STEPS = ["global_step", "trainer/global_step", "train/global_step"]
 _STEPS = ["step", "iter", "iteration"]
+_POSITIONS = frozenset([*_GLOBAL_STEPS, *_STEPS, "epoch", "fold"])
 
-_inner = threading.local()
+
+class _Calls(threading.local):
+    is_repeat = False
 
 
-@contextmanager
-def as_one_call() -> Iterator[None]:
-    """The trackers that are called meanwhile get values that the caller will mirror itself."""
-    _inner.is_repeat = True
+_calls = _Calls()
+
+
+def as_one_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The trackers that it calls get values that the caller will mirror itself."""
+    _calls.is_repeat = True
     try:
-        yield
+        return function(*args, **kwargs)
     finally:
-        _inner.is_repeat = False
+        _calls.is_repeat = False
 
 
 class Mirror:
@@ -57,34 +61,46 @@ class Mirror:
         fallback_step: int | None = None,
     ) -> None:
         """Raises `Pruned`, unless the call comes from a library's loop or from another thread."""
-        run = None if getattr(_inner, "is_repeat", False) else current()
-        if run is None or not isinstance(values, Mapping):
+        run = None if _calls.is_repeat else current()
+        if run is None or not (type(values) is dict or isinstance(values, Mapping)):
             return
-        flat = {"/".join(map(str, keys)): value for keys, value in leaves(values)}
-        numbers = single_numbers({name: each for name, each in flat.items() if name[:1] != "_"})
-        epoch, fold = numbers.pop("epoch", None), numbers.pop("fold", None)
-        names = _GLOBAL_STEPS + _STEPS * (epoch is None)  # else they may count within the epoch
-        steps = [step, *(numbers.pop(name) for name in names if name in numbers), fallback_step]
-        self._counts.update(numbers.keys())
-        if numbers and not self._is_first:  # so that a search sees the steps start again
-            steps.append(max(self._counts[name] for name in numbers))
-        step = next((each for each in steps if each is not None), None)
+        flat = _flattened(values)
+        numbers = single_numbers(flat)
+        others = flat.keys() - numbers.keys()
+        epoch = fold = None
+        if not _POSITIONS.isdisjoint(numbers):
+            epoch, fold = numbers.pop("epoch", None), numbers.pop("fold", None)
+            # Beside an epoch, a plain `step` may count within it.
+            names = _GLOBAL_STEPS if epoch is not None else _GLOBAL_STEPS + _STEPS
+            logged = [numbers.pop(name) for name in names if name in numbers]
+            if step is None and logged:
+                step = logged[0]
+        if step is None:
+            step = fallback_step
+        for name in numbers:
+            self._counts[name] += 1
+        if step is None and numbers and not self._is_first:  # so a search sees the steps restart
+            step = max(self._counts[name] for name in numbers)
         if media:  # with no step, they get the one that the metrics are counted to
             event = run.log.metrics({}, step, None if numbers else epoch, via="tracker")
             event["m"] = numbers
             for name, items in media.items():
                 for item in items:
                     run.log.add_media(name, item._encoded, event)
-        for name, each in flat.items():  # or an earlier value would stand as the last
-            is_text = isinstance(each, str) and name in self._counts
-            if is_text or (each is None and name not in ("epoch", "fold", *names)):
-                numbers[name] = each
+        for name in others:  # or an earlier value would stand as the last
+            is_text = isinstance(flat[name], str) and name in self._counts
+            if is_text or (flat[name] is None and name not in _POSITIONS):
+                numbers[name] = flat[name]
         if not numbers:
             return
-        may_raise = not run.is_training and threading.current_thread() is threading.main_thread()
-        with suppress(*[Pruned] * (not may_raise)), run.log.guard("a tracker's metrics", "tracker"):
+        try:
             self._runs.use(self._id)
             Recorder("tracker", fold).log_at(numbers, step, epoch)
+        except Pruned:
+            if not run.is_training and threading.current_thread() is threading.main_thread():
+                raise
+        except Exception as error:
+            run.log.note_cut("a tracker's metrics", error, "tracker")
 
     def params(self, values: Mapping[str, Any]) -> None:
         """Record them as flags, less those that only repeat a flag."""
@@ -104,3 +120,12 @@ class Mirror:
                     self._runs.name_fold(self._id, named[name])
                     fresh.pop(name, None)
             run.resolver.receive(fresh, {})
+
+
+def _flattened(values: Mapping[Any, Any]) -> dict[str, Any]:
+    """By their full names, less the tracker's own, which begin with an underscore."""
+    for name, value in values.items():
+        if type(value) is not float or type(name) is not str or name[:1] == "_":
+            flat = {"/".join(map(str, keys)): each for keys, each in leaves(values)}
+            return {name: each for name, each in flat.items() if name[:1] != "_"}
+    return dict(values)

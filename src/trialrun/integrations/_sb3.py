@@ -1,13 +1,18 @@
 """Stable-Baselines3, and the algorithms that are built on it: what their logger dumps."""
 
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from trialrun._run.active import current
 from trialrun.integrations import Patcher
 from trialrun.integrations._savers import SavingTraining
 
 _trainings: list[SavingTraining] = []  # the one in progress is last
+# Patches that only a pruner needs. One for each step costs a tenth of a fast algorithm's time.
+_for_searches: list[Callable[[], None]] = []
 
 
 def patch_results(library: ModuleType, patcher: Patcher) -> None:
@@ -23,11 +28,16 @@ def patch_results(library: ModuleType, patcher: Patcher) -> None:
     patcher.wrap(common("on_policy_algorithm").OnPolicyAlgorithm, "learn", _learn)
     patcher.wrap(common("off_policy_algorithm").OffPolicyAlgorithm, "learn", _learn)
     patcher.wrap(common("logger").Logger, "dump", _dump)
-    patcher.wrap(common("callbacks").BaseCallback, "on_step", _on_step)
+    _for_searches[:] = [
+        partial(patcher.wrap, common("callbacks").BaseCallback, "on_step", _on_step)
+    ]
     patcher.wrap(common("callbacks").EvalCallback, "on_training_start", _follow_evaluations)
 
 
 def _learn(original: Any, *args: Any, **kwargs: Any) -> Any:
+    run = current()
+    while _for_searches and run is not None and run.followed:
+        _for_searches.pop()()
     training = SavingTraining(args[0])
     _trainings.append(training)
     try:
