@@ -1,4 +1,4 @@
-"""A rerun repeats its run, or is refused with each input that has changed."""
+"""A rerun repeats its run, or records each input that has changed."""
 
 import os
 import shutil
@@ -6,6 +6,10 @@ import shutil
 import pytest
 
 import trialrun as tr
+
+
+def changed_for(run):
+    return tr.rerun(run).properties.get("changed_inputs")
 
 
 def test_tracked_files_are_source_whatever_gitignore_says(project):
@@ -30,7 +34,7 @@ def test_tracked_files_are_source_whatever_gitignore_says(project):
         ("table.bin", "import os; source = 'table.bin'; os.system('cat ' + source)"),
     ],
 )
-def test_a_changed_input_is_refused(project, path, reading):
+def test_a_changed_input_is_named(project, path, reading):
     project.write(".gitignore", "local.py")
     project.write(path, "1")
     project.write("train.py", reading)
@@ -38,8 +42,8 @@ def test_a_changed_input_is_refused(project, path, reading):
     os.utime(path, (1, 1))
     assert "changed" not in project.cli("rerun", record.id).stderr
     project.write(path, "2")
-    assert f"{path} changed since run {record.id}" in project.refused("rerun", record.id)
-    assert len(tr.runs()) == 2
+    assert f"{path} changed since run {record.id}" in project.cli("rerun", record.id).stderr
+    assert tr.get().properties == {"changed_inputs": [path]}
 
 
 def test_a_trial_knows_its_studys_inputs_and_not_the_runs_folder(project):
@@ -55,8 +59,8 @@ def test_a_trial_knows_its_studys_inputs_and_not_the_runs_folder(project):
     best = tr.tune("train.py", minimize="loss", trials=1).best
     project.write("rows.parquet", "2")
     project.write("vendor/.git/HEAD", "2")
-    said = project.cli("rerun", best.id, code=2, env={"SHIFT": "1"}).stderr
-    assert "error: $SHIFT, rows.parquet changed" in said
+    project.cli("rerun", best.id, env={"SHIFT": "1"})
+    assert tr.get().properties["changed_inputs"] == ["$SHIFT", "rows.parquet"]
 
 
 def test_a_database_and_a_folders_list_are_inputs(project):
@@ -67,7 +71,7 @@ def test_a_database_and_a_folders_list_are_inputs(project):
     assert "changed" not in project.cli("rerun", record.id).stderr
     project.write("rows/b", "")
     project.python("-c", "import sqlite3; sqlite3.connect('d.db').execute('create table b(x)')")
-    assert "d.db, rows changed" in project.refused("rerun", record.id)
+    assert changed_for(record) == ["d.db", "rows"]
 
 
 def test_a_moved_link_counts_and_a_stray_file_in_a_globbed_folder_does_not(project):
@@ -80,11 +84,9 @@ def test_a_moved_link_counts_and_a_stray_file_in_a_globbed_folder_does_not(proje
     project.write("images/notes.txt", "")
     os.remove("train.csv")
     os.symlink("b.csv", "train.csv")
-    with pytest.raises(tr.UsageError, match=r"^train\.csv changed since"):
-        tr.rerun(record)
+    assert changed_for(record) == ["train.csv"]
     os.utime(project.write("images/b.jpg", ""), (1, 1))
-    with pytest.raises(tr.UsageError, match="images"):
-        tr.rerun(record)
+    assert "images" in " ".join(changed_for(record))
 
 
 def test_a_file_that_was_not_there(project):
@@ -98,9 +100,7 @@ def test_a_file_that_was_not_there(project):
     record = tr.run("train.py")
     assert tr.rerun(record).metrics == {"loss": 5}
     project.write("extra.csv", "")
-    with pytest.raises(tr.UsageError, match=r"^extra\.csv changed since"):
-        tr.rerun(record)
-    again = tr.rerun(record, accept_changes=True)
+    again = tr.rerun(record)
     assert (again.metrics, again.properties) == ({"loss": 6}, {"changed_inputs": ["extra.csv"]})
 
 
@@ -114,8 +114,7 @@ def test_a_trial_of_a_project_that_has_moved(project, monkeypatch):
     shutil.rmtree(project.dir)
     assert tr.rerun("best:s").metrics == {"loss": 11}
     (moved / "a.csv").write_text("20")
-    with pytest.raises(tr.UsageError, match=r"^a\.csv changed since"):
-        tr.rerun("best:s")
+    assert changed_for("best:s") == ["a.csv"]
     (moved / "b.csv").write_text("30")
     assert tr.rerun("best:s", {"data": "b.csv"}).metrics == {"loss": 31}
 

@@ -182,9 +182,7 @@ def test_a_rerun_does_not_read_a_newer_output_of_another_script(project):
     record = tr.run("train.py")
     assert project.cli("rerun", record.id).stdout == "loss: 1\n"
     other = tr.run("prepare.py", {"n": 2})
-    assert "features changed since" in project.refused("rerun", record.id)
-    said = project.refused("rerun", record.id, "--accept-changes")
-    assert f"features, an output of run {other.id}" in said
+    assert f"features, an output of run {other.id}" in project.refused("rerun", record.id)
 
 
 def test_a_forked_childs_reads_are_the_runs(project):
@@ -192,7 +190,7 @@ def test_a_forked_childs_reads_are_the_runs(project):
     project.write("train.py", "import os\nif os.fork():\n    os.wait()\nelse:\n    open('rows')")
     tr.run("train.py")
     project.write("rows", "22")
-    assert "rows changed since" in project.refused("rerun", "latest")
+    assert "rows changed since" in project.cli("rerun", "latest").stderr
 
 
 @pytest.fixture

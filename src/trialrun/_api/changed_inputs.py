@@ -1,4 +1,4 @@
-"""Checking each file that a rerun reads: it refuses another run's output, and a changed input."""
+"""Checking each file that a rerun reads: another run's output is refused, a change recorded."""
 
 from __future__ import annotations
 
@@ -37,28 +37,19 @@ _GOES_ON = re.compile(r"(?i)resum|restor|continue")
 
 class ChangedInputs(TrialClient):
     def __init__(
-        self,
-        record: Record,
-        snapshot: Snapshot,
-        given: Given,
-        isolation: Isolation,
-        accepts_changes: bool,
+        self, record: Record, snapshot: Snapshot, given: Given, isolation: Isolation
     ) -> None:
-        """Raises for what is known to have changed. `given` are the flags that are set anew."""
+        """`given` are the flags that are set anew."""
         summary, cwd = stored(record), str(isolation.project.cwd)
         self._record, self._inputs = record, RecordedInputs(record, snapshot, cwd)
         self._read, self._outputs = self._inputs.read, self._inputs.outputs
-        self._began, self._accepts, self._has_new_flags = (
-            self._inputs.began,
-            accepts_changes,
-            bool(given),
-        )
+        self._began, self._has_new_flags = self._inputs.began, bool(given)
         self._restored = snapshot.paths().intersection(isolation.project.frozen)
         self._kinds = Counter(os.path.splitext(path)[1] for path in self._read if path[-1] != "/")
         self._new: list[str] = []  # read by the rerun alone
-        #: The changed files that the user has accepted, and what is told of each further one.
-        self.accepted: list[str] = []
-        self.on_accept: Callable[[], None] = lambda: None
+        #: The inputs that have changed, and what is told of each further one.
+        self.changed: list[str] = []
+        self.on_change: Callable[[], None] = lambda: None
         words = [(canonical(name), str(each.value)) for name, each in given.items()]
         self._earlier = EarlierFiles(record.dir.parent, Program.of(summary), words)
         self._earlier.share(summary.get("options", {}).get("share", ()))
@@ -168,15 +159,12 @@ class ChangedInputs(TrialClient):
         )
 
     def _changed(self, paths: list[str]) -> None:
-        names = [name for name in map(os.path.relpath, paths) if name not in self.accepted]
-        if not names or len(self.accepted) >= _MOST_NAMED:
+        names = [name for name in map(os.path.relpath, paths) if name not in self.changed]
+        if not names or len(self.changed) >= _MOST_NAMED:
             return
-        said = f"{some(names, _MOST_NAMED)} changed since run {self._record.id} began"
-        if not self._accepts:
-            raise FlagError(
-                f"{said}, and the record has no copy, so this would not repeat that run. Undo "
-                "that, or give --accept-changes (accept_changes=True) to use what is there now."
-            )
-        say(f"accepted for this rerun: {said}.")
-        self.accepted += names[:_MOST_NAMED]
-        self.on_accept()
+        say(
+            f"{some(names, _MOST_NAMED)} changed since run {self._record.id} began, so this is no "
+            "repeat of it. The new run's property `changed_inputs` says so."
+        )
+        self.changed += names[:_MOST_NAMED]
+        self.on_change()

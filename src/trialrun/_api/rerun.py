@@ -43,16 +43,15 @@ def rerun(
     tags: str | Iterable[str] = (),
     note: str | None = None,
     properties: Mapping[str, Any] | None = None,
-    accept_changes: bool = False,
     dir: layout.StrPath | None = None,
 ) -> Record:
     """A new run of the recorded source, with the recorded flags except for these.
 
     It runs in a private view of the project, so the files that it writes are in its record alone.
-    It is refused if a file that the run read has changed, unless you `accept_changes`.
+    Data is used as it is now. The property `changed_inputs` names whatever has changed.
     """
     config = RunConfig(flags, name=name, tags=tags, note=note, properties=properties, dir=dir)
-    return recorded(*rerun_record(run, config, accept_changes))
+    return recorded(*rerun_record(run, config))
 
 
 def resume(
@@ -70,7 +69,7 @@ def resume(
     return recorded(*resume_record(run, RunConfig(flags, dir=dir), accept_changes))
 
 
-def rerun_record(run: RunRef, config: RunConfig, accept_changes: bool) -> tuple[Attempt, Outcome]:
+def rerun_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
     record = Catalog(layout.runs_root(config.dir)).get(run)
     summary, script = stored(record), _script_of(record)
     unmasker = Unmasker(record, given_flags(config.flags))
@@ -103,15 +102,15 @@ def rerun_record(run: RunRef, config: RunConfig, accept_changes: bool) -> tuple[
     header["rerun_of"] = record.id
     chosen = [name for name, each in given.items() if each.role != "recalled"]
     header["options"] = (header["options"] or {}) | {"given": chosen}
-    inputs = ChangedInputs(record, snapshot, overrides, worker.isolation, accept_changes)
+    inputs = ChangedInputs(record, snapshot, overrides, worker.isolation)
     with JobProcess(trial=False, kept=True) as process:
         attempt = Attempt.create(record.dir.parent, header, secrets, id)
 
         def note_changes() -> None:
-            attempt.log.set(properties={"changed_inputs": list(inputs.accepted)})
+            attempt.log.set(properties={"changed_inputs": list(inputs.changed)})
 
-        inputs.on_accept = note_changes
-        if inputs.accepted:
+        inputs.on_change = note_changes
+        if inputs.changed:
             note_changes()
         attempt, outcome = supervise(worker, process, attempt, snapshot, given, inputs)
     inputs.explain(outcome)

@@ -48,11 +48,8 @@ def run(process: Any, /, words: tuple[str, ...], view: bool, **given: Any) -> in
 )
 @options.name_options
 @options.where_option
-@click.option(
-    "--accept-changes", is_flag=True, help="Run although a file that it read has changed."
-)
 @options.dir_option
-def rerun(words: tuple[str, ...], where: str | None, accept_changes: bool, **given: Any) -> int:
+def rerun(words: tuple[str, ...], where: str | None, **given: Any) -> int:
     """Run a run's recorded source and flags again."""
     from trialrun._api.managing import chosen
     from trialrun._api.rerun import rerun_record
@@ -62,7 +59,7 @@ def rerun(words: tuple[str, ...], where: str | None, accept_changes: bool, **giv
     config = RunConfig(options.as_given(pairs), **given)
     code = 0
     for record in chosen(runs or (None if where else "latest"), where, config.dir):
-        attempt, outcome = rerun_record(record, config, accept_changes)
+        attempt, outcome = rerun_record(record, config)
         code = _report(attempt, outcome) or code
         if outcome.status == Status.INTERRUPTED:
             break
