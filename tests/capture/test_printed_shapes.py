@@ -50,6 +50,7 @@ def bar(title, postfix):
     [
         (bar("", ", val_loss={x}"), [0.9, 0.4, 0.6]),
         (bar("Epoch {n} loss: 2 val_loss: {x}:", ""), [0.9, 0.4, 0.6]),
+        (bar("Epoch {n} val_loss: {x}:", ""), [0.9, 0.4, 0.6]),
         ("Epoch 1\n" + bar("Epochs:", ", val_loss={x}"), [0.9, 0.4, 0.6]),
         ("Epoch 1\n" + bar("", ", val_loss={x}"), [0.6]),
         (bar("Epoch 1:", ", val_loss={x}"), [0.6]),
@@ -59,6 +60,12 @@ def bar(title, postfix):
 )
 def test_a_bar_over_the_epochs_is_a_curve(text, wanted):
     assert values(text, "val_loss")["val_loss"] == wanted
+
+
+def test_the_epochs_lines_outrank_a_bar_that_was_a_validations():
+    text = "".join(f"{bar('', ', val_loss={x}')}\nEpoch {n} val_loss: 0.6\n" for n in (1, 2))
+    curve = curves(text, "val_loss")["val_loss"]
+    assert {each.values for each in curve if each.source == "pattern"} == {0.6}
 
 
 @pytest.mark.parametrize("text", SHAPES["noise"], ids=lambda text: text[:30])

@@ -149,6 +149,11 @@ def twice():
     fit(callback, weight=5)
 assert trial(twice, minimize="val_loss")[0].score == 0.25
 
+def with_a_worse_phase():
+    fit(saving("val_loss"))
+    fit(stopping("val_loss", 9), weight=5)
+assert trial(with_a_worse_phase, minimize="val_loss")[0].score == 0.25
+
 def folds_with_one_callback():
     callback = saving("val_loss")
     for fold, weight in enumerate([0, 5], 1):

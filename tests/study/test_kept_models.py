@@ -20,7 +20,7 @@ def looping(before="", after="", end="", start=""):
     """A training, with these lines before and after each report, and at its two ends."""
     code = "\n".join(
         [
-            "import os, shutil",
+            "import copy, os, shutil",
             "from pathlib import Path",
             "def save(name): Path(name).parent.mkdir(exist_ok=True); Path(name).write_text('x')",
             f"best = 9; {start}",
@@ -48,6 +48,15 @@ CASES = {
         looping(after="if improves: save('optimal_prediction_model.pkl')"),
         0.4,
     ),
+    "its best, named with a setting": (looping(after="if improves: save('pretrained.pt')"), 0.4),
+    "its best, in memory": (
+        looping(after="if improves: copy.deepcopy([loss])", end="save('model.pkl')"),
+        0.4,
+    ),
+    "its best, copied before the report": (looping(before="if improves: copy.deepcopy([1])"), 0.4),
+    "a copy of its best metrics": (looping(after="if improves: copy.deepcopy({'a': loss})"), 0.6),
+    "copies at an interval": (looping(after="if epoch in (1, 3): copy.deepcopy([loss])"), 0.6),
+    "a copy of each epoch": (looping(after="copy.deepcopy([loss])"), 0.6),
     "its best by another measure": (looping(after="if epoch < 3: save('r.pkl')"), 0.7),
     "its best, which a further training did not beat": (
         looping(
@@ -356,13 +365,16 @@ TORCH = """
         run.log({"weight": kept.eval().weight})
 
     def write(run):
-        holds, model = run.hp.Choice("holds", ["weights", "data"]), torch.nn.Linear(1, 1)
+        holds = run.hp.Choice("holds", ["weights", "data", "script"])
+        model = torch.nn.Linear(1, 1)
         for epoch, loss in enumerate([3.0, 1.0, 2.0], 1):
-            run.log({"val_loss": loss, "weight": {"weights": 1, "data": 2}[holds]}, epoch=epoch)
+            run.log({"val_loss": loss, "weight": 2 if holds == "data" else 1}, epoch=epoch)
             if holds == "weights":
                 torch.save({"net": model.state_dict()}, run.run_dir() / f"result_{epoch}.pt")
-            else:
+            elif holds == "data":
                 torch.save(torch.ones(2), run.run_dir() / f"z_{epoch}.pt")
+            elif epoch < 3:
+                torch.jit.script(model).save(run.run_dir() / "m.pt")
 
     studies = [tr.tune(each, minimize="val_loss", verbose=False) for each in (train, test, write)]
     trials = [trial for study in studies for trial in study.trials]
@@ -376,4 +388,5 @@ def test_a_torch_model_is_known_by_its_weights(project):
         [1, 1],
         [1, 1],
         [2, 2],
+        [1, 1],
     ]

@@ -75,6 +75,17 @@ def test_a_total_after_like_trainings_is_the_score(train, value):
     assert searched(script).score == value
 
 
+@pytest.mark.parametrize("lead", ["", "run {}", "Seed {} |"])
+def test_the_mean_that_a_loop_over_seeds_prints_is_the_score(lead):
+    def script():
+        for seed, curve in enumerate(CURVES):
+            for epoch, loss in enumerate(curve, 1):
+                print(lead.format(seed), f"epoch {epoch} val_loss: {loss}")
+        print("Mean val_loss: 0.37 +/- 0.1")
+
+    assert searched(script).score == 0.37
+
+
 @pytest.mark.parametrize("steps", [(1, 2, 3, 4, 3, 4, 5), (10, 30, 50, 20, 40, 60)])
 def test_a_resume_or_a_late_evaluation_begins_no_training(steps):
     def script():

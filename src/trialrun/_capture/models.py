@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 from trialrun._capture.pausing import unwatched
+from trialrun._capture.torch_weights import CallSite
 from trialrun._capture.writes import WRITES, Change
 from trialrun._run.state import RunState
 from trialrun._search.score.model_names import likeness_of
@@ -15,6 +16,7 @@ from trialrun._search.score.saved_models import IN_MEMORY, ModelEvent, Use
 from trialrun._store.model_log import ModelLog
 
 MOST_FILES = 5_000  # more than that are data
+_MOST_CLONES = 500  # that are noted of one line, which may copy at each step
 _WRITING = 0.05  # seconds from opening a small file to its last write, at most
 
 
@@ -26,6 +28,7 @@ class ModelWatcher:
         self._moved_from = ""
         self._opened_once: dict[str, float | None] = {}  # when, for those that were saved once
         self._copies: dict[int, str] = {}  # the names of those in memory, by fingerprint
+        self._clones: dict[int, int] = {}  # how many each line has made
         self._written: tuple[str, bool | None] = "", None  # torch's last file, and if of weights
 
     def before(self, path: str, change: Change) -> None:
@@ -51,7 +54,11 @@ class ModelWatcher:
         self._written = os.path.normpath(path), has_weights
 
     def on_copy(self, fingerprint: int) -> None:
-        if fingerprint not in self._copies and len(self._copies) < MOST_FILES:
+        if isinstance(fingerprint, CallSite):
+            count = self._clones[fingerprint] = self._clones.get(fingerprint, 0) + 1
+            if count <= _MOST_CLONES and self._run.pid == os.getpid():  # not a data loader's
+                self._note(Use.CLONED, f"{IN_MEMORY}{fingerprint:x}")
+        elif fingerprint not in self._copies and len(self._copies) < MOST_FILES:
             name = self._copies[fingerprint] = f"{IN_MEMORY}{os.getpid()}.{len(self._copies)}"
             self._note(Use.COPIED, name)
 

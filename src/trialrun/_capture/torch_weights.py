@@ -5,6 +5,9 @@ A sample of the weights tells one state of a model from another, however the scr
 
 from __future__ import annotations
 
+import copy
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -25,11 +28,37 @@ Listener = Callable[[int], None]
 OnSave = Callable[[Any, bool], None]  # the file, and whether it is to hold a model's weights
 
 
+class CallSite(int):
+    """In place of a fingerprint: the line that copies an object whose use cannot be followed."""
+
+
 def watch_weights(on_copy: Listener, on_load: Listener, on_save: OnSave, patches: Patches) -> None:
     """The listeners get a fingerprint of the weights. Only the script's own calls count."""
     patches.when_imported("torch", partial(_Weights(on_copy, on_load, on_save).patch, patches))
     for name in ("keras", "tf_keras"):
         patches.when_imported(name, partial(_patch_keras, on_copy, on_load, patches))
+    _patch_deepcopy(on_copy, patches)
+
+
+def _patch_deepcopy(on_copy: Listener, patches: Patches) -> None:
+    def deepcopy(original: Any, *args: Any, **kwargs: Any) -> Any:
+        made = original(*args, **kwargs)
+        if len(args) == 1 and not kwargs:  # with a memo, it is a part of another copy
+            caller = sys._getframe(1).f_back
+            if caller is not None and stack.is_the_users(caller) and _may_be_a_model(made):
+                on_copy(CallSite(hash((caller.f_code.co_filename, caller.f_lineno))))
+        return made
+
+    patches.wrap(copy, "deepcopy", deepcopy)
+
+
+def _may_be_a_model(made: Any) -> bool:
+    """Not settings or metrics, nor torch's weights, which are followed by their fingerprint."""
+    if not issubclass(type(made), dict):
+        return True
+    tensor = getattr(sys.modules.get("torch"), "Tensor", float)
+    values = islice(dict.values(made), _MOST_ITEMS)
+    return not all(issubclass(type(each), (int, float, str, tensor)) for each in values)
 
 
 def _patch_keras(on_copy: Listener, on_load: Listener, patches: Patches, keras: ModuleType) -> None:
@@ -66,6 +95,8 @@ class _Weights:
         patches.wrap(torch.nn.Module, "__setstate__", self._set_state)
         patches.wrap(torch.nn.Module, "eval", self._eval)
         patches.wrap(torch, "save", self._save)
+        patches.wrap(torch.jit.RecursiveScriptModule, "save", self._save_script)
+        patches.wrap(torch.jit.ScriptModule, "save", self._save_script)
 
     def _state_dict(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         state = original(*args, **kwargs)
@@ -108,6 +139,12 @@ class _Weights:
         with suppress(Exception):
             self._on_save(args[1] if args[1:] else kwargs["f"], self._has_weights(saved))
         return original(*args, **kwargs)
+
+    def _save_script(self, original: Any, model: Any, f: Any, **kwargs: Any) -> Any:
+        """Native code opens the file, so Python does not announce that."""
+        self._on_save(str(f), True)
+        sys.audit("open", str(f), "w", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        return original(model, f, **kwargs)
 
     def _has_weights(self, saved: Any, depth: int = 3) -> bool:
         torch = self._torch

@@ -21,6 +21,7 @@ from trialrun._store.resuming import reader_before
 from trialrun._store.rewinding import forget_files
 from trialrun._study.config import StudyConfig
 from trialrun._study.trial_store import ATTEMPTS
+from trialrun._study.unnamed_folds import are_repeats, given_mean
 
 _FROM_OUTPUT = (rank_of("printed"), rank_of("pattern"))
 
@@ -42,6 +43,10 @@ def unless_ambiguous(
         return outcome
     for name, choices in namesakes.items():
         is_returned = outcome.returned is not None and name in objectives
+        is_whole = outcome.status is Status.COMPLETED
+        has_repeats = choices and name in objectives and are_repeats(choices)
+        if has_repeats and not (is_whole and given_mean(attempt.dir, name) is None):
+            continue  # their mean is the score
         if choices and not is_returned and _points(LogReader(attempt.dir), name)[1] in _FROM_OUTPUT:
             error = (
                 f"the script prints several series as {name!r}, and any of them could be meant. "

@@ -83,6 +83,7 @@ class TrialResult(NamedTuple):
             is_restored=not fields.get("kept_as_file"),
             summaries=fields.get("summaries") or {},
             models=lambda: read_model_events(folder) if folder else (),
+            phases=lambda: _phases(folder, fields.get("attempt", 1)) if folder else (),
             last_of=lambda name: _last_value(folder, name) if folder else None,
             every_attempt=every_attempt,
         )
@@ -131,6 +132,10 @@ def read_result(
     names = dict.fromkeys((*others, *series) if everything else others)
     results = {name: _result({}, series.get(name, ())) for name in names if name != first}
     return _result(reader.fields, series.get(first, ()))._replace(folder=folder, others=results)
+
+
+def _phases(folder: Path, attempt: int) -> list[float]:
+    return [mark.time for mark in LogReader(folder).marks(attempt) if mark.continues]
 
 
 def _last_value(folder: Path, name: str) -> float | None:

@@ -1,6 +1,8 @@
 """Refusing a score that would be that of only one of several like trainings."""
 
-from collections.abc import Container
+import math
+import re
+from collections.abc import Container, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,13 @@ from trialrun._status import Status
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import rank_of
 from trialrun._store.marks import TRAINING, Mark
+from trialrun._store.points import points_of
 from trialrun._store.reader import LogReader
-from trialrun._store.restarts import GivenPoint, count_unnamed, find_starts
+from trialrun._store.restarts import GivenPoint, count_unnamed, find_starts, is_mean
 from trialrun._store.summary import summarise
 from trialrun._study.results import TrialResult
+
+_MEANS = ("mean", "average", "avg", "cv")  # before a metric's name
 
 
 class UnnamedFolds:
@@ -31,27 +36,68 @@ class UnnamedFolds:
             own = result if name == objective.name else result.others.get(name)
             problem = _rival_folders(attempt.dir, name, result.fields)
             is_stated = (result.fields.get("stated") or {}).get(name) is not None
-            if own and objective.score == "kept" and not (problem or is_stated):
-                problem = self._like_trainings(attempt, name, own)
+            repeats = (result.fields.get("namesakes") or {}).get(name)
+            if repeats and are_repeats(repeats) and given_mean(attempt.dir, name) is not None:
+                if objective.score == "kept":
+                    _state_means(attempt, result, objective)
+                else:
+                    problem = _refusal(name, len(repeats), _metrics(attempt.dir))
+            elif own and objective.score == "kept" and not (problem or is_stated):
+                problem = self._like_trainings(attempt, name, own, result, objective)
             if problem:
                 return outcome._replace(status=Status.REFUSED, error=problem)
         return outcome
 
-    def _like_trainings(self, attempt: Attempt, name: str, result: TrialResult) -> str | None:
-        if name in self._phased or len(result.values) < 2:
+    def _like_trainings(
+        self, attempt: Attempt, name: str, own: TrialResult, whole: TrialResult, goal: Objective
+    ) -> str | None:
+        if name in self._phased or len(own.values) < 2:
             return None
         marks = LogReader(attempt.dir).marks(attempt.number)
-        if not marks and all(a < b for a, b in pairwise(result.steps)):
+        if not marks and all(a < b for a, b in pairwise(own.steps)):
             return None
         points = _last_points(attempt.dir, name)
-        if result.folds[-1] is not None:
+        if own.folds[-1] is not None:
             marks = _counted_from_zero(marks, points[0].time)
-        count = count_unnamed(name, points, marks)
-        if not count and len(find_starts(points, marks)) > 1 and not _is_flat(points):
+        count, starts = count_unnamed(name, points, marks), find_starts(points, marks)
+        if starts and (mean := given_mean(attempt.dir, name)) is not None:
+            trainings = [points[a:b] for a, b in pairwise([0, *starts, len(points)])]
+            if count or len(starts) > 1 or is_mean(mean, trainings) or not math.isfinite(mean):
+                _state_means(attempt, whole, goal)
+                return None
+        if not count and len(starts) > 1 and not _is_flat(points):
             self._phased.add(name)  # so a later trial that learns nothing is not taken for folds
         if not count or _counts_epochs(attempt.dir, count):
             return None
-        return _refusal(name, count, summarise(attempt.dir).get("statistics") or ())
+        return _refusal(name, count, _metrics(attempt.dir))
+
+
+def are_repeats(series: Sequence[str]) -> bool:
+    """Whether printed series with these names are those of numbered runs or seeds."""
+    return all(re.match(r"(?:run|seed|trial)\d+_", name) for name in series)
+
+
+def given_mean(folder: Path, name: str) -> float | None:
+    """The value that the script reports once, after the metric's curve, as in `Mean loss: 0.2`."""
+    series = LogReader(folder).series(lambda block: block)
+    end = max((block.times[-1] for block in series.get(name, ())), default=math.inf)
+    for word in _MEANS:
+        points = points_of(series.get(f"{word}_{name}", ()))
+        if len(points.values) == 1 and points.times[0] >= end:
+            return points.values[0]
+    return None
+
+
+def _state_means(attempt: Attempt, result: TrialResult, objective: Objective) -> None:
+    """In the record, and in the `result` that is about to be scored."""
+    means = {name: given_mean(attempt.dir, name) for name in (objective.name, *result.others)}
+    stated = {name: mean for name, mean in means.items() if mean is not None}
+    attempt.log.set(stated=stated)
+    result.fields["stated"] = (result.fields.get("stated") or {}) | stated
+
+
+def _metrics(folder: Path) -> Container[str]:
+    return summarise(folder).get("statistics") or ()
 
 
 def _rival_folders(folder: Path, name: str, fields: dict[str, Any]) -> str | None:
@@ -103,7 +149,7 @@ def _counts_epochs(folder: Path, trainings: int) -> bool:
 
 
 def _refusal(name: str, count: int, metrics: Container[str]) -> str:
-    totals = (f"{word}_{name}" for word in ("mean", "average", "avg", "cv"))
+    totals = (f"{word}_{name}" for word in _MEANS)
     if total := next(filter(metrics.__contains__, totals), None):
         return (
             f"the script reports {name!r} for {count} like trainings, as for folds or seeds, so "

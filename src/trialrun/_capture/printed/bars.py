@@ -29,6 +29,7 @@ class PrintedLines(LineBuffer):
         self._done: dict[bytes, int] = {}
         self._has_epochs = False  # a line has counted them, or another bar has shown a training
         self._shown: list[Pair] = []
+        self._held: dict[bytes, tuple[float, bytes]] = {}  # a first epoch, and its latest state
 
     def feed(self, data: bytes) -> bytes:
         lines, start = b"", 0
@@ -38,6 +39,7 @@ class PrintedLines(LineBuffer):
             start, done, total = state.start(), int(state[1]), state[2]
             if done < self._done.get(total, 0):  # it is a new bar
                 self._is_over_epochs.pop(total, None)
+                self._held.pop(total, None)
             self._done[total] = done
             line = self._read(state[0][1:], done, total)
             if line is None:
@@ -57,7 +59,8 @@ class PrintedLines(LineBuffer):
         """`None` if it is no state of a bar over the epochs. Empty if its results are not new."""
         lowered = state.lower()
         is_followed = any(all(word in lowered for word in words) for words in self._words)
-        if not (is_followed and self._is_over_epochs.get(total, True)):
+        epoch, held = self._held.pop(total, (None, b""))
+        if not (is_followed and (held or self._is_over_epochs.get(total, True))):
             return None
         text = strip_escapes(state.decode(errors="replace"))
         line = read_line(NoiseFilter().clean(with_plain_numbers(text)) or "", self._spelling)
@@ -66,13 +69,19 @@ class PrintedLines(LineBuffer):
             return None
         if total not in self._is_over_epochs:
             self._is_over_epochs[total] = self._begins_epochs(text, line, followed)
-        if line.places.get("epoch", done) < done - 1:  # it counts one epoch's batches
+        now = line.places.get("epoch")
+        if now is not None and now < done - 1:  # it counts one epoch's batches
             self._is_over_epochs[total] = False
+            return None
+        if epoch is not None and now == epoch + 1:  # the epoch has changed within one bar
+            self._is_over_epochs[total] = True
         if not self._is_over_epochs[total]:
+            if now is not None and now <= 1:
+                self._held[total] = now, state + b"\n"
             return None
         shown = [pair for pair in line.pairs if is_result(pair.name) or pair.name in followed]
         is_new, self._shown = shown != self._shown, shown
-        return state + b"\n" if is_new else b""
+        return held + state + b"\n" if is_new or held else b""
 
     def _begins_epochs(self, text: str, line: ParsedLine, followed: list[str]) -> bool:
         """It says so, or it shows an evaluation's result and is not the evaluation's own bar."""

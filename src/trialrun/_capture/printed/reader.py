@@ -82,6 +82,7 @@ class PrintedMetrics:
         self._section = ""
         self._lasts: dict[tuple[str, str, Any], float] = {}
         self._on_bar: dict[tuple[str, str, Any], tuple[float, float | None]] = {}
+        self._early: dict[str, int] = {}  # how many values bars have shown before any epoch
         self._held: tuple[ParsedLine, str] | None = None  # an evaluation's means so far
         self._begun = ""  # a line that ends within a tensor
 
@@ -163,12 +164,23 @@ class PrintedMetrics:
         if "fold" in places:
             self._names.repeats.forget()
         values = self._names.named(line.pairs, self._context(line, text))
+        self._drop_running_means(values, text)
         for name in self._names.taken_over.intersection(values):
             matched[name] = values.pop(name)  # a source that outranks the series before it
         self._send(Reading(values, step, self._epoch, fold, "printed", text))
         self._send(Reading(matched, step, self._epoch, fold, "pattern", text))
         if is_new and is_trailer:
             self._start_fold()
+
+    def _drop_running_means(self, values: Iterable[str], text: str) -> None:
+        """A bar that has run before the first epoch's own line was not one over the epochs."""
+        if self._epoch is None and "%|" in text:
+            self._early.update({name: self._early.get(name, 0) + 1 for name in values})
+        elif self._early and self._epoch is not None:
+            is_first = self._epoch <= 1 and "best" not in text.lower()
+            for name in values:
+                if self._early.pop(name, 0) > 1 and is_first and name.lower() in self._spelling:
+                    self._names.taken_over.add(name)
 
     def _take_searched(self, values: dict[str, float], text: str) -> None:
         spelt = {self._spelling.get(name.lower(), name): each for name, each in values.items()}

@@ -60,6 +60,7 @@ class Evidence:
     is_restored: bool  # else the library only saved that model
     summaries: Mapping[str, Any]
     models: Callable[[], Sequence[ModelEvent]]
+    phases: Callable[[], Sequence[float]]  # the times at which one model began a further training
     last_of: Callable[[str], float | None]  # any metric's last value
     #: With the points that a later attempt has superseded, whose models may still be there.
     every_attempt: Callable[[], Curves] | None
@@ -144,12 +145,35 @@ class Judgement:
                 evidence.kept(fold),
             )
             if name in values:
-                return JudgedPoint(basis, _where(lead, values[name]), values)
+                point = JudgedPoint(basis, _where(lead, values[name]), values)
+                return self._by_earlier_phase(fold, lead, values[name]) or point
             if values and len(lead.values) == 1:  # the objective was measured after the training
                 return JudgedPoint(basis, given=values)
         if self._rule != "kept" or len(lead.values) == 1:
             return JudgedPoint(Basis.LAST)
         return self._by_summary(lead) or self._by_files(fold) or JudgedPoint(Basis.LAST)
+
+    def _by_earlier_phase(self, fold: Any, lead: Points, kept: float) -> JudgedPoint | None:
+        """A library only knows its own training. An earlier one may have left a better file."""
+        loss = self.leader.loss
+        if self._rule != "kept" or loss(kept) <= min(map(loss, lead.values)):
+            return None
+        starts = [at for at in self._evidence.phases() if lead.times[0] < at < lead.times[-1]]
+        if not starts:
+            return None
+        lead = self._unjoined[self.leader.name].by_fold()[fold]
+        later = {e.path for e in self._events if starts[-1] < e.time and e.use is not Use.LOADED}
+        files = self._files.get(fold, {})
+        better = [
+            index
+            for index, path in sorted(files.items())
+            if path not in later and not path.startswith((IN_MEMORY, UNREPORTED))
+            if lead.times[index] < starts[-1] and loss(lead.values[index]) < loss(kept)
+        ]
+        if not better:
+            return None
+        best = self._best(lead, better)
+        return JudgedPoint(Basis.FILE, [best], file=files[best])
 
     def _by_summary(self, lead: Points) -> JudgedPoint | None:
         summary = self._evidence.summaries.get(self.leader.name)
@@ -181,7 +205,8 @@ class Judgement:
         if files[best].startswith(UNREPORTED):
             return self._by_word(fold, lead) or JudgedPoint(Basis.BEST, [best])
         if best == order[-1]:
-            if self._events[0].time < lead.times[-1]:
+            others = (e for e in self._events if e.use is not Use.CLONED or e.path == files[best])
+            if any(event.time < lead.times[-1] for event in others):
                 return JudgedPoint(Basis.FILE, file=files[best])
             # It saved only at the end, but perhaps a copy whose making was not seen.
             may_be_copy = any(says_best(e.path) and e.has_weights is None for e in self._events)

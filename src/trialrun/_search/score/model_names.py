@@ -28,6 +28,7 @@ _OTHER = (
     r"|oof)|schedul|scaler|config|tokenizer|vocab|histor|metrics|results?(?![a-z])|summary|samples"
     r"|buffer|cache|trainer_state|pretrained"
 )
+_SETTINGS = r"pretrained|optim(?!i[sz]er)|results?"  # a model's name may have these too
 _ARRAYS = r"output|embed|feature|activation|att(n|ention)|latent|recon"
 _RESULTS = r"score|acc|loss|param|epoch|card|info|meta|index"
 
@@ -41,7 +42,8 @@ def likeness(path: str) -> Likeness:
     if suffix not in _FOR_MODELS | _FOR_OBJECTS | _FOR_TEXT:
         return Likeness.NONE
     if re.search(_OTHER, stem):  # `prediction_model` may be one, but `model_predictions` is not
-        ends_as_model = not re.search(_OTHER, re.split(_MODEL, stem)[-1])
+        rest = re.sub(_SETTINGS, "", stem) if suffix in _FOR_MODELS else stem
+        ends_as_model = not re.search(_OTHER, re.split(_MODEL, rest)[-1])
         return Likeness.POSSIBLE if ends_as_model and suffix not in _FOR_TEXT else Likeness.NONE
     if suffix in _FOR_TEXT:
         if re.search(_MODEL, stem) and not re.search(_RESULTS, stem.replace("epoch", "")):
@@ -67,6 +69,8 @@ def likeness_of(path: str, has_weights: bool | None) -> Likeness:
         return max(by_name, Likeness.LIKELY)
     if has_weights is not None and by_name is Likeness.LIKELY:
         return Likeness.POSSIBLE
+    if has_weights is not None and re.search(_SETTINGS, path.lower().rpartition("/")[2]):
+        return by_name if by_name is Likeness.NAMED else Likeness.NONE
     return by_name
 
 

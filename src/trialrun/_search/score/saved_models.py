@@ -22,12 +22,14 @@ UNREPORTED = "(unreported) "  # begins that of a best model whose own result may
 
 _CLOCKS_DIFFER = 0.05  # seconds between a file's time and that of a line printed beside it
 _LEAST_TRAINING = 0.01  # seconds between reports, below which a busy machine's delays dominate
+_NEGLIGIBLE = 0.01  # of a value: an improvement that a script may pass over
 _CLEARLY = 3  # times nearer to one of two reports
 
 
 class Use(StrEnum):
     SAVED = "saved"
     COPIED = "copied"  # in memory, so it is left only if it is loaded in the end
+    CLONED = "cloned"  # in memory, as an object of any kind, whose use is not seen
     LOADED = "loaded"
     REMOVED = "removed"
     FOUND = "found"  # at the end: its writing was not seen, so only the file's time is known
@@ -107,15 +109,43 @@ class _Reports:
     def assign(self, events: Sequence[ModelEvent]) -> dict[ModelEvent, int]:
         """The report of each event that made a model."""
         series: dict[str, list[ModelEvent]] = {}
+        clones: dict[str, list[ModelEvent]] = {}
         found: dict[ModelEvent, int] = {}
         for event in events:
             if event.use in (Use.SAVED, Use.COPIED):
                 series.setdefault(re.sub(r"\d+(\.\d+)?", "", event.path), []).append(event)
             elif event.use is Use.FOUND:
                 found |= self._by_file_time(event)
+            elif event.use is Use.CLONED:
+                clones.setdefault(event.path, []).append(event)
         for saves in series.values():
             found |= self._of_one_series(saves)
+        # Weights that are saved in the end show which state the script has kept.
+        if not any(each.has_weights and self.gap(each) == len(self._times) for each in events):
+            for copies in clones.values():
+                found |= self._of_clones(copies)
         return found
+
+    def _of_clones(self, copies: list[ModelEvent]) -> dict[ModelEvent, int]:
+        """One line's copies are of a best model if it makes them at the reports that improve."""
+        gaps = list(map(self.gap, copies))
+        for indices in ([gap - 1 for gap in gaps], gaps):
+            is_one_each = len(set(indices).intersection(range(len(self._times)))) == len(gaps)
+            if is_one_each and max(gaps) > 0 and self._follows_the_best(set(indices)):
+                return dict(zip(copies, indices, strict=True))
+        return {}
+
+    def _follows_the_best(self, indices: set[int]) -> bool:
+        kept: dict[Any, float] = {}
+        for index, (fold, loss) in enumerate(zip(self._folds, self._losses, strict=True)):
+            best = kept.get(fold, math.inf)
+            if index in indices:
+                if loss > best:
+                    return False
+                kept[fold] = loss
+            elif loss + _NEGLIGIBLE * abs(loss) < best and index != self._ends[fold]:
+                return False
+        return True
 
     def _of_one_series(self, saves: list[ModelEvent]) -> dict[ModelEvent, int]:
         gaps = list(map(self.gap, saves))
