@@ -32,7 +32,8 @@ def looping(before="", after="", end="", start=""):
             end,
         ]
     )
-    return lambda run: exec(code, {"run": run, "x": run.hp.Float("x", 0, 1)})
+    compiled = compile(code, "loop.py", "exec")
+    return lambda run: exec(compiled, {"run": run, "x": run.hp.Float("x", 0, 1)})
 
 
 CASES = {
