@@ -27,7 +27,7 @@ class Difference(Enum):
     NONE = ""
     CHANGED = "changed"
     GONE = "is gone"
-    NEW = "has appeared, which earlier trials looked for in vain"
+    NEW = "has appeared or changed where earlier trials looked"
     UNKNOWN = "has a new time, and its earlier content is not known"
 
 
