@@ -62,8 +62,12 @@ def test_a_bar_over_the_epochs_is_a_curve(text, wanted):
     assert values(text, "val_loss")["val_loss"] == wanted
 
 
-def test_the_epochs_lines_outrank_a_bar_that_was_a_validations():
-    text = "".join(f"{bar('', ', val_loss={x}')}\nEpoch {n} val_loss: 0.6\n" for n in (1, 2))
+@pytest.mark.parametrize("is_quick", [False, True])
+def test_the_epochs_lines_outrank_a_bar_that_was_a_validations(is_quick):
+    states = "\r 0%| | 0/3 [00:00<?, ?it/s]" + bar("", ", val_loss={x}")
+    if is_quick:
+        states = states.replace("1/3", "0/3").replace("2/3", "0/3")
+    text = "".join(f"{states}\nEpoch {n} val_loss: 0.6\n" for n in (1, 2))
     curve = curves(text, "val_loss")["val_loss"]
     assert {each.values for each in curve if each.source == "pattern"} == {0.6}
 

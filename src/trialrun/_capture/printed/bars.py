@@ -37,7 +37,8 @@ class PrintedLines(LineBuffer):
         for state in states:
             lines += self._feed(data[start : state.start()])
             start, done, total = state.start(), int(state[1]), state[2]
-            if done < self._done.get(total, 0):  # it is a new bar
+            is_bare = not done and b"<?" in state[0] and not self._follows(state[0])
+            if done < self._done.get(total, 0) or is_bare:  # a new bar; a quick one never leaves 0
                 self._is_over_epochs.pop(total, None)
                 self._held.pop(total, None)
             self._done[total] = done
@@ -55,12 +56,14 @@ class PrintedLines(LineBuffer):
             self._has_epochs = bool(re.search(_EPOCH, lines))
         return lines
 
+    def _follows(self, state: bytes) -> bool:
+        lowered = state.lower()
+        return any(all(word in lowered for word in words) for words in self._words)
+
     def _read(self, state: bytes, done: int, total: bytes) -> bytes | None:
         """`None` if it is no state of a bar over the epochs. Empty if its results are not new."""
-        lowered = state.lower()
-        is_followed = any(all(word in lowered for word in words) for words in self._words)
         epoch, held = self._held.pop(total, (None, b""))
-        if not (is_followed and (held or self._is_over_epochs.get(total, True))):
+        if not (self._follows(state) and (held or self._is_over_epochs.get(total, True))):
             return None
         text = strip_escapes(state.decode(errors="replace"))
         line = read_line(NoiseFilter().clean(with_plain_numbers(text)) or "", self._spelling)
