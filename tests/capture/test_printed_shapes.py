@@ -119,6 +119,12 @@ def test_of_two_sections_the_objective_is_not_the_trainings():
     assert found["accuracy"][-2:] == [0.8, 0.8] and found["train_accuracy"] == [0.9]
 
 
+def test_a_searchs_workers_may_print_on_one_line():
+    fits = "".join(f"[CV {k}/2] END ....C=1;, score=0.{k}0 total time=   0.0s" for k in (1, 2))
+    text = f"Fitting 2 folds for each of 1 candidates, totalling 2 fits\n{fits}\n"
+    assert values(text) == {"score": [pytest.approx(0.15)]}
+
+
 def test_a_folds_line_after_its_epochs_is_no_heading():
     found = curves("".join(f"Epoch 1 loss: 0.5\nFold {k} acc: 0.9\n" for k in (1, 2)))
     assert [[each.fold for each in curve] for curve in found.values()] == [[None, None], [1, 2]]

@@ -21,6 +21,9 @@ class Candidates:
         """`None` for a line that is not a search's. Else its result, once that is known."""
         if "[CV" not in text and "Fitting " not in text:
             return None
+        if text.count("[CV") > 1:  # one worker has printed before another's newline
+            results = [self.read(f"[CV{part}") or {} for part in text.split("[CV")[1:]]
+            return max(results, key=len)
         if fitting := regex(_FITTING).search(text):
             self._scores, self._awaited, self._is_outdated = {}, int(fitting[1]), False
             return {}
