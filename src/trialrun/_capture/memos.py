@@ -46,11 +46,11 @@ def memos_of(function: FunctionType) -> list[Memo]:
         return []
     for node in (each for each in ast.walk(tree) if isinstance(each, steps.FUNCTIONS)):
         if node.name == function.__name__ and line == [*node.decorator_list, node][0].lineno:
-            return list(_Source(reach.Code(node, tree, function.__globals__), file).memos())
+            return list(_FillSource(reach.Code(node, tree, function.__globals__), file).memos())
     return []
 
 
-class _Source:
+class _FillSource:
     """All the project's code that the function may run."""
 
     def __init__(self, top: reach.Code, file: str) -> None:
