@@ -126,19 +126,6 @@ def test_trials_settle_whether_a_method_replaces_it(project):
     assert len({trial.flags["size"] for trial in tr.runs(study="s")}) >= 3
 
 
-def test_trials_settle_a_key_that_the_code_never_names(project):
-    project.write("c.yaml", "lr: 0.1\ndrop: 0.1")
-    code = """
-        import hydra
-        @hydra.main(version_base=None, config_path=".", config_name="c")
-        def main(cfg):
-            print("loss:", cfg.lr)
-        main()
-    """
-    project.write("train.py", code)
-    assert "identical" in project.refused("tune", "drop=0.2,0.3", "--minimize", "loss")
-
-
 OPTION = "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('--lr')\n"
 UNREAD = {
     "an option": (OPTION + "print(parser.parse_args())\nprint('loss: 1')", "never reads it"),
@@ -207,21 +194,6 @@ def test_arguments_that_the_script_merges_into_its_file(project):
     project.cli("run", *raw)
     assert tr.get().flags == {"SOLVER.LR": 0.5}
     assert "Keep one" in project.refused("run", "SOLVER.LR=0.2", *raw)
-
-
-def test_two_configurations_that_hydra_composes(project):
-    project.write("conf/train.yaml", "lr: 0.1\nsize: 8")
-    code = """
-        from hydra import compose, initialize
-        with initialize(version_base=None, config_path="conf"):
-            cfg, large = compose("train"), compose("train", overrides=["size=1000"])
-        cfg.lr = 0.5
-        print("loss:", cfg.lr * cfg.size, "error:", 2000 / large.size)
-    """
-    project.write("train.py", code)
-    record = tr.run(flags={"size": 2})
-    assert record.flags == {"lr": 0.5, "size": 2, "train_2.size": 1000}
-    assert record.metrics == {"loss": 1, "error": 2}
 
 
 def test_repeats_with_a_seed_that_the_parser_leaves_to_the_file(project):

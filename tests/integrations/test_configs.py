@@ -205,3 +205,31 @@ def test_flags_says_where_the_metrics_will_come_from(project):
 def test_flags_says_why_it_could_not_reach_the_parser(project):
     project.write("train.py", "import absent_library, tyro\ntyro.cli(print)")
     assert "No module named 'absent_library'" in project.cli("flags").stderr
+
+
+def test_trials_settle_a_key_that_the_code_never_names(project):
+    project.write("c.yaml", "lr: 0.1\ndrop: 0.1")
+    code = """
+        import hydra
+        @hydra.main(version_base=None, config_path=".", config_name="c")
+        def main(cfg):
+            print("loss:", cfg.lr)
+        main()
+    """
+    project.write("train.py", code)
+    assert "identical" in project.refused("tune", "drop=0.2,0.3", "--minimize", "loss")
+
+
+def test_two_configurations_that_hydra_composes(project):
+    project.write("conf/train.yaml", "lr: 0.1\nsize: 8")
+    code = """
+        from hydra import compose, initialize
+        with initialize(version_base=None, config_path="conf"):
+            cfg, large = compose("train"), compose("train", overrides=["size=1000"])
+        cfg.lr = 0.5
+        print("loss:", cfg.lr * cfg.size, "error:", 2000 / large.size)
+    """
+    project.write("train.py", code)
+    record = tr.run(flags={"size": 2})
+    assert record.flags == {"lr": 0.5, "size": 2, "train_2.size": 1000}
+    assert record.metrics == {"loss": 1, "error": 2}
