@@ -1,5 +1,7 @@
 """Record, tune and compare machine-learning training runs."""
 
+from trialrun import _old_pickles as _old_pickles
+
 __version__ = "0.1.0"
 _RENDERER = "trialrun._web.notebook"  # which draws records: see `_store.record.RecordRenderer`
 

@@ -22,8 +22,9 @@ def test_what_a_user_pickled_loads(project):
 def test_a_pickled_network_predicts(project):
     path = STORED.with_name("trained.pickle")
     code = f"""
-import pickle, trialrun as tr
+import pickle
 trained = pickle.load(open({str(path)!r}, "rb"))
+import trialrun as tr
 print(*tr.predict(trained, {{"x": [0.0, 1.0]}})["prediction"].round(3))
 """
     assert project.python("-c", code).stdout.split() == ["1.0", "3.0"]

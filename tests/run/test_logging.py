@@ -186,7 +186,8 @@ def test_saved_files_stay_inside_the_run(project):
 def test_importing_loads_nothing_heavy(project):
     code = (
         "import sys, trialrun as tr\n"
-        "assert [m for m in sys.modules if m.startswith('trialrun')] == ['trialrun']\n"
+        "ours = {m for m in sys.modules if m.startswith('trialrun')}\n"
+        "assert ours == {'trialrun', 'trialrun._old_pickles'}\n"
         "with tr.start() as run: run.log({'a': tr.hp.Float('x', 0, 1)})\n"
         "print(*{'numpy', 'scipy', 'rich', 'click', 'sqlite3', 'pandas'} & set(sys.modules))"
     )

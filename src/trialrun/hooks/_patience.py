@@ -23,6 +23,8 @@ class EarlyStopping(Hook):
     `patience` counts epochs, or the metric's reports where there are no epochs; `patience_steps`
     counts steps instead. `restore` is a model, or `True` for the loop's: at the end it gets its
     best weights back, and the run is scored by them.
+
+    `direction` is "minimize" or "maximize", for a metric whose name does not tell.
     """
 
     _rank = CONCLUDES  # after Checkpoint, which must save the last weights with their optimiser
@@ -142,3 +144,10 @@ def _unpack(things: dict[str, Any], packed: bytes) -> None:
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(io.BytesIO(packed)) as archive:
         archive.extractall(folder)
         load_all(things, Path(folder))
+
+
+class Goal(Objective):
+    """The objective of a hook in a pickle from the first release. See `_old_pickles`."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, direction="minimize" if state["_sign"] > 0 else "maximize")
