@@ -16,13 +16,13 @@ from trialrun._study.config import StudyConfig
 
 SOURCE = Path(tr.__file__).parent
 TREES = {path.relative_to(SOURCE): ast.parse(path.read_bytes()) for path in SOURCE.rglob("*.py")}
-PUBLIC = {line.rpartition(".")[2] for line in Path(__file__).with_name("surface.txt").open()}
+PUBLIC = set(Path(__file__).with_name("surface.txt").read_text().split())
 
 
 def test_no_two_private_classes_share_a_name():
     nodes = (node for tree in TREES.values() for node in ast.walk(tree))
     names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
-    assert not [name for name, count in names.items() if count > 1 and f"{name}\n" not in PUBLIC]
+    assert not [name for name, count in names.items() if count > 1 and name not in PUBLIC]
 
 
 def test_only_its_own_package_touches_a_runs_private_members():

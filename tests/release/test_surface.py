@@ -1,87 +1,90 @@
-"""What is public stays: `surface.txt` may gain lines, and never lose one.
+"""The names that the manual documents exist, and each public argument is explained.
 
-After adding something, run this file with `python` to add its lines.
+`surface.txt` lists those names. The manual's examples, in `test_docs.py`, show how they are called.
 """
 
 import inspect
+import re
 from importlib import import_module
 from pathlib import Path
 
 import click
+import pytest
 
-from trialrun import Hook
+import trialrun as tr
 from trialrun._cli.group import trialrun as command
 
-PINNED = Path(__file__).with_name("surface.txt")
-MODULES = [
-    "",
-    ".hooks",
-    ".integrations",
-    ".pruners",
-    ".samplers",
-    ".compat.optuna",
-    ".compat.keras_tuner",
-]
+MODULES = ["", ".hooks", ".integrations", ".pruners", ".samplers"]
 
-# The earlier calls still work. The Optuna ones match Optuna, as tests/compat/test_optuna.py checks.
-WIDENED = {
-    "tr.tune(score='last')",
-    "tr.compat.optuna.Study.enqueue_trial(2: skip_if_exists=False)",
-    "tr.compat.optuna.Study.trials_dataframe(1: attrs=('number', 'value', 'datetime_start', "
-    "'datetime_complete', 'duration', 'params', 'user_attrs', 'state'))",
-}
-
-
-def parameters(name, function):
-    """A line each, so that a new optional argument changes no other."""
-    yield name
-    for place, each in enumerate(inspect.signature(function).parameters.values()):
-        where = "" if each.kind is each.KEYWORD_ONLY else f"{place}: "
-        default = "" if each.default is each.empty else f"={each.default!r}".split(" at 0x")[0]
-        stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
-        if each.name != "self":
-            yield f"{name}({where * (stars != '**')}{stars}{each.name}{default})"
-
-
-def members(name, thing):
-    if inspect.isfunction(thing):
-        yield from parameters(name, thing)
-        return
-    yield name
-    if inspect.isclass(thing):
-        for owner in thing.__mro__:
-            if owner.__module__.startswith("trialrun"):
-                for member in (*vars(owner), *vars(owner).get("__annotations__", ())):
-                    made_by_users = member == "__init__" and thing.__name__ not in GIVEN_OUT
-                    as_any_hook = Hook in thing.__mro__[1:] and member in vars(Hook)
-                    if (member[0] != "_" and not as_any_hook) or made_by_users:
-                        yield from members(f"{name}.{member}", getattr(thing, member, None))
-
-
+# trialrun makes these, so their constructors are not for users.
 GIVEN_OUT = {"Run", "Record", "Records", "History", "Diff", "Flags", "HyperParameters", "Trained"}
-GIVEN_OUT |= {"MediaItem"}
+GIVEN_OUT |= {"MediaItem", "Search", "Trial"}
+
+# The arguments in these modules have yet to be explained.
+PENDING = ("_media.kinds", "_run.active", "_search.domains", "_search.search", "_store.record")
+PENDING += ("_store.tables", "_tabular.trained")
 
 
-def surface():
+def documented():
+    """Each owner, such as `trialrun.hooks`, with one of its names."""
+    for line in Path(__file__).with_name("surface.txt").read_text().splitlines():
+        owner, names = line.split(": ")
+        for name in names.split():
+            yield owner, name
+
+
+def test_the_documented_names_exist():
+    for owner, name in documented():
+        if owner == "commands":
+            assert command.get_command(click.Context(command), name), name
+        else:
+            assert hasattr(import_module(owner), name), (owner, name)
+
+
+def public_functions():
+    """Each public function, constructor and method, with its name and its documentation."""
     for path in MODULES:
         module = import_module(f"trialrun{path}")
         for name in module.__all__:
-            yield from members(f"tr{path}.{name}", getattr(module, name))
-    context = click.Context(command)
-    for name in command.list_commands(context):
-        yield f"trialrun {name}"
-        for parameter in command.get_command(context, name).params:
-            if isinstance(parameter, click.Option):
-                options = parameter.opts + parameter.secondary_opts
-                yield from (f"trialrun {name} {option}" for option in options)
+            thing = getattr(module, name)
+            if inspect.isfunction(thing):
+                yield name, thing, inspect.getdoc(thing)
+            elif inspect.isclass(thing):
+                yield from methods(name, thing)
 
 
-def test_the_surface_is_as_pinned():
-    pinned, now = set(PINNED.read_text().splitlines()), set(surface())
-    assert not pinned - now - WIDENED, "these were promised"
-    assert not now - pinned, "these are public, and not yet pinned"
+def methods(name, kind):
+    for member, method in inspect.getmembers(kind, inspect.isroutine):
+        if not (getattr(method, "__module__", None) or "").startswith("trialrun"):
+            continue
+        if member == "__init__" and name not in GIVEN_OUT:
+            texts = [inspect.getdoc(kind), inspect.getdoc(method)]
+            if issubclass(kind, tr.Hook):
+                texts.append(tr.Hook.__doc__)  # which explains `every`
+            yield name, method, "\n".join(texts)
+        elif not member.startswith("_"):
+            protocols = [tr.samplers.Sampler, tr.pruners.Pruner]
+            bases = [each for each in (*kind.__mro__, *protocols) if hasattr(each, member)]
+            texts = [inspect.getdoc(getattr(each, member)) or "" for each in bases]
+            yield f"{name}.{member}", method, "\n".join(texts)
 
 
-if __name__ == "__main__":
-    kept = PINNED.read_text().splitlines() if PINNED.exists() else []
-    PINNED.write_text("".join(f"{line}\n" for line in sorted({*kept, *surface()})))
+def test_each_argument_is_explained():
+    """It has a line under `Args:`, or the text names it in backticks."""
+    unexplained = [
+        f"{name}({argument})"
+        for name, function, doc in public_functions()
+        if not function.__module__.endswith(PENDING)
+        for argument in inspect.signature(function).parameters
+        if argument != "self" and not re.search(rf"`{argument}`|^ +{argument}: \S", doc or "", re.M)
+    ]
+    assert not unexplained
+
+
+@pytest.mark.parametrize("name", ["run", "tune"])
+def test_a_function_explains_an_argument_as_its_command_does(name):
+    function = getattr(tr, name)
+    doc = " ".join(function.__doc__.split())
+    for option in command.get_command(click.Context(command), name).params:
+        if option.name in inspect.signature(function).parameters:
+            assert f"{option.name}: {' '.join(option.help.split())}" in doc

@@ -20,6 +20,7 @@ from trialrun._exec.process_worker import ProcessWorker
 from trialrun._exec.signals import on_stop
 from trialrun._exec.target import ScriptTarget
 from trialrun._flags.flag import FlagValue, Given
+from trialrun._help import with_arguments
 from trialrun._run.protocol import Cause, Outcome, TrialClient
 from trialrun._status import Status
 from trialrun._store.attempt import Attempt
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
     from trialrun._store.record import Record
 
 
+@with_arguments(
+    script="A script's or a notebook's path. By default train.py, or the only script here."
+)
 def run(
     script: StrPath | None = None,
     flags: Mapping[str, Any] | None = None,

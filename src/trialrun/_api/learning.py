@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import UsageError
+from trialrun._help import with_arguments
 from trialrun._loop.dispatch import read_hooks
 from trialrun._loop.hook import Hook
 from trialrun._loop.loop import Loop
@@ -26,6 +27,26 @@ if TYPE_CHECKING:
     import pandas
 
 
+@with_arguments(
+    network="A Keras model or a torch module.",
+    table="A DataFrame, a dict of columns, or a CSV or Parquet file.",
+    inputs="Numeric columns, or one column of images. By default, all but the targets.",
+    targets="A column of labels, several one-hot columns, or columns of numbers.",
+    epochs="The number of passes over the table.",
+    batch_size="The rows in a batch. The last, short batch is trained on.",
+    learning_rate="By default 0.001; 0.01 for sgd, 1 for adadelta, and an instance's own.",
+    loss="cross_entropy, binary_cross_entropy, mse, mae, huber, or a loss of the framework.\n"
+    "The default depends on the targets.",
+    optimizer="sgd, adam, adamw, rmsprop, adagrad, adadelta, adamax or nadam.\n"
+    "Or an optimiser, which is copied, or its class.",
+    validation="A share of the rows, drawn at random, or another table.",
+    hooks="A hook or several, as in a `Loop`. They act on the copy that is trained.",
+    shuffle="Whether to shuffle the rows for each epoch.",
+    seed="Fixes the batch order and the validation rows, not the network's own randomness.",
+    channels='For images: "first" or "last", where their shape does not tell.',
+    rescale="Whether to scale uint8 and uint16 pixels to 0..1.",
+    progress="Whether to show a progress bar.",
+)
 def learn(
     network: Any,
     table: Any,
@@ -45,12 +66,7 @@ def learn(
     rescale: bool = True,
     progress: bool = True,
 ) -> Trained:
-    """Train a copy of a Keras model or a torch module on a DataFrame, a CSV or a Parquet file.
-
-    `inputs` names numeric columns, by default all but the targets, or one column of images.
-    `targets` names a column of labels, several one-hot columns, or columns of numbers.
-    `validation` is a share of the rows, or another table. `docs/learn.md` describes the rest.
-    """
+    """Train a copy of a network on a table, and return it for `predict`."""
     framework, listed = framework_of(network), read_hooks(hooks)
     epochs, batch_size = read_count("epochs", epochs), read_count("batch_size", batch_size)
     seed, rate = read_count("seed", seed, least=0), to_jsonable(learning_rate)
@@ -90,14 +106,17 @@ def learn(
     return trained
 
 
+@with_arguments(
+    trained="What `tr.learn` returned, or the run or the folder that holds it.",
+    table="A DataFrame, a dict of columns, or a CSV or Parquet file.",
+    name="The new column's name. For classes it holds the label, and `name_CLASS` holds\n"
+    "each class's probability or score.",
+    batch_size="The rows that the network is given at once.",
+)
 def predict(
     trained: Trained | RunRef, table: Any, *, name: str = "prediction", batch_size: int = 256
 ) -> pandas.DataFrame:
-    """A copy of the table, with the network's predictions in further columns.
-
-    `trained` comes from `tr.learn`, or is the run or the folder that holds one. For classes, `name`
-    holds the label, and `name_CLASS` each class's probability or score.
-    """
+    """A copy of the table, with the network's predictions in further columns."""
     if hasattr(trained, "parameters") or hasattr(trained, "weights"):
         raise UsageError("predict takes what tr.learn returned, which knows the table's columns.")
     trained = trained if isinstance(trained, Trained) else Trained.load(trained)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from trialrun._errors import TrialrunError, UsageError, say
+from trialrun._help import with_arguments
 from trialrun._status import Status
 from trialrun._store import blobs, layout
 from trialrun._store.attempt import delete_folder
@@ -20,6 +21,7 @@ Runs = RunRef | Iterable[RunRef] | None
 Dir = layout.StrPath | None
 
 
+@with_arguments(tags="The tags to add.", remove="A tag to remove, or several.")
 def tag(
     runs: Runs = None,
     *tags: str,
@@ -27,17 +29,18 @@ def tag(
     where: str | None = None,
     dir: Dir = None,
 ) -> Records:
-    """Add `tags`, and `remove` others."""
+    """Change the tags of runs."""
     records = chosen(runs, where, dir)
     for record in records:
         change_tags(record.dir, tags, remove)
     return _afresh(records)
 
 
+@with_arguments(text="The new note. Empty text removes it.")
 def note(
     runs: Runs = None, text: str = "", *, where: str | None = None, dir: Dir = None
 ) -> Records:
-    """Replace the note. Empty text removes it."""
+    """Replace the note on runs."""
     records, hidden = chosen(runs, where, dir), Secrets.from_environment().hide(str(text))
     for record in records:
         set_labels(record.dir, note=hidden or None)
@@ -50,6 +53,7 @@ def rename(runs: Runs, name: str) -> None:
         set_labels(record.dir, name=Secrets.from_environment().hide(name) or None)
 
 
+@with_arguments()
 def archive(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> Records:
     """Hide runs from listings, and from their studies' results. `restore` undoes it."""
     records = _not_running(chosen(runs, where, dir), "archived")
@@ -58,6 +62,7 @@ def archive(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> 
     return _afresh(records)
 
 
+@with_arguments()
 def restore(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> Records:
     """Bring archived runs back. `where` selects among the archived."""
     records = chosen(runs, where, dir, archived=True)
@@ -66,6 +71,7 @@ def restore(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> 
     return _afresh(records)
 
 
+@with_arguments()
 def purge(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> Records:
     """Delete archived runs for good: those named or matched, or else all of them."""
     records = to_purge(runs, where, dir)
@@ -102,6 +108,7 @@ def _is_runs_folder(root: Path) -> bool:
     return (root / layout.MARKER).exists()
 
 
+@with_arguments(to="A new folder for one run. Several each get a new folder inside it.")
 def copy(
     runs: Runs,
     to: layout.StrPath,
@@ -110,7 +117,7 @@ def copy(
     where: str | None = None,
     dir: Dir = None,
 ) -> list[Path]:
-    """Copy a run to the new folder `to`; or several, each to a new folder inside it."""
+    """Copy runs out of the runs folder, and return the paths of the copies."""
     records = chosen(runs, where, dir)
     alone = where is None and isinstance(runs, str | os.PathLike | Record)
     targets = [Path(to) if alone else Path(to) / record.id for record in records]

@@ -15,6 +15,7 @@ from trialrun._exec.find_target import find_script
 from trialrun._exec.in_process import open_run
 from trialrun._exec.job import Job
 from trialrun._flags.standalone import main_script
+from trialrun._help import with_arguments
 from trialrun._run import active
 from trialrun._run.protocol import Outcome, TrialClient
 from trialrun._run.run import Run
@@ -26,6 +27,7 @@ from trialrun._store.secrets import Secrets
 from trialrun.integrations._registry import activate
 
 
+@with_arguments(flags="The run's flags: a dict, an argparse namespace or a dataclass.")
 def start(
     name: str | None = None,
     flags: Any = None,

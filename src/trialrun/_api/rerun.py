@@ -20,6 +20,7 @@ from trialrun._exec.target import ScriptTarget
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import project_of
 from trialrun._flags.flag import FlagValue, Given, canonical
+from trialrun._help import with_arguments
 from trialrun._run.protocol import Outcome
 from trialrun._status import CUT_OFF, Status
 from trialrun._store import layout
@@ -35,6 +36,7 @@ from trialrun._values.formatting import some
 _KEPT = ("script", "entry", "module", "project", "cwd", "options")
 
 
+@with_arguments(flags="The flags to change, such as {'epochs': 20}.")
 def rerun(
     run: RunRef,
     flags: Mapping[str, Any] | None = None,
@@ -54,6 +56,10 @@ def rerun(
     return recorded(*rerun_record(run, config))
 
 
+@with_arguments(
+    flags="The values of secrets, which the record does not hold.",
+    accept_changes="Go on although a file that the run wrote in your folder has changed.",
+)
 def resume(
     run: RunRef,
     flags: Mapping[str, Any] | None = None,
@@ -61,11 +67,7 @@ def resume(
     accept_changes: bool = False,
     dir: layout.StrPath | None = None,
 ) -> Record:
-    """Resume an interrupted, lost or failed run. It keeps its id and its `run_dir()`.
-
-    `flags` is for secrets, which the record does not hold. It is refused if a file that the run
-    wrote in your folder has changed since, unless you `accept_changes`.
-    """
+    """Resume an interrupted, lost or failed run. It keeps its id and its `run_dir()`."""
     return recorded(*resume_record(run, RunConfig(flags, dir=dir), accept_changes))
 
 

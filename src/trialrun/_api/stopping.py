@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trialrun._api.managing import Dir, Runs, chosen
 from trialrun._errors import UsageError
+from trialrun._help import with_arguments
 from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.catalog import Catalog
@@ -17,6 +18,7 @@ from trialrun._study.state import state_of
 _ABOUT_TO_START = 0.3  # seconds in which a trial that was already chosen gets its folder
 
 
+@with_arguments(study="The name of a study to stop, with its running trials.")
 def stop(runs: Runs = None, *, study: str | None = None, dir: Dir = None) -> Records:
     """Ask runs, or a whole study, to end as on a first Ctrl-C. Returns the runs that were asked.
 

@@ -12,6 +12,7 @@ from trialrun._api.recording import caller_snapshot
 from trialrun._errors import Exhausted, UsageError, suggest
 from trialrun._exec.config import listed
 from trialrun._exec.in_process import open_run
+from trialrun._help import with_arguments
 from trialrun._run.protocol import Outcome
 from trialrun._run.run import Run
 from trialrun._search.objective import Objective
@@ -39,13 +40,13 @@ Constraint = str | Callable[[Any], bool]
 
 
 class Study:
-    """A named search. With an objective it is created or resumed; without one, it is opened.
-
-    The arguments are as in `tune`.
-    """
+    """A named search, to read its results or to `ask` it for trials."""
 
     _share: Sequence[str] = ()
 
+    @with_arguments(
+        name="The study's name.", flags="Values that are not searched, such as {'epochs': 20}."
+    )
     def __init__(
         self,
         name: str | None = None,
@@ -71,6 +72,7 @@ class Study:
         tags: str | Iterable[str] = (),
         dir: StrPath | None = None,
     ) -> None:
+        """With an objective, the study is created or resumed. Without one, it is opened."""
         self._run, self._score = RunConfig(flags, tags=tags, dir=dir), score
         self._config = partial(
             StudyConfig, study=name, space=space, trials=trials, seed=seed, constraint=constraint,
@@ -157,8 +159,10 @@ class Study:
         return self.trials.to_pandas()
 
     def plot(self, kind: str = "progress", *, log: bool = False) -> Figure:
-        """A Plotly figure: `progress`, `curves`, `front`, `parallel`, `flags`, `importance` or
-        `timeline`."""
+        """A Plotly figure. With `log`, the values are drawn on a log scale.
+
+        `kind` is `progress`, `curves`, `front`, `parallel`, `flags`, `importance` or `timeline`.
+        """
         from trialrun._web.notebook import plot_study
 
         return plot_study(self._folder.root, self.name, kind, log)
@@ -226,6 +230,7 @@ class Study:
         return f"<Study {self.name!r}{goal}>"
 
 
+@with_arguments()
 def studies(*, dir: StrPath | None = None) -> list[Study]:
     """Every study in the runs folder, by name."""
     return [Study(name, dir=dir) for name in study_names(runs_root(dir))]

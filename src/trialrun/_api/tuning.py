@@ -18,6 +18,7 @@ from trialrun._exec.find_target import find_script
 from trialrun._exec.pool import WorkerPool
 from trialrun._exec.target import FunctionTarget, ScriptTarget, Target
 from trialrun._flags.flag import Given
+from trialrun._help import with_arguments
 from trialrun._run.run import Run
 from trialrun._store.layout import StrPath, runs_root
 from trialrun._study.config import StudyConfig
@@ -37,6 +38,11 @@ if TYPE_CHECKING:
     from trialrun.samplers import Sampler
 
 
+@with_arguments(
+    train="A script's or a notebook's path, or a function that takes a `Run`.",
+    flags="Values that are not searched, such as {'epochs': 20}.",
+    verbose="Whether to show the progress and the summary.",
+)
 def tune(
     train: Callable[[Run], Any] | StrPath | None = None,
     space: Mapping[str, Any] | None = None,
@@ -95,11 +101,14 @@ def tune(
     verbose: bool = True,
     dir: StrPath | None = None,
 ) -> Study:
-    """Search the flags of a script, or of a function that takes a `Run`.
+    """Search the flags of a script, or of a function that takes a `Run`, and return the study.
 
     The space is what the code declares with `hp`, and the ranges or lists of choices in `space`.
-    `trials` is the study's total, so the same call with the same `study` finishes it. With no
-    limit, every combination is run. `docs/tuning.md` describes each argument.
+    `trials` is the study's total, so the same call with the same `study` finishes it.
+
+    Example:
+        study = tr.tune("train.py", {"lr": "1e-4..1e-1:log"}, minimize="val_loss", trials=20)
+        print(study.best.flags)
     """
     if callable(train):
         _refuse(module=module, args=args, in_place=in_place)

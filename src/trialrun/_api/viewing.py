@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from trialrun._api import managing
 from trialrun._api.stopping import stop
 from trialrun._errors import UsageError, suggest
+from trialrun._help import with_arguments
 from trialrun._store import layout
 from trialrun._store.catalog import Catalog, RunRef
 from trialrun._store.record import Record
@@ -40,6 +41,7 @@ _EDITS: dict[str, Callable[[list[Path], str], object]] = {
 }
 
 
+@with_arguments()
 def ui(
     *,
     host: str = LOOPBACK,
@@ -51,6 +53,7 @@ def ui(
     return _kept_server(layout.runs_root(dir), (), host, port, token).url()
 
 
+@with_arguments(run="A run, named as for `get`, or a `Study`.")
 def view(
     run: RunRef | Study = "latest",
     *,
@@ -65,6 +68,7 @@ def view(
     return _show(study_subject(folder.name, folder.root), save)
 
 
+@with_arguments(runs="The runs, each named as for `get`, or lists of them.")
 def compare(
     *runs: RunRef | Iterable[RunRef],
     save: layout.StrPath | None = None,

@@ -36,13 +36,13 @@ Getter = Callable[[Record], Any]
 
 @click.command()
 @options.where_option
-@click.option("--sort", multiple=True, metavar="KEY", help="--sort=-KEY descends.")
+@options.shared("--sort", multiple=True, metavar="KEY")
 @click.option("--limit", type=int, metavar="N", help=f"[default: all; {SCREENFUL} on a terminal]")
 @click.option("--study", metavar="NAME", help="Its trials.", shell_complete=options.complete_study)
 @click.option("--front", is_flag=True, help="Only trials that no other of their study beats.")
 @click.option("--columns", metavar="A,B,...", help="Columns to show, such as lr,min(val_loss).")
 @click.option("--all", "everything", is_flag=True, help="Every row and column.")
-@click.option("--archived", is_flag=True, help="The archived runs.")
+@options.shared("--archived", is_flag=True)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @options.dir_option

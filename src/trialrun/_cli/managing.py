@@ -58,7 +58,7 @@ def note(words: tuple[str, ...], where: str | None, dir: str | None) -> None:
 @click.command()
 @options.runs_argument
 @click.argument("to", type=click.Path())
-@click.option("--files-only", is_flag=True, help="Only the files that the run wrote.")
+@options.shared("--files-only", is_flag=True)
 @_selecting
 def copy(
     runs: tuple[str, ...], to: str, files_only: bool, where: str | None, dir: str | None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from trialrun._errors import FlagError, TrialrunError, UsageError, say
+from trialrun._help import HELP
 
 if TYPE_CHECKING:
     from trialrun._flags.flag import FlagValue
@@ -26,6 +27,17 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return command
 
     return apply
+
+
+class _SharedOption(click.Option):
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.help = HELP[str(self.name)]
+
+
+def shared(*names: str, **settings: Any) -> Callable[[Any], Any]:
+    """An option that a public function has as an argument, with the same explanation."""
+    return click.option(*names, cls=_SharedOption, **settings)
 
 
 def _dir(ctx: click.Context, param: Any, value: str | None) -> str | None:
@@ -74,47 +86,37 @@ def complete_words(ctx: click.Context, param: Any, start: str) -> list[Any]:
     return []
 
 
-dir_option = click.option(
-    "--dir",
-    metavar="FOLDER",
-    callback=_dir,
-    help="Where runs are kept.  [default: $TRIALRUN_DIR, else ./trialruns]",
-)
-where_option = click.option("--where", metavar="QUERY", help="Such as 'val_loss < 0.3'.")
+dir_option = shared("--dir", metavar="FOLDER", callback=_dir)
+where_option = shared("--where", metavar="QUERY")
 run_argument = click.argument("run", default="latest", shell_complete=complete_run)
 runs_argument = click.argument("runs", nargs=-1, shell_complete=complete_run)
 label_options = together(
-    click.option("--tag", "tags", multiple=True, metavar="TAG", help="May be repeated."),
-    click.option("--property", "properties", multiple=True, metavar="NAME=VALUE",
-                 callback=_properties, help="Metadata that is not a flag or a metric."),
-)  # fmt: skip
+    shared("--tag", "tags", multiple=True, metavar="TAG"),
+    shared("--property", "properties", multiple=True, metavar="NAME=VALUE", callback=_properties),
+)
 name_options = together(
-    click.option("--name", metavar="NAME", help="A name for the run."),
-    click.option("--note", metavar="TEXT", help="A note on the run."),
+    shared("--name", metavar="NAME"),
+    shared("--note", metavar="TEXT"),
     label_options,
 )
 target_options = together(
     click.argument("words", nargs=-1, metavar="[SCRIPT] [FLAG=VALUE]... [-- ARGUMENTS]",
                    shell_complete=complete_words),
-    click.option("-m", "--module", metavar="MODULE", help="As `python -m` runs it."),
-    click.option("--command", metavar="'PROGRAM {FLAG}...'", help="Any program, with no shell."),
-    click.option("--config-file", multiple=True, metavar="FILE", type=click.Path(),
-                 help="A YAML, JSON or TOML file that it opens itself. Its keys are flags."),
+    shared("-m", "--module", metavar="MODULE"),
+    shared("--command", metavar="'PROGRAM {FLAG}...'"),
+    shared("--config-file", multiple=True, metavar="FILE", type=click.Path()),
 )  # fmt: skip
 script_options = together(
     target_options,
-    click.option("--flags", "flags_file", metavar="FILE", help="Replaces flags.yml; or `none`."),
-    click.option("--profile", metavar="NAME", help="A profile of the flags file."),
-    click.option("--metric", "metrics", multiple=True, metavar="NAME=REGEX", callback=_pairs,
-                 help="Read a metric from printed lines."),
-    click.option("--tensorboard", multiple=True, metavar="FOLDER",
-                 help="Read event files here too."),
-    click.option("--files/--no-files", default=True, help="Record the files that it writes."),
-    click.option("--exclude", multiple=True, metavar="PATTERN", help="Files not to record."),
-    click.option("--max-files-size", metavar="SIZE",
-                 help="For each run.  [default: none; 1GB for files that stay in your folder]"),
-    click.option("--ranks", type=int, metavar="N", help="Start N processes with torchrun."),
-)  # fmt: skip
+    shared("--flags", "flags_file", metavar="FILE"),
+    shared("--profile", metavar="NAME"),
+    shared("--metric", "metrics", multiple=True, metavar="NAME=REGEX", callback=_pairs),
+    shared("--tensorboard", multiple=True, metavar="FOLDER"),
+    shared("--files/--no-files", default=True),
+    shared("--exclude", multiple=True, metavar="PATTERN"),
+    shared("--max-files-size", metavar="SIZE"),
+    shared("--ranks", type=int, metavar="N"),
+)
 
 
 class ScriptCommand(click.Command):

@@ -1,7 +1,6 @@
 """`tune`."""
 
 import sys
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,53 +15,39 @@ from trialrun._values.conversion import split
 from trialrun._values.formatting import plural
 
 
-def _option(name: str, metavar: str, help: str, **settings: Any) -> Callable[[Any], Any]:
-    return click.option(name, metavar=metavar, help=help, **settings)
-
-
-def _switch(name: str, help: str) -> Callable[[Any], Any]:
-    return click.option(name, is_flag=True, help=help)
-
-
 @click.command(cls=options.ScriptCommand)
-@_option("--minimize", "METRIC", "A metric to lower. Repeat it for several.", multiple=True)
-@_option("--maximize", "METRIC", "A metric to raise.", multiple=True)
-@_option("--objective", "METRIC", "The metric; its name gives the direction.", multiple=True)
-@_option("--require", "RULE", "On results, such as 'latency_ms <= 9'.", multiple=True)
-@_option("--score", "kept|last|best|mean:N", "Where a trial is judged. [default: kept]")
-@_option("--trials", "N", "The study's total. With no limit: every combination.", type=int)
-@_option("--timeout", "TIME", "The search's time, such as 2h. No trial starts after it.")
-@_option("--cost", "METRIC", "What to spend least of, such as tokens. With --timeout: seconds.")
-@_option("--target", "SCORE", "Stop at this score.", type=float)
-@_option("--patience", "N", "Stop after N trials with no gain.", type=int)
-@_option(
-    "--study", "NAME", "Resume this study, or begin it.", shell_complete=options.complete_study
-)
-@_option("--seed", "N", "Makes the search repeatable.", type=int)
-@_option("--sampler", "NAME", "bayesian, random, grid, tpe or cmaes.")
-@_option(
-    "--pruner",
-    "NAME[:SETTING=VALUE,...]",
-    "bayesian, median, percentile, halving, hyperband, patience, threshold or none.",
-)
-@_option("--sample", "FRACTION", "Run this part of a grid.", type=float)
-@_option("--candidates", "CSV", "Run exactly these rows.")
-@_option("--first", "'A=1 B=2'|CSV", "Try these points first.", multiple=True)
-@_option("--constraint", "RULE", "Such as 'width % heads == 0'.", multiple=True)
-@_option("--repeats", "N", "Average N seeds for each point.", type=int, default=1)
-@_option("--warm-start", "STUDY|QUERY", "Learn from earlier runs.", multiple=True)
-@_switch("--accept-changes", "Resume although code, data or arguments changed: no score would.")
-@_option("--workers", "N", "Trials at once.", type=int)
-@_option("--gpus", "IDS|all", "Devices to divide among them, such as 0,1.")
-@_option("--gpus-per-trial", "N", "Such as 2, or 0.5 for two trials on a device.", type=float)
-@_option("--cpus-per-trial", "N", "By default, the cores are divided evenly.", type=float)
-@_option("--ray", "ADDRESS", "Run trials on this Ray cluster.")
-@_switch("--cold", "Start each trial as a fresh process, not as a fork.")
-@_switch("--in-place", "Run in this folder, not in private copies of it.")
-@_option("--share", "PATH", "A file or folder that trials share, as they do data/.", multiple=True)
-@_option("--trial-timeout", "TIME", "Fail a trial that runs longer.")
-@_option("--retries", "N", "Further attempts at a failed trial.", type=int, default=0)
-@_option("--keep-files", "best:K", "Only the best K trials keep their files.", default="all")
+@options.shared("--minimize", metavar="METRIC", multiple=True)
+@options.shared("--maximize", metavar="METRIC", multiple=True)
+@options.shared("--objective", metavar="METRIC", multiple=True)
+@options.shared("--require", metavar="RULE", multiple=True)
+@options.shared("--score", metavar="kept|last|best|mean:N")
+@options.shared("--trials", metavar="N", type=int)
+@options.shared("--timeout", metavar="TIME")
+@options.shared("--cost", metavar="METRIC")
+@options.shared("--target", metavar="SCORE", type=float)
+@options.shared("--patience", metavar="N", type=int)
+@options.shared("--study", metavar="NAME", shell_complete=options.complete_study)
+@options.shared("--seed", metavar="N", type=int)
+@options.shared("--sampler", metavar="NAME")
+@options.shared("--pruner", metavar="NAME[:SETTING=VALUE,...]")
+@options.shared("--sample", metavar="FRACTION", type=float)
+@options.shared("--candidates", metavar="CSV")
+@options.shared("--first", metavar="'A=1 B=2'|CSV", multiple=True)
+@options.shared("--constraint", metavar="RULE", multiple=True)
+@options.shared("--repeats", metavar="N", type=int, default=1)
+@options.shared("--warm-start", metavar="STUDY|QUERY", multiple=True)
+@options.shared("--accept-changes", is_flag=True)
+@options.shared("--workers", metavar="N", type=int)
+@options.shared("--gpus", metavar="IDS|all")
+@options.shared("--gpus-per-trial", metavar="N", type=float)
+@options.shared("--cpus-per-trial", metavar="N", type=float)
+@options.shared("--ray", metavar="ADDRESS")
+@options.shared("--cold", is_flag=True)
+@options.shared("--in-place", is_flag=True)
+@options.shared("--share", metavar="PATH", multiple=True)
+@options.shared("--trial-timeout", metavar="TIME")
+@options.shared("--retries", metavar="N", type=int, default=0)
+@options.shared("--keep-files", metavar="best:K", default="all")
 @options.script_options
 @options.label_options
 @click.option("-y", "--yes", is_flag=True, help="Start a grid without asking.")

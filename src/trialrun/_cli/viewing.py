@@ -19,16 +19,15 @@ if TYPE_CHECKING:
     from trialrun._web.server.thread import Server
 
 server_options = options.together(
-    click.option("--port", type=int, metavar="N", help="[default: the first free one from 8300]"),
-    click.option("--host", default="127.0.0.1", metavar="ADDRESS",
-                 help="A non-loopback address requires the printed token."),
-    click.option("--token", is_flag=True, help="Require a token on loopback too (shared hosts)."),
+    options.shared("--port", type=int, metavar="N"),
+    options.shared("--host", default="127.0.0.1", metavar="ADDRESS"),
+    options.shared("--token", is_flag=True),
     click.option("--allow-host", multiple=True, metavar="NAME",
                  help="Another host name to accept, such as a proxy's."),
     click.option("--browser/--no-browser", default=True, help="Open the page."),
     options.dir_option,
 )  # fmt: skip
-save_option = click.option("--save", metavar="FILE", help="Write one HTML file that works offline.")
+save_option = options.shared("--save", metavar="FILE")
 
 
 @click.command()

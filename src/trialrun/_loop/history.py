@@ -66,7 +66,10 @@ class History(Hook):
         return frame
 
     def plot(self, metric: str = "loss", axes: Any = None) -> Any:
-        """Draw a metric against the step, for training and evaluation. Returns Matplotlib axes."""
+        """Draw a metric against the step, for training and evaluation. Returns Matplotlib axes.
+
+        `metric` is its name. It is drawn on `axes`, if those are given.
+        """
         pyplot = needed("matplotlib.pyplot", "plot")
         column = "mean_loss" if metric == "loss" else metric
         if not any(column in row for row in self.rows):

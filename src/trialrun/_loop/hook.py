@@ -32,37 +32,45 @@ class Hook:
             Timer(every)  # validate now, so that the error points to the caller
             self.every = every
 
-    def on_loop_begin(self, loop: Loop) -> None: ...
+    def on_loop_begin(self, loop: Loop) -> None:
+        """Called when `loop` begins."""
 
-    def on_loop_end(self, loop: Loop) -> None: ...
+    def on_loop_end(self, loop: Loop) -> None:
+        """Called when `loop` ends."""
 
-    def on_epoch_begin(self, loop: Loop) -> None: ...
+    def on_epoch_begin(self, loop: Loop) -> None:
+        """Called before each epoch of `loop`."""
 
-    def on_epoch_end(self, loop: Loop) -> None: ...
+    def on_epoch_end(self, loop: Loop) -> None:
+        """Called after each epoch of `loop`."""
 
-    def on_step_begin(self, loop: Loop) -> None: ...
+    def on_step_begin(self, loop: Loop) -> None:
+        """Called before each training step of `loop`."""
 
-    def on_step_end(self, loop: Loop) -> None: ...
+    def on_step_end(self, loop: Loop) -> None:
+        """Called after each training step of `loop`."""
 
-    def on_evaluation_begin(self, loop: Loop) -> None: ...
+    def on_evaluation_begin(self, loop: Loop) -> None:
+        """Called before each evaluation in `loop`."""
 
     def on_evaluation_step(self, loop: Loop) -> None:
-        """Called after each batch of an evaluation. The step methods are for training only."""
+        """Called after each evaluation batch of `loop`. The step methods are for training only."""
 
-    def on_evaluation_end(self, loop: Loop) -> None: ...
+    def on_evaluation_end(self, loop: Loop) -> None:
+        """Called after each evaluation in `loop`."""
 
     def on_due(self, loop: Loop) -> None:
-        """Called as often as `every` says, just before the step's or the epoch's end methods."""
+        """Called as often as `every` says, just before `loop` ends the step or the epoch."""
 
     def on_report(self, loop: Loop, values: Mapping[str, float]) -> None:
-        """Called with each report: training or evaluation means, or values logged singly."""
+        """Called with the `values` that `loop` reports: means, or values logged singly."""
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps of this hook. Each value is JSON data, or `bytes`."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Called just after `on_loop_begin`, when the loop resumes from a checkpoint."""
+        """Called on resuming, just after `on_loop_begin`, with the `state` from `state_dict`."""
 
     def _prepare(self, loop: Loop) -> None:
         """Called before any `on_loop_begin`. Only here may a hook set the loop's position."""

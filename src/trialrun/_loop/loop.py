@@ -16,9 +16,9 @@ from trialrun._values.validation import read_count
 class Loop(LoopState):
     """Counts the epochs and steps of your own loop, keeps its means, and calls its hooks.
 
-    A progress bar and a history are added unless they are switched off, or are among the `hooks`.
-    `model` is what hooks save and restore by default. Results go to the active run, if there is
-    one, under `fold` if that is given.
+    `progress` adds a progress bar and `history` a history, unless one is among the `hooks`. `model`
+    is what hooks save and restore by default. Results go to the active run, if there is one, under
+    `fold` if that is given.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Loop(LoopState):
             self._exit()
 
     def steps(self, count: int | None = None) -> Iterator[int]:
-        """The steps' numbers, from 1, for a loop that fetches its own data or needs none."""
+        """The numbers of `count` steps, from 1, for a loop that fetches its own data, if any."""
         with self._guard():
             for _ in self._train(IterableBatches(itertools.count()), count, repeat=False):
                 yield self.step
@@ -74,6 +74,8 @@ class Loop(LoopState):
         `data` is any iterable of batches. With `batch_size` it is an array, or a tuple or dict of
         arrays, and the last batch may be short. It ends after `steps`, or at the end of the data
         unless `repeat` is set.
+
+        `shuffle` gives the arrays' rows a new order on each pass, which `seed` fixes.
         """
         return self._train(source_of(data, batch_size, shuffle, seed), steps, repeat)
 
@@ -88,6 +90,8 @@ class Loop(LoopState):
         """Batches in evaluation mode. The means of what they log are reported at the end.
 
         Their names get `prefix`: by default `val_` during a training, and `eval_` outside one.
+
+        `data` and `batch_size` are as in `batches`. `steps` limits the number of batches.
         """
         source, steps = source_of(data, batch_size, False, 0), read_count("steps", steps)
         prefix = ("val_" if self._open else "eval_") if prefix is None else prefix

@@ -92,7 +92,7 @@ class LoopState:
         return (self._evaluation[1] if self._evaluation else self._epoch_means).means()
 
     def log(self, values: Mapping[str, Any], *, size: float | None = None) -> None:
-        """In a batch, values join the means, weighted by `size`, by default the batch's length.
+        """In a batch, `values` join the means, weighted by `size`, or else the batch's length.
 
         Anywhere else they are reported at once, and so is a name such as `val_loss` in a training
         step. In a trial, a report raises `Pruned` when the trial is pruned.
@@ -113,7 +113,10 @@ class LoopState:
             self._report({name: scalar(value) for name, value in numbers.items()})
 
     def stop(self, reason: str = "it was asked to") -> None:
-        """Stop training after this step. The code after the batches in this epoch still runs."""
+        """Stop training after this step. The code after the batches in this epoch still runs.
+
+        `reason` says why, in a few words.
+        """
         self.stop_reason = self.stop_reason or reason
 
     def _numbers(self, values: Mapping[str, Any]) -> dict[str, Any]:

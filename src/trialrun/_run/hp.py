@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 from trialrun._errors import UsageError, suggest
 from trialrun._flags.declare import hp_flag
 from trialrun._flags.flag import Flag
+from trialrun._help import with_arguments
 from trialrun._values.conversion import identity, labels_of, to_jsonable
 
 T = TypeVar("T")
@@ -26,6 +27,20 @@ class _Scopes(threading.local):
 
 _scopes = _Scopes()
 
+_declaring = with_arguments(
+    name="The flag's name.",
+    min_value="The least value.",
+    max_value="The greatest value, which is included.",
+    step="The distance between values. With `log` or `reverse_log` sampling, their ratio.",
+    sampling="How values are spread: `linear`, `log` or `reverse_log`.",
+    values="The choices.",
+    ordered="Accepted for KerasTuner's sake. It has no effect.",
+    value="The flag's value, unless another is given.",
+    default="The value outside a search, unless another is given.",
+    parent_name="Another flag, on whose value the existence of this one depends.",
+    parent_values="The parent's value, or a list of them, with which this flag exists.",
+)
+
 
 class HyperParameters:
     """Each call declares a flag and returns its value: `None` inside an inactive scope.
@@ -36,6 +51,7 @@ class HyperParameters:
     def __init__(self, declarer: Callable[[], Declarer]) -> None:
         self._declarer = declarer
 
+    @_declaring
     def Int(
         self,
         name: str,
@@ -47,10 +63,11 @@ class HyperParameters:
         parent_name: str | None = None,
         parent_values: Any = None,
     ) -> int:
-        """A whole number. With `log` or `reverse_log` sampling, `step` multiplies."""
+        """A whole number in a range."""
         flag = hp_flag("Int", name, min_value, max_value, step, sampling, default)
         return self._value(flag, parent_name, parent_values)  # type: ignore[no-any-return]
 
+    @_declaring
     def Float(
         self,
         name: str,
@@ -62,10 +79,11 @@ class HyperParameters:
         parent_name: str | None = None,
         parent_values: Any = None,
     ) -> float:
-        """A number. With `log` or `reverse_log` sampling, `step` multiplies."""
+        """A number in a range."""
         flag = hp_flag("Float", name, min_value, max_value, step, sampling, default)
         return self._value(flag, parent_name, parent_values)  # type: ignore[no-any-return]
 
+    @_declaring
     def Choice(
         self,
         name: str,
@@ -82,6 +100,7 @@ class HyperParameters:
         labelled = zip(labels_of(values), values, strict=True)
         return next((each for label, each in labelled if identity(label) == identity(value)), value)
 
+    @_declaring
     def Boolean(
         self,
         name: str,
@@ -89,9 +108,11 @@ class HyperParameters:
         parent_name: str | None = None,
         parent_values: Any = None,
     ) -> bool:
+        """`True` or `False`."""
         flag = hp_flag("Boolean", name, default)
         return self._value(flag, parent_name, parent_values)  # type: ignore[no-any-return]
 
+    @_declaring
     def Fixed(
         self, name: str, value: T, parent_name: str | None = None, parent_values: Any = None
     ) -> T:
@@ -101,7 +122,7 @@ class HyperParameters:
 
     @contextmanager
     def conditional_scope(self, parent_name: str, parent_values: Any) -> Iterator[None]:
-        """Flags declared inside exist only while the parent has one of these values."""
+        """Flags declared inside exist only while `parent_name` has one of `parent_values`."""
         inactive = not _scopes.inactive and not self._holds(parent_name, parent_values)
         _scopes.inactive += inactive
         try:
@@ -111,7 +132,7 @@ class HyperParameters:
 
     @contextmanager
     def name_scope(self, name: str) -> Iterator[None]:
-        """Flags declared inside are called `name/...`."""
+        """Flags declared inside get `name` and a slash before their own names."""
         outer, _scopes.prefix = _scopes.prefix, f"{_scopes.prefix}{name}/"
         try:
             yield
@@ -124,6 +145,7 @@ class HyperParameters:
         return dict(self._declarer().received)
 
     def get(self, name: str) -> Any:
+        """The value of the flag `name`, which must be declared and active."""
         values = self.values
         for spelling in (_scopes.prefix + name, name):
             if spelling in values:

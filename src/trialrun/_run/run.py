@@ -47,6 +47,9 @@ class Run:
 
         The values have reached the operating system when this returns. In a trial, it raises
         `Pruned` when the trial is pruned.
+
+        `values` maps names to numbers or media. `step` and `epoch` place them on the curve, and
+        `fold` names the fold of a cross-validation that they belong to.
         """
         event = self._log.metrics(values, step, epoch, fold)
         if self._state.followed:
@@ -60,7 +63,10 @@ class Run:
         return folder
 
     def save(self, path: layout.StrPath, name: str | None = None) -> Path:
-        """Copy a file or a folder into the record, under `name` or its own. Returns its path."""
+        """Copy the file or folder `path` into the record, under `name` or its own name.
+
+        Returns the path of the copy.
+        """
         import shutil
 
         source = Path(path)
@@ -84,7 +90,7 @@ class Run:
         return target
 
     def figure(self, figure: Any = None, name: str | None = None) -> None:
-        """Record a Matplotlib figure, by default the current one, as a PNG under `plots/`."""
+        """Record a Matplotlib `figure`, or else the current one, as the PNG `name` in `plots/`."""
         from trialrun._run.plots import save_figure
 
         if isinstance(figure, str):  # the name may come first
@@ -94,6 +100,7 @@ class Run:
             save_figure(self._state.own_dir(), figure, name)
 
     def tag(self, *tags: str) -> None:
+        """Add `tags` to the run."""
         from trialrun._store.labels import as_tags, change_tags
 
         checked = as_tags(tags)
@@ -101,13 +108,17 @@ class Run:
             change_tags(self._state.own_dir(), add=checked)
 
     def note(self, text: str) -> None:
+        """Replace the run's note with `text`."""
         from trialrun._store.labels import set_labels
 
         with self._log.warn.guard("the note"):
             set_labels(self._state.own_dir(), note=self._log.secrets.hide(str(text)))
 
     def set_properties(self, properties: Mapping[str, Any]) -> None:
-        """Record facts that are neither inputs nor measurements, such as a data set's version."""
+        """Record `properties`: facts that are neither inputs nor measurements.
+
+        A data set's version is an example.
+        """
         with self._log.warn.guard("properties"):
             self._log.set(properties=to_jsonable(dict(properties)))
 

@@ -28,6 +28,9 @@ class Checkpoint(Hook):
     `save` and `load` take a folder, and handle anything else. The last `keep` checkpoints stay;
     with `best`, a metric's name, the best `keep` and the last, and the run is scored by the best.
     `folder` lies in `tr.run_dir()`.
+
+    `direction` is "minimize" or "maximize", for a metric whose name does not tell. Without
+    `resume`, the training starts from the beginning.
     """
 
     _rank = SAVES
@@ -66,7 +69,7 @@ class Checkpoint(Hook):
         return next((saved.path for saved in self._ranked()), None)
 
     def load(self, checkpoint: StrPath | None) -> None:
-        """Put a checkpoint, such as `.best`, back into the objects."""
+        """Put a `checkpoint`, such as `.best`, back into the objects."""
         if checkpoint is None or not Path(checkpoint).is_dir():
             raise UsageError(f"there is no checkpoint at {checkpoint}.")
         load_all(self._things(), Path(checkpoint))

@@ -14,6 +14,8 @@ class Evaluate(Hook):
 
     `function` returns a dict of metrics, whose names get `prefix`. With `data` it is called for
     each batch, as in `Loop.evaluate`, and the means are reported; else once, with no argument.
+
+    `batch_size` cuts arrays into batches, and `steps` limits the number of batches.
     """
 
     _rank = MEASURES

@@ -14,10 +14,11 @@ from trialrun._values.formatting import format_short
 
 
 class LogValues(Hook):
-    """Writes a line with the latest values of the metrics named, by default all of them.
+    """Writes a line with the latest values of the `metrics` named, by default all of them.
 
-    Each keyword, as in `lr=lambda: scheduler.get_last_lr()[0]`, is a further value, which is
-    reported too. `write` takes the line: by default it goes to stderr, and with `None` nowhere.
+    Each of the `functions`, as in `lr=lambda: scheduler.get_last_lr()[0]`, gives a further value,
+    which is reported too. `write` takes the line: by default it goes to stderr, and with `None`
+    nowhere.
     """
 
     def __init__(

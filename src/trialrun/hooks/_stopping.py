@@ -46,7 +46,7 @@ class StopAt(Hook):
 
 
 class StopOnNaN(Hook):
-    """Stops when a metric is NaN or infinite: any metric, or one of those named.
+    """Stops when a metric is NaN or infinite: any metric, or one of the `metrics` named.
 
     Each check waits for the device. A larger `every` finds a NaN later, but misses none. With
     `fail`, it raises `FloatingPointError`, so the run is recorded as failed.

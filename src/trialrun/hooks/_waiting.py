@@ -18,6 +18,8 @@ class WaitForStep(Hook):
 
     `source` is that training's folder of checkpoints, or a function that gives its step. Past
     `timeout`, it raises `TimeoutError`.
+
+    `poll` is the time between two looks at the source.
     """
 
     _rank = MEASURES

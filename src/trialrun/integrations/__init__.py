@@ -15,12 +15,12 @@ __all__ = ["FlagSource", "Patcher", "Training"]
 
 class Patcher(Protocol):
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
-        """Send calls of `owner.name` to `around`, with the original before their arguments."""
+        """Send calls of `name` in `owner` to `around`, with the original as the first argument."""
 
 
 class FlagSource(Protocol):
     def given(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        """Declare flags by their defaults, and return those that the user or the search sets."""
+        """Declare flags by their `defaults`, and return those that the user or the search sets."""
 
     def record(self, values: Mapping[str, Any]) -> None:
-        """Record the flags as the script receives them."""
+        """Record the flags' `values` as the script receives them."""

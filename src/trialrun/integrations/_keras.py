@@ -234,6 +234,8 @@ def for_keras(hooks: Hook | Iterable[Hook] | None = None, *, progress: bool = Fa
 
     Keras does not notify callbacks of an error or Ctrl-C. With no run active, put `fit` in a `with`
     block of this callback, so that the end methods run then too.
+
+    `progress` adds trialrun's progress bar.
     """
     return _hooks_type()(hooks, progress)
 

@@ -232,7 +232,10 @@ def _count(loader: Any) -> int | None:
 
 
 def for_lightning(hooks: Hook | Iterable[Hook] | None = None, *, progress: bool = False) -> Any:
-    """A Lightning callback that runs `hooks`. Its `loop` holds the position and the history."""
+    """A Lightning callback that runs `hooks`. Its `loop` holds the position and the history.
+
+    `progress` adds trialrun's progress bar.
+    """
     imported = tuple(package for package in _PACKAGES if package in sys.modules)
     if not imported:
         raise UsageError("import lightning, or pytorch_lightning, before calling for_lightning.")

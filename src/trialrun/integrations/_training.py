@@ -36,11 +36,14 @@ class Training:
         return self._recorder.epoch
 
     def trains(self, model: Any) -> None:
-        """Name the model first. Several trainings of one model are then not taken for folds."""
+        """Name the `model` first. Several trainings of one model are then not taken for folds."""
         self._recorder.begin(model)
 
     def begin(self, epochs: int | None = None, batches: int | None = None, done: int = 0) -> None:
-        """`batches` is the number in an epoch. `done` epochs were trained before a checkpoint."""
+        """Begin a training of `epochs` epochs, each of `batches` batches.
+
+        `done` epochs were trained before a checkpoint.
+        """
         recorder = self._recorder
         recorder.begin()
         if done > recorder.epoch:
@@ -56,11 +59,11 @@ class Training:
         self._recorder.describe(lambda: {k: v for k, v in details().items() if v is not None})
 
     def log(self, values: Mapping[str, Any]) -> None:
-        """Log results of the epoch in progress. Any value that is not one number is left out."""
+        """Log `values` of the epoch in progress. Any that is not one number is left out."""
         self._log(values, 1)
 
     def log_at(self, values: Mapping[str, Any], step: float, epoch: float | None = None) -> None:
-        """Log results at the library's own step, in place of counting with the other methods."""
+        """Log `values` at the library's own `step` and `epoch`, in place of counting them here."""
         self._recorder.begin()
         self._set_training(True)
         try:
@@ -72,12 +75,13 @@ class Training:
             self._pruned = pruned
 
     def end_batch(self, loss: Any = None) -> None:
-        """Count a step. A sample of the losses is recorded as `batch_loss`."""
+        """Count a step, which gave `loss`. A sample of the losses is recorded as `batch_loss`."""
         step = self._recorder.step = self._recorder.step + 1
         if loss is not None and (step == 1 or step % self._stride == 0):
             self.log({"batch_loss": loss})
 
     def end_epoch(self, values: Mapping[str, Any]) -> None:
+        """Count an epoch, and log the `values` that it ended with."""
         self._recorder.epoch += 1
         self._recorder.step = max(self._recorder.step, self.epoch)  # if no batches are counted
         self._recorder.end_at(0, 0)
@@ -95,7 +99,7 @@ class Training:
         self._recorder.keep(values and single_numbers(values), by, as_file)
 
     def evaluated(self, values: Mapping[str, Any]) -> None:
-        """Results from outside a training, recorded as `eval_NAME`. It may raise `Pruned`."""
+        """Record `values` from outside a training, as `eval_NAME`. It may raise `Pruned`."""
         if found := {f"eval_{name}": each for name, each in single_numbers(values).items()}:
             here = None if self._recorder.is_first else 0
             self._recorder.log(found, here, here)

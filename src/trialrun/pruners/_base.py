@@ -12,7 +12,10 @@ class Pruner(Protocol):
     """Decides whether a running trial goes on. Any object with this method will do."""
 
     def judge(self, search: Search, trial: Trial) -> str | None:
-        """The reason to stop `trial` now, or `None`. Called after each new point of its curve."""
+        """The reason to stop `trial` now, or `None`. Called after each new point of its curve.
+
+        `search` holds the space and the other trials.
+        """
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,8 @@ class Hyperband(_Halving):
     """Successive halving in `brackets` separate groups of trials, each starting one rung later.
 
     The later brackets get fewer trials, and let slow starters train longer.
+
+    `min_steps` and `factor` are as in `SuccessiveHalving`.
     """
 
     brackets: int = 4

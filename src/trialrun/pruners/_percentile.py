@@ -68,7 +68,10 @@ class Median(_Behind):
 
 @dataclass(frozen=True)
 class Percentile(_Behind):
-    """Like `Median`, but a trial must be among the best `percentile` per cent to go on."""
+    """Like `Median`, but a trial must be among the best `percentile` per cent to go on.
+
+    `startup_trials`, `warmup_steps` and `min_trials` are as in `Median`.
+    """
 
     percentile: float = 25
 

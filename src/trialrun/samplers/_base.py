@@ -21,4 +21,6 @@ class Sampler(Protocol):
         Take all randomness from `rng`, which is seeded by the study and the trial's number. Flags
         left out are drawn at random. A point that `search.allows` refuses is not run: the sampler
         is asked again, and after a few refusals an allowed point is drawn in its place.
+
+        `search` holds the space and the trials so far.
         """

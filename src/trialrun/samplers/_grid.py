@@ -39,7 +39,7 @@ class Grid:
         return Capability.EXHAUSTIVE.value, Capability.IGNORES_SCORES.value, *ordered
 
     def count(self, search: Search) -> int:
-        """How many trials the grid has. Fewer run if some branches never use some flags."""
+        """How many trials the grid of `search` has. Fewer run if a branch never uses a flag."""
         for name, domain in search.space.items():
             if domain.size == math.inf:
                 raise FlagError(

@@ -20,7 +20,7 @@ _FOR_SEVERAL_OBJECTIVES = (
 
 @dataclass(frozen=True)
 class Optuna:
-    """Proposes with an Optuna sampler, such as `optuna.samplers.TPESampler()`.
+    """Proposes with an Optuna `sampler`, such as `optuna.samplers.TPESampler()`.
 
     The sampler is copied and seeded from the study, so its own seed does not matter.
     """
