@@ -18,7 +18,15 @@ class Status(StrEnum):
     DROPPED = "dropped"  # from its study
 
 
-OF_RECORDS = tuple(Status)[:7]
+OF_RECORDS = (
+    Status.RUNNING,
+    Status.COMPLETED,
+    Status.FAILED,
+    Status.PRUNED,
+    Status.INTERRUPTED,
+    Status.LOST,
+    Status.DAMAGED,
+)
 TRAINED = (Status.COMPLETED, Status.PRUNED)
 FINISHED = (*TRAINED, Status.FAILED)
 CUT_OFF = (Status.INTERRUPTED, Status.LOST)

@@ -73,7 +73,11 @@ class ParserBridge:
         names, given = map(option_name, (flag.name, *flag.aliases)), self.resolver.given
         values = [given[name].value for name in names if name in given]
         is_typed = any(word.partition("=")[0] in flag.aliases for word in sys.argv[1:])
-        return values[0] if values else None if is_typed else flag.default
+        if values:
+            return values[0]
+        if is_typed:
+            return None
+        return flag.default
 
     def read_calls(self) -> None:
         """A run that is given no flags starts before its source has been scanned."""

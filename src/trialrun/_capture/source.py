@@ -77,7 +77,8 @@ def read_source(
             continue
         elif ignore.ignores(path):
             left_out[path] = "git-ignored"
-            unrecorded += [root / path] * (path.count("/") < 2 and name.endswith((*CONFIG, ".py")))
+            if path.count("/") < 2 and name.endswith((*CONFIG, ".py")):
+                unrecorded.append(root / path)
         elif name.endswith(CONFIG) and (run := _writer(found, written)):
             left_out[path] = f"an output of run {run}"
         elif (size := found.stat().st_size) > limit:

@@ -97,7 +97,9 @@ def discover_flags(
         if found.accepts(name) and (found.parses > 1 or found.flag(name).kind in ("str", "any"))
         for each in spec.choices
     ]
-    for choice in [*[{}] * (found.parses > 1 or bool(given)), *choices][:MOST_PROBES]:
+    if found.parses > 1 or given:
+        choices.insert(0, {})  # the given flags alone
+    for choice in choices[:MOST_PROBES]:
         if not all(map(found.accepts, names)):
             unknown = {name: FlagValue(None, "") for name in names if not found.accepts(name)}
             _probe(script, found, runs, starter, {**given, **unknown, **choice})

@@ -98,7 +98,8 @@ def _run_cells(notebook: Any, folder: str, is_python: bool) -> None:
     def end_lines() -> None:
         while last_written:
             stream, last = last_written.popitem()
-            stream.write("\n" * (last != "\n"))
+            if last != "\n":
+                stream.write("\n")
 
     class EchoingClient(NotebookClient):  # type: ignore[misc]
         def process_message(self, msg: Any, *args: Any) -> Any:

@@ -105,7 +105,8 @@ class ProcessWorker:
             job.client.review_files(outcome, workdir.private)
             if not job.client.must_start_over:
                 status = outcome.status
-            if outcome.status not in (*CUT_OFF, *[Status.FAILED] * job.retried):
+            will_be_retried = outcome.status == Status.FAILED and job.retried
+            if outcome.status not in CUT_OFF and not will_be_retried:
                 kept = self._config.files
             entries = writers.journal.read()
         finally:

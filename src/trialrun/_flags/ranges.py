@@ -45,8 +45,10 @@ class RangeSpec(NamedTuple):
         try:
             return Range(given.low, given.high, given.step, given.sampling, integer)
         except UsageError as error:
-            remedy = " Or declare it as a float in the script, as in 0.0." * integer
-            raise FlagError(f"flag {flag.name!r} from {self.source}: {error}.{remedy}") from None
+            message = f"flag {flag.name!r} from {self.source}: {error}."
+            if integer:
+                message += " Or declare it as a float in the script, as in 0.0."
+            raise FlagError(message) from None
 
     def _has_fractions(self) -> bool:
         numbers = [infer(format_value(choice.value)) for choice in self.choices]

@@ -278,7 +278,8 @@ class _Scanner:
             )
             pattern = "".join(parts)
             self.found.dynamic |= not pattern.replace(".*", "").strip("_")
-            self.found.patterns += [pattern] * (not self.found.dynamic)
+            if not self.found.dynamic:
+                self.found.patterns.append(pattern)
         elif receiver.endswith("hp"):
             self.found.dynamic = True
         else:

@@ -47,8 +47,12 @@ def _resolve(profiles: dict[str, Profile], name: str, path: Path) -> Profile:
             )
         if name not in order:
             inherits = profiles[name].get("inherits")
-            parents = inherits.value if inherits else None
-            for parent in parents if isinstance(parents, list) else [parents] if parents else []:
+            parents = []
+            if inherits and isinstance(inherits.value, list):
+                parents = inherits.value
+            elif inherits and inherits.value:
+                parents = [inherits.value]
+            for parent in parents:
                 visit(str(parent), (*trail, name))
             order[name] = None
 

@@ -38,7 +38,9 @@ def experiments_in(folder: Path) -> list[Path]:
     """`folder` is a store, or one of its experiments."""
     found = sorted(meta.parent for meta in folder.glob(f"[!.]*/{_META}"))
     if (folder / _META).is_file():
-        return [folder] * any((each / "metrics").is_dir() for each in found)
+        if any((each / "metrics").is_dir() for each in found):
+            return [folder]
+        return []
     sound = [each for each in found if b"experiment_id" in (each / _META).read_bytes()]
     damaged = (each for each in folder.glob("[!.]*") if sound and each not in sound)
     return [*sound, *(each for each in damaged if any(each.glob(f"{'?' * 32}/{_META}")))]
@@ -172,8 +174,10 @@ def _artifacts(store: Any, run: Any, beside: Beside) -> tuple[dict[str, Path], l
     folders, remote = dict[str, Path](), []
     for name, place, uri in wanted:
         address = urlsplit(uri)
-        named = [Path(url2pathname(address.path))] * (address.scheme in ("", "file"))
-        if not (places := [*beside(f"{place}/artifacts"), *named]):
+        places = list(beside(f"{place}/artifacts"))
+        if address.scheme in ("", "file"):
+            places.append(Path(url2pathname(address.path)))
+        if not places:
             remote.append(uri)
         elif folder := next((each for each in places if address.path and each.is_dir()), None):
             is_taken = name in folders or ("." in folders and (folders["."] / name).exists())

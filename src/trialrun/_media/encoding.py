@@ -132,7 +132,12 @@ def _edges(values: NDArray[Any], bins: Any) -> Any:
     """Given edges gain a bin at each end that has values beyond it."""
     least, most = values.min(), values.max()
     if np.ndim(bins) == 1:
-        return [*[least] * int(least < bins[0]), *bins, *[most] * int(most > bins[-1])]
+        edges = list(bins)
+        if least < bins[0]:
+            edges.insert(0, least)
+        if most > bins[-1]:
+            edges.append(most)
+        return edges
     return 1 if least < most and np.isclose(least, most, rtol=1e-12, atol=0) else bins
 
 

@@ -78,7 +78,9 @@ class Objective:
     def goal(self) -> str:
         """Such as "minimize loss, maximize recall, where size < 20"."""
         parts = [f"{each.direction} {each.metric}" for each in self.each if each.metric]
-        return ", ".join(parts + [f"where {' and '.join(self.require)}"] * bool(self.require))
+        if self.require:
+            parts.append(f"where {' and '.join(self.require)}")
+        return ", ".join(parts)
 
     def as_arguments(self) -> dict[str, Any]:
         """Those of `tune` that give these objectives in this order."""

@@ -54,7 +54,9 @@ class Requirement:
 
 
 def read_rules(given: Any) -> tuple[str, ...]:
-    rules = tuple(given) if isinstance(given, list | tuple) else (given,) * (given is not None)
+    if given is None:
+        return ()
+    rules = tuple(given) if isinstance(given, list | tuple) else (given,)
     for rule in rules:
         if not isinstance(rule, str):
             raise UsageError(f"a requirement is text such as 'latency <= 9', got {rule!r:.60}.")
@@ -84,7 +86,9 @@ def distances(rows: Sequence[Sequence[float]]) -> list[float]:
     sizes: dict[int, list[float]] = {}
     for row in rows:
         for at, excess in enumerate(row):
-            sizes.setdefault(at, []).extend([abs(excess)] * (0 < abs(excess) < math.inf))
+            clause_sizes = sizes.setdefault(at, [])
+            if 0 < abs(excess) < math.inf:
+                clause_sizes.append(abs(excess))
     scales = {at: median(each or [1.0]) for at, each in sizes.items()}
     return [
         sum(max(x, 0) / scales[at] if x == x else math.inf for at, x in enumerate(row))
@@ -95,7 +99,9 @@ def distances(rows: Sequence[Sequence[float]]) -> list[float]:
 def _as_excesses(value: Any) -> _Excesses:
     if isinstance(value, _Excesses):
         return value
-    return _Excesses([math.nan if value != value else -1.0 if value else 1.0])
+    if value != value:  # NaN
+        return _Excesses([math.nan])
+    return _Excesses([-1.0 if value else 1.0])
 
 
 def _compare(sign: str, left: Any, right: Any) -> _Excesses:

@@ -187,11 +187,10 @@ class Catalog:
             )
         ranked = ranking(trials, Objective.from_settings(StudyFolder(self.root, study).settings()))
         if not ranked:
-            raise UsageError(
-                f"study {study!r} has no completed trial with a finite score"
-                f"{' that meets its requirement' * any(trial.unmet for trial in trials)}. "
-                f"See `trialrun ls --study {study}`."
-            )
+            problem = f"study {study!r} has no completed trial with a finite score"
+            if any(trial.unmet for trial in trials):
+                problem += " that meets its requirement"
+            raise UsageError(f"{problem}. See `trialrun ls --study {study}`.")
         return ranked[0][1]
 
     def _by_prefix(self, text: str) -> Record:

@@ -96,8 +96,11 @@ def rows_by_step(folder: Path, names: Sequence[str]) -> Iterator[list[Any]]:
                 nexts[fold, step] = key[2] + 1
                 rows.setdefault(key, {})[name] = value
     fold_names = list(folds)
-    has_folds = any(fold is not None for fold in fold_names)
-    places = ["step", *["epoch"] * bool(epochs), *["fold"] * has_folds]
+    places = ["step"]
+    if epochs:
+        places.append("epoch")
+    if any(fold is not None for fold in fold_names):
+        places.append("fold")
     yield [*places, *(f"metrics.{name}" if name in places else name for name in series)]
     for key in sorted(rows):
         where = {"step": key[1], "epoch": epochs.get(key), "fold": fold_names[key[0]]}

@@ -154,8 +154,10 @@ class Index:
                 self._gone.add(folder)
             elif stamp == _stamp(top + folder, files):
                 del changed[folder]
-                running += [folder] * is_running
-                unsettled += [folder] * (not files)
+                if is_running:
+                    running.append(folder)
+                if not files:
+                    unsettled.append(folder)
         rows = []
         for folder in self._progress(list(changed)):
             rows += self._read(folder)

@@ -11,7 +11,11 @@ _TAGS: dict[str, Any] = {"$float": float, "$int": int}
 
 
 def number_text(value: float) -> str:
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if math.isnan(value):
+        return "NaN"
+    if value > 0:
+        return "Infinity"
+    return "-Infinity"
 
 
 def clean_text(text: str) -> str:

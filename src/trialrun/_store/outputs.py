@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from stat import S_IMODE, S_ISDIR
 
@@ -37,7 +37,8 @@ class Outputs:
 
     def place(self, name: str) -> Path:
         """Where to keep a file: under `name`, unless the run itself has put something there."""
-        prefixes = ("" if n == 0 else "captured/" if n == 1 else f"captured-{n}/" for n in count())
+        numbered = (f"captured-{number}/" for number in count(2))
+        prefixes = chain(["", "captured/"], numbered)
         free = next(prefix + name for prefix in prefixes if self._is_free(prefix + name))
         (self.top / free).parent.mkdir(parents=True, exist_ok=True)
         return self.top / free

@@ -60,7 +60,9 @@ class Names:
         # Objectives' scores have their metrics' names, so their scope is never implied.
         head, _, rest = (f"{scope}.{text}" if scope else text).partition(".")
         is_score = head == "scores" and rest in self.scopes["metrics"] and not name.statistic
-        return found or [(head, rest)] * is_score
+        if is_score and not found:
+            return [(head, rest)]
+        return found
 
     def label(self, scope: str, name: str) -> str:
         """`name`, with its scope only if another has it too."""

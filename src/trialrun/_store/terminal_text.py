@@ -18,7 +18,9 @@ def strip_escapes(text: str) -> str:
 
 def printable(text: str) -> str:
     """A user's text on one line, with nothing that a terminal would act on."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def last_state(line: bytes) -> bytes:

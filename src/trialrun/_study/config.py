@@ -198,7 +198,11 @@ def _read_keep(rule: str) -> int | None:
     """How many trials keep their files; `None` for all."""
     if not (match := re.fullmatch(r"all|none|best(?::(\d{1,9}))?", str(rule))):
         raise UsageError(f"keep_files is all, none or best:K, as in best:3; got {rule!r}.")
-    return None if rule == "all" else 0 if rule == "none" else int(match[1] or 1)
+    if rule == "all":
+        return None
+    if rule == "none":
+        return 0
+    return int(match[1] or 1)
 
 
 def _read_space(

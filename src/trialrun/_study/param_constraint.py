@@ -32,7 +32,10 @@ class ParamConstraint:
         self.names: set[str] = set()  # those that the rule is known to use
         self._settled = settled
         self._rules: list[Callable[[Any], Any]] = []
-        for each in rule if isinstance(rule, list | tuple) else [rule] * (rule is not None):
+        if rule is None:
+            return
+        rules = rule if isinstance(rule, list | tuple) else [rule]
+        for each in rules:
             if isinstance(each, str):
                 each = compile_expression(each, self._lookup, "constraint")
             if not callable(each):

@@ -38,8 +38,12 @@ class LineReporter:
         again = "" if self._config.name else f" To resume it, give the same again with {option}."
         say(f"study {name}: {', '.join(parts) or 'a grid'}.{again}")
         for flag, domain in coordinator.search.space.items():
-            kind = f"  ({'whole ' * domain.integer}numbers)" if isinstance(domain, Range) else ""
-            self._print(f"  {flag} = {domain!s:.200}{kind}")
+            line = f"  {flag} = {domain!s:.200}"
+            if isinstance(domain, Range) and domain.integer:
+                line += "  (whole numbers)"
+            elif isinstance(domain, Range):
+                line += "  (numbers)"
+            self._print(line)
         if self._stopper.front:
             self._note_range(self._stopper.front[0])
 
@@ -72,7 +76,8 @@ class LineReporter:
             self._print(self._row("trial", "status", self._metrics, "at", "time", "flags"), "bold")
         self._printed_at = time.monotonic()
         line = self._trial_row(trial, outcome.status, "*" if best else " ")
-        line += "  (breaks the requirement)" * any(excess > 0 for excess in entry.excesses)
+        if any(excess > 0 for excess in entry.excesses):
+            line += "  (breaks the requirement)"
         self._print(line, "bold green" if best else _STYLES.get(outcome.status, "yellow"))
         if outcome.status not in TRAINED:
             cause = headline(outcome.error or outcome.reason or "")

@@ -293,7 +293,11 @@ class RunningTrial(TrialClient):
         except Exception as error:  # let the trial finish, then end the search with the error
             self.abort(error)
             return None
-        return "the pruner stopped it" if reason is True else str(reason) if reason else None
+        if reason is True:
+            return "the pruner stopped it"
+        if not reason:
+            return None
+        return str(reason)
 
     def _can_keep(self, flag: Flag, value: Any) -> bool:
         with suppress(FlagError):

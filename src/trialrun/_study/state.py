@@ -45,7 +45,9 @@ def state_of(folder: StudyFolder, trials: Sequence[Record]) -> StudyState:
     is_between_trials = is_here and psutil.pid_exists(state["pid"])
     if is_between_trials or any(trial.status == Status.RUNNING for trial in trials):
         return StudyState(True)
-    reason = state.get("reason") or "its command was killed" * is_here
+    reason = state.get("reason") or ""
+    if is_here and not reason:
+        reason = "its command was killed"
     words = list(map(str, trials[-1].command)) if trials else []
     if words[:2] != ["trialrun", "tune"]:
         return StudyState(False, str(reason))

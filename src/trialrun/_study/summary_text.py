@@ -63,10 +63,11 @@ def describe(
         lines += _ties(front[0], records, objective)
         lines += _rule(front[0].record, records)
         lines += _findings(front, objective, search)
-        best, order = front[0].record, f"--sort={'-' * (search.sign < 0)}score"
-        only = " --where 'not unmet'" * bool(breaking)
-        only = " --front" if objective.further or (only and objective.repeats > 1) else only
-        commands = [f"{listing}{only} {order}", f"trialrun show {best.id}"]
+        best = front[0].record
+        commands = [
+            f"{listing} {_ranking_options(objective, search, breaking)}",
+            f"trialrun show {best.id}",
+        ]
         if stored(best).get("project") and not stored(best).get("function"):
             commands.append(f"trialrun rerun {best.id}")
     elif nearest := nearest_miss(records, objective):
@@ -107,11 +108,26 @@ def _best(front: list[Result], objective: Objective, shown: Shown) -> Iterator[s
         yield f"  {_pairs(flags)}"
 
 
+def _ranking_options(objective: Objective, search: Search, breaking: int) -> str:
+    """The options with which `trialrun ls` lists the best trials first."""
+    order = "--sort=score"
+    if search.sign < 0:
+        order = "--sort=-score"
+    if objective.further or (breaking and objective.repeats > 1):
+        return f"--front {order}"
+    if breaking:
+        return f"--where 'not unmet' {order}"
+    return order
+
+
 def _front(front: list[Result], objective: Objective, shown: Shown) -> Iterator[str]:
     count = min(len(front), _MOST_ROWS)
-    part = f"; {count} of them, from end to end" * (count < len(front))
-    means = f", as means of {objective.repeats} runs" * (objective.repeats > 1)
-    yield f"The front has {plural(len(front), 'trial')} that no other beats{means}{part}:"
+    heading = f"The front has {plural(len(front), 'trial')} that no other beats"
+    if objective.repeats > 1:
+        heading += f", as means of {objective.repeats} runs"
+    if count < len(front):
+        heading += f"; {count} of them, from end to end"
+    yield f"{heading}:"
     rows = [["trial", "run", *objective.names, "flags"]]
     for at in range(count):
         record, scores, *_ = front[at * (len(front) - 1) // max(count - 1, 1)]
@@ -147,9 +163,14 @@ def _findings(front: list[Result], objective: Objective, search: Search) -> Iter
         yield f"Pruning saved {saved:.0%} of the training."
     if len(search.space) > 1:
         found = importances(search)
-        where = " where the requirement holds" * search.has_requirement
-        subjects = [f" for {name}" * bool(found[1:]) for name in objective.names]
-        titles = [f"What mattered{subject}{where}" for subject in subjects]
+        titles = []
+        for name in objective.names:
+            title = "What mattered"
+            if len(found) > 1:
+                title += f" for {name}"
+            if search.has_requirement:
+                title += " where the requirement holds"
+            titles.append(title)
         scores = zip(titles, (each.score for each in found), strict=True)
         for title, shares in (*scores, ("What decided failure", found[0].failure)):
             if named := [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.02]:

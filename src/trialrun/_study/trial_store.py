@@ -280,7 +280,9 @@ class TrialStore:
             if trial.status == Status.COMPLETED:
                 scores = zip(*(run.scores for run in runs), strict=False)
                 means: list[Any] = list(map(objective.over_repeats, scores))
-                trial.score, trial.scores = means[0], tuple(means) * (None not in means)
+                trial.score, trial.scores = means[0], ()
+                if None not in means:
+                    trial.scores = tuple(means)
                 fields = [{"excesses": run.excesses, "readings": run.readings} for run in runs]
                 trial.excesses = tuple(objective.excesses(fields))
             self.finished.append(first)

@@ -45,8 +45,11 @@ class Inputs:
             return ["flat"]
         if len(self.shape) > 3 or not (self.channels or channel_place(tuple(self.shape))):
             return ["channels last", "flat"]  # the channel axis is unknown, so keep the order
-        grey = ["no channels"] * (self.shape[-1] == 1)
-        return list(dict.fromkeys([preferred, *grey, "channels last", "channels first", "flat"]))
+        layouts = [preferred]
+        if self.shape[-1] == 1:
+            layouts.append("no channels")
+        layouts += ["channels last", "channels first", "flat"]
+        return list(dict.fromkeys(layouts))
 
     def blank(self) -> Any:
         """A batch of zeros, to build a network with."""

@@ -62,10 +62,10 @@ class Table:
         if column.dtype.kind not in "biuf":
             empty = empty | [isinstance(cell, str) and not cell.strip() for cell in column]
         if empty.any():
-            others = f", and {empty.sum() - 1} more" * bool(empty.sum() > 1)
-            raise self.fault(
-                int(empty.argmax()), name, f"is empty{others}", "Fill or drop the row."
-            )
+            problem = "is empty"
+            if empty.sum() > 1:
+                problem += f", and {empty.sum() - 1} more"
+            raise self.fault(int(empty.argmax()), name, problem, "Fill or drop the row.")
         return column
 
     def numbers(self, names: Sequence[Any]) -> Any:

@@ -122,7 +122,9 @@ def _is_numeral(label: Any) -> bool:
 def _census(table: Table, column: Any, classes: list[Any]) -> str:
     """Describe the classes, with the rarest one's row, since an extra class is usually a typo."""
     labels = list(map(_label, table.cells(column)))
-    listed = ", ".join(map(repr, classes[:10])) + ", ..." * (len(classes) > 10)
+    listed = ", ".join(map(repr, classes[:10]))
+    if len(classes) > 10:
+        listed += ", ..."
     rarest = Counter(labels).most_common()[-1][0]
     first = table.place(labels.index(rarest))
     return f"column {column!r} has {len(classes)} classes ({listed}; the rarest is in {first})"

@@ -38,7 +38,9 @@ def some(names: Iterable[Any], most: int = 3) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    if count != 1:
+        noun += "s"
+    return f"{count:,} {noun}"
 
 
 def headline(error: str) -> str:

@@ -134,8 +134,12 @@ def _compose_with_flags(
         groups = list(_groups(app, choices))
     bridge.register(groups, final=False)
     offered = bridge.unless_typed(bridge.offer_all(groups), typed)
-    # A group that the defaults do not list is added with `+`.
-    more = {"+" * bool(config and n not in choices) + n: each for n, each in offered.items()}
+    more = {}
+    for name, value in offered.items():
+        if config and name not in choices:  # a group that the defaults do not list
+            more[f"+{name}"] = value
+        else:
+            more[name] = value
     if more or config is None:
         config = attempt(more, with_log_configuration=False)
     names = {*bridge.resolver.wanted(), *bridge.script_flags.wanted}
@@ -173,6 +177,15 @@ def _groups(app: Any, choices: Mapping[str, Any]) -> Iterator[Flag]:
         yield flag._replace(choices=tuple(options), in_config=True)
 
 
+def _escaped(match: re.Match[str]) -> str:
+    """Backslashes are doubled before a quote and at the end, and a quote gets one of its own."""
+    backslashes, quote = match.groups()
+    escaped = 2 * backslashes
+    if quote:
+        escaped += "\\'"
+    return escaped
+
+
 def _word(value: Any) -> str:
     """In Hydra's grammar of overrides."""
     if isinstance(value, list):
@@ -180,5 +193,5 @@ def _word(value: Any) -> str:
     if isinstance(value, dict):
         return f"{{{','.join(f'{key}:{_word(each)}' for key, each in value.items())}}}"
     if isinstance(value, str):
-        return "'" + re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + "\\'" * bool(m[2]), value) + "'"
+        return "'" + re.sub(r"(\\*)('|$)", _escaped, value) + "'"
     return "null" if value is None else format_value(value)

@@ -130,10 +130,11 @@ def _name(key: str) -> str:
 def _words(name: str, value: Any, action: Any) -> list[str]:
     option = max(action.option_strings, key=len, default="") if action else f"--{name}"
     if action and action.nargs == 0:
-        is_negated = any(each.startswith("--no_") for each in action.option_strings)
-        return [min(action.option_strings, key=len) if value else option] * bool(
-            value or is_negated
-        )
+        if value:
+            return [min(action.option_strings, key=len)]
+        if any(each.startswith("--no_") for each in action.option_strings):
+            return [option]
+        return []
     is_spread = action and action.nargs not in (None, "?") and isinstance(value, list)
     words = [x if isinstance(x, str) else json.dumps(x) for x in (value if is_spread else [value])]
     if option and not is_spread:

@@ -324,5 +324,9 @@ def _objects(trainer: Any, module: Any) -> dict[str, Any]:
     objects = {"model": module}
     schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
     for name, things in (("optimizer", trainer.optimizers), ("scheduler", schedulers)):
-        objects |= {name + f"-{at + 1}" * bool(at): thing for at, thing in enumerate(things)}
+        for number, thing in enumerate(things, start=1):
+            if number == 1:
+                objects[name] = thing
+            else:
+                objects[f"{name}-{number}"] = thing
     return objects

@@ -132,7 +132,10 @@ def _words(argument: Any, value: Any) -> list[str]:
         prefix, dot, last = option[2:].rpartition(".")
         return [option if value else f"--{prefix}{dot}no-{last}"]
     if lowered.action in ("store_true", "store_false"):
-        return [option] * (value == (lowered.action == "store_true"))
+        stored_value = lowered.action == "store_true"
+        if value == stored_value:
+            return [option]
+        return []
     if lowered.action == "count":
         return [option] * int(value)
     items = [x for pair in value.items() for x in pair] if isinstance(value, dict) else value

@@ -35,8 +35,10 @@ class Grid:
 
     @property
     def capabilities(self) -> tuple[str, ...]:
-        ordered = [Capability.ORDERED.value] * (self.sample is None)
-        return Capability.EXHAUSTIVE.value, Capability.IGNORES_SCORES.value, *ordered
+        capabilities = [Capability.EXHAUSTIVE.value, Capability.IGNORES_SCORES.value]
+        if self.sample is None:
+            capabilities.append(Capability.ORDERED.value)
+        return tuple(capabilities)
 
     def count(self, search: Search) -> int:
         """How many trials the grid of `search` has. Fewer run if a branch never uses a flag."""

@@ -36,8 +36,9 @@ class Optuna:
 
     @property
     def capabilities(self) -> tuple[str, ...]:
-        serves_several = type(self.sampler).__name__ in _FOR_SEVERAL_OBJECTIVES
-        return (Capability.SEVERAL_OBJECTIVES.value,) * serves_several
+        if type(self.sampler).__name__ in _FOR_SEVERAL_OBJECTIVES:
+            return (Capability.SEVERAL_OBJECTIVES.value,)
+        return ()
 
     def propose(self, search: Search, rng: Generator) -> Point:
         from trialrun._search.cache import cached

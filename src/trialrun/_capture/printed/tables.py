@@ -99,7 +99,9 @@ class TableReader:
         row = rf"\s*{_PIPES}\s*([^\W\d][\w@/. -]*?)\s*{_PIPES}\s*{cell}\s*{_PIPES}\s*"
         match = None if self._summary or len(line) > 200 else regex(row).fullmatch(line)
         if match and match[2] is None:
-            self._section = match[1] * match[1].endswith("/")
+            self._section = ""
+            if match[1].endswith("/"):
+                self._section = match[1]
         elif match and is_measured(match[1], value_of(match[2]), self._spelling):
             name = self._section + slug(match[1])
             wanted = self._spelt(name)

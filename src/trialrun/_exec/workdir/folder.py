@@ -127,10 +127,9 @@ class Workdir:
             return None
         project = self.project
         needed = [*needed, str(self.home)]
-        needed = [
-            *[project.runs] * project.hides_runs,
-            *(p for p in needed if not is_within(p, project.runs)),
-        ]
+        needed = [path for path in needed if not is_within(path, project.runs)]
+        if project.hides_runs:
+            needed.insert(0, project.runs)
         shared = {os.path.realpath(path) for path in project.shared}.difference(project.tops)
         return {
             "layers": self._layers,

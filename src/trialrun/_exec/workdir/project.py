@@ -327,7 +327,8 @@ def project_of(
         if path not in source and path.is_relative_to(top) and not is_installed(path):
             with suppress(OSError):
                 source[path] = path.read_bytes()
-                secret += [path] * bool(snapshot.secrets.find(source[path], "code"))
+                if snapshot.secrets.find(source[path], "code"):
+                    secret.append(path)
     defaults = [flag.default for flag in script.flags.flags.values()] if script.flags else []
     paths = [str(each) for each in defaults if "/" in str(each)]
     words = " ".join([words, *script.arguments, *paths])

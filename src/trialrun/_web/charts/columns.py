@@ -83,7 +83,12 @@ def brushable_chart(
             "hovertemplate": "%{meta}<extra></extra>",
         }
         traces.append(parallel_line(places) | more | about)
-    ticks = [(d.label, s.ticks() + [(BELOW, "none")] * (len(v) < len(first))) for d, v, s in axes]
+    ticks = []
+    for dimension, values, scale in axes:
+        marks = scale.ticks()
+        if len(values) < len(first):
+            marks = [*marks, (BELOW, "none")]
+        ticks.append((dimension.label, marks))
     note = "; ".join([*_note(records, MOST_LINES), "Drag along an axis to filter the table."])
     chart = Chart("Parallel coordinates", traces, parallel_layout(ticks), note=note, scales=False)
     chart.layout |= {"height": 420, "dragmode": False}
@@ -103,7 +108,9 @@ def _scale(values: list[Any]) -> Scale:
 
 
 def _note(records: Sequence[Record], most: int) -> list[str]:
-    return [f"the first {most:,} of {len(records):,} runs"] * (len(records) > most)
+    if len(records) <= most:
+        return []
+    return [f"the first {most:,} of {len(records):,} runs"]
 
 
 def _describe(record: Record, dimensions: Sequence[Dimension]) -> str:

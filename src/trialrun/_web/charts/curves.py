@@ -140,7 +140,11 @@ def run_charts(run: RunData, names: Iterable[str], options: ChartOptions) -> lis
         legend, taken = [], -1
         for name in members:
             taken = max(taken + 1, _place(name)) if _place(name) >= 0 else -1
-            tone = colour(taken) if taken >= 0 else faded(colour(0), 0.35 if members[1:] else 1)
+            if taken >= 0:
+                tone = colour(taken)
+            else:
+                opacity = 0.35 if len(members) > 1 else 1
+                tone = faded(colour(0), opacity)
             legend.append(Swatch(name, name, tone))
             lines.setdefault(key, []).extend(fold_lines(name, run, name, tone, {"group": name}))
         legends.append(legend)

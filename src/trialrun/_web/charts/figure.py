@@ -26,7 +26,12 @@ def to_figure(
     named = set()
     for place, chart in enumerate(charts):
         cell = {"row": place // across + 1, "col": place % across + 1}
-        along = x if x in chart.axes else "epoch" if not x and "epoch" in chart.axes else "step"
+        if x in chart.axes:
+            along = x
+        elif not x and "epoch" in chart.axes:
+            along = "epoch"
+        else:
+            along = "step"
         for trace in chart.traces:
             if trace.get("when") != "band":
                 group = trace.get("group")
@@ -35,7 +40,9 @@ def to_figure(
                 plain = _plain(trace, along, smoothing) | key
                 figure.add_trace(plain, secondary_y=plain.pop("yaxis", None) == "y2", **cell)
         layout = dict(chart.layout)
-        title = {"title": {"text": "seconds" if along == "time" else along}} if chart.axes else {}
+        title = {}
+        if chart.axes:
+            title["title"] = {"text": "seconds" if along == "time" else along}
         figure.update_xaxes(title | layout.pop("xaxis", {}), **cell)
         scale = {"type": "log"} if log and chart.scales else {}
         figure.update_yaxes(layout.pop("yaxis", {}) | scale, secondary_y=False, **cell)

@@ -35,7 +35,8 @@ def front_charts(trials: TrialStyles) -> list[Chart]:
     charts = []
     for x, y in combinations(range(len(names)), 2):
         traces = trials.markers((each.record, each.scores[x], each.scores[y]) for each in results)
-        traces = [_staircase(study.front)] * (len(names) == 2) + traces
+        if len(names) == 2:
+            traces = [_staircase(study.front), *traces]
         layout = {
             "xaxis": axis(names[x], **scales[x].axis()),
             "yaxis": axis(names[y], **scales[y].axis()),

@@ -70,7 +70,8 @@ def bins_chart(
             )
             odd = bins[:, 2].sum() - rows[:, 2].sum()
             notes.append(f"{title + ', ' if runs[1:] else ''}step {item.step:,}")
-            notes[-1] += f", and {odd:,.0f} not finite" * bool(odd)
+            if odd:
+                notes[-1] += f", and {odd:,.0f} not finite"
     layout = {"barmode": "overlay", "height": 220}
     legend = [Swatch(f"bins-{at}", title, colour(at)) for at, (title, _) in enumerate(runs)]
     note = "; ".join(notes)

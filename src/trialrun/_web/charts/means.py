@@ -22,8 +22,10 @@ class MeanCurve(NamedTuple):
     @property
     def caveat(self) -> str:
         parts = (self.diverged, "diverged"), (self.shorter, "ended sooner")
-        counts = [f"{count} {what}" for count, what in parts if count]
-        return ", ".join(counts + ["averaged by epoch, as their steps differ"] * self.is_by_epoch)
+        remarks = [f"{count} {what}" for count, what in parts if count]
+        if self.is_by_epoch:
+            remarks.append("averaged by epoch, as their steps differ")
+        return ", ".join(remarks)
 
 
 @lru_cache(maxsize=256)

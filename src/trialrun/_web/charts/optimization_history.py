@@ -51,8 +51,11 @@ def progress_chart(trials: TrialStyles) -> Chart | None:
         "line": {"color": ORANGE, "width": 2, "shape": "hv"},
         "hoverinfo": "skip",
     }
+    subject = study.charted or "Failures"
+    if scores:
+        subject = f"Best {subject}"
     return Chart(
-        f"{'Best ' * bool(scores)}{study.charted or 'Failures'} against the training spent",
+        f"{subject} against the training spent",
         [best, *trials.markers(points)],
         {"xaxis": axis(f"{unit}, over all trials", rangemode="tozero")},
         note=trials.note(MOST_MARKERS),
@@ -72,7 +75,11 @@ def _costs(trials: TrialStyles, ended: list[Record]) -> tuple[str, list[float]]:
 
 
 def _unit(seconds: float) -> str:
-    return "seconds" if seconds < 300 else "minutes" if seconds < 5 * 3600 else "hours"
+    if seconds < 300:
+        return "seconds"
+    if seconds < 5 * 3600:
+        return "minutes"
+    return "hours"
 
 
 def curves_chart(trials: TrialStyles, options: ChartOptions) -> Chart | None:

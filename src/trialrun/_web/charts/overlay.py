@@ -136,9 +136,11 @@ def _mean_lines(
 ) -> list[Line]:
     curves = tuple(each for run in members for each in run.metrics[name].values())
     mean, tone, title = mean_curve(curves), swatch.colour, swatch.label
-    if caveat := ", ".join(
-        filter(None, [mean.caveat, f"{lacking} never logged it" * bool(lacking)])
-    ):
+    caveats = [mean.caveat]
+    if lacking:
+        caveats.append(f"{lacking} never logged it")
+    caveat = ", ".join(filter(None, caveats))
+    if caveat:
         notes.append(f"{title}, of {plural(len(members) + lacking, 'run')}: {caveat}")
     shared = {"when": "band", "set": swatch.group, "members": [run.record.id for run in members]}
     edge = shared | {"role": "band", "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip"}
@@ -206,7 +208,9 @@ def _code(record: Record) -> str:
 
 
 def _trial(record: Record) -> str:
-    return f"#{record.trial}" * (record.trial is not None)
+    if record.trial is None:
+        return ""
+    return f"#{record.trial}"
 
 
 def _short_id(record: Record) -> str:

@@ -37,15 +37,20 @@ def parallel_chart(trials: TrialStyles, shares: Mapping[str, float]) -> Chart | 
         places = [each.place(flags[n]) if n in flags else BELOW for n, each in scales.items()]
         end = ABOVE if value is None else scores.place(value)
         traces.append(parallel_line([*places, end]) | trials.line(trial))
-    axes = [
-        (name, scale.ticks() + [(BELOW, "unused")] * any(name not in t.flags for t in results))
-        for name, scale in scales.items()
-    ]
-    axes += [
-        (study.charted or "", scores.ticks() + [(ABOVE, "failed")] * (None in results.values()))
-    ]
-    fewer = f"{len(names)} of {len(study.searched)} flags" * (names != study.searched)
-    note = "; ".join(filter(None, [trials.note(MOST_LINES), fewer]))
+    axes = []
+    for name, scale in scales.items():
+        ticks = scale.ticks()
+        if any(name not in trial.flags for trial in results):
+            ticks = [*ticks, (BELOW, "unused")]
+        axes.append((name, ticks))
+    score_ticks = scores.ticks()
+    if None in results.values():
+        score_ticks = [*score_ticks, (ABOVE, "failed")]
+    axes.append((study.charted or "", score_ticks))
+    notes = [trials.note(MOST_LINES)]
+    if names != study.searched:
+        notes.append(f"{len(names)} of {len(study.searched)} flags")
+    note = "; ".join(filter(None, notes))
     return Chart("Flags and score", traces, parallel_layout(axes), note=note, scales=False)
 
 

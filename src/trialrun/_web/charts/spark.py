@@ -28,8 +28,10 @@ def spark(
             x = _spread(each.step[at], steps, reach)
             y = height - _spread(each.value[at], values, height)
             path = " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(x, y, strict=True))
-            dot = ' stroke-width="4"' * (len(at) == 1)
-            shapes.append(f'<path d="M{path}h0" stroke="{colour(tone)}"{dot}/>')
+            stroke = f'stroke="{colour(tone)}"'
+            if len(at) == 1:  # a lone point is drawn as a dot
+                stroke += ' stroke-width="4"'
+            shapes.append(f'<path d="M{path}h0" {stroke}/>')
         if not np.isfinite(each.value[-1]):
             shapes.append(f'<path d="M{reach - 7},2l6,6m0,-6l-6,6" stroke="{RED}"/>')
     return (

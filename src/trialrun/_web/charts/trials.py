@@ -131,7 +131,10 @@ class TrialStyles:
         symbol = {"best": "circle", "completed": "circle", "unmet": "diamond"}.get(
             kind, "circle-open"
         )
-        size, opacity = (11 if self._leaders == 1 else 8, 1) if kind == "best" else (7, 0.75)
+        size, opacity = 7, 0.75
+        if kind == "best":
+            size = 11 if self._leaders == 1 else 8
+            opacity = 1
         place = {"x": x, "y": y}
         if kind == "failed":
             symbol, place = "x", {"x": x, "y": [0.98] * len(x), "yaxis": "y2", "role": "marks"}
@@ -156,7 +159,8 @@ class TrialStyles:
         means = dict(zip(study.objective.names, result.scores, strict=True)) if result else {}
         for name, score in stored(trial).get("scores", {}).items():
             averaged = f", mean {format_short(means[name])}" if name in means else ""
-            lines += [label(f"{name} {format_short(score)}{averaged}")] * (name != study.charted)
+            if name != study.charted:
+                lines.append(label(f"{name} {format_short(score)}{averaged}"))
         lines += [label(f"breaks {rule}") for rule in trial.unmet]
         if trial.error:
             lines.append(label(headline(trial.error)))

@@ -68,8 +68,15 @@ def arguments_of(record: Record) -> Iterator[str]:
     for before, word, after in zip(words, words[1:], words[2:], strict=False):
         name, equals, value = word.partition("=")
         is_value = before.startswith("--") and "=" not in before and not word.startswith("--")
-        option = name if equals or word.startswith("--") else before * is_value
-        if not _may_differ(option.lstrip("-+"), value if equals else word if is_value else after):
+        if equals:
+            option = name
+        elif word.startswith("--"):
+            option, value = name, after
+        elif is_value:
+            option, value = before, word
+        else:
+            option, value = "", after
+        if not _may_differ(option.lstrip("-+"), value):
             yield word
 
 

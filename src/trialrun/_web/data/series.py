@@ -196,7 +196,9 @@ def smooth(values: Array, weight: float, at: Array) -> Array:
 
 def plain(values: Array, digits: int | None = None) -> list[float | None]:
     """A JSON-ready list. Non-finite values become `None`, which draws a gap in the line."""
-    numbers = values.tolist()
+    numbers: list[Any] = values.tolist()
     if digits:
         numbers = [float(f"{each:.{digits}g}") for each in numbers]
-    return numbers if np.isfinite(values).all() else [None if n - n else n for n in numbers]
+    if np.isfinite(values).all():
+        return numbers
+    return [None if n - n else n for n in numbers]

@@ -137,7 +137,9 @@ class StudyData(StudySummary):
     def curve_name(self) -> str | None:
         """The charted metric; or if that is logged once, an objective that has a curve."""
         counts = [stored(trial).get("statistics", {}) for trial in self.trials]
-        names = (self.charted, *self.objective.names * (self.charted in self.objective.names))
+        names = [self.charted]
+        if self.charted in self.objective.names:
+            names += self.objective.names
         return next((n for n in names if any(n in c and c[n][3] > 1 for c in counts)), None)
 
     def curves(self, trial: Record) -> list[Series]:

@@ -84,9 +84,15 @@ def _attachment(
             path, size, link, "frame" if context.afford(len(escape(text))) else "", text
         )
     asked = context.get("open") == f"{part}/{path}"
-    most = 5 * SOURCE_BYTES if asked else SOURCE_BYTES if is_source else PREVIEW_BYTES
+    if asked:
+        most = 5 * SOURCE_BYTES
+    elif is_source:
+        most = SOURCE_BYTES
+    else:
+        most = PREVIEW_BYTES
     if not asked and context.room < 5 * min(size, most):  # highlighting makes it about 5x larger
-        context.left_out += [f"{part}/{path}"] * is_source
+        if is_source:
+            context.left_out.append(f"{part}/{path}")
         return Attachment(path, size, link, "" if context.saved else "more")
     content = _highlighted(record.dir / part / path, most, size, stat.st_mtime_ns)
     if content is None or not (asked or context.afford(len(content))):

@@ -66,8 +66,10 @@ def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
     metrics = sorted(by_interest(counts), key=lambda name: -counts[name])[:MOST_METRICS]
     scored = any(record.score not in (None, *record.metrics.values()) for record in records)
     flags = dict.fromkeys((*(given_first(records[0]) if records else ()), *present["flags"]))
-    keys = [
-        *["run.score"] * scored,  # else it only repeats a metric
+    keys = []
+    if scored:  # else it only repeats a metric
+        keys.append("run.score")
+    keys += [
         *(f"{result_scope(records, name)}.{name}" for name in metrics),
         *islice(differing(f"flags.{name}" for name in flags), MOST_FLAGS),
         *islice(differing(f"properties.{name}" for name in present["properties"]), 3),

@@ -65,7 +65,9 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
     overlay, objectives = Overlay(records), _objectives(records)
     rows = _metric_rows(records, objectives)
     # One repeat against another would call a setting better by chance.
-    settings = [places for places, _ in overlay.sets] * overlay.has_means
+    settings = []
+    if overlay.has_means:
+        settings = [places for places, _ in overlay.sets]
     repeats = [[records[at] for at in places] for places in settings]
     breaks = any(record.unmet for record in records) or any(
         not is_met(objective.excesses(list(map(stored, each))))
@@ -84,11 +86,11 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
         metrics={
             name: [MetricCell(value) for value in values]
             if settings
-            else _results(direction * _may_rank(name, breaks), values)
+            else _results(_ranking_direction(name, direction, breaks), values)
             for name, (direction, values) in rows.items()
         },
         means={
-            name: _means(direction * _may_rank(name, breaks), values, settings, records)
+            name: _means(_ranking_direction(name, direction, breaks), values, settings, records)
             for name, (direction, values) in rows.items()
             if settings
         },
@@ -133,8 +135,10 @@ def _metric_rows(
     rows = {}
     if any(record.score is not None for record in records):
         only, *others = objectives or [Objective()]
-        name = f"score: {only.score} {only.metric}" if only.metric and not others else "score"
-        rows[name] = only.direction * (name != "score"), [record.score for record in records]
+        name, score_direction = "score", ""
+        if only.metric and not others:
+            name, score_direction = f"score: {only.score} {only.metric}", only.direction
+        rows[name] = score_direction, [record.score for record in records]
         for each in only.each[1:] if not others else ():
             scores = [record.scores.get(each.name) for record in records]
             rows[f"score: {each.score} {each.metric}"] = each.direction, scores
@@ -145,9 +149,11 @@ def _metric_rows(
     return rows
 
 
-def _may_rank(row: str, breaks: bool) -> bool:
+def _ranking_direction(row: str, direction: str, breaks: bool) -> str:
     """A score does not say which run is better if one of them breaks a requirement."""
-    return not (row.startswith("score: ") and breaks)
+    if breaks and row.startswith("score: "):
+        return ""
+    return direction
 
 
 def _is_completed(record: Record) -> bool:
@@ -163,7 +169,8 @@ def _means(
     """Of each setting's completed runs, if it has any. With any other run, none is called best."""
     counted = [[at for at in places if _is_completed(records[at])] or places for places in settings]
     known = [[x for at in places if (x := values[at]) is not None] for places in counted]
-    direction *= all(map(_is_completed, records))
+    if not all(map(_is_completed, records)):
+        direction = ""
     cells = _results(direction, [mean(each) if each else None for each in known])
     return [
         cell._replace(spread=deviation(each), runs=len(each))
@@ -191,7 +198,12 @@ def _results(direction: str, values: Sequence[float | None]) -> list[MetricCell]
             continue
         change = value - finite[0]
         share = f" ({change / abs(finite[0]):+.1%})" if abs(change) < 10 * abs(finite[0]) else ""
-        verdict = "" if not direction else "better" if objective.sign * change < 0 else "worse"
+        if not direction:
+            verdict = ""
+        elif objective.sign * change < 0:
+            verdict = "better"
+        else:
+            verdict = "worse"
         results.append(MetricCell(value, f"{change:+.3g}{share}", verdict, value == best))
     return results
 
@@ -204,6 +216,7 @@ def _fitting(
     for change in filter(None, changes):
         if not context.afford(change.size):
             change = change._replace(rows=[], clipped=True)
-        context.left_out += [f"part of the diff of {change.path}"] * change.clipped
+        if change.clipped:
+            context.left_out.append(f"part of the diff of {change.path}")
         fitting.append(change)
     return fitting

@@ -58,7 +58,12 @@ def source_changes(old: Record, new: Record) -> list[FileDiff]:
 def _file_change(path: str, old: Path | None, _: Any, new: Path | None, __: Any) -> FileDiff | None:
     with suppress(OSError):
         if text := patch(path, old, new):
-            kind = "changed" if old and new else "added" if new else "deleted"
+            if old and new:
+                kind = "changed"
+            elif new:
+                kind = "added"
+            else:
+                kind = "deleted"
             return _change(path, kind, text.split("\n"))
     return None
 
@@ -81,7 +86,8 @@ def _change(path: str, kind: str, unified: Iterable[str]) -> FileDiff:
     for line in list(unified)[2:]:
         if hunk := re.match(r"@@ -(\d+)\S* \+(\d+)", line):
             old, new = int(hunk[1]), int(hunk[2])
-            rows += [DiffLine("gap", "⋯", "")] * (max(old, new) > 1)
+            if max(old, new) > 1:
+                rows.append(DiffLine("gap", "⋯", ""))
         elif (mark := line[:1]) in _KINDS:
             rows.append(DiffLine(_KINDS[mark], old if mark == "-" else new, line[1:1000]))
             old, new = old + (mark != "+"), new + (mark != "-")

@@ -52,7 +52,9 @@ def served_document(page: Page) -> str:
 
 
 def saved_document(page: Page, context: ExportContext) -> str:
-    names = ["page.js", *["plotly.js"] * ("data-chart" in page.body)]
+    names = ["page.js"]
+    if "data-chart" in page.body:
+        names.append("plotly.js")
     scripts = [Markup(asset(name)) for name in names]
     hashes = (base64.b64encode(hashlib.sha256(each.encode()).digest()).decode() for each in scripts)
     allowed = " ".join(f"'sha256-{each}'" for each in hashes)

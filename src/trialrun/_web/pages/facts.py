@@ -14,6 +14,8 @@ def run_facts(record: Record) -> dict[str, Any]:
     git, summary = record.git if isinstance(record.git, dict) else {}, stored(record)
     devices, peak = summary.get("devices") or {}, (summary.get("peaks") or {}).get("memory_mb")
     commit = str(git.get("commit") or "")[:10]
+    if commit and git.get("dirty"):
+        commit += " with changes"
     return _filled(
         {
             "scored by": judged_by(record),
@@ -23,7 +25,7 @@ def run_facts(record: Record) -> dict[str, Any]:
             "exit code": record.exit_code or None,
             "attempt": record.attempt if record.attempt > 1 else None,
             "rerun of": summary.get("rerun_of"),
-            "commit": commit and commit + " with changes" * bool(git.get("dirty")),
+            "commit": commit,
             "branch": git.get("branch"),
             "host": record.host,
             "context": record.context.get("type"),

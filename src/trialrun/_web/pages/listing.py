@@ -87,7 +87,8 @@ def _columns(
         try:
             found = column(key, names)
         except UsageError as error:
-            problems += [str(error)] * (key in asked)
+            if key in asked:
+                problems.append(str(error))
         else:
             if found.key not in ("run.name", "run.status"):
                 columns.setdefault(found.key, found)

@@ -44,7 +44,10 @@ class Panel:
         self._records = sorted(shown, key=lambda record: stored(record).get("start") or 0)
         self.kind = kind if (kind := context.get("panel")) in KINDS else "curves"
         by = self._dimension(context.get("colour"))
-        self.overlay = Overlay(self._records * (self.kind != "none"), by and ColourBy(*by[1:]))
+        drawn = []
+        if self.kind != "none":
+            drawn = list(self._records)
+        self.overlay = Overlay(drawn, by and ColourBy(*by[1:]))
         self.swatches = {each.group: each for each in self.overlay.swatches}
         flags = [each for each in self._columns if each.scope == "flags"]
         results = [each for each in self._columns if each.scope != "flags"]

@@ -32,16 +32,21 @@ def study_page(study: StudyData, context: PageContext) -> Page:
         context.options.thinned.append(f"Lines and rows: {note}")
     importance_result = study.importance_result(None if context.saved else 0.2)
     others = [name for name in study.metrics if name not in study.objective.names]
-    keys = [
-        *["run.score"] * bool(study.metric),
-        *(f"scores.{name}" for name in study.objective.names[1:] if name in study.metrics),
-        *["run.unmet"] * any(trial.unmet for trial in study.trials),
+    keys = []
+    if study.metric:
+        keys.append("run.score")
+    keys += [f"scores.{name}" for name in study.objective.names[1:] if name in study.metrics]
+    if any(trial.unmet for trial in study.trials):
+        keys.append("run.unmet")
+    keys += [
         *(f"flags.{name}" for name in study.searched[:MOST_COLUMNS]),
         *(f"{result_scope(study.trials, name)}.{name}" for name in others[:MOST_COLUMNS]),
         "run.duration",
     ]
     results = [value for trial in study.points if (value := study.result(trial)) is not None]
-    where = " where the requirement holds" * bool(study.objective.require)
+    where = ""
+    if study.objective.require:
+        where = " where the requirement holds"
     body = render(
         "study.html",
         context=context,
@@ -80,7 +85,10 @@ def _leaders(study: StudyData) -> str:
     repeats = study.objective.repeats
     best = study.ranked[: min(5, max(MOST_RUNS // repeats, 2))]
     runs = [run.id for _, first in best for run in study.points[first][: MOST_RUNS // len(best)]]
-    return compare_path(runs) + "&band=1" * (repeats > 1)
+    path = compare_path(runs)
+    if repeats > 1:
+        path += "&band=1"
+    return path
 
 
 def _settings(study: StudyData) -> list[tuple[Record, list[float], float | None, float | None]]:

@@ -27,9 +27,9 @@ def value(it: Any) -> Markup:
     short, whole = format_short(it), format_value(it)
     if is_number(it):
         return Markup(short if short == whole else f'<span title="{whole}">{short}</span>')
-    return Markup('<span title="{}">{}</span>').format(
-        whole[:2000], short[:200] + "…" * (len(short) > 200)
-    )
+    if len(short) > 200:
+        short = short[:200] + "…"
+    return Markup('<span title="{}">{}</span>').format(whole[:2000], short)
 
 
 def moment(when: datetime | None) -> Markup:

@@ -131,7 +131,11 @@ class Site:
 
 
 def _status(error: Exception) -> int:
-    return 404 if isinstance(error, NotFound) else 400 if isinstance(error, UsageError) else 500
+    if isinstance(error, NotFound):
+        return 404
+    if isinstance(error, UsageError):
+        return 400
+    return 500
 
 
 def _complaint(request: Request, error: Exception) -> Response:

@@ -49,8 +49,11 @@ class Server:
 
     def url(self, path: str = "/") -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        token = f"{'&' if '?' in path else '?'}token={self.token}" if self.token else ""
-        return f"http://{host}:{self.port}{path}{token}"
+        url = f"http://{host}:{self.port}{path}"
+        if not self.token:
+            return url
+        separator = "&" if "?" in path else "?"
+        return f"{url}{separator}token={self.token}"
 
     def wait(self) -> None:
         while self._thread.is_alive():

@@ -27,9 +27,11 @@ class SklearnTuner(Tuner):
     ) -> None:
         super().__init__(oracle, hypermodel, **options)
         self.scoring = scoring
-        self.metrics = (
-            list(metrics) if isinstance(metrics, list | tuple) else [metrics] * bool(metrics)
-        )
+        self.metrics = []
+        if isinstance(metrics, list | tuple):
+            self.metrics = list(metrics)
+        elif metrics:
+            self.metrics = [metrics]
         self.cv = cv or original("sklearn.model_selection").KFold(5, shuffle=True, random_state=1)
         self._digests: set[bytes] = set()  # of the models that this object has saved
 

@@ -85,7 +85,12 @@ class Threshold(Rule):
         value = trial.values[-1]
         if not _is_due(trial, self.warmup, self.interval) or self.lower <= value <= self.upper:
             return None
-        side = "below" if value < self.lower else "above" if value > self.upper else "outside"
+        if value < self.lower:
+            side = "below"
+        elif value > self.upper:
+            side = "above"
+        else:  # NaN
+            side = "outside"
         return f"its value at step {trial.steps[-1]:g} was {value:.4g}, {side} the threshold"
 
 

@@ -59,7 +59,10 @@ def _inform(message: str) -> None:
     logger = getLogger("optuna")
     record = logger.makeRecord(logger.name, INFO, __file__, 0, message, (), None)
     optunas = getattr(sys.modules.get("optuna.logging"), "_default_handler", None)
-    for handler in logger.handlers + getLogger().handlers * _settings.propagates:
+    handlers = list(logger.handlers)
+    if _settings.propagates:
+        handlers += getLogger().handlers
+    for handler in handlers:
         if handler is not optunas and handler.level <= INFO:
             handler.handle(record)
 

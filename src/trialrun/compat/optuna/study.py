@@ -196,12 +196,13 @@ class Study(Results):
     ) -> None:
         if isinstance(user_attrs, bool):  # `skip_if_exists` once came second
             return self.enqueue_trial(params, None, user_attrs)
-        taken = (t.system_attrs.get("fixed_params", t.params) for t in self.trials * skip_if_exists)
-        if dict(params) not in taken:
-            with self._lock:
-                key = self._queue()
-                self._waiting[key] = Enqueued(dict(params), dict(user_attrs or {}))
-                self._store_waiting(key, self._waiting[key], self._coordinator.store.rows)
+        taken = (trial.system_attrs.get("fixed_params", trial.params) for trial in self.trials)
+        if skip_if_exists and dict(params) in taken:
+            return
+        with self._lock:
+            key = self._queue()
+            self._waiting[key] = Enqueued(dict(params), dict(user_attrs or {}))
+            self._store_waiting(key, self._waiting[key], self._coordinator.store.rows)
 
     def add_trial(self, trial: Any) -> None:
         """Record a trial from `create_trial` or from another study, with the present time."""
@@ -272,8 +273,8 @@ class Study(Results):
     ) -> FrozenTrial:
         number = trial if isinstance(trial, int) else trial.number
         if number not in self._open:
-            for each in self.trials * skip_if_finished:
-                if each.number == number:
+            for each in self.trials:
+                if skip_if_finished and each.number == number:
                     return each
             raise UsageError(f"trial {number} is not one that ask() gave and that is still open.")
         if state in (TrialState.RUNNING, TrialState.WAITING):
@@ -369,7 +370,8 @@ def _numbers(value: Any, count: int) -> list[float]:
     with suppress(TypeError, ValueError):
         is_several = isinstance(value, Sequence) and not isinstance(value, str)
         values = list(map(float, value if is_several else [value]))
-        return values * (len(values) == count and not any(map(math.isnan, values)))
+        if len(values) == count and not any(map(math.isnan, values)):
+            return values
     return []
 
 
