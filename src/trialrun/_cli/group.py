@@ -28,7 +28,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
         if cmd_name not in _MODULES:
             return None
-        function = cmd_name + "_" * iskeyword(cmd_name)
+        function = cmd_name
+        if iskeyword(function):
+            function += "_"
         return getattr(import_module(f"trialrun._cli.{_MODULES[cmd_name]}"), function)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:

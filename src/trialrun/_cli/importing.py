@@ -67,7 +67,10 @@ def import_(path: str, copy_files: bool, dir: str | None) -> None:
         study.finish()
     tally = ", ".join(f"{count} {what}" for what, count in counts.items())
     tally = tally.replace("left out", "deleted or never started")
-    say(f"{store.tool} has {plural(store.total, 'run')} in {source}{': ' * bool(tally)}{tally}.")
+    summary = f"{store.tool} has {plural(store.total, 'run')} in {source}"
+    if tally:
+        summary += f": {tally}"
+    say(f"{summary}.")
     if names := [shlex.quote(study.folder.name) for study in writer.studies.values()]:
         say(f"studies: {some(names)}. To see one: trialrun ls --study {names[0]}")
     if counts["damaged"] == store.total > 0:

@@ -113,7 +113,13 @@ def _with_front(
     getters: dict[str, Getter], records: Sequence[Record], front: set[Record]
 ) -> dict[str, Getter]:
     """Marks the front. An objective's score has its own column where it is not the last value."""
-    first = {"status": getters["status"], "front": lambda record: "*" * (record in front)}
+
+    def front_mark(record: Record) -> str:
+        if record in front:
+            return "*"
+        return ""
+
+    first = {"status": getters["status"], "front": front_mark}
     for name in dict.fromkeys(name for record in records for name in record.scores):
         last, score = value_getter("metrics", name), value_getter("scores", name)
         differs = any(repr(score(r)) != repr(last(r)) for r in records if name in r.scores)

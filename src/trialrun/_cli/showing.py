@@ -77,6 +77,9 @@ def _where_scored(record: Record) -> dict[str, str]:
 
 def _facts(record: Record) -> dict[str, Any]:
     git, context, summary = record.git or {}, record.context, stored(record)
+    commit = (git.get("commit") or "")[:10]
+    if commit and git.get("dirty"):
+        commit += " with changes"
     facts = {
         "script": record.script,
         "command": shlex.join(record.command),
@@ -93,7 +96,7 @@ def _facts(record: Record) -> dict[str, Any]:
         "tags": ", ".join(record.tags),
         "note": record.note,
         "archived": record.archived or None,
-        "git": git.get("commit") and git["commit"][:10] + " with changes" * bool(git.get("dirty")),
+        "git": commit,
         "host": record.host,
         "context": ", ".join(f"{k} {v}" for k, v in context.items()) if len(context) > 1 else None,
         "isolation": summary.get("isolation"),
@@ -104,8 +107,10 @@ def _facts(record: Record) -> dict[str, Any]:
 
 
 def _metric(last: float, least: float, greatest: float, count: int) -> str:
-    more = f"  (min {format_short(least)}, max {format_short(greatest)}, {count} values)"
-    return f"{last:.6g}" + more * (count > 1)
+    text = f"{last:.6g}"
+    if count > 1:
+        text += f"  (min {format_short(least)}, max {format_short(greatest)}, {count} values)"
+    return text
 
 
 def _section(title: str, rows: Mapping[str, Any], most: int | None = None) -> Iterator[str]:

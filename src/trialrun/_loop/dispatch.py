@@ -12,7 +12,11 @@ _EVENTS = tuple(name for name in vars(Hook) if name.startswith("on_"))
 
 
 def read_hooks(hooks: Hook | Iterable[Hook] | None) -> list[Hook]:
-    listed: list[Any] = list(hooks) if isinstance(hooks, Iterable) else [hooks] if hooks else []
+    listed: list[Any] = []
+    if isinstance(hooks, Iterable):
+        listed = list(hooks)
+    elif hooks:
+        listed = [hooks]
     for hook in listed:
         if not isinstance(hook, Hook):
             raise UsageError(

@@ -94,7 +94,8 @@ class Loop(LoopState):
         `data` and `batch_size` are as in `batches`. `steps` limits the number of batches.
         """
         source, steps = source_of(data, batch_size, False, 0), read_count("steps", steps)
-        prefix = ("val_" if self._open else "eval_") if prefix is None else prefix
+        if prefix is None:
+            prefix = "val_" if self._open else "eval_"
         with self._guard():
             self._begin_evaluation(_least(source.length, steps))
             for batch in itertools.islice(source.open((), 0)[0], steps):
@@ -163,8 +164,10 @@ class Loop(LoopState):
             self._passing = False
             self._mention_shortfall(count, asked)
             return
-        cause = " A generator is used up by one pass: make it inside the epoch." * (self.step > 0)
-        self._warn("empty", f"the data gave no batch, after {self.step} steps in all.{cause}")
+        message = f"the data gave no batch, after {self.step} steps in all."
+        if self.step > 0:
+            message += " A generator is used up by one pass: make it inside the epoch."
+        self._warn("empty", message)
         self.stop("the data ran out")
 
     def _mention_shortfall(self, count: int, asked: int | None) -> None:

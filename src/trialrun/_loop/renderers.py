@@ -121,7 +121,10 @@ class Terminal(Renderer):
         self._unwatch()
         if text is not None:
             bar = self._bar(1.0 if share is None else share, _WIDTH)
-            self._write("\n" * self._mid_line + f"{bar}  {text}\n")
+            line = f"{bar}  {text}\n"
+            if self._mid_line:
+                line = "\n" + line
+            self._write(line)
 
     def _make_way(self, text: str) -> None:
         if self._drawn:

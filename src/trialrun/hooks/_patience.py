@@ -109,7 +109,12 @@ class EarlyStopping(Hook):
 
     def _judge(self, loop: Loop) -> None:
         if (waited := self._last_at - self._best_at) >= self._patience:
-            unit = "step" if self._by_steps else "epoch" if loop.epoch else "report"
+            if self._by_steps:
+                unit = "step"
+            elif loop.epoch:
+                unit = "epoch"
+            else:
+                unit = "report"
             best = "" if self.best is None else f" on {format_short(self.best)}"
             loop.stop(f"{self._goal.name} has not gained{best} in {plural(waited, unit)}")
 
