@@ -20,10 +20,6 @@ MODULES = ["", ".hooks", ".integrations", ".pruners", ".samplers"]
 GIVEN_OUT = {"Run", "Record", "Records", "History", "Diff", "Flags", "HyperParameters", "Trained"}
 GIVEN_OUT |= {"MediaItem", "Search", "Trial"}
 
-# The arguments in these modules have yet to be explained.
-PENDING = ("_media.kinds", "_run.active", "_search.domains", "_search.search", "_store.record")
-PENDING += ("_store.tables", "_tabular.trained")
-
 
 def documented():
     """Each owner, such as `trialrun.hooks`, with one of its names."""
@@ -62,7 +58,7 @@ def methods(name, kind):
             if issubclass(kind, tr.Hook):
                 texts.append(tr.Hook.__doc__)  # which explains `every`
             yield name, method, "\n".join(texts)
-        elif not member.startswith("_"):
+        elif not member.startswith("_") and method.__name__ != "<lambda>":  # a field's default
             protocols = [tr.samplers.Sampler, tr.pruners.Pruner]
             bases = [each for each in (*kind.__mro__, *protocols) if hasattr(each, member)]
             texts = [inspect.getdoc(getattr(each, member)) or "" for each in bases]
@@ -74,7 +70,6 @@ def test_each_argument_is_explained():
     unexplained = [
         f"{name}({argument})"
         for name, function, doc in public_functions()
-        if not function.__module__.endswith(PENDING)
         for argument in inspect.signature(function).parameters
         if argument != "self" and not re.search(rf"`{argument}`|^ +{argument}: \S", doc or "", re.M)
     ]

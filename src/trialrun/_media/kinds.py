@@ -31,7 +31,9 @@ class _Media:
 
 
 class Image(_Media):
-    """From an array or a tensor, a PIL image, a Matplotlib figure, or a file's path.
+    """An image, shown with its `caption`.
+
+    `data` is an array or a tensor, a PIL image, a Matplotlib figure, or a file's path.
 
     Whole numbers run from 0 to 255 and others from 0 to 1, unless `range` gives the values of black
     and white. `channels` is "first" or "last", where the shape does not tell.
@@ -49,14 +51,21 @@ class Image(_Media):
 
 
 class Text(_Media):
-    """From a string, or from a file that is given as a `Path`."""
+    """A text, shown with its `caption`.
+
+    `data` is a string, or a file that is given as a `Path`.
+    """
 
     def __init__(self, data: Any, *, caption: str | None = None) -> None:
         self._encode("text", caption, lambda: encoding.text(data))
 
 
 class Histogram(_Media):
-    """Of an array or a tensor, in so many `bins`; or of given `counts` between the edges `bins`."""
+    """A histogram, shown with its `caption`.
+
+    It counts `data`, an array or a tensor, in so many `bins`; or takes given `counts` between the
+    edges `bins`.
+    """
 
     def __init__(
         self,
@@ -70,7 +79,10 @@ class Histogram(_Media):
 
 
 class Table(_Media):
-    """From a DataFrame, a list of dicts, a dict of columns, rows with `columns`, or a CSV file."""
+    """A table, shown with its `caption`.
+
+    `data` is a DataFrame, a list of dicts, a dict of columns, rows with `columns`, or a CSV file.
+    """
 
     def __init__(
         self, data: Any, *, columns: Sequence[str] | None = None, caption: str | None = None
@@ -79,7 +91,10 @@ class Table(_Media):
 
 
 class Audio(_Media):
-    """From samples between -1 and 1, or of 16 bits, at `rate` a second; or from a file's path."""
+    """A sound, shown with its `caption`.
+
+    `data` is samples between -1 and 1, or of 16 bits, at `rate` a second; or a file's path.
+    """
 
     def __init__(self, data: Any, rate: int | None = None, *, caption: str | None = None) -> None:
         self._encode("audio", caption, lambda: encoding.audio(data, rate))

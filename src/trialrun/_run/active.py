@@ -132,7 +132,7 @@ hp = HyperParameters(_declarer)
 
 
 def flags(**defaults: Any) -> Flags:
-    """Declare flags by their defaults, whose types they keep, and return their values."""
+    """Declare flags by their `defaults`, whose types they keep, and return their values."""
     declarer = _declarer()
     return Flags(
         (name, restore(declarer.declare(Flag.like(name, to_jsonable(default))), default))
@@ -147,7 +147,11 @@ def log(
     epoch: float | None = None,
     fold: int | str | None = None,
 ) -> None:
-    """`Run.log` on the active run. Does nothing if there is no active run."""
+    """`Run.log` on the active run. Does nothing if there is no active run.
+
+    `values` maps names to numbers or media. `step` and `epoch` place them on the curve, and `fold`
+    names the fold of a cross-validation that they belong to.
+    """
     if (state := current()) is not None:
         state.run.log(values, step, epoch=epoch, fold=fold)
 

@@ -19,7 +19,10 @@ def _cell(unit: float, count: int) -> int:
 
 @dataclass(frozen=True)
 class Range:
-    """Numbers from `low` to `high`, both included. On a log scale, `step` multiplies."""
+    """Numbers from `low` to `high`, both included. On a log scale, `step` multiplies.
+
+    `sampling` is `linear`, `log` or `reverse_log`. With `integer`, the numbers are whole.
+    """
 
     low: float
     high: float
@@ -82,7 +85,7 @@ class Range:
         return self._typed(min(max(value, self.low), self.high))
 
     def to_unit(self, value: float) -> float:
-        """The inverse of `from_unit`. A value beyond the bounds lands outside [0, 1]."""
+        """The inverse of `from_unit`. A `value` beyond the bounds lands outside [0, 1]."""
         if self.size == 1:
             return 0.5
         start, stop = self._span
@@ -136,7 +139,7 @@ def _exact(number: float) -> Decimal:
 
 @dataclass(frozen=True)
 class Choice:
-    """One of a few values, of any type that a flag can have."""
+    """One of a few `values`, of any type that a flag can have."""
 
     values: tuple[Any, ...]
 
@@ -161,12 +164,15 @@ class Choice:
         return identity(value) in self._places
 
     def index(self, value: Any) -> int:
+        """The place of `value` among the values."""
         return self._places[identity(value)]
 
     def from_unit(self, unit: float) -> Any:
+        """The value at `unit` in [0, 1]."""
         return self.values[_cell(unit, len(self.values))]
 
     def to_unit(self, value: Any) -> float:
+        """The middle of the part of [0, 1] that gives `value`."""
         return (self.index(value) + 0.5) / len(self.values)
 
     def __str__(self) -> str:

@@ -111,6 +111,7 @@ class Search:
         return self.sign, *self.further.values()
 
     def add(self, trial: Trial) -> None:
+        """Add `trial`, and count its point as tried."""
         self.trials.append(trial)
         self.tried.add(trial.flags)
 

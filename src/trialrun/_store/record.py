@@ -136,7 +136,7 @@ class Record:
         return self._listing(layout.PLOTS)
 
     def history(self, name: str) -> History:
-        """Every value of one metric."""
+        """Every value of the metric `name`."""
         try:
             history = read_history(self.dir, name, keep=self.status != Status.RUNNING)
         except (OSError, TypeError) as error:
@@ -177,7 +177,11 @@ class Record:
     def plot(
         self, *metrics: str, x: str | None = None, smoothing: float = 0, log: bool = False
     ) -> Figure:
-        """A Plotly figure of some metrics, or of all. `x` is `step`, `epoch` or `time`."""
+        """A Plotly figure of the `metrics` named, or of all.
+
+        `x` is `step`, `epoch` or `time`. `smoothing` is a weight from 0 to below 1. With `log`, the
+        values are drawn on a log scale.
+        """
         return renderer().plot_records([self], metrics, x, smoothing, log)
 
     def _repr_html_(self) -> str:

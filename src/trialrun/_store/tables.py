@@ -48,7 +48,11 @@ class Records(Sequence[Record]):
     def plot(
         self, *metrics: str, x: str | None = None, smoothing: float = 0, log: bool = False
     ) -> Figure:
-        """The runs' curves overlaid, as a Plotly figure. The arguments are as in `Record.plot`."""
+        """The runs' curves of the `metrics` named, or of all, overlaid as a Plotly figure.
+
+        `x` is `step`, `epoch` or `time`. `smoothing` is a weight from 0 to below 1. With `log`, the
+        values are drawn on a log scale.
+        """
         return renderer().plot_records(self, metrics, x, smoothing, log)
 
     def to_pandas(self) -> pandas.DataFrame:

@@ -69,7 +69,7 @@ class Trained:
     def load(
         cls, source: RunRef, network: Any = None, *, dir: layout.StrPath | None = None
     ) -> Trained:
-        """Load from a folder that `save` wrote, or from a run.
+        """Load from `source`: a folder that `save` wrote, or a run in the runs folder `dir`.
 
         Loading runs no stored code. So where the network's class is your own, give a `network`
         like it, and a copy of that gets the weights.
