@@ -1,9 +1,12 @@
 """Reading and writing a text file in any of the common encodings."""
 
-import json
+import math
 from pathlib import Path
+from typing import Any
 
 from trialrun._errors import UsageError
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # the last is what Windows saves by default
 
 
 def read_text(path: Path, what: str, megabytes: int) -> str:
@@ -14,7 +17,8 @@ def read_text(path: Path, what: str, megabytes: int) -> str:
         raise UsageError(f"cannot read the {what} {path}: {error.strerror}.") from None
     if len(data) > megabytes * 2**20:
         raise UsageError(f"a {what} is at most {megabytes} MB, and {path} is larger.")
-    text, _ = _decode(data)
+    reading = _best_reading(data)
+    text = "\0" if reading is None else str(reading)
     if "\0" in text or "\ufffd" in text:
         raise UsageError(f"the {what} {path} is not text in a known encoding. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
@@ -22,18 +26,18 @@ def read_text(path: Path, what: str, megabytes: int) -> str:
 
 def encode_like(path: Path, text: str) -> bytes:
     """`text` in the encoding, and with the line ends, of a file that `read_text` has read."""
-    original, encoding = _decode(path.read_bytes())
-    if "\r\n" in original:
+    reading = _best_reading(path.read_bytes())
+    encoding = reading.encoding
+    if "utf_8" in reading.could_be_from_charset:
+        encoding = "utf_8_sig" if reading.bom else "utf_8"
+    if "\r\n" in str(reading):
         text = text.replace("\n", "\r\n")
     return text.encode(encoding, "backslashreplace")
 
 
-def _decode(data: bytes) -> tuple[str, str]:
-    """The text and its encoding. Bytes that cannot be read become U+FFFD."""
-    encoding: str = json.detect_encoding(data)  # UTF-8, 16 or 32, with or without a BOM
-    try:
-        return data.decode(encoding), encoding
-    except UnicodeDecodeError:
-        if encoding == "utf-8":
-            encoding = "cp1252"  # what Windows saves by default
-        return data.decode(encoding, "replace"), encoding
+def _best_reading(data: bytes) -> Any:
+    from charset_normalizer import from_bytes
+
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    # Prefer UTF-8: charset_normalizer's own ranking would read the UTF-8 of `°C` as cp1252.
+    return min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
