@@ -33,7 +33,7 @@ def test_a_broken_device_is_set_aside_and_its_trials_run_elsewhere(project, tmp_
     assert said.count("worker 2 (GPU 1) is set aside") == 1
     assert "Its last error: RuntimeError: CUDA out of memory" in said
     assert len(trials) == 6 and (tmp_path / "failures").read_text() == "!!!"
-    assert options or {trial.status for trial in trials} == {"completed"}
+    assert {trial.status for trial in trials} == {"completed"}
 
 
 def test_a_worker_that_was_given_bad_flags_goes_on(project, tmp_path):
