@@ -32,7 +32,7 @@ def project(tmp_path, monkeypatch):
 def undrawn_generators():
     """A function's trial looks at whether they have been drawn from, as earlier tests have."""
     if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()
+        sys.modules["numpy.random"].seed(0)
     if "torch" in sys.modules:
         sys.modules["torch"].seed()
 
