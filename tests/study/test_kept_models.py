@@ -391,3 +391,13 @@ def test_a_torch_model_is_known_by_its_weights(project):
         [2, 2],
         [1, 1],
     ]
+
+
+def test_each_folds_final_model_goes_with_its_last_report(project):
+    def train(run):
+        for fold in range(3):
+            for epoch, loss in enumerate(LOSSES, 1):
+                run.log({"val_loss": loss}, epoch=epoch, fold=fold)
+            Path(f"model-{fold}.pt").write_text("x")
+
+    assert scored(train).score == pytest.approx(LOSSES[-1])

@@ -228,6 +228,8 @@ class _Reports:
         between = [
             (save.time, gap) for save, gap in zip(saves, gaps, strict=True) if 0 < gap < len(times)
         ]
+        # A fold's first report always improves, so a save between two folds tells nothing.
+        between = [(time, gap) for time, gap in between if self._folds[gap - 1] == self._folds[gap]]
         since = sum(time - times[gap - 1] for time, gap in between)
         until = sum(times[gap] - time for time, gap in between)
         spans = sorted(later - earlier for earlier, later in pairwise(times))
