@@ -149,7 +149,8 @@ def _every_attempt(folder: Path, names: Collection[str]) -> dict[str, Points]:
     ranks: dict[str, int] = {}
     for number, logs in sorted(list_logs(folder).items()):
         reader = LogReader(folder)
-        reader.logs = {number: logs}
+        # The reader must know of a later attempt, which may name the fold that this one began.
+        reader.logs = {max(reader.logs): {}, number: logs}
         for _, block in reader.blocks():
             name, rank, _ = block.key
             if name in blocks:
