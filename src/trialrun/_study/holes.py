@@ -82,6 +82,10 @@ def unless_holed(
         if points and _lacks_last(reader, metric, points[-1].attempt):
             error = f"the trial gave no score: its last value of {metric!r} was no number."
             return outcome._replace(status=Status.FAILED, error=error)
+        if not points:
+            if outcome.returned is not None or metric in (fields.get("stated") or {}):
+                continue
+            rank = rank_of("printed")  # a killed attempt may have had all its lines in its buffer
         problem = _hole(reader, points, rank, relevant, attempt.number)
         if problem is None and metric == config.objective.name:
             problem = _lost_best(reader, points, config.objective)
@@ -139,7 +143,7 @@ def _hole(
         before = [point for point in points if point.attempt <= number]
         after = [point for point in points if point.attempt > number]
         is_replaced = not before and number < max(restarts, default=0)
-        if points and not is_replaced and not _goes_on(before, after):
+        if not is_replaced and not _goes_on(before, after):
             return doubt
     return None
 
