@@ -78,12 +78,15 @@ class FailedParts:
     def vetted(self, outcome: Outcome) -> Outcome:
         if outcome.status is not Status.COMPLETED:
             return outcome
-        for span in filter(self._spoils_the_result, self._spans):
-            *details, last = span.failure.error.splitlines()
-            ending = "It was not checked, so the results may be those of an unfinished training."
-            error = "\n".join([*details, f"{last.rstrip('.')}. {ending}"])
-            return Outcome(Status.FAILED, error, exit_code=1)
-        return outcome
+        failures = [span.failure for span in self._spans if self._spoils_the_result(span)]
+        if not failures:
+            return outcome
+        # A crash can be both printed and reported, in either order. The report names the program.
+        reported = [failure for failure in failures if failure.part]
+        *details, last = (reported or failures)[0].error.splitlines()
+        ending = "It was not checked, so the results may be those of an unfinished training."
+        error = "\n".join([*details, f"{last.rstrip('.')}. {ending}"])
+        return Outcome(Status.FAILED, error, exit_code=1)
 
     def _spoils_the_result(self, span: _Span) -> bool:
         failure, went_on = span.failure, self._results > span.ended
