@@ -82,6 +82,7 @@ _IN_PYTHON = {
     "candidates": "Or a DataFrame, or a list of dicts.",
     "first": "A list of dicts, a DataFrame or a CSV file.",
     "constraint": "Or a function of the flags, or a list of rules.",
+    "callbacks": "Functions to call with the `Record` of each trial that ends.",
     "metrics": "As a dict, such as {'loss': r'loss=(\\S+)'}.",
     "properties": "As a dict.",
     "space": "The flags to search, such as {'lr': '1e-4..1e-1:log', 'opt': ['adam', 'sgd']}.",

@@ -1,4 +1,4 @@
-"""The states of a run. Public objects hold the plain strings, which compare equal to these."""
+"""What a run's record says of it. Public objects hold the plain strings, which equal these."""
 
 from enum import StrEnum
 
@@ -11,22 +11,8 @@ class Status(StrEnum):
     INTERRUPTED = "interrupted"
     LOST = "lost"
     DAMAGED = "damaged"
-    # The rest are never stored.
-    REJECTED = "rejected"  # its flags turned out to be forbidden, or a repeat
-    REFUSED = "refused"  # its flags are bad input
-    WAITING = "waiting"  # for a further attempt
-    DROPPED = "dropped"  # from its study
 
 
-OF_RECORDS = (
-    Status.RUNNING,
-    Status.COMPLETED,
-    Status.FAILED,
-    Status.PRUNED,
-    Status.INTERRUPTED,
-    Status.LOST,
-    Status.DAMAGED,
-)
 TRAINED = (Status.COMPLETED, Status.PRUNED)
 FINISHED = (*TRAINED, Status.FAILED)
 CUT_OFF = (Status.INTERRUPTED, Status.LOST)

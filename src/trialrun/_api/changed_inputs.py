@@ -17,8 +17,9 @@ from trialrun._capture.snapshot import Snapshot
 from trialrun._errors import FlagError, say
 from trialrun._exec.workdir.links import is_within
 from trialrun._flags.flag import Given, canonical
-from trialrun._run.protocol import FileRead, Outcome, TrialClient
-from trialrun._status import Status
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Outcome
+from trialrun._run.protocol import FileRead, TrialClient
 from trialrun._store.made import Made, Origin, Program, as_text, is_bookkeeping, is_checkpoint
 from trialrun._store.record import Record, stored
 from trialrun._store.secrets import Secrets
@@ -112,7 +113,7 @@ class ChangedInputs(TrialClient):
 
     def explain(self, outcome: Outcome) -> None:
         """Say why a file is missing, if the rerun failed for lack of one that it may not see."""
-        if outcome.status is Status.FAILED:
+        if outcome.ending is Ending.FAILED:
             for path, run in self._earlier.missed_in(outcome.error).items():
                 say(self._refusal(path, f"an output of run {run}"))
 

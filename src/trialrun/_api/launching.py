@@ -21,8 +21,9 @@ from trialrun._exec.signals import on_stop
 from trialrun._exec.target import ScriptTarget
 from trialrun._flags.flag import FlagValue, Given
 from trialrun._help import with_arguments
-from trialrun._run.protocol import Cause, Outcome, TrialClient
-from trialrun._status import Status
+from trialrun._lifecycle import Ending, leaves_no_record
+from trialrun._run.outcome import Cause, Outcome, end_attempt
+from trialrun._run.protocol import TrialClient
 from trialrun._store.attempt import Attempt
 from trialrun._store.layout import StrPath, runs_root
 from trialrun._store.secrets import MASK
@@ -142,21 +143,24 @@ def supervise(
         try:
             outcome = worker.supervise(process, job)
         except BaseException as error:
-            attempt.end(Status.INTERRUPTED, reason=f"its recording failed: {error}")
+            reason = f"its recording failed: {error}"
+            end_attempt(attempt, Outcome(Ending.INTERRUPTED, reason=reason))
             raise
-        if outcome.status is not Status.REFUSED or attempt.number > 1 or _has_trained(attempt):
-            with attempt.warn.guard("the files that it read"):
-                if digests := digests_of_reads(attempt.dir, snapshot, time.monotonic() - began):
-                    attempt.log.set(digests=digests)
-            outcome.end(attempt, score=outcome.returned)
-        else:
+        is_refused = outcome.ending is Ending.REFUSED
+        if is_refused and leaves_no_record(outcome.ending, attempt.number, _has_results(attempt)):
             attempt.discard()
-    if outcome.status is Status.REFUSED:
+        else:
+            with attempt.warn.guard("the files that it read"):
+                digests = digests_of_reads(attempt.dir, snapshot, time.monotonic() - began)
+                if digests:
+                    attempt.log.set(digests=digests)
+            end_attempt(attempt, outcome, score=outcome.returned)
+    if is_refused:
         raise FlagError(outcome.error)
     return attempt, outcome
 
 
-def _has_trained(attempt: Attempt) -> bool:
+def _has_results(attempt: Attempt) -> bool:
     from trialrun._store.reader import LogReader
 
     return any(LogReader(attempt.dir).blocks())

@@ -17,7 +17,8 @@ from trialrun._exec.job import Job
 from trialrun._flags.standalone import main_script
 from trialrun._help import with_arguments
 from trialrun._run import active
-from trialrun._run.protocol import Outcome, TrialClient
+from trialrun._run.outcome import Outcome, end_attempt
+from trialrun._run.protocol import TrialClient
 from trialrun._run.run import Run
 from trialrun._run.state import RunState
 from trialrun._store.attempt import Attempt
@@ -56,7 +57,7 @@ def start(
         score = None
         with attempt.warn.guard("the score"):
             score = None if outcome.returned is None else scalar(outcome.returned)
-        outcome.end(attempt, score=score)
+        end_attempt(attempt, outcome, score=score)
         return False
 
     job = Job(attempt, snapshot, lambda: {**active.standalone(), **given}, TrialClient())

@@ -21,7 +21,7 @@ from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import project_of
 from trialrun._flags.flag import FlagValue, Given, canonical
 from trialrun._help import with_arguments
-from trialrun._run.protocol import Outcome
+from trialrun._run.outcome import Outcome
 from trialrun._status import CUT_OFF, Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt

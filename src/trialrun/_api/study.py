@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trialrun._api.arguments import RunConfig, secrets_among
+from trialrun._api.callbacks import Callback, read_callbacks, subscribe
 from trialrun._api.recording import caller_snapshot
 from trialrun._errors import Exhausted, UsageError, suggest
 from trialrun._exec.config import listed
 from trialrun._exec.in_process import open_run
 from trialrun._help import with_arguments
-from trialrun._run.protocol import Outcome
+from trialrun._lifecycle import Ending, State
+from trialrun._run.outcome import Outcome
 from trialrun._run.run import Run
 from trialrun._search.objective import Objective
-from trialrun._status import Status
 from trialrun._store.catalog import Catalog
 from trialrun._store.layout import StrPath, runs_root
 from trialrun._store.ranking import front_of, ranking
@@ -43,6 +44,7 @@ class Study:
     """A named search, to read its results or to `ask` it for trials."""
 
     _share: Sequence[str] = ()
+    _callbacks: Sequence[Callback] = ()
 
     @with_arguments(
         name="The study's name.", flags="Values that are not searched, such as {'epochs': 20}."
@@ -68,6 +70,7 @@ class Study:
         repeats: int = 1,
         warm_start: Any = None,
         accept_changes: bool = False,
+        callbacks: Callback | Iterable[Callback] | None = None,
         share: StrPath | Iterable[StrPath] = (),
         tags: str | Iterable[str] = (),
         dir: StrPath | None = None,
@@ -81,6 +84,7 @@ class Study:
         )  # fmt: skip
         self._coordinator: Coordinator | None = None
         self._share = listed(share)
+        self._callbacks = read_callbacks(callbacks)
         root = runs_root(dir)
         if name is None or (minimize, maximize, objective) != (None, None, None):
             goal = {"minimize": minimize, "maximize": maximize, "objective": objective}
@@ -182,7 +186,7 @@ class Study:
         with coordinator.lock:
             if not coordinator.inputs.is_following:
                 coordinator.inputs.review(_work_of_asking(coordinator))
-        coordinator.stopper.note(Status.COMPLETED, False)  # the caller sees each failure itself
+        coordinator.stopper.note(State.COMPLETED, False)  # the caller sees each failure itself
         trial = coordinator.ask()
         if error := coordinator.fatal_error:
             coordinator.fatal_error = None
@@ -195,7 +199,7 @@ class Study:
             error, coordinator.fatal_error = coordinator.fatal_error, None
             if error is not None and outcome.exception is None:
                 raise error
-            return outcome.status in (Status.PRUNED, Status.REJECTED)
+            return outcome.ending in (Ending.PRUNED, Ending.REJECTED)
 
         return open_run(coordinator.job(trial), settle).run
 
@@ -203,6 +207,7 @@ class Study:
         coordinator = for_function("ask", run, self._config(run.given([Path.cwd()]), **objective))
         coordinator.open(root)
         coordinator.leftovers.earlier.share(self._share)
+        subscribe(coordinator, self._callbacks)
         return coordinator
 
     def _reopen(self) -> Coordinator:

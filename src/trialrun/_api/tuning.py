@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trialrun._api.arguments import RunConfig
+from trialrun._api.callbacks import Callback, read_callbacks, subscribe
 from trialrun._api.launching import describe_script, with_flags
 from trialrun._api.study import Constraint, Study, for_function, wrap
 from trialrun._errors import UsageError
@@ -30,7 +31,6 @@ from trialrun._study.inputs.absences import is_hidden_by
 from trialrun._study.optimize import OptimizeLoop
 from trialrun._study.reporters import LineReporter, LiveReporter
 from trialrun._study.retention import Retention
-from trialrun._study.running_trial import RunningTrial
 from trialrun._study.state import recording_state
 
 if TYPE_CHECKING:
@@ -70,6 +70,7 @@ def tune(
     repeats: int = 1,
     warm_start: Any = None,
     accept_changes: bool = False,
+    callbacks: Callback | Iterable[Callback] | None = None,
     # Where trials run.
     workers: int | None = None,
     gpus: str | Iterable[int] | None = None,
@@ -130,7 +131,7 @@ def tune(
         trial_timeout=trial_timeout, metrics=metrics, tensorboard=tensorboard,
         files=files, exclude=exclude, max_files_size=max_files_size,
     )  # fmt: skip
-    found = search(work, run, config, execution, verbose)
+    found = search(work, run, config, execution, verbose, callbacks=read_callbacks(callbacks))
     if verbose:
         print(f"\n{found.summary()}", file=sys.stderr)
     return found
@@ -150,6 +151,7 @@ def search(
     execution: ExecConfig,
     verbose: bool,
     confirm: Callable[[int], None] = lambda count: None,
+    callbacks: Sequence[Callback] = (),
 ) -> Study:
     """Run a search. `confirm` is called with the number of runs left in a grid, and may raise."""
     root = runs_root(run.dir)
@@ -180,17 +182,18 @@ def search(
         cleanup.callback(coordinator.close)
         if (total := coordinator.queue.total()) and config.exhaustive:
             confirm((total - coordinator.store.count) * config.objective.repeats)
-        live, on_end = None, list[Callable[[RunningTrial], None]]()
+        live, listeners = None, coordinator.events.listeners
         if verbose and not pool.in_process and sys.stderr.isatty():
             live = cleanup.enter_context(closing(LiveReporter(coordinator, total)))
         if verbose:
             reporter = live or LineReporter(coordinator, total)
-            on_end.append(reporter.after)
+            listeners.append(reporter.on_event)
             coordinator.on_printed = reporter.show_printed
         files = FileWarnings(coordinator, total, pool.is_private)
         warnings = StudyWarnings(coordinator)
-        on_end += [warnings.after, files.after, Retention(coordinator.store).after]
-        loop = OptimizeLoop(coordinator, workers, on_end, pool.isolation)
+        listeners += [warnings.on_event, files.on_event, Retention(coordinator.store).on_event]
+        subscribe(coordinator, callbacks)
+        loop = OptimizeLoop(coordinator, workers, pool.isolation)
         with recording_state(coordinator):
             loop.run(pool.in_process, live.tick if live else lambda trials: None)
         coordinator.inputs.finish()

@@ -8,8 +8,8 @@ import click
 from trialrun._api.arguments import RunConfig
 from trialrun._cli import options
 from trialrun._errors import say
-from trialrun._run.protocol import Outcome
-from trialrun._status import Status
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Outcome
 from trialrun._store.attempt import Attempt
 
 
@@ -61,7 +61,7 @@ def rerun(words: tuple[str, ...], where: str | None, **given: Any) -> int:
     for record in chosen(runs or (None if where else "latest"), where, config.dir):
         attempt, outcome = rerun_record(record, config)
         code = _report(attempt, outcome) or code
-        if outcome.status == Status.INTERRUPTED:
+        if outcome.ending is Ending.INTERRUPTED:
             break
     return code
 
@@ -96,6 +96,7 @@ def stop(runs: tuple[str, ...], study: str | None, dir: str | None) -> None:
 
 def _report(attempt: Attempt, outcome: Outcome) -> int:
     reason = f" ({outcome.reason})" if outcome.reason else ""
-    say(f"run {attempt.dir.name} {outcome.status}{reason}. See: trialrun show {attempt.dir.name}")
+    id = attempt.dir.name
+    say(f"run {id} {outcome.ending.status}{reason}. See: trialrun show {id}")
     code = outcome.exit_code or 0
     return 128 - code if code < 0 else code

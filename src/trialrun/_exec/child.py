@@ -24,12 +24,12 @@ from trialrun._exec.target import ScriptTarget, is_command, is_notebook
 from trialrun._exec.workdir.guard import WriteGuard, guard_python
 from trialrun._exec.workdir.links import is_within
 from trialrun._flags.modules import is_installed
+from trialrun._lifecycle import Ending
 from trialrun._run import active
 from trialrun._run.channel import ADDRESS, Channel, RemoteClient, RunSpec
-from trialrun._run.protocol import users_traceback
+from trialrun._run.outcome import users_traceback
 from trialrun._run.resolver import Resolver
 from trialrun._run.state import RunState
-from trialrun._status import Status
 from trialrun._store.events import EventLog
 from trialrun._store.secrets import Secrets
 from trialrun._values.conversion import to_jsonable
@@ -127,10 +127,10 @@ def main(
     with run.log.warn.guard("the files that it read"):
         reads.close()
     outcome = run.outcome(error, returned)
-    fails_the_job = outcome.status is Status.FAILED and _is_a_further_rank()
-    if (leads or fails_the_job or outcome.status is Status.REFUSED) and run.pid == os.getpid():
+    fails_the_job = outcome.ending is Ending.FAILED and _is_a_further_rank()
+    if (leads or fails_the_job or outcome.ending is Ending.REFUSED) and run.pid == os.getpid():
         channel.call(None, JobServer.end, outcome._replace(exception=None))
-    _exit(error, outcome.status)
+    _exit(error, outcome.ending)
 
 
 def watch_results(spec: JobSpec, run: RunState, patches: Patches) -> None:
@@ -242,13 +242,13 @@ def enter_folder(spec: JobSpec, patches: Patches) -> None:
             sys.path[at] = view.tree + folder
 
 
-def _exit(error: BaseException | None, status: Status) -> None:
+def _exit(error: BaseException | None, ending: Ending) -> None:
     """Exit as Python would, but without trialrun's frames in the traceback."""
     if isinstance(error, SystemExit):
         raise error
-    if error is None or isinstance(error, Pruned) or status == Status.REJECTED:
+    if error is None or isinstance(error, Pruned) or ending is Ending.REJECTED:
         return
-    if status == Status.REFUSED:
+    if ending is Ending.REFUSED:
         raise SystemExit(2)
     frames = users_traceback(error)
     sys.excepthook(type(error), error.with_traceback(frames), frames)

@@ -34,10 +34,11 @@ from trialrun._flags.flag import Flag, FlagValue, Given, canonical
 from trialrun._flags.modules import is_installed
 from trialrun._flags.ranges import RangeSpec
 from trialrun._flags.script_flags import ScriptFlags
+from trialrun._lifecycle import Ending
 from trialrun._run.channel import Channel
-from trialrun._run.protocol import Outcome, TrialClient
+from trialrun._run.outcome import Outcome
+from trialrun._run.protocol import TrialClient
 from trialrun._run.resolver import Resolver
-from trialrun._status import Status
 from trialrun._store.attempt import delete_folder
 from trialrun._store.terminal_text import LineBuffer
 
@@ -178,6 +179,6 @@ def discover_here(spec: JobSpec, script: Target, channel: Channel) -> NoReturn:
         end()
     except Exception as error:
         problem = f"{type(error).__name__}: {error}".partition("\n")[0]
-        channel.call(None, JobServer.end, Outcome(Status.FAILED, problem))
+        channel.call(None, JobServer.end, Outcome(Ending.FAILED, problem))
     finally:
         os._exit(0)

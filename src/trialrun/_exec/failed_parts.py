@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from trialrun._run.protocol import Outcome
-from trialrun._status import Status
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Outcome
 
 _SIGNALS = rb"(Killed|Segmentation fault|Aborted|Bus error|Illegal instruction)"
 # What a shell says of a program that a signal ended, and what R and Julia say as they give up.
@@ -76,7 +76,7 @@ class FailedParts:
             self.fail(Failure("", "a Python program printed a traceback", True, True))
 
     def vetted(self, outcome: Outcome) -> Outcome:
-        if outcome.status is not Status.COMPLETED:
+        if outcome.ending is not Ending.COMPLETED:
             return outcome
         failures = [span.failure for span in self._spans if self._spoils_the_result(span)]
         if not failures:
@@ -86,7 +86,7 @@ class FailedParts:
         *details, last = (reported or failures)[0].error.splitlines()
         ending = "It was not checked, so the results may be those of an unfinished training."
         error = "\n".join([*details, f"{last.rstrip('.')}. {ending}"])
-        return Outcome(Status.FAILED, error, exit_code=1)
+        return Outcome(Ending.FAILED, error, exit_code=1)
 
     def _spoils_the_result(self, span: _Span) -> bool:
         failure, went_on = span.failure, self._results > span.ended

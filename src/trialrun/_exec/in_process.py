@@ -22,12 +22,12 @@ from trialrun._exec.exit_code import UNKNOWN_EXIT, ExitWatcher
 from trialrun._exec.in_process_capture import Capture, Patterns
 from trialrun._exec.job import Job
 from trialrun._exec.ranks import archive_further_tasks
+from trialrun._lifecycle import Ending
 from trialrun._run import active
-from trialrun._run.protocol import Outcome
+from trialrun._run.outcome import Outcome, end_attempt
 from trialrun._run.run import Run
 from trialrun._run.state import RunState
 from trialrun._run.streams import StreamProxy, watch_streams
-from trialrun._status import Status
 from trialrun._store import layout
 from trialrun.integrations._registry import activate
 
@@ -175,7 +175,7 @@ def _terminated(number: int, frame: Any) -> None:
     ):  # a framework has called it, and stops by itself
         return
     for capture in list(_open.values()):
-        capture.attempt.end(Status.INTERRUPTED, reason="SIGTERM")
+        end_attempt(capture.attempt, Outcome(Ending.INTERRUPTED, reason="SIGTERM"))
     signal.signal(number, signal.SIG_DFL)
     os.kill(os.getpid(), number)
 

@@ -18,7 +18,7 @@ from trialrun._exec.failed_parts import FailedParts
 from trialrun._exec.job import Job
 from trialrun._exec.kept_files import changed_outside, outputs_among
 from trialrun._exec.observed import ObservedMetrics
-from trialrun._run.protocol import Action, Report
+from trialrun._run.protocol import Report
 from trialrun._run.state import RunState
 from trialrun._store.marks import Fold
 
@@ -114,7 +114,7 @@ class Capture:
         while self._observed and self._reports and self.run.pruned is None:
             self.parts.note_result()
             self._observed.check(report := self._reports.pop(0))
-            if (decision := self.run.client.report(report)).action is Action.STOP:
-                self.run.pruned = decision.reason
+            self.run.pruned = self.run.client.report(report).reason_to_stop
+            if self.run.pruned is not None:
                 return True
         return False

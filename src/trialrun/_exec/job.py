@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from trialrun._flags.flag import Given
-from trialrun._run.protocol import Outcome, TrialClient
+from trialrun._run.outcome import Outcome
+from trialrun._run.protocol import TrialClient
 
 if TYPE_CHECKING:
     from trialrun._capture.snapshot import Snapshot

@@ -9,7 +9,7 @@ from trialrun._exec.target import FunctionTarget, Target, is_command
 from trialrun._exec.workdir.guard import GuardRules
 from trialrun._flags.flag import Flag, Given
 from trialrun._run.channel import RunServer, RunSpec
-from trialrun._run.protocol import Outcome
+from trialrun._run.outcome import Outcome
 
 if TYPE_CHECKING:
     from trialrun._capture.patches import Patches

@@ -44,7 +44,7 @@ def helped(words: list[str], cwd: str, edits: Edits) -> list[str] | None:
 
 def main() -> None:
     from trialrun._exec.launches import JobFacts
-    from trialrun._run.protocol import outcome_of
+    from trialrun._run.outcome import outcome_of
 
     facts = JobFacts.inherited()
     edits = Edits(facts.edits, facts.tree, facts.leader, is_private=lambda path: False)

@@ -25,9 +25,9 @@ from trialrun._exec.failed_parts import Failure
 from trialrun._exec.job_spec import JobServer
 from trialrun._exec.signals import signal_name
 from trialrun._flags.modules import is_installed
+from trialrun._lifecycle import Ending
 from trialrun._run.channel import Channel
-from trialrun._run.protocol import outcome_of
-from trialrun._status import Status
+from trialrun._run.outcome import outcome_of
 from trialrun.integrations._guard import GuardedPatcher
 
 _CHECKS = {"returncode", "check_returncode"}
@@ -191,7 +191,7 @@ class PartWatch:
 
     def _raised(self, part: _Started, error: BaseException | None) -> None:
         outcome = outcome_of(error)
-        if outcome.status in (Status.FAILED, Status.REFUSED):
+        if outcome.ending in (Ending.FAILED, Ending.REFUSED):
             *frames, last = (outcome.error or "an error").splitlines()
             text = "\n".join([*frames, f"{part.label} failed: {last}"])
             self._tell(Failure(part.key, text, True, part.is_handled()))

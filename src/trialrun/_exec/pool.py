@@ -21,8 +21,8 @@ from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import project_of
 from trialrun._flags.flag import Given
 from trialrun._flags.ranges import RangeSpec
-from trialrun._run.protocol import Outcome
-from trialrun._status import Status
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Outcome
 from trialrun._store.rewinding import Bookmark, can_rewind, forget_files
 
 
@@ -51,16 +51,16 @@ class LocalWorker(ProcessWorker):
             with JobProcess(True, self._environment, warm.start if warm else None) as process:
                 outcome = self.supervise(process, job)
             is_mismatched = warm is not None and warm.take_mismatch(process.folder)
-            if outcome.status in (Status.INTERRUPTED, Status.PRUNED):
+            if outcome.ending in (Ending.INTERRUPTED, Ending.PRUNED):
                 is_mismatched = False
             if not (is_mismatched or client.must_start_over) or attempt.log.is_superseded():
                 return outcome
-            if outcome.status is Status.INTERRUPTED:  # it lacked what may be an input
+            if outcome.ending is Ending.INTERRUPTED:  # it lacked what may be an input
                 forget_files(attempt)
                 return outcome
             bookmark.rewind()
             client.forget_reports()
-            if outcome.status in (Status.REJECTED, Status.REFUSED):
+            if outcome.ending in (Ending.REJECTED, Ending.REFUSED):
                 return outcome
 
     @property

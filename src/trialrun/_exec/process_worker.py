@@ -23,8 +23,8 @@ from trialrun._exec.supervisor import Supervisor
 from trialrun._exec.target import Target
 from trialrun._exec.workdir import strays
 from trialrun._exec.workdir.guard import GuardRules
-from trialrun._run.protocol import Outcome
-from trialrun._status import CUT_OFF, TRAINED, Status
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Outcome
 from trialrun._store import layout
 from trialrun._store.made import is_bookkeeping
 from trialrun._values.formatting import some
@@ -75,7 +75,7 @@ class ProcessWorker:
             named = [cwd / each for each in self._config.tensorboard]
             spec = JobSpec(self._target, _rules(job, writers, process))
             outcome, since = self._run(process, job, spec, Folders([], [cwd], named, cwd, writers))
-            if outcome.status is not Status.REJECTED and not attempt.log.is_superseded():
+            if outcome.ending is not Ending.REJECTED and not attempt.log.is_superseded():
                 source = job.snapshot.paths() if job.snapshot else ()
                 with attempt.warn.guard("files"):
                     unclaimed = copy_files(attempt, cwd, since, files, writers, source)
@@ -90,7 +90,7 @@ class ProcessWorker:
         attempt, cwd = job.attempt, Path(isolation.project.cwd)
         workdir = isolation.open(job)
         kept = FileRules()  # keep everything while a further attempt may need it
-        status = Status.INTERRUPTED
+        ending = Ending.INTERRUPTED
         try:
             writers = Writers(attempt, cwd, Journal(f"{workdir.home}/journal"))
             ledger = isolation.ledger_for(workdir, attempt, process.trial)
@@ -104,25 +104,25 @@ class ProcessWorker:
             outcome, _ = self._run(process, job, spec, folders, outside)
             job.client.review_files(outcome, workdir.private)
             if not job.client.must_start_over:
-                status = outcome.status
-            will_be_retried = outcome.status == Status.FAILED and job.retried
-            if outcome.status not in CUT_OFF and not will_be_retried:
+                ending = outcome.ending
+            will_be_retried = outcome.ending is Ending.FAILED and job.retried
+            if not outcome.ending.is_cut_off and not will_be_retried:
                 kept = self._config.files
             entries = writers.journal.read()
         finally:
-            void = isolation.close(workdir, job, status, kept)
+            void = isolation.close(workdir, job, ending, kept)
         if void:
-            return Outcome(Status.LOST, reason=void)
+            return Outcome(Ending.LOST, reason=void)
         if paths := strays.outside(entries):
             attempt.log.set(wrote_outside=paths)
         error = outcome.error and outcome.error.replace(workdir.tree, "")
         if refused := strays.refused(entries, error or ""):
             problem = isolation.refusal(refused)
-            if outcome.status == Status.FAILED:
+            if outcome.ending is Ending.FAILED:
                 error = f"{error}\n{problem}"
-            elif outcome.status in TRAINED and not all(map(_can_do_without, refused)):
+            elif outcome.ending.has_trained and not all(map(_can_do_without, refused)):
                 # It may have gone on with your file in place of its own, or lost its model.
-                return Outcome(Status.FAILED, problem, exit_code=outcome.exit_code)
+                return Outcome(Ending.FAILED, problem, exit_code=outcome.exit_code)
             else:
                 isolation.warn(some(refused), f"run {attempt.dir.name} went on, but {problem}")
         return outcome._replace(error=error)

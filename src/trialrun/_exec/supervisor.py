@@ -19,31 +19,23 @@ from trialrun._exec.event_loop import run_until_exit
 from trialrun._exec.failed_parts import FailedParts, Failure
 from trialrun._exec.forbidden_files import ForbiddenFiles
 from trialrun._exec.job import Job
+from trialrun._exec.job_ending import Intervention, JobEnding, interrupted_by
 from trialrun._exec.job_process import JobProcess
 from trialrun._exec.job_spec import JobServer, JobSpec, run_spec_of
 from trialrun._exec.observed import ObservedMetrics
 from trialrun._exec.pending_changes import PendingChanges
 from trialrun._exec.rescue import Rescuer
-from trialrun._exec.signals import STOPS, first_stop, signal_name
+from trialrun._exec.signals import first_stop
 from trialrun._exec.streams import OutputStream
 from trialrun._exec.target import is_command, is_notebook
 from trialrun._flags.flag import Flag
+from trialrun._lifecycle import Ending
 from trialrun._run.channel import RunSpec
-from trialrun._run.protocol import (
-    CONTINUE,
-    Action,
-    Cause,
-    Decision,
-    FileRead,
-    FlagChange,
-    Outcome,
-    Report,
-)
-from trialrun._status import Status
+from trialrun._run.outcome import Outcome
+from trialrun._run.protocol import CONTINUE, Decision, FileRead, FlagChange, Report
 from trialrun._store.events import TAKEN_OVER
 from trialrun._store.made import Made
 from trialrun._store.marks import Mark
-from trialrun._store.terminal_text import folded
 
 if TYPE_CHECKING:
     from trialrun._exec.workdir.outside import OutsideFiles
@@ -69,18 +61,14 @@ class Supervisor(JobServer):
         self.observed = ObservedMetrics(job, config.patterns, self._on_observed)
         self.printed = self.observed.printed
         self.lines = {stream: PrintedLines(job.client.followed) for stream in process.streams}
-        self.tail = b""
-        self.reported: Outcome | None = None  # by the script
-        self.forced: Outcome | None = None  # set by the supervisor; overrides `reported`
-        self.decision = CONTINUE
-        self.cut_short = False  # `log` raised in some process of the job
+        self._ending = JobEnding(process.trial)
+        self._decision = CONTINUE  # the search's last
         self.kill_at = self.time_out_at = math.inf
         self.signals = 0
         self._changes = PendingChanges()
         self._child_reads = Sample()
         self._forbidden = ForbiddenFiles()
         self._has_begun = False
-        self.was_warned = False  # by SIGUSR1
         self._is_command, self._was_stopped = is_command(spec.target), False
         self._parts = FailedParts(getattr(spec.target, "path", None), self._is_command)
 
@@ -111,17 +99,22 @@ class Supervisor(JobServer):
             attempt.note_sizes()
         self._judge_changes()
         self._judge_outside(has_ended=True)
-        outcome = self._with_memory(self._outcome(code), monitor)._replace(exit_code=code)
+        outcome = self._ending.outcome(code)
+        if attempt.log.is_superseded():
+            outcome = Outcome(Ending.INTERRUPTED, reason=TAKEN_OVER)
+        outcome = self._with_memory(outcome, monitor)._replace(exit_code=code)
         if is_notebook(self.spec.target) or self.client.objective is not None:
             outcome = self._parts.vetted(outcome)
-        return outcome.unless_stopped(attempt) if self._was_stopped else outcome
+        if self._was_stopped:
+            return outcome.unless_stopped(attempt)
+        return outcome
 
     def interrupt(self, number: int) -> None:
         if number == signal.SIGUSR1:  # the script decides what to do about it
             return self._pass_on(number)
         self.signals += 1
-        if self.reported is None:
-            self.forced = self.forced or _interrupted_by(number)
+        if not self._ending.is_reported:
+            self._ending.intervene(Intervention.HALT, interrupted_by(number))
         if self.process.shares_terminal and number == signal.SIGINT:
             # The terminal has already sent SIGINT to the script, and a debugger may continue.
             if self.signals > 1:
@@ -133,7 +126,7 @@ class Supervisor(JobServer):
 
     def _pass_on(self, number: int) -> None:
         """Not to the whole group: a data loader's workers would die of it."""
-        self.was_warned = True
+        self._ending.intervene(Intervention.WARN, interrupted_by(number))
         self.process.poll()
         if not self.spec.target.ranks:
             return self.process.send(number, group=False)
@@ -147,8 +140,13 @@ class Supervisor(JobServer):
         self.process.send(number, group)
         self.kill_at = min(self.kill_at, time.monotonic() + grace)
 
+    def _refuse(self, problem: str) -> None:
+        """The job is killed in a moment, even if the script catches the error or the signal."""
+        self._ending.intervene(Intervention.HALT, Outcome(Ending.REFUSED, problem))
+        self.kill_at = min(self.kill_at, time.monotonic() + HURRIED_SECONDS)
+
     def job_spec(self) -> JobSpec:
-        if self.forced is not None and not self._has_begun:
+        if self._ending.is_halted and not self._has_begun:
             self.process.poll()
             self.process.send(signal.SIGKILL)
         self._has_begun = True  # its children ask too
@@ -168,17 +166,17 @@ class Supervisor(JobServer):
         try:
             return self.client.suggest_value(flag)
         except Rejected:
-            self.forced = Outcome(Status.REJECTED)
+            self._ending.intervene(Intervention.HALT, Outcome(Ending.REJECTED))
             raise
         finally:
             self._rescuer.update()  # the value may be a secret
 
     def report(self, report: Report) -> Decision:
-        if self._is_stopped_by(report):
-            self.cut_short, self.kill_at = True, time.monotonic() + 10 * GRACE_SECONDS
+        if self._is_pruned_by(report, Intervention.PRUNE_IN_CALL):
+            self.kill_at = time.monotonic() + 10 * GRACE_SECONDS
             if self._is_command:  # or a shell script would go on to its next line
                 self._stop(signal.SIGTERM, GRACE_SECONDS)
-        return self.decision
+        return self._decision
 
     def flag_changed(self, change: FlagChange) -> None:
         hide = self.attempt.log.secrets.hide_fields
@@ -195,25 +193,25 @@ class Supervisor(JobServer):
             for change in self._changes.take(only_due):
                 self.client.flag_changed(change)
         except FlagError as error:
-            self.forced = self.forced or Outcome(Status.REFUSED, str(error))
-            self._stop(signal.SIGTERM, HURRIED_SECONDS)
+            self._refuse(str(error))
+            self.process.send(signal.SIGTERM)
 
     def forbid_opening(self, path: str, pid: int, refusal: str) -> bool:
         return self._forbidden.add(path, pid, refusal)
 
     def _judge_outside(self, has_ended: bool = False) -> None:
-        if refusal := self._forbidden.refusal(has_ended):
-            self.forced = self.forced or Outcome(Status.REFUSED, refusal)
-            self._stop(signal.SIGTERM, HURRIED_SECONDS)
-        if self._outside is None or self.forced is not None:
+        refusal = self._forbidden.refusal(has_ended)
+        if refusal:
+            self._refuse(refusal)
+            self.process.send(signal.SIGTERM)
+        if self._outside is None or self._ending.is_halted:
             return
         try:
             self._outside.check_writes()
             if has_ended:
                 self._outside.finish()
         except FlagError as error:
-            self.forced = Outcome(Status.REFUSED, str(error))
-            self.kill_at = min(self.kill_at, time.monotonic() + HURRIED_SECONDS)
+            self._refuse(str(error))
 
     def private_path(self, name: str, text: str) -> tuple[str, str]:
         return self._outside.private_path(name, text) if self._outside else (text, text)
@@ -243,9 +241,8 @@ class Supervisor(JobServer):
     def _unless_refused(self, check: Callable[[Any], None], use: FileRead | Made) -> None:
         try:
             check(use)
-        except FlagError as error:  # the script may catch it
-            self.forced = self.forced or Outcome(Status.REFUSED, str(error))
-            self.kill_at = min(self.kill_at, time.monotonic() + HURRIED_SECONDS)
+        except FlagError as error:
+            self._refuse(str(error))
             raise
         if self.client.must_start_over:
             self.process.poll()
@@ -275,22 +272,26 @@ class Supervisor(JobServer):
 
     def end(self, outcome: Outcome) -> None:
         self.printed.ignore(outcome.error or "")
-        if self.reported is None or self.reported.status is Status.COMPLETED:
-            self.reported = outcome  # the first failure is kept
-        if self.spec.target.ranks and self.reported.status is not Status.COMPLETED:
+        self._ending.report(outcome)
+        if self.spec.target.ranks and outcome.ending is not Ending.COMPLETED:
             self._stop(signal.SIGTERM, HURRIED_SECONDS)  # the other ranks wait for this one
 
-    def _is_stopped_by(self, report: Report) -> bool:
+    def _is_pruned_by(self, report: Report, intervention: Intervention) -> bool:
+        """Pass a report on to the search, unless an earlier one has pruned the trial."""
         self._parts.note_result()
-        if self.decision.action is Action.STOP:  # by an earlier report
+        if self._decision.reason_to_stop is not None:
             return False
         self.observed.check(report)
-        self.decision = self.client.report(report)
-        return self.decision.action is Action.STOP
+        self._decision = self.client.report(report)
+        reason = self._decision.reason_to_stop
+        if reason is None:
+            return False
+        self._ending.intervene(intervention, Outcome(Ending.PRUNED, reason=reason))
+        return True
 
     def _on_output(self, stream: OutputStream, data: bytes) -> None:
         self.console.write(data)
-        self.tail = data[-2000:] if len(data) > 2000 else self.tail[-2000:] + data
+        self._ending.note_output(data)
         with self.attempt.log.guard("printed metrics", "printed"):
             self.printed.feed(self.lines[stream].feed(data))
         self._rescuer.note_recorded()
@@ -299,7 +300,8 @@ class Supervisor(JobServer):
     def _on_observed(self, report: Report) -> None:
         """The script makes no call that could raise, so a signal stops it."""
         if self.process.code is None:
-            if self._is_stopped_by(report) and self.reported is None:
+            is_pruned = self._is_pruned_by(report, Intervention.PRUNE_BY_SIGNAL)
+            if is_pruned and not self._ending.is_reported:
                 number = signal.SIGTERM if self._is_command else signal.SIGUSR2
                 self._stop(number, GRACE_SECONDS, group=self._is_command)
         else:  # too late to prune
@@ -317,49 +319,25 @@ class Supervisor(JobServer):
             self._writers.watch(self.process.pid)
         self._judge_changes(only_due=True)
         self._judge_outside()
-        can_be_stopped = self.process.pid and not self._was_stopped and self.reported is None
+        is_under_way = not self._ending.is_reported
+        can_be_stopped = self.process.pid and not self._was_stopped and is_under_way
         if self.attempt.stop_request and can_be_stopped:
             self._was_stopped = True
             self._stop(first_stop(), GRACE_SECONDS if self.process.trial else math.inf)
         now = time.monotonic()
         if self.attempt.log.is_superseded():
             self.kill_at = now
-        if now >= self.time_out_at and self.forced is None and self.reported is None:
+        if now >= self.time_out_at and is_under_way and not self._ending.is_halted:
             error = f"timed out: it ran past the limit of {self.config.timeout:g} s"
-            self.forced = Outcome(Status.FAILED, error=error)
+            self._ending.intervene(Intervention.HALT, Outcome(Ending.FAILED, error))
             self._stop(signal.SIGTERM, HURRIED_SECONDS)
         if now >= self.kill_at:
             self.process.send(signal.SIGKILL)
 
-    def _outcome(self, code: int) -> Outcome:
-        reported = self.reported
-        if self.attempt.log.is_superseded():
-            return Outcome(Status.INTERRUPTED, reason=TAKEN_OVER)
-        if self.forced is not None:
-            return self.forced
-        # A script that had finished by the time that our signal came is complete.
-        if self.decision.action is Action.STOP and (
-            self.cut_short or not reported or reported.status != Status.COMPLETED
-        ):
-            return Outcome(Status.PRUNED, reason=self.decision.reason)
-        if reported is not None and reported.status is Status.COMPLETED and code == 0:
-            return self._after_a_warning(reported) if self.was_warned else reported
-        if reported is not None and reported.status is not Status.COMPLETED:
-            return self._with_tail(reported) if reported.cause is Cause.SYSTEM_EXIT else reported
-        if -code in STOPS:
-            return _interrupted_by(-code)
-        if -code == signal.SIGKILL:
-            reason = "killed by SIGKILL: by kill -9, or for lack of memory"
-            return Outcome(Status.LOST, reason=reason)
-        if code == 0:
-            return Outcome(Status.COMPLETED)
-        error = f"exited with code {code}" if code > 0 else f"crashed with {signal_name(-code)}"
-        return self._with_tail(Outcome(Status.FAILED, error=error))
-
     def _with_memory(self, outcome: Outcome, monitor: SystemMonitor) -> Outcome:
         """A run fails, and is not lost, if the kernel chose a child such as a data loader."""
-        is_lost = outcome.status is Status.LOST
-        if not (is_lost or (outcome.status is Status.FAILED and monitor.saw_oom_kill)):
+        is_lost = outcome.ending is Ending.LOST
+        if not (is_lost or (outcome.ending is Ending.FAILED and monitor.saw_oom_kill)):
             return outcome
         from trialrun._store.system import last_memory
 
@@ -368,19 +346,3 @@ class Supervisor(JobServer):
             for_memory = "the kernel killed it for lack of memory"
             reason = for_memory if monitor.saw_oom_kill else outcome.reason or ""
         return outcome._replace(reason=reason + last_memory(self.attempt.dir, self.attempt.number))
-
-    def _after_a_warning(self, outcome: Outcome) -> Outcome:
-        """The script may have saved and stopped early, and a search must not take that score."""
-        if self.process.trial or outcome.cause is Cause.SYSTEM_EXIT:
-            return _interrupted_by(signal.SIGUSR1)
-        return outcome._replace(reason="it was sent SIGUSR1, and may have stopped early")
-
-    def _with_tail(self, outcome: Outcome) -> Outcome:
-        """Prepend the last printed lines to an error that has no traceback."""
-        tail = "".join(folded([self.tail])).strip().splitlines()[-5:]
-        return outcome._replace(error="\n".join([*tail, outcome.error or ""]))
-
-
-def _interrupted_by(number: int) -> Outcome:
-    cause = Cause.CTRL_C if number == signal.SIGINT else None
-    return Outcome(Status.INTERRUPTED, reason=signal_name(number), cause=cause)

@@ -21,7 +21,6 @@ from trialrun._run.protocol import (
     Report,
     TrialClient,
 )
-from trialrun._status import Status
 from trialrun._store.events import Earlier
 from trialrun._store.made import Made
 from trialrun._store.marks import Mark
@@ -67,7 +66,7 @@ def serve(server: TrialClient, method: str, args: tuple[Any, ...]) -> Any:
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """The other process may not be able to import a user's subclass of `str`."""
-        if isinstance(value, str) and not isinstance(value, Status):
+        if isinstance(value, str):
             return str, (str.__str__(value),)
         return NotImplemented
 

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum, auto
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, assert_never
 
-from trialrun._errors import FlagError, Pruned, Rejected, Warner
+from trialrun._errors import Warner
 from trialrun._flags.flag import Flag
-from trialrun._status import Status
+from trialrun._run.outcome import Outcome
 from trialrun._values.conversion import format_value
 
 if TYPE_CHECKING:
-    from trialrun._store.attempt import Attempt
     from trialrun._store.made import Made
     from trialrun._store.marks import Mark
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 class _Absent(Enum):
@@ -101,42 +97,19 @@ class Decision(NamedTuple):
     action: Action
     reason: str = ""
 
+    @property
+    def reason_to_stop(self) -> str | None:
+        """`None` if the trial goes on."""
+        match self.action:
+            case Action.CONTINUE:
+                return None
+            case Action.STOP:
+                return self.reason
+            case _:
+                assert_never(self.action)
+
 
 CONTINUE = Decision(Action.CONTINUE)
-
-
-class Cause(Enum):
-    """Why a run ended, for the cases that need special handling."""
-
-    CTRL_C = auto()
-    SYSTEM_EXIT = auto()  # which leaves no traceback
-    NO_SCORE = auto()
-
-
-class Outcome(NamedTuple):
-    """How an attempt ended."""
-
-    status: Status
-    error: str | None = None
-    reason: str | None = None
-    cause: Cause | None = None
-    exit_code: int | None = None
-    returned: Any = None
-    exception: BaseException | None = None  # only from this process
-
-    def unless_stopped(self, attempt: Attempt) -> Outcome:
-        """A script may catch a stop and end well, and its score must not count."""
-        if (request := attempt.stop_request) is None:
-            return self
-        if request.is_final:
-            attempt.log.set(stopped=True)
-        return Outcome(Status.INTERRUPTED, reason=request.reason, exit_code=self.exit_code)
-
-    def end(self, attempt: Attempt, **more: Any) -> Outcome:
-        """End `attempt` with this outcome, and return it as stored: `REFUSED` becomes `FAILED`."""
-        status = Status.FAILED if self.status is Status.REFUSED else self.status
-        attempt.end(status, error=self.error, reason=self.reason, exit_code=self.exit_code, **more)
-        return self._replace(status=status)
 
 
 class TrialClient:
@@ -223,37 +196,3 @@ class TrialClient:
 
     def abort(self, error: Exception) -> None:
         """End the whole search with `error`. Only in the search's own process."""
-
-
-def outcome_of(error: BaseException | None, returned: Any = None) -> Outcome:
-    """The outcome of code that raised `error`, or that returned if `error` is `None`."""
-    if error is None or (isinstance(error, SystemExit) and not error.code):
-        cause = None if error is None else Cause.SYSTEM_EXIT
-        return Outcome(Status.COMPLETED, cause=cause, returned=returned, exception=error)
-    if isinstance(error, Pruned):
-        return Outcome(Status.PRUNED, reason=str(error) or "it raised Pruned itself")
-    if isinstance(error, Rejected):
-        return Outcome(Status.REJECTED)
-    if isinstance(error, FlagError):
-        return Outcome(Status.REFUSED, str(error), exception=error)
-    if isinstance(error, SystemExit) and isinstance(error.code, int):
-        text = f"exited with code {error.code}"
-        return Outcome(Status.FAILED, text, cause=Cause.SYSTEM_EXIT, exception=error)
-    if isinstance(error, SystemExit):
-        return Outcome(Status.FAILED, str(error.code), exception=error)
-    if isinstance(error, KeyboardInterrupt):
-        return Outcome(Status.INTERRUPTED, reason="Ctrl-C", cause=Cause.CTRL_C, exception=error)
-    if not isinstance(error, Exception):
-        return Outcome(Status.INTERRUPTED, reason=type(error).__name__, exception=error)
-    import traceback
-
-    lines = traceback.format_exception(type(error), error, users_traceback(error))
-    return Outcome(Status.FAILED, "".join(lines).rstrip(), exception=error)
-
-
-def users_traceback(error: BaseException) -> Any:
-    """The traceback from the user's first frame on."""
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith((_PACKAGE, "<string>")):
-        frames = frames.tb_next
-    return frames

@@ -8,16 +8,17 @@ from typing import Any
 
 from trialrun._errors import Pruned
 from trialrun._flags.flag import Flag, Given, canonical
-from trialrun._run.protocol import Action, Outcome, Report, TrialClient, outcome_of
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Outcome, outcome_of
+from trialrun._run.protocol import Report, TrialClient
 from trialrun._run.resolver import Resolver
 from trialrun._run.run import Run
-from trialrun._status import Status
 from trialrun._store.events import TAKEN_OVER, EventLog
 from trialrun._store.marks import TRAINING, Mark
 from trialrun._store.secrets import stands_for_secret
 
 # Called with the run's exception and score when it ends. Returning True suppresses the exception.
-Ending = Callable[[BaseException | None, Any], bool]
+OnEnd = Callable[[BaseException | None, Any], bool]
 
 
 class RunState:
@@ -26,7 +27,7 @@ class RunState:
         log: EventLog,
         given: Callable[[], Given],
         client: TrialClient,
-        end: Ending = lambda error, score: False,
+        end: OnEnd = lambda error, score: False,
     ) -> None:
         self.log, self.client, self.end = log, client, end
         self.dir, self.pid = Path(log.folder), os.getpid()
@@ -52,12 +53,12 @@ class RunState:
     def outcome(self, error: BaseException | None, returned: Any) -> Outcome:
         """A training that was stopped is not completed, even if the script caught that."""
         outcome = outcome_of(error, returned)
-        if outcome.status is Status.COMPLETED:
+        if outcome.ending is Ending.COMPLETED:
             self.log.settle_blanks()
-        if self.pruned is not None and outcome.status is not Status.INTERRUPTED:
+        if self.pruned is not None and outcome.ending is not Ending.INTERRUPTED:
             return outcome_of(Pruned(self.pruned))
-        if self.cut_off is not None and outcome.status is Status.COMPLETED:
-            return Outcome(Status.INTERRUPTED, reason=self.cut_off, exception=error)
+        if self.cut_off is not None and outcome.ending is Ending.COMPLETED:
+            return Outcome(Ending.INTERRUPTED, reason=self.cut_off, exception=error)
         return outcome
 
     def wind_up(self) -> None:
@@ -105,7 +106,6 @@ class RunState:
                 place = get("step"), get("epoch"), get("fold"), get("via", "log")
                 report = Report(name, float(values[name]), *place, time=get("t", 0))
                 self.on_report(report)
-                decision = self.client.report(report)
-                self.pruned = decision.reason if decision.action is Action.STOP else None
+                self.pruned = self.client.report(report).reason_to_stop
             if self.pruned is not None:
                 raise Pruned(self.pruned)

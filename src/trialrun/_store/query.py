@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from trialrun._errors import UsageError, suggest
-from trialrun._status import OF_RECORDS
+from trialrun._status import Status
 from trialrun._store.judged import score_of
 from trialrun._store.record import Record, field, stored
 from trialrun._store.summary import Summary
@@ -86,7 +86,7 @@ class Names:
         known = suggest(name.text, names, "names")
         if longer := sorted(each for each in names if re.match(rf"{re.escape(name.text)}\W", each)):
             known = f"Did you mean {' or '.join(f'`{each}`' for each in longer[:4])}?"
-        elif name.text in OF_RECORDS:
+        elif name.text in tuple(Status):
             known = f'Did you mean "{name.text}"?'
         raise UsageError(
             f"no run has a flag, metric or field {name.text!r}. {known} "

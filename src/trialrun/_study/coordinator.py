@@ -13,11 +13,12 @@ from trialrun._errors import FlagError, TrialrunError, UsageError, Warner, say
 from trialrun._exec.job import Job
 from trialrun._flags.flag import Flag, canonical
 from trialrun._flags.script_flags import ScriptFlags
-from trialrun._run.protocol import Cause, Outcome, Report
+from trialrun._lifecycle import Ending, State, leaves_no_record
+from trialrun._run.outcome import Cause, Outcome, end_attempt
+from trialrun._run.protocol import Report
 from trialrun._search.domains import Domain, domain_to_json
 from trialrun._search.objective import Objective
 from trialrun._search.search import OutOfTime
-from trialrun._status import TRAINED, Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import TAKEN_OVER
@@ -27,6 +28,7 @@ from trialrun._study import create
 from trialrun._study.config import StudyConfig
 from trialrun._study.costs import Costs, read_costs
 from trialrun._study.dependent_domains import DependentDomains
+from trialrun._study.events import EndedAttempt, Events
 from trialrun._study.fingerprints import conceal, conceal_domain, conceal_flag
 from trialrun._study.holes import unless_ambiguous, unless_holed
 from trialrun._study.ineffective import IneffectiveFlags
@@ -42,8 +44,9 @@ from trialrun._study.running_trial import RunningTrial
 from trialrun._study.scoring import Scorer
 from trialrun._study.search_space import SearchSpaceTracker
 from trialrun._study.stopping import StopCause, Stopper, StopReason
+from trialrun._study.trial_entry import TrialEntry
 from trialrun._study.trial_queue import TrialQueue
-from trialrun._study.trial_store import TrialEntry, TrialStore
+from trialrun._study.trial_store import TrialStore
 from trialrun._study.unnamed_folds import UnnamedFolds
 
 MAX_REJECTIONS = 100  # in a row
@@ -61,6 +64,7 @@ class Coordinator:
     ) -> None:
         self.config, self.snapshot, self.header = config, snapshot, header
         self.lock, self.warn = threading.RLock(), Warner()
+        self.events = Events(self.lock)
         self.space = SearchSpaceTracker(config, flags)
         self.constraint = ParamConstraint(config.constraint, self.space.settled)
         self.search = search_for(
@@ -108,7 +112,7 @@ class Coordinator:
                 rejudge(self.folder, self.config.objective)
                 self.space.recall(self.folder.read_space().get("flags"), edited)
         self.search.seed = settings.get("seed", 0) if self.config.seed is None else self.config.seed
-        self.store = TrialStore(self.folder, self.config, self.search)
+        self.store = TrialStore(self.folder, self.config, self.search, self.events)
         self.store.load(named=name is not None)
         rule_out_earlier_trials(self.store, self.constraint)
         self.inputs = InputWatch(self.store, self.snapshot, settings.get("start", 0))
@@ -133,7 +137,7 @@ class Coordinator:
             return None
 
     def job(self, trial: RunningTrial) -> Job:
-        retried = trial.attempt.number <= self.config.retries
+        retried = trial.entry.failures < self.config.retries
         return Job(trial.attempt, self.snapshot, lambda: self.config.given, trial, retried)
 
     def learn(self, flag: Flag, before: Mapping[str, Any]) -> Domain | None:
@@ -154,10 +158,21 @@ class Coordinator:
         return domain
 
     def tell(self, trial: RunningTrial, outcome: Outcome) -> Outcome:
-        """End the trial's attempt, and return how it is recorded."""
-        attempt, entry = trial.attempt, trial.entry
-        if attempt.log.is_superseded():
-            return self._hand_over(trial)
+        """End the trial's attempt, deliver the events, and return the outcome as it is recorded."""
+        if trial.attempt.log.is_superseded():
+            outcome = self._hand_over(trial)
+        else:
+            outcome, result, costs = self._read_result(trial, outcome)
+            with self.lock:
+                outcome = self._conclude(trial, outcome, result, costs)
+        self.events.deliver()
+        return outcome
+
+    def _read_result(
+        self, trial: RunningTrial, outcome: Outcome
+    ) -> tuple[Outcome, TrialResult, Costs]:
+        """Read the attempt's record, and check what needs no other trial. This takes no lock."""
+        attempt = trial.attempt
         result, costs = TrialResult.empty(), Costs()
         attempt.log.set(seconds=round(time.monotonic() - trial.started, 6))
         with attempt.warn.guard("the score"):
@@ -168,45 +183,54 @@ class Coordinator:
         with attempt.warn.guard("the score"):
             outcome = unless_ambiguous(attempt, outcome, result.fields, self.config.objective.names)
             outcome = unless_holed(attempt, outcome, result.fields, self.config)
-        if outcome.status in TRAINED:
+        if outcome.ending.has_trained:
             outcome = self._unless_inputs_changed(trial, outcome, result)
         with attempt.warn.guard("the folds"):
             outcome = self._unnamed.vetted(attempt, outcome, result, self.config.objective)
-        with self.lock:
-            self.running.remove(trial)
-            outcome = self.store.folds.vetted(trial.vetted(outcome), result)
-            outcome, standing = self.scorer.score(attempt, outcome, result)
-            if outcome.status == Status.REFUSED:
-                self.abort(FlagError(outcome.error))
-            untrained = not result.values and attempt.number == 1 and outcome.returned is None
-            if outcome.status in (Status.REJECTED, Status.REFUSED) and untrained:
-                attempt.discard()
-                self.store.release(entry)
-                self._count_rejection()
-                return outcome
-            if outcome.status == Status.REJECTED:
-                reason = "a flag that it read late broke the constraint, or made it a duplicate"
-                outcome = outcome._replace(status=Status.PRUNED, reason=reason)
-            at = None
-            if outcome.status is Status.PRUNED:
-                curves = (result.curve, *result.curves.values())
-                at = next(reversed(max((each.steps for each in curves), key=len)), None)
-                standing = trial.standing_so_far()
-            outcome = outcome.end(attempt, **standing, pruned_at=at)
-            ended = {"status": outcome.status, "attempt": attempt.number, **standing}
-            self.store.record_result(entry, result._replace(fields=result.fields | ended), costs)
-            if costs.problem and outcome.status == Status.COMPLETED:
-                self._warn_of_cost(entry, costs.problem)
-            trial.close(result)
-            self.rejections = 0
-            self.stopper.note(entry.status, outcome.cause is Cause.NO_SCORE)
-            if entry.status == Status.FAILED:
-                self.last_failure = outcome
+        return outcome, result, costs
+
+    def _conclude(
+        self, trial: RunningTrial, outcome: Outcome, result: TrialResult, costs: Costs
+    ) -> Outcome:
+        """Score the attempt, end its record, and move its trial on."""
+        attempt, entry = trial.attempt, trial.entry
+        self.running.remove(trial)
+        outcome = self.store.folds.vetted(trial.vetted(outcome), result)
+        outcome, standing = self.scorer.score(attempt, outcome, result)
+        if outcome.ending is Ending.REFUSED:
+            self.abort(FlagError(outcome.error))
+        has_results = bool(result.values) or outcome.returned is not None
+        if leaves_no_record(outcome.ending, attempt.number, has_results):
+            attempt.discard()
+            self.store.release(entry, EndedAttempt(trial, outcome))
+            self._count_rejection()
             return outcome
+        if outcome.ending is Ending.REJECTED:
+            reason = "a flag that it read late broke the constraint, or made it a duplicate"
+            outcome = outcome._replace(ending=Ending.PRUNED, reason=reason)
+        elif outcome.ending is Ending.REFUSED:
+            outcome = outcome._replace(ending=Ending.FAILED)
+        pruned_at = None
+        if outcome.ending is Ending.PRUNED:
+            pruned_at = _furthest_step(result)
+            standing = trial.standing_so_far()
+        end_attempt(attempt, outcome, **standing, pruned_at=pruned_at)
+
+        last_fields = {"status": outcome.ending.status, "attempt": attempt.number, **standing}
+        recorded = result._replace(fields=result.fields | last_fields)
+        self.store.record_result(entry, recorded, costs, EndedAttempt(trial, outcome))
+        if costs.problem and outcome.ending is Ending.COMPLETED:
+            self._warn_of_cost(entry, costs.problem)
+        trial.close(result)
+        self.rejections = 0
+        self.stopper.note(entry.state, outcome.cause is Cause.NO_SCORE)
+        if entry.state is State.FAILED:
+            self.last_failure = outcome
+        return outcome
 
     def reopen(self, entry: TrialEntry) -> None:
         """Give a failed run a further attempt, before any other, so that it does not count."""
-        if entry.status is Status.FAILED:
+        if entry.state is State.FAILED:
             self.stopper.forgive()
             self.store.reopen(entry)
 
@@ -244,16 +268,17 @@ class Coordinator:
             if error := self.inputs.after_trial(trial.entry, result.fields):
                 self.abort(error)
                 reason = "an input of its study changed while it ran"
-                return Outcome(Status.INTERRUPTED, reason=reason, exit_code=outcome.exit_code)
+                return Outcome(Ending.INTERRUPTED, reason=reason, exit_code=outcome.exit_code)
         return outcome
 
     def _hand_over(self, trial: RunningTrial) -> Outcome:
-        """Give up a trial that another command has taken over, and track it as a foreign one."""
+        """Give up a trial that another command has taken over."""
+        outcome = Outcome(Ending.INTERRUPTED, reason=TAKEN_OVER)
+        end_attempt(trial.attempt, outcome)
         with self.lock:
             self.running.remove(trial)
-            trial.entry.locked_on = None
-            self.store.foreign.append(trial.entry)
-        return Outcome(Status.INTERRUPTED, reason=TAKEN_OVER).end(trial.attempt)
+            self.store.hand_over(trial.entry, EndedAttempt(trial, outcome))
+        return outcome
 
     def _next(self) -> RunningTrial | None:
         store = self.store
@@ -287,15 +312,12 @@ class Coordinator:
             say(
                 f"run {entry.id} is not resumed: its record masks {names[0]!r}. A new trial starts."
             )
-            self.store.waiting.remove(entry)
             self.store.drop(entry)
             return None
         folder = self.folder.root / entry.id
         attempt = Attempt.claim(folder, entry.attempt + 1, self.snapshot.secrets)
-        self.store.waiting.remove(entry)
-        entry.status, entry.attempt, entry.locked_on = Status.RUNNING, entry.attempt + 1, None
+        self.store.resume(entry, is_ours=attempt is not None)
         if attempt is None:
-            self.store.foreign.append(entry)
             return None
         return RunningTrial(self, entry, attempt)
 
@@ -338,3 +360,12 @@ class Coordinator:
         declared = (space.stored_flag(name) for name in space.domains if space.is_declared(name))
         flags = [conceal_flag(flag, secrets).to_json() for flag in declared]
         self.folder.write_space({"trials": self.config.trials, "space": domains, "flags": flags})
+
+
+def _furthest_step(result: TrialResult) -> float | None:
+    """The last step of the longest curve."""
+    curves = (result.curve, *result.curves.values())
+    steps = max((curve.steps for curve in curves), key=len)
+    if not steps:
+        return None
+    return steps[-1]

@@ -3,9 +3,10 @@
 from trialrun._errors import FlagError, UsageError, nearest
 from trialrun._flags.script_flags import read_script_flags
 from trialrun._flags.standalone import main_script
+from trialrun._lifecycle import State
 from trialrun._status import TRAINED, Status
 from trialrun._study.coordinator import Coordinator
-from trialrun._study.running_trial import RunningTrial
+from trialrun._study.events import TrialEvent
 from trialrun._values.formatting import headline
 
 
@@ -16,12 +17,14 @@ class StudyWarnings:
         self._completed = self._curves = 0
         self._unread: list[str] = []
 
-    def after(self, trial: RunningTrial) -> None:
-        entry = trial.entry
+    def on_event(self, event: TrialEvent) -> None:
+        if event.ended is None:
+            return
+        trial, entry = event.ended.trial, event.entry
         if entry.trial is not None:
             curves = [entry.trial.steps, *(each.steps for each in entry.trial.curves.values())]
             self._curves += max(map(len, curves)) > 1
-        if entry.status is not Status.COMPLETED:
+        if event.state is not State.COMPLETED:
             return
         self._completed += 1
         self._unread = trial.unread

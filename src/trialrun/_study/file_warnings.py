@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from trialrun._store.outputs import Outputs, regular_files
 from trialrun._study.coordinator import Coordinator
+from trialrun._study.events import TrialEvent
 from trialrun._study.running_trial import RunningTrial
 from trialrun._values.formatting import format_size, plural, some
 
@@ -21,10 +22,12 @@ class FileWarnings:
         self._ended = self._bytes = 0
         self._began, self._total = time.monotonic(), total
 
-    def after(self, trial: RunningTrial) -> None:
+    def on_event(self, event: TrialEvent) -> None:
+        if event.ended is None:
+            return
         with suppress(OSError):
-            self._check_trackers(trial)
-            self._check_room(trial)
+            self._check_trackers(event.ended.trial)
+            self._check_room(event.ended.trial)
 
     def _check_trackers(self, trial: RunningTrial) -> None:
         paths = (path for path, _, _ in Outputs(trial.attempt.dir).files.values())

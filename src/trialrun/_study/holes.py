@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from trialrun._run.protocol import Outcome
+from trialrun._lifecycle import Ending, Transition, after_attempt
+from trialrun._run.outcome import Outcome
 from trialrun._search.objective import Objective
-from trialrun._status import TRAINED, Status
+from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.cuts import EVERY_SOURCE, Cut, marked_cuts
@@ -19,8 +20,8 @@ from trialrun._store.events import rank_of
 from trialrun._store.reader import LogReader
 from trialrun._store.resuming import reader_before
 from trialrun._store.rewinding import forget_files
+from trialrun._study.attempts import count_attempts
 from trialrun._study.config import StudyConfig
-from trialrun._study.trial_store import ATTEMPTS
 from trialrun._study.unnamed_folds import are_repeats, given_mean
 
 _FROM_OUTPUT = (rank_of("printed"), rank_of("pattern"))
@@ -39,11 +40,11 @@ def unless_ambiguous(
 ) -> Outcome:
     """The search stops if a name that it follows is read from one of several printed series."""
     namesakes = fields.get("namesakes") or {}
-    if outcome.status not in TRAINED:
+    if not outcome.ending.has_trained:
         return outcome
     for name, choices in namesakes.items():
         is_returned = outcome.returned is not None and name in objectives
-        is_whole = outcome.status is Status.COMPLETED
+        is_whole = outcome.ending is Ending.COMPLETED
         has_repeats = choices and name in objectives and are_repeats(choices)
         if has_repeats and not (is_whole and given_mean(attempt.dir, name) is None):
             continue  # their mean is the score
@@ -53,7 +54,7 @@ def unless_ambiguous(
                 f"In its place, name one of {', '.join(choices)}. "
                 f"Or give a pattern for the right line: --metric '{name}=REGEX'."
             )
-            return outcome._replace(status=Status.REFUSED, error=error, reason=None)
+            return outcome._replace(ending=Ending.REFUSED, error=error, reason=None)
     return outcome
 
 
@@ -64,7 +65,7 @@ def unless_holed(
     config: StudyConfig,
 ) -> Outcome:
     """A completed trial fails, or runs again from the start, if a followed curve lacks points."""
-    if outcome.status is not Status.COMPLETED:
+    if outcome.ending is not Ending.COMPLETED:
         return outcome
     cuts = marked_cuts(attempt.dir) | attempt.log.cuts
     if attempt.number == 1 and not cuts and not any(fields.get("lacks_last", {}).values()):
@@ -78,10 +79,10 @@ def unless_holed(
                 f"the trial gave no score: its record may lack values of {metric!r} "
                 f"({relevant[-1].describe()}). Fix that, and run it again."
             )
-            return outcome._replace(status=Status.FAILED, error=error)
+            return outcome._replace(ending=Ending.FAILED, error=error)
         if points and _lacks_last(reader, metric, points[-1].attempt):
             error = f"the trial gave no score: its last value of {metric!r} was no number."
-            return outcome._replace(status=Status.FAILED, error=error)
+            return outcome._replace(ending=Ending.FAILED, error=error)
         if not points:
             if outcome.returned is not None or metric in (fields.get("stated") or {}):
                 continue
@@ -92,13 +93,14 @@ def unless_holed(
         if problem is None:
             continue
         problem = f"its curve of {metric!r} may lack points, since {problem}"
-        if attempt.number >= config.retries + ATTEMPTS:
+        attempts = count_attempts(attempt.dir, {"status": Status.LOST, "attempt": attempt.number})
+        if after_attempt(attempts, config.retries) is Transition.FAIL:
             error = f"the trial gave no score: {problem}."
-            return outcome._replace(status=Status.FAILED, error=error)
+            return outcome._replace(ending=Ending.FAILED, error=error)
         forget_files(attempt)
         attempt.log.set(starts_over=True)
         reason = f"{problem}. It runs again from the start"
-        return Outcome(Status.LOST, reason=reason, exit_code=outcome.exit_code)
+        return Outcome(Ending.LOST, reason=reason, exit_code=outcome.exit_code)
     return outcome
 
 

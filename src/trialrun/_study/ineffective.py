@@ -10,16 +10,16 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import FlagError
+from trialrun._lifecycle import State
 from trialrun._search.domains import Domain
 from trialrun._search.search import Point
-from trialrun._status import Status
 from trialrun._study.overridden import FEW_VALUES
 from trialrun._values.conversion import identity
 
 if TYPE_CHECKING:
     from trialrun._study.coordinator import Coordinator
     from trialrun._study.results import TrialResult
-    from trialrun._study.trial_store import TrialEntry
+    from trialrun._study.trial_entry import TrialEntry
 
 _MOST_CHECKS = 12  # trials for one flag that the sampler did not choose
 
@@ -49,9 +49,9 @@ class IneffectiveFlags:
         for name, evidence in self._suspects.items():
             if evidence.awaited and evidence.awaited[0] == identity(entry.point.get(name)):
                 earlier, evidence.awaited = evidence.awaited[1], None
-                if entry.status is Status.PRUNED:  # its beginning may show enough
+                if entry.state in (State.PRUNED, State.STOPPED):  # its beginning may show enough
                     evidence.matters |= repr(result.values) != repr(earlier[: len(result.values)])
-        if entry.status is not Status.COMPLETED or entry.trial is None or not result.values:
+        if entry.state is not State.COMPLETED or entry.trial is None or not result.values:
             return
         space = self._coordinator.space.domains
         curves = hash(repr([each.values for each in (result, *result.others.values())]))

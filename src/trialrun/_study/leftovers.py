@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 from trialrun._capture.source import CODE
 from trialrun._errors import FlagError, TrialrunError, say
-from trialrun._run.protocol import FileRead, Outcome
+from trialrun._run.outcome import Outcome
+from trialrun._run.protocol import FileRead
 from trialrun._store.labels import set_labels
 from trialrun._store.made import (
     UNKNOWN_FLAGS,

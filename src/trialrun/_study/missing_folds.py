@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from trialrun._run.protocol import Outcome
-from trialrun._status import Status
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Outcome
 from trialrun._store.events import fold_name
 from trialrun._store.marks import is_fold_key
 from trialrun._study.results import TrialResult
@@ -25,8 +25,8 @@ class FoldCheck:
         self._completed: dict[frozenset[str], list[_Folds]] = {}
 
     def vetted(self, outcome: Outcome, result: TrialResult) -> Outcome:
-        if outcome.status is Status.COMPLETED and (problem := self._problem(result)):
-            return outcome._replace(status=Status.FAILED, error=problem)
+        if outcome.ending is Ending.COMPLETED and (problem := self._problem(result)):
+            return outcome._replace(ending=Ending.FAILED, error=problem)
         return outcome
 
     def _problem(self, result: TrialResult) -> str | None:

@@ -11,8 +11,8 @@ from trialrun._exec.job import Worker
 from trialrun._exec.pool import LocalWorker
 from trialrun._exec.signals import on_stop
 from trialrun._exec.workdir.isolation import Isolation
-from trialrun._run.protocol import outcome_of
-from trialrun._status import Status
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import outcome_of
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.running_trial import RunningTrial
 from trialrun._study.stopping import StopCause
@@ -34,12 +34,10 @@ class OptimizeLoop:
         self,
         coordinator: Coordinator,
         workers: Sequence[Worker],
-        callbacks: Sequence[Callable[[RunningTrial], None]],
         isolation: Isolation | None,
     ) -> None:
-        """The `callbacks` are called with each trial that has ended."""
         self._coordinator, self._workers = coordinator, workers
-        self._callbacks, self._isolation = callbacks, isolation
+        self._isolation = isolation
         self.trials: list[RunningTrial | None] = [None] * len(workers)
         self._changed = threading.Condition(coordinator.lock)
         self._signal: int | None = None
@@ -78,19 +76,19 @@ class OptimizeLoop:
         coordinator = self._coordinator
         while (trial := self._take(slot)) is not None:
             try:
+                coordinator.events.deliver()
                 outcome = self._workers[slot].execute(coordinator.job(trial))
             except BaseException as error:  # trialrun's error, not the trial's: allow a retry
                 coordinator.abort(error)
-                outcome = outcome_of(error)._replace(status=Status.INTERRUPTED, exception=None)
-            outcome = trial.outcome = coordinator.tell(trial, outcome)
+                outcome = outcome_of(error)._replace(ending=Ending.INTERRUPTED, exception=None)
+            outcome = coordinator.tell(trial, outcome)
             with self._changed:
                 self.trials[slot] = None
-                for callback in self._callbacks:
-                    callback(trial)
-                self._health.after_trial(slot, trial)
+                self._health.after_trial(slot, trial.entry, outcome)
                 self._changed.notify_all()
             if outcome.exception is not None and not isinstance(outcome.exception, Exception):
                 raise outcome.exception
+        coordinator.events.deliver()
 
     def _take(self, slot: int) -> RunningTrial | None:
         coordinator = self._coordinator

@@ -8,7 +8,8 @@ from trialrun._errors import FlagError, UsageError
 from trialrun._flags.flag import canonical
 from trialrun._store.layout import runs_root
 from trialrun._study.results import read_result
-from trialrun._study.trial_store import TrialEntry, TrialStore
+from trialrun._study.trial_entry import TrialEntry
+from trialrun._study.trial_store import TrialStore
 from trialrun._values.expression import Compiled, Name, compile_expression
 
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from trialrun._exec.workdir import evidence
 from trialrun._exec.workdir.links import is_within
-from trialrun._run.protocol import FileRead, Outcome
+from trialrun._run.outcome import Outcome
+from trialrun._run.protocol import FileRead
 from trialrun._store.made import Origin, is_bookkeeping, is_checkpoint
 from trialrun._store.rewinding import can_rewind
 from trialrun._study.earlier_files import EarlierFiles

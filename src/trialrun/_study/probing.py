@@ -15,8 +15,8 @@ from pathlib import Path
 
 from trialrun._exec.workdir import evidence
 from trialrun._exec.workdir.downloads import LEAST_BYTES
-from trialrun._run.protocol import Outcome
-from trialrun._status import TRAINED, Status
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Outcome
 from trialrun._store.made import UNKNOWN_FLAGS, Made, is_bookkeeping, is_checkpoint
 from trialrun._study.suspects import Finding, Suspect
 
@@ -111,15 +111,15 @@ class Probing:
         """Learn from a start that has ended by itself. It may have to start over even so."""
         for probe in self._probes:
             self._add_unseen_writes(probe, place)
-        if outcome.status is Status.FAILED:
+        if outcome.ending is Ending.FAILED:
             return self._after_failure(outcome.error or "", place)
-        if outcome.status not in TRAINED:
+        if not outcome.ending.has_trained:
             self.must_start_over = self.is_in_doubt
-            if outcome.status is Status.LOST and self.is_in_doubt:
+            if outcome.ending is Ending.LOST and self.is_in_doubt:
                 self._after_failure("", place)
             return
         for probe in self._probes:
-            self._judge(probe, place, outcome.status is Status.COMPLETED)
+            self._judge(probe, place, outcome.ending is Ending.COMPLETED)
         self._probes = [each for each in self._probes if each.suspect not in self._missed]
         if self._waiting and not self.must_start_over:
             self._probes.append(Probe(self._waiting[0]))
@@ -134,7 +134,7 @@ class Probing:
                 suspect.flows.update(point)
             if suspect.witnesses is not None and self._has_made_the_same(suspect, place):
                 suspect.witnesses.append(point)
-            elif outcome.status is Status.COMPLETED:
+            elif outcome.ending is Ending.COMPLETED:
                 suspect.witnesses = None
         for suspect, is_named in self._missed.items():
             suspect.failures += 1

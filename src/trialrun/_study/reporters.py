@@ -7,14 +7,17 @@ from contextlib import suppress
 from itertools import zip_longest
 
 from trialrun._errors import WarningText, say
+from trialrun._lifecycle import State, Transition
+from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import Report
 from trialrun._search.domains import Range
-from trialrun._status import TRAINED, Status
+from trialrun._status import Status
 from trialrun._store.terminal_text import printable
 from trialrun._study.coordinator import Coordinator
+from trialrun._study.events import TrialEvent
 from trialrun._study.fingerprints import is_masked
 from trialrun._study.running_trial import RunningTrial
-from trialrun._study.trial_store import TrialEntry
+from trialrun._study.trial_entry import TrialEntry
 from trialrun._values.formatting import format_duration, format_short, headline, plural
 
 _EVERY_LINE = 200  # past this many trials, a line a second, and each new best
@@ -64,10 +67,15 @@ class LineReporter:
                 f'trialrun: {read} "{self._secrets.hide(report.line).strip():.300}"', "italic"
             )
 
-    def after(self, trial: RunningTrial) -> None:
-        entry, outcome = trial.entry, trial.outcome
-        if entry.status is Status.DROPPED:
-            return
+    def on_event(self, event: TrialEvent) -> None:
+        if event.transition is Transition.DISQUALIFY:
+            line = f"trial {event.entry.number} lacks a fold, and fails (run {event.entry.id})"
+            self._print(f"{'':8}{line}", "red")
+        elif event.ended is not None and event.state is not State.DROPPED:
+            self._show_attempt(*event.ended)
+
+    def _show_attempt(self, trial: RunningTrial, outcome: Outcome) -> None:
+        entry, status = trial.entry, outcome.ending.status
         self._count += 1
         best = (entry.first or entry) in self._stopper.front
         if self._count > _EVERY_LINE and not best and time.monotonic() < self._printed_at + 1:
@@ -75,11 +83,11 @@ class LineReporter:
         if self._count == 1:
             self._print(self._row("trial", "status", self._metrics, "at", "time", "flags"), "bold")
         self._printed_at = time.monotonic()
-        line = self._trial_row(trial, outcome.status, "*" if best else " ")
+        line = self._trial_row(trial, status, "*" if best else " ")
         if any(excess > 0 for excess in entry.excesses):
             line += "  (breaks the requirement)"
-        self._print(line, "bold green" if best else _STYLES.get(outcome.status, "yellow"))
-        if outcome.status not in TRAINED:
+        self._print(line, "bold green" if best else _STYLES.get(status, "yellow"))
+        if not outcome.ending.has_trained:
             cause = headline(outcome.error or outcome.reason or "")
             self._print(f"{'':8}{cause:.400} (run {entry.id})", "red")
 

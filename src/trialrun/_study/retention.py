@@ -5,14 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from trialrun._errors import TrialrunError
+from trialrun._lifecycle import State
 from trialrun._search.objective import mean
 from trialrun._search.requirement import distances, is_met
-from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.attempt import delete_folder
 from trialrun._store.labels import set_labels
-from trialrun._study.running_trial import RunningTrial
-from trialrun._study.trial_store import TrialEntry, TrialStore
+from trialrun._study.events import TrialEvent
+from trialrun._study.trial_entry import TrialEntry
+from trialrun._study.trial_store import TrialStore
 
 
 class Retention:
@@ -21,9 +22,9 @@ class Retention:
         self._kept: set[TrialEntry] = set()
         self._seen = 0
 
-    def after(self, trial: RunningTrial) -> None:
+    def on_event(self, event: TrialEvent) -> None:
         """Delete all but the best trials' files. A trial that may be retried keeps its own."""
-        if self._keep is None:
+        if self._keep is None or not event.state.is_finished:
             return
         new, self._seen = self._store.finished[self._seen :], len(self._store.finished)
         holders = sorted(filter(self._competes, {*self._kept, *new}), key=lambda e: e.number)
@@ -82,7 +83,7 @@ def _has_files(folder: Path) -> bool:
 
 def _means_so_far(first: TrialEntry) -> tuple[float, ...]:
     """Of a point's completed runs, if some other did not complete."""
-    runs = [run for run in (first, *first.repeats) if run.status == Status.COMPLETED]
+    runs = [run for run in (first, *first.repeats) if run.state is State.COMPLETED]
     if first.trial is None or first.trial.scores:
         return ()
     if any(None in run.scores or not is_met(run.excesses) for run in runs):

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import FlagError, Rejected
 from trialrun._flags.flag import Flag, FlagValue, canonical, is_seed
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import (
     ABSENT,
     CONTINUE,
@@ -19,7 +21,6 @@ from trialrun._run.protocol import (
     Effect,
     FileRead,
     FlagChange,
-    Outcome,
     Report,
     TrialClient,
 )
@@ -39,7 +40,7 @@ from trialrun._study.probing import Place, Probing
 from trialrun._study.proposals import values_to_try
 from trialrun._study.reported_curve import ReportedCurve
 from trialrun._study.results import TrialResult
-from trialrun._study.trial_store import TrialEntry
+from trialrun._study.trial_entry import TrialEntry
 from trialrun._values.expression import Name
 from trialrun._values.formatting import format_short
 
@@ -59,7 +60,7 @@ class RunningTrial(TrialClient):
         self.started = time.monotonic()
         self.reached: float | None = None  # the furthest step or epoch of an objective's report
         self.latest: dict[str, float] = {}  # each followed metric's last value
-        self.seeded, self.outcome = False, Outcome(Status.RUNNING)
+        self.seeded = False
         self.unread: list[str] = []
         self.refusal: str | None = None  # why the files that it uses rule it out
         self.files_read: dict[str, Origin | None] = {}  # those that it must not write anew
@@ -214,12 +215,12 @@ class RunningTrial(TrialClient):
 
     def vetted(self, outcome: Outcome) -> Outcome:
         """A trial that started from another run's file has no score, however it ended."""
-        if outcome.status is Status.FAILED and self.refusal is None:
+        if outcome.ending is Ending.FAILED and self.refusal is None:
             error = self._coordinator.leftovers.earlier.with_hint(outcome.error)
             return outcome._replace(error=error)
         if self.refusal is None:
             return outcome
-        return outcome._replace(status=Status.REFUSED, error=self.refusal, reason=None)
+        return outcome._replace(ending=Ending.REFUSED, error=self.refusal, reason=None)
 
     def warn_once(self, topic: str, message: str) -> None:
         self._coordinator.warn(topic, message)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from trialrun._errors import FlagError, UsageError, suggest
-from trialrun._run.protocol import Cause, Outcome
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Cause, Outcome
 from trialrun._search.objective import Objective
 from trialrun._search.requirement import Requirement, metric_of
 from trialrun._search.score.judging import Judgement, NotMeasured, curve_score
@@ -46,7 +47,7 @@ class Scorer:
         self, attempt: Attempt, outcome: Outcome, result: TrialResult
     ) -> tuple[Outcome, dict[str, Any]]:
         """The outcome, and the fields to record: the scores, and how the requirement is met."""
-        if outcome.status is not Status.COMPLETED:
+        if outcome.ending is not Ending.COMPLETED:
             return outcome, {}
         try:
             returned = self._returned(outcome.returned)
@@ -63,10 +64,10 @@ class Scorer:
                 standing |= self._point(attempt, judgement, returned)
         except (_NoScore, NotMeasured) as problem:
             error, cause = str(problem), Cause.NO_SCORE
-            return outcome._replace(status=Status.FAILED, error=error, cause=cause), {}
+            return outcome._replace(ending=Ending.FAILED, error=error, cause=cause), {}
         except (FlagError, TypeError) as problem:
-            status = Status.REFUSED if isinstance(problem, FlagError) else Status.FAILED
-            return outcome._replace(status=status, error=str(problem)), {}
+            ending = Ending.REFUSED if isinstance(problem, FlagError) else Ending.FAILED
+            return outcome._replace(ending=ending, error=str(problem)), {}
         return outcome, standing
 
     def _scores(

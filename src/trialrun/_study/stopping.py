@@ -5,10 +5,11 @@ import time
 from enum import Enum, auto
 from typing import NamedTuple
 
+from trialrun._lifecycle import State
 from trialrun._search.pareto import Losses, covers
-from trialrun._status import TRAINED, Status
 from trialrun._store.studies import STOPPED
-from trialrun._study.trial_store import TrialEntry, TrialStore
+from trialrun._study.trial_entry import TrialEntry
+from trialrun._study.trial_store import TrialStore
 from trialrun._values.formatting import format_short
 
 FIRST_FAILURES = 5  # in a row, before this command has seen a trial succeed
@@ -53,12 +54,12 @@ class Stopper:
                 self.leaders = sorted(self._front, key=self._front.__getitem__)
         return self.leaders
 
-    def note(self, status: Status, scoreless: bool) -> None:
+    def note(self, state: State, scoreless: bool) -> None:
         """Track consecutive failures among this command's own trials."""
-        if status in TRAINED:
+        if state.has_trained:
             self._failures = 0
             self._patience = math.inf if self._config.exhaustive else LATER_FAILURES
-        elif status == Status.FAILED:
+        elif state is State.FAILED:
             self._failures += 1
             if scoreless and self._patience == FIRST_FAILURES:
                 self._patience = FIRST_WITHOUT_SCORE

@@ -9,72 +9,38 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from trialrun._flags.flag import canonical
-from trialrun._run.protocol import ABSENT
+from trialrun._lifecycle import State, Transition, after_attempt, next_state
 from trialrun._search.requirement import is_met
 from trialrun._search.search import Point, Search, Trial
-from trialrun._status import CUT_OFF, TRAINED, Status
+from trialrun._status import CUT_OFF, FINISHED, Status
 from trialrun._store import layout, liveness
 from trialrun._store.amending import amend
 from trialrun._store.studies import StudyFolder
+from trialrun._study.attempts import count_attempts
 from trialrun._study.config import StudyConfig
 from trialrun._study.costs import Costs, read_costs
+from trialrun._study.events import EndedAttempt, Events, TrialEvent
 from trialrun._study.final_values import FinalValues
 from trialrun._study.fingerprints import is_masked, reveal
 from trialrun._study.forecast_rule import ForecastRule
 from trialrun._study.missing_folds import FoldCheck
 from trialrun._study.results import TrialResult, read_foreign
+from trialrun._study.trial_entry import TrialEntry
 
-ATTEMPTS = 4  # the most for a trial that is interrupted or lost
+_STORED = (Status.RUNNING, *FINISHED, *CUT_OFF)  # any other status is damage
 _ABOUT_TO_START = 60.0  # seconds for which another machine's claim may lack its run
 
 
-@dataclass(eq=False)
-class TrialEntry:
-    """A run of the study. With repeats, a point's first run holds the `trial` for them all."""
-
-    number: int
-    claim: dict[str, Any]
-    point: Point
-    status: Status = Status.RUNNING
-    attempt: int = 1
-    locked_on: str | None = None
-    scores: tuple[Any, ...] = (None,)
-    excesses: tuple[float, ...] = ()
-    readings: dict[str, Any] = field(default_factory=dict)  # of the names in the requirement
-    was_given: dict[str, bool] = field(default_factory=dict)  # of each flag that it has read
-    trial: Trial | None = None
-    first: TrialEntry | None = None
-    repeats: list[TrialEntry] = field(default_factory=list)
-
-    @property
-    def means(self) -> tuple[float, ...]:
-        """The point's scores, once all of its runs have completed and if it meets the rules."""
-        return self.trial.scores if self.trial and is_met(self.trial.excesses) else ()
-
-    @property
-    def used(self) -> Point:
-        """What its earlier attempts, or its point's first run, got. A default is `ABSENT`."""
-        first = self.first or self
-        names = [name for name in first.point if name in first.was_given]
-        return {name: first.point[name] if first.was_given[name] else ABSENT for name in names}
-
-    @property
-    def has_no_params(self) -> bool:
-        """Whether it began before the space was known, and so samples its point as it runs."""
-        return self.claim.get("point") == {}
-
-    @property
-    def id(self) -> str:
-        return str(self.claim.get("id"))
-
-
 class TrialStore:
-    def __init__(self, folder: StudyFolder, config: StudyConfig, search: Search) -> None:
+    def __init__(
+        self, folder: StudyFolder, config: StudyConfig, search: Search, events: Events
+    ) -> None:
         self.folder, self.config, self.search = folder, config, search
+        self._events = events
         self.entries: dict[int, TrialEntry] = {}
         self.highest = 0
         self.waiting: list[TrialEntry] = []
@@ -87,7 +53,6 @@ class TrialStore:
         self._forecast_rule = ForecastRule(search)
         self._by_id: dict[str, TrialEntry] = {}
         self._released: set[int] = set()
-        self._stopped: set[int] = set()
         self._masked: set[TrialEntry] = set()
         self._refreshed = 0.0
 
@@ -129,7 +94,9 @@ class TrialStore:
 
     def enter(self, number: int, claim: dict[str, Any]) -> TrialEntry:
         point = reveal(claim.get("point") or {}, self.search.space)
-        entry = self.entries[number] = TrialEntry(number, claim, point)
+        entry = TrialEntry(number, claim, point, next_state(None, Transition.START))
+        self.entries[number] = entry
+        self._events.emit(TrialEvent(Transition.START, entry, entry.state))
         self.highest = max(self.highest, number)
         self._released.discard(number)
         self._by_id[entry.id] = entry
@@ -155,42 +122,56 @@ class TrialStore:
     def reveal_choices(self) -> None:
         """Resolve stored fingerprints again, since the changed space may now have their choices."""
         for entry in self._masked:
-            if entry.status != Status.DROPPED:
+            if entry.state is not State.DROPPED:
                 self.set_params(entry, reveal(entry.point, self.search.space))
 
-    def record_result(self, entry: TrialEntry, result: TrialResult, costs: Costs) -> None:
-        """Record the result of an attempt that has ended."""
-        status, entry.attempt = result.fields["status"], result.fields["attempt"]
-        if result.fields.get("stopped"):  # by the user, so it is not taken over
-            status = Status.PRUNED
-            self._stopped.add(entry.number)
+    def record_result(
+        self,
+        entry: TrialEntry,
+        result: TrialResult,
+        costs: Costs,
+        ended: EndedAttempt | None = None,
+    ) -> None:
+        """Record the result of an attempt that has ended: `ended`, or another command's."""
+        attempts = count_attempts(self.folder.root / entry.id, result.fields)
+        entry.attempt, entry.failures = result.fields["attempt"], attempts.failures
+        self._move(entry, after_attempt(attempts, self.config.retries), ended)
         entry.scores, entry.excesses = result.stored_scores(self.config.objective), result.excesses
         entry.readings = result.fields.get("readings") or {}
-        self.search.has_requirement |= bool(entry.excesses)
+        if entry.excesses:
+            self.search.has_requirement = True
+        self._record_flags(entry, result)
+        if entry.trial is not None:
+            entry.trial.steps, entry.trial.values, entry.trial.folds = result.curve
+            entry.trial.curves, entry.trial.excesses = result.curves, entry.excesses
+            entry.trial.duration, entry.trial.cost = costs.duration, costs.cost
+        if entry.state is State.WAITING:
+            self.waiting.append(entry)
+        self._update_repeats(entry.first or entry)
+        if entry.state is State.COMPLETED:
+            self._learn_from(entry, result)
+
+    def _move(
+        self, entry: TrialEntry, transition: Transition, ended: EndedAttempt | None = None
+    ) -> None:
+        """The one place where a trial's state changes."""
+        state = next_state(entry.state, transition)
+        if entry.state is State.WAITING:
+            self.waiting.remove(entry)
+        entry.state = state
+        self._events.emit(TrialEvent(transition, entry, state, ended))
+
+    def _record_flags(self, entry: TrialEntry, result: TrialResult) -> None:
+        """A trial that has trained keeps only the flags that it asked for."""
         searched = self.search.space
         asked = {n: v for n, v in result.flags.items() if n in searched or n in entry.point}
         asked = reveal(asked, searched)
         asked |= {n: entry.point[n] for n in asked if n in entry.point and is_masked(asked[n])}
         inputs = set(map(canonical, result.fields.get("inputs", ())))
         entry.was_given = {name: name in inputs for name in asked}
-        point = asked if status in TRAINED else entry.point | asked
+        point = asked if entry.state.has_trained else entry.point | asked
         if repr(point) != repr(entry.point):  # `==` would take True for 1
             self.set_params(entry, point)
-        if entry.trial is not None:
-            entry.trial.steps, entry.trial.values, entry.trial.folds = result.curve
-            entry.trial.curves, entry.trial.excesses = result.curves, entry.excesses
-            entry.trial.duration, entry.trial.cost = costs.duration, costs.cost
-        allowed = self.config.retries + (ATTEMPTS if status in CUT_OFF else 1)
-        if status in TRAINED:
-            entry.status = Status(status)
-        elif entry.attempt < allowed and not result.fields.get("no_retry"):
-            entry.status = Status.WAITING
-            self.waiting.append(entry)
-        else:
-            entry.status = Status.FAILED
-        self._update_repeats(entry.first or entry)
-        if status == Status.COMPLETED:
-            self._learn_from(entry, result)
 
     def _learn_from(self, entry: TrialEntry, result: TrialResult) -> None:
         """What a completed trial shows of how the others are to be judged."""
@@ -204,7 +185,8 @@ class TrialStore:
             lacking = self.entries[number]
             failure = {"status": Status.FAILED.value, "error": problem}
             amend(self.folder.root / lacking.id, "folds", failure | {"score": None, "scores": None})
-            lacking.status, lacking.scores = Status.FAILED, (None,)
+            self._move(lacking, Transition.DISQUALIFY)
+            lacking.scores = (None,)
             first = lacking.first or lacking
             if first.trial is not None and first.trial.status == Status.COMPLETED:
                 first.trial.status, first.trial.score = Status.FAILED.value, None
@@ -212,9 +194,22 @@ class TrialStore:
             self._update_repeats(first)
             self.search.cache.clear()  # it assumes that a finished trial never changes
 
+    def resume(self, entry: TrialEntry, is_ours: bool) -> None:
+        """This command or another has begun a waiting run's next attempt."""
+        self._move(entry, Transition.RESUME)
+        entry.attempt, entry.locked_on = entry.attempt + 1, None
+        if not is_ours:
+            self.foreign.append(entry)
+
+    def hand_over(self, entry: TrialEntry, ended: EndedAttempt) -> None:
+        """Track a trial that another command has taken over as a foreign one."""
+        self._move(entry, Transition.HAND_OVER, ended)
+        entry.locked_on = None
+        self.foreign.append(entry)
+
     def reopen(self, entry: TrialEntry) -> None:
         """Put a failed run first among the waiting."""
-        entry.status = Status.WAITING
+        self._move(entry, Transition.REOPEN)
         self.waiting.insert(0, entry)
         trial = (entry.first or entry).trial
         if trial is not None and trial.status != Status.RUNNING:
@@ -225,9 +220,8 @@ class TrialStore:
     def abandon(self, entry: TrialEntry) -> None:
         """Start neither a further attempt nor a repeat of a run, in this command."""
         first = entry.first or entry
-        if entry in self.waiting:
-            self.waiting.remove(entry)
-            entry.status = Status.FAILED
+        if entry.state is State.WAITING:
+            self._move(entry, Transition.ABANDON)
         if first in self.unrepeated:
             self.unrepeated.remove(first)
         if first.trial is not None and first.trial.status == Status.RUNNING:
@@ -236,21 +230,22 @@ class TrialStore:
 
     def without_stopped(self) -> Search:
         """The search counts a trial that the user stopped as pruned, which a summary must not."""
-        if not self._stopped:
+        stopped = {n for n, entry in self.entries.items() if entry.state is State.STOPPED}
+        if not stopped:
             return self.search
-        trials = [trial for trial in self.search.trials if trial.number not in self._stopped]
+        trials = [trial for trial in self.search.trials if trial.number not in stopped]
         return replace(self.search, trials=trials, cache={})
 
-    def release(self, entry: TrialEntry) -> None:
+    def release(self, entry: TrialEntry, ended: EndedAttempt | None = None) -> None:
         """Undo a claim of our own, whose trial never trained."""
         self.folder.release(entry.number)
-        self.drop(entry)
+        self.drop(entry, ended)
         self.sync()
         if self.highest == entry.number:
             self.highest -= 1
 
-    def drop(self, entry: TrialEntry) -> None:
-        entry.status = Status.DROPPED
+    def drop(self, entry: TrialEntry, ended: EndedAttempt | None = None) -> None:
+        self._move(entry, Transition.DROP, ended)
         if entry.trial is not None:
             self.search.tried.remove(entry.trial.flags)
             self.search.trials.remove(entry.trial)
@@ -272,11 +267,12 @@ class TrialStore:
             self.unrepeated.remove(first)
         if trial is None or trial.status != Status.RUNNING:
             return
-        if first.status == Status.COMPLETED and len(runs) < objective.repeats:
+        if first.state is State.COMPLETED and len(runs) < objective.repeats:
             self.unrepeated.append(first)
-        elif not any(run.status in (Status.RUNNING, Status.WAITING) for run in runs):
-            failed = any(run.status is Status.FAILED for run in runs)
-            trial.status = (Status.FAILED if failed else first.status).value
+        elif all(run.state.is_finished for run in runs):
+            trial.status = first.state.status.value
+            if any(run.state is State.FAILED for run in runs):
+                trial.status = Status.FAILED.value
             if trial.status == Status.COMPLETED:
                 scores = zip(*(run.scores for run in runs), strict=False)
                 means: list[Any] = list(map(objective.over_repeats, scores))
@@ -302,7 +298,7 @@ class TrialStore:
                     self._released.add(entry.number)
                 return False
         result = read_foreign(folder, self.config.objective, self.config.followed)
-        if result is None:
+        if result is None or result.fields["status"] not in _STORED:
             self.drop(entry)
         elif result.fields["status"] != Status.RUNNING:
             self.record_result(entry, result, read_costs(folder, result, self.config))

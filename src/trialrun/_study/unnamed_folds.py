@@ -7,9 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from trialrun._run.protocol import Outcome
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Outcome
 from trialrun._search.objective import Objective
-from trialrun._status import Status
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import rank_of
 from trialrun._store.marks import TRAINING, Mark
@@ -30,7 +30,7 @@ class UnnamedFolds:
         self, attempt: Attempt, outcome: Outcome, result: TrialResult, objective: Objective
     ) -> Outcome:
         """The outcome, or a refusal. A score that the script or the user has chosen stands."""
-        if outcome.status is not Status.COMPLETED or outcome.returned is not None:
+        if outcome.ending is not Ending.COMPLETED or outcome.returned is not None:
             return outcome
         for name in objective.names:
             own = result if name == objective.name else result.others.get(name)
@@ -45,7 +45,7 @@ class UnnamedFolds:
             elif own and objective.score == "kept" and not (problem or is_stated):
                 problem = self._like_trainings(attempt, name, own, result, objective)
             if problem:
-                return outcome._replace(status=Status.REFUSED, error=problem)
+                return outcome._replace(ending=Ending.REFUSED, error=problem)
         return outcome
 
     def _like_trainings(

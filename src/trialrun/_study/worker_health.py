@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trialrun._errors import warn
-from trialrun._status import TRAINED, Status
+from trialrun._lifecycle import Ending
+from trialrun._run.outcome import Outcome
 from trialrun._study.coordinator import Coordinator
-from trialrun._study.running_trial import RunningTrial
-from trialrun._study.trial_store import TrialEntry
+from trialrun._study.trial_entry import TrialEntry
 
 FAILURES = 3  # in a row make a worker suspect; twice as many once a trial has trained on it
 
@@ -52,14 +52,14 @@ class WorkerHealth:
         for worker in self._workers:
             if worker.is_suspect and worker.rerun is None and not worker.is_gone:
                 worker.rerun = worker.failures[-1]
-                if worker.rerun.status in TRAINED:  # a retry has shown it already
+                if worker.rerun.state.has_trained:  # a retry has shown it already
                     self._set_aside(worker)
                 else:
                     return self._coordinator.reopen(worker.rerun)
 
-    def after_trial(self, slot: int, trial: RunningTrial) -> None:
-        own, entry, outcome = self._workers[slot], trial.entry, trial.outcome
-        own.is_working = outcome.status in TRAINED
+    def after_trial(self, slot: int, entry: TrialEntry, outcome: Outcome) -> None:
+        own = self._workers[slot]
+        own.is_working = outcome.ending.has_trained
         checked = [each for each in self._workers if each.rerun is entry]
         for worker in checked:
             if own.is_working and worker is not own:
@@ -68,7 +68,7 @@ class WorkerHealth:
                 worker.failures, worker.rerun, worker.limit = [], None, 2 * worker.limit
         if own.is_working:
             own.failures, own.rerun, own.limit = [], None, max(own.limit, 2 * FAILURES)
-        elif outcome.status == Status.FAILED and not checked:
+        elif outcome.ending is Ending.FAILED and not checked:
             own.failures.append(entry)
             own.error = (outcome.error or outcome.reason or "").strip().rpartition("\n")[2]
 

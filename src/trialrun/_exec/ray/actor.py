@@ -22,7 +22,7 @@ from trialrun._exec.workdir.copies import CopyBudget, CopyPlan
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.project import Project
 from trialrun._run.channel import Caller, RemoteClient, RunSpec
-from trialrun._run.protocol import Outcome, outcome_of
+from trialrun._run.outcome import Outcome, outcome_of
 from trialrun._store import layout, liveness
 from trialrun._store.attempt import Attempt, delete_folder
 from trialrun._store.secrets import Secrets

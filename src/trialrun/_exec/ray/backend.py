@@ -16,9 +16,9 @@ from trialrun._exec.job_spec import run_spec_of
 from trialrun._exec.ray.actor import ProjectBundle, TrialActor, bundle_project
 from trialrun._exec.target import Target
 from trialrun._exec.workdir.collecting import recover
+from trialrun._lifecycle import Ending
 from trialrun._run.channel import serve
-from trialrun._run.protocol import Outcome
-from trialrun._status import Status
+from trialrun._run.outcome import Outcome
 from trialrun._store import layout
 from trialrun._store.events import TAKEN_OVER
 from trialrun._store.sync import receive
@@ -101,17 +101,17 @@ class RayWorker:
         recover(job.attempt)
         actor, job.attempt.on_stop = self._cluster.actors.remote(), lambda: None  # it is polled
         try:
-            outcome = Outcome(Status.INTERRUPTED, reason="stopped while it waited for a node")
+            outcome = Outcome(Ending.INTERRUPTED, reason="stopped while it waited for a node")
             if self._begin(actor, job):
                 outcome = self._follow(actor, job)
-            is_cut_off = outcome.status is Status.INTERRUPTED
+            is_cut_off = outcome.ending is Ending.INTERRUPTED
             return outcome.unless_stopped(job.attempt) if is_cut_off else outcome
         except ray.exceptions.OutOfMemoryError:
-            return Outcome(Status.LOST, reason="Ray killed it, as its node ran out of memory")
+            return Outcome(Ending.LOST, reason="Ray killed it, as its node ran out of memory")
         except (ray.exceptions.RayActorError, ray.exceptions.NodeDiedError) as error:
             if "ModuleNotFoundError" in str(error) or "ImportError" in str(error):
                 raise TrialrunError(f"trialrun must be installed on each node: {error}") from None
-            return Outcome(Status.LOST, reason="its node, or Ray's worker there, died")
+            return Outcome(Ending.LOST, reason="its node, or Ray's worker there, died")
         finally:
             with suppress(Exception):
                 ray.kill(actor)
@@ -145,7 +145,7 @@ class RayWorker:
                 was_stopped, signals = True, signals or [SIGINT]
             chunks, request, outcome = self._cluster.ray.get(actor.poll.remote(answers, signals))
             if attempt.log.is_superseded():
-                return Outcome(Status.INTERRUPTED, reason=TAKEN_OVER)
+                return Outcome(Ending.INTERRUPTED, reason=TAKEN_OVER)
             try:
                 receive(attempt.dir, chunks)
             except (OSError, ValueError) as error:

@@ -18,7 +18,7 @@ from trialrun._capture.files import is_in_data_folder
 from trialrun._errors import TrialrunError, Warner
 from trialrun._exec.job import Job
 from trialrun._exec.workdir import evidence, links
-from trialrun._status import TRAINED, Status
+from trialrun._lifecycle import Ending
 from trialrun._store import layout
 from trialrun._store.labels import set_labels
 from trialrun._store.written import stamp_at
@@ -103,7 +103,7 @@ class Downloads:
         return {path: file.stored for path, file in gift.files.items()}
 
     def settle(
-        self, job: Job, status: Status, wrote: Mapping[str, str], removed: list[str]
+        self, job: Job, ending: Ending, wrote: Mapping[str, str], removed: list[str]
     ) -> str | None:
         """Learn from a trial that has ended. Returns the reason if it must be run again.
 
@@ -114,20 +114,20 @@ class Downloads:
             gift = self._running.pop(run, None)
             given = gift.files if gift else {}
             if gift is not None:
-                if reason := self._doubt(gift, job, status, wrote, removed):
+                if reason := self._doubt(gift, job, ending, wrote, removed):
                     return reason
                 self._ended[run] = given.keys() - wrote.keys()
             if (earlier := self._retried.pop(run, None)) is not None:
-                if status in TRAINED:
+                if ending.has_trained:
                     self._withdraw(list(earlier.files), "a trial failed with it, and ran without")
                 else:
                     self._is_proven = True
-            if status in TRAINED and job.attempt.number == 1:
-                self._learn(job, status, wrote, given)
+            if ending.has_trained and job.attempt.number == 1:
+                self._learn(job, ending, wrote, given)
         return None
 
     def _doubt(
-        self, gift: _Gift, job: Job, status: Status, wrote: Mapping[str, str], removed: list[str]
+        self, gift: _Gift, job: Job, ending: Ending, wrote: Mapping[str, str], removed: list[str]
     ) -> str | None:
         """Why the trial may not have done what it would have in a fresh copy of the project."""
         given = list(gift.files)
@@ -143,10 +143,10 @@ class Downloads:
             return reason
         if gift.is_refuted or not is_covered:
             return reason
-        if status is Status.FAILED and not self._is_proven:
+        if ending is Ending.FAILED and not self._is_proven:
             self._retried[job.attempt.dir] = gift
             return reason
-        if status is not Status.COMPLETED:
+        if ending is not Ending.COMPLETED:
             return None
         outputs = self._outputs(wrote).difference(given)
         if any(_lacks(outputs, given, group) for group in groups):
@@ -175,10 +175,10 @@ class Downloads:
         return os.path.lexists(os.path.normpath(f"{self._cwd}/{path}"))
 
     def _learn(
-        self, job: Job, status: Status, wrote: Mapping[str, str], given: Mapping[str, _File]
+        self, job: Job, ending: Ending, wrote: Mapping[str, str], given: Mapping[str, _File]
     ) -> None:
         outputs = self._outputs(wrote)
-        is_whole = status is Status.COMPLETED
+        is_whole = ending is Ending.COMPLETED
         witness = _Witness(job.client.varied_flags(), outputs if is_whole else None)
         refuted = []
         for path in outputs - self._private:

@@ -28,7 +28,7 @@ from trialrun._exec.workdir.scratch import Scratch, discard
 from trialrun._exec.workdir.sharing import Adoption
 from trialrun._exec.workdir.tree import Tree
 from trialrun._exec.workdir.unseen import Loss, UnseenWrites
-from trialrun._status import TRAINED, Status
+from trialrun._lifecycle import Ending
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt, delete_folder
 from trialrun._store.outputs import Outputs
@@ -179,7 +179,7 @@ class Isolation:
         moved = target.moved(workdir.place, workdir.tree + self.project.cwd)
         return JobSpec(moved, rules, workdir.view(self.watched))
 
-    def close(self, workdir: Workdir, job: Job, status: Status, rules: FileRules) -> str | None:
+    def close(self, workdir: Workdir, job: Job, ending: Ending, rules: FileRules) -> str | None:
         """Record the trial's files. If its result cannot stand, return the reason instead."""
         with self._lock:
             attempt = self._open.pop(workdir)
@@ -189,13 +189,13 @@ class Isolation:
             outside.put_back()
         if attempt.log.is_superseded():
             return None
-        if outside and status in TRAINED:
+        if outside and ending.has_trained:
             outside.vouch()
         try:
             changes = Changes(workdir.home, workdir.baseline)
             self._publish(workdir, adoption, changes)
             flows = outside.flows(changes.files) if outside else {}
-            if reason := self._settle(workdir, job, status, changes, flows):
+            if reason := self._settle(workdir, job, ending, changes, flows):
                 delete_folder(attempt.dir / layout.FILES)  # the next attempt must not resume
             else:
                 collect(attempt, workdir.baseline, rules, changes)
@@ -251,7 +251,7 @@ class Isolation:
         self,
         workdir: Workdir,
         job: Job,
-        status: Status,
+        ending: Ending,
         changes: Changes,
         flows: dict[str, set[str]],
     ) -> str | None:
@@ -263,7 +263,7 @@ class Isolation:
         supplied = workdir.supplied.items()
         gone = [path for key, path in supplied if not os.path.lexists(f"{home}/{key}")]
         self._downloads.add_flows({path_of(real): flows[real] for real in outputs & flows.keys()})
-        return self._downloads.settle(job, status, wrote, gone)
+        return self._downloads.settle(job, ending, wrote, gone)
 
     def _publish(self, workdir: Workdir, adoption: Adoption, changes: Changes) -> None:
         project = self.project

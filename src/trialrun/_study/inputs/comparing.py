@@ -8,7 +8,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from trialrun._status import Status
+from trialrun._lifecycle import State
 from trialrun._store import layout
 from trialrun._store.made import MadeList
 from trialrun._store.summary import summarise
@@ -97,7 +97,7 @@ class TrialWrites:
             if run.get("end"):
                 self._ended[key] = run
             end = run.get("end") or run.get("last_event", 0)
-            if entry.status == Status.RUNNING and not run.get("end"):
+            if entry.state is State.RUNNING and not run.get("end"):
                 end = moment
             spans = [
                 run.get("start", 0),

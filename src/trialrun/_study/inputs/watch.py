@@ -13,7 +13,7 @@ from typing import Any
 from trialrun._capture.snapshot import Snapshot
 from trialrun._capture.source import CODE, CONFIG
 from trialrun._errors import TrialrunError, UsageError, say
-from trialrun._status import TRAINED, Status
+from trialrun._lifecycle import State
 from trialrun._study.inputs import variables
 from trialrun._study.inputs.absences import Absences
 from trialrun._study.inputs.comparing import Difference, TrialWrites, difference
@@ -22,7 +22,8 @@ from trialrun._study.inputs.earlier import inputs_in_record
 from trialrun._study.inputs.finding import DATA, InputFinder
 from trialrun._study.inputs.ledger import Input, InputLedger
 from trialrun._study.inputs.program import Work
-from trialrun._study.trial_store import TrialEntry, TrialStore
+from trialrun._study.trial_entry import TrialEntry
+from trialrun._study.trial_store import TrialStore
 
 MOST_INPUTS = 3_000
 AT_ONCE_BYTES = 2**29  # hashed at a trial's end. The rest is hashed while the search goes on.
@@ -64,8 +65,8 @@ class InputWatch:
             self._writes = TrialWrites(self._store, self._began, work)
             self._absences = Absences(self._ledger, work, self._is_a_trials, runs)
         entries = list(self._store.entries.values())
-        trained = [entry for entry in entries if entry.status in TRAINED]
-        has_scores = bool(trained) or any(entry.status == Status.RUNNING for entry in entries)
+        trained = [entry for entry in entries if entry.state.has_trained]
+        has_scores = bool(trained) or any(entry.state is State.RUNNING for entry in entries)
         with self._lock:
             self._ledger.sync()
             if work and trained and not self._ledger.documents:

@@ -226,7 +226,9 @@ class Tuner(TunerProject):
             return state.client.abort(error)
         if is_final := "FailedTrialError" in kinds:
             state.log.set(no_retry=True)
-        self._failures += is_final or run.attempt > self.oracle.max_retries_per_trial
+        earlier_failures = cast("RunningTrial", state.client).entry.failures
+        if is_final or earlier_failures >= self.oracle.max_retries_per_trial:
+            self._failures += 1
         if self._failures >= self.oracle.max_consecutive_failed_trials:
             fatal = _TooManyFailures(
                 f"{self._failures} trials failed in a row. The last error: {error!r}"
