@@ -22,7 +22,7 @@ WATCHED = ["overlay", "copies"]
 ON_A_BUDGET = [
     sys.executable,
     "-c",
-    "import runpy; from trialrun._exec.workdir import copies, project;"
+    "import runpy; from trialrun._exec.workdir.plan import copies, project;"
     "project.BUDGET = copies.CopyBudget(entries=50, bytes=10**6);"
     "runpy.run_module('trialrun', run_name='__main__')",
 ]

@@ -18,7 +18,7 @@ from trialrun._exec.job_process import JobProcess
 from trialrun._exec.process_worker import ProcessWorker
 from trialrun._exec.target import ScriptTarget
 from trialrun._exec.workdir.isolation import Isolation
-from trialrun._exec.workdir.project import project_of
+from trialrun._exec.workdir.plan.project import project_of
 from trialrun._flags.flag import FlagValue, Given, canonical
 from trialrun._help import with_arguments
 from trialrun._run.outcome import Outcome

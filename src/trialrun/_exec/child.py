@@ -21,7 +21,7 @@ from trialrun._exec.job_spec import JobServer, JobSpec
 from trialrun._exec.launches import JobFacts, Launches
 from trialrun._exec.ranks import archive_further_tasks, leave_the_callers_ranks
 from trialrun._exec.target import ScriptTarget, is_command, is_notebook
-from trialrun._exec.workdir.guard import WriteGuard, guard_python
+from trialrun._exec.workdir.guard.write_guard import WriteGuard, guard_python
 from trialrun._exec.workdir.links import is_within
 from trialrun._flags.modules import is_installed
 from trialrun._lifecycle import Ending

@@ -26,10 +26,10 @@ from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobServer, JobSpec
 from trialrun._exec.run_main import connect, run_script
 from trialrun._exec.target import ScriptTarget, Target
-from trialrun._exec.workdir.copies import CopyBudget
-from trialrun._exec.workdir.guard import GuardRules
+from trialrun._exec.workdir.guard.write_guard import GuardRules
 from trialrun._exec.workdir.isolation import Isolation
-from trialrun._exec.workdir.project import Project
+from trialrun._exec.workdir.plan.copies import CopyBudget
+from trialrun._exec.workdir.plan.project import Project
 from trialrun._flags.flag import Flag, FlagValue, Given, canonical
 from trialrun._flags.modules import is_installed
 from trialrun._flags.ranges import RangeSpec

@@ -17,7 +17,7 @@ from contextlib import suppress
 from importlib import import_module
 
 _BOOT = "import sys; del sys.path[0]; from trialrun._exec import forkserver; forkserver.serve()"
-_WORKDIR = ("overlay", "seccomp", "interruptions", "walking")
+_WORKDIR = ("mounts.overlay", "guard.seccomp", "inside.interruptions", "inside.walking")
 _OURS = ("psutil", *(f"trialrun._exec.workdir.{name}" for name in _WORKDIR))
 
 

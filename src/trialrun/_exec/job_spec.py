@@ -6,34 +6,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from trialrun._exec.target import FunctionTarget, Target, is_command
-from trialrun._exec.workdir.guard import GuardRules
+from trialrun._exec.workdir.guard.write_guard import GuardRules
+from trialrun._exec.workdir.inside.view import PrivateView
 from trialrun._flags.flag import Flag, Given
 from trialrun._run.channel import RunServer, RunSpec
 from trialrun._run.outcome import Outcome
 
 if TYPE_CHECKING:
-    from trialrun._capture.patches import Patches
     from trialrun._exec.failed_parts import Failure
     from trialrun._exec.job import Job
-    from trialrun._exec.workdir.overlay import Mounts
-
-
-class PrivateView(NamedTuple):
-    """A private working folder, as the job sees it."""
-
-    tree: str  # under it, each of the `tops` lies at its own absolute path
-    tops: list[str]
-    environment: dict[str, str]
-    watched: bool  # the kernel reports each write
-    variables: tuple[str, ...] = ()  # those of the environment that name a folder, as a flag may
-
-    def adapt_python(self, patches: Patches) -> None:
-        """Hide from this process how the folder differs from the user's."""
-        from trialrun._exec.workdir import interruptions, walking
-
-        if self.watched:
-            interruptions.defer_signals()
-        walking.follow_in_python(patches)
+    from trialrun._exec.workdir.mounts.overlay import Mounts
 
 
 class JobSpec(NamedTuple):

@@ -150,7 +150,7 @@ def _uncover(edits: Edits) -> None:
 def _mount(sources: dict[str, str]) -> str:
     if sys.platform != "linux":
         return "this is not Linux"
-    from trialrun._exec.workdir.overlay import cover_files
+    from trialrun._exec.workdir.mounts.overlay import cover_files
 
     try:
         cover_files(sources)

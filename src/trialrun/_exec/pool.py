@@ -18,7 +18,7 @@ from trialrun._exec.process_worker import ProcessWorker
 from trialrun._exec.target import FunctionTarget, ScriptTarget, Target
 from trialrun._exec.warm_starts import WarmStarts
 from trialrun._exec.workdir.isolation import Isolation
-from trialrun._exec.workdir.project import project_of
+from trialrun._exec.workdir.plan.project import project_of
 from trialrun._flags.flag import Given
 from trialrun._flags.ranges import RangeSpec
 from trialrun._lifecycle import Ending

@@ -22,7 +22,7 @@ from trialrun._exec.kept_files import keep_outside
 from trialrun._exec.supervisor import Supervisor
 from trialrun._exec.target import Target
 from trialrun._exec.workdir import strays
-from trialrun._exec.workdir.guard import GuardRules
+from trialrun._exec.workdir.guard.write_guard import GuardRules
 from trialrun._lifecycle import Ending
 from trialrun._run.outcome import Outcome
 from trialrun._store import layout
@@ -31,7 +31,7 @@ from trialrun._values.formatting import some
 
 if TYPE_CHECKING:
     from trialrun._exec.workdir.isolation import Isolation
-    from trialrun._exec.workdir.outside import OutsideFiles
+    from trialrun._exec.workdir.outside.files import OutsideFiles
 
 
 class ProcessWorker:

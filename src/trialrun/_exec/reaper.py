@@ -20,8 +20,8 @@ from trialrun._exec.job_spec import ReaperSetup
 from trialrun._exec.signals import STOPS
 
 if TYPE_CHECKING:
-    from trialrun._exec.workdir.guard import GuardRules
-    from trialrun._exec.workdir.seccomp import Listener
+    from trialrun._exec.workdir.guard.seccomp import Listener
+    from trialrun._exec.workdir.guard.write_guard import GuardRules
 
 _SET_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 
@@ -68,9 +68,9 @@ def _prepare(lifeline: int) -> ReaperSetup:
             setup: ReaperSetup = pickle.load(file)
         _set_for_process(_SET_CHILD_SUBREAPER, 1)  # orphans, daemons too, become our children
         if setup.rules:
-            import trialrun._exec.workdir.seccomp  # noqa: F401  (once, for both sides)
+            import trialrun._exec.workdir.guard.seccomp  # noqa: F401  (once, for both sides)
         if mounts := setup.mounts:
-            from trialrun._exec.workdir.overlay import enter
+            from trialrun._exec.workdir.mounts.overlay import enter
 
             enter(mounts)
     except (EOFError, pickle.UnpicklingError, ConnectionError, KeyboardInterrupt):  # parent gone
@@ -91,7 +91,7 @@ def _set_for_process(option: int, value: int) -> None:
 
 
 def _be_watched(reaper: socket.socket) -> None:
-    from trialrun._exec.workdir import seccomp
+    from trialrun._exec.workdir.guard import seccomp
 
     try:
         listener = seccomp.install()
@@ -104,9 +104,9 @@ def _be_watched(reaper: socket.socket) -> None:
 
 
 def _listen(trial: socket.socket, rules: GuardRules, setup: ReaperSetup) -> Listener | None:
-    from trialrun._exec.workdir.guard import WriteGuard
-    from trialrun._exec.workdir.mounted import Mounted
-    from trialrun._exec.workdir.seccomp import Listener
+    from trialrun._exec.workdir.guard.seccomp import Listener
+    from trialrun._exec.workdir.guard.write_guard import WriteGuard
+    from trialrun._exec.workdir.mounts.mounted import Mounted
 
     for descriptor in socket.recv_fds(trial, 1, 1)[1]:
         mounted = Mounted(setup.mounts) if setup.mounts else None

@@ -38,7 +38,7 @@ from trialrun._store.made import Made
 from trialrun._store.marks import Mark
 
 if TYPE_CHECKING:
-    from trialrun._exec.workdir.outside import OutsideFiles
+    from trialrun._exec.workdir.outside.files import OutsideFiles
 
 GRACE_SECONDS = 30.0  # to save and stop, once asked to
 HURRIED_SECONDS = 3.0  # the same, past a time limit

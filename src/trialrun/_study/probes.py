@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from trialrun._exec.workdir import evidence
 from trialrun._exec.workdir.links import is_within
+from trialrun._exec.workdir.outputs import evidence
 from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import FileRead
 from trialrun._store.made import Origin, is_bookkeeping, is_checkpoint

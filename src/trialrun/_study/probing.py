@@ -13,8 +13,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trialrun._exec.workdir import evidence
-from trialrun._exec.workdir.downloads import LEAST_BYTES
+from trialrun._exec.workdir.outputs import evidence
+from trialrun._exec.workdir.outputs.downloads import LEAST_BYTES
 from trialrun._lifecycle import Ending
 from trialrun._run.outcome import Outcome
 from trialrun._store.made import UNKNOWN_FLAGS, Made, is_bookkeeping, is_checkpoint

@@ -13,9 +13,9 @@ from pathlib import Path
 from subprocess import SubprocessError
 
 from trialrun._capture.commands import GIT, run_command
-from trialrun._exec.workdir.evidence import Point
 from trialrun._exec.workdir.links import entries, is_within
-from trialrun._exec.workdir.project import Project
+from trialrun._exec.workdir.outputs.evidence import Point
+from trialrun._exec.workdir.plan.project import Project
 from trialrun._run.protocol import FileRead
 from trialrun._study.earlier_files import follows
 from trialrun._study.shell_tests import shell_texts, tested_in

@@ -8,7 +8,7 @@ from harness import COMMAND
 from systems import WATCHED, on
 
 import trialrun as tr
-from trialrun._exec.workdir.evidence import covers
+from trialrun._exec.workdir.outputs.evidence import covers
 
 FETCH = """
 import os

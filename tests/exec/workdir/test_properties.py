@@ -40,7 +40,7 @@ if __name__ == "__main__":
 SEARCH = """
 import os, sys
 import trialrun as tr
-from trialrun._exec.workdir import copies, project
+from trialrun._exec.workdir.plan import copies, project
 from trialrun._study.leftovers import Leftovers
 Leftovers.check_read = lambda *_: None
 project.BUDGET = copies.CopyBudget(entries=12, bytes=4000)

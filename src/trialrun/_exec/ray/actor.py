@@ -18,9 +18,9 @@ from trialrun._exec.forkserver import ForkServer
 from trialrun._exec.job import Job
 from trialrun._exec.process_worker import ProcessWorker
 from trialrun._exec.target import Target
-from trialrun._exec.workdir.copies import CopyBudget, CopyPlan
 from trialrun._exec.workdir.isolation import Isolation
-from trialrun._exec.workdir.project import Project
+from trialrun._exec.workdir.plan.copies import CopyBudget, CopyPlan
+from trialrun._exec.workdir.plan.project import Project
 from trialrun._run.channel import Caller, RemoteClient, RunSpec
 from trialrun._run.outcome import Outcome, outcome_of
 from trialrun._store import layout, liveness

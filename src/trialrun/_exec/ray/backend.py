@@ -15,7 +15,7 @@ from trialrun._exec.job import Job, Worker
 from trialrun._exec.job_spec import run_spec_of
 from trialrun._exec.ray.actor import ProjectBundle, TrialActor, bundle_project
 from trialrun._exec.target import Target
-from trialrun._exec.workdir.collecting import recover
+from trialrun._exec.workdir.outputs.collecting import recover
 from trialrun._lifecycle import Ending
 from trialrun._run.channel import serve
 from trialrun._run.outcome import Outcome

@@ -15,19 +15,21 @@ from trialrun._exec.job import Job
 from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobServer, JobSpec, ReaperSetup
 from trialrun._exec.target import Target
-from trialrun._exec.workdir.changes import TREE, Baseline, Changes
-from trialrun._exec.workdir.collecting import TENTATIVE, collect, home_of, recover
-from trialrun._exec.workdir.downloads import Downloads
-from trialrun._exec.workdir.folder import Workdir
-from trialrun._exec.workdir.guard import GuardRules
-from trialrun._exec.workdir.ledger import Ledger, LedgerRules
-from trialrun._exec.workdir.outside import OutsideFiles
-from trialrun._exec.workdir.project import Project
-from trialrun._exec.workdir.restoring import hide, restore, supply
-from trialrun._exec.workdir.scratch import Scratch, discard
-from trialrun._exec.workdir.sharing import Adoption
-from trialrun._exec.workdir.tree import Tree
-from trialrun._exec.workdir.unseen import Loss, UnseenWrites
+from trialrun._exec.workdir.folders.changes import TREE, Changes
+from trialrun._exec.workdir.folders.copied import CopiedFolder
+from trialrun._exec.workdir.folders.folder import Workdir
+from trialrun._exec.workdir.folders.overlaid import OverlaidFolder
+from trialrun._exec.workdir.folders.restoring import hide, restore, supply
+from trialrun._exec.workdir.folders.scratch import Scratch, discard
+from trialrun._exec.workdir.folders.tree import Tree
+from trialrun._exec.workdir.guard.ledger import Ledger, LedgerRules
+from trialrun._exec.workdir.guard.write_guard import GuardRules
+from trialrun._exec.workdir.outputs.collecting import TENTATIVE, collect, home_of, recover
+from trialrun._exec.workdir.outputs.downloads import Downloads
+from trialrun._exec.workdir.outputs.sharing import Adoption
+from trialrun._exec.workdir.outside.files import OutsideFiles
+from trialrun._exec.workdir.outside.unseen import Loss, UnseenWrites
+from trialrun._exec.workdir.plan.project import Project
 from trialrun._lifecycle import Ending
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt, delete_folder
@@ -125,10 +127,10 @@ class Isolation:
                 self._try_the_kernel(home)
                 self.project.is_watched = self.watched
         if self._overlay and self.project.suits_overlay():
-            return Workdir(self.project, home, overlay=True)
+            return OverlaidFolder(self.project, home)
         with self._lock:
             spare = self._spares.pop() if self._spares else None
-        return Workdir(self.project, home, overlay=False, spare=spare)
+        return CopiedFolder(self.project, home, spare)
 
     def open(self, job: Job) -> Workdir:
         attempt = job.attempt
@@ -155,7 +157,7 @@ class Isolation:
         except OSError as error:
             delete_folder(home)
             raise layout.unwritable(home, error) from None
-        means = "overlay" if workdir.covered else "copies"
+        means = workdir.means
         attempt.log.set(isolation=means if self.watched else f"{means}, unwatched")
         with self._lock:
             if not self.watched:
@@ -177,7 +179,7 @@ class Isolation:
         guarded = rules if self.watched else None
         process.begin(ReaperSetup(rules.successor, mounts, guarded, erase, tree=workdir.tree))
         moved = target.moved(workdir.place, workdir.tree + self.project.cwd)
-        return JobSpec(moved, rules, workdir.view(self.watched))
+        return JobSpec(moved, rules, workdir.view())
 
     def close(self, workdir: Workdir, job: Job, ending: Ending, rules: FileRules) -> str | None:
         """Record the trial's files. If its result cannot stand, return the reason instead."""
@@ -238,13 +240,12 @@ class Isolation:
 
     def _release(self, workdir: Workdir, changes: Changes) -> None:
         """Delete a private folder whose files are recorded. A search keeps its copies."""
-        if self._downloads is not None and not workdir.covered:
+        if self._downloads is not None:
             with suppress(OSError):
-                Baseline.forget(workdir.home)
-                workdir.entries.move(f"{self._scratch.path}/{layout.new_id()}")
-                workdir.entries.clean(changes, workdir.baseline, workdir.home)
-                with self._lock:
-                    self._spares.append(workdir.entries)
+                spare = workdir.keep_for_next_trial(changes, self._scratch.path)
+                if spare is not None:
+                    with self._lock:
+                        self._spares.append(spare)
         discard(workdir.home)
 
     def _settle(
@@ -292,7 +293,7 @@ class Isolation:
         mounts = None
         with suppress(OSError):
             if self.project.suits_overlay():
-                mounts = Workdir(self.project, home, overlay=True).mounts([])
+                mounts = OverlaidFolder(self.project, home).mounts([])
         for overlay, watched in ((True, True), (False, True), (True, False)):
             if overlay and mounts is None:
                 continue

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from trialrun._capture.source import is_private
-from trialrun._exec.workdir import git, links
+from trialrun._exec.workdir import links
+from trialrun._exec.workdir.plan import git
 from trialrun._store.made import is_checkpoint, is_model
 
 SMALL_BYTES = 16 * 2**20  # a file of a data set, as opposed to a checkpoint

@@ -20,7 +20,7 @@ from trialrun._exec.workdir.links import entries, is_within, real_path
 from trialrun._store import layout
 
 if TYPE_CHECKING:
-    from trialrun._exec.workdir.overlay import Mounts
+    from trialrun._exec.workdir.mounts.overlay import Mounts
 
 _FORBIDDEN = (errno.EXDEV, errno.EBUSY)
 _rename = os.rename  # the original, before it is wrapped

@@ -15,9 +15,9 @@ import struct
 from contextlib import suppress
 
 from trialrun._capture.writes import Change, change_by_open
-from trialrun._exec.workdir import syscalls
-from trialrun._exec.workdir.guard import WriteGuard
-from trialrun._exec.workdir.mounted import Mounted
+from trialrun._exec.workdir.guard import syscalls
+from trialrun._exec.workdir.guard.write_guard import WriteGuard
+from trialrun._exec.workdir.mounts.mounted import Mounted
 
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000

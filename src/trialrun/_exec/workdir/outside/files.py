@@ -16,14 +16,15 @@ from typing import NoReturn
 from trialrun._capture.journal import Journal
 from trialrun._capture.source import CODE
 from trialrun._errors import FlagError, TrialrunError
-from trialrun._exec.workdir import links, replaced
-from trialrun._exec.workdir.folder import Workdir
-from trialrun._exec.workdir.guard import GuardRules
-from trialrun._exec.workdir.ledger import Ledger, Touch
+from trialrun._exec.workdir import links
+from trialrun._exec.workdir.folders.folder import Workdir
+from trialrun._exec.workdir.folders.mirror import Room, is_large
+from trialrun._exec.workdir.guard import replaced
+from trialrun._exec.workdir.guard.ledger import Ledger, Touch
+from trialrun._exec.workdir.guard.origins import flows_into, has_only_fetched
+from trialrun._exec.workdir.guard.write_guard import GuardRules
 from trialrun._exec.workdir.links import is_within, real_path
-from trialrun._exec.workdir.mirror import Room, is_large
-from trialrun._exec.workdir.origins import flows_into, has_only_fetched
-from trialrun._exec.workdir.unseen import Loss
+from trialrun._exec.workdir.outside.unseen import Loss
 from trialrun._flags.flag import canonical
 from trialrun._run.protocol import FileRead
 from trialrun._store.attempt import Attempt

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from trialrun._capture.files import file_system_now
 from trialrun._exec.workdir import links
-from trialrun._exec.workdir.changes import OPAQUE, stamp
-from trialrun._exec.workdir.folder import Workdir
-from trialrun._exec.workdir.mirror import SIBLINGS
+from trialrun._exec.workdir.folders.changes import OPAQUE, stamp
+from trialrun._exec.workdir.folders.folder import Workdir
+from trialrun._exec.workdir.folders.mirror import SIBLINGS
 from trialrun._store import layout
 from trialrun._store.outputs import Outputs
 

@@ -9,7 +9,7 @@ from trialrun._capture.dependence import Dependence, is_downloading, kind_of_pro
 from trialrun._capture.journal import Entries, Journal
 from trialrun._capture.used_so_far import flags_used
 from trialrun._capture.writes import WRITES, Change
-from trialrun._exec.workdir.ledger import Ledger, Touch
+from trialrun._exec.workdir.guard.ledger import Ledger, Touch
 from trialrun._flags.flag import canonical
 from trialrun._run import active
 

@@ -17,9 +17,9 @@ from typing import NamedTuple
 from trialrun._capture.mentioned import files_at
 from trialrun._capture.source import CODE, is_private
 from trialrun._exec.workdir import links
-from trialrun._exec.workdir.ledger import Ledger, is_for_several_writers
-from trialrun._exec.workdir.project import Project
-from trialrun._exec.workdir.scratch import Scratch
+from trialrun._exec.workdir.folders.scratch import Scratch
+from trialrun._exec.workdir.guard.ledger import Ledger, is_for_several_writers
+from trialrun._exec.workdir.plan.project import Project
 from trialrun._exec.workdir.strays import is_a_database
 from trialrun._store import layout
 from trialrun._store.made import is_bookkeeping

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trialrun._exec.workdir import links
-from trialrun._exec.workdir.changes import TREE, Baseline, Changes
+from trialrun._exec.workdir.folders.changes import TREE, Baseline, Changes
 from trialrun._exec.workdir.frozen import write_frozen
 from trialrun._store import layout
 

@@ -17,7 +17,8 @@ from pathlib import Path
 from trialrun._capture.files import is_in_data_folder
 from trialrun._errors import TrialrunError, Warner
 from trialrun._exec.job import Job
-from trialrun._exec.workdir import evidence, links
+from trialrun._exec.workdir import links
+from trialrun._exec.workdir.outputs import evidence
 from trialrun._lifecycle import Ending
 from trialrun._store import layout
 from trialrun._store.labels import set_labels

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trialrun._exec.workdir import links
-from trialrun._exec.workdir.changes import TREE, Baseline, stamp
-from trialrun._exec.workdir.tree import Tree
+from trialrun._exec.workdir.folders.changes import TREE, Baseline, stamp
+from trialrun._exec.workdir.folders.tree import Tree
 from trialrun._store.written import stamp_at
 
 SIBLINGS = 5_000  # linked in each folder on the way

@@ -8,9 +8,9 @@ from pathlib import Path
 from trialrun._capture.files import FileRules
 from trialrun._capture.walk import capped
 from trialrun._errors import TrialrunError, say
-from trialrun._exec.workdir.changes import TREE, Baseline, Changes
+from trialrun._exec.workdir.folders.changes import TREE, Baseline, Changes
+from trialrun._exec.workdir.folders.scratch import discard
 from trialrun._exec.workdir.links import is_stand_in, is_within
-from trialrun._exec.workdir.scratch import discard
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.outputs import Outputs, name_in_record, renew_files

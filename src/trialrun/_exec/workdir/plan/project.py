@@ -18,12 +18,12 @@ from trialrun._capture.snapshot import Snapshot
 from trialrun._capture.source import CODE, read_source
 from trialrun._errors import UsageError
 from trialrun._exec.target import ScriptTarget
-from trialrun._exec.workdir import spellings, survey
-from trialrun._exec.workdir.copies import CopyBudget, CopyPlan
 from trialrun._exec.workdir.frozen import Frozen, freeze
 from trialrun._exec.workdir.links import belongs_to_a_tool, entries, is_within, real_path
+from trialrun._exec.workdir.plan import spellings, survey
+from trialrun._exec.workdir.plan.copies import CopyBudget, CopyPlan
+from trialrun._exec.workdir.plan.variables import folder_variables
 from trialrun._exec.workdir.strays import CACHE_VARIABLES, cache_folders, is_a_cache, is_a_database
-from trialrun._exec.workdir.variables import folder_variables
 from trialrun._flags.modules import is_installed, project_modules
 from trialrun._store import layout
 from trialrun._store.layout import holds

@@ -21,13 +21,13 @@ from trialrun._capture.writes import (
     watch_python,
     watch_savers,
 )
-from trialrun._exec.workdir.ledger import Ledger, LedgerRules, Verdict, is_a_downloader
+from trialrun._exec.workdir.guard.ledger import Ledger, LedgerRules, Verdict, is_a_downloader
 from trialrun._exec.workdir.links import entries, is_stand_in, is_within, real_path, replace_link
 from trialrun._exec.workdir.strays import is_a_cache
 from trialrun._store import layout
 
 if TYPE_CHECKING:
-    from trialrun._exec.workdir.origins import OriginNotes
+    from trialrun._exec.workdir.guard.origins import OriginNotes
 
 # "private" is the trial's own view of the project, and "beside" that of any other place.
 Zone = Literal["private", "beside", "shared", "protected", "runs", "system", "outside"]
@@ -111,7 +111,7 @@ class WriteGuard:
 
     @cached_property
     def origins(self) -> OriginNotes:
-        from trialrun._exec.workdir.origins import OriginNotes
+        from trialrun._exec.workdir.guard.origins import OriginNotes
 
         assert self._ledger is not None
         return OriginNotes(self._ledger, self._journal)
@@ -277,6 +277,6 @@ def guard_python(rules: GuardRules, patches: Patches, by_kernel: bool) -> None:
     if guard.protects:
         patches.when_imported("shutil", lambda module: patches.wrap(module, "rmtree", remove_tree))
     if guard.protects and not by_kernel:
-        from trialrun._exec.workdir.mounted import copy_where_rename_fails
+        from trialrun._exec.workdir.mounts.mounted import copy_where_rename_fails
 
         copy_where_rename_fails(patches, guard.holds_shared)

@@ -1,0 +1,1 @@
+"""The private folder itself: under an overlay, or made of copies."""

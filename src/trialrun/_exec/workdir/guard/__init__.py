@@ -1,0 +1,1 @@
+"""Checking each of a job's writes before it happens."""

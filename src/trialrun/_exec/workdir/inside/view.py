@@ -1,0 +1,21 @@
+"""A private working folder, as the job sees it."""
+
+from typing import NamedTuple
+
+from trialrun._capture.patches import Patches
+
+
+class PrivateView(NamedTuple):
+    tree: str  # under it, each of the `tops` lies at its own absolute path
+    tops: list[str]
+    environment: dict[str, str]
+    watched: bool  # the kernel reports each write
+    variables: tuple[str, ...] = ()  # those of the environment that name a folder, as a flag may
+
+    def adapt_python(self, patches: Patches) -> None:
+        """Hide from this process how the folder differs from the user's."""
+        from trialrun._exec.workdir.inside import interruptions, walking
+
+        if self.watched:
+            interruptions.defer_signals()
+        walking.follow_in_python(patches)

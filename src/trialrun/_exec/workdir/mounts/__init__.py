@@ -1,0 +1,1 @@
+"""Mounting an overlay, and making up for what its mounts forbid."""

@@ -1,0 +1,1 @@
+"""The user's files that a private folder does not cover."""

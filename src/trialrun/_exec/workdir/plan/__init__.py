@@ -1,0 +1,1 @@
+"""What a trial's folder is to hold: which paths are private, shared, frozen, copied or linked."""
