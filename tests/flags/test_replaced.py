@@ -127,9 +127,19 @@ def test_trials_settle_whether_a_method_replaces_it(project):
 
 
 OPTION = "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('--lr')\n"
+FIT = """import random
+def fit(rate): print("loss:", random.random())
+class Model:
+    def fit(self, lr): print("loss:", random.random())
+"""
+NOISY = OPTION + FIT
 UNREAD = {
     "an option": (OPTION + "print(parser.parse_args())\nprint('loss: 1')", "never reads it"),
     "a constant": ("lr = 0.1\nprint('loss:', len(dict(lr=0.5)))", "never reads it"),
+    "an unused parameter": (NOISY + "fit(parser.parse_args().lr)", "never reads it"),
+    "passed on to one": (NOISY + "def f(lr): fit(rate=lr)\nf(parser.parse_args().lr)", "never"),
+    "a method's": (NOISY + "model = Model()\nmodel.fit(parser.parse_args().lr)", "never reads it"),
+    "a constant for one": (FIT + "lr = 0.1\nfit(lr)", "never reads it"),
     "a hidden constant": ("lr = 0.1\ndef f(lr=0.5):\n    print('loss:', lr)\nf()", "identical"),
 }
 
@@ -139,6 +149,12 @@ def test_a_search_over_a_flag_that_nothing_reads_stops(project, case):
     code, said = UNREAD[case]
     project.write("train.py", code)
     assert said in project.refused("tune", "lr=0.2,0.3", "--minimize", "loss")
+
+
+def test_a_flag_that_only_one_of_two_functions_uses_is_read(project):
+    choice = "{'a': fit, 'b': lambda a: print('loss:', a.lr)}['b'](args)"
+    project.write("train.py", f"{NOISY}args = parser.parse_args()\nif 0: fit(args.lr)\n{choice}")
+    assert tr.tune("train.py", space={"lr": [0.2, 0.3]}, minimize="loss").best.score == 0.2
 
 
 def test_a_flag_that_only_a_file_passes_on_is_read(project):

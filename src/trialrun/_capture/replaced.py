@@ -41,7 +41,9 @@ class ReplacedFlags:
         self.changed: set[str] = set()
         self.used: set[str] = set()  # as they were given, in the settings followed so far
         self._read: set[str] = set()
+        self._passed: set[str] = set()  # to a parameter of one of the project's functions
         self._unread: dict[str, Keys] = {}  # in some of the settings that have them
+        self._given_at: set[tuple[Path, int, int]] = set()  # the expressions that the flow has met
         self._constants: set[str] = set()
         self._loaded: set[str] = set()  # a loader may have copied their values, as to a YAML alias
         self._followed: set[str] = set()  # the places of the replacements that the flow has met
@@ -107,11 +109,14 @@ class ReplacedFlags:
                 if key not in mentions.read:  # only a library or a program can have acted on it
                     resolver.client.flag_suspected(name, "")
                 continue
+            is_dropped = key in mentions.read and mentions.is_read_only_at(key, self._given_at)
+            is_dropped = is_dropped and name in self._passed
             if name in self._constants:
                 may_count_repeats = len(keys) == 1 and key.lower() not in mentions.given_literals
+                may_count_repeats &= not is_dropped
                 if may_count_repeats or keys[0] in mentions.in_other_modules:
                     continue
-            if key in mentions.read or not mentions.is_complete:
+            if (key in mentions.read and not is_dropped) or not mentions.is_complete:
                 resolver.client.flag_suspected(name, "")
             else:
                 given = resolver.inputs[name]
@@ -186,7 +191,10 @@ class ReplacedFlags:
             self._resolver.client.flag_suspected(doubt.name, doubt.replacement.where)
 
     def _note_reads(self, flow: Flow, paths: Mapping[str, Keys]) -> None:
+        self._given_at |= flow.followed
         for name, keys in paths.items():
+            if keys in flow.passed:
+                self._passed.add(name)
             if _readers(flow, keys):
                 self._read.add(name)
             else:

@@ -143,6 +143,11 @@ def constant_key(node: ast.AST | None) -> Any:
     return node.value if isinstance(node, ast.Constant) else None
 
 
+def position(node: ast.AST) -> tuple[int, int]:
+    """Where an expression ends, which tells it from those that it begins with."""
+    return getattr(node, "end_lineno", 0), getattr(node, "end_col_offset", 0)
+
+
 def variable_name(node: ast.AST) -> str:
     """Empty unless it is a name, or a name's attribute or item by a written key."""
     if isinstance(node, ast.Name):

@@ -10,7 +10,6 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -21,31 +20,44 @@ from trialrun._flags.carriers import (
     Imported,
     Scope,
     Weight,
-    constant_key,
     is_look,
     key_of,
     variable_name,
     worded_parts,
 )
 from trialrun._flags.constants import is_main_guard, last_name
+from trialrun._flags.flow_calls import (
+    FUNCTIONS,
+    Named,
+    by_parameter,
+    childs_call,
+    function_of,
+    functions_at,
+    is_only_definition,
+    is_starred,
+    only_value,
+    running_call,
+    takes_values,
+    tree_of,
+    written_entries,
+)
 from trialrun._flags.flow_values import ValueFlow
-from trialrun._flags.modules import DEFINITIONS, blocks_of, is_installed, parse
+from trialrun._flags.modules import DEFINITIONS, blocks_of, is_installed
 from trialrun._flags.nested import Keys
 
 _MOST_CALLS = 1000
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _SOURCES = re.compile(r"parse_\w*args|(safe_|full_)?loads?|merge|create|structured|cli|compose")
 _STARTERS = ("Process", "spawn", "start_processes", "apply", "apply_async", "submit")
-_CONTAINERS = ("dict", "Namespace", "SimpleNamespace")
 _RUN_NAME = re.compile(r"(?i)(.*[._])?(run|exp|experiment|out|output|log|save)_?(name|dir|id)")
 
-tree_of = cache(parse)
+_READS_ITS_FRAME = ("locals", "vars", "eval", "exec", "inspect", "save_hyperparameters")
 
 
 class Flow(ValueFlow):
     def __init__(self, script: Path, paths: Iterable[Keys], is_plain: bool) -> None:
         super().__init__(paths, is_plain)
         self._script = script
+        self.passed: set[Keys] = set()  # to a parameter of one of the project's functions
         self._modules: dict[Path, Scope] = {}
         self._globals: dict[str, Carrier] = {}  # constants that have yet to be assigned
         self._calls: Counter[Any] = Counter()
@@ -61,7 +73,7 @@ class Flow(ValueFlow):
     def from_parameters(self, code: Any, keys: Mapping[str, Keys], is_watched: bool) -> None:
         """A library calls the function that has this `code`, with parts of the settings."""
         path = Path(code.co_filename)
-        functions = _functions_at(path, code.co_firstlineno)
+        functions = functions_at(path, code.co_firstlineno)
         if functions and not is_installed(path):
             self.scope = Scope(path, code.co_name, self._module(path))
             self.scope.variables = {n: Carrier(each, [], is_watched) for n, each in keys.items()}
@@ -74,11 +86,11 @@ class Flow(ValueFlow):
             frame = frame.f_back
         result: Carrier | None = Carrier((), [], is_watched=True)
         while frame is not None and not is_installed(frame.f_code.co_filename):
-            path, call = Path(frame.f_code.co_filename), _running_call(frame)
+            path, call = Path(frame.f_code.co_filename), running_call(frame)
             if call is None or not (self.sources or _SOURCES.fullmatch(last_name(call.func))):
                 break
             self.sources[call], self._running_line = result, call.lineno
-            self.scope, functions = self._module(path), _functions_at(path, call.lineno)
+            self.scope, functions = self._module(path), functions_at(path, call.lineno)
             if functions:
                 self.scope = Scope(path, frame.f_code.co_name, self.scope)
             self._run_body(functions[-1].body if functions else getattr(tree_of(path), "body", []))
@@ -166,7 +178,7 @@ class Flow(ValueFlow):
         if scope.parent is None and name in self._globals:
             self.consume([node] if node else [])
             scope.variables[name] = self._globals.pop(name)
-            if node is not None and any(map(_takes_values, ast.walk(node))):
+            if node is not None and any(map(takes_values, ast.walk(node))):
                 for keys in (keys for keys in self.leaves if keys[0] == name):
                     self.use(Carrier(keys, []), Weight.SHOWN)
         elif _RUN_NAME.fullmatch(name) and node and worded_parts(node) is not None:
@@ -201,7 +213,7 @@ class Flow(ValueFlow):
 
     def _bind(self, name: str, node: ast.expr | None) -> None:
         scope, start = self.scope, len(self.readings)
-        entries = _entries(node)
+        entries = written_entries(node)
         if entries and not isinstance(scope.variables.get(name), Carrier):
             scope.variables[name] = None
             scope.own_dicts.add(name)
@@ -230,15 +242,17 @@ class Flow(ValueFlow):
 
     def call(self, node: ast.Call) -> Carrier | None:
         function, arguments, keywords = node.func, node.args, node.keywords
-        starts_child = last_name(function) in _STARTERS and _childs_call(node)
+        starts_child = last_name(function) in _STARTERS and childs_call(node)
         if starts_child:
             function, arguments, keywords = *starts_child, []
         given = [self.value(each) for each in arguments]
         named = [(each.arg, self.value(each.value)) for each in keywords]
+        if not any(map(is_starred, arguments)):
+            given, named = self._without_ignored(function, given, named)
         carriers = [each for each in (*given, *(value for _, value in named)) if each]
         definition = self._definition(function) if carriers else None
-        bound = _bound(definition.node, given, named) if definition else None
-        if bound is None or definition is None or any(map(_is_starred, arguments)):
+        bound = by_parameter(definition.node, given, named) if definition else None
+        if bound is None or definition is None or any(map(is_starred, arguments)):
             for carrier in carriers:
                 self.use(carrier)
             found = self.scope.find(variable_name(function))
@@ -251,8 +265,39 @@ class Flow(ValueFlow):
                 self.in_child = True
                 bound = {name: each.copy() for name, each in bound.items()}
             for name, carrier in bound.items():
-                self.show_in(carrier, name, carrier.keys, _callable(definition.node).name)
+                if is_only_definition(definition):
+                    self.passed.add(carrier.keys)
+                self.show_in(carrier, name, carrier.keys, function_of(definition.node).name)
             return self._enter(definition, bound)
+
+    def _without_ignored(
+        self, function: ast.expr, given: list[Carrier | None], named: Named
+    ) -> tuple[list[Carrier | None], Named]:
+        """A method is not entered, but it may plainly have no use for a parameter."""
+        if not isinstance(function, ast.Attribute):
+            return given, named
+        creation: Any = function.value
+        if isinstance(creation, ast.Name):
+            creation = only_value(self.scope.path, creation.id)
+        kind = self._definition(creation.func) if isinstance(creation, ast.Call) else None
+        if kind is None or not isinstance(kind.node, ast.ClassDef) or not is_only_definition(kind):
+            return given, named
+        methods = (each for each in kind.node.body if isinstance(each, ast.FunctionDef))
+        method = next((each for each in methods if each.name == function.attr), None)
+        if method is None or method.decorator_list:
+            return given, named
+        names = [each.arg for each in (*method.args.posonlyargs, *method.args.args)][1:]
+        words = {last_name(each) for each in ast.walk(method)}
+        ignored = set(names) - words if words.isdisjoint(_READS_ITS_FRAME) else set()
+
+        def kept(name: str | None, carrier: Carrier | None) -> Carrier | None:
+            if carrier is None or name not in ignored:
+                return carrier
+            self.passed.add(carrier.keys)
+            return None
+
+        by_place = [*map(kept, names, given), *given[len(names) :]]
+        return by_place, [(name, kept(name, each)) for name, each in named]
 
     def visit(self, definition: Definition) -> None:
         with self.within(is_branch=True, is_loop=True):
@@ -278,7 +323,7 @@ class Flow(ValueFlow):
             self.use(Carrier((), []))
             return None
         if isinstance(node, ast.ClassDef):
-            for method in (each for each in node.body if isinstance(each, _FUNCTIONS)):
+            for method in (each for each in node.body if isinstance(each, FUNCTIONS)):
                 with self.within(is_branch=method.name != "__init__"):
                     own = bound if method.name == "__init__" else {}
                     self.use(self._enter(Definition(method, outer), own))
@@ -297,88 +342,3 @@ class Flow(ValueFlow):
             self._depth -= 1
             self._results[state] = self.scope.result
         return self._results[state]
-
-
-def _takes_values(node: ast.AST) -> bool:
-    """Whether it calls more than a container, which may thus act on what it is given."""
-    if not isinstance(node, ast.Call) or last_name(node.func) in _CONTAINERS:
-        return False
-    return bool(node.args or node.keywords)
-
-
-def _is_starred(node: ast.expr) -> bool:
-    return isinstance(node, ast.Starred)
-
-
-def _callable(node: Any) -> Any:
-    """A class's `__init__`, if it has one."""
-    if not isinstance(node, ast.ClassDef):
-        return node
-    return next((each for each in node.body if getattr(each, "name", "") == "__init__"), None)
-
-
-def _bound(
-    node: Any, given: list[Carrier | None], named: list[tuple[str | None, Carrier | None]]
-) -> dict[str, Carrier] | None:
-    """By parameter. `None` if some carrier has none of its own."""
-    function = _callable(node)
-    if function is None:
-        return None
-    signature = function.args
-    names = [each.arg for each in (*signature.posonlyargs, *signature.args)]
-    names = names if function is node else names[1:]
-    bound = {name: each for name, each in zip(names, given, strict=False) if each}
-    names += [each.arg for each in signature.kwonlyargs]
-    for name, carrier in named:
-        if carrier and name is None and not signature.kwarg:  # as in `train(**settings)`
-            bound |= {each: carrier._replace(keys=(*carrier.keys, each)) for each in names}
-        elif carrier and name is not None and name in names:
-            bound[name] = carrier
-        elif carrier:
-            return None
-    return None if any(given[len(signature.args) + len(signature.posonlyargs) :]) else bound
-
-
-def _childs_call(node: ast.Call) -> tuple[ast.expr, list[ast.expr]] | None:
-    """The function that another process will call, and its arguments."""
-    options = {each.arg: each.value for each in node.keywords}
-    called, positional = last_name(node.func), node.args
-    function = options.get("target") or options.get("fn") or next(iter(positional), None)
-    if function is None or "kwargs" in options or "kwds" in options:
-        return None
-    if called == "submit":
-        return None if options else (function, positional[1:])
-    arguments = options.get("args") or next(iter(positional[1:]), None)
-    if not isinstance(arguments, ast.Tuple | ast.List):
-        return None
-    if called in ("spawn", "start_processes"):  # torch's, which pass a rank first
-        return function, [ast.Constant(0), *arguments.elts]
-    return function, arguments.elts
-
-
-def _entries(node: ast.expr | None) -> dict[str, ast.expr]:
-    """Of a dict or a namespace that is written out."""
-    pairs: list[tuple[Any, ast.expr]] = []
-    if isinstance(node, ast.Dict):
-        pairs = list(zip(map(constant_key, node.keys), node.values, strict=True))
-    elif isinstance(node, ast.Call) and not node.args and last_name(node.func) in _CONTAINERS:
-        pairs = [(each.arg, each.value) for each in node.keywords]
-    return dict(pairs) if all(isinstance(key, str) for key, _ in pairs) else {}
-
-
-@cache
-def _nodes(path: Path) -> list[ast.AST]:
-    return list(ast.walk(tree_of(path) or ast.Pass()))
-
-
-def _functions_at(path: Path, line: int) -> list[Any]:
-    """Outermost first."""
-    functions = [node for node in _nodes(path) if isinstance(node, _FUNCTIONS)]
-    starts = {f: min(each.lineno for each in (f, *f.decorator_list)) for f in functions}
-    return [each for each in functions if starts[each] <= line <= (each.end_lineno or 0)]
-
-
-def _running_call(frame: FrameType) -> ast.Call | None:
-    _, line, _, column = list(frame.f_code.co_positions())[frame.f_lasti // 2]
-    calls = (node for node in _nodes(Path(frame.f_code.co_filename)) if isinstance(node, ast.Call))
-    return next((c for c in calls if (c.end_lineno, c.end_col_offset) == (line, column)), None)

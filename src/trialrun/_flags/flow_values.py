@@ -7,6 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from trialrun._flags.carriers import (
@@ -21,6 +22,7 @@ from trialrun._flags.carriers import (
     is_look,
     key_of,
     names_a_result,
+    position,
     variable_name,
     worded_parts,
 )
@@ -47,6 +49,7 @@ class ValueFlow(ABC):
         self.known = {keys[:count] for keys in self.leaves for count in range(len(keys) + 1)}
         self._is_plain = is_plain
         self.readings: list[ValueRead] = []
+        self.followed: set[tuple[Path, int, int]] = set()  # the expressions that give a flag
         self.reads_back = False  # a program or a tracker may hand on what was only saved
         self.sources: dict[ast.AST, Carrier | None] = {}  # the calls that are running now
         self.is_conditional = self.in_loop = self.in_child = False
@@ -79,6 +82,12 @@ class ValueFlow(ABC):
 
     def value(self, node: ast.AST) -> Carrier | None:
         """What `node` carries. All else that it reads is noted as used."""
+        carrier = self._value(node)
+        if carrier is not None and carrier.keys in self.leaves:
+            self.followed.add((self.scope.path, *position(node)))
+        return carrier
+
+    def _value(self, node: ast.AST) -> Carrier | None:
         if node in self.sources:
             return self.sources[node]
         match node:

@@ -3,10 +3,11 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
-from trialrun._flags.carriers import LOOKS, constant_key, key_of, variable_name
+from trialrun._flags.carriers import LOOKS, constant_key, key_of, position, variable_name
 from trialrun._flags.constants import is_main_guard, last_name
 from trialrun._flags.modules import project_modules
 
@@ -33,7 +34,7 @@ class Mentions:
         self._imported: set[str] = set()
         self._texts: Counter[str] = Counter()
         self._written: set[str] = set()
-        trees = project_modules(script, [script.parent])
+        trees = self._trees = project_modules(script, [script.parent])
         for path, tree in trees.items():
             names = self._scan(tree) if tree else set()
             self.read |= names
@@ -45,6 +46,15 @@ class Mentions:
         is_indirect = script.stem in self._imported or not _INDIRECT.isdisjoint(self.read)
         #: Whether all the code that may read a flag is among these modules.
         self.is_complete = all(trees.values()) and not is_indirect
+
+    def is_read_only_at(self, key: str, followed: Collection[tuple[Path, int, int]]) -> bool:
+        """Whether every expression that may give this setting is among the `followed`."""
+        places = {(path.resolve(), *place) for path, *place in followed}
+        for path, tree in self._trees.items():
+            for node in _looking_up(key, tree) if tree else ():
+                if (path.resolve(), *position(node)) not in places:
+                    return False
+        return True
 
     def _scan(self, tree: ast.Module) -> set[str]:
         names: set[str] = set()
@@ -91,6 +101,33 @@ class Mentions:
                 stores = (each for each in ast.walk(node) if isinstance(each, ast.Assign))
                 kept = (each.value for each in stores if not isinstance(each.targets[0], ast.Name))
                 self.reads_back |= not given.isdisjoint(map(variable_name, kept))
+
+
+def _looking_up(key: str, node: ast.AST) -> Iterator[ast.AST]:
+    """A parameter or a local variable of that name is no setting, and nor is a key being set."""
+    is_read = isinstance(getattr(node, "ctx", None), ast.Load)
+    children: list[Any] = list(ast.iter_child_nodes(node))
+    match node:
+        case ast.Attribute() | ast.Subscript() if key_of(node) == key:
+            children = [node.value]
+            if is_read:
+                yield node
+        case ast.Name(word) if word == key and is_read:
+            yield node
+        case ast.Constant(str(text)) if text == key or f"{{{key}" in text or f"%({key})" in text:
+            yield node
+        case ast.Dict(_, values):
+            children = list(values)
+        case ast.Call(called) if last_name(called) in _DECLARING and _only_stores(node):
+            children = []
+    found = [each for child in children for each in _looking_up(key, child)]
+    if isinstance(node, ast.FunctionDef) and key in _parameters(node):
+        found = [each for each in found if not isinstance(each, ast.Name)]
+    yield from found
+
+
+def _parameters(function: ast.FunctionDef) -> list[str]:
+    return [each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)]
 
 
 def _assigned_literals(node: ast.AST) -> Iterator[tuple[str, int]]:
