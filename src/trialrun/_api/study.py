@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trialrun._api.arguments import RunConfig, secrets_among
 from trialrun._api.callbacks import Callback, read_callbacks, subscribe
 from trialrun._api.recording import caller_snapshot
-from trialrun._errors import Exhausted, UsageError, suggest
+from trialrun._errors import Exhausted, FlagError, UsageError, suggest
 from trialrun._exec.config import listed
+from trialrun._exec.filled_caches import FilledCaches
 from trialrun._exec.in_process import open_run
 from trialrun._help import with_arguments
 from trialrun._lifecycle import Ending, State
@@ -201,7 +202,17 @@ class Study:
                 raise error
             return outcome.ending in (Ending.PRUNED, Ending.REJECTED)
 
-        return open_run(coordinator.job(trial), settle).run
+        state = open_run(coordinator.job(trial), settle)
+        try:
+            self._caches.renew(state)
+        except FlagError as refusal:
+            state.end(refusal, None)
+            raise
+        return state.run
+
+    @cached_property
+    def _caches(self) -> FilledCaches:
+        return FilledCaches()
 
     def _open(self, root: Path, run: RunConfig, **objective: Any) -> Coordinator:
         coordinator = for_function("ask", run, self._config(run.given([Path.cwd()]), **objective))

@@ -150,11 +150,11 @@ def _analyse_store(frames: list[FrameType], flags: tuple[str, ...]) -> Absence:
             if not key.is_vague:
                 found |= set(flags if value.is_vague else value.flags) - key.flags
     for depth in range(len(frames)):
-        found |= _behind_missing_rows(frames[depth:], flags)
+        found |= behind_missing_rows(frames[depth:], flags)
     return Absence(frozenset(found))
 
 
-def _behind_missing_rows(frames: list[FrameType], flags: tuple[str, ...]) -> set[str]:
+def behind_missing_rows(frames: list[FrameType], flags: tuple[str, ...]) -> set[str]:
     """The flags in a row that is inserted only if a query finds none, and not in the query."""
     calls, found = calls_in([Place(frames[0]).scope]), set[str]()
     for fetch in (each for each in calls if called(each) in ("fetchone", "fetchall")):

@@ -1,122 +1,311 @@
-"""The globals that a function fills only while they are empty, and the flags that go into each."""
+"""The places that a trial fills only while they are empty, and the flags that go into each."""
 
 from __future__ import annotations
 
 import ast
-import inspect
-from collections.abc import Iterator
-from types import FrameType, FunctionType
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from trialrun._capture import reach, steps
+from trialrun._capture.calls import MISSING, Call, calls_from, word_of
 from trialrun._capture.forks import asked_in, branches_of
-from trialrun._capture.steps import called, calls_in, names_in, names_set
-from trialrun._capture.trail import Trail, flags_among
+from trialrun._capture.steps import called, calls_in, names_set
+from trialrun._capture.trail import Place, Trail, flags_among
 
 _FILLS = ("update", "extend", "append", "setdefault")
-_DEEPEST, _MOST_CALLERS = 4, 3
+_DECLARES = re.compile(r"Int|Float|Choice|Boolean|Fixed|suggest_\w+")
+_EMPTY = re.compile(
+    r"""None|False|0|''|\[\]|\(\)|(\w+\.)?(dict|list|set|OrderedDict|defaultdict|field)\(.*\)"""
+    r"""|\{('\w+': (None|\[\]|\{\})(, )?)*\}"""
+)
+_OF_A_RUN = ("run", "trial", "hp")
 
 
 class Memo(NamedTuple):
-    slot: ast.expr  # such as `DATA`, `State.rows` or `CACHE[key]`
-    names: dict[str, Any]  # the globals of its code
-    values: list[ast.AST]  # what is computed in order to fill it
-    stacks: list[list[FrameType]]  # the calls by which the function may get there
+    call: Call
+    slot: ast.expr | None  # such as `DATA`, `self.rows` or `cache[key]`; `None` for an `lru_cache`
+    line: int  # that finds it empty
+    block: list[ast.stmt]  # what then runs
+    empty: Any = MISSING  # what that line takes for empty
 
-    def flags(self, flags: tuple[str, ...]) -> set[str]:
-        """Those that go into the value, and not into the key."""
-        found: set[str] = set()
-        for frames in self.stacks:
-            key, value, line = Trail(flags), Trail(flags), frames[0].f_lineno
-            key.ends_before_calls = value.ends_before_calls = True
-            parts = (each for each in ast.walk(self.slot) if isinstance(each, ast.Subscript))
-            key.follow(frames, [each.slice for each in parts], line - 1)
-            value.follow(frames, list(self.values), line - 1)
-            if value.is_vague:
-                value.flags |= flags_among(reach.words_in(reach.reached(value.code)), flags)
-            if not key.is_vague:
-                found |= value.flags - key.flags
+    @property
+    def name(self) -> str:
+        return ast.unparse(self.slot) if self.slot else f"the cache of {self._function.name}"
+
+    @property
+    def keys(self) -> list[ast.AST]:
+        if self.slot is None:
+            return [ast.Name(name, ast.Load()) for name in names_set([self._function.args])]
+        return [each.slice for each in ast.walk(self.slot) if isinstance(each, ast.Subscript)]
+
+    @property
+    def is_assigned(self) -> bool:
+        """Else the container that is there is added to."""
+        return any(self.name == ast.unparse(target) for target, _ in _stores(self.block))
+
+    @property
+    def _function(self) -> Any:
+        return self.call.code.node
+
+
+class TrialSource:
+    """All the project's code that a trial may run."""
+
+    def __init__(self, top: Call) -> None:
+        self.calls = calls_from(top)
+        self._by_node = {call.code.node: call for call in reversed(self.calls)}
+        fills = {node: list(_fills_in(node)) for node in self._by_node}
+        self._found = [Memo(call, *fill) for call in self.calls for fill in fills[call.code.node]]
+        blocks = (node for memo in self._found for node in memo.block)
+        self._filling = {each for node in blocks for each in ast.walk(node)}
+
+    @cached_property
+    def memos(self) -> list[Memo]:
+        found = [memo for memo in self._found if memo.slot and memo.call.spot(memo.slot)]
+        found = [memo for memo in found if self._is_only_read(memo)]
+        for call in self.calls:
+            node = call.code.node
+            if not isinstance(node, steps.FUNCTIONS):
+                continue
+            if call.wrapper is not None:
+                found.append(Memo(call, None, node.lineno + 1, node.body))
+            elif any(word_of(each) == "cached_property" for each in node.decorator_list):
+                slot = ast.Attribute(ast.Name(node.args.args[0].arg), node.name)
+                found.append(Memo(call, slot, node.lineno + 1, node.body))
         return found
 
+    @cached_property
+    def declared(self) -> list[str]:
+        """A flag whose name is computed goes by the method that declares it, such as `Int`."""
+        calls = (each for each in calls_in(self._by_node) if _DECLARES.fullmatch(called(each)))
+        names = (getattr(each.args[0], "value", None) for each in calls if each.args)
+        methods = filter(_DECLARES.fullmatch, map(called, calls_in(self._by_node)))
+        return [*dict.fromkeys(each for each in (*names, *methods) if isinstance(each, str))]
 
-def memos_of(function: FunctionType) -> list[Memo]:
-    file, line = function.__code__.co_filename, function.__code__.co_firstlineno
-    tree = steps.tree_in(file, function.__globals__)
-    if tree is None:
-        return []
-    for node in (each for each in ast.walk(tree) if isinstance(each, steps.FUNCTIONS)):
-        if node.name == function.__name__ and line == [*node.decorator_list, node][0].lineno:
-            return list(_FillSource(reach.Code(node, tree, function.__globals__), file).memos())
+    @cached_property
+    def renewed(self) -> frozenset[str]:
+        """The lasting names, attributes and entries to which each trial assigns."""
+        stores = (each for each in self._shared_stores if each[1] not in self._filling)
+        words = (word for _, node, word in stores if not isinstance(node, ast.keyword))
+        return frozenset(word.lstrip(".") for word in words)
+
+    def is_filled_only_by(self, memo: Memo) -> bool:
+        """Whether the rest of the program only ever sets it to something empty."""
+        words = set()
+        slot: Any = memo.slot
+        while isinstance(slot, ast.Subscript):
+            words.add(word_of(slot))
+            slot = slot.value
+        words = {*words, word_of(memo.call.source_of(slot))} - {""}
+        if "environ" in words:
+            return False
+        trees = {each.code.tree for each in self.calls}
+        for target, value in _stores(trees):
+            while not word_of(target) and isinstance(target, ast.Subscript):
+                target = target.value
+            is_here = word_of(target) in words and value not in self._filling
+            if is_here and not _EMPTY.fullmatch(ast.unparse(value)):
+                return False
+        for each in calls_in(trees):
+            is_added_to = word_of(getattr(each.func, "value", each)) in words
+            if is_added_to and called(each) in _FILLS and each not in self._filling:
+                return False
+        return True
+
+    def flags_behind(self, memo: Memo, flags: Iterable[str]) -> set[str]:
+        """Those that go into the value, and not into the key."""
+        flags = tuple(flags)
+        lines = range(memo.line, (memo.block[-1].end_lineno or 0) + 1)
+        callees = [each for each in memo.call.callees if each.line in lines]
+        values = [each for node in memo.block for each in _computed_in(node)]
+        behind, _ = self._behind(memo.call, memo.line, values, flags, callees)
+        if not behind:
+            return set()
+        in_key, is_vague = self._behind(memo.call, memo.line, memo.keys, flags)
+        if is_vague and memo.slot is not None:  # such as the run's id, or a hash of all its flags
+            return set()
+        return behind - in_key
+
+    def _behind(
+        self,
+        call: Call,
+        line: int,
+        nodes: list[ast.AST],
+        flags: tuple[str, ...],
+        callees: Iterable[Call] = (),
+    ) -> tuple[set[str], bool]:
+        """Also by way of what the trial has stored, as in `self.width = hp.Int("n", 1, 9)`."""
+        found, words, is_vague = _follow(call, line, nodes, flags, callees)
+        stores = list(self._shared_stores)
+        while taken := [each for each in stores if each[2] in words]:
+            stores = [each for each in stores if each[2] not in words]
+            for owner, node, _ in taken:
+                if owner.code.node is not call.code.node or node not in self._filling:
+                    more, further, _ = _follow(owner, node.lineno, [node], flags)
+                    found, words = found | more, words | further
+        return found, is_vague
+
+    @cached_property
+    def _shared_stores(self) -> list[tuple[Call, Any, str]]:
+        """Each value that is put where other functions can read it, with the word for the place."""
+        found: list[tuple[Call, Any, str]] = []
+        for node, call in self._by_node.items():
+            if getattr(node, "name", "") == "__init__":  # of an object that is the trial's own
+                continue
+            for target, value in _stores([node]):
+                owner = getattr(target, "value", None)
+                is_global = owner is None or isinstance(call.value(owner), ModuleType)
+                word = word_of(target)
+                if word and getattr(target, "id", None) not in call.locals:
+                    found.append((call, value, word if is_global else f".{word}"))
+                found += [(call, each, f".{each.arg}") for each in _entries(value)]
+            for each in calls_in([node]):
+                if called(each) == "update":
+                    entries = (entry for part in (each, *each.args) for entry in _entries(part))
+                    found += [(call, entry, f".{entry.arg}") for entry in entries]
+        return found
+
+    def _is_only_read(self, memo: Memo) -> bool:
+        """A history or a best-so-far is changed elsewhere too, or is merely tested and printed."""
+        slot: Any = memo.slot
+        holder = slot.value if isinstance(slot, ast.Subscript) else slot
+        filled = {word_of(holder), *names_set(memo.block)}
+        is_read = "environ" in filled  # by any library or program
+        for code in self._by_node:
+            for step in steps.steps_in(code):
+                for node in step.nodes[:1]:
+                    if isinstance(node, steps.FUNCTIONS):
+                        continue
+                    is_filling = node in self._filling
+                    is_start = getattr(code, "name", "") == "__init__"
+                    if not (is_filling or is_start) and _changes(node, slot):
+                        return False
+                    is_use = isinstance(node, ast.Return) or not (is_filling or asked_in(node))
+                    is_read |= is_use and not filled.isdisjoint(map(word_of, ast.walk(node)))
+        return is_read or any(isinstance(each, ast.Return) for each in self._filling)
+
+
+class _FieldTrail(Trail):
+    """One attribute of `self`, or of the settings, does not lead to all the others."""
+
+    def mentions(self, node: ast.AST, place: Place) -> set[str]:
+        match node:
+            case ast.Name("self"):
+                return set()
+            case ast.Attribute(ast.Name(name)) | ast.Subscript(ast.Name(name), ast.Constant()):
+                word = word_of(node)
+                is_field = name not in _OF_A_RUN and word and not hasattr(dict, word)
+                if is_field and self._holds_flags(name, place):
+                    self._note(word)
+                    return set()
+        return super().mentions(node, place)
+
+
+def _follow(
+    call: Call,
+    line: int,
+    nodes: list[ast.AST],
+    flags: tuple[str, ...],
+    callees: Iterable[Call] = (),
+) -> tuple[set[str], set[str], bool]:
+    """The flags that the nodes lead to, the words on the way, and whether the trail is lost."""
+    trail = _FieldTrail(flags)
+    trail.ends_before_calls = True
+    trail.called_as = {each.name for each in (call, *call.callers())}
+    trail.follow(call.frames(line), list(nodes), line - 1)
+    callees = list(callees)
+    for each in callees:
+        callees += each.callees
+    called_code = reach.reached([*trail.code, *(each.code for each in callees)])
+    named = flags_among(reach.words_in(called_code), flags) if trail.is_vague else set()
+    for site in calls_in(code.node for code in called_code):  # as by `tr.hp`, in any function
+        if _DECLARES.fullmatch(called(site)) and site.args:
+            named |= set(flags) & {getattr(site.args[0], "value", "")}
+    found = trail.flags | {name for name in named if not _DECLARES.fullmatch(name)}
+    return found, _places_read(called_code), trail.is_vague
+
+
+def _places_read(codes: list[reach.Code]) -> set[str]:
+    """An attribute or a key begins with a dot. An attribute may also be a module's global."""
+    found = set()
+    for node in (each for code in codes for each in ast.walk(code.node)):
+        match node:
+            case ast.Name(word, ast.Load()):
+                found.add(word)
+            case ast.Attribute(_, word, ast.Load()):
+                found.update((word, f".{word}"))
+            case ast.Constant(str(word)):
+                found.add(f".{word}")
+    return found
+
+
+def is_computed_name(flag: str) -> bool:
+    return bool(_DECLARES.fullmatch(flag))
+
+
+def _stores(code: Iterable[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each target of an assignment, with its value."""
+    for node in (each for top in code for each in ast.walk(top)):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                targets = getattr(target, "elts", [target])
+                values = getattr(node.value, "elts", []) if targets != [target] else []
+                if len(values) != len(targets):
+                    values = [node.value] * len(targets)
+                yield from zip(targets, values, strict=True)
+
+
+def _entries(node: ast.expr) -> list[ast.keyword]:
+    """Of a dict that is written out, or of an object that is built from keywords."""
+    if isinstance(node, ast.Dict):
+        pairs = zip(node.keys, node.values, strict=True)
+        named = ((key.value, value) for key, value in pairs if isinstance(key, ast.Constant))
+        return [ast.copy_location(ast.keyword(str(key), value), value) for key, value in named]
+    if isinstance(node, ast.Call) and re.search(r"(?i)dict|conf|namespace|update", called(node)):
+        return node.keywords
     return []
 
 
-class _FillSource:
-    """All the project's code that the function may run."""
-
-    def __init__(self, top: reach.Code, file: str) -> None:
-        self._top, self._file, self._codes = top, file, reach.reached([top])
-
-    def memos(self) -> Iterator[Memo]:
-        found = [(code, *fill) for code in self._codes for fill in _fills_in(code.node)]
-        inside = {each for *_, block in found for node in block for each in ast.walk(node)}
-        for code, slot, line, block in found:
-            if self._is_only_read(slot, block, inside):
-                values = [each for node in block for each in _computed_in(node)]
-                yield Memo(slot, code.globals, values, list(self._stacks(code, line, _DEEPEST)))
-
-    def _is_only_read(self, slot: ast.expr, block: list[ast.stmt], filling: set[ast.AST]) -> bool:
-        """A history or a best-so-far is changed elsewhere too, or is merely tested and printed."""
-        is_read, filled = False, {reach.root_of(slot), *names_set(block)}
-        for code in self._codes:
-            for step in steps.steps_in(code.node):
-                for node in step.nodes[:1]:
-                    if node not in filling and _changes(node, slot):
-                        return False
-                    is_use = isinstance(node, ast.Return) or not (node in filling or asked_in(node))
-                    is_read |= is_use and not filled.isdisjoint(names_in([node]))
-        return is_read or any(isinstance(each, ast.Return) for each in filling)
-
-    def _stacks(self, code: reach.Code, line: int, depth: int) -> Iterator[list[FrameType]]:
-        name = getattr(code.node, "name", "")
-        sites = [
-            (each, call.lineno)
-            for each in (self._codes if depth and code is not self._top else ())
-            for call in calls_in([each.node])
-            if called(call) == name
-        ]
-        outer = [s for site in sites[:_MOST_CALLERS] for s in self._stacks(*site, depth - 1)]
-        file = self._file if code.tree is self._top.tree else code.globals.get("__file__", "")
-        if not file and inspect.isfunction(function := code.globals.get(name)):  # of another cell
-            file = function.__code__.co_filename
-        for frames in outer or [[]]:
-            yield [steps.frame_at(file, code.globals, line, *frames[:1]), *frames]
-
-
-def _fills_in(scope: ast.AST) -> Iterator[tuple[ast.expr, int, list[ast.stmt]]]:
-    """Each slot, with the line that finds it empty and the statements that then run."""
+def _fills_in(scope: ast.AST) -> Iterator[tuple[ast.expr, int, list[ast.stmt], Any]]:
+    """Each slot, the line that finds it empty, the statements that then run, and what is empty."""
     nodes = list(ast.walk(scope))
-    shared = {name for n in nodes if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names}
     assignments = [each for each in nodes if isinstance(each, ast.Assign)]
     for node in nodes:
+        test: Any = getattr(node, "test", None)
         if isinstance(node, ast.If):
-            slots, blocks = asked_in(node.test), branches_of(node, scope)
+            slots, blocks = asked_in(test), branches_of(node, scope)
         elif isinstance(node, ast.Try) and len(node.body) == 1:
             slots = asked_in(getattr(node.body[0], "value", node))
             blocks = [each.body for each in node.handlers]
-        elif isinstance(node, ast.Assign | ast.Return) and isinstance(node.value, ast.Call):
-            slots = asked_in(node.value) if called(node.value) == "setdefault" else []
-            blocks = [[node]]
+        elif isinstance(node, ast.Assign | ast.Return | ast.Expr) and node.value is not None:
+            calls = (each for each in calls_in([node.value]) if called(each) == "setdefault")
+            slots, blocks = [slot for each in calls for slot in asked_in(each)], [[node]]
+            if isinstance(node, ast.Assign) and isinstance(node.value, ast.BoolOp):
+                slots, test = asked_in(node.value.values[0]), node.value  # `x = x or build()`
         else:
             continue
-        own = names_set([scope]) - shared
-        local = own.intersection(getattr(each, "id", "") for each in slots)
+        local = {each.id for each in slots if isinstance(each, ast.Name)}
         for each in assignments:  # as in `rows = CACHE.get(key)`
             if each.lineno < node.lineno and local & names_set(each.targets):
                 slots += asked_in(each.value)
         for slot in slots:
-            for block in blocks if reach.root_of(slot) not in own else ():
+            for block in blocks:
                 if any(_changes(each, slot) for each in block):
-                    yield slot, node.lineno, block
+                    yield slot, node.lineno, block, _empty_for(slot, test)
+
+
+def _empty_for(slot: ast.expr, test: ast.expr | None) -> Any:
+    if test is None or not hasattr(slot, "lineno"):  # it is not written out, as with `in`
+        return MISSING
+    for node in ast.walk(test):
+        match node:
+            case ast.Compare(left, _, [ast.Constant(None | bool() as value)]):
+                if left is slot or slot not in ast.walk(test):
+                    return value
+    return []
 
 
 def _changes(code: ast.AST, slot: ast.expr) -> bool:

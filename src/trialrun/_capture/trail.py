@@ -123,6 +123,7 @@ class Trail:
         self.unpacks_flags = False  # it hands on all of them, as with `**vars(args)`
         self.code: list[Code] = []  # that it has passed through
         self.ends_before_calls = False  # so one argument does not lead to the others
+        self.called_as: set[str] = set()  # other names of the frames' functions, as of a wrapper
         self._has_met_self = False
         self._all = flags
         self._by_word: dict[str, list[str]] = {}
@@ -169,7 +170,8 @@ class Trail:
         caller, function = Place(frames[1]), place.functions[-1]
         nodes = [node for each in caller.innermost for node in steps.head_of(each)]
         self.is_vague |= not nodes
-        calls = [each for each in calls_in(nodes) if called(each) == function.name]
+        names = {function.name} & set(map(called, calls_in(nodes))) or self.called_as
+        calls = [each for each in calls_in(nodes) if called(each) in names]
         passed = [node for call in calls for node in _passed(call, function.args, parameters)]
         loops = [each for each in caller.around if isinstance(each, ast.For | ast.While)]
         until = max((each.end_lineno or 0 for each in (*loops, *caller.innermost)), default=0)

@@ -1,130 +1,206 @@
-"""Emptying a global that an earlier trial in this process has filled from its searched flags."""
+"""Emptying a cache in this process's memory that was filled from other values of the flags."""
 
 from __future__ import annotations
 
 import ast
-import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import Any
 
-from trialrun._capture.memos import Memo, memos_of
+from trialrun._capture import absence, stack, steps
+from trialrun._capture.calls import ANY_KEY, MISSING, Call, Spot, call_of, word_of
+from trialrun._capture.memos import Memo, TrialSource, is_computed_name
+from trialrun._capture.trail import Place
+from trialrun._errors import FlagError
+from trialrun._exec.in_process import is_the_only_trial
 from trialrun._run.state import RunState
 from trialrun._values.formatting import some
 
-_MISSING: Any = object()
+_MOST_PLANS = 8
+_PLAIN = (type(None), bool, int, float, str, tuple, list, dict, set)
+
+# What trials have put in places that the program fills too, each as its `_mark`. They outlast a
+# search, since the next may meet them.
+_filled: set[tuple[int, Any, Any]] = set()
 
 
-class _Filled(NamedTuple):
-    owner: Any
-    key: Any
-    was: Any
-    value: int  # its id, so that the program can still free it
-    note: str
-    holds_for: object  # the search in which its flags are fixed, if they are
+class FilledCaches:
+    """For one search."""
+
+    def __init__(self) -> None:
+        self._plans: dict[Any, tuple[Any, _Plan | None]] = {}  # each with what its key is the id of
+        self._flags: dict[str, None] = {}  # that its trials have declared
+        self._varied: set[str] = set()
+        self._emptied: set[tuple[str, int]] = set()  # the memos that hold only this search's values
+
+    def renew(self, run: RunState, function: Callable[..., Any] | None = None) -> None:
+        """Before a trial. With no `function`, its code is the loop around the call of `ask`."""
+        frame = None if function else next(filter(stack.is_the_users, stack.callers()), None)
+        refusal = None
+        with run.log.warn.guard("the caches in memory"):
+            plan = self._plan_for(function, frame)
+            if plan is not None and plan.has_work:
+                plan.top.frame = frame
+                run.before_end.append(partial(self._after, run, plan))
+                refusal = self._empty(run, plan)
+        if refusal:
+            raise FlagError(refusal)
+
+    def _plan_for(self, function: Any, frame: FrameType | None) -> _Plan | None:
+        if frame is not None:
+            key: Any = frame.f_code, frame.f_lineno
+        else:  # a bound method is a new object each time
+            key = id(getattr(function, "__self__", 0)), id(getattr(function, "__func__", function))
+        _, plan = self._plans.get(key, (None, None))
+        if key not in self._plans or (plan and plan.is_outdated):
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            self._plans[key] = function, None  # in case the source cannot be followed
+            top = call_of(function) if function else _loop_around(frame)
+            plan = _Plan(top, frame) if top else None
+            self._plans[key] = function, plan
+        return plan
+
+    def _empty(self, run: RunState, plan: _Plan) -> str | None:
+        """Returns why the trial cannot run, if it cannot."""
+        self._varied.update(run.client.varied_flags(), run.client.searched)
+        flags = tuple({**self._flags, **dict.fromkeys((*plan.source.declared, *self._varied))})
+        if searched := sorted(self._varied & plan.behind_rows(flags)):
+            return (
+                f"the code stores a row that is made from {some(searched)} only if its database "
+                "has none, so a trial would use what other flags made. Put their values in the "
+                "query and in the row."
+            )
+        for memo in plan.source.memos:
+            spot = plan.spot_of(memo)
+            behind = plan.flags_behind(memo, flags) if spot else set()
+            searched = sorted(n for n in behind if n in self._varied or is_computed_name(n))
+            place = memo.call.file, memo.line
+            if spot is None or not behind or (place in self._emptied and not searched):
+                continue
+            named = some(["flags" if is_computed_name(n) else n for n in searched or behind])
+            if is_the_only_trial(run):
+                self._emptied.add(place)
+                if plan.empty(memo, spot) and searched:
+                    note = f"each trial fills {memo.name} anew, since it is made from {named}."
+                    run.client.warn_once(note, note)
+            elif searched or not self._flags:
+                return (
+                    f"trials run side by side in one process, and {memo.name} keeps what the first "
+                    f"makes from {named}. Put the values in its key, or run one trial at a time."
+                )
+        return None
+
+    def _after(self, run: RunState, plan: _Plan) -> None:
+        self._flags.update(dict.fromkeys(run.resolver.received))
+        self._varied.update(run.client.varied_flags())
+        plan.note_fills()
+        plan.top.frame = None
 
 
-_filled: list[_Filled] = []  # they outlast a search, since the program may go on to use them
+class _Plan:
+    """What the source says of the caches, for the objects that are there now."""
 
+    def __init__(self, top: Call, frame: FrameType | None) -> None:
+        self.top, top.frame = top, frame
+        self.source = TrialSource(top)
+        self.has_work = bool(self.source.memos) or bool(self._queries)
+        self.is_outdated = False
+        self._known: dict[Any, Any] = {}
+        self._before: list[tuple[Spot, set[Any]]] = []
+        self._unfilled = [each for each in self.source.memos if not _full(self.spot_of(each))]
+        top.frame = None
 
-class FilledGlobals:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        while isinstance(function, partial):
-            function = function.func
-        self._function: Any = inspect.unwrap(getattr(function, "__func__", function))
-        self._behind: dict[tuple[ast.expr, tuple[str, ...]], set[str]] = {}
-        self._search = object()
+    def spot_of(self, memo: Memo) -> Spot | None:
+        if memo.slot is None:
+            return Spot({}, ANY_KEY)
+        return memo.call.spot(memo.slot, self.source.renewed - {word_of(memo.slot)})
+
+    def flags_behind(self, memo: Memo, flags: tuple[str, ...]) -> set[str]:
+        return set(self._once((id(memo), flags), lambda: self.source.flags_behind(memo, flags)))
+
+    def behind_rows(self, flags: tuple[str, ...]) -> set[str]:
+        """A database cannot be emptied, and one that was opened before the search is not seen."""
+
+        def find() -> set[str]:
+            found = (absence.behind_missing_rows(frames, flags) for frames in self._queries)
+            return set().union(*found)
+
+        return set(self._once(flags, find))
+
+    def empty(self, memo: Memo, spot: Spot) -> bool:
+        """Returns whether it held anything. What the program has put there itself stays."""
+        if memo.slot is None:
+            was_full = bool(memo.call.wrapper.cache_info().currsize)
+            memo.call.wrapper.cache_clear()
+            return was_full
+        is_sole = self._once(id(memo), lambda: self.source.is_filled_only_by(memo))
+        stale = [each for each in _full(spot) if is_sole or _mark(each) in _filled]
+        for each in stale:
+            value = each.get()
+            _filled.discard(_mark(each))
+            if memo.empty != []:
+                each.set(memo.empty)
+            elif isinstance(value, list | dict | set) and not memo.is_assigned:
+                value.clear()
+            else:
+                each.set(type(value)() if type(value) in _PLAIN else [])
+        if not is_sole:
+            self._before.append((spot, set(map(_mark, _full(spot)))))
+        return bool(stale)
+
+    def note_fills(self) -> None:
+        while self._before:
+            spot, before = self._before.pop()
+            _filled.update(set(map(_mark, _full(spot))) - before)
+        for memo in self._unfilled:  # a new object that stays may have caches of its own
+            kinds = (type(each.get()) for each in _full(self.spot_of(memo)))
+            self.is_outdated |= any(not steps.is_library(kind.__module__) for kind in kinds)
 
     @cached_property
-    def _memos(self) -> list[Memo]:
-        return memos_of(self._function) if inspect.isfunction(self._function) else []
+    def _queries(self) -> list[list[FrameType]]:
+        found = []
+        for call in self.source.calls:
+            fetches = (e for e in steps.calls_in([call.code.node]) if "fetch" in steps.called(e))
+            if fetch := next(fetches, None):
+                found.append(call.frames(fetch.lineno))
+        return found
 
-    @contextmanager
-    def emptied_for(self, run: RunState) -> Iterator[None]:
-        guard, before = partial(run.log.warn.guard, "the function's globals"), []
-        with guard():
-            for memo in self._memos:
-                with suppress(LookupError, ValueError):
-                    owner, key = self._place(memo.slot, memo.names)
-                    self._empty(owner, key, run)
-                    was = _entries(owner, key)
-                    before.append((memo, owner, key, was, set(_full(was))))
-        try:
-            yield
-        finally:
-            with guard():
-                for memo, owner, key, was, full in before:
-                    now = _full(_entries(owner, key))
-                    new = {each: now[each] for each in now if each not in full}
-                    if new and (behind := self._flags_behind(memo, run)):
-                        searched = sorted(behind & run.client.varied_flags().keys())
-                        name, flags = ast.unparse(memo.slot), some(searched)
-                        note = f"each trial fills {name} anew, since it is made from {flags}."
-                        how = (note, None) if searched else ("", self._search)
-                        for each, value in new.items():
-                            _filled.append(
-                                _Filled(owner, each, was.get(each, _MISSING), id(value), *how)
-                            )
-
-    def _flags_behind(self, memo: Memo, run: RunState) -> set[str]:
-        flags = tuple(run.resolver.received)
-        if (memo.slot, flags) not in self._behind:
-            self._behind[memo.slot, flags] = memo.flags(flags)
-        return self._behind[memo.slot, flags]
-
-    def _empty(self, owner: Any, key: Any, run: RunState) -> None:
-        """Unless the program has put something else there meanwhile."""
-        earlier, _filled[:], now = list(_filled), [], _entries(owner, key)
-        for each in earlier:
-            is_here = each.owner is owner and key in (_MISSING, each.key)
-            if not is_here or each.holds_for is self._search:
-                _filled.append(each)
-            elif id(now.pop(each.key, None)) == each.value:
-                _put_back(each)
-                if each.note:
-                    run.client.warn_once(each.note, each.note)
-
-    def _place(self, slot: ast.expr, names: dict[str, Any]) -> tuple[Any, Any]:
-        """The object that holds it, and its key there: `_MISSING` for one that is computed."""
-        if isinstance(slot, ast.Name):
-            function = self._function
-            cells = dict(
-                zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-            )
-            return (cells[slot.id], "cell_contents") if slot.id in cells else (names, slot.id)
-        if not isinstance(slot, ast.Attribute | ast.Subscript):
-            raise LookupError
-        outer, key = self._place(slot.value, names)
-        owner = _entries(outer, key)[key]
-        if isinstance(slot, ast.Attribute):
-            return owner, slot.attr
-        if not isinstance(owner, dict):
-            raise LookupError
-        return owner, slot.slice.value if isinstance(slot.slice, ast.Constant) else _MISSING
+    def _once(self, key: Any, find: Callable[[], Any]) -> Any:
+        if key not in self._known:
+            self._known[key] = find()
+        return self._known[key]
 
 
-def _entries(owner: Any, key: Any) -> dict[Any, Any]:
-    if key is _MISSING:
-        return dict(owner)
-    value = owner.get(key, _MISSING) if isinstance(owner, dict) else getattr(owner, key, _MISSING)
-    return {} if value is _MISSING else {key: value}
+def _loop_around(frame: FrameType | None) -> Call | None:
+    if frame is None:
+        return None
+    place = Place(frame)
+    heads = [node for each in place.innermost for node in steps.head_of(each)]
+    if "ask" not in map(steps.called, steps.calls_in(heads)):
+        return None
+    loops = [each for each in place.around if isinstance(each, ast.For | ast.While)]
+    blocks = [each for each in place.around if isinstance(each, ast.With)]
+    node = [*loops[-1:], *blocks[-1:], place.scope][0]
+    return Call(place.code(node), frame.f_code.co_filename, None)
 
 
-def _full(entries: dict[Any, Any]) -> dict[Any, Any]:
-    plain = (type(None), bool, dict, list)
-    return {key: each for key, each in entries.items() if type(each) not in plain or each}
+def _full(spot: Spot | None) -> list[Spot]:
+    if spot is None:
+        return []
+    spots = [Spot(spot.owner, key) for key in spot.owner] if spot.key is ANY_KEY else [spot]
+    values = ((each, each.get()) for each in spots)
+    return [each for each, value in values if _is_full(value)]
 
 
-def _put_back(filled: _Filled) -> None:
-    owner, key, was, *_ = filled
-    if isinstance(was, dict | list):
-        was.clear()
-    if isinstance(owner, dict) and was is _MISSING:
-        del owner[key]
-    elif isinstance(owner, dict):
-        owner[key] = was
-    elif was is _MISSING:
-        delattr(owner, key)
-    else:
-        setattr(owner, key, was)
+def _is_full(value: Any) -> bool:
+    if value is MISSING or isinstance(value, cached_property):
+        return False
+    return type(value) not in (type(None), bool, dict, list, set) or bool(value)
+
+
+def _mark(spot: Spot) -> tuple[int, Any, Any]:
+    """By ids, so that the program can still free the value. A text may be a new object."""
+    value = spot.get()
+    return id(spot.owner), spot.key, value if isinstance(value, str) else id(value)

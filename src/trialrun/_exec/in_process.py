@@ -96,6 +96,10 @@ def open_run(
     return run
 
 
+def is_the_only_trial(run: RunState) -> bool:
+    return not any(each is not run and each.objective is not None for each in list(_open))
+
+
 def _interrupt(thread: threading.Thread) -> None:
     """As Ctrl-C does. A signal also ends a wait, and reaches the handlers of training loops."""
     has_handler = callable(signal.getsignal(signal.SIGINT)) and hasattr(signal, "pthread_kill")
@@ -198,10 +202,10 @@ class FunctionWorker:
     def __init__(
         self, function: Callable[[Run], Any], patterns: Patterns, files: FileRules
     ) -> None:
-        from trialrun._exec.filled_globals import FilledGlobals
+        from trialrun._exec.filled_caches import FilledCaches
 
         self._function, self._patterns, self._files = function, patterns, files
-        self._globals = FilledGlobals(function)
+        self._caches = FilledCaches()
 
     def execute(self, job: Job) -> Outcome:
         outcomes: list[Outcome] = []
@@ -211,7 +215,8 @@ class FunctionWorker:
             return True
 
         state = open_run(job, keep, self._patterns, self._files)
-        with state.run as run, self._globals.emptied_for(state):
+        with state.run as run:
+            self._caches.renew(state, self._function)
             run.finish(self._function(run))
         if "keras" in sys.modules:
             from trialrun.integrations._keras import clear_state

@@ -172,10 +172,13 @@ class FunctionTarget(NamedTuple):
     def execute(self, run: RunState, patches: Patches, launches: Launches, leads: bool) -> Any:
         import pickle
 
+        from trialrun._exec.filled_caches import FilledCaches
+
         sys.path[:] = dict.fromkeys([str(self.cwd), *self.sys_path, *sys.path])
         source: Any = self.function
         with BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
             function = pickle.load(file)
+        FilledCaches().renew(run, function)  # the pickle holds what was filled before the search
         returned = function(run.run)
         run.declare_given(ending=True)
         with suppress(Exception):

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from trialrun._api.tuning import tune
 from trialrun._errors import Pruned, TrialrunError, UsageError, suggest
+from trialrun._exec.filled_caches import FilledCaches
 from trialrun._loop.models import is_keras_model, is_torch_module
 from trialrun._run.run import Run, state_of
 from trialrun._store.events import scalar, single_numbers
@@ -81,7 +82,13 @@ class Tuner(TunerProject):
     def search(self, *args: Any, **kwargs: Any) -> None:
         """Run the search. The arguments go to `run_trial`, and from there to `fit`."""
 
+        caches, model = FilledCaches(), self.hypermodel
+
         def trial(run: Run) -> float | None:
+            build = model._build if isinstance(model, Built) else model.build
+            parts: list[Any] = [self.run_trial, build, getattr(model, "fit", None)]
+            for part in filter(None, parts):
+                caches.renew(state_of(run), part)
             return self._attempt(run, args, kwargs)
 
         oracle, self._failures = self.oracle, 0

@@ -316,6 +316,7 @@ class Study(Results):
             trial = self._ask()
             trial._is_replaceable = True
             try:
+                self.native._caches.renew(state_of(trial.run), func)
                 value = func(trial)
             except Rejected as repeat:  # it leaves no record, and another takes its place
                 self._open.pop(trial.number).run.__exit__(None, repeat, None)
