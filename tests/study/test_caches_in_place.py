@@ -8,6 +8,7 @@ from textwrap import dedent, indent
 import pytest
 
 import trialrun as tr
+from trialrun._capture.program_caches import caches_in_another_language
 from trialrun._errors import UsageError
 
 HEAD = """
@@ -48,6 +49,11 @@ HELPERS = """
         return wrapper
     def set_width(width):
         os.environ["WIDTH"] = str(width)
+    def look_up(db, size):
+        db.execute("create table if not exists t(x)")
+        if not db.execute("select x from t").fetchone():
+            db.execute("insert into t values (?)", (size,))
+        return db.execute("select x from t").fetchone()[0]
     class Rows:
         def __init__(self, size):
             self.size, self.path = size, Path("features")
@@ -64,8 +70,9 @@ PREPARE = """
     parser = argparse.ArgumentParser()
     parser.add_argument("--size")
     parser.add_argument("--name")
+    parser.add_argument("--stem", default="feature")
     args = parser.parse_args()
-    PATH = "features"
+    PATH = os.path.join(os.path.dirname(__file__), f"{args.stem}s")
     if not os.path.exists(PATH):
         open(PATH, "w").write(args.size)
     print(args.name)
@@ -169,6 +176,8 @@ CACHES = {
         subprocess.run([sys.executable, "-S", "prepare.py", "--size", str(n), "--name", "a"])
         x = load("features")
     """,
+    "a shell's": 'os.system(f"[ -f words ] || echo {n} > words")\nx = load("words")',
+    "a shell script's": 'subprocess.run(["sh", "prepare.sh", ".", str(n)])\nx = load("words")',
     "checked for another flag": """
         kept = json.load(open("kept.json")) if os.path.exists("kept.json") else {"root": 0}
         if kept["root"] != options.root:
@@ -261,6 +270,21 @@ ORDINARY = {
         os.system(f"{sys.executable} -S prepare.py --size 7 --name={n}")
         x = load("features") + n
     """,
+    "a shell script's constant cache": """
+        subprocess.run(["sh", "prepare.sh", ".", "7", str(n)])
+        x = load("words") + n
+    """,
+    "the last row": """
+        print(n + 7, file=open("tried", "a"), flush=True)
+        rows = [int(line) for line in open("tried")]
+        print("best loss:", min(rows))
+        x = rows[-1]
+    """,
+    "its own rows": """
+        print(n, n + 7, file=open("tried", "a"), flush=True)
+        rows = [line.split() for line in open("tried")]
+        x = min(int(row[1]) for row in rows if row[0] == str(n))
+    """,
     "a cache that is checked": """
         kept = json.load(open("kept.json")) if os.path.exists("kept.json") else None
         if kept is None or kept["n"] != n:
@@ -301,6 +325,7 @@ def trained_once(project, monkeypatch):
     monkeypatch.setenv("WIDTH", "0")
     project.write("helpers.py", HELPERS)
     project.write("prepare.py", PREPARE)
+    project.write("prepare.sh", '[ -f "$1/words" ] || echo $2 > "$1/words"')
     project.write("rows", "7")
     project.write("form.json", "{}")
 
@@ -392,6 +417,57 @@ def test_what_another_program_writes_in_a_short_trial_is_kept(project, trained_o
     for trial in study.trials:
         kept = {Path(name).name: int(path.read_text()) for name, path in trial.files.items()}
         assert kept == {"a.bin": trial.score, "b.bin": trial.score}
+
+
+@pytest.mark.parametrize(
+    "appending",
+    ['print(n, file=open("tried", "a"), flush=True)', 'os.system(f"echo {n} >> tried")'],
+)
+def test_a_score_is_not_taken_from_the_rows_of_other_trials(trained_once, appending):
+    train = trained_once(f'{appending}\nwith open("tried") as file:\n    x = min(map(int, file))')
+    with pytest.raises(UsageError, match="takes its score from tried"):
+        tr.tune(train, minimize="loss", verbose=False)
+    assert scores() == []
+
+
+def test_a_database_that_another_function_queries(project, trained_once):
+    train = trained_once('x = helpers.look_up(sqlite3.connect("a.db", isolation_level=None), n)')
+    with pytest.raises(UsageError):
+        tr.tune(train, minimize="loss", verbose=False)
+    assert scores() == []
+
+
+@pytest.mark.parametrize(("saved", "caches"), [("rows * size", ["cache/a.rds"]), ("rows", [])])
+def test_a_cache_in_another_language(saved, caches):
+    text = f"""
+        size <- as.numeric(commandArgs(TRUE)[1])
+        path <- file.path("cache", "a.rds")
+        if (!file.exists("rows")) stop("no data for ", size)
+        if (!file.exists(path)) saveRDS({saved}, path)
+    """
+    assert list(caches_in_another_language(text)) == caches
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_resumed_trial_goes_on_only_from_its_own_file(project, is_changed):
+    code = """
+        import os
+        n = 1
+        if not os.path.exists("state"):
+            open("state", "w").write(str(n))
+            raise OSError
+        print("loss:", open("state").read())
+    """
+    project.write("train.py", code)
+    search = ("tune", "n=2,3", "--minimize", "loss", "--in-place", "--study", "s", "--trials", 1)
+    project.cli(*search, "--retries", 0, code=None)
+    search += ("--retries", 1)
+    if is_changed:
+        project.write("state", "77")
+        assert "state has changed since trial 1 stopped" in project.refused(*search)
+    else:
+        project.cli(*search)
+    assert scores() == ([] if is_changed else [tr.get().flags["n"]])
 
 
 @pytest.mark.parametrize(

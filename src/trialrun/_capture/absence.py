@@ -12,6 +12,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -151,7 +152,26 @@ def _analyse_store(frames: list[FrameType], flags: tuple[str, ...]) -> Absence:
                 found |= set(flags if value.is_vague else value.flags) - key.flags
     for depth in range(len(frames)):
         found |= behind_missing_rows(frames[depth:], flags)
+    for frame in takewhile(_is_in_the_trial, frames) if _opens_a_database(place) else ():
+        found |= _behind_rows_in_callees(frame, flags)
     return Absence(frozenset(found))
+
+
+def _is_in_the_trial(frame: FrameType) -> bool:
+    return not {"tune", "optimize"} & set(map(called, calls_in(Place(frame).innermost)))
+
+
+def _opens_a_database(place: Place) -> bool:
+    return "connect" in map(called, calls_in(place.innermost))
+
+
+def _behind_rows_in_callees(frame: FrameType, flags: tuple[str, ...]) -> set[str]:
+    """The connection may be a global, or be handed to the function that makes the query."""
+    from trialrun._capture.calls import Call, calls_from, querying
+
+    place = Place(frame)
+    calls = calls_from(Call(place.code(place.scope), frame.f_code.co_filename, None))
+    return {name for frames in querying(calls) for name in behind_missing_rows(frames, flags)}
 
 
 def behind_missing_rows(frames: list[FrameType], flags: tuple[str, ...]) -> set[str]:

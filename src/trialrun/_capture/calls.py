@@ -251,6 +251,16 @@ def calls_from(top: Call) -> list[Call]:
     return found + [Call(each, _file_of(each, top), None) for each in others]
 
 
+def querying(calls: list[Call]) -> list[list[FrameType]]:
+    """The frames in which each of those that query a database does so."""
+    found = []
+    for call in calls:
+        sites = calls_in([call.code.node])
+        fetches = [each for each in sites if called(each) in ("fetchone", "fetchall")]
+        found += [call.frames(each.lineno) for each in fetches[:1]]
+    return found
+
+
 def _callees(call: Call) -> Iterator[Call]:
     named = reach.reached([call.code])
     sites = calls_in([call.code.node])

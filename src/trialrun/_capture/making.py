@@ -51,6 +51,7 @@ class WriteWatcher:
         self.has_connected = False  # to a web server, since it last wrote a file
         self._has_started_a_program = False
         self._handed_over: set[str] = set()
+        self._appended: set[str] = set()  # the files that it adds to, and that had other rows
         self._programs_flags: dict[str, str] = {}  # those behind the programs' commands
         self._programs_began = 0  # the first with any, by the file system's clock
         self._text: tuple[str, dict[str, str]] = ("", {})
@@ -71,8 +72,24 @@ class WriteWatcher:
 
     def read_new(self, path: str) -> None:
         """The file has changed since the run began, and this process has not replaced it."""
+        if self.is_trial_in_place and path in self._appended:
+            self._check_scored_rows(path)
         if self._has_started_a_program and path not in self.files:
             self._hand_over(Made(path, {UNKNOWN_FLAGS: self._run.dir.name}))
+
+    def _check_scored_rows(self, path: str) -> None:
+        from trialrun._capture.scored_rows import Rows, rows_in_score
+
+        rows = Rows.NONE
+        with self.noting():
+            rows = rows_in_score(self._run.followed)
+        if rows:
+            scored = "all" if rows is Rows.COMBINED else "last"
+            self._run.client.file_read(FileRead(path, [], is_older=False, scored_rows=scored))
+
+    def _note_appending(self, path: str) -> None:
+        if path not in self.files and os.path.isfile(path) and os.path.getsize(path):
+            self._appended.add(path)
 
     def before_program(self, command: Any) -> bool:
         """Returns whether it is one that may work on the trial's files, and be unseen at it."""
@@ -83,6 +100,8 @@ class WriteWatcher:
                 return False
             flags = self.flags()
             self._has_started_a_program = True
+            for name in re.findall(r">>\s*([\w./-]+)", str(command)):
+                self._note_appending(os.path.abspath(name))
             self._programs_flags |= {name: flags[name] for name in of_write(flags).flags}
             if self._programs_flags and not self._programs_began:
                 self._programs_began = file_system_now(self._run.dir)
@@ -160,6 +179,7 @@ class WriteWatcher:
 
         known, flags = self.files.get(real), self.flags()
         if change is Change.EDIT and os.path.lexists(path):
+            self._note_appending(path)
             return Made(real, replaces=False)
         moved = self._moved() if change is Change.MOVE_HERE else []
         if moved and all(each.is_download for each in moved):

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from trialrun._capture import absence, stack, steps
-from trialrun._capture.calls import ANY_KEY, MISSING, Call, Spot, call_of, word_of
+from trialrun._capture.calls import ANY_KEY, MISSING, Call, Spot, call_of, querying, word_of
 from trialrun._capture.memos import Memo, TrialSource, is_computed_name
 from trialrun._capture.trail import Place
 from trialrun._errors import FlagError
@@ -105,6 +105,7 @@ class _Plan:
     def __init__(self, top: Call, frame: FrameType | None) -> None:
         self.top, top.frame = top, frame
         self.source = TrialSource(top)
+        self._queries = querying(self.source.calls)
         self.has_work = bool(self.source.memos) or bool(self._queries)
         self.is_outdated = False
         self._known: dict[Any, Any] = {}
@@ -157,15 +158,6 @@ class _Plan:
         for memo in self._unfilled:  # a new object that stays may have caches of its own
             kinds = (type(each.get()) for each in _full(self.spot_of(memo)))
             self.is_outdated |= any(not steps.is_library(kind.__module__) for kind in kinds)
-
-    @cached_property
-    def _queries(self) -> list[list[FrameType]]:
-        found = []
-        for call in self.source.calls:
-            fetches = (e for e in steps.calls_in([call.code.node]) if "fetch" in steps.called(e))
-            if fetch := next(fetches, None):
-                found.append(call.frames(fetch.lineno))
-        return found
 
     def _once(self, key: Any, find: Callable[[], Any]) -> Any:
         if key not in self._known:

@@ -14,11 +14,16 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
+from weakref import WeakKeyDictionary
 
+from trialrun._capture.files import changed_outputs
+from trialrun._capture.program_caches import caches_in_another_language, is_in_another_language
+from trialrun._capture.shell_tests import caches_in, shell_texts
 from trialrun._capture.source import CODE
 from trialrun._errors import FlagError, TrialrunError, say
 from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import FileRead
+from trialrun._store import layout
 from trialrun._store.labels import set_labels
 from trialrun._store.made import (
     UNKNOWN_FLAGS,
@@ -28,13 +33,13 @@ from trialrun._store.made import (
     as_text,
     has_a_key,
     is_bookkeeping,
+    is_checkpoint,
 )
 from trialrun._store.reader import files_read
 from trialrun._store.written import stamp_at
 from trialrun._study.earlier_files import EarlierFiles, follows, has_word, named_in
 from trialrun._study.probes import Probes
 from trialrun._study.probing import Place
-from trialrun._study.shell_tests import caches_in, shell_texts
 from trialrun._study.suspects import Suspects, pattern_of
 from trialrun._values.formatting import some
 
@@ -53,6 +58,7 @@ class Leftovers:
         self.probes: Probes | None = None  # with private folders on this machine
         # For each file that no trial was seen to write: its stamp, and those that may have.
         self._unseen: dict[str, tuple[list[int] | None, set[RunningTrial]]] = {}
+        self._changed_outputs: WeakKeyDictionary[RunningTrial, set[str]] = WeakKeyDictionary()
         self._began = time.time_ns()
         self._readers: dict[str, set[Path]] = {}  # of each file that was there before the search
         self._writers: dict[str, RunningTrial] = {}  # the latest, of each file in the user's folder
@@ -90,7 +96,11 @@ class Leftovers:
         source = self._coordinator.snapshot.source.files
         command = str(self._coordinator.header.get("command", ""))
         texts = shell_texts(command, {str(path): data for path, data in source.items()})
-        for name in (name for text in texts for name in caches_in(text)):
+        names = [name for text in texts for name in caches_in(text)]
+        for script in filter(is_in_another_language, map(str, source)):
+            if os.path.basename(script) in command:
+                names += caches_in_another_language(os.fsdecode(source[script]))
+        for name in names:
             path = os.path.abspath(name)
             if self.earlier.is_common(path) or (self._is_private and not os.path.exists(path)):
                 continue
@@ -125,6 +135,10 @@ class Leftovers:
         earlier, path = self.earlier, read.path
         if earlier.is_common(path) or earlier.is_in_a_record(path) or trial.must_start_over:
             return
+        if read.scored_rows:
+            return self._check_scored_rows(trial, read)
+        if not self._is_private and trial.attempt.number > 1:
+            self._check_unchanged(trial, read)
         remade = self._remade_from(trial, read)
         read = read._replace(remade_from=remade)
         if self.probes is not None and self.probes.settles(trial, read):
@@ -139,7 +153,8 @@ class Leftovers:
         if self._is_private and (trial.attempt.number > 1 or not is_from_before):
             return
         origin = earlier.origins.of(path)
-        if origin is None and (not read.is_older or trial.attempt.number > 1):
+        was_before_it = read.stamp[1] < os.path.getmtime(trial.attempt.dir / layout.HEADER) * 1e9
+        if origin is None and not (read.is_older and (trial.attempt.number == 1 or was_before_it)):
             return  # its own, or its earlier attempt's
         if origin is not None and origin.run == trial.attempt.dir.name:
             return
@@ -171,6 +186,37 @@ class Leftovers:
             return
         if behind := earlier.inputs_behind(origin):  # so that the study notices when they change
             trial.attempt.log.set(read=behind)
+
+    def _check_scored_rows(self, trial: RunningTrial, read: FileRead) -> None:
+        if read.scored_rows == "all" or self._is_parallel:
+            self._refuse(
+                [trial],
+                f"trial {trial.number} takes its score from {os.path.relpath(read.path)}, which "
+                "other runs append to as well, so it would not be that of its own flags. "
+                f"{_OWN_FOLDER}",
+            )
+
+    def _check_unchanged(self, trial: RunningTrial, read: FileRead) -> None:
+        """A resumed trial that only writes such a file anew has started over by itself."""
+        attempt, path = trial.attempt, read.path
+        if not read.is_older or is_bookkeeping(path) or not (read.is_opened or is_checkpoint(path)):
+            return
+        if trial not in self._changed_outputs:
+            changed = changed_outputs(attempt.dir, attempt.number - 1, Path.cwd())
+            self._changed_outputs[trial] = set(map(os.path.abspath, changed))
+        if path not in self._changed_outputs[trial]:
+            return
+        origin = self.earlier.origins.of(path)
+        is_known = origin is not None and origin.run != attempt.dir.name and origin.made.was_seen
+        if is_known and not is_checkpoint(path):
+            return  # it is judged by the flags behind it, as in any trial
+        name = os.path.relpath(path)
+        self._refuse(
+            [trial],
+            f"{name} has changed since trial {trial.number} stopped, so it would go on from "
+            f"another run's state. The trial is archived. Move {name} away, and give the same "
+            "command again to run its flags afresh.",
+        )
 
     def _behind_its_like(self, trial: RunningTrial, read: FileRead) -> set[str]:
         """A script that picks from a folder of its checkpoints may pick one from before."""

@@ -13,12 +13,12 @@ from pathlib import Path
 from subprocess import SubprocessError
 
 from trialrun._capture.commands import GIT, run_command
+from trialrun._capture.shell_tests import shell_texts, tested_in
 from trialrun._exec.workdir.links import entries, is_within
 from trialrun._exec.workdir.outputs.evidence import Point
 from trialrun._exec.workdir.plan.project import Project
 from trialrun._run.protocol import FileRead
 from trialrun._study.earlier_files import follows
-from trialrun._study.shell_tests import shell_texts, tested_in
 
 _ALIKE = 3  # after this many files of a kind, the rest go together, or are taken for inputs too
 _VARYING = re.compile(r"[0-9a-f]{8,}|\d+(\.\d+)?")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from trialrun._capture.dependence import FETCHERS
 
@@ -14,9 +14,12 @@ _A_VALUE = re.compile(r"\$\{?[\d@*]|(?<!\$)\{[\w.-]+\}")  # an argument, or a fl
 
 def shell_texts(command: str, source: Mapping[str, bytes]) -> list[str]:
     """The command and its shell scripts, with the values that each gives its variables."""
-    scripts = (path for path in source if path.endswith(".sh"))
-    named = (path for path in scripts if os.path.basename(path) in command)
-    return [_expanded(each) for each in (command, *(os.fsdecode(source[p]) for p in named))]
+    texts = [_expanded(command)]
+    for path in (each for each in source if each.endswith(".sh")):
+        if call := re.search(rf"""{re.escape(os.path.basename(path))}[^'";&|]*""", command):
+            words = ["$1" if "{" in word else word for word in call[0].split()]
+            texts.append(_expanded(os.fsdecode(source[path]), words))
+    return texts
 
 
 def tested_in(text: str) -> Iterator[str]:
@@ -34,6 +37,16 @@ def caches_in(text: str) -> Iterator[str]:
             yield path
 
 
+def caches_with(
+    text: str, words: list[str], flags: Mapping[str, str]
+) -> Iterator[tuple[str, set[str]]]:
+    """For a shell that is about to start with these words: each path, and the flags behind it."""
+    text = re.sub(r"\$\{?[@*]\}?", lambda _: " ".join(words[1:]), text)
+    for path, if_missing in _tests(_expanded(text, words, os.environ)):
+        used = re.findall(r"[\w.+/-]+", _SAYS.sub("", if_missing))
+        yield path, {name for name, value in flags.items() if value in used}
+
+
 def _tests(text: str) -> Iterator[tuple[str, str]]:
     """Each path, with the commands that run if it is missing."""
     for test in _TEST.finditer(text):
@@ -47,12 +60,13 @@ def _tests(text: str) -> Iterator[tuple[str, str]]:
         yield path, if_missing
 
 
-def _expanded(text: str) -> str:
+def _expanded(text: str, words: Sequence[str] = (), variables: Mapping[str, str] = {}) -> str:
+    """`words` are the script's name and its arguments."""
     text = text.replace('"', "").replace("'", "")
-    values: dict[str, str] = {}
+    values = {**variables, **{str(at): word for at, word in enumerate(words)}}
 
-    def expand(words: str) -> str:
-        return re.sub(r"\$\{?(\w+)\}?", lambda found: values.get(found[1], found[0]), words)
+    def expand(part: str) -> str:
+        return re.sub(r"\$\{?(\w+)\}?", lambda found: values.get(found[1], found[0]), part)
 
     for name, value in re.findall(r"(\w+)=([^\s;]+)", text):
         values[name] = expand(value)
