@@ -3,6 +3,7 @@
 Each script has the flags `lr` and `epochs`, or the metric `loss`, which diverges at `lr=5`.
 """
 
+import ast
 import json
 import re
 import sys
@@ -11,9 +12,9 @@ from pathlib import Path
 import pytest
 
 import trialrun as tr
-from trialrun.integrations._registry import BUILT_IN
 
-MANUAL = (Path(__file__).parents[2] / "docs/integrations.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "integrations.md").read_text() + (DOCS / "flag-sources.md").read_text()
 SAVE = "\nimport json; json.dump(seen, open('seen.json', 'w'))\n"
 FLAGS_IN = {
     "argparse": """
@@ -81,6 +82,10 @@ seen = tyro.cli(main)
     "wandb": """
 import wandb
 seen = dict(wandb.init(mode="disabled", config={"lr": 0.1, "epochs": 3}).config)
+""",
+    "tinyargs": """
+import tinyargs
+seen = tinyargs.parse(lr=0.1, epochs=3)
 """,
     "tinyfit": """
 import tinyfit
@@ -226,12 +231,14 @@ FIGURES_OUT = {
 
 @pytest.fixture(autouse=True)
 def site(tmp_path, monkeypatch):
-    """The manual's library and integration, as pip installs them."""
+    """The manual's libraries and integrations, as pip installs them."""
     folder = tmp_path / "site-packages"
     (info := folder / "trialrun_tinyfit-1.0.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: trialrun-tinyfit\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[trialrun.integrations]\ntinyfit = trialrun_tinyfit\n")
-    for name, code in re.findall(r"```python\n# (\w*tinyfit.py)\n(.*?)```", MANUAL, re.S):
+    (info / "entry_points.txt").write_text(
+        "[trialrun.integrations]\ntinyfit = trialrun_tinyfit\ntinyargs = trialrun_tinyargs\n"
+    )
+    for name, code in re.findall(r"```py\w*\n# (\w*tiny\w+.py)\n(.*?)```", MANUAL, re.S):
         (folder / name).write_text(code)
     monkeypatch.setenv("PYTHONPATH", str(folder))
     monkeypatch.setenv("KERAS_BACKEND", "torch")
@@ -243,10 +250,53 @@ def seen_by(record):
     return json.loads(record.files["seen.json"].read_text())
 
 
+def built_in(function):
+    """The source of each built-in integration that has this function of the protocol."""
+    paths = Path(tr.integrations.__file__).parent.glob("*.py")
+    return {
+        path.stem: path.read_text() for path in paths if f"\ndef {function}(" in path.read_text()
+    }
+
+
 def test_no_integration_is_left_out():
-    assert FLAGS_IN.keys() - {"tinyfit"} == BUILT_IN["patch_flags"].keys()
-    results = {*METRICS_OUT, *STEPS_OUT, *FIGURES_OUT, *FOLDS_OUT}
-    assert results - {"tinyfit"} == BUILT_IN["patch_results"].keys()
+    """Each is named after a library that has a script here."""
+    results = [*METRICS_OUT, *STEPS_OUT, *FIGURES_OUT, *FOLDS_OUT]
+    for function, libraries in {"patch_flags": FLAGS_IN, "patch_results": results}.items():
+        tested = {re.match("[a-z0-9]+", name)[0] for name in libraries}
+        names = {file.split("_")[1] for file in built_in(function)}
+        assert names and names <= tested
+
+
+def test_the_built_in_sources_of_flags_use_only_what_the_manual_documents():
+    sources = built_in("patch_flags")
+    public = ("trialrun.integrations", "trialrun.integrations.tools")
+    protocol = re.compile(r"(^|\.)_?(flags|script)$")
+    siblings = [f"trialrun.integrations.{file}" for file in sources]
+    for file, code in sources.items():
+        used = []
+        for node in ast.walk(ast.parse(code)):
+            if isinstance(node, ast.Import):
+                assert not any(each.name.startswith("trialrun") for each in node.names), file
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, file
+                if node.module.startswith("trialrun") and node.module not in siblings:
+                    assert node.module in public, file
+                    used += [each.name for each in node.names]
+            elif isinstance(node, ast.Attribute) and protocol.search(ast.unparse(node.value)):
+                used.append(node.attr)
+        for name in used:
+            assert re.search(rf"`(flags\.|script\.)?{name}\b", MANUAL), (file, name)
+
+
+def test_another_packages_parser_is_as_good_as_a_built_in_one(project):
+    project.write("train.py", FLAGS_IN["tinyargs"] + "seen['epochs'] = 7\nprint('trained')")
+    listing = project.cli("flags").stdout
+    assert "epochs" in listing and "tinyargs" in listing
+    assert "'epochs'" in project.refused("tune", "epoch=1,2", "--yes")
+    assert not tr.runs()
+    assert "Keep one" in project.refused("run", "lr=0.5", "--", "lr=0.2")
+    project.cli("run", "lr=0.5")
+    assert tr.get().flags == {"lr": 0.5, "epochs": 7}
 
 
 @pytest.mark.parametrize("library", FLAGS_IN)
@@ -303,8 +353,8 @@ def test_an_integration_is_loaded_with_its_library_and_undone_with_the_run(proje
     code = f"""
 import sys, trialrun as tr
 with tr.start():
-    loaded = [name for name in sys.modules if name.startswith("trialrun.integrations._")]
-    assert {{name.rpartition(".")[2] for name in loaded}} == {{"_registry", "_training"}}
+    loaded = [module for name, module in sys.modules.items() if name.startswith("trialrun.")]
+    assert not any({{"patch_flags", "patch_results"}} & vars(each).keys() for each in loaded)
     assert "trialrun_tinyfit" not in sys.modules
     exec({METRICS_OUT["tinyfit"]!r})
 assert not hasattr(tinyfit.fit, "__wrapped__") and tr.get().metrics["loss"] == seen[-1]

@@ -18,7 +18,7 @@ MODULES = ["", ".hooks", ".integrations", ".pruners", ".samplers"]
 
 # trialrun makes these, so their constructors are not for users.
 GIVEN_OUT = {"Run", "Record", "Records", "History", "Diff", "Flags", "HyperParameters", "Trained"}
-GIVEN_OUT |= {"MediaItem", "Search", "Trial"}
+GIVEN_OUT |= {"FlagSource", "MediaItem", "Search", "Trial"}
 
 
 def documented():

@@ -25,7 +25,7 @@ from trialrun._store.attempt import Attempt
 from trialrun._store.events import scalar
 from trialrun._store.layout import StrPath
 from trialrun._store.secrets import Secrets
-from trialrun.integrations._registry import activate
+from trialrun.integrations._registry import activate_results
 
 
 @with_arguments(flags="The run's flags: a dict, an argparse namespace or a dataclass.")
@@ -80,7 +80,7 @@ def caller_snapshot(secrets: Secrets, runs: Path) -> tuple[Snapshot, dict[str, A
 def _join(state: RunState, header: dict[str, Any], values: dict[str, Any]) -> Run:
     state.joinable, run = False, state.run
     if state.is_inherited:  # in a command's process, which trialrun did not start
-        activate(Patches(), "patch_results")
+        activate_results(Patches())
     state.resolver.receive(values, {})
     state.log.set(**{part: header[part] for part in ("name", "note") if part in header})
     if header["properties"]:

@@ -1,10 +1,13 @@
-"""The interface through which the parser integrations get and record a run's flags."""
+"""Where a script's parsers, files and constants get their flags, and unknown ones are refused.
+
+An integration reaches it only through its `FlagSource`.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
@@ -16,16 +19,13 @@ from trialrun._flags.flag import Flag, FlagValue, canonical, is_seed, option_nam
 from trialrun._flags.modules import is_installed
 from trialrun._flags.nested import Keys
 from trialrun._flags.script_flags import ScriptFlags
-from trialrun._run.hp import restore
 from trialrun._run.protocol import ABSENT, Effect, FlagChange
-from trialrun._run.resolver import LIBRARY, SEARCH, Resolver
+from trialrun._run.resolver import SEARCH, Resolver
 from trialrun._values.conversion import format_value, identity, to_jsonable
 
 if TYPE_CHECKING:
     from trialrun._capture.config_files import ConfigFiles
     from trialrun._flags.config_file import ConfigFile
-
-COMMAND = "command"  # the flag that picks a sub-command, where the script gives it no name
 
 
 class ParserBridge:
@@ -48,17 +48,8 @@ class ParserBridge:
         self._typed: set[str] = set()  # a file's flags that the script's raw arguments set
         self._parses = 0
         self._switched: dict[str, dict[str, Any]] = {}  # by flag: the switches given for it
-        self._offered: dict[str, Any] = {}
         self._in_files: set[str] = set()
         self.others: dict[str, Flag] = {}  # every flag of a parser, in any sub-command
-
-    def given(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        offered = self.offer_all(Flag.like(n, to_jsonable(v), LIBRARY) for n, v in defaults.items())
-        self._offered |= offered
-        return {name: restore(each, defaults[name]) for name, each in offered.items()}
-
-    def record(self, values: Mapping[str, Any]) -> None:
-        self.receive(values, {name: self._offered.pop(name, ABSENT) for name in values})
 
     def register(self, flags: Iterable[Flag], final: bool) -> None:
         """Register a parser's flags before it parses. `final` means that it is the last parser."""
@@ -67,9 +58,11 @@ class ParserBridge:
         if self.files and not self.is_parsing:  # the parser itself may open the file
             self.files.consider(map(self._expected, fresh.values()))
         self._parses += 1
-        self.has_parsed = self.has_parsed or (final and not self.awaits_options())
+        if final and not self.awaits_options():
+            self.has_parsed = True
 
     def _expected(self, flag: Flag) -> Any:
+        """The value that `flag` will have, as far as that is known before the parse."""
         names, given = map(option_name, (flag.name, *flag.aliases)), self.resolver.given
         values = [given[name].value for name in names if name in given]
         is_typed = any(word.partition("=")[0] in flag.aliases for word in sys.argv[1:])
@@ -81,7 +74,8 @@ class ParserBridge:
 
     def read_calls(self) -> None:
         """A run that is given no flags starts before its source has been scanned."""
-        if not (flags := self.script_flags).calls:
+        flags = self.script_flags
+        if not flags.calls:
             scanned = self.scan()
             flags.calls, flags.later, self.awaited = scanned.calls, scanned.later, {*scanned.later}
 
@@ -105,13 +99,22 @@ class ParserBridge:
         if self._switched[flag.name] and given and given.role == "recalled":
             del resolver.given[canonical(synonym)]  # the switches made that value, and do so again
         value = resolver.offer(flag._replace(name=synonym))
-        setters = {n: flag.switches[n] for n, on in self._switched[flag.name].items() if on}
-        setters = ({} if value is ABSENT else {synonym: value}) | setters
-        if len(asked := [name for name in setters if self._is_asked_for(name)]) > 1:
+        setters = {}  # the value that each given name would set
+        if value is not ABSENT:
+            setters[synonym] = value
+        for name, is_on in self._switched[flag.name].items():
+            if is_on:
+                setters[name] = flag.switches[name]
+        if not setters:
+            return ABSENT
+        asked = [name for name in setters if self._is_asked_for(name)]
+        if len(asked) > 1:
             raise FlagError(f"{' and '.join(asked)} both set the flag {flag.name!r}. Keep one.")
-        if asked and asked[0] == synonym:
+        if not asked:
+            return list(setters.values())[-1]
+        if asked[0] == synonym:
             del self._switched[flag.name]
-        return setters[(asked or list(setters))[-1]] if setters else ABSENT
+        return setters[asked[0]]
 
     def offer_all(self, flags: Iterable[Flag]) -> dict[str, Any]:
         """The values that the user or the search has for some of `flags`."""
@@ -124,7 +127,8 @@ class ParserBridge:
         known = [flag for flag in flags if self._is_decided(flag.name)]
         offered = self.offer_all(flag for flag in flags if not self._is_decided(flag.name))
         for flag in known:
-            if (value := inputs.get(canonical(flag.name), ABSENT)) is not ABSENT:
+            value = inputs.get(canonical(flag.name), ABSENT)
+            if value is not ABSENT:
                 offered[flag.name] = flag.accept(FlagValue(value, SEARCH, role="default"))
         return offered
 
@@ -135,19 +139,23 @@ class ParserBridge:
 
     def take_file(self, file: ConfigFile, words: Sequence[str] | None = None) -> ConfigFile:
         """The script opens its configuration file. Returns it with the flags that are given."""
+        if words is None:
+            words = sys.argv[1:]
         flags, stem = file.flags(), file.path.stem
-        typed = _typed_values(flags, sys.argv[1:] if words is None else words)
+        typed = _typed_values(flags, words)
         self._typed.update(typed)
         offered = self.unless_typed(self.offer_config(flags), typed)
         own = self.offer_own(flags, stem)
-        if changes := offered | {name.removeprefix(f"{stem}."): v for name, v in own.items()}:
+        changes = offered | {name.removeprefix(f"{stem}."): value for name, value in own.items()}
+        if changes:
             file = file.changed(changes)
         paths = self.resolver.paths
         placed = {name: paths.placed(name, value) for name, value in file.values.items()}
         self.receive_config(file.values | typed, offered | own, stem)
         private = {name: each for name, each in placed.items() if each is not file.values[name]}
-        with suppress(FlagError):  # the guard then refuses a write to the user's path
-            return file.changed(private) if private else file
+        if private:
+            with suppress(FlagError):  # the guard then refuses a write to the user's path
+                return file.changed(private)
         return file
 
     def offer_own(self, flags: Iterable[Flag], stem: str) -> dict[str, Any]:
@@ -181,41 +189,19 @@ class ParserBridge:
 
     def watch_loaded(self, file: ConfigFile, loaded: Any) -> None:
         """A name that a parser or an earlier file has too is watched there."""
-        if self.watcher:
-            is_own = self._files_of.get
-            keys = ((n, k) for n, k in file.keys.items() if n not in self._typed)
-            free = {n: k for n, k in keys if is_own(n) and not self.watcher.is_watching(n)}
-            self.watcher.watch(loaded, free)
-
-    def watch(self, holder: Any, paths: Mapping[str, Keys], taker: Any = None) -> None:
-        """Record what the script changes in `holder`, where each flag lies at its keys.
-
-        `taker` is the function that a library will call with it, if it is not returned.
-        """
-        self.place_paths(holder, paths)
-        if self.watcher:
-            self.watcher.watch(holder, paths)
-            self.watcher.check()
-        if self.watcher and taker is not None:
-            self.watcher.follow_call(taker, paths, holder)
+        if self.watcher is None:
+            return
+        paths = {}
+        for name, keys in file.keys.items():
+            is_from_a_file = self._files_of.get(name) and name not in self._typed
+            if is_from_a_file and not self.watcher.is_watching(name):
+                paths[name] = keys
+        self.watcher.watch(loaded, paths)
 
     def place_paths(self, holder: Any, paths: Mapping[str, Keys]) -> None:
         """In a private folder, have each flag that names a path outside name its private copy."""
         with self.parsing():
             self.resolver.paths.place_in(holder, paths)
-
-    def unlisted(self, origin: str, taker: str, listed: Container[str] = ()) -> list[Flag]:
-        """A flag for each given name that nothing else takes, for code that takes any name."""
-        found = self.script_flags
-        names = [*found.wanted, *self.resolver.unclaimed()]
-        names = [n for n in dict.fromkeys(names) if n not in listed]
-        names = [n for n in names if not found.accepts(n) or found.flag(n).origin == origin]
-        for name in names if self.watcher else ():
-            self.resolver.client.warn_once(
-                f"unlisted {name}",
-                f"flag {name!r} goes to {taker}, which takes any name. Check its spelling.",
-            )
-        return [Flag(name, origin=origin) for name in names]
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
@@ -274,7 +260,8 @@ class ParserBridge:
         given = {name: value for name, value in inputs.items() if value is not ABSENT}
         for name in values.keys() & self._switched.keys():
             switches = self._switched.pop(name)
-            given = {k: v for k, v in given.items() if k != name or not any(switches.values())}
+            if any(switches.values()):  # they give the value again, so it is no input itself
+                given.pop(name, None)
             given |= switches
         self.resolver.receive(values, given)
         for name in self.resolver.wanted() & self.resolver.declared.keys():
@@ -294,11 +281,6 @@ class ParserBridge:
         resolver = Resolver(lambda: self.resolver.given, self.resolver.client, lambda **_: None)
         return ParserBridge(resolver, self.script_flags)
 
-    def refusal(self, name: str, value: Any, problem: object) -> FlagError:
-        given = self.resolver.given.get(canonical(name))
-        text, source = format_value(value), given.source if given else SEARCH
-        return FlagError(f"flag {name!r} cannot be {text!r}, from {source}: {problem}")
-
     def _has_other_readers(self, name: str) -> bool:
         return canonical(name) in self._in_files or self.is_claimed_elsewhere(canonical(name))
 
@@ -310,20 +292,21 @@ class ParserBridge:
             self.prepare_files()
         if self.watcher is None or (is_open and not ended):
             return
-        if ended and self.files:
-            self.files.take_what_children_opened()
-            self.review_programs()
-        for check in self.at_end if ended else ():
-            check()
         if ended:
+            if self.files:
+                self.files.take_what_children_opened()
+                self.review_programs()
+            for check in self.at_end:
+                check()
             self.watcher.report_unread(self._has_other_readers)
         for name, source in self.resolver.unclaimed().items():
             given = self.resolver.given.get(name)
             if self.is_claimed_elsewhere(name):
                 continue
-            if file := self.files and self.files.holding(name):
-                if not ended:
-                    continue
+            file = self.files and self.files.holding(name)
+            if file and not ended:
+                continue
+            if file:
                 raise FlagError(
                     f"flag {name!r} from {source} is a setting in {file.name}, which the script "
                     "never opened. If it starts a program that reads it, name the file among that "
@@ -332,14 +315,15 @@ class ParserBridge:
             if name in self.others and (given is None or given.role == "fixed"):
                 pickers = (self.resolver.declared.get(n) for n in self.resolver.client.searched)
                 if given is None and any(flag and flag.choices for flag in pickers):
-                    continue
+                    continue  # another trial of the search may pick its sub-command
                 raise FlagError(
                     f"flag {name!r} from {source} belongs to a sub-command that is not being run. "
                     "`trialrun flags` lists the flag that picks one."
                 )
             if not (found.accepts(name) or name in self.others):
                 found.flags |= self.others | self.resolver.declared
-                found.add_files(self.files.unopened.values() if self.files else ())
+                if self.files:
+                    found.add_files(self.files.unopened.values())
                 raise found.unknown(name, source, given)
 
 
@@ -354,12 +338,6 @@ def _typed_values(flags: Iterable[Flag], words: Sequence[str]) -> dict[str, Any]
             with suppress(FlagError):
                 values[name] = by_name[name].accept(FlagValue(text, "an argument", typed=False))
     return values
-
-
-def of_sub_command(flag: Flag, under: str) -> Flag:
-    """Mark `flag` as part of the sub-commands `under`, if any, which makes it optional."""
-    about, required = f"{under}{flag.help}".strip(), flag.required and not under
-    return flag._replace(help=about, required=required, in_sub_command=bool(under))
 
 
 def called_by_project(*libraries: str) -> bool:

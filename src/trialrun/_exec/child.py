@@ -33,7 +33,7 @@ from trialrun._run.state import RunState
 from trialrun._store.events import EventLog
 from trialrun._store.secrets import Secrets
 from trialrun._values.conversion import to_jsonable
-from trialrun.integrations._registry import activate, installed
+from trialrun.integrations._registry import activate_results, installed
 
 PRUNE = signal.SIGUSR2  # for a script that has no `log` call to raise from
 
@@ -134,7 +134,7 @@ def main(
 
 
 def watch_results(spec: JobSpec, run: RunState, patches: Patches) -> None:
-    activate(patches, "patch_results")
+    activate_results(patches)
     keep_in_order(run.printed_fold)
     enter_folder(spec, patches)
     watch_native_files(patches)

@@ -35,6 +35,7 @@ from trialrun._flags.modules import is_installed
 from trialrun._flags.ranges import RangeSpec
 from trialrun._flags.script_flags import ScriptFlags
 from trialrun._lifecycle import Ending
+from trialrun._libraries import LIBRARIES
 from trialrun._run.channel import Channel
 from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import TrialClient
@@ -47,6 +48,7 @@ MOST_PROBES = 20
 
 _TRAINS = ("fit", "partial_fit", "backward", "apply_gradients", "train_on_batch", "train", "learn")
 _CONNECTS = ("init", "login", "start_run", "set_experiment")  # a tracker would record the probe
+_TRACKERS = tuple(library.connects_in for library in LIBRARIES if library.connects_in)
 
 
 class _FlagCollector(JobServer):
@@ -167,7 +169,7 @@ def discover_here(spec: JobSpec, script: Target, channel: Channel) -> NoReturn:
             end()
         if code.co_name in ("log", "start") and module.startswith("trialrun."):
             end()
-        if code.co_name in _CONNECTS and module.startswith(("wandb.sdk.wandb_", "mlflow.tracking")):
+        if code.co_name in _CONNECTS and module.startswith(_TRACKERS):
             os._exit(0)
 
     enter_folder(spec, patches)

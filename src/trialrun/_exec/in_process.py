@@ -29,7 +29,7 @@ from trialrun._run.run import Run
 from trialrun._run.state import RunState
 from trialrun._run.streams import StreamProxy, watch_streams
 from trialrun._store import layout
-from trialrun.integrations._registry import activate
+from trialrun.integrations._registry import activate_results
 
 _patches, _exit = Patches(), ExitWatcher()
 _lock = threading.RLock()
@@ -113,7 +113,7 @@ def _interrupt(thread: threading.Thread) -> None:
 
 def _watch() -> None:
     _watching.callback(_patches.undo)
-    activate(_patches, "patch_results")
+    activate_results(_patches)
     watch_savers(_before_write, _patches)
     watch_native_files(_patches)
     _watching.callback(watch_streams(_record_text, terminals_only=False, kind=_RecordedStream))

@@ -29,7 +29,7 @@ from trialrun._flags.nested import file_names
 from trialrun._flags.script_flags import ScriptFlags, declares_flags
 from trialrun._run.protocol import TrialClient
 from trialrun._run.state import RunState
-from trialrun.integrations._registry import activate
+from trialrun.integrations._registry import activate_flags
 
 _RANK = "import sys; del sys.path[0]; from trialrun._exec.child import rank; rank()"
 
@@ -77,7 +77,7 @@ def connect(
     launches.on_launch, launches.on_script = files.hand_to_child, bridge.note_program
     files.add(script.given_files())
     files.consider(script.arguments)
-    activate(patches, "patch_flags", bridge)
+    activate_flags(patches, bridge)
 
 
 def connect_child(
@@ -86,7 +86,7 @@ def connect_child(
     """In a process that the script has started with arguments of its own. It records no flags."""
     bridge = ChildBridge(given, client, script.flags or ScriptFlags(script.label), script.path)
     bridge.scan = script.scan
-    activate(patches, "patch_flags", bridge)
+    activate_flags(patches, bridge)
     return bridge
 
 

@@ -82,13 +82,17 @@ class ScriptTarget(NamedTuple):
 
     def scan(self) -> ScriptFlags:
         from trialrun._flags.script_flags import read_script_flags
-        from trialrun.integrations._registry import may_add_flags
+        from trialrun.integrations._registry import installed_sources
 
         roots = [self.cwd]
         if self.module:  # wherever its top package lies
             roots.append(self.path.parents[self.module.count(".") + (self.path.stem == "__main__")])
         flags = read_script_flags(self.path, self.label, roots)
-        if may_add_flags(flags.imports):
+        others = installed_sources(flags.imports)
+        described = [each for each in others if each.parser_calls or each.config_calls]
+        if described:
+            flags = read_script_flags(self.path, self.label, roots, others=described)
+        if others != described:  # any call of such a library may declare flags
             flags.dynamic = flags.declares = True
         return flags
 

@@ -46,5 +46,5 @@ def set_at(tree: Any, keys: Keys, value: Any) -> None:
     get_at(tree, keys[:-1])[keys[-1]] = value
 
 
-def config_flag(name: str, value: Any, origin: str) -> Flag:
+def config_flag(name: str, value: Any, origin: str = "trialrun") -> Flag:
     return Flag.like(name, to_jsonable(value), origin)._replace(in_config=True)

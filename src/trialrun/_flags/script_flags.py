@@ -16,25 +16,13 @@ from trialrun._flags.flag import Flag, FlagValue, Given, canonical, option_name
 from trialrun._flags.literals import Literals, find_literals
 from trialrun._flags.modules import project_modules, reachable
 from trialrun._flags.nested import config_flag, dotted, file_names, leaves
+from trialrun._libraries import LIBRARIES, Library
 from trialrun._values.conversion import format_value, infer, to_jsonable
 
 if TYPE_CHECKING:
     from trialrun._flags.config_file import ConfigFile
 
 _HP_KINDS = {"Int": "int", "Float": "float", "Boolean": "bool"}
-# Calls, by their names in full, that read the command line.
-_PARSER = re.compile(
-    r"\.parse_(known_)?(intermixed_)?args\w*$|(^|\.)LightningCLI$"
-    r"|^(click\.)?(command|group|option)$|^(typer\.)?Typer$|^typer\.run$"
-    r"|^(hydra\.main|tyro\.(extras\.\w+_)?cli\w*|jsonargparse\.(CLI|auto_cli)|fire\.Fire)$"
-    r"|^absl\.(app\.run|flags\.FLAGS)$"
-)
-# Calls that declare flags anywhere in a script, and perhaps after its parser.
-_LATER = {
-    "omegaconf": re.compile(r"OmegaConf\.(load|create|structured|from_cli)$"),
-    "hydra": re.compile(r"^hydra\.(experimental\.)?compose$"),
-    "wandb": re.compile(r"^wandb\.init$"),
-}
 
 
 class ScriptFlags:
@@ -54,7 +42,7 @@ class ScriptFlags:
         self.parses = 0  # how many calls parse; options may be added between them
         self.options: set[str] = set()  # the names in `add_argument` calls
         self.later: set[str] = set()  # the libraries that declare flags apart from a parser
-        self.late_keys: set[str] = set()  # those that it sets in W&B's config after `init`
+        self.late_keys: set[str] = set()  # those that it sets in a live config after `init`
         self.has_unseen_keys = False  # it sets more of them, whose names are not in its source
         self.probed = False  # the flags of the parser and of those libraries have been added
         self.failure = ""  # the error that ended a probe
@@ -153,8 +141,11 @@ def read_script_flags(
     label: str,
     roots: Iterable[Path] = (),
     literals: Callable[..., Literals] | None = None,
+    others: Iterable[Library] = (),
 ) -> ScriptFlags:
+    """`others` are the libraries whose integrations come from other packages."""
     found, folders = ScriptFlags(label), [script.parent, *roots]
+    libraries = (*LIBRARIES, *others)
     trees = project_modules(script, folders)
     found.dynamic = None in trees.values()
     parsed = {path: tree for path, tree in trees.items() if tree is not None}
@@ -165,13 +156,15 @@ def read_script_flags(
             for constant in constants.values():
                 found.add(constant.flag)
         known = {name: each.flag.default for name, each in find_constants(tree)[0].items()}
-        sources |= _Scanner(found, tree, path, known).scan()
+        sources |= _Scanner(found, tree, path, known, libraries).scan()
     if sources:
         reached = {sources[node] for node in reachable(parsed.values()) if node in sources}
-        if "wandb" in reached and not _add_wandb_keys(found, parsed.values()):
-            reached.discard("wandb")
-        if "hydra.main" in found.calls:  # which composes the one configuration that counts
-            reached -= {"omegaconf", "hydra"}
+        for library in libraries:
+            is_live = library.has_live_config and library.name in reached
+            if is_live and not _add_late_keys(found, parsed.values(), library.name):
+                reached.discard(library.name)
+            if library.replaces and any(re.search(library.parser_calls, x) for x in found.calls):
+                reached.difference_update(library.replaces)
         found.parser_reached, found.later = "" in reached, reached - {""}
     return found
 
@@ -182,18 +175,18 @@ def _dotted(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def _add_wandb_keys(found: ScriptFlags, trees: Iterable[ast.Module]) -> bool:
+def _add_late_keys(found: ScriptFlags, trees: Iterable[ast.Module], library: str) -> bool:
     """Add the keys that are set after `init`. False if the config only describes the run."""
-    from trialrun._flags.wandb_keys import ConfigUses
+    from trialrun._flags.live_config import ConfigUses
 
-    uses = list(map(ConfigUses, trees))
+    uses = [ConfigUses(tree, library) for tree in trees]
     if not any(each.is_read for each in uses):
         return False
     for values in (values for each in uses for values in each.settings()):
         found.has_unseen_keys |= values is None
         for keys, value in leaves(values):
             found.late_keys.add(canonical(dotted(keys)))
-            found.add_setting(config_flag(dotted(keys), value, "wandb"))
+            found.add_setting(config_flag(dotted(keys), value, library))
     return True
 
 
@@ -201,14 +194,25 @@ def declares_flags(tree: ast.Module) -> bool:
     """Whether this one module has flags of its own, by a parser or by trialrun's calls."""
     found = ScriptFlags("")
     with suppress(UsageError):
-        _Scanner(found, tree, Path(), {}).scan()
+        _Scanner(found, tree, Path(), {}, LIBRARIES).scan()
     return bool(found.declares or found.parser)
 
 
 class _Scanner:
     def __init__(
-        self, found: ScriptFlags, tree: ast.Module, path: Path, known: dict[str, Any]
+        self,
+        found: ScriptFlags,
+        tree: ast.Module,
+        path: Path,
+        known: dict[str, Any],
+        libraries: Sequence[Library],
     ) -> None:
+        self.parser_calls = re.compile(
+            "|".join(x.parser_calls for x in libraries if x.parser_calls)
+        )
+        self.config_calls = {
+            x.name: re.compile(x.config_calls) for x in libraries if x.config_calls
+        }
         self.found, self.path, self.known = found, path, known
         self.nodes = list(ast.walk(tree))
 
@@ -226,15 +230,17 @@ class _Scanner:
                 self._hp(call, receiver, method)
             elif method == "name_scope" and receiver.endswith("hp"):
                 found.dynamic = True
-            elif _PARSER.search(called) or _PARSER.search(first + dot + rest):
+            elif any(map(self.parser_calls.search, (called, first + dot + rest))):
                 sources[call] = ""
                 found.parser = max(found.parser, "partial" if "parse_known" in called else "whole")
                 found.parses += method.startswith("parse_")
             elif method == "add_argument":
                 words = (each.value for each in call.args if isinstance(each, ast.Constant))
                 found.options |= {option_name(str(word)) for word in words}
-            elif library := next((n for n, each in _LATER.items() if each.search(called)), ""):
-                sources[call] = library
+            else:
+                for library, pattern in self.config_calls.items():
+                    if pattern.search(called):
+                        sources.setdefault(call, library)
         found.texts.update(file_names(n.value for n in self.nodes if isinstance(n, ast.Constant)))
         return sources
 

@@ -20,7 +20,7 @@ def plain(value: Any) -> Any:
     return value.name if isinstance(value, Enum) else to_jsonable(value)
 
 
-def typed_flag(name: str, default: Any, annotation: Any, origin: str) -> Flag:
+def typed_flag(name: str, default: Any, annotation: Any, origin: str = "trialrun") -> Flag:
     """The default decides where the annotation does not."""
     flag = Flag.like(name, plain(default), origin)
     options = _options(annotation)

@@ -5,9 +5,10 @@ patcher)` or both. They are called when the library is imported. A package adds 
 point in the group `trialrun.integrations`, named after the library's module.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Protocol
 
+from trialrun.integrations._source import FlagSource
 from trialrun.integrations._training import Training
 
 __all__ = ["FlagSource", "Patcher", "Training"]
@@ -16,11 +17,3 @@ __all__ = ["FlagSource", "Patcher", "Training"]
 class Patcher(Protocol):
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
         """Send calls of `name` in `owner` to `around`, with the original as the first argument."""
-
-
-class FlagSource(Protocol):
-    def given(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        """Declare flags by their `defaults`, and return those that the user or the search sets."""
-
-    def record(self, values: Mapping[str, Any]) -> None:
-        """Record the flags' `values` as the script receives them."""

@@ -8,57 +8,68 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from trialrun._capture.bridge import ParserBridge
-from trialrun._flags.flag import Flag
-from trialrun._flags.modules import is_installed
-from trialrun._flags.nested import Keys, config_flag, dotted, leaves
-from trialrun._flags.typed import plain
-from trialrun._run.hp import restore
-from trialrun._values.conversion import format_value
-from trialrun.integrations import Patcher
-
-ORIGIN = "absl"
+from trialrun.integrations import FlagSource, Patcher
+from trialrun.integrations.tools import (
+    Flag,
+    Keys,
+    config_flag,
+    dotted,
+    format_value,
+    is_installed,
+    leaves,
+    plain,
+    restore,
+)
 
 _KINDS = {"bool": "bool", "int": "int", "float": "float"}
 
 
-def patch_flags(absl: ModuleType, patcher: Patcher, bridge: ParserBridge) -> None:
+def patch_flags(absl: ModuleType, patcher: Patcher, flags: FlagSource) -> None:
     def parse(original: Any, values: Any, argv: Any, known_only: bool = False) -> Any:
         own = {each.name: each for each in _of_project(values)}
         if not own:
             return original(values, argv, known_only)
         configs = [name for name, each in own.items() if type(each).__name__ == "_ConfigFlag"]
-        flags = [_flag(each, each.name in configs) for each in own.values()]
-        bridge.register(flags, final=not (known_only or configs))
+        declared = [_flag(each, each.name in configs) for each in own.values()]
+        flags.declare(declared, final=not (known_only or configs))
         words = values.read_flags_from_files(argv[1:], force_gnu=True)
         typed = [word.partition("=")[0] for word in words if word.startswith("-")]
         typed += [word.replace("--no", "--") for word in typed]
-        offered = bridge.unless_typed(bridge.offer_all(flags), typed)
+        offered = flags.offer(declared, typed)
         for name, value in offered.items():
             try:
                 _set(own[name], value)
             except absl.Error as error:
-                raise bridge.refusal(name, value, error) from None
+                raise flags.refusal(name, value, error) from None
         rest = original(values, argv, known_only)
         received = {name: plain(each.value) for name, each in own.items() if name not in configs}
         received |= {name: _file_of(own[name]) for name in configs}
+        offered |= set_fields(own, configs, typed, final=not known_only)
         fields = _fields(own, configs)
-        flags = [config_flag(dotted(k), plain(v), "ml_collections") for k, v in fields.items()]
-        bridge.register(flags, final=not known_only)
-        for flag, (keys, old) in zip(flags, fields.items(), strict=True):
-            for name, value in bridge.unless_typed(bridge.offer_all([flag]), typed).items():
+        received |= {dotted(keys): plain(value) for keys, value in fields.items()}
+        flags.record(received, offered)
+        paths = [*((name,) for name in own if name not in configs), *fields]
+        flags.watch(values, {dotted(keys): keys for keys in paths})
+        if not known_only:
+            flags.check()
+        return rest
+
+    def set_fields(
+        own: dict[str, Any], configs: list[str], typed: list[str], final: bool
+    ) -> dict[str, Any]:
+        """The fields are known only once the parse has loaded their files."""
+        fields = _fields(own, configs)
+        declared = [config_flag(dotted(k), plain(v), "ml_collections") for k, v in fields.items()]
+        flags.declare(declared, final)
+        offered = {}
+        for flag, (keys, old) in zip(declared, fields.items(), strict=True):
+            for name, value in flags.offer([flag], typed).items():
                 offered[name] = value
                 try:
                     _set_field(own[keys[0]].value, keys[1:], restore(value, old))
                 except (TypeError, ValueError, AttributeError) as error:
-                    raise bridge.refusal(name, value, error) from None
-        fields = _fields(own, configs)
-        bridge.receive(received | {dotted(k): plain(v) for k, v in fields.items()}, offered)
-        paths = [*((name,) for name in own if name not in configs), *fields]
-        bridge.watch(values, {dotted(keys): keys for keys in paths})
-        if not known_only:
-            bridge.reject_unknown()
-        return rest
+                    raise flags.refusal(name, value, error) from None
+        return offered
 
     patcher.wrap(absl.FlagValues, "__call__", parse)
 
@@ -71,12 +82,16 @@ def _of_project(values: Any) -> Iterator[Any]:
 
 
 def _flag(flag: Any, is_config: bool) -> Flag:
-    default = plain(flag.default_unparsed if is_config else flag.default)
-    default = None if is_config and not isinstance(default, str) else default
+    if is_config:
+        default = plain(flag.default_unparsed)
+        if not isinstance(default, str):  # only a file's name can be given
+            default = None
+    else:
+        default = plain(flag.default)
     words = flag.flag_type().split()
     choices = getattr(flag.parser, "enum_values", None) or ()
     kind = next((_KINDS[word] for word in words if word in _KINDS), "str")
-    made = Flag(flag.name, kind, default, help=flag.help, origin=ORIGIN)
+    made = Flag(flag.name, kind, default, help=flag.help)
     if "multi" in words or "list" in words:
         return made._replace(kind="list", item=kind)
     return made._replace(choices=tuple(choices))
@@ -86,15 +101,17 @@ def _set(flag: Any, value: Any) -> None:
     flag.unparse()
     if value is None:
         flag.value = None
+    elif isinstance(value, list):
+        flag.parse(list(map(format_value, value)))
     else:
-        flag.parse(
-            list(map(format_value, value)) if isinstance(value, list) else format_value(value)
-        )
+        flag.parse(format_value(value))
 
 
 def _file_of(flag: Any) -> str | None:
     name = getattr(flag, "_config_filename", None)
-    return name if isinstance(name, str) else None
+    if isinstance(name, str):
+        return name
+    return None
 
 
 def _fields(own: dict[str, Any], configs: list[str]) -> dict[Keys, Any]:

@@ -10,27 +10,26 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from trialrun._capture.bridge import (
+from trialrun.integrations import FlagSource, Patcher
+from trialrun.integrations.tools import (
     COMMAND,
-    ParserBridge,
+    Flag,
     called_by_project,
-    caller,
+    format_value,
     of_sub_command,
+    option_name,
+    reads_the_command_line,
+    to_jsonable,
 )
-from trialrun._flags.flag import Flag, option_name
-from trialrun._run.protocol import ABSENT
-from trialrun._values.conversion import common_kind, format_value, kind_of, to_jsonable
-from trialrun.integrations import Patcher
 
 _TYPES: dict[Any, str] = {int: "int", float: "float", bool: "bool", str: "str"}
 _NOT_FLAGS = (argparse._HelpAction, argparse._VersionAction)
-_OWN_OPTIONS = ("hydra", "fire")  # these parse their own options with argparse
 _LISTS = (argparse._AppendAction, argparse._AppendConstAction)
 
 
-def patch_flags(module: ModuleType, patcher: Patcher, bridge: ParserBridge) -> None:
+def patch_flags(module: ModuleType, patcher: Patcher, flags: FlagSource) -> None:
     depth = 0  # a sub-command's parser is called by its parent's
-    whole, watcher = False, bridge.watcher
+    whole = False  # the parse in progress refuses unknown arguments
 
     def parse_args(original: Any, *args: Any, **kwargs: Any) -> Any:
         nonlocal whole
@@ -44,37 +43,31 @@ def patch_flags(module: ModuleType, patcher: Patcher, bridge: ParserBridge) -> N
         original: Any, parser: Any, args: Any = None, namespace: Any = None
     ) -> Any:
         nonlocal depth
-        if bridge.is_parsing or not (
-            depth or called_by_project("argparse") or _reads_the_command_line(args)
-        ):
+        if flags.script.is_parsing or not (depth or _is_the_scripts(args)):
             return original(parser, args, namespace)
-        final = not depth and (whole or bridge.script_flags.parser != "whole")
+        final = not depth and (whole or not flags.script.has_strict_parser)
         if not depth:
-            bridge.register(_all_flags(parser), final)
-            if watcher and namespace is not None:
-                watcher.forget(namespace)
+            flags.declare(_all_flags(parser), final)
+            if namespace is not None:
+                flags.watch_attributes(namespace, None)
         depth += 1
         try:
-            result = _parse(original, parser, args, namespace, bridge)
+            namespace, rest = _parse(original, parser, args, namespace, flags)
         finally:
             depth -= 1
-        if watcher and not depth:
-            names = (flag.name for flag in _all_flags(parser) if hasattr(result[0], flag.name))
-            watcher.watch(result[0], {n: (n,) for n in names if n in bridge.resolver.received})
+        if not depth:
+            names = (flag.name for flag in _all_flags(parser) if hasattr(namespace, flag.name))
+            flags.watch_attributes(namespace, names)
         if final:
-            bridge.reject_unknown()
-        return result
+            flags.check()
+        return namespace, rest
 
     def set_attribute(original: Any, namespace: Any, name: str, value: Any) -> None:
-        assign = partial(original, namespace, name, value)
-        if depth or bridge.is_parsing or _is_same(vars(namespace).get(name, ABSENT), value):
-            assign()
-        elif watcher and watcher.watches(namespace, name):
-            watcher.on_set(assign, sys._getframe(2))
+        write = partial(original, namespace, name, value)
+        if depth or flags.script.is_parsing or _is_same(vars(namespace).get(name), value):
+            write()
         else:
-            if isinstance(value, str):
-                bridge.learn_secret(value, name)
-            assign()
+            flags.assign(namespace, name, value, write, sys._getframe(2))
 
     patcher.wrap(module.ArgumentParser, "parse_args", parse_args)
     patcher.wrap(module.ArgumentParser, "parse_intermixed_args", parse_args)
@@ -88,63 +81,64 @@ def _is_same(old: Any, new: Any) -> bool:
     return type(old) is type(new) and isinstance(new, int | float | str) and old == new
 
 
-def _reads_the_command_line(args: Any) -> bool:
-    """Whether a library's parser is the script's front end, and not one run during an import."""
-    if caller("argparse")[0] in _OWN_OPTIONS:
-        return False
-    frame: Any = sys._getframe()
-    while frame is not None:
-        if frame.f_code.co_filename.startswith("<frozen importlib"):
-            return False
-        frame = frame.f_back
-    return args is None or list(args) == sys.argv[1:]
+def _is_the_scripts(args: Any) -> bool:
+    """Whether the parser that is being called takes the script's flags."""
+    return called_by_project("argparse") or reads_the_command_line(args, "argparse")
 
 
-def _parse(original: Any, parser: Any, args: Any, namespace: Any, bridge: ParserBridge) -> Any:
-    args = list(sys.argv[1:] if args is None else args)
-    namespace = argparse.Namespace() if namespace is None else namespace
-    offered, applied = {}, {}
+def _parse(original: Any, parser: Any, args: Any, namespace: Any, flags: FlagSource) -> Any:
+    if args is None:
+        args = sys.argv[1:]
+    if namespace is None:
+        namespace = argparse.Namespace()
+    args, actions_of = list(args), _by_name(parser)
+    offered: dict[str, Any] = {}
+    applied = {}  # what the actions made of the offered values
     with ExitStack() as restore:
-        for name, actions in _by_name(parser).items():
-            value = offered[name] = bridge.offer(_flag(parser, name, actions))
+        for name, actions in actions_of.items():
+            offered |= flags.offer([_flag(parser, name, actions)])
             if isinstance(actions[0], argparse._SubParsersAction):
-                typed = next((arg for arg in args if arg in actions[0].choices), ABSENT)
-                if typed is ABSENT and value is not ABSENT:
-                    args.insert(0, value)
-                offered[name] = value if typed is ABSENT else typed
-            elif value is not ABSENT:
+                typed = [arg for arg in args if arg in actions[0].choices]
+                if typed:
+                    offered[name] = typed[0]
+                elif name in offered:
+                    args.insert(0, offered[name])
+            elif name in offered:
                 try:
-                    _apply(parser, namespace, actions, value)
+                    _apply(parser, namespace, actions, offered[name])
                 except argparse.ArgumentError as error:
-                    raise bridge.refusal(name, value, f"{error.message}.") from None
+                    raise flags.refusal(name, offered[name], f"{error.message}.") from None
                 applied[name] = getattr(namespace, name, None)
                 _excuse(parser, actions, restore)
         namespace, rest = original(parser, args, namespace)
-    values = {name: getattr(namespace, name) for name in offered if hasattr(namespace, name)}
+    values = {name: getattr(namespace, name) for name in actions_of if hasattr(namespace, name)}
     for name, value in applied.items():
-        if to_jsonable(values.get(name)) != to_jsonable(value) and value == value:
-            bridge.yield_to_argv(name, offered[name])
-    if offered.get(COMMAND, ABSENT) is not ABSENT:
+        is_replaced = to_jsonable(values.get(name)) != to_jsonable(value)
+        if is_replaced and value == value:  # NaN differs from itself
+            flags.conflict(name, offered[name])
+    if COMMAND in offered:
         values.setdefault(COMMAND, offered[COMMAND])
-    bridge.receive(values, offered)
-    bridge.place_paths(namespace, {name: (name,) for name in values})
+    flags.record(values, offered)
+    flags.place_paths(namespace, {name: (name,) for name in values})
     return namespace, rest
 
 
 def _apply(parser: Any, namespace: Any, actions: list[Any], value: Any) -> None:
-    action = next((each for each in actions if each.nargs != 0), actions[0])
-    is_constant = any(each.nargs == 0 and to_jsonable(each.const) == value for each in actions)
-    if (
-        is_constant or action.nargs == 0 or value is None or action.type is bool
-    ):  # bool("false") would be True
-        exact = (a.const for a in actions if a.nargs == 0 and to_jsonable(a.const) == value)
-        setattr(namespace, action.dest, next(exact, value))
+    for action in actions:
+        if action.nargs == 0 and to_jsonable(action.const) == value:
+            setattr(namespace, _main(actions).dest, action.const)
+            return
+    action = _main(actions)
+    if action.nargs == 0 or value is None or action.type is bool:  # bool("false") would be True
+        setattr(namespace, action.dest, value)
         return
-    listed = _is_list(action) and isinstance(value, list)
-    uses = [value if listed else [value]]
+    items = [value]
+    if _is_list(action):
+        items = _listed(value)
+    uses = [items]  # the words of each use of the option
     if isinstance(action, argparse._AppendAction):
         setattr(namespace, action.dest, [])
-        uses = [each if isinstance(each, list) else [each] for each in uses[0]]
+        uses = [_listed(item) for item in items]
     for words in uses:
         if isinstance(action.nargs, int) and len(words) != action.nargs:
             raise argparse.ArgumentError(action, f"it takes {action.nargs} values")
@@ -152,9 +146,21 @@ def _apply(parser: Any, namespace: Any, actions: list[Any], value: Any) -> None:
         action(parser, namespace, values, next(iter(action.option_strings), None))
 
 
+def _main(actions: list[Any]) -> Any:
+    """Of one flag's actions, the first that takes a value, or else the first."""
+    return next((each for each in actions if each.nargs != 0), actions[0])
+
+
+def _listed(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [value]
+
+
 def _word(action: Any, value: Any) -> str:
-    # Types such as `eval` and `strtobool` all read Python's own spelling.
-    return str(value) if isinstance(value, bool) and action.type else format_value(value)
+    if isinstance(value, bool) and action.type:
+        return str(value)  # types such as `eval` and `strtobool` all read Python's own spelling
+    return format_value(value)
 
 
 def _excuse(parser: Any, actions: list[Any], restore: ExitStack) -> None:
@@ -171,9 +177,12 @@ def _by_name(parser: Any) -> dict[str, list[Any]]:
     """Group a parser's actions by flag: `--cuda` and `--no-cuda` may be two actions of one flag."""
     found: dict[str, list[Any]] = {}
     for action in parser._actions:
-        if not isinstance(action, _NOT_FLAGS):
-            name = COMMAND if action.dest == argparse.SUPPRESS else action.dest
-            found.setdefault(name, []).append(action)
+        if isinstance(action, _NOT_FLAGS):
+            continue
+        name = action.dest
+        if name == argparse.SUPPRESS:
+            name = COMMAND
+        found.setdefault(name, []).append(action)
     return found
 
 
@@ -190,30 +199,49 @@ def _is_list(action: Any) -> bool:
 
 
 def _flag(parser: Any, name: str, actions: list[Any]) -> Flag:
-    action = next((each for each in actions if each.nargs != 0), actions[0])
+    action = _main(actions)
     default = parser.get_default(action.dest)
-    default = None if default is argparse.SUPPRESS else to_jsonable(default)
-    choices = to_jsonable(list(action.choices)) if 0 < len(action.choices or ()) <= 1000 else []
-    if isinstance(action, argparse._CountAction):
-        kind = "int"
-    elif action.nargs == 0:
-        constants = [to_jsonable(each.const) for each in actions if each.const is not None]
-        kind = common_kind(constants) if constants else "bool"
-    elif action.type is None:
-        kind = "any" if isinstance(default, int | float) else "str"
-    else:  # the script's own function reads the text, so the text must reach it untouched
-        kind = _TYPES.get(action.type) or _guess(action, default)
-    about = "" if action.help in (None, argparse.SUPPRESS) else action.help
-    flag = Flag(name, kind, default, required=action.required, help=about, origin="argparse")
+    if default is argparse.SUPPRESS:
+        default = None
+    default = to_jsonable(default)
+    kind = _kind(actions, default)
+    flag = Flag(name, kind, default, required=action.required)
+    if action.help not in (None, argparse.SUPPRESS):
+        flag = flag._replace(help=action.help)
     switches = dict(_switches(actions))
-    synonyms = (each for each in actions if _is_like(each, action))
-    options = (o for each in actions for o in each.option_strings if option_name(o) in switches)
-    aliases = dict.fromkeys((*(o for each in synonyms for o in each.option_strings), *options))
-    flag = flag._replace(aliases=tuple(aliases), switches=switches)
+    aliases = [o for each in actions if _is_like(each, action) for o in each.option_strings]
+    aliases += [o for each in actions for o in each.option_strings if option_name(o) in switches]
+    flag = flag._replace(aliases=tuple(dict.fromkeys(aliases)), switches=switches)
+    if isinstance(action, _LISTS) and action.nargs not in (None, 0):  # a list of lists
+        return flag._replace(kind="list")
     if _is_list(action):
-        nested = isinstance(action, _LISTS) and action.nargs not in (None, 0)
-        return flag._replace(kind="list", item="any" if nested else kind)
-    return flag._replace(choices=tuple(choices) if action.type in (None, *_TYPES) else ())
+        return flag._replace(kind="list", item=kind)
+    if 0 < len(action.choices or ()) <= 1000 and action.type in (None, *_TYPES):
+        return flag._replace(choices=tuple(to_jsonable(list(action.choices))))
+    return flag
+
+
+def _kind(actions: list[Any], default: Any) -> str:
+    """The kind of the flag's value or, for a list, of its items."""
+    action = _main(actions)
+    if isinstance(action, argparse._CountAction):
+        return "int"
+    if action.nargs == 0:
+        constants = [to_jsonable(each.const) for each in actions if each.const is not None]
+        if not constants:
+            return "bool"
+        return Flag.like("", constants).item
+    if action.type is None:
+        return "any" if isinstance(default, int | float) else "str"
+    if action.type in _TYPES:
+        return _TYPES[action.type]
+    # The script's own function reads the text, so the text must reach it untouched.
+    kind = Flag.like("", default).kind
+    if kind in ("bool", "float"):
+        return kind
+    if kind in ("str", "list") or getattr(action.type, "__name__", "").endswith("Path"):
+        return "str"
+    return "any"
 
 
 def _is_like(action: Any, main: Any) -> bool:
@@ -232,10 +260,3 @@ def _switches(actions: list[Any]) -> Iterator[tuple[str, Any]]:
                     yield option_name(option), False
             elif isinstance(action, argparse._StoreConstAction) and action.const is not True:
                 yield option_name(option), to_jsonable(action.const)
-
-
-def _guess(action: Any, default: Any) -> str:
-    kind = kind_of(default)
-    if kind in ("bool", "float") or getattr(action.type, "__name__", "").endswith("Path"):
-        return kind if kind in ("bool", "float") else "str"
-    return "str" if kind in ("str", "list") else "any"

@@ -6,42 +6,38 @@ import inspect
 from types import ModuleType
 from typing import Any
 
-from trialrun._capture.bridge import ParserBridge
-from trialrun._flags.flag import Flag
-from trialrun._flags.typed import typed_flag
-from trialrun._run.hp import restore
-from trialrun.integrations import Patcher
-
-ORIGIN = "fire"
+from trialrun.integrations import FlagSource, Patcher
+from trialrun.integrations.tools import Flag, restore, typed_flag
 
 
-def patch_flags(core: ModuleType, patcher: Patcher, bridge: ParserBridge) -> None:
+def patch_flags(core: ModuleType, patcher: Patcher, flags: FlagSource) -> None:
     def make_parser(original: Any, function: Any, metadata: Any) -> Any:
         spec = core.inspectutils.GetFullArgSpec(function)
         defaults = dict(zip(reversed(spec.args), reversed(spec.defaults), strict=False))
         defaults |= spec.kwonlydefaults
-        flags = [_flag(name, defaults, spec.annotations) for name in (*spec.args, *spec.kwonlyargs)]
+        names = [*spec.args, *spec.kwonlyargs]
+        declared = [_flag(name, defaults, spec.annotations) for name in names]
         is_last = not inspect.isclass(function)  # a class is followed by one of its methods
         if spec.varkw and is_last:
-            names = {flag.name for flag in flags}
-            flags += bridge.unlisted(ORIGIN, f"**{spec.varkw}", names)
+            declared += flags.unlisted(f"**{spec.varkw}", names)
 
         def parse(args: list[str]) -> Any:
-            bridge.register(flags, is_last)
-            typed, _, positional = core._ParseKeywordArgs(args, spec)
-            unnamed = [name for name in spec.args if name not in typed][: len(positional) * is_last]
-            offered = bridge.unless_typed(bridge.offer_all(flags), [*typed, *unnamed])
+            flags.declare(declared, is_last)
+            named, _, positional = core._ParseKeywordArgs(args, spec)
+            typed = list(named)
+            if is_last:  # else the positional words name the method, and its arguments
+                typed += [name for name in spec.args if name not in named][: len(positional)]
+            offered = flags.offer(declared, typed)
             values = {name: restore(each, defaults.get(name)) for name, each in offered.items()}
             words = [f"--{name}={_word(core, each)}" for name, each in values.items()]
             parsed = original(function, metadata)([*args, *words])
             varargs, kwargs = parsed[0]
-            bridge.receive(defaults | dict(zip(spec.args, varargs, strict=False)) | kwargs, offered)
-            bridge.place_paths(varargs, {name: (at,) for at, name in enumerate(spec.args)})
-            bridge.place_paths(kwargs, {name: (name,) for name in kwargs})
-            if bridge.watcher:
-                bridge.watcher.follow_call(function, {flag.name: (flag.name,) for flag in flags})
+            flags.record(defaults | dict(zip(spec.args, varargs, strict=False)) | kwargs, offered)
+            flags.place_paths(varargs, {name: (at,) for at, name in enumerate(spec.args)})
+            flags.place_paths(kwargs, {name: (name,) for name in kwargs})
+            flags.watch_call(function, [flag.name for flag in declared])
             if is_last:
-                bridge.reject_unknown()
+                flags.check()
             return parsed
 
         return parse
@@ -50,7 +46,7 @@ def patch_flags(core: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
 
 
 def _flag(name: str, defaults: dict[str, Any], annotations: dict[str, Any]) -> Flag:
-    flag = typed_flag(name, defaults.get(name), annotations.get(name), ORIGIN)
+    flag = typed_flag(name, defaults.get(name), annotations.get(name))
     return flag._replace(required=name not in defaults, choices=())
 
 

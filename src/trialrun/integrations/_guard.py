@@ -10,17 +10,17 @@ from trialrun._run import active
 
 _warn = Warner()
 _NOTHING = object()
-_TRACKERS = ("accelerate", "mlflow", "wandb")
 
 
 class GuardedPatcher:
     """If a wrapper raises, it warns once, and the call gives what the library's function gives."""
 
-    def __init__(self, patches: Patches, library: str) -> None:
-        self._patches, self._library = patches, library.partition(".")[0]
+    def __init__(self, patches: Patches, library: str, kind: str = "framework") -> None:
+        self._patches, self._library, self._kind = patches, library.partition(".")[0], kind
 
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
-        self._patches.wrap(owner, name, partial(_call, self._library, name, around))
+        what = f"{self._library}'s `{name}`"
+        self._patches.wrap(owner, name, partial(_call, what, self._kind, around))
 
 
 class _Observed:
@@ -41,20 +41,22 @@ class _Observed:
         return getattr(self.__wrapped__, name)
 
 
-def _call(library: str, name: str, around: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call(what: str, kind: str, around: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     observed = _Observed(original)
     try:
         return around(observed, *args, **kwargs)
     except Exception as error:
         if observed.has_raised or isinstance(error, TrialrunError):
             raise
-        _note_fault(library, name, error)
-    return original(*args, **kwargs) if observed.result is _NOTHING else observed.result
+        _note_fault(what, kind, error)
+    if observed.result is _NOTHING:
+        return original(*args, **kwargs)
+    return observed.result
 
 
-def _note_fault(library: str, name: str, error: Exception) -> None:
-    what, run = f"{library}'s `{name}`", active.current()
-    if run is None or library.startswith("matplotlib"):
+def _note_fault(what: str, kind: str, error: Exception) -> None:
+    run = active.current()
+    if run is None or kind == "figures":
         _warn.fault(what, error)
     else:
-        run.log.note_cut(what, error, "tracker" if library in _TRACKERS else "framework")
+        run.log.note_cut(what, error, kind)

@@ -3,28 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from trialrun._capture.bridge import ParserBridge
-from trialrun._capture.pausing import unwatched
-from trialrun._errors import FlagError
-from trialrun._flags.flag import Flag
-from trialrun._run.active import current
-from trialrun._search.objective import MAX_OBJECTIVES
-from trialrun._store.events import single_numbers
-from trialrun._values.conversion import format_value
-from trialrun.integrations import Patcher
+from trialrun.integrations import FlagSource, Patcher
 from trialrun.integrations._omegaconf import Settings
+from trialrun.integrations.tools import Flag, FlagError, format_value, record_returned, unwatched
 
-ORIGIN = "hydra"
 
-
-def patch_flags(hydra: ModuleType, patcher: Patcher, bridge: ParserBridge) -> None:
+def patch_flags(hydra: ModuleType, patcher: Patcher, flags: FlagSource) -> None:
     core, utils = (import_module(f"hydra._internal.{name}") for name in ("hydra", "utils"))
     stems: list[str] = []  # a name for each configuration that the script has composed itself
 
@@ -35,25 +26,27 @@ def patch_flags(hydra: ModuleType, patcher: Patcher, bridge: ParserBridge) -> No
             words = [*overrides, *(f"{name}={_word(each)}" for name, each in more.items())]
             return original(app, config_name, words, run_mode, **options | changed)
 
-        with bridge.parsing():
+        with flags.parsing():
             if run_mode.name != "RUN":
                 return compose({})
             typed = [each.lstrip("+~").partition("=")[0] for each in overrides]
-            if options.get("from_shell", True) or not bridge.watcher:
-                return _compose_with_flags(compose, app, typed, bridge)
+            if options.get("from_shell", True) or not flags.script.is_main_process:
+                return _compose_with_flags(compose, app, typed, flags)
             stem = str(config_name).removesuffix(".yaml")
-            stems.append(f"{stem}_{len(stems) + 1}" if stem in stems else stem)
-            in_use = bridge.watcher.used_flags()
-            config = _compose_with_flags(compose, app, typed, bridge, in_use, stems[-1])
+            if stem in stems:
+                stem = f"{stem}_{len(stems) + 1}"
+            stems.append(stem)
+            in_use = flags.script.used
+            config = _compose_with_flags(compose, app, typed, flags, in_use, stem)
         paths = Settings(config, ["hydra"]).paths
-        bridge.watch(config, {name: keys for name, keys in paths.items() if name not in in_use})
+        flags.watch(config, {name: keys for name, keys in paths.items() if name not in in_use})
         return config
 
     def run(original: Any, app: Any, config_name: Any, task_function: Any, **options: Any) -> Any:
         def task(config: Any) -> Any:
-            bridge.watch(config, Settings(config).paths, task_function)
+            flags.watch(config, Settings(config).paths, task_function)
             returned = task_function(config)
-            _record_returned(returned)
+            record_returned(returned, "Hydra")
             return returned
 
         return original(app, config_name, task, **options)
@@ -77,30 +70,6 @@ def patch_flags(hydra: ModuleType, patcher: Patcher, bridge: ParserBridge) -> No
     patcher.wrap(utils, "run_and_report", run_and_report)
 
 
-def _record_returned(value: Any) -> None:
-    """A sweeper takes a number, or a sequence of them. A mapping's numbers are kept by name."""
-    run = current()
-    if run is None:
-        return
-    with run.log.warn.guard("the value that Hydra's function returned"):
-        numbers = _numbers_in(value)
-        if run.objective:
-            run.log.set(returned=list(map(list, numbers.items())))
-        elif numbers:
-            run.log.metrics(numbers, via="tracker")
-
-
-def _numbers_in(value: Any) -> dict[str, float]:
-    if isinstance(value, Mapping):
-        return single_numbers({f"returned/{key}": value[key] for key in value})
-    if not (isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1):
-        return single_numbers({"returned": value})
-    if isinstance(value, bytes) or len(value) > MAX_OBJECTIVES:
-        return {}
-    numbers = single_numbers({f"returned_{at}": each for at, each in enumerate(value)})
-    return numbers if len(numbers) == len(value) else {}
-
-
 def _raise(error: Exception) -> None:
     raise error
 
@@ -109,7 +78,7 @@ def _compose_with_flags(
     compose: Callable[..., Any],
     app: Any,
     typed: list[str],
-    bridge: ParserBridge,
+    flags: FlagSource,
     in_use: Collection[str] = (),
     stem: str = "",
 ) -> Any:
@@ -132,8 +101,8 @@ def _compose_with_flags(
     choices = _choices(config)
     with unwatched():  # the script does not list these folders, so they are no inputs
         groups = list(_groups(app, choices))
-    bridge.register(groups, final=False)
-    offered = bridge.unless_typed(bridge.offer_all(groups), typed)
+    flags.declare(groups, final=False)
+    offered = flags.offer(groups, typed)
     more = {}
     for name, value in offered.items():
         if config and name not in choices:  # a group that the defaults do not list
@@ -142,30 +111,32 @@ def _compose_with_flags(
             more[name] = value
     if more or config is None:
         config = attempt(more, with_log_configuration=False)
-    names = {*bridge.resolver.wanted(), *bridge.script_flags.wanted}
-    added = [Flag(name, origin=ORIGIN) for name in sorted(names) if name.startswith("+")]
-    flags = [f for f in Settings(config, ["hydra"]).flags(ORIGIN) if f.name not in _choices(config)]
-    bridge.register([*flags, *added], final=True)
-    own = [name for name in typed if name in in_use]
-    for name in own:
-        bridge.resolver.client.flag_suspected(name, "an override in `compose`")
-    free = (flag for flag in (*flags, *added) if flag.name not in own)
-    values = bridge.unless_typed(bridge.offer_all(free), typed)
+    added = [Flag(name) for name in sorted(flags.script.wanted) if name.startswith("+")]
+    choices = _choices(config)
+    keys = [flag for flag in Settings(config, ["hydra"]).flags() if flag.name not in choices]
+    flags.declare([*keys, *added])
+    overridden = [name for name in typed if name in in_use]
+    for name in overridden:
+        flags.suspect(name, "an override in `compose`")
+    free = (flag for flag in (*keys, *added) if flag.name not in overridden)
+    values = flags.offer(free, typed)
     config = attempt(more | values)
     chosen = {name: each for name, each in _choices(config).items() if each is not None}
     additions = {name: each for name, each in values.items() if name.startswith("+")}
     settings = Settings(config, ["hydra"]).values
     for name in settings.keys() & in_use:
-        if settings[name] != bridge.resolver.received.get(name):
+        if settings[name] != flags.script.recorded.get(name):
             settings[f"{stem}.{name}"] = settings.pop(name)
-    bridge.receive(settings | chosen | additions, offered | values)
-    bridge.place_paths(config, Settings(config, ["hydra"]).paths)
-    bridge.reject_unknown()
+    flags.record(settings | chosen | additions, offered | values)
+    flags.place_paths(config, Settings(config, ["hydra"]).paths)
+    flags.check()
     return config
 
 
 def _choices(config: Any) -> dict[str, Any]:
-    choices = {} if config is None else config.hydra.runtime.choices
+    if config is None:
+        return {}
+    choices = config.hydra.runtime.choices
     return {name: choices[name] for name in choices if name.split("/")[0] != "hydra"}
 
 
@@ -173,7 +144,7 @@ def _groups(app: Any, choices: Mapping[str, Any]) -> Iterator[Flag]:
     groups = (each for each in app.list_all_config_groups() if each.split("/")[0] != "hydra")
     for name in dict.fromkeys((*choices, *groups)):
         options = app.config_loader.get_group_options(name.partition("@")[0])
-        flag = Flag(name, "str", choices.get(name), origin=ORIGIN, help="a config group")
+        flag = Flag(name, "str", choices.get(name), help="a config group")
         yield flag._replace(choices=tuple(options), in_config=True)
 
 
@@ -194,4 +165,6 @@ def _word(value: Any) -> str:
         return f"{{{','.join(f'{key}:{_word(each)}' for key, each in value.items())}}}"
     if isinstance(value, str):
         return "'" + re.sub(r"(\\*)('|$)", _escaped, value) + "'"
-    return "null" if value is None else format_value(value)
+    if value is None:
+        return "null"
+    return format_value(value)

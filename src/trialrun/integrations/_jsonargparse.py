@@ -9,50 +9,41 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from trialrun._capture.bridge import ParserBridge, of_sub_command
-from trialrun._errors import FlagError
-from trialrun._flags.flag import Flag
-from trialrun._flags.nested import Keys, get_at
-from trialrun._flags.typed import plain, typed_flag
-from trialrun._run.protocol import ABSENT
-from trialrun._values.conversion import format_value
-from trialrun.integrations import Patcher
+from trialrun.integrations import FlagSource, Patcher
+from trialrun.integrations.tools import (
+    Flag,
+    FlagError,
+    Keys,
+    format_value,
+    get_at,
+    of_sub_command,
+    plain,
+    typed_flag,
+)
 
-ORIGIN = "jsonargparse"
 MOST_PARSES = 4  # a class that one flag picks may have flags that pick classes
 
 _NO_VALUE = ("_Action", "_Help", "_Version", "ActionLink", "ActionFail")
 
 
-def patch_flags(module: ModuleType, patcher: Patcher, bridge: ParserBridge) -> None:
+def patch_flags(module: ModuleType, patcher: Patcher, flags: FlagSource) -> None:
     def parse_args(original: Any, parser: Any, args: Any = None, *rest: Any, **more: Any) -> Any:
-        if bridge.is_parsing:
+        if flags.script.is_parsing:
             return original(parser, args, *rest, **more)
-        with bridge.parsing():
-            words = list(sys.argv[1:] if args is None else args)
+        with flags.parsing():
+            if args is None:
+                args = sys.argv[1:]
             return _parse(
-                lambda words: original(parser, words, *rest, **more), parser, words, bridge
+                lambda words: original(parser, words, *rest, **more), parser, list(args), flags
             )
 
     patcher.wrap(module.ArgumentParser, "parse_args", parse_args)
 
 
-def _parse(parse: Any, parser: Any, words: list[str], bridge: ParserBridge) -> Any:
+def _parse(parse: Any, parser: Any, words: list[str], flags: FlagSource) -> Any:
     typed = [_name(word.partition("=")[0].rstrip("+")) for word in words if word.startswith("--")]
-    bridge.register(_all_flags(parser), final=False)
-    parsers, offered = [parser], dict[str, Any]()
-    while picker := _picker(parsers[-1]):
-        value = bridge.offer(_picker_flag(picker))
-        command = next((word for word in words if word in picker.choices), value)
-        if command is ABSENT:  # a configuration file may name it
-            command = _descend(parse(words), parsers)[picker.dest]
-            words.append(command)
-        elif command not in words:
-            offered[picker.dest] = command
-            words.insert(max(map(words.index, _commands(parsers)), default=-1) + 1, command)
-        elif value is not ABSENT:
-            bridge.yield_to_argv(picker.dest, value)
-        parsers.append(picker.choices[command])
+    flags.declare(_all_flags(parser), final=False)
+    parsers, offered = _pick_commands(parse, parser, words, flags)
     actions = {
         _name(action.dest): (at, action)
         for at, each in enumerate(parsers)
@@ -63,36 +54,63 @@ def _parse(parse: Any, parser: Any, words: list[str], bridge: ParserBridge) -> A
         arranged, commands = list(words), _commands(parsers)
         for name, value in values.items():
             at, action = actions.get(name) or (len(commands), None)
-            end = arranged.index(commands[at]) if commands[at:] else len(arranged)
+            end = len(arranged)
+            if at < len(commands):  # a parser's options go before its sub-command
+                end = arranged.index(commands[at])
             arranged[end:end] = _words(name, value, action)
         return parse(arranged)
 
     # Those with no default come first: they may be required, or name a file that holds the rest.
-    flags = [_flag(action, None) for _, action in actions.values() if action.default is None]
-    seen = {flag.name for flag in flags}
-    given = bridge.unless_typed(bridge.offer_all(flags), typed)
+    declared = [_flag(action, None) for _, action in actions.values() if action.default is None]
+    seen = {flag.name for flag in declared}
+    given = flags.offer(declared, typed)
     result = parse_with(given)
     for _ in range(MOST_PARSES):
         paths = _paths(result, parsers)
         values = {name: plain(_value(result, keys)) for name, keys in paths.items()}
-        flags = [_flag(actions.get(n, (0, None))[1], each, n) for n, each in values.items()]
-        bridge.register(flags, final=True)
-        fresh = bridge.unless_typed(bridge.offer_all(f for f in flags if f.name not in seen), typed)
+        declared = [_flag(actions.get(n, (0, None))[1], each, n) for n, each in values.items()]
+        flags.declare(declared)
+        fresh = flags.offer((flag for flag in declared if flag.name not in seen), typed)
         seen |= values.keys()
         if not fresh:
             break
+        given |= fresh
         try:
-            result = parse_with(given := given | fresh)
+            result = parse_with(given)
         except (SystemExit, argparse.ArgumentError):
             pairs = " ".join(f"{name}={format_value(each)}" for name, each in fresh.items())
             raise FlagError(
                 f"the script's parser does not take {pairs}. See its message."
             ) from None
     chosen = dict(zip((_picker(p).dest for p in parsers[:-1]), _commands(parsers), strict=True))
-    bridge.receive(values | chosen, given | offered)
-    bridge.reject_unknown()
-    bridge.watch(result, paths)
+    flags.record(values | chosen, given | offered)
+    flags.check()
+    flags.watch(result, paths)
     return result
+
+
+def _pick_commands(
+    parse: Any, parser: Any, words: list[str], flags: FlagSource
+) -> tuple[list[Any], dict[str, Any]]:
+    """The parsers down to the last sub-command, and the offered commands, which join `words`."""
+    parsers, offered = [parser], {}
+    picker = _picker(parser)
+    while picker is not None:
+        name, given = picker.dest, flags.offer([_picker_flag(picker)])
+        typed = [word for word in words if word in picker.choices]
+        if typed:
+            command = typed[0]
+            if given:
+                flags.conflict(name, given[name])
+        elif given:
+            command = offered[name] = given[name]
+            words.insert(max(map(words.index, _commands(parsers)), default=-1) + 1, command)
+        else:  # a configuration file may name it
+            command = _descend(parse(words), parsers)[name]
+            words.append(command)
+        parsers.append(picker.choices[command])
+        picker = _picker(parsers[-1])
+    return parsers, offered
 
 
 def _commands(parsers: list[Any]) -> list[str]:
@@ -109,7 +127,8 @@ def _paths(result: Any, parsers: list[Any]) -> dict[str, Keys]:
     for key in result.keys():  # noqa: SIM118  (a namespace, with dotted keys)
         keys = own = tuple(key.split("."))
         for command in commands:
-            own = own[own[0] == command and len(own) > 1 :]
+            if own[0] == command and len(own) > 1:
+                own = own[1:]
         if not (own[-1].startswith("__") or own[0] in pickers):
             paths[_name(".".join(own))] = keys
     return paths
@@ -128,7 +147,9 @@ def _name(key: str) -> str:
 
 
 def _words(name: str, value: Any, action: Any) -> list[str]:
-    option = max(action.option_strings, key=len, default="") if action else f"--{name}"
+    option = f"--{name}"
+    if action:
+        option = max(action.option_strings, key=len, default="")
     if action and action.nargs == 0:
         if value:
             return [min(action.option_strings, key=len)]
@@ -136,10 +157,13 @@ def _words(name: str, value: Any, action: Any) -> list[str]:
             return [option]
         return []
     is_spread = action and action.nargs not in (None, "?") and isinstance(value, list)
-    words = [x if isinstance(x, str) else json.dumps(x) for x in (value if is_spread else [value])]
-    if option and not is_spread:
-        return [f"{option}={words[0]}"]
-    return [option, *words] if option else words
+    items = value if is_spread else [value]
+    words = [each if isinstance(each, str) else json.dumps(each) for each in items]
+    if not option:  # a positional argument
+        return words
+    if is_spread:
+        return [option, *words]
+    return [f"{option}={words[0]}"]
 
 
 def _picker(parser: Any) -> Any:
@@ -147,7 +171,7 @@ def _picker(parser: Any) -> Any:
 
 
 def _picker_flag(picker: Any) -> Flag:
-    return Flag(picker.dest, "str", choices=tuple(picker.choices), origin=ORIGIN)
+    return Flag(picker.dest, "str", choices=tuple(picker.choices))
 
 
 def _actions(parser: Any) -> Iterator[Any]:
@@ -161,7 +185,7 @@ def _actions(parser: Any) -> Iterator[Any]:
 
 def _flag(action: Any, value: Any, name: str = "") -> Flag:
     annotation = getattr(action, "_typehint", None) or getattr(action, "type", None)
-    flag = typed_flag(name or _name(action.dest), value, annotation, ORIGIN)
+    flag = typed_flag(name or _name(action.dest), value, annotation)
     about = (getattr(action, "help", None) or "").partition("\n")[0]
     return flag._replace(help=about, in_config=True)
 
@@ -169,7 +193,8 @@ def _flag(action: Any, value: Any, name: str = "") -> Flag:
 def _all_flags(parser: Any, under: str = "") -> Iterator[Flag]:
     for action in _actions(parser):
         yield of_sub_command(_flag(action, action.default), under)
-    if picker := _picker(parser):
+    picker = _picker(parser)
+    if picker is not None:
         yield of_sub_command(_picker_flag(picker), under)
         for command, child in picker.choices.items():
             yield from _all_flags(child, f"{under}({command}) ")

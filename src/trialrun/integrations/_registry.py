@@ -8,66 +8,24 @@ from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trialrun._capture.environment import distributions, package_folders
 from trialrun._capture.patches import Patches
+from trialrun._libraries import LIBRARIES, Library
+from trialrun.integrations._source import FlagSource
+
+if TYPE_CHECKING:
+    from trialrun._capture.bridge import ParserBridge
 
 GROUP = "trialrun.integrations"
-# For each function of the protocol: the library's module, and the integration's.
-BUILT_IN = {
-    "patch_flags": {
-        "absl.flags": "_absl",
-        "argparse": "_argparse",
-        "click.core": "_click",
-        "fire.core": "_fire",
-        "hydra": "_hydra",
-        "jsonargparse": "_jsonargparse",
-        "omegaconf": "_omegaconf",
-        "typer._click.core": "_click",
-        "tyro": "_tyro",
-        "wandb": "_wandb_config",
-    },
-    "patch_results": {
-        "accelerate.accelerator": "_accelerate",
-        "catboost": "_catboost",
-        "keras": "_keras",
-        "lightgbm": "_lightgbm",
-        "lightning.pytorch": "_lightning",
-        "matplotlib.figure": "_matplotlib",
-        "matplotlib.pyplot": "_matplotlib",
-        "matplotlib_inline.backend_inline": "_matplotlib",
-        "mlflow.tracking.client": "_mlflow",
-        "pytorch_lightning": "_lightning",
-        "sb3_contrib": "_sb3",
-        "sklearn.model_selection": "_sklearn",
-        "stable_baselines3": "_sb3",
-        "tf_keras": "_keras",
-        "transformers.trainer": "_transformers",
-        "wandb": "_wandb",
-        "xgboost.callback": "_xgboost",
-    },
-}
-# The calls in a script's source that show where its metrics come from, in order of precedence.
-_METRIC_CALLS = {
-    r"trialrun\.(log|start|Loop|learn)": "its own calls of trialrun",
-    r"(tensorflow\.|tf_)?keras\..*": "Keras's `fit`: loss, val_loss, and its other metrics",
-    r"(pytorch_)?lightning\..*": "Lightning's trainer: what the module logs",
-    r"(transformers|trl|sentence_transformers)\..*Trainer": "the Trainer: loss, eval_loss, ...",
-    r"xgboost\..*": "XGBoost, for each evaluation set, as in valid-rmse",
-    r"lightgbm\..*": "LightGBM, for each validation set, as in valid_0_l2",
-    r"catboost\..*": "CatBoost, as in learn_RMSE and validation_RMSE",
-    r"(stable_baselines3|sb3_contrib)\..*": "Stable-Baselines3, as in rollout/ep_rew_mean",
-    r"accelerat(or|e)\.log": "Accelerate's `log`",
-    r"wandb\.(init|log)": "its calls of wandb.log",
-    r"mlflow\.(.*log_metrics?|.*autolog)": "the metrics that it sends to MLflow",
-    r".*(SummaryWriter|create_file_writer)": "its TensorBoard event files",
-}
+
+Loader = Callable[[], Any]  # imports an integration
 
 
 @cache
-def installed() -> list[tuple[str, Callable[[], Any]]]:
-    """Other packages' integrations: each one's library, and what loads it."""
+def installed() -> list[tuple[str, Loader]]:
+    """Other packages' integrations: the module that each patches, and what loads it."""
     # With 150 packages, `importlib.metadata` takes 30 ms to find none, and this loop 1 ms.
     for folder in distributions(package_folders()):
         with suppress(OSError), open(f"{folder}/entry_points.txt", "rb", buffering=0) as file:
@@ -78,38 +36,80 @@ def installed() -> list[tuple[str, Callable[[], Any]]]:
     return []
 
 
-def activate(patches: Patches, function: str, *extra: object) -> None:
-    """Have each integration's `function` called when its library is imported."""
+def activate_flags(patches: Patches, bridge: ParserBridge) -> None:
+    """Have each integration's `patch_flags` called when its library is imported."""
 
-    def patch(load: Callable[[], Any], library: ModuleType) -> None:
-        if apply := getattr(load(), function, None):
-            from trialrun.integrations._guard import GuardedPatcher
+    def patch(library: Library, integration: Any, module: ModuleType) -> None:
+        if library.config_calls:
+            bridge.read_calls()
+        # It is not guarded: after a fault, the script would train with other values than given.
+        integration.patch_flags(module, patches, FlagSource(bridge, library.name))
 
-            # After a fault in setting flags, the script would train with other values than given.
-            is_guarded = function == "patch_results"
-            patcher = GuardedPatcher(patches, library.__name__) if is_guarded else patches
-            apply(library, patcher, *extra)
-
-    for library, module in BUILT_IN[function].items():
-        patches.when_imported(library, partial(patch, partial(import_module, f"{GROUP}.{module}")))
-    for library, load in installed():
-        patches.when_imported(library, partial(patch, load))
+    _activate(patches, "patch_flags", lambda library: library.flags, patch)
 
 
-def may_add_flags(imports: Collection[str]) -> bool:
-    """Whether another package's integration declares flags for one of these libraries."""
-    for library, load in installed():
+def activate_results(patches: Patches) -> None:
+    """Have each integration's `patch_results` called when its library is imported."""
+
+    def patch(library: Library, integration: Any, module: ModuleType) -> None:
+        from trialrun.integrations._guard import GuardedPatcher
+
+        integration.patch_results(module, GuardedPatcher(patches, module.__name__, library.kind))
+
+    _activate(patches, "patch_results", lambda library: library.results, patch)
+
+
+def _activate(
+    patches: Patches,
+    function: str,
+    files_of: Callable[[Library], Any],
+    patch: Callable[[Library, Any, ModuleType], None],
+) -> None:
+    def patch_built_in(library: Library, file: str, module: ModuleType) -> None:
+        patch(library, import_module(f"{GROUP}.{file}"), module)
+
+    def patch_installed(name: str, load: Loader, module: ModuleType) -> None:
+        integration = load()
+        if hasattr(integration, function):
+            patch(_described(name, integration), integration, module)
+
+    for library in LIBRARIES:
+        for name, file in files_of(library).items():
+            patches.when_imported(name, partial(patch_built_in, library, file))
+    for name, load in installed():
+        patches.when_imported(name, partial(patch_installed, name, load))
+
+
+def _described(module: str, integration: Any) -> Library:
+    """Another package's integration states in its own module what the registry holds for ours."""
+    parser_calls = re.compile(getattr(integration, "PARSER_CALLS", "")).pattern
+    config_calls = re.compile(getattr(integration, "CONFIG_CALLS", "")).pattern
+    return Library(module.partition(".")[0], parser_calls=parser_calls, config_calls=config_calls)
+
+
+def installed_sources(imports: Collection[str]) -> list[Library]:
+    """Those of the imported libraries for which another package's integration declares flags."""
+    sources = []
+    for name, load in installed():
+        if name.partition(".")[0] not in imports:
+            continue
         with suppress(Exception):  # the script's own process warns of it
-            if library.partition(".")[0] in imports and hasattr(load(), "patch_flags"):
-                return True
-    return False
+            integration = load()
+            if hasattr(integration, "patch_flags"):
+                sources.append(_described(name, integration))
+    return sources
 
 
 def metric_sources(calls: Collection[str]) -> list[str]:
     """Where the metrics of a script with these calls come from, other than what it prints."""
-    own = [
-        about for rule, about in _METRIC_CALLS.items() if any(re.fullmatch(rule, c) for c in calls)
+    rules = [
+        (r"trialrun\.(log|start|Loop|learn)", "its own calls of trialrun"),
+        *((each.metric_calls, each.metrics) for each in LIBRARIES if each.metric_calls),
+        (r".*(SummaryWriter|create_file_writer)", "its TensorBoard event files"),
     ]
-    libraries = {call.partition(".")[0] for call in calls}
-    others = (name for name, _ in installed() if name.partition(".")[0] in libraries)
-    return [*own, *(f"the installed integration for {name}" for name in others)]
+    sources = [about for rule, about in rules if any(re.fullmatch(rule, call) for call in calls)]
+    packages = {call.partition(".")[0] for call in calls}
+    for name, _ in installed():
+        if name.partition(".")[0] in packages:
+            sources.append(f"the installed integration for {name}")
+    return sources

@@ -11,22 +11,23 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from trialrun._capture.bridge import COMMAND, ParserBridge, of_sub_command
-from trialrun._capture.patches import Patches
-from trialrun._flags.flag import Flag, option_name
-from trialrun._flags.typed import plain, typed_flag
-from trialrun._run.protocol import ABSENT
-from trialrun._values.conversion import format_value
-from trialrun.integrations import Patcher
-
-ORIGIN = "tyro"
+from trialrun.integrations import FlagSource, Patcher
+from trialrun.integrations.tools import (
+    COMMAND,
+    Flag,
+    format_value,
+    of_sub_command,
+    option_name,
+    plain,
+    typed_flag,
+)
 
 
 class _Specified(BaseException):
     """Carries the parser's specification out of tyro, before it parses."""
 
 
-def patch_flags(tyro: ModuleType, patcher: Patcher, bridge: ParserBridge) -> None:
+def patch_flags(tyro: ModuleType, patcher: Patcher, flags: FlagSource) -> None:
     offered: dict[str, Any] = {}
     paths: dict[str, tuple[str, ...]] = {}
 
@@ -35,18 +36,23 @@ def patch_flags(tyro: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
             return original(*args, **options)
         spec = _specification(partial(original, *args, **options))
         final = not options.get("return_unknown_args")
-        bridge.register(_all_flags(spec), final)
-        words = list(sys.argv[1:] if options.get("args") is None else options["args"])
+        flags.declare(_all_flags(spec), final)
+        words = options.get("args")
+        if words is None:
+            words = sys.argv[1:]
+        words = list(words)
         offered.clear()
-        arranged = _arrange(spec, list(words), [], offered, bridge)
-        if final:
-            bridge.reject_unknown()
-        made = original(*args, **options | {"args": arranged if offered else words})
-        return partial(call, made) if final else made
+        arranged = _arrange(spec, list(words), [], offered, flags)
+        if offered:
+            words = arranged
+        if not final:
+            return original(*args, **options | {"args": words})
+        flags.check()
+        return partial(call, original(*args, **options | {"args": words}))
 
     def call(make: Any) -> Any:
         result = make()
-        bridge.watch(result, paths)
+        flags.watch(result, paths)
         return result
 
     def fill(original: Any, function: Any, spec: Any, *args: Any, **kwargs: Any) -> Any:
@@ -62,11 +68,10 @@ def patch_flags(tyro: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
             values[name] = plain(bound.get(field.intern_name, offered.get(name, field.default)))
             keys = (*argument.intern_prefix.split("."), field.intern_name)
             paths[name] = tuple(key for key in keys if key and "dummy" not in key)
-        bridge.receive(values, {name: offered[name] for name in values if name in offered})
-        if bridge.watcher:
-            bridge.watcher.follow_call(function, {name: (name,) for name in values})
+        flags.record(values, {name: offered[name] for name in values if name in offered})
+        flags.watch_call(function, values)
         if isinstance(make, partial) and bound:
-            bridge.place_paths(bound, {name: (name,) for name in bound})
+            flags.place_paths(bound, {name: (name,) for name in bound})
             keywords = {name: bound.pop(name) for name in make.keywords}
             make = partial(make.func, *bound.values(), *make.args[len(bound) :], **keywords)
         return make, consumed
@@ -76,22 +81,25 @@ def patch_flags(tyro: ModuleType, patcher: Patcher, bridge: ParserBridge) -> Non
 
 
 def _specification(build: Any) -> Any:
-    def capture(original: Any, *args: Any, **kwargs: Any) -> Any:
-        patches.undo()
-        raise _Specified(original(*args, **kwargs))
+    """Let `build` run until tyro has made its parser's specification, and return that."""
+    owner = import_module("tyro._parsers").ParserSpecification
+    stored = vars(owner)["from_callable_or_type"]
 
-    patches, parsers = Patches(), import_module("tyro._parsers")
-    patches.wrap(parsers.ParserSpecification, "from_callable_or_type", capture)
+    def capture(*args: Any, **kwargs: Any) -> Any:
+        owner.from_callable_or_type = stored  # it calls itself for nested parsers
+        raise _Specified(owner.from_callable_or_type(*args, **kwargs))
+
+    owner.from_callable_or_type = capture
     try:
         build()
     except _Specified as built:
         return built.args[0]
     finally:
-        patches.undo()
+        owner.from_callable_or_type = stored
 
 
 def _arrange(
-    spec: Any, rest: list[str], later: list[Any], offered: dict[str, Any], bridge: ParserBridge
+    spec: Any, rest: list[str], later: list[Any], offered: dict[str, Any], flags: FlagSource
 ) -> list[str]:
     """Take this parser's words from `rest`, add its flags, and go on into its sub-commands."""
     groups = list(spec.subparsers_from_intern_prefix.values())
@@ -99,30 +107,37 @@ def _arrange(
     cut = next((at for at, word in enumerate(rest) if word in names), len(rest))
     words, rest[:cut] = rest[:cut], []
     arguments = {_name(each): each for each in _arguments(spec)}
-    given = bridge.offer_all(_flag(each, bool(spec.intern_prefix)) for each in arguments.values())
     typed = [word.partition("=")[0] for word in words if word.startswith("--")]
-    given = bridge.unless_typed(
-        given, [w.replace("no-", "").replace("no_", "") for w in typed] + typed
-    )
+    typed += [word.replace("no-", "").replace("no_", "") for word in typed]
+    declared = [_flag(each, bool(spec.intern_prefix)) for each in arguments.values()]
+    given = flags.offer(declared, typed)
     offered |= given
     for name, value in reversed(given.items()):
         more = _words(arguments[name], value)
-        words = [*words, *more] if arguments[name].lowered.dest else [*more, *words]
+        if arguments[name].lowered.dest:
+            words = [*words, *more]
+        else:  # a positional argument
+            words = [*more, *words]
     for at, group in enumerate(groups):
         flag, commands = _picker(group)
-        value = bridge.offer(flag)
+        picked = flags.offer([flag])
         if rest and rest[0] in group.parser_from_name:
-            if value is not ABSENT:
-                bridge.yield_to_argv(flag.name, value)
-            chosen, value = rest.pop(0), ABSENT
-        elif value is not ABSENT:
-            chosen = commands[offered.setdefault(flag.name, value)]
-        elif (chosen := group.default_name) is None:
+            if picked:
+                flags.conflict(flag.name, picked.pop(flag.name))
+            chosen = rest.pop(0)
+        elif picked:
+            chosen = commands[offered.setdefault(flag.name, picked[flag.name])]
+        elif group.default_name is not None:
+            chosen = group.default_name
+        else:
             break
-        bridge.receive({flag.name: chosen.rpartition(":")[2]}, {flag.name: value})
+        flags.record({flag.name: chosen.rpartition(":")[2]}, picked)
         others = [*groups[at + 1 :], *later]
-        words += [chosen, *_arrange(_child(group, chosen), rest, others, offered, bridge)]
-    return words if later else [*words, *(rest.pop(0) for _ in list(rest))]
+        words += [chosen, *_arrange(_child(group, chosen), rest, others, offered, flags)]
+    if not later:  # no other parser is left to take them
+        words += rest
+        rest.clear()
+    return words
 
 
 def _words(argument: Any, value: Any) -> list[str]:
@@ -130,7 +145,9 @@ def _words(argument: Any, value: Any) -> list[str]:
     option = max(lowered.name_or_flags, key=len)
     if lowered.action == "boolean_optional_action":
         prefix, dot, last = option[2:].rpartition(".")
-        return [option if value else f"--{prefix}{dot}no-{last}"]
+        if value:
+            return [option]
+        return [f"--{prefix}{dot}no-{last}"]
     if lowered.action in ("store_true", "store_false"):
         stored_value = lowered.action == "store_true"
         if value == stored_value:
@@ -138,16 +155,30 @@ def _words(argument: Any, value: Any) -> list[str]:
         return []
     if lowered.action == "count":
         return [option] * int(value)
-    items = [x for pair in value.items() for x in pair] if isinstance(value, dict) else value
-    words = [
-        str(each) if each is None or isinstance(each, bool) else format_value(each)
-        for each in (items if isinstance(items, list) else [items])
-    ]
+    words = _texts(value)
     if lowered.action == "append":
         return [f"{option}={word}" for word in words]
     if not lowered.dest:  # a positional argument
         return words
-    return [f"{option}={words[0]}"] if len(words) == 1 else [option, *words]
+    if len(words) == 1:
+        return [f"{option}={words[0]}"]
+    return [option, *words]
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        items = [part for pair in value.items() for part in pair]
+    elif isinstance(value, list):
+        items = value
+    else:
+        items = [value]
+    return list(map(_text, items))
+
+
+def _text(value: Any) -> str:
+    if value is None or isinstance(value, bool):
+        return str(value)  # tyro reads Python's own spelling
+    return format_value(value)
 
 
 def _arguments(spec: Any) -> Iterator[Any]:
@@ -166,9 +197,12 @@ def _name(argument: Any) -> str:
 
 def _flag(argument: Any, in_sub_command: bool = False) -> Flag:
     field, required = argument.field, bool(argument.lowered.required)
-    default = None if required or "MISSING" in repr(field.default) else field.default
-    about = field.helptext() if callable(field.helptext) else field.helptext
-    flag = typed_flag(_name(argument), default, field.type_stripped, ORIGIN)
+    default, about = field.default, field.helptext
+    if required or "MISSING" in repr(default):
+        default = None
+    if callable(about):
+        about = about()
+    flag = typed_flag(_name(argument), default, field.type_stripped)
     # A sub-command, such as a preset, decides the defaults under it.
     return flag._replace(required=required, help=about or "", in_config=in_sub_command)
 
@@ -178,12 +212,14 @@ def _picker(group: Any) -> tuple[Flag, dict[str, str]]:
     commands = {name.rpartition(":")[2]: name for name in group.parser_from_name}
     default = group.default_name and group.default_name.rpartition(":")[2]
     name = option_name(group.extern_prefix) or COMMAND
-    return Flag(name, "str", default, choices=tuple(commands), origin=ORIGIN), commands
+    return Flag(name, "str", default, choices=tuple(commands)), commands
 
 
 def _child(group: Any, name: str) -> Any:
     child = group.parser_from_name[name]
-    return child.evaluate() if hasattr(child, "evaluate") else child
+    if hasattr(child, "evaluate"):  # newer versions build it lazily
+        return child.evaluate()
+    return child
 
 
 def _all_flags(spec: Any, under: str = "") -> Iterator[Flag]:

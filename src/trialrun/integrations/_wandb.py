@@ -8,15 +8,14 @@ from importlib import import_module
 from itertools import takewhile
 from typing import Any
 
-from trialrun._capture.bridge import called_by_project
 from trialrun._errors import Pruned
-from trialrun._flags.nested import leaves
 from trialrun._run.active import current
 from trialrun.integrations import Patcher
 from trialrun.integrations._mirror import Mirror
 from trialrun.integrations._tracker_folds import TrackerRuns
 from trialrun.integrations._wandb_config import first_values, wrap_setters
 from trialrun.integrations._wandb_summary import Stated, Summary
+from trialrun.integrations.tools import called_by_project, leaves
 
 
 def patch_results(wandb: Any, patcher: Patcher) -> None:

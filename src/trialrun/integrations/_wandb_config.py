@@ -7,30 +7,33 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from trialrun._capture.bridge import ParserBridge, called_by_project
-from trialrun._errors import FlagError
-from trialrun._flags.flag import Flag, canonical
-from trialrun._flags.modules import is_installed
-from trialrun._flags.nested import Keys, config_flag, dotted, get_at, leaves, set_at
-from trialrun._run.hp import restore
-from trialrun.integrations import Patcher
-
-ORIGIN = "wandb"
+from trialrun.integrations import FlagSource, Patcher
+from trialrun.integrations.tools import (
+    Flag,
+    Keys,
+    called_by_project,
+    canonical,
+    config_flag,
+    dotted,
+    get_at,
+    is_installed,
+    leaves,
+    restore,
+    set_at,
+)
 
 _NO_READERS = ("wandb", "trialrun")
 
 Values = dict[str, Any]
 
 
-def patch_flags(wandb: Any, patcher: Patcher, bridge: ParserBridge) -> None:
+def patch_flags(wandb: Any, patcher: Patcher, flags: FlagSource) -> None:
     config_class = wandb.sdk.wandb_config.Config
-    flags = _ConfigFlags(bridge, config_class.update)
-    bridge.read_calls()
-    bridge.at_end.append(flags.check_read)
+    config = _ConfigFlags(flags, config_class.update)
     for name in ("__getitem__", "__getattr__", "get", "items", "as_dict"):
-        patcher.wrap(config_class, name, flags.read)
-    wrap_setters(patcher, config_class, flags.set)
-    patcher.wrap(wandb, "init", flags.init)
+        patcher.wrap(config_class, name, config.read)
+    wrap_setters(patcher, config_class, config.set)
+    patcher.wrap(wandb, "init", config.init)
 
 
 def wrap_setters(patcher: Patcher, config_class: Any, around: Callable[..., Any]) -> None:
@@ -59,31 +62,31 @@ def wrap_setters(patcher: Patcher, config_class: Any, around: Callable[..., Any]
 
 
 class _ConfigFlags:
-    def __init__(self, bridge: ParserBridge, update: Callable[..., None]) -> None:
-        self._bridge, self._update = bridge, update
+    def __init__(self, flags: FlagSource, update: Callable[..., None]) -> None:
+        self._flags, self._update = flags, update
         self._configs: list[Any] = []  # of the script's runs
         self._known: set[str] = set()
         self._given: dict[str, tuple[Keys, Any]] = {}
         self._unread: dict[str, str] = {}  # the top key of each given flag
+        flags.refuse_unread(self._unread)
 
     def init(self, original: Any, *args: Any, **options: Any) -> Any:
-        bridge = self._bridge
-        if ORIGIN not in bridge.script_flags.later:  # the script never reads `wandb.config`
+        flags = self._flags
+        if not flags.script.loads_config:  # the script never reads `wandb.config`
             return original(*args, **options)
-        with bridge.parsing():
+        with flags.parsing():
             values = first_values(options.get("config"))
         paths = self._paths_in(values)
-        bridge.awaited.discard(ORIGIN)
-        later = self._given_for_later(paths, has_config=bool(values))
+        later = flags.open_config(paths, is_empty=not values)  # as in a sweep, they are set now
         changed = self._declare(_copied(values), paths, later)
-        if bridge.has_parsed:
-            bridge.reject_unknown()
+        if flags.script.has_parsed:
+            flags.check()
         run = original(*args, **options)
         differing = {key: each for key, each in changed.items() if not _is_same(values, key, each)}
         if differing:
             self._update(run.config, differing, allow_val_change=True)
         self._configs.append(run.config)
-        bridge.watch(run.config, paths)
+        flags.watch(run.config, paths)
         return run
 
     def set(self, write: Callable[[Values], None], config: Any, values: Values) -> None:
@@ -101,14 +104,16 @@ class _ConfigFlags:
         fresh = {}
         if called_by_project("wandb"):  # a library's keys only describe its model
             fresh = {name: keys for name, keys in paths.items() if name not in self._known}
-        if "fold" not in self._bridge.resolver.wanted():
+        if "fold" not in self._flags.script.wanted:
             fresh.pop("fold", None)
         if fresh:
             self._declare(changed, fresh)
-        self._bridge.place_paths(changed, {n: k for n, k in paths.items() if n in self._known})
-        is_same = all(_is_same(values, key, each) for key, each in changed.items())
-        write(values if is_same else changed)
-        self._bridge.watch(config, fresh)
+        self._flags.place_paths(changed, {n: k for n, k in paths.items() if n in self._known})
+        if all(_is_same(values, key, each) for key, each in changed.items()):
+            write(values)
+        else:
+            write(changed)
+        self._flags.watch(config, fresh)
 
     def read(self, original: Any, config: Any, *args: Any) -> Any:
         """A call with no key reads them all."""
@@ -118,47 +123,26 @@ class _ConfigFlags:
                     del self._unread[name]
         return original(config, *args)
 
-    def check_read(self) -> None:
-        never_set = filter(self._is_set_later, self._bridge.resolver.unclaimed())
-        for name in (*self._unread, *never_set):
-            raise FlagError(
-                f"flag {name!r} was set in wandb.config, but the script never read it from there, "
-                "so it had no effect. Set the flag that the value comes from: see `trialrun flags`."
-            )
-
     def _paths_in(self, values: Values) -> dict[str, Keys]:
         """Less the names that the script has from elsewhere, such as its parser."""
-        declared = self._bridge.resolver.declared
-        others = {name for name, flag in declared.items() if flag.origin != ORIGIN}
+        others = self._flags.script.of_others
         paths = {dotted(keys): keys for keys, _ in leaves(values) if keys[0][:1] != "_"}
         return {name: keys for name, keys in paths.items() if canonical(name) not in others}
 
-    def _given_for_later(self, paths: Mapping[str, Keys], has_config: bool) -> list[Flag]:
-        """The given flags that `init` lacks. Like a sweep's, they are there from the start."""
-        bridge, found = self._bridge, self._bridge.script_flags
-        declared = bridge.resolver.declared
-        listed = {*map(canonical, paths), *(n for n in declared if declared[n].origin != ORIGIN)}
-        names = [name for name in sorted(bridge.resolver.wanted()) if self._is_set_later(name)]
-        flags = [found.flag(name) for name in names if name not in listed and "." not in name]
-        if not has_config or (found.has_unseen_keys and not found.parser):
-            flags += bridge.unlisted(ORIGIN, "wandb.config", listed.union(names))
-        return flags
-
-    def _is_set_later(self, name: str) -> bool:
-        flag = self._bridge.script_flags.flag(name)
-        return flag.origin == ORIGIN and name in self._bridge.script_flags.late_keys
-
     def _declare(self, values: Values, paths: dict[str, Keys], more: Sequence[Flag] = ()) -> Values:
         """Record the flags at `paths`, and put the given values there. `more` have no default."""
-        bridge = self._bridge
-        flags = [config_flag(name, get_at(values, keys), ORIGIN) for name, keys in paths.items()]
-        bridge.register([*flags, *more], final=False)
-        offered = bridge.offer_all([*flags, *more])
+        flags = self._flags
+        declared = [config_flag(name, get_at(values, keys)) for name, keys in paths.items()]
+        declared += more
+        flags.declare(declared, final=False)
+        offered = flags.offer(declared)
         for name, value in offered.items():
-            old = get_at(values, paths[name]) if name in paths else None
+            old = None
+            if name in paths:
+                old = get_at(values, paths[name])
             set_at(values, paths.setdefault(name, (name,)), restore(value, old))
-        bridge.receive({name: get_at(values, keys) for name, keys in paths.items()}, offered)
-        bridge.place_paths(values, paths)
+        flags.record({name: get_at(values, keys) for name, keys in paths.items()}, offered)
+        flags.place_paths(values, paths)
         self._known.update(paths)
         for name in offered:
             if name not in self._given:
@@ -178,9 +162,9 @@ def values_of(config: Any) -> Values:
         config = config.to_dict()
     if isinstance(config, Mapping):
         return dict(config)
-    values, flags = _parsed(config), getattr(config, "__dict__", {}).get("FLAGS", config)
-    if hasattr(type(flags), "flags_by_module_dict"):
-        by_module = flags.flags_by_module_dict().items()
+    values, absl = _parsed(config), getattr(config, "__dict__", {}).get("FLAGS", config)
+    if hasattr(type(absl), "flags_by_module_dict"):
+        by_module = absl.flags_by_module_dict().items()
         own = {flag.name for module, each in by_module if not _is_library(module) for flag in each}
         return {name: value for name, value in values.items() if name in own}
     return values

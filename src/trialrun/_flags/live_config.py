@@ -1,4 +1,4 @@
-"""What a script's source does with W&B's `config`: whether it reads it, and the keys it sets."""
+"""What a script's source does with a library's `config`: whether it reads it, and what it sets."""
 
 import ast
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ _SETTERS = ("update", "setdefaults")
 
 
 class ConfigUses:
-    def __init__(self, tree: ast.Module) -> None:
+    def __init__(self, tree: ast.Module, library: str) -> None:
         self._nodes = list(ast.walk(tree))
-        self._runs, self._aliases = {"wandb", "wandb.run"}, set[str]()
+        self._runs, self._aliases = {library, f"{library}.run"}, set[str]()
         for node in self._nodes:
             match node:
                 case ast.Assign([target], ast.Call(called)) | ast.withitem(
