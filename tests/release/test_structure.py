@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -32,6 +33,18 @@ def test_only_its_own_package_touches_a_runs_private_members():
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute) and node.attr in ("_state", "_log")
         if path.parts[0] != "_run" and ast.unparse(node.value) != "self"
+    ]
+    assert not found
+
+
+def test_nothing_else_touches_a_loops_private_members():
+    """The linter checks the hooks. Integrations need their libraries' private members."""
+    found = [
+        f"{path}:{node.lineno}"
+        for path, tree in TREES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr)
+        if re.search(r"(^|\.)_?loop$", ast.unparse(node.value))
     ]
     assert not found
 

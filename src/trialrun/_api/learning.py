@@ -93,7 +93,7 @@ def learn(
     loop = Loop([*listed, rows := _EpochRows()], progress=progress)
     # A compiled Keras model saves its optimiser with its weights.
     saved = {"model": copy.model} | ({"optimizer": copy.optimizer} if framework == "torch" else {})
-    loop._objects = lambda: saved
+    loop.objects = lambda: saved
     for _ in loop.epochs(epochs):
         for batch in loop.batches(training.rows, batch_size=batch_size, shuffle=shuffle, seed=seed):
             loop.log(task.step(training, batch, train=True))

@@ -34,8 +34,8 @@ from trialrun._flags.flag import Flag, FlagValue, Given, canonical
 from trialrun._flags.modules import is_installed
 from trialrun._flags.ranges import RangeSpec
 from trialrun._flags.script_flags import ScriptFlags
-from trialrun._lifecycle import Ending
 from trialrun._libraries import LIBRARIES
+from trialrun._lifecycle import Ending
 from trialrun._run.channel import Channel
 from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import TrialClient

@@ -42,21 +42,22 @@ def _overrides(hook: Hook, event: str) -> bool:
 class Dispatcher:
     def __init__(self, hooks: list[Hook], loop: Any) -> None:
         self._loop = loop
-        self._hooks = sorted(hooks, key=lambda hook: hook._rank)
+        self._hooks = sorted(hooks, key=lambda hook: hook._rank)  # noqa: SLF001
         self._timers: list[tuple[Timer, Hook]] = []
+        self.saved: dict[str, dict[str, Any]] = {}  # the hooks' states in a resumed checkpoint
         self._listen(self._hooks)
 
     def begin(self) -> None:
         """Start the hooks. If one raises, only those before it get their end events."""
         self._listen([])
+        self.saved = {}
         for hook in self._hooks:
-            hook._prepare(self._loop)
-        saved = self._loop._saved_hooks
+            hook._prepare(self._loop)  # noqa: SLF001
         for count, (key, hook) in enumerate(self._keyed().items(), 1):
             hook.on_loop_begin(self._loop)
             self._listen(self._hooks[:count])
-            if key in saved:
-                hook.load_state_dict(saved.pop(key))
+            if key in self.saved:
+                hook.load_state_dict(self.saved.pop(key))
         step = self._loop.step
         self._timers = [(Timer(h.every, step), h) for h in self._hooks if h.every is not None]
 
@@ -85,14 +86,16 @@ class Dispatcher:
                 timer.fired()
 
     def states(self) -> dict[str, dict[str, Any]]:
-        return {key: state for key, hook in self._keyed().items() if (state := hook.state_dict())}
+        states = {key: hook.state_dict() for key, hook in self._keyed().items()}
+        return {key: state for key, state in states.items() if state}
 
     def _keyed(self) -> dict[str, Hook]:
         """The hooks keyed by class, so that adding a hook does not lose the others' saved state."""
         seen: Counter[str] = Counter()
         keyed = {}
         for hook in self._hooks:
-            seen[name := type(hook).__name__] += 1
+            name = type(hook).__name__
+            seen[name] += 1
             keyed[f"{name}-{seen[name]}"] = hook
         return keyed
 

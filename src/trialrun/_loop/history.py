@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import UsageError, needed, suggest
 from trialrun._loop.hook import MEASURES, Hook
-from trialrun._loop.means import Window
 
 if TYPE_CHECKING:
     import pandas
@@ -32,20 +31,24 @@ class History(Hook):
 
     def on_loop_begin(self, loop: Loop) -> None:
         self.rows = []
-        self._window = loop._means.window()
+        self._window = loop.window()
 
     def on_step_end(self, loop: Loop) -> None:
         if loop.step == 1 and not loop.cut_short:
             self.on_due(loop)
 
     def on_due(self, loop: Loop) -> None:
-        if means := self._add_row(loop, "train", self._window):
-            prefix = "" if loop.epoch is None else "batch_"
-            loop._report({prefix + name: mean for name, mean in means.items()}, loop._by_framework)
+        sums, means = self._window.sums(), self._window.take()
+        if not means:
+            return
+        self._add_row(loop, "train", sums, means)
+        if loop.epoch is not None:
+            means = {f"batch_{name}": mean for name, mean in means.items()}
+        loop.report_means(means)
 
     def on_evaluation_end(self, loop: Loop) -> None:
-        if not loop.cut_short and loop._evaluation is not None:
-            self._add_row(loop, "eval", loop._evaluation[1])
+        if not loop.cut_short and loop.evaluating and loop.means:
+            self._add_row(loop, "eval", loop.sums, loop.means)
 
     def on_loop_end(self, loop: Loop) -> None:
         if not loop.cut_short or loop.epoch is None:
@@ -60,9 +63,8 @@ class History(Hook):
     def to_pandas(self, mode: str | None = None) -> pandas.DataFrame:
         """Every row, or those of one `mode`: "train" or "eval". Further metrics get columns."""
         rows = [row for row in self.rows if mode in (None, row["mode"])]
-        frame: pandas.DataFrame = needed("pandas", "pandas").DataFrame(
-            rows, columns=None if rows else _COLUMNS
-        )
+        columns = None if rows else _COLUMNS
+        frame: pandas.DataFrame = needed("pandas", "pandas").DataFrame(rows, columns=columns)
         return frame
 
     def plot(self, metric: str = "loss", axes: Any = None) -> Any:
@@ -77,20 +79,23 @@ class History(Hook):
             raise UsageError(f"the history has no {metric!r}. {suggest(metric, known, 'metrics')}")
         axes = axes or pyplot.subplots(layout="constrained")[1]
         for mode, label, marker in (("train", "training", ""), ("eval", "evaluation", ".")):
-            if rows := [row for row in self.rows if row["mode"] == mode and column in row]:
+            rows = [row for row in self.rows if row["mode"] == mode and column in row]
+            if len(rows) == 1:  # a line alone would not show
+                marker = "o"
+            if rows:
                 steps, values = [row["step"] for row in rows], [row[column] for row in rows]
-                axes.plot(steps, values, label=label, marker=marker if rows[1:] else "o")
+                axes.plot(steps, values, label=label, marker=marker)
         axes.set(xlabel="step", ylabel=metric)
         axes.legend()
         return axes
 
-    def _add_row(self, loop: Loop, mode: str, window: Window) -> dict[str, float]:
-        sums = {name.removeprefix("val_"): each for name, each in window.sums().items()}
-        means = window.take() if mode == "train" else window.means()
-        if means:
-            total, weight = sums.get("loss", (math.nan, 1))
-            place = (mode, loop.step, loop.epoch, total / (weight or math.nan), total)
-            others = {name.removeprefix("val_"): mean for name, mean in means.items()}
-            row = dict(zip(_COLUMNS, place, strict=True))
-            self.rows.append(row | {n: v for n, v in others.items() if n not in (*row, "loss")})
-        return means
+    def _add_row(
+        self, loop: Loop, mode: str, sums: dict[str, tuple[float, float]], means: dict[str, float]
+    ) -> None:
+        sums = {name.removeprefix("val_"): each for name, each in sums.items()}
+        means = {name.removeprefix("val_"): mean for name, mean in means.items()}
+        total, weight = sums.get("loss", (math.nan, 1))
+        place = (mode, loop.step, loop.epoch, total / (weight or math.nan), total)
+        row = dict(zip(_COLUMNS, place, strict=True))
+        others = {name: mean for name, mean in means.items() if name not in (*row, "loss")}
+        self.rows.append(row | others)

@@ -45,9 +45,9 @@ class Loop(LoopState):
         with self._guard():
             self._begin(count, None, by_epochs=True)
             self._skip = self.batch
-            while self.stop_reason is None and (count is None or self._epochs_done < count):
+            while self.stop_reason is None and (count is None or self.epochs_done < count):
                 self._begin_epoch()
-                yield self._epochs_done + 1
+                yield self.epochs_done + 1
                 self._leave(2)
                 self._pass_over(self._skip)  # zero, unless the data has shrunk
                 self._end_epoch()
@@ -102,7 +102,7 @@ class Loop(LoopState):
                 self._size, self._in_batch = size_of(batch), True
                 yield batch
                 self._end_evaluation_step()
-            self._mention_shortfall(self._evaluated, steps)
+            self._mention_shortfall(self.evaluated_batches, steps)
             self._end_evaluation(prefix)
 
     def __enter__(self) -> Self:
@@ -114,15 +114,21 @@ class Loop(LoopState):
 
     def _train(self, source: Batches, steps: int | None, repeat: bool) -> Iterator[Any]:
         steps = read_count("steps", steps, least=0)
-        total = steps if repeat else _least(source.length, steps)
+        total = steps
+        if not repeat:
+            total = _least(source.length, steps)
         alone = self._open[-1:] != ["epoch"]
         with self._guard():
             if alone:
                 self._begin(None, total, by_epochs=False)
                 self._skip = self.batch
             start, depth = self.batch - self._skip, len(self._open)
-            self._expect(None if total is None else start + total)
-            left = None if steps is None else max(steps - self._skip, 0)
+            last = left = None
+            if total is not None:
+                last = start + total
+            if steps is not None:
+                left = max(steps - self._skip, 0)
+            self._expect(last)
             if self.stop_reason is None:
                 for batch in itertools.islice(self._draw(source, repeat), left):
                     self._begin_step(size_of(batch))
@@ -136,11 +142,13 @@ class Loop(LoopState):
                     self._ran_out(self.batch - start, steps)
             if alone:
                 if self.history is None:  # else it has reported the means as they came
-                    self._report_means()
+                    self._report_epoch()
                 self._exit()
 
     def _draw(self, source: Batches, repeat: bool) -> Iterator[Any]:
-        for turn in itertools.count() if repeat else [0]:
+        for turn in itertools.count():
+            if turn > 0 and not repeat:
+                return
             if source.length and self._skip >= source.length:
                 self._pass_over(source.length)
                 continue
@@ -155,7 +163,8 @@ class Loop(LoopState):
 
     def _pass_over(self, count: int) -> None:
         self._skip -= count
-        self._unreported = self._unreported or count > 0
+        if count > 0:  # the checkpoint holds their sums
+            self._unreported = True
         if not self._skip:
             self._randomness.caught_up()
 

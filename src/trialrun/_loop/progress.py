@@ -31,7 +31,7 @@ class Progress(Hook):
 
     def on_loop_begin(self, loop: Loop) -> None:
         self._start(loop)
-        self._window = loop._means.window()
+        self._window = loop.window()
         self._first = self._share(loop) or 0.0  # more than 0 after a resume
 
     def on_step_end(self, loop: Loop) -> None:
@@ -41,11 +41,11 @@ class Progress(Hook):
     on_epoch_end = on_evaluation_step = on_step_end
 
     def on_evaluation_begin(self, loop: Loop) -> None:
-        if not loop._training:
+        if not loop.training:
             self._start(loop)
 
     def on_evaluation_end(self, loop: Loop) -> None:
-        if not loop._training:
+        if not loop.training:
             self.on_loop_end(loop)
 
     def on_loop_end(self, loop: Loop) -> None:
@@ -55,13 +55,19 @@ class Progress(Hook):
         text = None
         try:
             if not (self._in_trial and renderer.shares_the_search):  # the search prints a line
-                values = loop.means if loop.evaluating else _results(loop)
-                text = self._text(
-                    loop, f"in {format_duration(monotonic() - self._started)}", values
-                )
-                text += f"  (stopped: {printable(loop.stop_reason)})" if loop.stop_reason else ""
+                text = self._last_line(loop)
         finally:
             renderer.close(self._share(loop), text)
+
+    def _last_line(self, loop: Loop) -> str:
+        if loop.evaluating:
+            values = loop.means
+        else:
+            values = _results(loop)
+        text = self._text(loop, f"in {format_duration(monotonic() - self._started)}", values)
+        if loop.stop_reason:
+            text += f"  (stopped: {printable(loop.stop_reason)})"
+        return text
 
     def _start(self, loop: Loop) -> None:
         run = current()
@@ -77,32 +83,35 @@ class Progress(Hook):
         when = f"{format_duration(elapsed)} so far"
         if share is not None and share > self._first:
             when = f"{format_duration(elapsed * (1 - share) / (share - self._first))} left"
-        if not loop._training:
+        if not loop.training:
             values = loop.means
+        elif loop.epoch:
+            values = _results(loop) | loop.epoch_means
         else:
-            means = loop._epoch_means.means() if loop.epoch else self._window.take()
-            values = _results(loop) | means
+            values = _results(loop) | self._window.take()
         self._renderer.draw(share, self._text(loop, when, values))
         self._next = monotonic() + self._renderer.pause(elapsed)
 
     def _share(self, loop: Loop) -> float | None:
         """How much of the work is done, if that is known."""
-        if not loop._training:
-            return loop._evaluated / loop._to_evaluate if loop._to_evaluate else None
+        if not loop.training:
+            return _share_of(loop.evaluated_batches, loop.total_evaluated_batches)
         if loop.epoch is None:
-            return min(loop.step / loop.total_steps, 1) if loop.total_steps else None
-        if not loop.total_epochs or not (loop.total_batches or loop._epochs_done):
-            return None
-        done = loop._epochs_trained() if loop.total_batches and loop.batch else loop._epochs_done
-        return min((done or 0) / loop.total_epochs, 1)
+            return _share_of(loop.step, loop.total_steps)
+        if loop.total_batches and loop.batch:
+            return _share_of(loop.epochs_trained or 0, loop.total_epochs)
+        if loop.total_batches or loop.epochs_done:
+            return _share_of(loop.epochs_done, loop.total_epochs)
+        return None
 
     def _text(self, loop: Loop, when: str, values: dict[str, float]) -> str:
         parts = []
-        if loop._training:
-            parts += [_count("epoch", loop.epoch, loop.total_epochs)] if loop.epoch else []
-            parts += [_count("step", loop.step, loop.total_steps)] if loop.step else []
+        if loop.training and loop.epoch:
+            parts.append(_count("epoch", loop.epoch, loop.total_epochs))
+        if loop.training and loop.step:
+            parts.append(_count("step", loop.step, loop.total_steps))
         if loop.evaluating:
-            parts.append(_count("evaluating", loop._evaluated, loop._to_evaluate))
+            parts.append(_count("evaluating", loop.evaluated_batches, loop.total_evaluated_batches))
         # The losses first, as a narrow terminal drops the rest.
         shown = sorted(values, key=lambda n: ("loss" not in n, is_evaluated(n)))[:_MOST_METRICS]
         return printable(
@@ -111,8 +120,16 @@ class Progress(Hook):
 
 
 def _results(loop: Loop) -> dict[str, float]:
-    return {name: each for name, each in loop._reported.items() if not name.startswith("batch_")}
+    return {name: each for name, each in loop.reported.items() if not name.startswith("batch_")}
 
 
 def _count(what: str, done: int, total: int | None) -> str:
-    return f"{what} {done}/{total}" if total else f"{what} {done}"
+    if total:
+        return f"{what} {done}/{total}"
+    return f"{what} {done}"
+
+
+def _share_of(done: float, total: int | None) -> float | None:
+    if not total:
+        return None
+    return min(done / total, 1)

@@ -26,13 +26,15 @@ def is_evaluated(name: str) -> bool:
 
 
 class LoopState:
-    """A training's state. `Loop` drives it by iterating, and an integration by its callbacks."""
+    """A training's state. `Loop` drives it by iterating, and `FrameworkLoop` by callbacks."""
+
+    _by_framework = False  # if so, the integration records all but what hooks log
 
     def __init__(self, hooks: list[Hook], model: Any, fold: int | str | None) -> None:
         self.hooks, self.fold = tuple(hooks), fold
         self._dispatcher = Dispatcher(hooks, self)
-        self._objects: Callable[[], dict[str, Any]] = lambda: {"model": model}
-        self._by_framework = False  # if so, the integration records all but what hooks log
+        #: Returns what a checkpoint saves by default, by name.
+        self.objects: Callable[[], dict[str, Any]] = lambda: {"model": model}
         self._open: list[str] = []  # of "loop", "epoch", "step" and "evaluation", outermost first
         self._warn = Warner()
         self._reset()
@@ -46,40 +48,46 @@ class LoopState:
         self.total_batches: int | None = None
         self.stop_reason: str | None = None
         self.cut_short = False
-        self._epochs_done = 0
+        self.epochs_done = 0
         self._means = Means()
         self._epoch_means = self._means.window()
         self._evaluation: tuple[Means, Window] | None = None
-        self._evaluated = 0  # batches of the evaluation in progress
-        self._to_evaluate: int | None = None
+        self.evaluated_batches = 0  # of the evaluation in progress
+        self.total_evaluated_batches: int | None = None
         self._passing = False  # a pass over the data has begun and has not reached its end
         self._latest: dict[str, Any] = {}
-        self._reported: dict[str, float] = {}
+        self.reported: dict[str, float] = {}  # the latest report of each metric
         self._size: float = 1  # of the current batch
         self._in_batch = self._logged = self._unreported = False
         self._recorder: Recorder | None = None
-        self._kept: list[KeptModel] = []  # the best models that hooks have saved or restored
+        self.kept: list[KeptModel] = []  # the best models that hooks have saved or restored
         self._randomness = Randomness()
-        self._saved_hooks: dict[str, dict[str, Any]] = {}
 
     @property
     def model(self) -> Any:
         """The model that was given to the loop, or that the framework is training."""
-        return self._objects()["model"]
+        return self.objects()["model"]
 
     @property
     def evaluating(self) -> bool:
         return self._evaluation is not None
 
     @property
-    def _training(self) -> bool:
+    def training(self) -> bool:
         """False before and after a training, and in an evaluation that stands alone."""
         return "loop" in self._open
 
     @property
-    def _at(self) -> int:
+    def position(self) -> int:
         """The position of a report: the step, or the epoch in a loop that counts no steps."""
         return self.step or self.epoch or 0
+
+    @property
+    def epochs_trained(self) -> float | None:
+        """The epochs trained, fractional in mid-epoch so that an epoch's reports stay in order."""
+        if self.epoch and self.total_batches and 0 < self.batch < self.total_batches:
+            return round(self.epoch - 1 + self.batch / self.total_batches, 6)
+        return self.epoch
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -89,7 +97,21 @@ class LoopState:
     @property
     def means(self) -> dict[str, float]:
         """The means so far of the epoch, or of the evaluation. Reading it waits for the device."""
-        return (self._evaluation[1] if self._evaluation else self._epoch_means).means()
+        return self._current_window().means()
+
+    @property
+    def sums(self) -> dict[str, tuple[float, float]]:
+        """The weighted total and the weight behind each of the `means`."""
+        return self._current_window().sums()
+
+    @property
+    def epoch_means(self) -> dict[str, float]:
+        """The means so far of the epoch's training steps, also during an evaluation."""
+        return self._epoch_means.means()
+
+    def window(self) -> Window:
+        """A hook's own means of what the steps log from now on. Its `take()` restarts them."""
+        return self._means.window()
 
     def log(self, values: Mapping[str, Any], *, size: float | None = None) -> None:
         """In a batch, `values` join the means, weighted by `size`, or else the batch's length.
@@ -99,15 +121,17 @@ class LoopState:
         """
         numbers = self._numbers(values)
         self._logged = True
+        if size is None:
+            size = self._size
         if self._evaluation is not None and self._in_batch:
             for name, value in numbers.items():
-                self._evaluation[0].add(name, value, self._size if size is None else size)
+                self._evaluation[0].add(name, value, size)
             return
         if self._in_batch:
             for name in list(numbers):
                 if not is_evaluated(name):
                     value = self._latest[name] = numbers.pop(name)
-                    self._means.add(name, value, self._size if size is None else size)
+                    self._means.add(name, value, size)
                     self._unreported = True
         if numbers:
             self._report({name: scalar(value) for name, value in numbers.items()})
@@ -118,6 +142,71 @@ class LoopState:
         `reason` says why, in a few words.
         """
         self.stop_reason = self.stop_reason or reason
+
+    def report_means(self, means: dict[str, float]) -> None:
+        """Report a window's `means`. Only the hooks get them if a framework records its own."""
+        self._report(means, recorded=self._by_framework)
+
+    def warn(self, key: str, message: str) -> None:
+        """Give the warning `message`, only once for each `key`."""
+        self._warn(key, message)
+
+    def keep(
+        self, values: Mapping[str, float], by: str, metric: str, as_file: bool = False
+    ) -> None:
+        """Score the run by `values`, which were reported for a model that a hook has restored.
+
+        `by` names the hook, and the model is the best by `metric`. `as_file`: it was only saved.
+        """
+        self.kept.append(KeptModel(by, metric, values, as_file))
+        # A framework's integration records it instead, as its callbacks may keep others.
+        if self._recorder is not None and not self._by_framework:
+            best = preferred(self.kept)
+            self._recorder.keep(best.values, best.by, best.as_file)
+
+    def expect_snapshots(self) -> None:
+        """Note the random state at the start of each pass, which `resume` needs to repeat it."""
+        self._randomness.wanted = True
+
+    def snapshot(self) -> dict[str, Any]:
+        """What a checkpoint keeps of the loop."""
+        batch, sums = 0, {}
+        if self.epoch != self.epochs_done:  # it is in mid-epoch, or counts no epochs
+            batch, sums = self.batch, self._epoch_means.sums()
+        return {
+            "step": self.step,
+            "epochs": self.epochs_done,
+            "batch": batch,
+            "sums": sums,
+            "metrics": self.metrics,
+            "randomness": self._randomness.state(),
+        }
+
+    def hook_states(self) -> dict[str, dict[str, Any]]:
+        """What a checkpoint keeps of the hooks."""
+        return self._dispatcher.states()
+
+    def resume(self, snapshot: dict[str, Any], hook_states: dict[str, dict[str, Any]]) -> None:
+        """Go on from a `snapshot` and its `hook_states`. It must precede any `on_loop_begin`."""
+        self.step, self.batch = snapshot["step"], snapshot["batch"]
+        self.epochs_done, self._dispatcher.saved = snapshot["epochs"], hook_states
+        if self._by_framework:  # a framework can only start an epoch at its beginning
+            self.step, self.batch = self.step - self.batch, 0
+        if self.epoch is not None:
+            self.epoch = self.epochs_done
+            if self.batch > 0:
+                self.epoch += 1
+        self._latest = dict(snapshot["metrics"])
+        self._randomness.load(snapshot["randomness"])
+        if self.batch:
+            self._epoch_means.settled = snapshot["sums"]
+        else:
+            self._randomness.caught_up()
+
+    def _current_window(self) -> Window:
+        if self._evaluation is not None:
+            return self._evaluation[1]
+        return self._epoch_means
 
     def _numbers(self, values: Mapping[str, Any]) -> dict[str, Any]:
         if not hasattr(values, "items"):
@@ -134,38 +223,27 @@ class LoopState:
     def _report(self, values: dict[str, float], recorded: bool = False) -> None:
         """Record `values` and call the hooks. `recorded`: automatic capture has them already."""
         if self._open[-1:] == ["epoch"]:  # first, as a prune may follow from `values`
-            self._report_means()
+            self._report_epoch()
         self._latest.update(values)
-        self._reported.update(values)
+        self.reported.update(values)
         recorder = self._recorder
-        if recorder is None or not (self._training or recorder.run is current()):
+        if recorder is None or not (self.training or recorder.run is current()):
             recorder = self._recorder = Recorder(fold=self.fold)
         try:
             if not recorded:
-                if self.epoch is None and self._training:
+                if self.epoch is None and self.training:
                     self._record_progress()
-                recorder.log(values, self._at, self._epochs_trained(), judged=not self.cut_short)
+                recorder.log(values, self.position, self.epochs_trained, judged=not self.cut_short)
         finally:
-            if self._training:
+            if self.training:
                 self._dispatcher.tell("on_report", values)
 
-    def _keep(self, model: KeptModel) -> None:
-        """A framework's integration records it instead, as its callbacks may keep others."""
-        self._kept.append(model)
-        if self._recorder is not None and not self._by_framework:
-            best = preferred(self._kept)
-            self._recorder.keep(best.values, best.by, best.as_file)
-
-    def _report_means(self) -> None:
+    def _report_epoch(self) -> None:
         unreported, self._unreported = self._unreported, False
-        if unreported and not self._by_framework and (means := self._epoch_means.means()):
-            self._report(means)
-
-    def _epochs_trained(self) -> float | None:
-        """The epochs trained, fractional in mid-epoch so that an epoch's reports stay in order."""
-        if self.epoch and self.total_batches and 0 < self.batch < self.total_batches:
-            return round(self.epoch - 1 + self.batch / self.total_batches, 6)
-        return self.epoch
+        if unreported and not self._by_framework:
+            means = self._epoch_means.means()
+            if means:
+                self._report(means)
 
     def _begin(self, epochs: int | None, steps: int | None, by_epochs: bool) -> None:
         if self._open:
@@ -175,7 +253,8 @@ class LoopState:
             )
         self._reset()
         self.total_epochs, self.total_steps = epochs, steps
-        self.epoch = 0 if by_epochs else None
+        if by_epochs:
+            self.epoch = 0
         self._recorder = Recorder(fold=self.fold)
         if not self._by_framework:
             self._recorder.begin(self.model)
@@ -183,14 +262,15 @@ class LoopState:
         self._dispatcher.begin()
         if not self._by_framework:
             self._recorder.keep(None)
-        if (model := self.model) is not None and not self._by_framework:
+        model = self.model
+        if model is not None and not self._by_framework:
             self._recorder.describe(lambda: describe(model))
         self._record_progress()
 
     def _begin_epoch(self) -> None:
-        if self.epoch == self._epochs_done:  # else it resumes in mid-epoch
+        if self.epoch == self.epochs_done:  # else it resumes in mid-epoch
             self._epoch_means.take()
-            self.epoch, self.batch = self._epochs_done + 1, 0
+            self.epoch, self.batch = self.epochs_done + 1, 0
         self._logged = False
         self._enter("epoch")
 
@@ -208,10 +288,10 @@ class LoopState:
 
     def _end_epoch(self) -> None:
         self._logged = False
-        self._report_means()
+        self._report_epoch()
         self._dispatcher.call_due(Timer.after_epoch, self.epoch or 0)
         if self.stop_reason is None or self._epoch_is_whole():
-            self._epochs_done += 1
+            self.epochs_done += 1
         self._record_progress()
         self._exit()
 
@@ -229,18 +309,26 @@ class LoopState:
         if self._evaluation is not None:
             raise UsageError("an evaluation is running already, and they do not nest.")
         means = Means()
-        self._evaluation, self._evaluated, self._to_evaluate = (means, means.window()), 0, batches
+        self._evaluation, self.evaluated_batches, self.total_evaluated_batches = (
+            (means, means.window()),
+            0,
+            batches,
+        )
         self._outer_batch = self._size, self._in_batch
         self._in_batch = False
         self._enter("evaluation")
 
     def _end_evaluation_step(self) -> None:
         self._in_batch = False
-        self._evaluated += 1
+        self.evaluated_batches += 1
         self._dispatcher.tell("on_evaluation_step")
 
     def _end_evaluation(self, prefix: str, recorded: bool = False) -> None:
-        means = {n if is_evaluated(n) else prefix + n: each for n, each in self.means.items()}
+        means = {}
+        for name, mean in self.means.items():
+            if not is_evaluated(name):
+                name = prefix + name
+            means[name] = mean
         self._in_batch, self._logged = False, True
         self._latest.update(means)
         self._exit()
@@ -257,25 +345,27 @@ class LoopState:
             self._dispatcher.end(f"on_{part}_end")
         finally:
             self._open.pop()
-            self._open = self._open or []  # a new list for each training: see `_guard`
+            if not self._open:
+                self._open = []  # `_guard` tells one training from the next by this list
             if part == "evaluation":
                 self._evaluation = None
                 self._size, self._in_batch = self._outer_batch
             elif part == "loop" and self._recorder is not None and not self._by_framework:
                 self._record_progress()
-                self._recorder.end_at(self._at, self.epoch or 0)
+                self._recorder.end_at(self.position, self.epoch or 0)
 
     def _leave(self, depth: int) -> None:
         """End what a `break` or an exception left open. A step or epoch that logged counts."""
         while len(self._open) > depth:
             self.cut_short, self._in_batch, part = True, False, self._open[-1]
-            undone = part == "step" and not self._logged
             if part == "epoch" and self._logged and self._epoch_is_whole():
-                self._epochs_done = self.epoch or 0
-            self.step, self.batch = self.step - undone, self.batch - undone
+                self.epochs_done = self.epoch or 0
+            if part == "step" and not self._logged:
+                self.step, self.batch = self.step - 1, self.batch - 1
             self._exit()
             self._logged = False
-        self.cut_short = self.cut_short and not self._open  # an outer part may well go on
+        if self._open:  # an outer part may well go on
+            self.cut_short = False
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
@@ -289,36 +379,12 @@ class LoopState:
             raise
 
     def _record_progress(self) -> None:
-        if (recorder := self._recorder) is None or self._by_framework:
+        recorder = self._recorder
+        if recorder is None or self._by_framework:
             return
-        unit, before, done, planned = "epochs", recorder.epoch, self._epochs_done, self.total_epochs
+        unit, before, done, planned = "epochs", recorder.epoch, self.epochs_done, self.total_epochs
         if self.epoch is None:
             unit, before, done, planned = "steps", recorder.step, self.step, self.total_steps
-        planned = planned and before + planned
+        if planned:
+            planned += before
         recorder.describe(lambda: {f"{unit}_done": before + done, f"{unit}_planned": planned})
-
-    def _position(self) -> dict[str, Any]:
-        """What a checkpoint keeps of the loop."""
-        between = self.epoch == self._epochs_done
-        return {
-            "step": self.step,
-            "epochs": self._epochs_done,
-            "batch": 0 if between else self.batch,
-            "sums": {} if between else self._epoch_means.sums(),
-            "metrics": self.metrics,
-            "randomness": self._randomness.state(),
-        }
-
-    def _resume(self, position: dict[str, Any], hooks: dict[str, dict[str, Any]]) -> None:
-        self.step, self.batch = position["step"], position["batch"]
-        self._epochs_done, self._saved_hooks = position["epochs"], hooks
-        if self._by_framework:  # a framework can only start an epoch at its beginning
-            self.step, self.batch = self.step - self.batch, 0
-        if self.epoch is not None:
-            self.epoch = self._epochs_done + (self.batch > 0)
-        if self.batch:
-            self._epoch_means.settled = position["sums"]
-        self._latest = dict(position["metrics"])
-        self._randomness.load(position["randomness"])
-        if not self.batch:
-            self._randomness.caught_up()

@@ -9,7 +9,6 @@ from typing import Any
 
 from trialrun._errors import TrialrunError, UsageError, say, suggest, warn
 from trialrun._loop.hook import SAVES, Hook
-from trialrun._loop.kept import KeptModel
 from trialrun._loop.loop import Loop
 from trialrun._loop.models import load_all, named, save_all
 from trialrun._run.active import current, is_further_rank, run_dir
@@ -51,9 +50,13 @@ class Checkpoint(Hook):
         super().__init__(every)
         if (save is None) != (load is None):
             raise UsageError("give both save= and load=, or neither. Each takes a folder.")
-        self._objects = {} if objects is None else named(objects)
+        self._objects = {}
+        if objects is not None:
+            self._objects = named(objects)
         self._keep = read_count("keep", keep)
-        self._goal = None if best is None else Objective.of_metric(best, direction)
+        self._goal = None
+        if best is not None:
+            self._goal = Objective.of_metric(best, direction)
         self._folder, self._resume, self._save, self._load = folder, resume, save, load
         self._loop: Loop | None = None
         self._kept: dict[SavedCheckpoint, float | None] = {}  # oldest first, each with its score
@@ -61,7 +64,9 @@ class Checkpoint(Hook):
     @property
     def last(self) -> Path | None:
         """The latest checkpoint's folder."""
-        return max(self._kept).path if self._kept else None
+        if not self._kept:
+            return None
+        return max(self._kept).path
 
     @property
     def best(self) -> Path | None:
@@ -86,11 +91,12 @@ class Checkpoint(Hook):
         self._things()
         self._stored = CheckpointFolder(self._choose_folder(loop))
         self._saved_at = self._place(loop)
-        loop._randomness.wanted = True
+        loop.expect_snapshots()
         found = self._stored.saved()
-        if self._resume and found:
-            self._carry_on(loop, found)
-        for saved in found if self._resume else ():
+        if not (self._resume and found):
+            return
+        self._carry_on(loop, found)
+        for saved in found:
             with suppress(OSError, ValueError, KeyError, TypeError):
                 state = saved.state()
                 self._kept[saved] = state["score"]
@@ -99,13 +105,17 @@ class Checkpoint(Hook):
     def on_report(self, loop: Loop, values: Mapping[str, float]) -> None:
         if self._goal is None:
             return
-        if self._reported_at != loop._at:
-            self._reported_at, self._reported = loop._at, {}
+        if self._reported_at != loop.position:
+            self._reported_at, self._reported = loop.position, {}
         self._reported.update(values)
-        if (value := values.get(self._goal.name)) is not None:
-            rivals = self._ranked()[: self._keep]
-            bar = self._kept[rivals[-1]] if len(rivals) == self._keep else None
-            self._due = self._due or self._goal.loss(value) < self._goal.loss(bar)
+        value = values.get(self._goal.name)
+        if value is None:
+            return
+        rivals, to_beat = self._ranked()[: self._keep], None
+        if len(rivals) == self._keep:
+            to_beat = self._kept[rivals[-1]]
+        if self._goal.loss(value) < self._goal.loss(to_beat):
+            self._due = True
 
     def on_due(self, loop: Loop) -> None:
         self._due = True
@@ -123,34 +133,39 @@ class Checkpoint(Hook):
             self._write(loop)
         if self._goal is None:
             return
-        if ranked := self._ranked():
+        ranked = self._ranked()
+        if ranked:
             values = self._values[ranked[0]]
-            loop._keep(KeptModel("the Checkpoint hook", self._goal.name, values, as_file=True))
+            loop.keep(values, "the Checkpoint hook", self._goal.name, as_file=True)
         elif not loop.cut_short:
-            hint = suggest(self._goal.name, loop._reported, "metrics")
-            loop._warn("best", f"no checkpoint has a finite {self._goal.name!r}. {hint}")
+            hint = suggest(self._goal.name, loop.reported, "metrics")
+            loop.warn("best", f"no checkpoint has a finite {self._goal.name!r}. {hint}")
 
     def _write(self, loop: Loop) -> None:
-        self._due, position = False, loop._position()
-        losses = (each for name, each in position["metrics"].items() if name.endswith("loss"))
+        self._due, snapshot = False, loop.snapshot()
+        losses = (each for name, each in snapshot["metrics"].items() if name.endswith("loss"))
         if is_further_rank():
             return
         if not all(map(math.isfinite, losses)):  # it would replace the good checkpoints
-            loop._warn("diverged", "no checkpoint is saved while a loss is NaN or infinite.")
+            loop.warn("diverged", "no checkpoint is saved while a loss is NaN or infinite.")
             return
-        values = self._reported if self._reported_at == loop._at else {}
-        score = values.get(self._goal.name) if self._goal else None
-        state = position | {"score": score, "reported": values}
+        values, score = {}, None
+        if self._goal is not None and self._reported_at == loop.position:
+            values, score = self._reported, self._reported.get(self._goal.name)
+        state = snapshot | {"score": score, "reported": values}
         try:
-            saved = self._stored.add(state, loop._dispatcher.states(), self._write_objects)
+            saved = self._stored.add(state, loop.hook_states(), self._write_objects)
         except (OSError, RuntimeError) as error:  # torch raises RuntimeError on a full disk
-            loop._warn("checkpoint", f"cannot save a checkpoint ({error}). Training goes on.")
+            loop.warn("checkpoint", f"cannot save a checkpoint ({error}). Training goes on.")
             return
         self._saved_at = self._place(loop)
         if loop.step:  # an earlier one of this step holds the same weights
             self._kept = {k: v for k, v in self._kept.items() if k.step != loop.step}
         self._kept[saved], self._values[saved] = score, values
-        wanted = self._ranked() if self._goal else sorted(self._kept, reverse=True)
+        if self._goal is None:
+            wanted = sorted(self._kept, reverse=True)
+        else:
+            wanted = self._ranked()
         self._kept = {each: self._kept[each] for each in sorted({saved, *wanted[: self._keep]})}
         self._values = {each: self._values[each] for each in self._kept}
         for each in set(self._stored.saved()).difference(self._kept):
@@ -168,7 +183,7 @@ class Checkpoint(Hook):
                 state = saved.state()
                 hooks = saved.hook_states(state)
                 self.load(saved.path)
-                loop._resume(state, hooks)
+                loop.resume(state, hooks)
             except TrialrunError:
                 raise
             except Exception as error:
@@ -177,7 +192,7 @@ class Checkpoint(Hook):
             for fault in faults:
                 warn(f"skipping the unreadable checkpoint {fault}.")
             say(f"carrying on from step {loop.step}, in {saved.path}")
-            self._reported_at, self._reported = loop._at, self._values_in(state)
+            self._reported_at, self._reported = loop.position, self._values_in(state)
             self._values[saved] = self._reported
             self._saved_at = self._place(loop)
             return
@@ -197,13 +212,18 @@ class Checkpoint(Hook):
         run, name = current(), self._folder
         self._home = run_dir(), run and run.log.attempt, loop.fold
         if name is None:
-            before = _trainings[self._home]
-            name = f"checkpoints-{before + 1}" if before else "checkpoints"
+            name = "checkpoints"
+            if _trainings[self._home]:
+                name += f"-{_trainings[self._home] + 1}"
         folder = run_dir() / name
-        return folder if loop.fold is None else folder / f"fold-{loop.fold}"
+        if loop.fold is not None:
+            folder /= f"fold-{loop.fold}"
+        return folder
 
     def _things(self) -> dict[str, Any]:
-        own = self._loop._objects() if self._loop else {}  # on JAX, this syncs Keras's weights
+        own = {}
+        if self._loop is not None:
+            own = self._loop.objects()  # always read: on JAX, this syncs Keras's weights
         if self._objects or self._save is not None:
             return self._objects
         if own.get("model") is None:
@@ -214,9 +234,11 @@ class Checkpoint(Hook):
         return named(own)
 
     def _ranked(self) -> list[SavedCheckpoint]:
-        loss = self._goal.loss if self._goal else lambda score: math.inf
-        losses = {saved: loss(score) for saved, score in self._kept.items()}
+        """The kept checkpoints that have a finite score, the best first."""
+        if self._goal is None:
+            return []
+        losses = {saved: self._goal.loss(score) for saved, score in self._kept.items()}
         return sorted((each for each in losses if losses[each] < math.inf), key=losses.__getitem__)
 
     def _place(self, loop: Loop) -> tuple[int, int]:
-        return loop.step, loop._epochs_done
+        return loop.step, loop.epochs_done

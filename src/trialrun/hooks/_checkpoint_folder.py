@@ -38,8 +38,9 @@ class CheckpointFolder:
 
     def saved(self) -> list[SavedCheckpoint]:
         """The saved checkpoints, oldest first."""
-        names = os.listdir(self.folder) if self.folder.is_dir() else []
-        matches = filter(None, map(_NAME.fullmatch, names))
+        if not self.folder.is_dir():
+            return []
+        matches = filter(None, map(_NAME.fullmatch, os.listdir(self.folder)))
         return sorted(SavedCheckpoint(int(m[1]), int(m[2]), self.folder / m[0]) for m in matches)
 
     def add(

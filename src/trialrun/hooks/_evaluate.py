@@ -44,7 +44,9 @@ class Evaluate(Hook):
         self._options: dict[str, Any] = {"batch_size": batch_size, "steps": steps, "prefix": prefix}
 
     def on_loop_begin(self, loop: Loop) -> None:
-        self._last: list[int | None] = [0, loop.epoch and 0]
+        self._last: list[int | None] = [0, 0]  # the step and the epoch of the last evaluation
+        if loop.epoch is None:
+            self._last = [0, None]
 
     def on_due(self, loop: Loop) -> None:
         if self._data is None:

@@ -41,8 +41,10 @@ class LogValues(Hook):
         latest = loop.metrics
         for name in set(self._metrics).difference(latest):
             hint = suggest(name, latest, "metrics")
-            loop._warn(name, f"there is no {name!r} to show by step {loop.step}. {hint}")
-        names = (*self._metrics, *self._functions) if self._metrics else latest
+            loop.warn(name, f"there is no {name!r} to show by step {loop.step}. {hint}")
+        names = list(latest)
+        if self._metrics:
+            names = [*self._metrics, *self._functions]
         values = (f"{name} {format_short(latest[name])}" for name in names if name in latest)
         self._write(printable("  ".join([f"step {loop.step}", *values])))
 
@@ -89,7 +91,7 @@ class TensorBoard(Hook):
         if self.writer is not None:
             with self._warn.guard("TensorBoard summaries"):
                 for name, value in values.items():
-                    self.writer.add_scalar(name, value, loop._at)
+                    self.writer.add_scalar(name, value, loop.position)
 
     def on_loop_end(self, loop: Loop) -> None:
         writer, self.writer = self.writer, None

@@ -9,7 +9,6 @@ from typing import Any
 
 from trialrun._errors import UsageError, suggest
 from trialrun._loop.hook import CONCLUDES, Hook
-from trialrun._loop.kept import KeptModel
 from trialrun._loop.loop import Loop
 from trialrun._loop.models import load_all, named, save_all
 from trialrun._search.objective import Objective
@@ -48,7 +47,9 @@ class EarlyStopping(Hook):
         self._patience: int = (
             read_count("patience_steps", patience_steps) or read_count("patience", patience) or 3
         )
-        self._restore = restore if isinstance(restore, bool) else named(restore)
+        if not isinstance(restore, bool):
+            restore = named(restore)
+        self._restore: bool | dict[str, Any] = restore
         #: The best value so far, and where it was reported.
         self.best: float | None = None
         self.best_step: int | None = None
@@ -67,21 +68,28 @@ class EarlyStopping(Hook):
         self._weights = b""
 
     def on_report(self, loop: Loop, values: Mapping[str, float]) -> None:
-        if self._place != (place := [loop.step, loop.epoch]):
-            self._place = place
-            self._here = self._values if place == [self.best_step, self.best_epoch] else {}
+        place = [loop.step, loop.epoch]
+        if place != self._place:
+            self._place, self._here = place, {}
+            if place == [self.best_step, self.best_epoch]:  # as after a resume
+                self._here = self._values
         self._here.update(values)
-        if (value := values.get(self._goal.name)) is None or loop.cut_short:
+        value = values.get(self._goal.name)
+        if value is None or loop.cut_short:
             return
         self._reports += 1
-        self._last_at = loop.step if self._by_steps else loop.epoch or self._reports
+        if self._by_steps:
+            self._last_at = loop.step
+        else:
+            self._last_at = loop.epoch or self._reports
         loss = self._goal.loss
         if loss(value) < loss(self._bar) - self._min_gain:
             self._bar, self._best_at = value, self._last_at
         if loss(value) < loss(self.best):
             self.best, self.best_step, self.best_epoch = value, loop.step, loop.epoch
             self._values = self._here
-            self._weights = _pack(self._things(loop)) if self._restore else b""
+            if self._restore:
+                self._weights = _pack(self._things(loop))
         if self._by_steps or loop.epoch is None:
             self._judge(loop)
 
@@ -95,7 +103,7 @@ class EarlyStopping(Hook):
             self._mention_silence(loop)
         if self._weights:
             _unpack(self._things(loop), self._weights)
-            loop._keep(KeptModel("the EarlyStopping hook", self._goal.name, self._values))
+            loop.keep(self._values, "the EarlyStopping hook", self._goal.name)
 
     def state_dict(self) -> dict[str, Any]:
         return {name.lstrip("_"): getattr(self, name) for name in _STATE}
@@ -103,30 +111,37 @@ class EarlyStopping(Hook):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in _STATE:
             setattr(self, name, state[name.lstrip("_")])
-        self._weights = self._weights if self._restore else b""
+        if not self._restore:
+            self._weights = b""
         if self._by_steps or not (self._loop.epoch and self._loop.batch):
             self._judge(self._loop)
 
     def _judge(self, loop: Loop) -> None:
-        if (waited := self._last_at - self._best_at) >= self._patience:
-            if self._by_steps:
-                unit = "step"
-            elif loop.epoch:
-                unit = "epoch"
-            else:
-                unit = "report"
-            best = "" if self.best is None else f" on {format_short(self.best)}"
-            loop.stop(f"{self._goal.name} has not gained{best} in {plural(waited, unit)}")
+        waited = self._last_at - self._best_at
+        if waited < self._patience:
+            return
+        if self._by_steps:
+            unit = "step"
+        elif loop.epoch:
+            unit = "epoch"
+        else:
+            unit = "report"
+        reason = f"{self._goal.name} has not gained"
+        if self.best is not None:
+            reason += f" on {format_short(self.best)}"
+        loop.stop(f"{reason} in {plural(waited, unit)}")
 
     def _mention_silence(self, loop: Loop) -> None:
         if not self._reports:
             metric = self._goal.name
-            hint = suggest(metric, loop._reported, "metrics")
-            loop._warn(metric, f"early stopping waits for {metric!r}, and none has come. {hint}")
+            hint = suggest(metric, loop.reported, "metrics")
+            loop.warn(metric, f"early stopping waits for {metric!r}, and none has come. {hint}")
 
     def _things(self, loop: Loop) -> dict[str, Any]:
         model = loop.model  # always read: on JAX, this syncs Keras's weights
-        return self._restore if isinstance(self._restore, dict) else named(model)
+        if isinstance(self._restore, dict):
+            return self._restore
+        return named(model)
 
 
 _STATE = (

@@ -57,7 +57,7 @@ class StopOnNaN(Hook):
         self._metrics, self._fail = metrics, fail
 
     def on_loop_begin(self, loop: Loop) -> None:
-        self._window = loop._means.window()
+        self._window = loop.window()
 
     def on_due(self, loop: Loop) -> None:
         self.on_report(loop, self._window.take())

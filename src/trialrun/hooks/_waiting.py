@@ -38,7 +38,8 @@ class WaitForStep(Hook):
 
     def on_loop_begin(self, loop: Loop) -> None:
         deadline = time.monotonic() + self._timeout
-        if (reached := self._reached()) < self._step:
+        reached = self._reached()
+        if reached < self._step:
             say(f"waiting for step {self._step}; the other training is at {reached}.")
         while reached < self._step:
             if time.monotonic() >= deadline:
@@ -49,7 +50,7 @@ class WaitForStep(Hook):
             reached = self._reached()
 
     def on_evaluation_begin(self, loop: Loop) -> None:
-        if not loop._training:
+        if not loop.training:
             self.on_loop_begin(loop)
 
     def _reached(self) -> int:

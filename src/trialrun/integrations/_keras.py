@@ -247,7 +247,7 @@ def _hooks_type() -> Any:
     class KerasHooks(CallbackBridge, keras.callbacks.Callback):  # type: ignore[misc]
         def on_train_begin(self, logs: Any = None) -> None:
             # Pass a lambda: on JAX, each read of `self.model` synchronises the weights.
-            done = self._begin(lambda: {"model": self.model}, self.params.get("epochs"), 0)
+            done = self.loop.begin(lambda: {"model": self.model}, self.params.get("epochs"), 0)
             if self.loop.stop_reason is not None:
                 done = self.params["epochs"]
             self._resumed = done > 0
@@ -258,38 +258,41 @@ def _hooks_type() -> Any:
             if self._resumed:
                 self.model._initial_epoch, self._resumed = None, False
             self._loss, self._validated = 0.0, set[str]()
-            self._begin_epoch(self.params.get("steps"), epoch)
+            self.loop.begin_epoch(self.params.get("steps"), epoch)
 
         def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-            self._begin_step(1)
+            self.loop.begin_step(1)
 
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-            values, steps = dict(logs or {}), self._skip_to(batch + 1)  # with steps_per_execution
+            values, steps = (
+                dict(logs or {}),
+                self.loop.skip_to(batch + 1),
+            )  # with steps_per_execution
             if "loss" in values:  # Keras gives the epoch's mean so far
                 total = float(values["loss"]) * self.loop.batch
                 values["loss"], self._loss = (total - self._loss) / steps, total
-            self._end_step(values)
+            self.loop.end_step(values)
             if self.loop.stop_reason is not None:
                 self.model.stop_training = True
 
         def on_test_begin(self, logs: Any = None) -> None:
-            self._begin_evaluation()
+            self.loop.begin_evaluation()
 
         def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
-            self._end_evaluation_step()
+            self.loop.end_evaluation_step()
 
         def on_test_end(self, logs: Any = None) -> None:
             self._validated = {f"val_{name}" for name in logs or {}}
-            self._end_evaluation(logs or {})
+            self.loop.end_evaluation(logs or {})
 
         def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-            self._end_epoch({k: v for k, v in (logs or {}).items() if k not in self._validated})
+            self.loop.end_epoch({k: v for k, v in (logs or {}).items() if k not in self._validated})
             if self.loop.stop_reason is not None:
                 self.model.stop_training = True
 
         def on_train_end(self, logs: Any = None) -> None:
             if self._resumed:
                 self.model._initial_epoch = None
-            self._end()
+            self.loop.end()
 
     return KerasHooks

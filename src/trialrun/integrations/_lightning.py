@@ -252,7 +252,9 @@ def _hooks_type(packages: tuple[str, ...]) -> Any:
 
         def on_train_start(self, trainer: Any, module: Any) -> None:
             self._validation, planned = _Validation(), _planned(trainer)
-            done = self._begin(lambda: _objects(trainer, module), planned, trainer.current_epoch)
+            done = self.loop.begin(
+                lambda: _objects(trainer, module), planned, trainer.current_epoch
+            )
             if done > trainer.current_epoch:
                 fit = trainer.fit_loop
                 fit.epoch_progress.current.completed = fit.epoch_progress.current.processed = done
@@ -262,29 +264,29 @@ def _hooks_type(packages: tuple[str, ...]) -> Any:
             self._pass_on_a_stop(trainer)
 
         def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-            self._begin_epoch(trainer.num_training_batches)
+            self.loop.begin_epoch(trainer.num_training_batches)
 
         def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, *_: Any) -> None:
-            self._begin_step(size_of(batch))
+            self.loop.begin_step(size_of(batch))
 
         def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
             loss = _loss(trainer, outputs)
-            self._end_step({} if loss is None else {"loss": loss})
+            self.loop.end_step({} if loss is None else {"loss": loss})
             self._pass_on_a_stop(trainer)
 
         def on_validation_start(self, trainer: Any, module: Any) -> None:
-            if self._is_open():  # not in the sanity check
+            if self.loop.is_open:  # not in the sanity check
                 self._validation.begin(trainer)
-                self._begin_evaluation()
+                self.loop.begin_evaluation()
 
         def on_validation_batch_end(self, *details: Any, **named: Any) -> None:
             if self.loop.evaluating:
-                self._end_evaluation_step()
+                self.loop.end_evaluation_step()
 
         def on_validation_end(self, trainer: Any, module: Any) -> None:
             if self.loop.evaluating:
                 fresh = self._validation.fresh(trainer.callback_metrics)
-                self._end_evaluation(_of_rank_zero(trainer, fresh), prefix="")
+                self.loop.end_evaluation(_of_rank_zero(trainer, fresh), prefix="")
                 self._pass_on_a_stop(trainer)
 
         def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
@@ -292,11 +294,11 @@ def _hooks_type(packages: tuple[str, ...]) -> Any:
 
         def _end_of_epoch(self, trainer: Any) -> None:
             metrics = self._validation.others(trainer.callback_metrics) | self.loop.means
-            self._end_epoch(_of_rank_zero(trainer, metrics))
+            self.loop.end_epoch(_of_rank_zero(trainer, metrics))
             self._pass_on_a_stop(trainer)
 
         def on_train_end(self, trainer: Any, module: Any) -> None:
-            self._end()
+            self.loop.end()
 
         def on_exception(self, trainer: Any, module: Any, error: BaseException) -> None:
             self.__exit__()

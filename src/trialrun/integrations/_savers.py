@@ -63,7 +63,7 @@ class SavingTraining(Training):
         models = [*filter(None, map(self._saved_by, self._savers)), *restored]
         for callback in callbacks:
             if isinstance(callback, CallbackBridge):
-                models += callback.loop._kept
+                models += callback.loop.kept
         if models:
             model = preferred(models)
             self.restored(model.values, model.by, model.as_file)
