@@ -6,9 +6,10 @@ import shutil
 import pytest
 
 import trialrun as tr
-from trialrun._store import cursor, history, metric_stats
+from trialrun._store import cursor, metric_stats, point_cache
 from trialrun._store.attempt import Attempt
 from trialrun._store.secrets import Secrets
+from trialrun._web.data.tail import RunTailer
 
 
 @pytest.fixture
@@ -17,7 +18,7 @@ def parsed(monkeypatch):
     sizes, parse = [], cursor._parse
     monkeypatch.setattr(cursor, "_parse", lambda data: sizes.append(len(data)) or parse(data))
     monkeypatch.setattr(metric_stats.StatsReader, "LONG_LOG", 10)
-    monkeypatch.setattr(history, "WORTH_CACHING", 10)
+    monkeypatch.setattr(point_cache.PointReader, "LONG_LOG", 10)
     return sizes
 
 
@@ -71,3 +72,22 @@ def test_a_series_is_read_from_its_cache_while_that_holds(project, parsed, harm)
     assert series.values.tolist() == list(range(count)) and record.metrics == {"loss": count - 1}
     assert (series.steps[-1], series.epochs[-1]) == (2 * count - 2, (count - 1) // 10)
     assert bool(parsed) == (harm != "none")
+
+
+def test_pages_and_history_share_their_points(project, parsed):
+    steps, folds = [2**60 + 1, 2**60 + 2, 2**60 + 3], ["a", "b", "a"]
+    attempt = Attempt.create(project.runs, {}, Secrets())
+    for step, fold in zip(steps, folds, strict=True):
+        attempt.log.metrics({"other": 0.5, "loss": step % 10}, step, None, fold)
+    attempt.log.metrics({"other": 1.5}, 0.5)
+    attempt.end("completed")
+    record, cache = tr.get(), project.runs / "_cache" / attempt.dir.name
+    assert record.history("loss").folds.tolist() == folds
+    assert len(list(cache.glob("curves*"))) == 1
+    curves = RunTailer(attempt.dir).read().metrics["loss"]
+    assert {fold: each.value.tolist() for fold, each in curves.items()} == {"a": [7, 9], "b": [8]}
+    parsed.clear()
+    loss, other = record.history("loss"), record.history("other")
+    assert (loss.steps.tolist(), loss.folds.tolist()) == (steps, folds)
+    assert (other.steps[-1], other.folds.tolist()) == (0.5, [*folds, None])
+    assert not parsed and [path.name for path in cache.glob("curves*")] == ["curves"]

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import needed
-from trialrun._store import layout
-from trialrun._store.cursor import MetricBlock
+from trialrun._store.point_cache import PointReader, PointTable
 from trialrun._store.reader import LogReader
 
 if TYPE_CHECKING:
     import pandas
     from numpy.typing import NDArray
-
-WORTH_CACHING = 50_000  # points
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,43 +39,39 @@ class History:
 
 
 def read_history(folder: Path, name: str, keep: bool) -> History | None:
-    """Read one metric's values. With `keep`, a long series is cached in the runs folder."""
+    """Read one metric's values. With `keep`, those of a long log are cached in the runs folder."""
     import numpy as np
 
-    def columns(block: MetricBlock) -> list[NDArray[Any]]:
-        size, absent = len(block.values), block.epochs.count(None) == len(block.epochs)
-        return [
-            np.array(block.steps),
-            np.array(block.values, float),
-            np.full(size, np.nan) if absent else np.array(block.epochs, float),
-            np.full(size, block.key[2], object),
-            np.array(block.times, float),
-        ]
-
-    stamp = f"{layout.stamp(folder)} {name!a}"
-    cache = layout.cache_path(folder, f"series-{zlib.crc32(ascii(name).encode()):x}.npz")
-    with suppress(Exception), np.load(cache or "", allow_pickle=False) as held:
-        if held["stamp"] == stamp:
-            steps, values, epochs, times = (held[f"arr_{at}"] for at in range(4))
-            return History(name, steps, values, epochs, np.empty(len(values), object), times)
-    parts = LogReader(folder).series(columns, name).get(name)
+    parts = list(map(_columns, PointReader(folder, only=name).read_alone(keep)))
     if not parts:
         return None
-    folded = any(part[3][0] is not None for part in parts)
+    if len(parts) == 1:
+        return History(name, *parts[0])
     # Each column's parts are freed as they are joined, so the series is never in memory twice.
-    history = History(name, *(np.concatenate([part.pop(0) for part in parts]) for _ in range(5)))
-    if keep and cache and not folded and len(history) >= WORTH_CACHING:
-        arrays = history.steps, history.values, history.epochs, history.times
-        with suppress(OSError):
-            cache.parent.mkdir(parents=True, exist_ok=True)
-            with layout.replacing(cache) as file:
-                np.savez(file, *arrays, stamp=stamp)
-    return history
+    return History(name, *(np.concatenate([part.pop(0) for part in parts]) for _ in range(5)))
+
+
+def _columns(table: PointTable) -> list[NDArray[Any]]:
+    """In the order of a `History`'s fields."""
+    import numpy as np
+
+    values, steps, epochs, times, places = table.arrays()
+    names = np.array(list(table.counts), object)
+    if len(names) > 1:
+        folds = names[places]
+    else:
+        folds = np.empty(len(values), object)  # which is filled with `None`
+        if names[0] is not None:
+            folds.fill(names[0])
+    return [steps, values, epochs, folds, times]
 
 
 def rows_by_step(folder: Path, names: Sequence[str]) -> Iterator[list[Any]]:
     """A header, then a row for each step. A step that a metric repeats gets further rows."""
-    read = LogReader(folder).series(lambda each: each, names[0] if len(names) == 1 else None)
+    only = None
+    if len(names) == 1:
+        only = names[0]
+    read = LogReader(folder).series(lambda each: each, only)
     series = {name: read[name] for name in names if name in read}
     rows: dict[Any, dict[str, Any]] = {}
     epochs: dict[Any, Any] = {}

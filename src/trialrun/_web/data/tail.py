@@ -1,7 +1,6 @@
 """Tailing one run's record and series: each read parses only what was logged since the last."""
 
 import threading
-from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +11,8 @@ from cachetools import LRUCache
 
 from trialrun._status import Status
 from trialrun._store import layout
-from trialrun._store.cursor import MetricBlock, SeriesKey
-from trialrun._store.metric_stats import StatsReader
+from trialrun._store.cursor import SeriesKey
+from trialrun._store.point_cache import PointReader, PointTable
 from trialrun._store.reader import list_logs
 from trialrun._store.record import Record, record_of, stored
 from trialrun._store.summary import Summary, mark_lost_if_dead, summarise
@@ -31,28 +30,20 @@ class RunData(NamedTuple):
     metrics: Metrics
 
 
-class _PointReader(StatsReader):
-    CHECKPOINT, LONG_LOG = "curves", 2 * 2**20
-
-    def keep(self, attempt: int, block: MetricBlock) -> None:
-        rows = np.array([block.values, block.steps, block.epochs, block.times], float).T
-        self.points.setdefault((attempt, block.key), array("d")).frombytes(rows.tobytes())
-
+class _SeriesReader(PointReader):
     def metrics(self, names: Iterable[str]) -> Metrics:
+        """A series that has not grown is the same object as before, with what was drawn of it."""
         start = float(layout.read_document(self.folder / layout.HEADER).get("start") or 0)
-        found: Metrics = {name: {} for name in names}
-        parts: dict[SeriesKey, list[array[float]]] = {}
-        sources = self.sources
-        for (_, key), points in sorted(self.points.items(), key=lambda item: item[0][0]):
-            if key[0] in found and key[1] == sources[key[0]]:
-                parts.setdefault(key, []).append(points)
-        for key, arrays in parts.items():
-            if key not in self._series or 4 * len(self._series[key]) != sum(map(len, arrays)):
-                tables = [np.frombuffer(each).reshape(-1, 4) for each in arrays]
-                *columns, time = (np.concatenate([t[:, at] for t in tables]) for at in range(4))
-                value, step, epoch = columns
-                self._series[key] = Series(value, step, epoch, time - start)
-            found[key[0]][key[2]] = self._series[key]
+        found: Metrics = {}
+        tables_of, sources = self.tables(), self.sources
+        for name in names:
+            found[name], tables = {}, tables_of.get(name, [])
+            for fold in dict.fromkeys(fold for table in tables for fold in table.counts):
+                key = name, sources[name], fold
+                count = sum(table.counts.get(fold, 0) for table in tables)
+                if key not in self._series or len(self._series[key]) != count:
+                    self._series[key] = _series_of(tables, fold, start)
+                found[name][fold] = self._series[key]
         return found
 
     def _reset(self) -> None:
@@ -60,11 +51,27 @@ class _PointReader(StatsReader):
         self._series: dict[SeriesKey, Series] = {}
 
 
+def _series_of(tables: list[PointTable], fold: Any, start: float) -> Series:
+    parts = []
+    for table in tables:
+        if fold not in table.counts:
+            continue
+        *columns, places = table.arrays()
+        if len(table.counts) > 1:
+            is_own = places == list(table.counts).index(fold)
+            columns = [column[is_own] for column in columns]
+        parts.append(columns)
+    joined = (np.concatenate(each, dtype=float) for each in zip(*parts, strict=True))
+    value, step, epoch, time = joined
+    time -= start
+    return Series(value, step, epoch, time)
+
+
 class RunTailer:
     def __init__(self, folder: Path) -> None:
         self.folder, self.lock = folder, threading.Lock()
         self.size = 0
-        self._reader: _PointReader | None = None
+        self._reader: _SeriesReader | None = None
         self._stamp = ""
         self._summary: Summary = {}
         self._metrics: Metrics = {}
@@ -81,11 +88,12 @@ class RunTailer:
             return RunData(record_of(self.folder, summary), self._metrics)
 
     def _read_logs(self, folder: Path) -> Summary:
-        reader, self._reader = self._reader or _PointReader(folder), None  # dropped on an error
-        reader.logs = {
-            number: {name: str(path) for name in names if (path := confined(folder, name))}
-            for number, names in list_logs(folder).items()
-        }
+        reader = self._reader or _SeriesReader(folder)
+        self._reader = None  # so that it is dropped on an error
+        reader.logs = {}
+        for number, names in list_logs(folder).items():
+            paths = {name: confined(folder, name) for name in names}
+            reader.logs[number] = {name: str(path) for name, path in paths.items() if path}
         summary = reader.summary()
         self._metrics = reader.metrics(summary["statistics"])
         self._reader, self.size = reader, reader.size
@@ -119,15 +127,18 @@ class RunCache:
             data = self._outlines.get(key)
         if data is None:
             metrics = {
-                name: {
-                    fold: Outline(each, smoothings, zooms) if len(each) > OUTLINE_POINTS else each
-                    for fold, each in folds.items()
-                }
+                name: {fold: _outlined(each, smoothings, zooms) for fold, each in folds.items()}
                 for name, folds in RunTailer(record.dir).read().metrics.items()
             }
             with self._lock:
                 data = self._outlines[key] = RunData(record, metrics)
         return data._replace(record=record)
+
+
+def _outlined(series: Series, smoothings: Sequence[float], zooms: Sequence[Zoom]) -> Series:
+    if len(series) <= OUTLINE_POINTS:
+        return series
+    return Outline(series, smoothings, zooms)
 
 
 def _series_in(run: RunData) -> int:
