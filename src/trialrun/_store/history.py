@@ -55,7 +55,9 @@ def _columns(table: PointTable) -> list[NDArray[Any]]:
     """In the order of a `History`'s fields."""
     import numpy as np
 
-    values, steps, epochs, times, places = table.arrays()
+    values, steps, epochs, times, places = map(np.asarray, table.columns)  # these copy nothing
+    if table.steps.typecode == "q":
+        steps = steps.view(np.int64)  # NumPy takes it for `longlong`
     names = np.array(list(table.counts), object)
     if len(names) > 1:
         folds = names[places]

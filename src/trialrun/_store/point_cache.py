@@ -51,13 +51,6 @@ class PointTable:
         else:
             self.epochs.fromlist([math.nan if each is None else each for each in block.epochs])
 
-    def arrays(self) -> list[Any]:
-        """NumPy's views of the `columns`. No point can be added while one is alive."""
-        import numpy as np
-
-        types = {"d": np.float64, "q": np.int64, "I": np.uintc}
-        return [np.frombuffer(each, types[each.typecode]) for each in self.columns]
-
     def checksum(self) -> int:
         checksum = 0
         for column in self.columns:
@@ -74,7 +67,7 @@ class PointTable:
         shapes, counts, checksum = description
         table = cls()
         columns = [array(typecode, [0]) * length for typecode, length in shapes]
-        for column in columns:
+        for column in filter(len, columns):
             file.readinto(column)
         table.values, table.steps, table.epochs, table.times, table.folds = columns
         table.counts = dict(counts)

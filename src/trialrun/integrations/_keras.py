@@ -23,12 +23,12 @@ from trialrun.integrations._savers import SavingTraining
 from trialrun.integrations._training import Training
 
 
-class _State(threading.local):
+class _ThreadState(threading.local):
     fitting = False  # `fit` validates through `evaluate`, which must not be recorded twice
     trained = False
 
 
-_state = _State()
+_state = _ThreadState()
 
 
 def patch_results(keras: ModuleType, patcher: Patcher) -> None:

@@ -11,7 +11,6 @@ from cachetools import LRUCache
 
 from trialrun._status import Status
 from trialrun._store import layout
-from trialrun._store.cursor import SeriesKey
 from trialrun._store.point_cache import PointReader, PointTable
 from trialrun._store.reader import list_logs
 from trialrun._store.record import Record, record_of, stored
@@ -35,20 +34,25 @@ class _SeriesReader(PointReader):
         """A series that has not grown is the same object as before, with what was drawn of it."""
         start = float(layout.read_document(self.folder / layout.HEADER).get("start") or 0)
         found: Metrics = {}
-        tables_of, sources = self.tables(), self.sources
+        tables_of = self.tables()
         for name in names:
-            found[name], tables = {}, tables_of.get(name, [])
-            for fold in dict.fromkeys(fold for table in tables for fold in table.counts):
-                key = name, sources[name], fold
-                count = sum(table.counts.get(fold, 0) for table in tables)
-                if key not in self._series or len(self._series[key]) != count:
-                    self._series[key] = _series_of(tables, fold, start)
-                found[name][fold] = self._series[key]
+            counts: dict[Any, int] = {}  # of points, by fold
+            tables = tables_of.get(name, [])
+            for table in tables:
+                for fold, count in table.counts.items():
+                    counts[fold] = counts.get(fold, 0) + count
+            found[name] = {}
+            for fold, count in counts.items():
+                key = tables[0], fold  # a better source has other tables
+                series = self._series.get(key)
+                if series is None or series.count != count:
+                    series = self._series[key] = _series_of(tables, fold, start)
+                found[name][fold] = series
         return found
 
     def _reset(self) -> None:
         super()._reset()
-        self._series: dict[SeriesKey, Series] = {}
+        self._series: dict[tuple[PointTable, Any], Series] = {}
 
 
 def _series_of(tables: list[PointTable], fold: Any, start: float) -> Series:
@@ -56,13 +60,15 @@ def _series_of(tables: list[PointTable], fold: Any, start: float) -> Series:
     for table in tables:
         if fold not in table.counts:
             continue
-        *columns, places = table.arrays()
-        if len(table.counts) > 1:
-            is_own = places == list(table.counts).index(fold)
-            columns = [column[is_own] for column in columns]
-        parts.append(columns)
-    joined = (np.concatenate(each, dtype=float) for each in zip(*parts, strict=True))
-    value, step, epoch, time = joined
+        *columns, places = table.columns
+        if len(table.counts) == 1:
+            parts.append([np.array(each, float) for each in columns])  # copies, as a table grows
+        else:
+            is_own = np.asarray(places) == list(table.counts).index(fold)
+            parts.append([np.asarray(each)[is_own].astype(float) for each in columns])
+    value, step, epoch, time = parts[0]
+    if len(parts) > 1:
+        value, step, epoch, time = map(np.concatenate, zip(*parts, strict=True))
     time -= start
     return Series(value, step, epoch, time)
 
