@@ -56,7 +56,9 @@ Batches = IterableBatches | ArrayBatches
 def source_of(data: Any, batch_size: int | None, shuffle: bool, seed: int) -> Batches:
     if batch_size is not None:
         size = read_count("batch_size", batch_size)
-        return ArrayBatches(data, size, read_count("seed", seed, least=0) if shuffle else None)
+        if not shuffle:
+            return ArrayBatches(data, size, None)
+        return ArrayBatches(data, size, read_count("seed", seed, least=0))
     arrays = isinstance(data, tuple) and any(hasattr(each, "shape") for each in data)
     if shuffle or arrays or isinstance(data, Mapping) or hasattr(data, "iloc"):
         raise UsageError(
@@ -73,8 +75,11 @@ def source_of(data: Any, batch_size: int | None, shuffle: bool, seed: int) -> Ba
 def size_of(batch: Any) -> int:
     """The number of samples, which is the length of the first array in it; else 1."""
     while True:
-        if (shape := getattr(batch, "shape", None)) is not None:
-            return int(shape[0]) if len(shape) else 1
+        shape = getattr(batch, "shape", None)
+        if shape is not None:
+            if len(shape):
+                return int(shape[0])
+            return 1
         if isinstance(batch, tuple | list) and batch:
             if isinstance(batch[0], str | bytes | int | float):
                 return len(batch)
@@ -95,8 +100,10 @@ def _each(data: Any, function: Callable[[Any], Any]) -> Any:
 
 
 def _rows(array: Any) -> int:
-    if isinstance(array, list | range) or len(getattr(array, "shape", ())):
-        return len(array) if isinstance(array, list | range) else int(array.shape[0])
+    if isinstance(array, list | range):
+        return len(array)
+    if len(getattr(array, "shape", ())):
+        return int(array.shape[0])
     raise UsageError(
         f"batch_size cuts arrays, tensors, lists and DataFrames, and got {array!r:.60}. Give a "
         "loader or a generator without batch_size; a torch Dataset goes into a DataLoader."

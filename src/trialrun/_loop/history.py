@@ -63,7 +63,10 @@ class History(Hook):
     def to_pandas(self, mode: str | None = None) -> pandas.DataFrame:
         """Every row, or those of one `mode`: "train" or "eval". Further metrics get columns."""
         rows = [row for row in self.rows if mode in (None, row["mode"])]
-        columns = None if rows else _COLUMNS
+        if rows:
+            columns = None
+        else:
+            columns = _COLUMNS
         frame: pandas.DataFrame = needed("pandas", "pandas").DataFrame(rows, columns=columns)
         return frame
 
@@ -73,7 +76,10 @@ class History(Hook):
         `metric` is its name. It is drawn on `axes`, if those are given.
         """
         pyplot = needed("matplotlib.pyplot", "plot")
-        column = "mean_loss" if metric == "loss" else metric
+        if metric == "loss":
+            column = "mean_loss"
+        else:
+            column = metric
         if not any(column in row for row in self.rows):
             known = {name for row in self.rows for name in row}.difference(_COLUMNS[:3])
             raise UsageError(f"the history has no {metric!r}. {suggest(metric, known, 'metrics')}")

@@ -49,7 +49,10 @@ def describe(model: Any) -> dict[str, Any]:
 
 def named(objects: Any) -> dict[str, Any]:
     """One model, or a dict of objects to save, as a validated dict by name."""
-    things = dict(objects) if isinstance(objects, Mapping) else {"model": objects}
+    if isinstance(objects, Mapping):
+        things = dict(objects)
+    else:
+        things = {"model": objects}
     for name, thing in things.items():
         if not (isinstance(name, str) and name.replace("-", "_").isidentifier()):
             raise UsageError(f"an object's name is one word, as it names a file; got {name!r}.")
@@ -111,7 +114,9 @@ def _suffix(thing: Any) -> str:
 
 
 def _variables(thing: Any) -> list[Any]:
-    return list(thing.variables) if hasattr(thing, "variables") else [thing]
+    if hasattr(thing, "variables"):
+        return list(thing.variables)
+    return [thing]
 
 
 def _build(optimizer: Any, things: list[Any]) -> None:

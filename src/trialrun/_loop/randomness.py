@@ -37,11 +37,15 @@ class Randomness:
 
 def _capture() -> dict[str, Any]:
     state: dict[str, Any] = {"python": random.getstate()}
-    if numpy := sys.modules.get("numpy"):
+    numpy = sys.modules.get("numpy")
+    if numpy:
         name, keys, *rest = numpy.random.get_state()
         state["numpy"] = [name, keys.tolist(), *rest]
-    if torch := sys.modules.get("torch"):
-        devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    torch = sys.modules.get("torch")
+    if torch:
+        devices = []
+        if torch.cuda.is_initialized():
+            devices = torch.cuda.get_rng_state_all()
         state["torch"] = [
             each.numpy().tobytes().hex() for each in (torch.get_rng_state(), *devices)
         ]
@@ -52,9 +56,10 @@ def _restore(state: dict[str, Any]) -> None:
     if "python" in state:
         version, keys, gauss = state["python"]
         random.setstate((version, tuple(keys), gauss))
-    if "numpy" in state and (numpy := sys.modules.get("numpy")):
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if "numpy" in state and numpy:
         numpy.random.set_state(tuple(state["numpy"]))
-    if "torch" in state and (torch := sys.modules.get("torch")):
+    if "torch" in state and torch:
         host, *devices = (torch.ByteTensor(list(bytes.fromhex(each))) for each in state["torch"])
         torch.set_rng_state(host)
         torch.cuda.set_rng_state_all(devices[: torch.cuda.device_count()])

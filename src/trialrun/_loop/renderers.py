@@ -41,7 +41,9 @@ def choose_renderer() -> Renderer:
         return Renderer()
     if hasattr(ipython_shell(), "kernel"):
         return Notebook()
-    return Terminal() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else Log()
+    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        return Terminal()
+    return Log()
 
 
 class Log(Renderer):
@@ -49,7 +51,9 @@ class Log(Renderer):
         return min(max(elapsed / 4, 10), 300)  # a day's training makes some 300 lines
 
     def draw(self, share: float | None, text: str) -> None:
-        say(text if share is None else f"{int(share * 100):3}%  {text}")
+        if share is not None:
+            text = f"{int(share * 100):3}%  {text}"
+        say(text)
 
     def close(self, share: float | None, text: str | None) -> None:
         if text is not None:
@@ -66,7 +70,9 @@ class Notebook(Renderer):
         return 0.25
 
     def draw(self, share: float | None, text: str) -> None:
-        value = "" if share is None else f' value="{share:.4f}"'  # no value: an indeterminate bar
+        value = ""  # which gives an indeterminate bar
+        if share is not None:
+            value = f' value="{share:.4f}"'
         words = (
             f'<span style="font-family:monospace;white-space:pre-wrap">{html.escape(text)}</span>'
         )
@@ -95,9 +101,10 @@ class Terminal(Renderer):
 
     def __init__(self) -> None:
         self._stream = sys.stderr
-        fancy = "utf" in str(getattr(self._stream, "encoding", "")).lower()
-        self._marks = "━─" if fancy else "|."
-        self._spinner = cycle("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏" if fancy else "|/-\\")
+        if "utf" in str(getattr(self._stream, "encoding", "")).lower():
+            self._marks, self._spinner = "━─", cycle("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
+        else:
+            self._marks, self._spinner = "|.", cycle("|/-\\")
         self._drawn = self._mid_line = False
         self._unwatch = watch_streams(self._make_way, terminals_only=True)
 
@@ -109,8 +116,10 @@ class Terminal(Renderer):
             columns = 80
             with suppress(OSError, ValueError):
                 columns = os.get_terminal_size(self._stream.fileno()).columns or columns
-            width = min(_WIDTH, columns // 6)
-            line = f"{next(self._spinner) if share is None else self._bar(share, width)}  {text}"
+            if share is None:
+                line = f"{next(self._spinner)}  {text}"
+            else:
+                line = f"{self._bar(share, min(_WIDTH, columns // 6))}  {text}"
             while cell_len(line) >= columns:  # a line that wrapped could not be redrawn
                 line = line.rpartition("  ")[0]
             self._write(f"\r{line}\x1b[K")
@@ -130,7 +139,8 @@ class Terminal(Renderer):
         if self._drawn:
             self._write(_ERASE)
         self._drawn = False
-        self._mid_line = not text.endswith("\n") if text else self._mid_line
+        if text:
+            self._mid_line = not text.endswith("\n")
 
     def _bar(self, share: float, width: int) -> str:
         done = max(round(share * width), 1)

@@ -20,7 +20,10 @@ class Timer:
                 self._steps = read_count("every", every)
             elif counted := re.fullmatch(r"([1-9]\d*)? ?(step|epoch)s?", every):
                 count = int(counted[1] or 1)
-                self._steps, self._epochs = (count, 0) if counted[2] == "step" else (0, count)
+                if counted[2] == "step":
+                    self._steps = count
+                else:
+                    self._epochs = count
             elif every.isdigit():  # as a flag may hold it
                 self._steps = read_count("every", int(every))
             else:
@@ -39,7 +42,9 @@ class Timer:
         return step // self._steps > before // self._steps
 
     def after_epoch(self, epoch: int) -> bool:
-        return epoch % self._epochs == 0 if self._epochs else self._time_is_up()
+        if self._epochs:
+            return epoch % self._epochs == 0
+        return self._time_is_up()
 
     def fired(self) -> None:
         """Restart the clock after the hook has run, so a slow hook leaves time for training."""

@@ -126,30 +126,36 @@ class Cursor:
             while data := file.read(BLOCK_BYTES) + file.readline(MAX_LINE_BYTES):
                 tail = data.rpartition(b"\n")[2]
                 unfinished = 0 < len(tail) < MAX_LINE_BYTES and not _parse(tail)
-                offset += len(data) - len(tail) * unfinished
-                if events := _parse(data):
+                offset += len(data)
+                events = _parse(data)
+                if events:
                     yield events
                 if unfinished:  # the last line is truncated, or still being written
+                    offset -= len(tail)
                     break
             self.marks[name] = [offset, _checksum(file, offset)]
 
     def _set(self, events: list[Event]) -> None:
         for event in events:
-            if "m" not in event and isinstance(changes := event.get("set"), dict):
+            changes = event.get("set")
+            if "m" not in event and isinstance(changes, dict):
                 for name, value in changes.items():
                     was = self.fields.get(name)
-                    both = isinstance(was, dict) and isinstance(value, dict)
-                    self.fields[name] = was | value if both else value
+                    if isinstance(was, dict) and isinstance(value, dict):
+                        value = was | value
+                    self.fields[name] = value
                 if "status" in changes:
                     self.fields["end"] = event["t"]
 
     def _metric_blocks(self, name: str, events: list[Event]) -> Iterator[MetricBlock]:
         vias, folds = _column(events, "via"), _column(events, "fold")
-        alike = vias.count(vias[0]) == folds.count(folds[0]) == len(events)
-        groups: Iterable[tuple[Any, Iterable[Event]]] = [((vias[0], folds[0]), events)]
-        for (via, fold), group in groups if alike else groupby(events, _origin):
+        groups: Iterable[tuple[Any, Iterable[Event]]] = groupby(events, _origin)
+        if vias.count(vias[0]) == folds.count(folds[0]) == len(events):  # as is usual, and faster
+            groups = [((vias[0], folds[0]), events)]
+        for (via, fold), group in groups:
             with suppress(TypeError):  # its source or fold has a type that we never write
-                if block := self._block((name, rank_of(via or "log"), fold), list(group)):
+                block = self._block((name, rank_of(via or "log"), fold), list(group))
+                if block:
                     yield block
 
     def _block(self, key: SeriesKey, events: list[Event]) -> MetricBlock | None:
@@ -160,15 +166,21 @@ class Cursor:
         placed = kinds.union(map(type, epochs)) <= _POSITIONS
         if not (placed and set(map(type, values)) <= _NUMBERS):
             sound = [event for event in events if _mend(event, name)]
-            return self._block(key, sound) if sound else None
+            if sound:
+                return self._block(key, sound)
+            return None
         resume_keys = steps
         if type(None) in kinds:
             given, step = steps, self.last_steps.get(key, _counted_from(events[0], name))
-            steps = [step := step + 1 if each is None else each for each in given]
-            resume_keys = [
-                epoch if each is None and epoch is not None else step
-                for each, step, epoch in zip(given, steps, epochs, strict=True)
-            ]
+            steps, resume_keys = [], []
+            for each, epoch in zip(given, epochs, strict=True):
+                if each is None:  # it is counted on from the last point
+                    step += 1
+                    resume_keys.append(step if epoch is None else epoch)
+                else:
+                    step = each
+                    resume_keys.append(step)
+                steps.append(step)
         self.starts.setdefault(key, resume_keys[0])
         self.last_steps[key] = steps[-1]
         return MetricBlock(key, values, steps, epochs, list(map(_time, events)), resume_keys)
@@ -182,31 +194,41 @@ def _parse(data: bytes) -> list[Event]:
         if set(map(type, map(_time, events))) <= _NUMBERS and kinds <= {dict}:
             return events
     lines = data.splitlines()
-    return [event for line in lines for event in _parse(line)] if len(lines) > 1 else []
+    if len(lines) > 1:
+        return [event for line in lines for event in _parse(line)]
+    return []
 
 
 def _merged(streams: list[Iterator[list[Event]]]) -> Iterator[list[Event]]:
     """Merge logs by time. Each log keeps its own order, even if its clock went backwards."""
     if len(streams) == 1:
         yield from streams[0]
-    heads = {stream: block for stream in streams if (block := next(stream, None))}
+    firsts = {stream: next(stream, None) for stream in streams}
+    heads = {stream: block for stream, block in firsts.items() if block}
     while heads:
         horizon = min(block[-1]["t"] for block in heads.values())
         parts = []
         for stream, block in list(heads.items()):
-            whole = block[-1]["t"] <= horizon
-            cut = len(block) if whole else bisect_right(block, horizon, key=_time)
-            parts += [block[:cut]] if cut else []
+            cut = len(block)
+            if block[-1]["t"] > horizon:
+                cut = bisect_right(block, horizon, key=_time)
+            if cut:
+                parts.append(block[:cut])
             heads[stream] = block[cut:] or next(stream, [])
             if not heads[stream]:
                 del heads[stream]
-        yield parts[0] if len(parts) == 1 else list(heapq.merge(*parts, key=_time))
+        if len(parts) == 1:
+            yield parts[0]
+        else:
+            yield list(heapq.merge(*parts, key=_time))
 
 
 def _by_metric(events: list[Event], only: str | None) -> dict[str, list[Event]]:
     if only is not None:
         having = [event for event in events if only in event["m"]]
-        return {only: having} if having else {}
+        if having:
+            return {only: having}
+        return {}
     found = defaultdict(list)
     for event in events:
         for name in event["m"]:
@@ -232,7 +254,9 @@ def _kept_by_metric(events: list[Event]) -> dict[str, list[Kept]]:
 
 
 def _mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
+    if isinstance(value, dict):
+        return value
+    return {}
 
 
 def _mend(event: Event, name: str) -> bool:
@@ -244,8 +268,10 @@ def _mend(event: Event, name: str) -> bool:
 
 
 def _counted_from(first: Event, name: str) -> float:
-    step = first["after"].get(name) if isinstance(first.get("after"), dict) else None
-    return step if isinstance(step, int | float) else 0
+    step = _mapping(first.get("after")).get(name)
+    if isinstance(step, int | float):
+        return step
+    return 0
 
 
 def _origin(event: Event) -> tuple[Any, Any]:

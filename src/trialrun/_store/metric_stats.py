@@ -112,7 +112,9 @@ class StatsReader(LogReader):
             (only,) = behind
 
         def if_behind(block: MetricBlock) -> MetricBlock | None:
-            return block if block.key[0] in behind else None
+            if block.key[0] in behind:
+                return block
+            return None
 
         series = LogReader(self.folder).series(if_behind, only)
         return {name: points_of(filter(None, series.get(name, ()))) for name in behind}

@@ -26,7 +26,8 @@ def list_logs(folder: Path) -> dict[int, dict[str, str]]:
     """Each attempt's logs, by name."""
     logs: dict[int, dict[str, str]] = {}
     for name in sorted(os.listdir(folder)):
-        if match := layout.LOG.fullmatch(name):
+        match = layout.LOG.fullmatch(name)
+        if match:
             logs.setdefault(int(match[1]), {})[name] = f"{folder}/{name}"
     return logs
 
@@ -51,11 +52,13 @@ class LogReader:
         fields |= latest.fields
         for each in earlier:
             for name in _CARRIED_OVER:
-                if isinstance(held := self.cursors[each].fields.get(name), dict):
+                held = self.cursors[each].fields.get(name)
+                if isinstance(held, dict):
                     fields[name] = held | fields.get(name, {})
         fields.pop("began", None)
         attempts = [each for _, each in sorted(self.cursors.items()) if each.last_time is not None]
-        if pauses := [[a.last_time, b.fields["began"]] for a, b in pairwise(attempts)]:
+        pauses = [[a.last_time, b.fields["began"]] for a, b in pairwise(attempts)]
+        if pauses:
             fields["pauses"] = pauses
         return fields
 
@@ -79,7 +82,8 @@ class LogReader:
             raise Rewritten
         for number in sorted(self.logs, reverse=True):
             cursor = self.cursors.setdefault(number, Cursor())
-            if (known := set(cursor.starts)) & newly_resumed:
+            known = set(cursor.starts)
+            if known & newly_resumed:
                 raise Rewritten
             for block in self._new_blocks(number, only):
                 if block.key in resumed:
@@ -135,4 +139,6 @@ def files_read(folder: Path) -> dict[str, Any]:
     reader = LogReader(folder)
     reader.series(lambda block: None, only="")
     read = reader.fields.get("read")
-    return read if isinstance(read, dict) else {}
+    if isinstance(read, dict):
+        return read
+    return {}

@@ -29,14 +29,17 @@ def read_image(cell: Any, folder: Path, channels: str | None, rescale: bool) -> 
         image = array.astype("float32")
     except (TypeError, ValueError):
         raise ValueError("does not hold a rectangular array of numbers") from None
-    if not image.ndim or not image.size or not np.isfinite(image).all():
-        raise ValueError("holds NaN or infinity" if image.ndim and image.size else "holds no image")
+    if not image.ndim or not image.size:
+        raise ValueError("holds no image")
+    if not np.isfinite(image).all():
+        raise ValueError("holds NaN or infinity")
     if rescale and image.ndim > 1:
         image /= _FULL_SCALE.get(array.dtype.name, 1)
     if image.ndim == 2:
         return image[..., None]
-    is_first = image.ndim == 3 and (channels or channel_place(image.shape)) == "first"
-    return np.moveaxis(image, 0, -1) if is_first else image
+    if image.ndim == 3 and (channels or channel_place(image.shape)) == "first":
+        return np.moveaxis(image, 0, -1)
+    return image
 
 
 def channel_place(shape: tuple[int, ...]) -> str | None:
@@ -54,7 +57,8 @@ def _read_file(name: Any, folder: Path) -> Any:
     if not os.path.isfile(path):
         # Paths start at the table's folder, else at the working one; Windows writes backslashes.
         spellings = (Path(name), folder / str(name).replace("\\", "/"))
-        if (found := next(filter(os.path.isfile, spellings), None)) is None:
+        found = next(filter(os.path.isfile, spellings), None)
+        if found is None:
             raise ValueError(f"names the file {str(name)!r:.200}, which is not in {folder}")
         path = found
     if path.suffix != ".npy":
@@ -78,10 +82,14 @@ def _pixels(image: Any) -> Any:
     """A PIL image as a grey or RGB array. Transparency is dropped."""
     if image.mode.startswith(("I", "F")):  # more than 8 bits
         return np.asarray(image)
-    return np.asarray(image.convert("L" if image.mode in ("1", "L", "LA") else "RGB"))
+    if image.mode in ("1", "L", "LA"):
+        return np.asarray(image.convert("L"))
+    return np.asarray(image.convert("RGB"))
 
 
 def _stacked(cell: Any) -> Any:
     """A cell as one array. Parquet returns a nested list as an array of arrays."""
     array = np.asarray(cell)
-    return np.stack([_stacked(each) for each in array]) if array.dtype == object else array
+    if array.dtype == object:
+        return np.stack([_stacked(each) for each in array])
+    return array

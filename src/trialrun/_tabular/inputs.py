@@ -85,7 +85,10 @@ class Inputs:
             if mixed and self.shape is None:
                 common[2] = 3
             elif shape != common and not (mixed and shape[2] == 1):
-                other = "the network learnt from" if self.shape else f"{table.place(0)} has"
+                if self.shape:
+                    other = "the network learnt from"
+                else:
+                    other = f"{table.place(0)} has"
                 problem = f"has an image of {shape_text(shape)}, but {other} {shape_text(common)}"
                 raise table.fault(row, self.columns[0], problem, "Bring them to one size.")
         return common

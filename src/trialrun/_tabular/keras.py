@@ -18,9 +18,12 @@ class KerasNetwork:
 
     def __init__(self, model: Any) -> None:
         self.optimizer: Any = None
-        self._weights = model.get_weights() if model.built else []
-        graph = isinstance(model, keras.Sequential | keras.Function)
-        options = {"clone_function": _copy_layer, "recursive": True} if graph else {}
+        self._weights = []
+        if model.built:
+            self._weights = model.get_weights()
+        options = {}
+        if isinstance(model, keras.Sequential | keras.Function):
+            options = {"clone_function": _copy_layer, "recursive": True}
         try:
             self.model = keras.models.clone_model(model, **options)
         except Exception as error:
@@ -45,9 +48,7 @@ class KerasNetwork:
 
     def ends_in_sigmoid(self, x: Any) -> bool:
         last = self.model
-        while layers := [
-            each for each in getattr(last, "layers", ()) if hasattr(each, "layers") or _acts(each)
-        ]:
+        while layers := _acting_layers(last):
             last = layers[-1]
         return getattr(getattr(last, "activation", None), "__name__", None) == "sigmoid"
 
@@ -74,8 +75,9 @@ class KerasNetwork:
 
     def step(self, x: Any, y: Any, train: bool) -> dict[str, Any]:
         self.model.reset_metrics()
-        act = self.model.train_on_batch if train else self.model.test_on_batch
-        return dict(act(x, y, return_dict=True))
+        if train:
+            return dict(self.model.train_on_batch(x, y, return_dict=True))
+        return dict(self.model.test_on_batch(x, y, return_dict=True))
 
     def save(self, folder: Path) -> None:
         self.model.save(folder / FILE)
@@ -85,8 +87,11 @@ class KerasNetwork:
         self.model.load_weights(folder / FILE)
 
 
-def _acts(layer: Any) -> bool:
-    return not isinstance(layer, keras.layers.Flatten | keras.layers.Reshape)
+def _acting_layers(model: Any) -> list[Any]:
+    """Its layers, less those that only change a shape."""
+    reshapes = keras.layers.Flatten | keras.layers.Reshape
+    layers = getattr(model, "layers", ())
+    return [each for each in layers if hasattr(each, "layers") or not isinstance(each, reshapes)]
 
 
 def _copy_layer(layer: Any) -> Any:
@@ -97,10 +102,10 @@ def _copy_layer(layer: Any) -> Any:
 
 
 def _loss_function(loss: Any, logits: bool) -> Any:
-    if loss in ("cross_entropy", "binary_cross_entropy"):
-        binary = loss.startswith("binary")
-        kind = keras.losses.BinaryCrossentropy if binary else keras.losses.CategoricalCrossentropy
-        return kind(from_logits=logits)
+    if loss == "cross_entropy":
+        return keras.losses.CategoricalCrossentropy(from_logits=logits)
+    if loss == "binary_cross_entropy":
+        return keras.losses.BinaryCrossentropy(from_logits=logits)
     if "sparse" in getattr(loss, "__name__", type(loss).__name__).lower():
         return lambda wanted, given: loss(keras.ops.argmax(wanted, axis=1), given)
     return loss

@@ -42,20 +42,27 @@ class Network(Protocol):
 
 
 def framework_of(network: Any) -> str:
-    if is_keras_model(network) or is_torch_module(network):
-        return "keras" if is_keras_model(network) else "torch"
+    if is_keras_model(network):
+        return "keras"
+    if is_torch_module(network):
+        return "torch"
     raise UsageError(f"the network is a Keras model or a torch module, got {network!r:.80}.")
 
 
 def loss_name(loss: Any) -> str | None:
     """The key in `_LOSSES` for a loss's name. An unrecognised callable keeps its own name."""
-    given = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+    if loss is None:
+        return None
+    if isinstance(loss, str):
+        given = loss
+    else:
+        given = getattr(loss, "__name__", type(loss).__name__)
     word = re.sub(r"[^a-z0-9]|loss$", "", given.lower())
     name = next((name for name, pattern in _LOSSES.items() if re.fullmatch(pattern, word)), None)
-    if name is None and not (loss is None or callable(loss)):
+    if name is None and not callable(loss):
         hint = suggest(str(loss), _LOSSES, "losses")
         raise UsageError(f"there is no loss {loss!r}. {hint} A function will do as well.")
-    return name or (None if loss is None else given)
+    return name or given
 
 
 def optimizer_name(optimizer: str) -> str:

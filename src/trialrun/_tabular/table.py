@@ -28,10 +28,13 @@ class Table:
         if isinstance(table, str | os.PathLike):
             path = Path(table).expanduser()
             self.name, self.folder = path.name, path.absolute().parent
-            is_parquet = path.suffix.lower() in (".parquet", ".pq")
-            table = _read_parquet(path) if is_parquet else self._read_csv(path)
+            if path.suffix.lower() in (".parquet", ".pq"):
+                table = _read_parquet(path)
+            else:
+                table = self._read_csv(path)
         if isinstance(table, Mapping):
-            if len(lengths := {len(cells) for cells in table.values()}) > 1:
+            lengths = {len(cells) for cells in table.values()}
+            if len(lengths) > 1:
                 raise UsageError(
                     f"the columns of {what} have different lengths: {sorted(lengths)}."
                 )
@@ -47,8 +50,9 @@ class Table:
 
     def names(self, given: Any, what: str) -> list[Any]:
         """One column's name or several, as a list, checked."""
-        several = hasattr(given, "__iter__") and not isinstance(given, str)
-        names = list(given) if several else [given]
+        names = [given]
+        if hasattr(given, "__iter__") and not isinstance(given, str):
+            names = list(given)
         if not names or len(set(names)) < len(names):
             raise UsageError(f"{what} names one column or several, each once; got {names!r:.100}.")
         for name in names:
@@ -74,9 +78,12 @@ class Table:
         for at, name in enumerate(names):
             cells = self.cells(name)
             with np.errstate(over="ignore"):
-                plain = cells.dtype.kind in "biuf"
-                matrix[:, at] = cells.to_numpy("float64") if plain else list(map(as_number, cells))
-            if not (finite := np.isfinite(matrix[:, at])).all():
+                if cells.dtype.kind in "biuf":
+                    matrix[:, at] = cells.to_numpy("float64")
+                else:
+                    matrix[:, at] = list(map(as_number, cells))
+            finite = np.isfinite(matrix[:, at])
+            if not finite.all():
                 row = int(finite.argmin())
                 problem = f"holds {cells.tolist()[row]!r:.60}, which is no finite number"
                 raise self.fault(row, name, problem, "Correct it, or leave the column out.")
@@ -109,7 +116,9 @@ class Table:
 def as_number(cell: Any) -> float:
     """The cell as a float, or NaN if it is not a number."""
     try:
-        return float(cell) if np.ndim(cell) == 0 else np.nan
+        if np.ndim(cell) == 0:
+            return float(cell)
+        return np.nan
     except (TypeError, ValueError):
         return np.nan
 

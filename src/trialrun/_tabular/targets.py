@@ -34,19 +34,24 @@ class Targets:
             least = {None: 0, "cross_entropy": 0, "binary_cross_entropy": 1}.get(loss, 0.9)
             is_one_hot = switches and (values.sum(axis=1) == 1).mean() >= least
             _check_width(width, len(columns), f"there are {len(columns)} target columns")
-            kind = "one-hot" if is_one_hot else "numbers"
-            return cls(columns, kind, columns if is_one_hot else [], width)
+            if is_one_hot:
+                return cls(columns, "one-hot", columns, width)
+            return cls(columns, "numbers", [], width)
         cells = table.cells(columns[0])
         declared = hasattr(cells.dtype, "categories")
         if any(np.ndim(cell) for cell in cells[:1]):
             raise table.fault(0, columns[0], "holds an array", "Give each target its own column.")
-        found = cells.cat.categories if declared else cells.unique()
+        if declared:
+            found = cells.cat.categories
+        else:
+            found = cells.unique()
         classes = list(dict.fromkeys(map(_label, found)))
         numeric = sum(isinstance(each, int | float) or _is_numeral(each) for each in classes)
         if not declared and cells.dtype.kind != "b" and 2 * numeric > len(classes):
             fractional = any(float(each) % 1 for each in classes if not isinstance(each, str))
             amounts = len(classes) != 2 or loss in ("mse", "mae", "huber")
-            amounts = amounts or (loss is None and set(classes) != {0, 1} and numeric == 2)
+            if loss is None and set(classes) != {0, 1} and numeric == 2:
+                amounts = True  # two numbers other than 0 and 1 are no labels
             if (fractional and len(classes) != width) or (width == 1 and amounts):
                 table.numbers(columns)
                 _check_width(width, 1, f"column {columns[0]!r} holds one number for each row")
@@ -90,7 +95,10 @@ class Targets:
         elif self.squash == "sigmoid":
             outputs = special.expit(outputs)
         if self.kind == "numbers":
-            names = [name] if self.width == 1 else [f"{name}_{each}" for each in self.columns]
+            if self.width == 1:
+                names = [name]
+            else:
+                names = [f"{name}_{each}" for each in self.columns]
             return dict(zip(names, outputs.T, strict=True))
         if self.width == 1:
             outputs = np.hstack([1 - outputs, outputs])
@@ -111,7 +119,9 @@ class Targets:
 
 def _label(cell: Any) -> Any:
     """A cell as a label. Text is normalised, since an accented letter has two Unicode forms."""
-    return unicodedata.normalize("NFC", cell) if isinstance(cell, str) else to_jsonable(cell)
+    if isinstance(cell, str):
+        return unicodedata.normalize("NFC", cell)
+    return to_jsonable(cell)
 
 
 def _is_numeral(label: Any) -> bool:

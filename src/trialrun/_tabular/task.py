@@ -30,7 +30,10 @@ class TrainingTask:
         probe, outputs = self._find_layout(x, np.arange(_PROBE_ROWS) % len(table))
         self.targets = Targets.of(table, targets, outputs.shape[1], loss_name(loss))
         self.loss_name = self._choose_loss(loss_name(loss))
-        self.loss = loss if callable(loss) else self.loss_name
+        if callable(loss):
+            self.loss = loss
+        else:
+            self.loss = self.loss_name
         if self.loss_name.endswith("cross_entropy"):
             sums_to_one = outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=1e-2)
             if not ((sums_to_one and outputs.shape[1] > 1) or network.ends_in_sigmoid(probe)):
@@ -46,7 +49,9 @@ class TrainingTask:
             table = Table(validation, "the validation table")
             x, y = self.inputs.reader(table), self.targets.reader(table)
             return whole, Part(x, y, np.arange(len(table)))
-        count = max(round(validation * len(whole.rows)), 1) if 0 < validation < 1 else 0
+        count = 0
+        if 0 < validation < 1:
+            count = max(round(validation * len(whole.rows)), 1)
         if not 0 < count < len(whole.rows):
             raise UsageError(
                 "validation is a table, or a share between 0 and 1 that leaves some rows to train "
@@ -74,12 +79,16 @@ class TrainingTask:
                 cause = f"{type(error).__name__}: {' '.join(str(error).split()):.400}"
             problems.append(f"Given a batch of {shape_text(batch.shape)}, {cause}")
         columns = self.inputs.columns
-        what = f"the {len(columns)} input columns" if columns[1:] else f"column {columns[0]!r}"
+        if len(columns) > 1:
+            what = f"the {len(columns)} input columns"
+        else:
+            what = f"column {columns[0]!r}"
         raise UsageError(f"the network does not fit {what}. {problems[0]}")
 
     def _choose_loss(self, name: str | None) -> str:
         targets = self.targets
-        name = name or ("cross_entropy" if targets.classes else "mse")
+        if not name:
+            name = "cross_entropy" if targets.classes else "mse"
         if name == "cross_entropy" and targets.width == 1:
             if not targets.classes:
                 raise UsageError(

@@ -30,7 +30,8 @@ class TorchNetwork:
 
     @classmethod
     def rebuilt(cls, folder: Path) -> TorchNetwork:
-        if not isinstance(saved := _read(folder), nn.Module):
+        saved = _read(folder)
+        if not isinstance(saved, nn.Module):
             raise ValueError("it has a custom class, so only its weights were saved")
         return cls(saved)
 
@@ -48,7 +49,9 @@ class TorchNetwork:
         parameters = [each for each in self.model.parameters() if each.requires_grad]
         if not parameters:
             raise UsageError("the network has no parameter that can be trained.")
-        options = {} if rate is None else {"lr": rate}
+        options = {}
+        if rate is not None:
+            options["lr"] = rate
         if isinstance(optimizer, str):
             optimizer = getattr(torch.optim, optimizer)
         elif isinstance(optimizer, torch.optim.Optimizer):  # bound to the original network
@@ -65,7 +68,8 @@ class TorchNetwork:
         self.model.train(train)
         if len(x) == 1:  # a last batch of one row has no statistics of its own
             for each in self.model.modules():
-                each.training = each.training and "BatchNorm" not in type(each).__name__
+                if "BatchNorm" in type(each).__name__:
+                    each.training = False
         with torch.set_grad_enabled(train):
             wanted = self._tensor(y)
             given = self.model(self._tensor(x)).reshape(wanted.shape)
@@ -92,11 +96,15 @@ class TorchNetwork:
 
     def load(self, folder: Path) -> None:
         saved = _read(folder)
-        self.model.load_state_dict(saved.state_dict() if isinstance(saved, nn.Module) else saved)
+        if isinstance(saved, nn.Module):
+            saved = saved.state_dict()
+        self.model.load_state_dict(saved)
 
     def _tensor(self, array: Any) -> Any:
         like = next(self.model.parameters(), None)
-        return torch.tensor(array) if like is None else torch.tensor(array).to(like)
+        if like is None:
+            return torch.tensor(array)
+        return torch.tensor(array).to(like)
 
 
 def _read(folder: Path) -> Any:

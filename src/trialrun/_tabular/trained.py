@@ -84,7 +84,10 @@ class Trained:
         if network is not None and framework_of(network) != mapping["framework"]:
             raise UsageError(f"{folder} holds a {mapping['framework']} network. Give one of those.")
         try:
-            copy = kind.rebuilt(folder) if network is None else kind(network)
+            if network is None:
+                copy = kind.rebuilt(folder)
+            else:
+                copy = kind(network)
             copy.forward(inputs.blank())
             if network is not None:
                 copy.load(folder)
@@ -100,13 +103,17 @@ class Trained:
         batches = (read(rows[at : at + batch_size]) for at in range(0, len(rows), batch_size))
         outputs = np.concatenate([self._network.forward(batch) for batch in batches])
         columns = self._targets.columns_for(outputs.reshape(len(rows), -1), name)
-        if taken := [column for column in columns if column in table.frame.columns]:
+        taken = [column for column in columns if column in table.frame.columns]
+        if taken:
             raise UsageError(f"{table.name} has a column {taken[0]!r} already. Give another name=.")
         frame: pandas.DataFrame = table.frame.assign(**columns)
         return frame
 
     def __repr__(self) -> str:
-        kind = f"{len(self.classes)} classes" if self.classes else "numbers"
+        if self.classes:
+            kind = f"{len(self.classes)} classes"
+        else:
+            kind = "numbers"
         return f"<Trained {self.inputs!r:.80} -> {self.targets!r:.80} ({kind})>"
 
 

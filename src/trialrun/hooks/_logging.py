@@ -84,7 +84,9 @@ class TensorBoard(Hook):
         if not is_further_rank():
             with self._warn.guard("TensorBoard summaries"):
                 # What an earlier attempt wrote past its checkpoint is dropped from the charts.
-                purge = loop.step + 1 if loop.step else None
+                purge = None
+                if loop.step:
+                    purge = loop.step + 1
                 self.writer = SummaryWriter(str(run_dir() / self._folder), purge_step=purge)
 
     def on_report(self, loop: Loop, values: Mapping[str, float]) -> None:

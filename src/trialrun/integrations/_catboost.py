@@ -50,15 +50,17 @@ def patch_results(catboost: ModuleType, patcher: Patcher) -> None:
         if run is None:
             return original(model, data, tests, params, *args)
         training = _Boosting()
-        continued = args[1] if args[1:] else None  # `init_model`, which may be this very model
-        earlier_trees = 0 if continued is None else continued.tree_count_
-        follows = run.followed and can_follow() and params.get("task_type") != "GPU"
-        progress = Progress(params, training.judge) if follows else None
+        earlier_trees = 0
+        if len(args) > 1 and args[1] is not None:  # `init_model`, which may be this very model
+            earlier_trees = args[1].tree_count_
+        progress = None
+        if run.followed and can_follow() and params.get("task_type") != "GPU":
+            progress = Progress(params, training.judge)
         try:
             with progress or nullcontext():
-                result = original(
-                    model, data, tests, progress.params if progress else params, *args
-                )
+                if progress is not None:
+                    params = progress.params
+                result = original(model, data, tests, params, *args)
         except BaseException:
             training.record(training.judged)
             training.finish()  # CatBoost turns our `Pruned` into a `KeyboardInterrupt`
@@ -84,7 +86,10 @@ def _evaluated(model: Any, tests: list[Any], names: set[str]) -> dict[str, float
     """With `metric_period`, early stopping may keep a round that has only its own metric."""
     values = {}
     for number, pool in enumerate(tests):
-        prefix = f"validation_{number}_" if len(tests) > 1 else "validation_"
+        if len(tests) > 1:
+            prefix = f"validation_{number}_"
+        else:
+            prefix = "validation_"
         for name in names:
             if name.startswith(prefix):
                 metric = name.removeprefix(prefix)
@@ -107,7 +112,10 @@ def _rounds(model: Any) -> Rounds:
     has_several = any(len(sets) > 1 for sets in tests)
     for step, sets in enumerate(tests, 1):
         for number, metrics in enumerate(sets):
-            data = f"validation_{number}" if has_several else "validation"
+            if has_several:
+                data = f"validation_{number}"
+            else:
+                data = "validation"
             for name, value in metrics.items():
                 rounds[step][f"{data}_{name}"] = float(value)
     return dict(sorted(rounds.items()))

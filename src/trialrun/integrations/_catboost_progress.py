@@ -127,7 +127,10 @@ class Progress:
         tests = self._meta["test_sets"]
         sets = dict.fromkeys(self._meta["learn_sets"], ("learn", self._meta["learn_metrics"]))
         for number, key in enumerate(tests):
-            name = f"validation_{number}" if len(tests) > 1 else "validation"
+            if len(tests) > 1:
+                name = f"validation_{number}"
+            else:
+                name = "validation"
             sets[key] = name, self._meta["test_metrics"]
         values = {}
         for key, (name, metrics) in sets.items():

@@ -157,7 +157,10 @@ def _words(name: str, value: Any, action: Any) -> list[str]:
             return [option]
         return []
     is_spread = action and action.nargs not in (None, "?") and isinstance(value, list)
-    items = value if is_spread else [value]
+    if is_spread:
+        items = value
+    else:
+        items = [value]
     words = [each if isinstance(each, str) else json.dumps(each) for each in items]
     if not option:  # a positional argument
         return words

@@ -56,8 +56,9 @@ def _added(keras: Any, callback: Any, call: inspect.BoundArguments) -> Iterator[
     """Add a callback to a call of the model's method, and yield all of the call's callbacks."""
     given = call.arguments.get("callbacks") or []
     if not isinstance(given, keras.callbacks.CallbackList):
-        theirs = given if isinstance(given, list | tuple) else [given]
-        call.arguments["callbacks"] = [*theirs, callback]
+        if not isinstance(given, list | tuple):
+            given = [given]
+        call.arguments["callbacks"] = [*given, callback]
         yield call.arguments["callbacks"]
         return
     # Keras uses such a list as it is, with its own class, parameters and default callbacks.
@@ -123,7 +124,8 @@ def _evaluate(keras: ModuleType, original: Any, *args: Any, **kwargs: Any) -> An
     with _added(keras, collector, call):
         returned = original(*call.args, **call.kwargs)
     training = Training()
-    if samples := _count(call.arguments.get("x")):
+    samples = _count(call.arguments.get("x"))
+    if samples:
         training.describe(lambda: {"eval_samples": samples})
     training.evaluated(results)
     return returned
@@ -188,11 +190,17 @@ def _recorder_type(keras: Any) -> Any:
 def _settings(keras: Any, model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     data, validation = arguments.get("x"), arguments.get("validation_data")
     samples = _count(data)
-    held_out = _count(validation[0] if isinstance(validation, tuple | list) else validation)
-    if samples and validation is None and (split := arguments.get("validation_split")):
+    if isinstance(validation, tuple | list):
+        held_out = _count(validation[0])
+    else:
+        held_out = _count(validation)
+    split = arguments.get("validation_split")
+    if samples and validation is None and split:
         held_out = samples - int(samples * (1.0 - split))
         samples -= held_out
     batch_size = arguments.get("batch_size") or getattr(data, "batch_size", None)
+    if not batch_size:
+        batch_size = 32 if samples else None  # Keras's default, for arrays
     optimizer = getattr(model, "optimizer", None)
     rate = optimizer and _learning_rate(keras, optimizer)
     return {
@@ -200,7 +208,7 @@ def _settings(keras: Any, model: Any, arguments: dict[str, Any]) -> dict[str, An
         "loss": _loss_name(getattr(model, "loss", None)),
         "optimizer": optimizer and type(optimizer).__name__,
         "learning_rate": rate and float(f"{rate:.7g}"),
-        "batch_size": batch_size or (32 if samples else None),
+        "batch_size": batch_size,
         "samples": samples,
         "validation_samples": held_out,
     }
@@ -210,7 +218,9 @@ def _learning_rate(keras: Any, optimizer: Any) -> float | None:
     rate = optimizer.learning_rate
     if hasattr(keras, "ops"):
         return scalar(keras.ops.convert_to_numpy(rate))
-    return None if callable(rate) else scalar(rate)  # a legacy optimiser gives its schedule
+    if callable(rate):  # a legacy optimiser gives its schedule
+        return None
+    return scalar(rate)
 
 
 def _loss_name(loss: Any) -> Any:
@@ -223,9 +233,13 @@ def _loss_name(loss: Any) -> Any:
 
 def _count(data: Any) -> int | None:
     while isinstance(data, dict | list | tuple) and data:
-        data = next(iter(data.values() if isinstance(data, dict) else data))
+        if isinstance(data, dict):
+            data = list(data.values())
+        data = data[0]
     with suppress(Exception):
-        return int(data.shape[0] if hasattr(data, "shape") else len(data.dataset))
+        if hasattr(data, "shape"):
+            return int(data.shape[0])
+        return len(data.dataset)
     return None
 
 

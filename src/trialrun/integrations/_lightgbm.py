@@ -26,8 +26,8 @@ def patch_results(lightgbm: ModuleType, patcher: Patcher) -> None:
         call = inspect.signature(original).bind(*args, **kwargs)
         call.arguments["callbacks"] = [*(call.arguments.get("callbacks") or ()), record]
         result = original(*call.args, **call.kwargs)
-        if models and (best := rounds.get(models[0].best_iteration)):
-            training.restored(best, "LightGBM's early stopping")
+        if models and models[0].best_iteration in rounds:
+            training.restored(rounds[models[0].best_iteration], "LightGBM's early stopping")
         training.finish()
         return result
 

@@ -39,7 +39,8 @@ def _fit(package: str, original: Any, trainer: Any, *args: Any, **kwargs: Any) -
     finally:
         trainer.callbacks = [each for each in trainer.callbacks if each is not recorder]
         was_terminated = getattr(trainer, "received_sigterm", False)  # since version 2
-        if was_terminated and (run := current()):  # it exits as if all were well
+        run = current()
+        if was_terminated and run:  # it exits as if all were well
             run.cut_off = "SIGTERM"
     if recorder.training is not None:
         recorder.training.finish()
@@ -111,7 +112,9 @@ def _recorder_type(package: str) -> Any:
         def on_train_start(self, trainer: Any, module: Any) -> None:
             if current() is not None and trainer.is_global_zero:
                 self.training, batches = _training_of(trainer), trainer.num_training_batches
-                known = batches if isinstance(batches, int) else None
+                known = None
+                if isinstance(batches, int):
+                    known = batches
                 self.training.begin(_planned(trainer), known, trainer.current_epoch)
                 self.training.describe(lambda: _details(package, trainer, module))
 
@@ -155,7 +158,8 @@ def _recorder_type(package: str) -> Any:
 
         def _stop_if_pruned(self, trainer: Any) -> None:
             # Outside a search, rank 0 may be the only one that records, and nobody would answer.
-            if (run := current()) is None or run.client.objective is None:
+            run = current()
+            if run is None or run.client.objective is None:
                 return
             if trainer.strategy.broadcast(self.training is not None and self.training.should_stop):
                 _stop(trainer)
@@ -179,14 +183,21 @@ def _stop(trainer: Any) -> None:
     trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = 0
 
 
-def _planned(trainer: Any) -> int | None:
-    return trainer.max_epochs if (trainer.max_epochs or 0) > 0 else None
+def _planned(trainer: Any) -> Any:
+    if (trainer.max_epochs or 0) > 0:
+        return trainer.max_epochs
+    return None
 
 
 def _loss(trainer: Any, outputs: Any) -> Any:
-    loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
+    if isinstance(outputs, dict):
+        loss = outputs.get("loss")
+    else:
+        loss = outputs
     factor = trainer.accumulate_grad_batches  # which Lightning has divided it by
-    return loss if loss is None or factor == 1 else loss * factor
+    if loss is None or factor == 1:
+        return loss
+    return loss * factor
 
 
 def _metrics(trainer: Any) -> dict[str, Any]:

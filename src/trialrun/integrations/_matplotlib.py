@@ -54,13 +54,17 @@ def _saved_png(path: Path) -> bytes | None:
     if path.suffix.lower() != ".png" or not path.is_file():
         return None
     data = path.read_bytes()
-    return data if data.startswith(b"\x89PNG") else None
+    if data.startswith(b"\x89PNG"):
+        return data
+    return None
 
 
 def _name(path: Path) -> str:
     """A plot's name includes its folder, since `a/loss.png` and `b/loss.png` are two plots."""
     outside = path.is_absolute() or ".." in path.parts
-    return path.stem if outside else "-".join((*path.parts[:-1], path.stem))
+    if outside:
+        return path.stem
+    return "-".join((*path.parts[:-1], path.stem))
 
 
 def _show_one(original: Any, figure: Any, *args: Any, **kwargs: Any) -> Any:
@@ -75,6 +79,7 @@ def _without_complaint(show: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _record(figure: Any, name: str | None = None, drawn: bytes | None = None, **looks: Any) -> None:
-    if (run := current()) is not None:
+    run = current()
+    if run is not None:
         with run.log.warn.guard("a figure"):
             plots.save_figure(run.dir, figure, name, drawn, **looks)

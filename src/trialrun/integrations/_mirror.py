@@ -61,7 +61,9 @@ class Mirror:
         fallback_step: int | None = None,
     ) -> None:
         """Raises `Pruned`, unless the call comes from a library's loop or from another thread."""
-        run = None if _calls.is_repeat else current()
+        if _calls.is_repeat:
+            return
+        run = current()
         if run is None or not (type(values) is dict or isinstance(values, Mapping)):
             return
         flat = _flattened(values)
@@ -70,8 +72,9 @@ class Mirror:
         epoch = fold = None
         if not _POSITIONS.isdisjoint(numbers):
             epoch, fold = numbers.pop("epoch", None), numbers.pop("fold", None)
-            # Beside an epoch, a plain `step` may count within it.
-            names = _GLOBAL_STEPS if epoch is not None else _GLOBAL_STEPS + _STEPS
+            names = _GLOBAL_STEPS
+            if epoch is None:  # beside an epoch, a plain `step` may count within it
+                names = _GLOBAL_STEPS + _STEPS
             logged = [numbers.pop(name) for name in names if name in numbers]
             if step is None and logged:
                 step = logged[0]
@@ -104,7 +107,8 @@ class Mirror:
 
     def params(self, values: Mapping[str, Any]) -> None:
         """Record them as flags, less those that only repeat a flag."""
-        if (run := current()) is None:
+        run = current()
+        if run is None:
             return
         with run.log.warn.guard("another tracker's parameters"):
             flags = {canonical(name): each for name, each in run.resolver.received.items()}

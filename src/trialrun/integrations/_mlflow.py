@@ -59,4 +59,6 @@ def _record(mirror: Mirror, metrics: Iterable[tuple[str, Any, Any]]) -> None:
 def _typed(text: Any) -> Any:
     """A batch holds each parameter as its text."""
     value = infer(str(text))
-    return value if str(value) == text else text
+    if str(value) == text:
+        return value
+    return text

@@ -14,14 +14,16 @@ def patch_results(module: Any, patcher: Patcher) -> None:
 
     @contextmanager
     def owning() -> Iterator[None]:
-        owners.append(owner := object())
+        owner = object()
+        owners.append(owner)
         try:
             yield
         finally:
             owners.remove(owner)
 
     def marked(splits: Iterator[Any]) -> Iterator[Any]:
-        if owners or (run := current()) is None:
+        run = current()
+        if owners or run is None:
             yield from splits
             return
         try:
@@ -35,7 +37,9 @@ def patch_results(module: Any, patcher: Patcher) -> None:
 
     def split(original: Any, splitter: Any, *args: Any, **kwargs: Any) -> Any:
         splits = original(splitter, *args, **kwargs)
-        return splits if getattr(splitter, "n_splits", 0) == 1 else marked(splits)
+        if getattr(splitter, "n_splits", 0) == 1:
+            return splits
+        return marked(splits)
 
     def search(original: Any, *args: Any, **kwargs: Any) -> Any:
         with owning():
@@ -48,7 +52,8 @@ def patch_results(module: Any, patcher: Patcher) -> None:
         return search(original, parallel, *args, **kwargs)
 
     def try_candidate(original: Any, *args: Any, **kwargs: Any) -> Any:
-        if (run := current()) is None:
+        run = current()
+        if run is None:
             return original(*args, **kwargs)
         run.candidates.append(None)
         try:

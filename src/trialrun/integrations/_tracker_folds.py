@@ -21,7 +21,8 @@ class TrackerRuns:
 
     def use(self, id: str) -> None:
         """The tracker's run `id` is about to log."""
-        if (run := current()) is None:
+        run = current()
+        if run is None:
             return
         if run is not self._recorded:
             self._recorded, self._turn, self._is_marked, self._folds = run, None, False, {}
@@ -42,12 +43,16 @@ class TrackerRuns:
         if not isinstance(fold, int | str) or isinstance(fold, bool):
             return
         self.use(id)
-        if (run := current()) is not None and self._folds.get(id) != fold:
+        run = current()
+        if run is not None and self._folds.get(id) != fold:
             self._folds[id] = fold
             run.mark(Mark(0, FOLD, "tracker", fold, run=id))
 
     def begin(self, id: str, name: Any) -> None:
         """A name such as `fold-2` gives the run's fold."""
         self.use(id)
-        if isinstance(name, str) and (found := re.search(_IN_NAME, name)):
+        if not isinstance(name, str):
+            return
+        found = re.search(_IN_NAME, name)
+        if found:
             self.name_fold(id, int(found[1]))

@@ -67,7 +67,8 @@ class Training:
         self._recorder.begin()
         self._set_training(True)
         try:
-            if found := single_numbers(values):
+            found = single_numbers(values)
+            if found:
                 self._recorder.forget_kept(found)
                 self._logged(found, step)
                 self._recorder.log_at(found, step, epoch)
@@ -100,7 +101,8 @@ class Training:
 
     def evaluated(self, values: Mapping[str, Any]) -> None:
         """Record `values` from outside a training, as `eval_NAME`. It may raise `Pruned`."""
-        if found := {f"eval_{name}": each for name, each in single_numbers(values).items()}:
+        found = {f"eval_{name}": each for name, each in single_numbers(values).items()}
+        if found:
             here = None if self._recorder.is_first else 0
             self._recorder.log(found, here, here)
 
@@ -117,7 +119,8 @@ class Training:
     def _log(self, values: Mapping[str, Any], epochs: int) -> None:
         self._recorder.begin()
         try:
-            if found := single_numbers(values):
+            found = single_numbers(values)
+            if found:
                 self._recorder.forget_kept(found)
                 self._logged(found, self._recorder.step)
                 self._recorder.log(found, 0, epochs)

@@ -22,7 +22,8 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
     rows: dict[int, dict[str, float]] = {}  # what that training logged, by step
 
     def train(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
-        trainings.append(training := Training())
+        training = Training()
+        trainings.append(training)
         training.trains(trainer.model)
         data_of.clear()
         rows.clear()
@@ -45,8 +46,12 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
     def evaluate(
         original: Any, trainer: Any, eval_dataset: Any = None, *args: Any, **kw: Any
     ) -> Any:
-        data = trainer.eval_dataset if eval_dataset is None else eval_dataset
-        evaluating.append((trainer, trainer.eval_dataset[data] if isinstance(data, str) else data))
+        data = eval_dataset
+        if data is None:
+            data = trainer.eval_dataset
+        if isinstance(data, str):  # the name of one of several sets
+            data = trainer.eval_dataset[data]
+        evaluating.append((trainer, data))
         try:
             return original(trainer, eval_dataset, *args, **kw)
         finally:
@@ -61,15 +66,25 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
             data_of[name, fold] = data
         elif name.startswith("eval_") and data is trainer.train_dataset:
             return f"other_{name}"
-        return name if data_of.setdefault((name, fold), data) is data else f"other_{name}"
+        if data_of.setdefault((name, fold), data) is data:
+            return name
+        return f"other_{name}"
 
     def on_log(original: Any, handler: Any, args: Any, state: Any, control: Any, logs: Any) -> Any:
-        training = trainings[-1] if trainings else None
-        if state.is_world_process_zero and (run := current()):
-            fold = run.printed_fold() if evaluating else None  # it waits for another process
+        training = None
+        if trainings:
+            training = trainings[-1]
+        run = current()
+        if state.is_world_process_zero and run:
+            fold = None
+            if evaluating:  # only then, since it waits for another process
+                fold = run.printed_fold()
             values = {name_for(n, fold): v for n, v in single_numbers(logs).items() if n != "epoch"}
             # With a number of epochs, trials with other batch sizes are compared by epoch.
-            epoch = state.epoch if args.max_steps <= 0 else None
+            if args.max_steps <= 0:
+                epoch = state.epoch
+            else:
+                epoch = None
             if training:
                 rows.setdefault(state.global_step, {}).update(values)
             (training or Recorder("framework")).log_at(values, state.global_step, epoch)

@@ -28,7 +28,8 @@ def patch_results(wandb: Any, patcher: Patcher) -> None:
             mirror = Mirror(not followed, runs, run.id)
             runs.begin(run.id, title)
             mirror.params(first_values(config))
-            followed.append(own := _Followed(run, mirror, Summary(mirror, stated)))
+            own = _Followed(run, mirror, Summary(mirror, stated))
+            followed.append(own)
             for name in ("log", "define_metric", "finish"):
                 patcher.wrap(run, name, getattr(own, name))
         if run is not None and run is wandb.run:
@@ -38,7 +39,8 @@ def patch_results(wandb: Any, patcher: Patcher) -> None:
     def init(original: Any, *args: Any, **options: Any) -> Any:
         for each in followed:  # W&B may finish them now
             each.commit()
-        follow(run := original(*args, **options), options.get("config"), options.get("name"))
+        run = original(*args, **options)
+        follow(run, options.get("config"), options.get("name"))
         return run
 
     def set_config(write: Callable[[Any], None], config: Any, values: dict[str, Any]) -> None:
@@ -58,7 +60,10 @@ def patch_results(wandb: Any, patcher: Patcher) -> None:
         state(summary, {"/".join(map(str, item.key)): item.value for item in record.update})
 
     def update_disabled(original: Any, summary: Any, *args: Any, **named: Any) -> None:
-        values = dict([args]) if len(args) == 2 else dict(*args, **named)
+        if len(args) == 2:  # one key and its value
+            values = {args[0]: args[1]}
+        else:
+            values = dict(*args, **named)
         dict.update(summary, values)
         state(summary, values)
 
@@ -91,19 +96,29 @@ class _Followed:
             result = original(data, step, *args, **more)
         finally:
             self.is_logging = False
-        commit = args[0] if args else more.get("commit")
+        if args:
+            commit = args[0]
+        else:
+            commit = more.get("commit")
         if step is not None and step != (self._at or 0):
             self.commit()
-        self._at = self._position if step is None else step
-        if self._at is not None:
-            self._position = self._at + bool(step is None if commit is None else commit)
-        if step is not None:
-            self._step = step
+        if step is None:
+            self._at = self._position
+        else:
+            self._at = self._step = step
+        advances = commit
+        if commit is None:  # W&B stays at a step that was given
+            advances = step is None
+        self._position = self._at
+        if advances and self._position is not None:
+            self._position += 1
         self._row.update(data)
         self._media.update(media)
         if commit is None or commit:
             self.commit()
-        elif (run := current()) and self._commit_at_end not in run.before_end:
+            return result
+        run = current()
+        if run and self._commit_at_end not in run.before_end:
             run.before_end.append(self._commit_at_end)
         return result
 
@@ -134,11 +149,15 @@ class _Followed:
 
 def _media_in(data: Any) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
-    if isinstance(data, Mapping) and (run := current()) is not None:
+    run = current()
+    if isinstance(data, Mapping) and run is not None:
         with run.log.warn.guard("W&B's media"):
             for keys, value in leaves(data):
-                items = map(_converted, value if isinstance(value, list | tuple) else [value])
-                if media := list(takewhile(lambda each: each is not None, items)):
+                if not isinstance(value, list | tuple):
+                    value = [value]
+                items = map(_converted, value)
+                media = list(takewhile(lambda each: each is not None, items))
+                if media:
                     found["/".join(map(str, keys))] = media
     return found
 
@@ -154,12 +173,16 @@ def _converted(value: Any) -> Any:
     if kind == "DataFrame":
         return Table(value)
     caption = getattr(value, "_caption", None)
-    if not is_wandbs or kind == "Image":
-        return Image(value._path if is_wandbs else value, caption=caption)
+    if not is_wandbs:  # a figure
+        return Image(value, caption=caption)
+    if kind == "Image":
+        return Image(value._path, caption=caption)
     if kind == "Histogram":
         return Histogram(counts=value.histogram, bins=value.bins)
     if kind == "Table":
         return Table(value.data, columns=value.columns)
     if kind == "Audio":
         return Audio(value._path, caption=caption)
-    return Text(value.html) if kind == "Html" else None
+    if kind == "Html":
+        return Text(value.html)
+    return None

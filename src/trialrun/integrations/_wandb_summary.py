@@ -79,12 +79,15 @@ class Summary:
 
     def _withdraw(self, names: Iterable[str]) -> None:
         stale = self._stated.standing.intersection(names)
-        if stale and (run := current()):
+        run = current()
+        if stale and run:
             self._stated.standing -= stale
             run.log.set(stated=dict.fromkeys(stale))
 
     def _apply_globs(self, names: Iterable[str]) -> None:
-        for name in set(names) - self._defined if self._globs else ():
+        if not self._globs:
+            return
+        for name in set(names) - self._defined:
             spellings = name, name.replace("/", ".")
             for glob in sorted(self._globs, key=len, reverse=True):
                 if any(fnmatchcase(each, glob.replace("[", "[[]")) for each in spellings):
@@ -93,7 +96,8 @@ class Summary:
 
 
 def _record_kinds(name: str, kinds: list[str]) -> None:
-    if run := current():
+    run = current()
+    if run:
         run.log.set(summaries={name: kinds if len(kinds) > 1 else kinds[0]})
 
 

@@ -12,7 +12,8 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
     def before_training(original: Any, container: Any, model: Any) -> Any:
         done = 0  # by a model that goes on
         with suppress(ValueError):  # for a wrong parameter, which the training will raise itself
-            done = 0 if container.is_cv else model.num_boosted_rounds()
+            if not container.is_cv:
+                done = model.num_boosted_rounds()
         container._trialrun = Training(), done
         return original(container, model)
 
@@ -24,7 +25,10 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
         return should_stop or training.should_stop
 
     def after_training(original: Any, container: Any, model: Any) -> Any:
-        booster = model.cvfolds[0].bst if container.is_cv else model
+        if container.is_cv:
+            booster = model.cvfolds[0].bst
+        else:
+            booster = model
         best = booster.attr("best_iteration")  # it has one after early stopping
         model = original(container, model)
         training, done = container._trialrun
@@ -41,8 +45,11 @@ def patch_results(module: ModuleType, patcher: Patcher) -> None:
 
 def _round(history: dict[str, dict[str, list[Any]]], at: int) -> dict[str, Any]:
     """Named as XGBoost prints them. Cross-validation gives a mean and a deviation."""
-    return {
-        f"{data}-{metric}": values[at][0] if isinstance(values[at], tuple) else values[at]
-        for data, metrics in history.items()
-        for metric, values in metrics.items()
-    }
+    found = {}
+    for data, metrics in history.items():
+        for metric, values in metrics.items():
+            value = values[at]
+            if isinstance(value, tuple):
+                value = value[0]
+            found[f"{data}-{metric}"] = value
+    return found

@@ -56,7 +56,8 @@ class LiveCatalog:
                 if time.monotonic() > self._due:
                     self._due = float("inf")
                     threading.Thread(target=self._look_aside, daemon=True).start()
-            self._latest = self._latest or CatalogSnapshot(self.root, self._records.values())
+            if self._latest is None:
+                self._latest = CatalogSnapshot(self.root, self._records.values())
             return self._latest
 
     def find(self, ref: str) -> Path:
@@ -79,7 +80,9 @@ class LiveCatalog:
     def record(self, folder: Path) -> Record:
         """As the last page had it, which needs no look at the whole runs folder."""
         known = self._records.get(folder.name)
-        return known if known and known.dir == folder else self.run_cache.read(folder).record
+        if known and known.dir == folder:
+            return known
+        return self.run_cache.read(folder).record
 
     def edited(self, folder: Path) -> None:
         if folder.parent == self.root:
@@ -100,7 +103,9 @@ class LiveCatalog:
                 entries = os.scandir(self.root)
                 names = {e.name for e in entries if e.name[0] not in "._" and not e.is_symlink()}
                 settled = time.time_ns() - changed > 2 * 10**9  # some disks' clocks tick slowly
-                self._listed = changed if settled else 0, names
+                if not settled:
+                    changed = 0  # so that it is listed again
+                self._listed = changed, names
             return names
         return set()
 
@@ -117,7 +122,7 @@ class LiveCatalog:
                 self._adopt(*found)
 
     def _adopt(self, began: float, names: set[str], records: list[Record]) -> None:
-        found = {name: record for record in records if (name := record.dir.name) in names}
+        found = {record.dir.name: record for record in records if record.dir.name in names}
         self._edited = {name: when for name, when in self._edited.items() if when > began}
         newer = {name: self._records[name] for name in self._edited if name in self._records}
         self._records, self._names, self._latest = found | newer, names, None

@@ -10,7 +10,9 @@ def confined(folder: Path, path: str) -> Path | None:
     with suppress(OSError, ValueError, RuntimeError):
         real = (folder / path).resolve()
         if ".." not in Path(path).parts and real.is_relative_to(folder.resolve()):
-            return real if real.is_file() else None
+            if real.is_file():
+                return real
+            return None
     return None
 
 

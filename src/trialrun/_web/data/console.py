@@ -48,7 +48,9 @@ def read_window(folder: Path, end: int | None = None, find: str = "") -> Console
     """The lines up to the offset `end`, or the last ones, that hold `find` in any case."""
     sizes = log_sizes(folder)
     size = sum(size for _, size in sizes)
-    return _read_window(sizes, size if end is None else min(end, size), size, find.casefold())
+    if end is None or end > size:
+        end = size
+    return _read_window(sizes, end, size, find.casefold())
 
 
 @lru_cache(maxsize=16)
@@ -79,7 +81,10 @@ def _backwards(sizes: Sizes, end: int) -> Iterator[tuple[int, bytes]]:
 def _lines(path: Path, end: int) -> Iterator[tuple[int, bytes]]:
     with open(path, "rb") as file:
         file.seek(max(end - 1, 0))
-        at = line_end = end - (file.read(1) == b"\n")
+        line_end = end
+        if file.read(1) == b"\n":
+            line_end -= 1
+        at = line_end
         held = b""  # the end of the line whose start is being looked for
         while at > 0 and line_end - at < MOST_SCANNED:
             first = file.seek(max(at - _CHUNK, 0))
@@ -94,7 +99,9 @@ def _lines(path: Path, end: int) -> Iterator[tuple[int, bytes]]:
 
 
 def _clipped(line: bytes) -> bytes:
-    return line if len(line) <= LONGEST else "…".encode() + line[-LONGEST:]
+    if len(line) <= LONGEST:
+        return line
+    return "…".encode() + line[-LONGEST:]
 
 
 def _html(decoder: AnsiDecoder, text: str) -> Markup:

@@ -9,7 +9,8 @@ _PART = re.compile(rf"^({_PARTS})[_/.-](?=.)|(?<=.)[_/.-]({_PARTS})$", re.IGNORE
 
 def family(name: str) -> tuple[str, str]:
     """`val_loss` and `loss/val` are the part `val` of the family `loss`."""
-    if match := _PART.search(name):
+    match = _PART.search(name)
+    if match:
         return _PART.sub("", name, count=1), (match[1] or match[2]).lower()
     return name, ""
 

@@ -30,8 +30,9 @@ def progress_of(reading: RunData) -> RunProgress | None:
     dated = [each for each in curves if each.has_epochs]
     epochs = max((float(each.epoch[-1]) for each in dated), default=0.0)
     for unit, names in _TOTALS.items():
-        axis = "epoch" if unit == "epoch" and dated else "step"  # `step=epoch` is common
-        reached = epochs if axis == "epoch" else steps
+        axis, reached = "step", steps  # also for epochs, since `step=epoch` is common
+        if unit == "epoch" and dated:
+            axis, reached = "epoch", epochs
         total: Any = record.model.get(f"{unit}s_planned")
         done: Any = record.model.get(f"{unit}s_done")
         if total is None and curves:
@@ -45,7 +46,7 @@ def progress_of(reading: RunData) -> RunProgress | None:
             if axis == "epoch" and epochs >= 1:
                 last = max(dated, key=lambda each: (each.epoch[-1] % 1 == 0, each.epoch[-1]))
                 ends["step"] = round(float(last.step[-1]) / max(float(last.epoch[-1]), 1) * total)
-            return RunProgress(
-                unit, done if is_number(done) and done >= 0 else reached // 1, total, ends
-            )
+            if not (is_number(done) and done >= 0):
+                done = reached // 1
+            return RunProgress(unit, done, total, ends)
     return None

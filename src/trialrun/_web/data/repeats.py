@@ -44,7 +44,9 @@ def settings_among(records: Sequence[Record]) -> list[list[int]]:
     groups: dict[Any, list[int]] = {}
     for key, places in alike.items():
         for at in places:
-            code = code_of(records[at]) if places[1:] and key[1] is not None else ""
+            code = ""
+            if len(places) > 1 and key[1] is not None:  # else there is nothing to tell apart
+                code = code_of(records[at])
             groups.setdefault((key, code), []).append(at)
     return sorted(groups.values())
 
@@ -95,7 +97,8 @@ def code_of(record: Record) -> str:
             # Runs with the same file share it by a hard link.
             stamps = frozenset((p, each.st_ino, each.st_mtime_ns) for p, each in files.items())
             with _lock:
-                if (key := (entry.relative_to(top), stamps, frozenset(named))) not in _digests:
+                key = (entry.relative_to(top), stamps, frozenset(named))
+                if key not in _digests:
                     _digests[key] = _digest(top, entry, set(files), named)
                 return _digests[key]
     return ""
@@ -120,5 +123,6 @@ def _digest(top: Path, entry: Path, files: set[Path], named: set[Path]) -> str:
 def deviation(values: Sequence[float]) -> float | None:
     """The sample's standard deviation, if it has one."""
     with suppress(OverflowError):
-        return statistics.stdev(values) if values[1:] and all(map(math.isfinite, values)) else None
+        if len(values) > 1 and all(map(math.isfinite, values)):
+            return statistics.stdev(values)
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -43,7 +44,8 @@ class Series:
 
     def interpolated(self, at: Array, axis: str = "step") -> Array:
         """Its values at these places along the axis. NaN outside of its own."""
-        order = np.argsort(own := self.along(axis), kind="stable")
+        own = self.along(axis)
+        order = np.argsort(own, kind="stable")
         return np.asarray(np.interp(at, own[order], self.value[order], np.nan, np.nan))
 
     def has_pace_of(self, other: Series) -> bool:
@@ -76,23 +78,25 @@ class Series:
         whole = counts.copy()
         whole[-1] = counts[-2:].max()  # the last one may be under way
         place = np.arange(1, len(epoch) + 1) - np.repeat(starts, counts)
-        is_from_zero = bool(epoch[0] == 0)
-        return np.asarray(
-            epoch - (not is_from_zero) + (place - is_from_zero) / np.repeat(whole, counts)
-        )
+        if epoch[0] == 0:
+            return np.asarray(epoch + (place - 1) / np.repeat(whole, counts))
+        return np.asarray(epoch - 1 + place / np.repeat(whole, counts))
 
     def along(self, axis: str) -> Array:
         """The x values for `axis`. Steps are used if there are no epochs."""
         if axis == "epoch" and self.has_epochs:
             return self.epoch
-        return self.time if axis == "time" else self.step
+        if axis == "time":
+            return self.time
+        return self.step
 
     def points(
         self, most: int, smoothings: Sequence[float] = (), zoom: Zoom | None = None
     ) -> Points:
         """About `most` points, as columns of plain numbers, and as many again inside `zoom`."""
         key = (most, *smoothings, zoom)
-        if (points := self._drawn.get(key)) is None:
+        points = self._drawn.get(key)
+        if points is None:
             if len(self._drawn) > 8:
                 self._drawn.clear()
             points = self._drawn[key] = self._columns(self._chosen(most, zoom), smoothings)
@@ -109,7 +113,7 @@ class Series:
     def _columns(self, at: Array, smoothings: Sequence[float]) -> Points:
         value = self.value[at]
         odd = np.flatnonzero(~np.isfinite(value))
-        odd = odd[:: -(-len(odd) // MOST_MARKS) or 1]
+        odd = odd[:: max(math.ceil(len(odd) / MOST_MARKS), 1)]
         columns = {
             "step": plain(self.step[at]),
             "time": plain(self.time[at].round(3)),
@@ -117,7 +121,9 @@ class Series:
             "marks": [[int(place), number_text(value[place])] for place in odd],
             **{f"smooth{each}": plain(self._smoothed(each, at), 7) for each in smoothings},
         }
-        return columns | ({"epoch": plain(self.epoch[at].round(6))} if self.has_epochs else {})
+        if self.has_epochs:
+            columns["epoch"] = plain(self.epoch[at].round(6))
+        return columns
 
     def _smoothed(self, weight: float, at: Array) -> Array:
         return smooth(self.value, weight, at)
@@ -201,4 +207,4 @@ def plain(values: Array, digits: int | None = None) -> list[float | None]:
         numbers = [float(f"{each:.{digits}g}") for each in numbers]
     if np.isfinite(values).all():
         return numbers
-    return [None if n - n else n for n in numbers]
+    return [each if math.isfinite(each) else None for each in numbers]

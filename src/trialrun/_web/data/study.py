@@ -49,7 +49,8 @@ class StudySummary:
             self.settings = self.folder.settings()
             self.objective = Objective.from_settings(self.settings)
         except TrialrunError as error:
-            self.problem = str(error) if self.folder.exists() else None
+            if self.folder.exists():
+                self.problem = str(error)
         self.metric, self.ranked = self.objective.metric, ranking(self.trials, self.objective)
 
     @cached_property
@@ -69,10 +70,10 @@ class StudySummary:
     @cached_property
     def incomplete(self) -> set[Record]:
         """The completed runs of each setting that lacks some of its repeats."""
-        is_scored = self.metric and self.objective.repeats > 1
+        if not self.metric or self.objective.repeats <= 1:
+            return set()
         lacking = (runs for first, runs in self.points.items() if first not in self.scored)
-        runs = (run for each in lacking for run in each) if is_scored else ()
-        return {run for run in runs if run.status == Status.COMPLETED}
+        return {run for runs in lacking for run in runs if run.status == Status.COMPLETED}
 
     @property
     def has_folds(self) -> bool:
@@ -91,8 +92,12 @@ class StudySummary:
     @cached_property
     def nearest(self) -> Record | None:
         """The trial that comes closest to the requirement, if none meets it."""
-        result = None if self.ranked else nearest_miss(self.trials, self.objective)
-        return result.record if result else None
+        if self.ranked:
+            return None
+        result = nearest_miss(self.trials, self.objective)
+        if result:
+            return result.record
+        return None
 
     @cached_property
     def state(self) -> StudyState:
@@ -122,11 +127,9 @@ class StudyData(StudySummary):
         super().__init__(catalogs.root, name, trials)
         self._catalogs, self._readings = catalogs, dict[Path, RunData]()
         self.metrics = by_interest({name: None for trial in self.trials for name in trial.metrics})
-        self.charted = (
-            charted
-            if charted and charted in self.metrics
-            else self.metric or next(iter(self.metrics), None)
-        )
+        self.charted = self.metric or next(iter(self.metrics), None)
+        if charted and charted in self.metrics:
+            self.charted = charted
 
     def reading(self, trial: Record) -> RunData:
         if trial.dir not in self._readings:
@@ -156,12 +159,17 @@ class StudyData(StudySummary):
     def results(self, first: Record) -> list[float]:
         """Of a setting's completed runs, or else of its first run so far."""
         runs = [run for run in self.points[first] if run.status == Status.COMPLETED] or [first]
-        return [value for run in runs if (value := self.own_result(run)) is not None]
+        return [value for value in map(self.own_result, runs) if value is not None]
 
     def result(self, first: Record) -> float | None:
         """The mean of a setting's results; `None` unless finite."""
         values = self.results(first)
-        return value if values and math.isfinite(value := mean(values)) else None
+        if not values:
+            return None
+        value = mean(values)
+        if math.isfinite(value):
+            return value
+        return None
 
     def failure(self, first: Record) -> Record | None:
         return next(filter(has_failed, self.points[first]), None)
@@ -177,8 +185,8 @@ class StudyData(StudySummary):
         """The flags that the search varied, as the trials spell them."""
         values: dict[str, set[Any]] = {}
         given = {name for trial in self.points for name in stored(trial).get("inputs") or ()}
-        for trial in self.trials:
-            for name, value in (trial.flags if trial in self.points else {}).items():
+        for trial in self.points:
+            for name, value in trial.flags.items():
                 if not self.space or canonical(name) in self.space or name in given:
                     values.setdefault(name, set()).add(identity(value))
         return [name for name, seen in values.items() if len(seen) > 1]
@@ -193,7 +201,9 @@ class StudyData(StudySummary):
     @property
     def explained(self) -> str:
         """The objective whose importances are shown."""
-        return self.charted if self.charted in self.objective.names else self.objective.name
+        if self.charted in self.objective.names:
+            return self.charted
+        return self.objective.name
 
 
 class ImportanceResult(NamedTuple):
@@ -229,12 +239,13 @@ class _ImportanceCache:
         began = time.monotonic()
         try:
             search = load_search(self._folder, trials)
-            at = (
-                list(search.further).index(self._objective) + 1
-                if self._objective in search.further
-                else 0
-            )
-            shares, failure_shares = importances(search)[at] if len(search.space) > 1 else ({}, {})
+            at = 0
+            if self._objective in search.further:
+                at = list(search.further).index(self._objective) + 1
+            shares: dict[str, float] = {}
+            failure_shares: dict[str, float] = {}
+            if len(search.space) > 1:
+                shares, failure_shares = importances(search)[at]
             self._answer = key, shares, failure_shares, training_saved(search)
         except TrialrunError:
             self._answer = key, {}, {}, 0.0
