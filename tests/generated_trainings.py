@@ -32,6 +32,7 @@ for fold in range($folds):
         continue
     first = start[1] if fold == start[0] else 0
     best = best if first else None
+    weights = []
     $heading
     for epoch in range(first + 1, 7):
         draw = random.Random(f"$salt {n} {seed} {fold} {epoch}")
@@ -46,6 +47,7 @@ $body
         os.replace("progress.tmp", state)
         if "CURVES" in os.environ:
             print(json.dumps([fold, loss, fpr]), file=open(os.environ["CURVES"], "a"))
+    $restore
     $trailer
 """
 
@@ -57,6 +59,7 @@ REPORTS = {
     "two calls": 'tr.log({"val_loss": loss}, step=epoch)\ntr.log({"fpr": fpr}, step=epoch)',
     "call and line": 'tr.log({"val_loss": loss}, epoch=epoch)\nprint(f"epoch {epoch} fpr: {fpr}")',
 }
+_TRAINS = "weights[:] = fold, loss, fpr"
 # The lines before the report, and those after it.
 KEEPS = {
     "nothing": ("", ""),
@@ -73,9 +76,13 @@ KEEPS = {
         "save(epoch)\nfor other in set(range(1, 7)) - {best[1]}:\n"
         '    Path(f"{other}-{fold}.pt").unlink(missing_ok=True)',
     ),
+    "every fourth, saved first": ('if epoch % 4 == 0:\n    save("checkpoint")', ""),
+    "a copy of the best": ("", f"{_TRAINS}\nif improves:\n    kept = weights.copy()"),
+    "a copy of the best, made first": (f"{_TRAINS}\nif improves:\n    kept = list(weights)", ""),
+    "an alias of the best": ("", f"{_TRAINS}\nif improves:\n    kept = weights"),
     "every fourth": ("", 'if epoch % 4 == 0:\n    save("checkpoint")'),
 }
-FOLDS = ("none", "none", "named before", "named after", "one is skipped")
+FOLDS = ("none", "none", "named before", "named after", "one is skipped", "seeds")
 RULES = (None, None, None, None, "best", "last", "mean:2")
 INTERRUPTIONS = ("none", "resume", "kill")
 
@@ -109,7 +116,14 @@ class Training(NamedTuple):
         for axis, kinds in enumerate(axes):
             turn, at = divmod(seed, len(kinds))
             picks.append(random.Random(f"{axis} {turn}").sample(list(kinds), len(kinds))[at])
-        return cls(*picks, seed)
+        training = cls(*picks, seed)
+        if training.keeps_in_memory and training.interruption == "kill":  # which would lose that
+            return training._replace(interruption="resume")
+        return training
+
+    @property
+    def keeps_in_memory(self):
+        return "kept" in "".join(KEEPS[self.keeps])
 
     @property
     def skipper(self):
@@ -129,12 +143,15 @@ class Training(NamedTuple):
         before, after = KEEPS[self.keeps]
         body = "\n".join([before, REPORTS[self.report], after])
         is_named_before = self.folds in ("named before", "one is skipped")
+        heading = 'print(f"Fold {fold}")' if is_named_before else ""
+        restore = 'Path(f"model-{fold}.pt").write_text(json.dumps(kept))'
         parts = {
             "imports": "import trialrun as tr" if "tr.log" in body else "",
             "folds": 1 if self.folds == "none" else 3,
             "skips": self.folds == "one is skipped",
             "skipper": self.skipper,
-            "heading": 'print(f"Fold {fold}")' if is_named_before else "",
+            "heading": 'print(f"Seed {fold}")' if self.folds == "seeds" else heading,
+            "restore": restore if self.keeps_in_memory else "",
             "trailer": 'print(f"Fold {fold} done")' if self.folds == "named after" else "",
             "monitor": "fpr" if "another" in self.keeps else "loss",
             "salt": self.salt,

@@ -72,6 +72,19 @@ def test_the_epochs_lines_outrank_a_bar_that_was_a_validations(is_quick):
     assert {each.values for each in curve if each.source == "pattern"} == {0.6}
 
 
+@pytest.mark.parametrize("after", ["", "\n", "\nEpoch {} done\n"])
+def test_a_first_bar_that_was_a_validations_counts_once(after):
+    text = "".join(bar("", ", val_loss={x}") + "\n" + after.format(n) for n in (1, 2, 3))
+    curve = curves(text, "val_loss")["val_loss"]
+    points = [(each.step, each.values) for each in curve if each.source == "pattern"]
+    assert points == [(1, 0.6), (2, 0.6), (3, 0.6)]
+
+
+def test_each_folds_bar_is_a_curve():
+    text = "".join(f"Fold {n}\n{bar('', ', val_loss={x}')}\n" for n in (1, 2))
+    assert values(text, "val_loss")["val_loss"] == [0.9, 0.4, 0.6] * 2
+
+
 @pytest.mark.parametrize("text", SHAPES["noise"], ids=lambda text: text[:30])
 def test_errors_summaries_and_dumps_hold_no_metric(text):
     assert values(text) == {}

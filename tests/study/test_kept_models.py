@@ -1,7 +1,9 @@
 """A trial is judged at one point of its training: that of the best model that it leaves."""
 
 import json
+import linecache
 import textwrap
+import weakref
 from pathlib import Path
 
 import pytest
@@ -16,15 +18,28 @@ def scored(train, **options):
     return tr.tune(train, minimize="val_loss", trials=1, verbose=False, **options).trials[0]
 
 
+def as_function(code):
+    """Its source can be read, as a notebook's cell's can."""
+    name = f"loop{abs(hash(code))}.py"
+
+    def train(run):
+        linecache.cache[name] = len(code), None, code.splitlines(keepends=True), name
+        exec(compile(code, name, "exec"), {"run": run, "x": run.hp.Float("x", 0, 1)})
+
+    return train
+
+
 def looping(before="", after="", end="", start=""):
     """A training, with these lines before and after each report, and at its two ends."""
     code = "\n".join(
         [
-            "import copy, os, shutil",
+            "import copy, os, pickle, shutil",
+            "from copy import deepcopy",
             "from pathlib import Path",
             "def save(name): Path(name).parent.mkdir(exist_ok=True); Path(name).write_text('x')",
-            f"best = 9; {start}",
+            f"best, w = 9, [0.0]\n{start}",
             f"for epoch, loss in enumerate({LOSSES}, 1):",
+            "    w[0] -= 1",
             "    improves, best = loss < best, min(best, loss)",
             textwrap.indent(before, "    "),
             "    run.log({'val_loss': loss, 'fpr': epoch / 10}, epoch=epoch)",
@@ -32,9 +47,21 @@ def looping(before="", after="", end="", start=""):
             end,
         ]
     )
-    compiled = compile(code, "loop.py", "exec")
-    return lambda run: exec(compiled, {"run": run, "x": run.hp.Float("x", 0, 1)})
+    return as_function(code)
 
+
+USE = "w = kept; save('model.pkl')"
+STOPPER = """
+class Stopper:
+    top = best_weights = None
+    def __call__(self, loss, weights):
+        score = -loss
+        if self.top is not None and score < self.top:
+            return
+        self.top, self.best_weights = score, deepcopy(weights)
+stop = Stopper()
+"""
+RESTORE = "w = stop.best_weights"
 
 CASES = {
     "no model": (looping(), 0.6),
@@ -50,14 +77,48 @@ CASES = {
         0.4,
     ),
     "its best, named with a setting": (looping(after="if improves: save('pretrained.pt')"), 0.4),
-    "its best, in memory": (
-        looping(after="if improves: copy.deepcopy([loss])", end="save('model.pkl')"),
+    **{
+        f"its best, kept as {made}": (looping(after=f"if improves: kept = {made}", end=USE), 0.4)
+        for made in ("w.copy()", "list(w)", "w[:]", "deepcopy(w)", "pickle.dumps(w)", "{'w': [*w]}")
+    },
+    "its best, copied before the report": (looping("if improves: kept = w[:]", end=USE), 0.4),
+    "its best, which a new object replaces": (
+        looping("w = [loss]\nif improves: kept = w", end=USE),
         0.4,
     ),
-    "its best, copied before the report": (looping(before="if improves: copy.deepcopy([1])"), 0.4),
-    "a copy of its best metrics": (looping(after="if improves: copy.deepcopy({'a': loss})"), 0.6),
-    "copies at an interval": (looping(after="if epoch in (1, 3): copy.deepcopy([loss])"), 0.6),
-    "a copy of each epoch": (looping(after="copy.deepcopy([loss])"), 0.6),
+    "its best, in an attribute": (looping(start=STOPPER, after="stop(loss, w)", end=RESTORE), 0.4),
+    "an alias of its best": (looping(after="if improves: kept = w", end=USE), 0.6),
+    "an alias, beside its score": (
+        looping(after="if improves: kept = {'w': w, 'loss': loss}", end=USE),
+        0.6,
+    ),
+    "a shallow copy of arrays": (
+        looping(
+            start="import numpy; layers = [numpy.ones(2)]",
+            after="layers[0] -= 1\nif improves: kept = list(layers)",
+            end=USE,
+        ),
+        0.6,
+    ),
+    "a copy that it never uses": (looping(after="if improves: kept = deepcopy(w)"), 0.6),
+    "a copy of its best metrics": (
+        looping(after="if improves: kept = {'a': loss}", end="str(kept)"),
+        0.6,
+    ),
+    "copies at an interval": (
+        looping(after="if epoch in (1, 3): kept = w[:]", end="len(kept)"),
+        0.6,
+    ),
+    "its best in memory, by another measure": (
+        looping(
+            start="top = 0.0",
+            after="acc = epoch % 2 / epoch\nif acc > top: top, kept = acc, w[:]",
+            end=USE,
+        ),
+        0.9,
+    ),
+    "a periodic save after the report": (looping(after="if epoch == 2: save('a.pt')"), 0.7),
+    "a periodic save before the report": (looping("if epoch % 4 == 0: save('a.pt')"), 0.5),
     "its best by another measure": (looping(after="if epoch < 3: save('r.pkl')"), 0.7),
     "its best, which a further training did not beat": (
         looping(
@@ -129,39 +190,66 @@ def test_a_loop_is_scored_by_the_best_model_that_it_leaves(project, case):
     assert row == trial and trial.metrics["val_loss"] == trial.history("val_loss").values[-1]
 
 
-def sparse(saves, end=""):
-    """A training whose loss is least at epoch 7, and is reported at every fifth."""
+def sparse(saves, end="", least=7):
+    """A training whose loss is least at one epoch, and is reported at every fifth."""
     code = f"""
-        import os, time
-        from pathlib import Path
-        best = 9
-        for epoch in range(1, 16):
-            time.sleep(0.01)
-            loss = 5 + abs(epoch - 7)
-            improves, best = loss < best or epoch == 1, min(best, loss)
-            if epoch % 5 == 0: run.log(dict(val_loss=loss), epoch=epoch)
-            {saves}
-        {end}
-    """
-    return lambda run: exec(textwrap.dedent(code), {"run": run, "x": run.hp.Float("x", 0, 1)})
+def save(name): open(name, "w").close()
+def checkpoint(is_best):
+    save("last.pt")
+    if is_best: save("best.pt")
+def train():
+    best, top, w = 99, 0, [0.0]
+    for epoch in range(1, 18):
+        w[0] -= 1
+        loss = 5.0 + abs(epoch - {least})
+        acc = 1 / loss
+        improves, best = loss < best, min(best, loss)
+        if epoch % 5 == 0: print(f"epoch {{epoch}} val_loss: {{loss}} fpr: {{epoch / 10}}")
+        {saves}
+    {end}
+train()
+"""
+    return as_function(STOPPER + "from copy import deepcopy" + code)
 
 
-SAVES_BEST = "if improves: Path('best.pt').write_text('x')"
+SAVES_BEST = "if improves: save('best.pt')"
+BY_ACCURACY = "if acc > top: top = acc; save('best.pt')"
 SAYS_BEST = "print('Best val_loss:', best)"
 
 
 @pytest.mark.parametrize(
     ("train", "score"),
     [
-        (sparse(SAVES_BEST), 7),
-        (sparse(SAVES_BEST, SAYS_BEST), 5),
-        (sparse("", f"Path('best.pkl').write_text('x'); {SAYS_BEST}"), 5),
-        (sparse("", f"Path('model.pkl').write_text('x'); {SAYS_BEST}"), 13),
-        (sparse("if epoch % 2 == 0: Path(f'ckpt_{epoch}.pt').write_text('x')"), 8),
+        (sparse(SAVES_BEST), 5),
+        (sparse(SAVES_BEST, least=3), 5),
+        (sparse(SAVES_BEST, least=16), 5),
+        (sparse("checkpoint(improves)"), 5),
+        (sparse("if improves: kept = w[:]", "w = kept"), 5),
+        (sparse("if improves: kept = w[:]", "return kept", least=16), 5),
+        (sparse("stop(loss, w)", RESTORE), 5),
+        (sparse(BY_ACCURACY, least=10), 5),
+        (sparse(BY_ACCURACY, SAYS_BEST), 5),
+        (sparse("", f"save('best.pkl'); {SAYS_BEST}"), 5),
+        (sparse("", f"save('model.pkl'); {SAYS_BEST}"), 13),
+        (sparse("if epoch % 2 == 0: save(f'ckpt_{epoch}.pt')"), 8),
     ],
 )
 def test_a_model_from_between_the_reports(project, train, score):
     assert scored(train).score == score
+
+
+@pytest.mark.parametrize(
+    ("train", "rule", "name"),
+    [
+        (sparse(BY_ACCURACY), None, "val_loss"),
+        (sparse("if epoch < 8: save('best.pt')"), None, "val_loss"),
+        (sparse("if epoch < 8: best_w = w[:]", "w = best_w"), None, "val_loss"),
+        (sparse(SAVES_BEST), "fpr < 9", "fpr"),
+    ],
+)
+def test_a_model_whose_result_was_never_seen_is_not_ranked(project, train, rule, name):
+    with pytest.raises(tr.TrialrunError, match=f"did not report '{name}'"):
+        tr.tune(train, minimize="val_loss", require=rule, trials=9, verbose=False)
 
 
 def test_a_curve_that_is_reported_after_the_training(project):
@@ -391,6 +479,38 @@ def test_a_torch_model_is_known_by_its_weights(project):
         [2, 2],
         [1, 1],
     ]
+
+
+@pytest.mark.parametrize("measure", ["loss", "2 * loss + 1"])
+def test_each_fold_keeps_a_copy_of_its_own(project, measure):
+    code = f"""
+        for fold in range(3):
+            w = [0.0]
+            best, best_w = 9.0, w[:]
+            for epoch, loss in enumerate({LOSSES}, 1):
+                w[0] -= 1
+                error = {measure}
+                run.log(dict(val_loss=loss), epoch=epoch, fold=fold)
+                if error < best:
+                    best, best_w = error, w[:]
+            w = best_w
+    """
+    assert scored(as_function(textwrap.dedent(code))).score == pytest.approx(0.4)
+
+
+def test_looking_at_a_function_keeps_none_of_its_objects_alive(project):
+    def train(run):
+        best, model = 9, {run.hp.Float("x", 0, 1)}
+        is_alive = weakref.ref(model)
+        for loss in LOSSES:
+            run.log({"val_loss": loss})
+            if loss < best:
+                best, best_model = loss, model.copy()
+        del model
+        assert is_alive() is None
+        best_model.clear()
+
+    assert scored(train).score == 0.4
 
 
 def test_each_folds_final_model_goes_with_its_last_report(project):

@@ -1,7 +1,7 @@
 """Steps that start again with no fold named: the last training is the score, or none is."""
 
 import pytest
-from study.test_folds import CURVES, fitted, logged, printed, searched, total
+from study.test_folds import CURVES, SOURCES, fitted, logged, printed, searched, total
 
 import trialrun as tr
 from trialrun.integrations import Training
@@ -84,6 +84,45 @@ def test_the_mean_that_a_loop_over_seeds_prints_is_the_score(lead):
         print("Mean val_loss: 0.37 +/- 0.1")
 
     assert searched(script).score == 0.37
+
+
+@pytest.mark.parametrize("train", SOURCES)
+@pytest.mark.parametrize(("before", "after"), [("=== Seed {} ===", ""), ("", "seed={} done")])
+def test_seeds_that_are_named_are_folds(train, before, after):
+    def script():
+        for seed, curve in zip((42, 0, 1), CURVES, strict=True):
+            print(before.format(seed))
+            train(curve)
+            print(after.format(seed))
+
+    assert searched(script).score == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize(
+    ("lines", "score"),
+    [
+        ([f"seed {n} epoch {e} val_loss: {n / e}" for n in (1, 2, 6) for e in (1, 2)], 1.5),
+        ([f"seed {n} epoch {e} val_loss: {n / e}" for e in (1, 2) for n in (1, 2, 6)], 1.5),
+        ([f"Seed {n}: val_loss={n}.0" for n in (1, 2, 6)], 3),
+        ([f"seed {n} val_loss: {n}.0" for n in (1, 2, 6)] + ["val_loss: 3.0"], 3),
+        ([f"epoch {n} seed {n} val_loss: {n}.0" for n in (1, 2, 6)], 6),
+        ([f"epoch {n}\nseed {n}\nval_loss: {n}.0" for n in (1, 2, 6)], 6),
+        (["data seed 1", "model seed 2", "epoch 1 val_loss: 2.0", "epoch 2 val_loss: 1.0"], 1),
+    ],
+)
+def test_lines_with_seeds(lines, score):
+    assert searched(lambda: print("\n".join(lines))).score == pytest.approx(score)
+
+
+@pytest.mark.parametrize("train", [lambda: printed(CURVES[0]), lambda: print("val_loss: 0.5")])
+def test_seeds_that_are_trained_again_with_other_settings_are_refused(train):
+    def script():
+        for seed in (1, 2, 1, 2):
+            print("seed", seed)
+            train()
+
+    with pytest.raises(tr.TrialrunError, match="4 like trainings"):
+        searched(script)
 
 
 @pytest.mark.parametrize("steps", [(1, 2, 3, 4, 3, 4, 5), (10, 30, 50, 20, 40, 60)])

@@ -19,8 +19,8 @@ _PROGRESS = r"(?i)step|batch|iter"
 
 
 class _FoldWatch:
-    def __init__(self, catch_up: Callable[[], object]) -> None:
-        self._catch_up = catch_up
+    def __init__(self, catch_up: Callable[[], object], before: Callable[[str], None]) -> None:
+        self._catch_up, self._before = catch_up, before
         self._fold: str | None = None  # the last that was named
         self._is_due = False  # at the end of the line
 
@@ -28,8 +28,12 @@ class _FoldWatch:
         original = stream.write
 
         def write(text: str) -> int:
+            if isinstance(text, str):  # else the stream refuses it
+                self._before(text)
             written: int = original(text)
-            if self._fold is not None or "old" in text or "OLD" in text:
+            if ("eed" in text or "EED" in text) and re.search(r"(?i)\bseed\b", text):
+                self._is_due = self._is_due or not re.search(_PROGRESS, text)
+            if self._fold is not None or self._is_due or "old" in text or "OLD" in text:
                 self._follow(text)
             return written
 
@@ -46,9 +50,9 @@ class _FoldWatch:
             self._catch_up()
 
 
-def keep_in_order(catch_up: Callable[[], object]) -> None:
-    """`catch_up` returns once all that was printed has been read."""
-    watch = _FoldWatch(catch_up)
+def keep_in_order(catch_up: Callable[[], object], before: Callable[[str], None]) -> None:
+    """`catch_up` returns once all that was printed has been read. `before` gets each text first."""
+    watch = _FoldWatch(catch_up, before)
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             watch.install(stream)

@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
-from trialrun._capture.pausing import unwatched
-from trialrun._capture.torch_weights import CallSite
+from trialrun._capture.loops.watch import LoopWatch
+from trialrun._capture.pausing import is_unwatched, unwatched
 from trialrun._capture.writes import WRITES, Change
 from trialrun._run.state import RunState
+from trialrun._search.score.model_events import IN_MEMORY, ModelEvent, Use
 from trialrun._search.score.model_names import likeness_of
-from trialrun._search.score.saved_models import IN_MEMORY, ModelEvent, Use
 from trialrun._store.model_log import ModelLog
 
 MOST_FILES = 5_000  # more than that are data
-_MOST_CLONES = 500  # that are noted of one line, which may copy at each step
 _WRITING = 0.05  # seconds from opening a small file to its last write, at most
 
 
@@ -28,8 +29,10 @@ class ModelWatcher:
         self._moved_from = ""
         self._opened_once: dict[str, float | None] = {}  # when, for those that were saved once
         self._copies: dict[int, str] = {}  # the names of those in memory, by fingerprint
-        self._clones: dict[int, int] = {}  # how many each line has made
         self._written: tuple[str, bool | None] = "", None  # torch's last file, and if of weights
+        self._loops = LoopWatch(run.followed, self._catch_up, self._add)
+        if run.followed:
+            run.before_report = self._before_report
 
     def before(self, path: str, change: Change) -> None:
         path = os.path.normpath(path)
@@ -54,13 +57,14 @@ class ModelWatcher:
         self._written = os.path.normpath(path), has_weights
 
     def on_copy(self, fingerprint: int) -> None:
-        if isinstance(fingerprint, CallSite):
-            count = self._clones[fingerprint] = self._clones.get(fingerprint, 0) + 1
-            if count <= _MOST_CLONES and self._run.pid == os.getpid():  # not a data loader's
-                self._note(Use.CLONED, f"{IN_MEMORY}{fingerprint:x}")
-        elif fingerprint not in self._copies and len(self._copies) < MOST_FILES:
-            name = self._copies[fingerprint] = f"{IN_MEMORY}{os.getpid()}.{len(self._copies)}"
-            self._note(Use.COPIED, name)
+        is_new = fingerprint not in self._copies
+        if is_new and len(self._copies) >= MOST_FILES:
+            return
+        name = self._copies.setdefault(fingerprint, f"{IN_MEMORY}{os.getpid()}.{len(self._copies)}")
+        event = self._described(ModelEvent(0, Use.COPIED, name))
+        if is_new or event.guard:
+            self._catch_up()
+            self._add(event._replace(time=time.time()))
 
     def on_load(self, fingerprint: int) -> None:
         """The script loads these weights, or saves them."""
@@ -69,6 +73,8 @@ class ModelWatcher:
 
     def close(self) -> None:
         """Another program may have removed some. One that was opened early is written late."""
+        with unwatched(), self._run.log.warn.guard("its models"):
+            self._loops.close()
         for path, name in list(self._names.items()):
             if not os.path.lexists(path):
                 self._note(Use.REMOVED, name)
@@ -80,15 +86,36 @@ class ModelWatcher:
     def _note(
         self, use: Use, name: str, has_weights: bool | None = None, when: float | None = None
     ) -> None:
+        event = ModelEvent(0, use, name, has_weights)
+        if use is Use.SAVED and when is None:
+            event = self._described(event)
+        self._catch_up()
+        self._add(event._replace(time=when or time.time()))
+
+    def _before_report(self, report: str | Mapping[str, Any]) -> None:
+        if self._run.pid == os.getpid() and not is_unwatched():
+            with unwatched(), self._run.log.warn.guard("its models"):
+                self._loops.before_report(report)
+
+    def _described(self, event: ModelEvent) -> ModelEvent:
+        if self._run.followed:
+            with unwatched(), self._run.log.warn.guard("its models"):
+                return self._loops.described(event)
+        return event
+
+    def _catch_up(self) -> None:
+        """So that the lines printed until now have an earlier time than the next event."""
+        with suppress(Exception):  # the script may have put a buffered stream in its place
+            sys.stdout.flush()
+        self._run.client.read_output()
+
+    def _add(self, event: ModelEvent) -> None:
         run = self._run
         if self._log.pid != os.getpid():
             self._log = ModelLog(run.dir, run.log.attempt)
-        with suppress(Exception):  # the script may have put a buffered stream in its place
-            sys.stdout.flush()
-        run.client.read_output()  # so the lines printed until now have an earlier time
         with unwatched(), run.log.warn.guard("its models"):
             if not run.log.is_superseded():
-                self._log.add(ModelEvent(when or time.time(), use, name, has_weights))
+                self._log.add(event)
 
     def _save(self, path: str) -> None:
         has_weights = self._written[1] if self._written[0] == path else None

@@ -291,6 +291,10 @@ def watch_native_files(patches: Patches) -> None:
     asking.watch_tests(_on_test, patches)
     if (run := active.current()) is None or run.objective:  # a function's run is not yet active
         watch_weights(_on_weights_copied, _on_weights_loaded, _before_torch_saves, patches)
+        for name in ("torch.utils.tensorboard", "tensorboardX"):
+            patches.when_imported(
+                name, lambda module: patches.wrap(module.SummaryWriter, "add_scalar", _add_scalar)
+            )
     patches.when_imported("h5py", lambda module: patches.wrap(module.File, "__init__", hdf5))
 
 
@@ -365,6 +369,12 @@ def _on_weights_copied(fingerprint: int) -> None:
 def _on_weights_loaded(fingerprint: int) -> None:
     if watcher := _watcher():
         watcher.models.on_load(fingerprint)
+
+
+def _add_scalar(original: Any, writer: Any, *args: Any, **kwargs: Any) -> Any:
+    if run := active.current():
+        run.before_report({args[0] if args else kwargs.get("tag"): None})
+    return original(writer, *args, **kwargs)
 
 
 def _before_torch_saves(name: Any, has_weights: bool) -> None:

@@ -5,7 +5,6 @@ A sample of the weights tells one state of a model from another, however the scr
 
 from __future__ import annotations
 
-import copy
 import os
 import sys
 import time
@@ -28,37 +27,11 @@ Listener = Callable[[int], None]
 OnSave = Callable[[Any, bool], None]  # the file, and whether it is to hold a model's weights
 
 
-class CallSite(int):
-    """In place of a fingerprint: the line that copies an object whose use cannot be followed."""
-
-
 def watch_weights(on_copy: Listener, on_load: Listener, on_save: OnSave, patches: Patches) -> None:
     """The listeners get a fingerprint of the weights. Only the script's own calls count."""
     patches.when_imported("torch", partial(_Weights(on_copy, on_load, on_save).patch, patches))
     for name in ("keras", "tf_keras"):
         patches.when_imported(name, partial(_patch_keras, on_copy, on_load, patches))
-    _patch_deepcopy(on_copy, patches)
-
-
-def _patch_deepcopy(on_copy: Listener, patches: Patches) -> None:
-    def deepcopy(original: Any, *args: Any, **kwargs: Any) -> Any:
-        made = original(*args, **kwargs)
-        if len(args) == 1 and not kwargs:  # with a memo, it is a part of another copy
-            caller = sys._getframe(1).f_back
-            if caller is not None and stack.is_the_users(caller) and _may_be_a_model(made):
-                on_copy(CallSite(hash((caller.f_code.co_filename, caller.f_lineno))))
-        return made
-
-    patches.wrap(copy, "deepcopy", deepcopy)
-
-
-def _may_be_a_model(made: Any) -> bool:
-    """Not settings or metrics, nor torch's weights, which are followed by their fingerprint."""
-    if not issubclass(type(made), dict):
-        return True
-    tensor = getattr(sys.modules.get("torch"), "Tensor", float)
-    values = islice(dict.values(made), _MOST_ITEMS)
-    return not all(issubclass(type(each), (int, float, str, tensor)) for each in values)
 
 
 def _patch_keras(on_copy: Listener, on_load: Listener, patches: Patches, keras: ModuleType) -> None:

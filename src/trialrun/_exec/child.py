@@ -135,7 +135,7 @@ def main(
 
 def watch_results(spec: JobSpec, run: RunState, patches: Patches) -> None:
     activate_results(patches)
-    keep_in_order(run.printed_fold)
+    keep_in_order(run.printed_fold, lambda text: run.before_report(text))
     enter_folder(spec, patches)
     watch_native_files(patches)
     archive_further_tasks(run, patches)

@@ -57,6 +57,7 @@ class Capture:
         """Raises `Pruned` as `log` does."""
         self._console.write(data := text.encode(errors="backslashreplace"))
         if self.run.objective is not None and self.run.pid == os.getpid():
+            self.run.before_report(text)
             with self._lock, self.attempt.log.guard("printed metrics", "printed"):
                 self._observed = self._observed or self._observe()
                 self._observed.printed.feed(self._lines.feed(data))

@@ -55,6 +55,7 @@ class Recorder:
         judged: bool = True,
     ) -> None:
         if (run := self.run) is not None:
+            run.before_report(values)
             event = run.log.metrics(values, step, epoch, self.fold, self._source)
             if judged and run.followed:
                 run.report(event)

@@ -51,6 +51,8 @@ class Run:
         `values` maps names to numbers or media. `step` and `epoch` place them on the curve, and
         `fold` names the fold of a cross-validation that they belong to.
         """
+        if self._state.followed:
+            self._state.before_report(values)
         event = self._log.metrics(values, step, epoch, fold)
         if self._state.followed:
             self._state.report(event)

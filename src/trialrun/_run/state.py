@@ -47,6 +47,8 @@ class RunState:
         self.cut_off: str | None = None  # the signal that a framework stopped its training for
         self.printed_fold: Callable[[], float | str | None] = client.printed_fold
         self.on_report: Callable[[Report], None] = lambda report: None
+        # Given a text that is about to be printed, or values that are about to be logged.
+        self.before_report: Callable[[Any], None] = lambda report: None
         self.before_end: list[Callable[[], None]] = []  # these record what they have held back
         self.run = Run(self)
 

@@ -10,10 +10,21 @@ from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from trialrun._store.events import fold_name
-from trialrun._store.marks import AFTER, BEFORE, FOLD, OVER, REPEAT, RUN, TRAINING, Fold, Mark
+from trialrun._store.marks import (
+    AFTER,
+    BEFORE,
+    FOLD,
+    OVER,
+    REPEAT,
+    RUN,
+    SEEDS,
+    TRAINING,
+    Fold,
+    Mark,
+)
 from trialrun._store.restarts import GivenPoint, count_totals, find_starts, is_mean
 
-_NAMERS = ("printed", "tracker", "splitter")  # in order of precedence
+_NAMERS = ("printed", "tracker", "splitter", SEEDS)  # in order of precedence
 
 
 class Kept(NamedTuple):
@@ -114,7 +125,8 @@ def _spans(marks: Sequence[Mark]) -> list[_FoldSpan]:
         own = list(group)
         spans.append(_FoldSpan(name, own[0].time, own[-1].time, own[0].place))
     names = [span.name for span in spans]
-    if len(names) > 2 and names[1] in (0, 1) and names[0] not in (0, 1):
+    is_counted = len(names) > 2 and marks[0].source != SEEDS
+    if is_counted and names[1] in (0, 1) and names[0] not in (0, 1):
         return spans[1:]  # it gave their number, as in `k fold: 5`
     return spans
 
@@ -136,8 +148,29 @@ class _MarkedCurve:
         for namer in _NAMERS:
             own = [mark for mark in self._marks if mark.source == namer]
             if needs_assigning(own):
-                found.append(self._by_marks(own))
+                folds = self._by_marks(own)
+                if namer != SEEDS or self._are_trainings(folds, own):
+                    found.append(folds)
         return max([*found, given], key=lambda folds: min(len(set(folds) - {None}), 2))
+
+    def _are_trainings(self, folds: Sequence[Fold], seeds: Sequence[Mark]) -> bool:
+        """Whether each is one training, from the start. A script may seed each of its epochs."""
+        if len(seeds) > 1 and set(folds) <= {None, seeds[-1].name}:  # one for data, one for weights
+            return False
+        positions: dict[Fold, list[float]] = {}
+        for point, fold in zip(self._points, folds, strict=True):
+            at = point.step if point.epoch is None else point.epoch
+            if fold is not None and at is not None:
+                positions.setdefault(fold, []).append(at)
+        if not positions:
+            return True
+        first, *others = positions.values()
+        counts_on = any(mark.step for mark in self._marks if mark.kind == TRAINING)
+        if not counts_on and any(each[0] > first[-1] for each in others):
+            return False
+        # Seeds that are all trained again may be so with other settings.
+        visits = [visit for visit in _visits(folds) if visit.fold == next(iter(positions))]
+        return not any(self._is_repeat(visits[0], again) for again in visits[1:])
 
     def _by_runs(self) -> list[Fold]:
         """A tracker's run that has one fold has it throughout, whenever it was named."""

@@ -20,6 +20,8 @@ TRAINING = "training"  # a further training begins
 REPEAT = "repeat"  # a fold that is given with its values starts again
 RUN = "run"  # the script turns to another of a tracker's runs
 
+SEEDS = "seed"  # the source of the folds that printed seeds name
+
 # Where the name of a fold stands, relative to its training.
 BEFORE, AFTER = "before", "after"
 
@@ -27,7 +29,7 @@ BEFORE, AFTER = "before", "after"
 class Mark(NamedTuple):
     time: float
     kind: str
-    source: str = ""  # "printed", "tracker", "splitter", "tensorboard" or "log"
+    source: str = ""  # "printed", "tracker", "splitter", "seed", "tensorboard" or "log"
     name: Fold = None
     place: str = ""  # `BEFORE` or `AFTER`, if its wording tells
     run: str = ""  # the tracker's
@@ -45,6 +47,15 @@ class Mark(NamedTuple):
 def is_fold_key(name: str) -> bool:
     """Whether a flag or a parameter of this name holds one fold, as `n_folds` does not."""
     return bool(re.fullmatch(_KEY, name))
+
+
+def has_several_seeds(marks: Iterable[Mark]) -> bool:
+    """Else a seed names no fold."""
+    return len({mark.name for mark in marks if mark.source == SEEDS}) > 1
+
+
+def without_seeds(marks: Iterable[Mark]) -> list[Mark]:
+    return [mark for mark in marks if mark.source != SEEDS]
 
 
 def holds_marks(log: str) -> bool:

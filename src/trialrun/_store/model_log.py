@@ -4,12 +4,20 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from trialrun._search.score.model_events import ModelEvent, Use
 from trialrun._search.score.model_names import likeness
-from trialrun._search.score.saved_models import ModelEvent, Use
 from trialrun._store import layout
 from trialrun._store.json import dumps
 from trialrun._store.outputs import regular_files
 from trialrun._store.side_logs import entries_of, side_logs
+
+_OPTIONAL = {  # an entry's keys, with the fields of an event
+    "weights": "has_weights",
+    "early": "is_early",
+    "guard": "guard",
+    "value": "value",
+    "oftener": "is_oftener",
+}
 
 
 class ModelLog:
@@ -21,8 +29,9 @@ class ModelLog:
 
     def add(self, event: ModelEvent) -> None:
         entry = {"t": event.time, "use": event.use.value, "path": event.path}
-        if event.has_weights is not None:
-            entry["weights"] = event.has_weights
+        for key, name in _OPTIONAL.items():
+            if getattr(event, name) is not ModelEvent._field_defaults[name]:
+                entry[key] = getattr(event, name)
         with open(self._path, "ab", buffering=0) as log:  # the first newline ends a torn line
             log.write(b"\n" + dumps(entry))
 
@@ -33,8 +42,8 @@ def read_model_events(folder: Path) -> list[ModelEvent]:
     for _, path in side_logs(folder, layout.MODEL_LOG):
         for entry in entries_of(path.read_bytes()):
             with suppress(KeyError, ValueError):
-                use, has_weights = Use(entry["use"]), entry.get("weights")
-                events.append(ModelEvent(entry["t"], use, str(entry["path"]), has_weights))
+                more = {name: entry[key] for key, name in _OPTIONAL.items() if key in entry}
+                events.append(ModelEvent(entry["t"], Use(entry["use"]), str(entry["path"]), **more))
     seen = {os.path.basename(event.path) for event in events}
     for file in regular_files(folder):
         name = file.relative_to(folder / layout.FILES).as_posix()

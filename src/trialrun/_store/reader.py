@@ -15,7 +15,7 @@ from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.cursor import Cursor, MetricBlock, Rewritten, SeriesKey
 from trialrun._store.folds import FoldAssigner, needs_assigning
-from trialrun._store.marks import Mark, holds_marks, read_marks
+from trialrun._store.marks import Mark, has_several_seeds, holds_marks, read_marks, without_seeds
 
 T = TypeVar("T")
 
@@ -96,6 +96,16 @@ class LogReader:
                 resumed[key] = min(start, resumed.get(key, start))
 
     def marks(self, attempt: int) -> list[Mark]:
+        """A resumed attempt may have only one of a loop's seeds left."""
+        marks = self._all_marks(attempt)
+        others = without_seeds(marks)
+        if len(others) < len(marks) and any(
+            has_several_seeds(self._all_marks(n)) for n in self.logs
+        ):
+            return marks
+        return others
+
+    def _all_marks(self, attempt: int) -> list[Mark]:
         return read_marks(path for name, path in self.logs[attempt].items() if holds_marks(name))
 
     def _new_blocks(self, attempt: int, only: str | None) -> Iterator[MetricBlock]:

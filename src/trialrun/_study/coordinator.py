@@ -30,11 +30,12 @@ from trialrun._study.costs import Costs, read_costs
 from trialrun._study.dependent_domains import DependentDomains
 from trialrun._study.events import EndedAttempt, Events
 from trialrun._study.fingerprints import conceal, conceal_domain, conceal_flag
-from trialrun._study.holes import unless_ambiguous, unless_holed
+from trialrun._study.holes import unless_holed
 from trialrun._study.ineffective import IneffectiveFlags
 from trialrun._study.inputs.program import Work
 from trialrun._study.inputs.watch import InputWatch
 from trialrun._study.leftovers import Leftovers
+from trialrun._study.namesakes import unless_ambiguous
 from trialrun._study.overridden import OverriddenFlags
 from trialrun._study.param_constraint import ParamConstraint, rule_out_earlier_trials
 from trialrun._study.rejudging import rejudge

@@ -5,7 +5,6 @@ attempts, if a script had saved a checkpoint and was killed with the lines still
 And points with no step or epoch are replaced by a later attempt's, though that may have resumed.
 """
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -22,7 +21,6 @@ from trialrun._store.resuming import reader_before
 from trialrun._store.rewinding import forget_files
 from trialrun._study.attempts import count_attempts
 from trialrun._study.config import StudyConfig
-from trialrun._study.unnamed_folds import are_repeats, given_mean
 
 _FROM_OUTPUT = (rank_of("printed"), rank_of("pattern"))
 
@@ -33,29 +31,6 @@ class _AttemptPoint(NamedTuple):
     step: float
     epoch: float | None
     value: float
-
-
-def unless_ambiguous(
-    attempt: Attempt, outcome: Outcome, fields: dict[str, Any], objectives: Sequence[str]
-) -> Outcome:
-    """The search stops if a name that it follows is read from one of several printed series."""
-    namesakes = fields.get("namesakes") or {}
-    if not outcome.ending.has_trained:
-        return outcome
-    for name, choices in namesakes.items():
-        is_returned = outcome.returned is not None and name in objectives
-        is_whole = outcome.ending is Ending.COMPLETED
-        has_repeats = choices and name in objectives and are_repeats(choices)
-        if has_repeats and not (is_whole and given_mean(attempt.dir, name) is None):
-            continue  # their mean is the score
-        if choices and not is_returned and _points(LogReader(attempt.dir), name)[1] in _FROM_OUTPUT:
-            error = (
-                f"the script prints several series as {name!r}, and any of them could be meant. "
-                f"In its place, name one of {', '.join(choices)}. "
-                f"Or give a pattern for the right line: --metric '{name}=REGEX'."
-            )
-            return outcome._replace(ending=Ending.REFUSED, error=error, reason=None)
-    return outcome
 
 
 def unless_holed(

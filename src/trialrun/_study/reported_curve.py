@@ -10,7 +10,7 @@ from trialrun._search.search import Curve
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import SOURCES, rank_of
 from trialrun._store.folds import FoldAssigner
-from trialrun._store.marks import FOLD, OVER, RUN, TRAINING, Mark
+from trialrun._store.marks import FOLD, OVER, RUN, SEEDS, TRAINING, Mark
 from trialrun._store.restarts import GivenPoint
 from trialrun._study.results import TrialResult, read_inherited
 
@@ -23,6 +23,7 @@ class ReportedCurve:
         self._points: list[GivenPoint] = []  # as they were reported
         self._marks: list[Mark] = []
         self._named: dict[str, Any] = {}  # the last fold, by the source that named it
+        self._first_seed: Mark | None = None
         self._last_start = self._fold_start = 0.0  # the times of the last training, and fold
         self._is_stale = False  # a mark has come since the folds were assigned
         self._assigned = GivenPoint(0, 0, None, None, None)  # the last point, as it was placed
@@ -36,6 +37,11 @@ class ReportedCurve:
         is_printed_over = (mark.kind, mark.source) == (OVER, "printed")
         if is_printed_over and any(each[1:3] == mark[1:3] for each in self._marks):
             return
+        if mark.source == SEEDS and SEEDS not in self._named:
+            if self._first_seed is None:  # it names a fold only if another follows
+                self._first_seed = mark
+                return
+            insort(self._marks, self._first_seed, key=lambda each: each.time)
         if mark.kind == FOLD:
             self._named[mark.source] = mark.name
         if mark.kind in (TRAINING, RUN) and not mark.continues:

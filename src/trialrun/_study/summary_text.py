@@ -16,7 +16,6 @@ from trialrun._store.judged import judged_by
 from trialrun._store.layout import runs_root
 from trialrun._store.ranking import (
     Result,
-    front_of,
     has_diverged,
     nearest_miss,
     short_of_repeats,
@@ -58,9 +57,10 @@ def describe(
     if short := short_of_repeats(records, objective):
         trials = some([f"trial {record.trial}" for record in short], 5)
         lines.append(f"Not ranked, with fewer than {objective.repeats} completed runs: {trials}.")
-    if front := front_of(records, objective):
+    ranked = standings(records, objective)
+    if front := [result for level, result in ranked if level == 0]:
         lines += (_front if objective.further else _best)(front, objective, shown)
-        lines += _ties(front[0], records, objective)
+        lines += _ties(front[0], [result for _, result in ranked])
         lines += _rule(front[0].record, records)
         lines += _findings(front, objective, search)
         best = front[0].record
@@ -138,8 +138,7 @@ def _front(front: list[Result], objective: Objective, shown: Shown) -> Iterator[
         yield "  ".join(["", *map(str.rjust, values, widths), flags])
 
 
-def _ties(best: Result, records: Sequence[Record], objective: Objective) -> Iterator[str]:
-    ranked = (result for _, result in standings(records, objective))
+def _ties(best: Result, ranked: Sequence[Result]) -> Iterator[str]:
     equals = [each for each in ranked if each.scores == best.scores and each.runs != best.runs]
     if equals:
         trials = some([f"trial {each.record.trial}" for each in equals], 5)

@@ -12,7 +12,7 @@ from trialrun._run.outcome import Outcome
 from trialrun._search.objective import Objective
 from trialrun._store.attempt import Attempt
 from trialrun._store.events import rank_of
-from trialrun._store.marks import TRAINING, Mark
+from trialrun._store.marks import SEEDS, TRAINING, Mark
 from trialrun._store.points import points_of
 from trialrun._store.reader import LogReader
 from trialrun._store.restarts import GivenPoint, count_unnamed, find_starts, is_mean
@@ -60,6 +60,17 @@ class UnnamedFolds:
         if own.folds[-1] is not None:
             marks = _counted_from_zero(marks, points[0].time)
         count, starts = count_unnamed(name, points, marks), find_starts(points, marks)
+        seeds = [mark.name for mark in marks if mark.source == SEEDS]
+        has_one_each = len(seeds) == len(points) and len(set(own.steps)) == 1
+        if has_one_each and len(set(seeds)) < len(seeds) and own.folds[-1] is None:
+            count = len(seeds)
+        if (
+            seeds
+            and (count or own.folds[-1] is not None)
+            and given_mean(attempt.dir, name) is not None
+        ):
+            _state_means(attempt, whole, goal)
+            return None
         if starts and (mean := given_mean(attempt.dir, name)) is not None:
             trainings = [points[a:b] for a, b in pairwise([0, *starts, len(points)])]
             if count or len(starts) > 1 or is_mean(mean, trainings) or not math.isfinite(mean):
@@ -158,6 +169,7 @@ def _refusal(name: str, count: int, metrics: Container[str]) -> str:
     return (
         f"the script reports {name!r} for {count} like trainings, as for folds or seeds, and names "
         "none of them, so the score would be that of the last alone. To score their mean, print a "
-        "line such as `Fold 2` with each, or log with fold=2, or print the mean at the end as "
-        f"`{name}: 0.25`. If the last training is the one that counts, give --score last."
+        "line such as `Fold 2` or `Seed 2` with each, or log with fold=2, or print the mean at "
+        f"the end as `{name}: 0.25`. If the last training is the one that counts, give "
+        "--score last."
     )

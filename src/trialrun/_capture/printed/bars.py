@@ -16,6 +16,10 @@ _STATE = rb"\r[^\r\n]{0,300}?\d%\|[^\r\n|]*\| *(\d{1,9})/(\d+) \[[^\r\n]{0,700}\
 _EPOCH = rb"(?i)(?<![\w-])epoch[ :\[#]{0,3}\d"
 _NAMES_EPOCHS = r"(?i)^\W*(?:training )?epochs?\W*\d+%\||[\d?]epochs?/s|s/epoch"
 _EVALUATED = r"(?i)(?<![a-z])(?:val(?:i|id|idat\w+)?|dev|test(?:ing)?|eval(?:uat\w+)?)(?![a-z])"
+_NAMES_A_TRAINING = rb"(?i)(?<![a-z])(?:fold|seed|run)\W{0,3}\d"
+
+# The line that takes back the curve of a first bar, which has proved to be an evaluation's.
+NO_CURVE = "\ue002\ue002\ue002"
 
 
 class PrintedLines(LineBuffer):
@@ -28,6 +32,7 @@ class PrintedLines(LineBuffer):
         self._is_over_epochs: dict[bytes, bool] = {}  # by a bar's total
         self._done: dict[bytes, int] = {}
         self._has_epochs = False  # a line has counted them, or another bar has shown a training
+        self._doubted: bytes | None = None  # the total of a bar that shows only an evaluation
         self._shown: list[Pair] = []
         self._held: dict[bytes, tuple[float, bytes]] = {}  # a first epoch, and its latest state
 
@@ -41,6 +46,8 @@ class PrintedLines(LineBuffer):
             if done < self._done.get(total, 0) or is_bare:  # a new bar; a quick one never leaves 0
                 self._is_over_epochs.pop(total, None)
                 self._held.pop(total, None)
+                if total == self._doubted:
+                    lines += self._take_back()
             self._done[total] = done
             line = self._read(state[0][1:], done, total)
             if line is None:
@@ -54,7 +61,14 @@ class PrintedLines(LineBuffer):
         lines = super().feed(data)
         if lines and self._words and not self._has_epochs:
             self._has_epochs = bool(re.search(_EPOCH, lines))
+        if self._doubted is not None and re.search(_NAMES_A_TRAINING, lines):
+            self._doubted = None
         return lines
+
+    def _take_back(self) -> bytes:
+        """An evaluation's bar comes again, and one over the epochs does not."""
+        self._doubted, self._has_epochs = None, True
+        return f"{NO_CURVE}\n".encode()
 
     def _follows(self, state: bytes) -> bool:
         lowered = state.lower()
@@ -71,7 +85,7 @@ class PrintedLines(LineBuffer):
         if not followed:
             return None
         if total not in self._is_over_epochs:
-            self._is_over_epochs[total] = self._begins_epochs(text, line, followed)
+            self._is_over_epochs[total] = self._begins_epochs(text, line, followed, total)
         now = line.places.get("epoch")
         if now is not None and now < done - 1:  # it counts one epoch's batches
             self._is_over_epochs[total] = False
@@ -86,7 +100,9 @@ class PrintedLines(LineBuffer):
         is_new, self._shown = shown != self._shown, shown
         return held + state + b"\n" if is_new or held else b""
 
-    def _begins_epochs(self, text: str, line: ParsedLine, followed: list[str]) -> bool:
+    def _begins_epochs(
+        self, text: str, line: ParsedLine, followed: list[str], total: bytes
+    ) -> bool:
         """It says so, or it shows an evaluation's result and is not the evaluation's own bar."""
         if regex(_NAMES_EPOCHS).search(text):
             return True
@@ -94,4 +110,6 @@ class PrintedLines(LineBuffer):
         if self._has_epochs or is_evaluated(line.lead) or not any(map(is_evaluated, followed)):
             return False
         has_training = any(is_result(p.name) and not is_evaluated(p.name) for p in line.pairs)
+        if not (has_training or line.places or regex(r"[^\W\d]").search(text.partition("%|")[0])):
+            self._doubted = total
         return has_training or "epoch" not in line.places

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from trialrun._capture.fold_order import FOLDS_ARE_OVER
 from trialrun._capture.printed.pairs import ParsedLine
 from trialrun._capture.printed.words import EPOCHS, is_result, regex
-from trialrun._store.marks import AFTER, BEFORE, FOLD, OVER, Fold, Mark
+from trialrun._store.marks import AFTER, BEFORE, FOLD, OVER, SEEDS, Fold, Mark
 
 _ENDED = r"(?i)\b(?:done|finished|completed?|end(?:ed)?|took|saved|results?)\b"
 _BEGUN = r"(?i)\b(?:start|begin|running|training|processing|fitting)"
 _PLANNED = r"(?i)\bfold\W{0,3}\d+\s*(?:/|of|out of)\s*(\d{1,6})\b"
-_RECALLED = r"(?i)\b(?:best|worst)\W+(?:(?:is|was|in|at|from)\s+)?fold\b"
+_RECALLED = r"(?i)\b(?:best|worst)\W+(?:(?:is|was|in|at|from)\s+)?(?:fold|seed)\b"
+_SEED = r"(?i)(?<![\w/.-])seed[ :=#]{0,3}(\d{1,15})(?!\w|\.\d)(?:/\d+)?"
+_MOST_SEEDS = 1_000  # changes of the seed that are marked
 
 # Given a mark, and the number of folds if its line announces that.
 OnMark = Callable[[Mark, int | None], None]
@@ -43,6 +45,28 @@ class FoldLines:
         self._on_mark(mark, int(planned[1]) if planned else None)
         self.named = fold
         return mark
+
+
+class SeedLines:
+    """A loop over seeds is one over folds. A seed that stays the only one is ignored later."""
+
+    def __init__(self, on_mark: OnMark) -> None:
+        self._on_mark = on_mark
+        self._last: int | None = None
+        self._count = 0
+
+    def follow(self, line: ParsedLine, text: str) -> tuple[ParsedLine, bool]:
+        """Returns the line without its seed, and whether it has turned to another."""
+        named = regex(_SEED).search(text) if "eed" in text or "EED" in text else None
+        if named is None or regex(_RECALLED).search(text) or self._count >= _MOST_SEEDS:
+            return line, False
+        line = line._replace(lead=regex(_SEED).sub("", line.lead))
+        before, self._last = self._last, int(named[1])
+        if before == self._last:
+            return line, False
+        self._count += 1
+        self._on_mark(Mark(time.time(), FOLD, SEEDS, self._last, _place_of(line)), None)
+        return line, before is not None
 
 
 def _place_of(line: ParsedLine) -> str:

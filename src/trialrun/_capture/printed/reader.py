@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from trialrun._capture.printed.bars import NO_CURVE
 from trialrun._capture.printed.candidates import Candidates
-from trialrun._capture.printed.folds import FoldLines, OnMark
+from trialrun._capture.printed.folds import FoldLines, OnMark, SeedLines
 from trialrun._capture.printed.noise import NoiseFilter, is_from_native_code
 from trialrun._capture.printed.numbers import goes_on_below, is_number, value_of, with_plain_numbers
 from trialrun._capture.printed.pairs import ParsedLine, read_line, splits_in
@@ -73,6 +75,8 @@ class PrintedMetrics:
         unmatched = [name for name in followed if name and name not in patterns]
         self._names = SeriesNames(unmatched, on_doubt)
         self.folds, self._candidates = FoldLines(on_mark), Candidates()
+        self._seeds = SeedLines(on_mark)
+        self._follows_seeds = not any(re.match(r"seed\d+_", name) for name in followed)
         self._is_used = False  # the position has been given to a value
         self._spans_folds = False  # the position was given outside a loop over the folds
         self._epoch: float | None = None
@@ -82,7 +86,7 @@ class PrintedMetrics:
         self._section = ""
         self._lasts: dict[tuple[str, str, Any], float] = {}
         self._on_bar: dict[tuple[str, str, Any], tuple[float, float | None]] = {}
-        self._early: dict[str, int] = {}  # how many values bars have shown before any epoch
+        self._early: dict[str, list[Reading]] = {}  # what bars have shown before any epoch
         self._held: tuple[ParsedLine, str] | None = None  # an evaluation's means so far
         self._begun = ""  # a line that ends within a tensor
 
@@ -109,6 +113,8 @@ class PrintedMetrics:
         self._noise.known.update(map(str.strip, error.splitlines()))
 
     def _read(self, text: str) -> None:
+        if text == NO_CURVE:
+            return self._drop_running_means()
         if (searched := self._candidates.read(text)) is not None:
             return self._take_searched(searched, text)
         line = ParsedLine({}, [])
@@ -156,15 +162,18 @@ class PrintedMetrics:
         mark = self.folds.follow(line, text)
         is_new = self.folds.named != before
         is_trailer = mark is not None and mark.place == AFTER
+        if self._follows_seeds and self.folds.named is None:
+            line, is_new = self._seeds.follow(line, text)
+            is_trailer = False
         if is_new and self._here is not None and not self._is_used:
             self._spans_folds = True
         if is_new and not is_trailer:
             self._start_fold()
         step, fold = self._advance(places), mark.name if mark else None
-        if "fold" in places:
+        if "fold" in places or is_new:
             self._names.repeats.forget()
         values = self._names.named(line.pairs, self._context(line, text))
-        self._drop_running_means(values, text)
+        self._follow_first_bar(values, text)
         for name in self._names.taken_over.intersection(values):
             matched[name] = values.pop(name)  # a source that outranks the series before it
         self._send(Reading(values, step, self._epoch, fold, "printed", text))
@@ -172,15 +181,27 @@ class PrintedMetrics:
         if is_new and is_trailer:
             self._start_fold()
 
-    def _drop_running_means(self, values: Iterable[str], text: str) -> None:
+    def _follow_first_bar(self, values: Mapping[str, float], text: str) -> None:
         """A bar that has run before the first epoch's own line was not one over the epochs."""
         if self._epoch is None and "%|" in text:
-            self._early.update({name: self._early.get(name, 0) + 1 for name in values})
+            for name, value in values.items():
+                if name.lower() in self._spelling and name not in self._names.taken_over:
+                    reading = Reading({name: value}, None, None, None, "pattern", text, time.time())
+                    self._early[name] = [*self._early.get(name, [])[-1:], reading]
         elif self._early and self._epoch is not None:
-            is_first = self._epoch <= 1 and "best" not in text.lower()
-            for name in values:
-                if self._early.pop(name, 0) > 1 and is_first and name.lower() in self._spelling:
-                    self._names.taken_over.add(name)
+            if self._epoch <= 1 and "best" not in text.lower():
+                self._drop_running_means(replaced=values)
+            self._early.clear()
+
+    def _drop_running_means(self, replaced: Container[str] = ()) -> None:
+        """Only the first bar's last state counts. It is sent again, by a source that outranks."""
+        for name, readings in self._early.items():
+            if len(readings) > 1:
+                self._names.taken_over.add(name)
+                if name not in replaced:
+                    self._emit(readings[-1]._replace(step=self._epoch or 1, epoch=self._epoch))
+                    self._lasts[name, "pattern", None] = self._epoch or 1
+        self._early.clear()
 
     def _take_searched(self, values: dict[str, float], text: str) -> None:
         spelt = {self._spelling.get(name.lower(), name): each for name, each in values.items()}

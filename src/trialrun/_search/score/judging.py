@@ -22,6 +22,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from trialrun._search.objective import Objective, mean, window_of
+from trialrun._search.score.model_events import IN_MEMORY, ModelEvent, Use
 from trialrun._search.score.model_names import says_best
 from trialrun._search.score.points import (
     NO_POINTS,
@@ -32,7 +33,7 @@ from trialrun._search.score.points import (
     over_folds,
     value_beside,
 )
-from trialrun._search.score.saved_models import IN_MEMORY, UNREPORTED, ModelEvent, Use, models_left
+from trialrun._search.score.saved_models import Model, models_left
 
 Curves = Mapping[str, Points]
 Values = Mapping[str, float]
@@ -71,6 +72,7 @@ class JudgedPoint(NamedTuple):
     indices: Sequence[int] = ()  # of one fold of the leading curve; none for the training's end
     given: Mapping[str, float] = {}  # values that are known without the curves
     file: str | None = None
+    is_between: bool = False  # the model is from an epoch with no report, beside those indices
 
 
 class NotMeasured(Exception):
@@ -112,7 +114,7 @@ class Judgement:
         fold = next((each for each in counted if self.points[each].indices), counted[0])
         point, lead = self.points[fold], self._lead_of(fold)
         found: dict[str, Any] = {"by": point.basis.value}
-        if fold is None and len(point.indices) < 2:
+        if fold is None and len(point.indices) < 2 and not point.is_between:
             found["at"] = lead.describe((point.indices or last_training(lead))[-1])
         if fold is None and point.file and not point.file.startswith(IN_MEMORY):
             found["file"] = point.file
@@ -131,7 +133,8 @@ class Judgement:
             point = JudgedPoint(Basis.MEAN, order[-window_of(self._rule) :])
         else:
             point = self._kept(fold, lead)
-        if point.basis is not Basis.FILE and list(point.indices) == [order[-1]]:
+        is_last = list(point.indices) == [order[-1]] and not point.is_between
+        if is_last and point.basis is not Basis.FILE:
             return point._replace(indices=())
         return point
 
@@ -166,14 +169,14 @@ class Judgement:
         files = self._files.get(fold, {})
         better = [
             index
-            for index, path in sorted(files.items())
-            if path not in later and not path.startswith((IN_MEMORY, UNREPORTED))
+            for index, (path, is_between, _) in sorted(files.items())
+            if path not in later and not path.startswith(IN_MEMORY) and not is_between
             if lead.times[index] < starts[-1] and loss(lead.values[index]) < loss(kept)
         ]
         if not better:
             return None
         best = self._best(lead, better)
-        return JudgedPoint(Basis.FILE, [best], file=files[best])
+        return JudgedPoint(Basis.FILE, [best], file=files[best].path)
 
     def _by_summary(self, lead: Points) -> JudgedPoint | None:
         summary = self._evidence.summaries.get(self.leader.name)
@@ -192,26 +195,34 @@ class Judgement:
         lead = self._unjoined[self.leader.name].by_fold()[fold]
         order = last_training(lead)
         arrived_last = len(lead.values) - 1
-        if arrived_last in files:  # a model that is saved at the end is that of the furthest step
+        # A model that is saved at the end is that of the furthest step.
+        if arrived_last in files and not files[arrived_last].is_between:
             files.setdefault(order[-1], files.pop(arrived_last))
         # An earlier training may have had another task, so its values do not compare.
         in_last_training = [index for index in sorted(files) if index >= min(order)]
         has_own_models = in_last_training and len(order) > 1
         among = in_last_training if has_own_models else sorted(files)
-        has_own_best = any(says_best(files[index]) for index in among)
-        if not has_own_best and self._has_one_loop(lead.times[min(order)]):  # none has beaten it
-            among = [index for index in sorted(files) if index in among or says_best(files[index])]
-        best = self._best(lead, among)
-        if files[best].startswith(UNREPORTED):
-            return self._by_word(fold, lead) or JudgedPoint(Basis.BEST, [best])
-        if best == order[-1]:
-            others = (e for e in self._events if e.use is not Use.CLONED or e.path == files[best])
-            if any(event.time < lead.times[-1] for event in others):
-                return JudgedPoint(Basis.FILE, file=files[best])
-            # It saved only at the end, but perhaps a copy whose making was not seen.
-            may_be_copy = any(says_best(e.path) and e.has_weights is None for e in self._events)
-            return self._by_word(fold, lead) if may_be_copy else None
-        return JudgedPoint(Basis.FILE, [best], file=files[best])
+        bests = [index for index in sorted(files) if says_best(files[index].path)]
+        # No model of the last training may have beaten an earlier one.
+        if set(bests).isdisjoint(among) and self._has_one_loop(lead.times[min(order)]):
+            among = sorted([*among, *bests])
+        values = list(lead.values)
+        for index in among:
+            if (value := files[index].value) is None:
+                unknown = JudgedPoint(Basis.FILE, [index], is_between=True)
+                return self._by_word(fold, lead) or unknown
+            values[index] = value
+        best = self._best(lead._replace(values=values), among)
+        path = files[best].path
+        if files[best].is_between:
+            return JudgedPoint(Basis.FILE, [best], {self.leader.name: values[best]}, path, True)
+        if best != order[-1]:
+            return JudgedPoint(Basis.FILE, [best], file=path)
+        if any(event.time < lead.times[-1] for event in self._events):
+            return JudgedPoint(Basis.FILE, file=path)
+        # It saved only at the end, but perhaps a copy whose making was not seen.
+        may_be_copy = any(says_best(e.path) and e.has_weights is None for e in self._events)
+        return self._by_word(fold, lead) if may_be_copy else None
 
     def _has_one_loop(self, start: float) -> bool:
         """Whether the training from `start` on saves a file that the one before it saved too."""
@@ -228,7 +239,7 @@ class Judgement:
             return None  # or it is in another unit
         if loss(value) >= loss(lead.values[best]):
             return JudgedPoint(Basis.STATED, _where(lead, value) or [best])
-        return JudgedPoint(Basis.STATED, [best], {name: value})
+        return JudgedPoint(Basis.STATED, [best], {name: value}, is_between=True)
 
     @cached_property
     def _events(self) -> Sequence[ModelEvent]:
@@ -240,8 +251,8 @@ class Judgement:
         return self._curves if read is None else read()
 
     @cached_property
-    def _files(self) -> dict[Any, dict[int, str]]:
-        """For each fold, the paths of its models by their indices in it."""
+    def _files(self) -> dict[Any, dict[int, Model]]:
+        """For each fold, its models by their indices in it."""
         if not self._events:
             return {}
         lead = self._unjoined[self.leader.name]
@@ -269,6 +280,12 @@ class Judgement:
         if not point.indices:
             return last_value(own)
         lead = self._lead_of(fold)
+        if point.is_between and any(lead.times[0] <= at <= lead.times[-1] for at in own.times[1:]):
+            raise NotMeasured(
+                f"the script keeps its best model from an epoch at which it did not report "
+                f"{name!r}. Report that whenever a model is kept, or give --score best or "
+                "--score last."
+            )
         if name == self.leader.name:
             return mean([lead.values[index] for index in point.indices])
         if point.basis is Basis.FILE:

@@ -9,70 +9,65 @@ from __future__ import annotations
 import math
 import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Sequence
-from enum import StrEnum
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from trialrun._search.score.compared import Comparisons, Placed, may_skip_reports
+from trialrun._search.score.model_events import ModelEvent, Use
 from trialrun._search.score.model_names import Likeness, likeness, likeness_of, says_best
 from trialrun._search.score.points import Points
 
-IN_MEMORY = "(memory) "  # begins the name of a copy that is no file
-UNREPORTED = "(unreported) "  # begins that of a best model whose own result may not be on the curve
-
 _CLOCKS_DIFFER = 0.05  # seconds between a file's time and that of a line printed beside it
-_LEAST_TRAINING = 0.01  # seconds between reports, below which a busy machine's delays dominate
-_NEGLIGIBLE = 0.01  # of a value: an improvement that a script may pass over
-_CLEARLY = 3  # times nearer to one of two reports
-
-
-class Use(StrEnum):
-    SAVED = "saved"
-    COPIED = "copied"  # in memory, so it is left only if it is loaded in the end
-    CLONED = "cloned"  # in memory, as an object of any kind, whose use is not seen
-    LOADED = "loaded"
-    REMOVED = "removed"
-    FOUND = "found"  # at the end: its writing was not seen, so only the file's time is known
-
-
-class ModelEvent(NamedTuple):
-    time: float
-    use: Use
-    path: str
-    has_weights: bool | None = None  # if what was written was seen
-
 
 Loss = Callable[[float], float]
 
 
-def models_left(events: Sequence[ModelEvent], lead: Points, loss: Loss) -> dict[int, str]:
-    """Each model's path, by the index of its report. A later fold may overwrite an earlier's."""
+class Model(NamedTuple):
+    path: str
+    is_between: bool  # it is from an epoch with no report
+    value: float | None  # the objective's, if that is known
+
+
+def models_left(events: Sequence[ModelEvent], lead: Points, loss: Loss) -> dict[int, Model]:
+    """Each model, by the index of its report. A later fold may overwrite an earlier's."""
     reports = _Reports(lead, loss)
-    index_of = reports.assign(events)
-    latest: dict[str, int] = {}  # the report of the model that each path had last
-    left: dict[tuple[Any, str], int] = {}  # by fold and path
-    restored: dict[int, str] = {}
-    loaded, loaded_in = -1, -1  # the last of those, and the gap between reports in which it was
+    place_of = reports.assign(events)
+    latest: dict[str, Placed] = {}  # the model that each path had last
+    left: dict[tuple[Any, str], Placed] = {}  # by fold and path
+    restored: dict[Placed, str] = {}
+    loaded, loaded_in = Placed(-1), -1  # the last of those, and the gap in which it was loaded
+    kept: Placed | None = None  # the last that a variable has kept
     for event in events:
         path, gap = event.path, reports.gap(event)
         if event.use is Use.LOADED:
-            if path in latest and reports.is_over(latest[path], gap):
+            if path in latest and reports.is_over(latest[path].report, gap):
                 loaded, loaded_in = latest[path], gap
                 restored.setdefault(loaded, path)
         elif event.use is Use.REMOVED:
             if path in latest:
-                left.pop((lead.folds[latest[path]], path), None)
-        elif (index := index_of.get(event)) is not None:
-            if gap == loaded_in and index < gap and event.use is not Use.COPIED:
-                index = loaded  # nothing has trained since
-            latest[path] = index
+                left.pop((lead.folds[latest[path].report], path), None)
+        elif (placed := place_of.get(event)) is not None:
+            if event.use is Use.KEPT:
+                kept = placed
+            elif event.use is not Use.COPIED and placed.report < gap:
+                if gap == loaded_in:  # nothing has trained since
+                    placed = loaded
+                elif kept and reports.is_result(event, kept):
+                    placed = kept
+            latest[path] = placed
             if event.use is not Use.COPIED:
-                left[lead.folds[index], path] = index
-    found = restored | {index: path for (_, path), index in left.items()}
-    return {
-        index: UNREPORTED + path if path in reports.unreported else path
-        for index, path in found.items()
-    }
+                left[lead.folds[placed.report], path] = placed
+    found: dict[int, Model] = {}
+    for placed, path in (restored | {each: path for (_, path), each in left.items()}).items():
+        index = placed.report
+        model = Model(path, placed.is_between, lead.values[index])
+        if placed.is_between:
+            model = model._replace(value=placed.value)
+        rivals = model, found.get(index, model)
+        found[index] = min(rivals, key=lambda m: -math.inf if m.value is None else loss(m.value))
+    return found
 
 
 def _number_in(path: str) -> int:
@@ -81,14 +76,18 @@ def _number_in(path: str) -> int:
     return int(numbers[-1]) if numbers else 0
 
 
+def _at_reports(indices: dict[ModelEvent, int]) -> dict[ModelEvent, Placed]:
+    return {event: Placed(index) for event, index in indices.items()}
+
+
 class _Reports:
     def __init__(self, lead: Points, loss: Loss) -> None:
         self._times, self._folds, self._positions = lead.times, lead.folds, lead.positions
-        self._losses = list(map(loss, lead.values))
+        self._lead, self._loss, self._losses = lead, loss, list(map(loss, lead.values))
         self._ends = {fold: index for index, fold in enumerate(lead.folds)}
         self._records: set[int] = set()  # those that beat all before them in their fold
         self._ties: set[int] = set()  # those that equal the best
-        self.unreported: set[str] = set()  # the paths of best models from between the reports
+        self._in_loop: set[str] = set()  # the paths that are saved before a training ends
         bests: dict[Any, float] = {}
         for index, fold in enumerate(lead.folds):
             best = bests.get(fold, math.inf)
@@ -106,72 +105,77 @@ class _Reports:
         """Whether the training that made this report had ended by then."""
         return gap > self._ends[self._folds[index]]
 
-    def assign(self, events: Sequence[ModelEvent]) -> dict[ModelEvent, int]:
-        """The report of each event that made a model."""
-        series: dict[str, list[ModelEvent]] = {}
-        clones: dict[str, list[ModelEvent]] = {}
-        found: dict[ModelEvent, int] = {}
+    def is_result(self, save: ModelEvent, kept: Placed) -> bool:
+        """Whether a file holds the model that its training has kept in memory."""
+        is_after = self.gap(save) == self._ends[self._folds[kept.report]] + 1
+        is_in_loop = save.guard is not None or save.path in self._in_loop
+        return is_after and not is_in_loop and not re.search("last|latest", save.path.lower())
+
+    def assign(self, events: Sequence[ModelEvent]) -> dict[ModelEvent, Placed]:
+        """The place of each event that made a model."""
+        series: dict[tuple[str, str | None], list[ModelEvent]] = {}
+        found: dict[ModelEvent, Placed] = {}
         for event in events:
-            if event.use in (Use.SAVED, Use.COPIED):
-                series.setdefault(re.sub(r"\d+(\.\d+)?", "", event.path), []).append(event)
+            if event.use in (Use.SAVED, Use.COPIED, Use.KEPT):
+                name = re.sub(r"\d+(\.\d+)?", "", event.path)
+                series.setdefault((name, event.guard), []).append(event)
             elif event.use is Use.FOUND:
-                found |= self._by_file_time(event)
-            elif event.use is Use.CLONED:
-                clones.setdefault(event.path, []).append(event)
-        for saves in series.values():
-            found |= self._of_one_series(saves)
-        # Weights that are saved in the end show which state the script has kept.
-        if not any(each.has_weights and self.gap(each) == len(self._times) for each in events):
-            for copies in clones.values():
-                found |= self._of_clones(copies)
+                found |= _at_reports(self._by_file_time(event))
+        for (_, guard), saves in series.items():
+            if not all(self.gap(save) - 1 in self._ends.values() for save in saves):
+                self._in_loop.update(save.path for save in saves)
+            seen = [each for each in events if each.use is Use.COMPARED and each.guard == guard]
+            is_told_later = self.gap(saves[-1]) == 0 and len({each.value for each in seen}) < 2
+            if saves[0].value is None or (is_told_later and len(saves) > 1):
+                found |= self._of_one_series(saves)
+                continue
+            usual = [max(index, 0) for index in self._usual_reports(saves)]
+            placed = Comparisons(seen, self._lead, self._loss).place(saves, usual)
+            found |= zip(saves, placed, strict=True)
         return found
 
-    def _of_clones(self, copies: list[ModelEvent]) -> dict[ModelEvent, int]:
-        """One line's copies are of a best model if it makes them at the reports that improve."""
-        gaps = list(map(self.gap, copies))
-        for indices in ([gap - 1 for gap in gaps], gaps):
-            is_one_each = len(set(indices).intersection(range(len(self._times)))) == len(gaps)
-            if is_one_each and max(gaps) > 0 and self._follows_the_best(set(indices)):
-                return dict(zip(copies, indices, strict=True))
-        return {}
-
-    def _follows_the_best(self, indices: set[int]) -> bool:
-        kept: dict[Any, float] = {}
-        for index, (fold, loss) in enumerate(zip(self._folds, self._losses, strict=True)):
-            best = kept.get(fold, math.inf)
-            if index in indices:
-                if loss > best:
-                    return False
-                kept[fold] = loss
-            elif loss + _NEGLIGIBLE * abs(loss) < best and index != self._ends[fold]:
-                return False
-        return True
-
-    def _of_one_series(self, saves: list[ModelEvent]) -> dict[ModelEvent, int]:
+    def _of_one_series(self, saves: list[ModelEvent]) -> dict[ModelEvent, Placed]:
         gaps = list(map(self.gap, saves))
-        is_sure = saves[0].use is Use.COPIED or any(
+        is_sure = saves[0].use is not Use.SAVED or any(
             likeness_of(save.path, save.has_weights) >= Likeness.LIKELY for save in saves
         )
         if max(gaps) == 0:
-            if is_sure and len(saves) == len(self._records) > 1:  # the curve was printed afterwards
-                return dict(zip(saves, sorted(self._records), strict=True))
-            return dict.fromkeys(saves, 0) if self._kept_the_first(saves[0].path) else {}
-        last = len(self._times) - 1
-        after = [gap - 1 for gap in gaps]
-        before = [min(gap, last) for gap in gaps]
+            return self._before_all_reports(saves, is_sure)
         if is_sure and (numbered := self._by_number(saves)) is not None:
-            return numbered
+            return _at_reports(numbered)
         if is_sure and self._outpaces_reports(saves, gaps):
-            self.unreported.update(save.path for save in saves)
-            return dict(zip(saves, map(self._best_until, before), strict=True))
-        if self._is_each_record(after) != self._is_each_record(before):
-            indices = after if self._is_each_record(after) else before
-        else:
-            indices = before if self._precedes_reports(saves, gaps) else after
+            last = len(self._times) - 1
+            pairs = zip(saves, gaps, strict=True)
+            return {save: Placed(min(gap, last), is_between=True) for save, gap in pairs}
+        indices = self._usual_reports(saves)
         is_best = self._is_each_record(indices) or self._is_selective(saves, indices)
         if not is_sure and (not is_best or len(set(indices)) == len(self._times)):
             return {}
-        return {save: index for save, index in zip(saves, indices, strict=True) if index >= 0}
+        return {save: Placed(at) for save, at in zip(saves, indices, strict=True) if at >= 0}
+
+    def _before_all_reports(
+        self, saves: list[ModelEvent], is_sure: bool
+    ) -> dict[ModelEvent, Placed]:
+        """The curve may have been printed afterwards."""
+        if is_sure and len(saves) == len(self._records) > 1:
+            return _at_reports(dict(zip(saves, sorted(self._records), strict=True)))
+        if saves[0].value is not None:
+            return {saves[-1]: Comparisons((), self._lead, self._loss).find(saves[-1])}
+        return dict.fromkeys(saves, Placed(0)) if self._kept_the_first(saves[0].path) else {}
+
+    def _usual_reports(self, saves: Sequence[ModelEvent]) -> list[int]:
+        """Those just before the saves, or else those just after them."""
+        gaps = list(map(self.gap, saves))
+        after = [gap - 1 for gap in gaps]
+        before = [min(gap, len(self._times) - 1) for gap in gaps]
+        orders = {save.is_early for save in saves} - {None}
+        is_in_order = len(orders) == 1 and saves[0].guard is not None
+        if not is_in_order and self._is_each_record(after) != self._is_each_record(before):
+            return after if self._is_each_record(after) else before
+        if gaps == list(range(1, len(self._times) + 1)):  # one after each report
+            return after
+        is_early = orders.pop() if len(orders) == 1 else self._seems_early(gaps)
+        return before if is_early else after
 
     def _is_each_record(self, indices: Sequence[int]) -> bool:
         """Whether these are just the reports that improved, but for a final save."""
@@ -210,39 +214,26 @@ class _Reports:
 
     def _outpaces_reports(self, saves: Sequence[ModelEvent], gaps: Sequence[int]) -> bool:
         """Whether a best model is replaced between reports, as when few epochs are printed."""
-        times, moments = self._times, dict[tuple[int, str], list[float]]()
-        for save, gap in zip(saves, gaps, strict=True):
-            if 0 < gap < len(times) and self._folds[gap - 1] == self._folds[gap]:
-                moments.setdefault((gap, save.path), []).append(save.time)
-        has_stopped = max(gaps) < len(times) - 1
-        return (has_stopped or says_best(saves[0].path)) and any(
-            each[-1] - each[0] > max((times[gap] - times[gap - 1]) / _CLEARLY, _LEAST_TRAINING)
-            for (gap, _), each in moments.items()
-        )
+        if saves[0].use is Use.KEPT:
+            return may_skip_reports(saves, self._lead)
+        counts = Counter(zip(gaps, (save.path for save in saves), strict=True))
+        once = min(*counts.values(), 2)  # one save may open its file twice
+        within = {gap for gap in gaps if 0 < gap < len(self._times)}
+        within = {gap for gap in within if self._folds[gap - 1] == self._folds[gap]}
+        has_stopped = max(gaps) < len(self._times) - 1
+        is_best = has_stopped or says_best(saves[0].path)
+        return is_best and any(count > once for (gap, _), count in counts.items() if gap in within)
 
-    def _best_until(self, index: int) -> int:
-        return max((each for each in self._records if each <= index), default=index)
-
-    def _precedes_reports(self, saves: Sequence[ModelEvent], gaps: Sequence[int]) -> bool:
-        times = self._times
-        between = [
-            (save.time, gap) for save, gap in zip(saves, gaps, strict=True) if 0 < gap < len(times)
-        ]
-        # A fold's first report always improves, so a save between two folds tells nothing.
-        between = [(time, gap) for time, gap in between if self._folds[gap - 1] == self._folds[gap]]
-        since = sum(time - times[gap - 1] for time, gap in between)
-        until = sum(times[gap] - time for time, gap in between)
-        spans = sorted(later - earlier for earlier, later in pairwise(times))
-        is_timed = bool(spans) and spans[len(spans) // 4] > _LEAST_TRAINING
-        if gaps == list(range(1, len(times) + 1)):  # one after each report
-            return False
-        if is_timed and max(since, until) > _CLEARLY * min(since, until):
-            return until < since
+    def _seems_early(self, gaps: Sequence[int]) -> bool:
+        """For saves whose source was not seen."""
         if gaps[0] == 0:
             return True
+        # A fold's first report always improves, so a save between two folds tells nothing.
+        between = [gap for gap in gaps if 0 < gap < len(self._times)]
+        between = [gap for gap in between if self._folds[gap - 1] == self._folds[gap]]
         improving = self._records | self._ties
-        follows_records = all(gap - 1 in improving for _, gap in between)
-        return not follows_records and all(gap in improving for _, gap in between)
+        follows_records = all(gap - 1 in improving for gap in between)
+        return not follows_records and all(gap in improving for gap in between)
 
     def _by_file_time(self, event: ModelEvent) -> dict[ModelEvent, int]:
         if likeness(event.path) < Likeness.LIKELY:
