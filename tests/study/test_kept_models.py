@@ -61,6 +61,13 @@ class Stopper:
         self.top, self.best_weights = score, deepcopy(weights)
 stop = Stopper()
 """
+GLOBAL = """
+top = 9
+def remember():
+    global top, kept
+    if loss < top:
+        top, kept = loss, w.copy()
+"""
 RESTORE = "w = stop.best_weights"
 
 CASES = {
@@ -87,6 +94,11 @@ CASES = {
         0.4,
     ),
     "its best, in an attribute": (looping(start=STOPPER, after="stop(loss, w)", end=RESTORE), 0.4),
+    "its best, copied in place": (
+        looping(start="kept = [0.0]", after="if improves: kept[:] = w", end=USE),
+        0.4,
+    ),
+    "its best, in a global": (looping(start=GLOBAL, after="remember()", end=USE), 0.4),
     "an alias of its best": (looping(after="if improves: kept = w", end=USE), 0.6),
     "an alias, beside its score": (
         looping(after="if improves: kept = {'w': w, 'loss': loss}", end=USE),
@@ -243,6 +255,7 @@ def test_a_model_from_between_the_reports(project, train, score):
     [
         (sparse(BY_ACCURACY), None, "val_loss"),
         (sparse("if epoch < 8: save('best.pt')"), None, "val_loss"),
+        (sparse("if epoch in (1, 7): save('best.pt')"), None, "val_loss"),
         (sparse("if epoch < 8: best_w = w[:]", "w = best_w"), None, "val_loss"),
         (sparse(SAVES_BEST), "fpr < 9", "fpr"),
     ],
@@ -250,6 +263,11 @@ def test_a_model_from_between_the_reports(project, train, score):
 def test_a_model_whose_result_was_never_seen_is_not_ranked(project, train, rule, name):
     with pytest.raises(tr.TrialrunError, match=f"did not report '{name}'"):
         tr.tune(train, minimize="val_loss", require=rule, trials=9, verbose=False)
+
+
+def test_a_slow_save_goes_with_the_same_report(project):
+    slow = "save('a.pt'); os.utime('a.pt', (0, time.time() + 0.06)); time.sleep(0.07)"
+    assert scored(looping(f"if epoch == 4: {slow}", start="import time")).score == 0.5
 
 
 def test_a_curve_that_is_reported_after_the_training(project):

@@ -81,13 +81,13 @@ class ModelWatcher:
             elif (opened := self._opened_once.get(path)) is not None:
                 with suppress(OSError):
                     if (written := os.path.getmtime(path)) > opened + _WRITING:
-                        self._note(Use.SAVED, name, when=written)
+                        self._note(Use.FINISHED, name, when=written)
 
     def _note(
         self, use: Use, name: str, has_weights: bool | None = None, when: float | None = None
     ) -> None:
         event = ModelEvent(0, use, name, has_weights)
-        if use is Use.SAVED and when is None:
+        if use is Use.SAVED:
             event = self._described(event)
         self._catch_up()
         self._add(event._replace(time=when or time.time()))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from types import FrameType, MethodType
-from typing import NamedTuple
+from types import FrameType, FunctionType, MethodType
+from typing import Any, NamedTuple
 
 from trialrun._capture import steps
 from trialrun._capture.loops.source import (
@@ -33,6 +33,7 @@ _COPIES = (
     r"|^(?:cpu|to|numpy|list|tolist|tuple|dict|items|values|zip|map|float|astype)$"
 )
 _KEEPS = r"(?i)save|dump|write|load|restore|^set|assign|copy_"
+_WHOLE = ("[:]", "[...]")
 _IMPROVES = r"(?i)best|improv|better"
 
 
@@ -46,9 +47,18 @@ class Keeper(NamedTuple):
     candidates: list[str]  # one of them is compared with that
     is_named_a_model: bool
 
+    @property
+    def is_in_place(self) -> bool:
+        """As in `best_w[:] = w`, so that the variable keeps its object."""
+        return self.target.endswith(_WHOLE)
+
+    @property
+    def variable(self) -> str:
+        return self.target.rpartition("[")[0] if self.is_in_place else self.target
+
 
 def keepers_in(place: Place, frame: FrameType) -> list[Keeper]:
-    """Those in the outermost loop around the place, and in the methods that this loop calls."""
+    """Those in the outermost loop around the place, and in the functions that this loop calls."""
     loop, found = place.loops[0], []
     for own, target, value, guard in _keeping(place.tree, loop):
         if _is_used(own, target, value, own.loops[-1].end_lineno or 0, [own.scope]):
@@ -57,34 +67,42 @@ def keepers_in(place: Place, frame: FrameType) -> list[Keeper]:
             found.append(Keeper(own, target, sources, best, candidates, _names(target, value)))
     for call in steps.calls_in([loop]):
         if is_path(call.func):
-            found += _in_method(Place(place.tree, call.lineno), call, frame)
+            found += _in_callee(Place(place.tree, call.lineno), call, frame)
     return found
 
 
-def _in_method(caller: Place, call: ast.Call, frame: FrameType) -> Iterator[Keeper]:
-    """As of an object that stops a training early, and has the best weights as an attribute."""
+def _in_callee(caller: Place, call: ast.Call, frame: FrameType) -> Iterator[Keeper]:
+    """It may keep the model in an attribute of its object, or in a variable of its caller's."""
     owner = ast.unparse(call.func)
     callee = read(owner, frame)
-    if isinstance(callee, MethodType):
+    function: Any
+    if type(callee) is MethodType:
         function, owner = callee.__func__, owner.rpartition(".")[0]
+    elif type(callee) is FunctionType:
+        function, owner = callee, ""
     else:
         function = type(callee).__call__
-    code = getattr(function, "__code__", None)
-    if code is None or is_installed(code.co_filename) or not (code.co_argcount and owner):
+    if type(function) is not FunctionType or is_installed(function.__code__.co_filename):
         return
+    code = function.__code__
     tree = steps.tree_in(code.co_filename, function.__globals__)
     method = Place(tree, code.co_firstlineno).scope if tree else None
     if tree is None or not isinstance(method, steps.FUNCTIONS):
         return
-    itself = f"{code.co_varnames[0]}."
+    declared = (node for node in ast.walk(method) if isinstance(node, ast.Global | ast.Nonlocal))
+    shared = {name for node in declared for name in node.names if tree is caller.tree}
 
     def outside(path: str | None) -> str | None:
-        return f"{owner}.{path.removeprefix(itself)}" if path and path.startswith(itself) else None
+        """As the caller would read it."""
+        root, dot, rest = (path or "").partition(".")
+        if owner and dot and (root,) == code.co_varnames[:1]:
+            return f"{owner}.{rest}"
+        return path if root in shared else None
 
     given = [path for each in arguments_of(call) for path in paths_in(each)]
     for own, target, value, guard in _keeping(tree, method):
         if (kept := outside(target)) and _is_used(own, target, value, 0, [tree, caller.tree]):
-            sources = [*filter(None, map(outside, paths_in(value))), *given]
+            sources = [*(outside(each) or each for each in paths_in(value)), *given]
             best = outside(guard and guard.best)
             yield Keeper(caller, kept, sources, best, given, _names(target, value))
 

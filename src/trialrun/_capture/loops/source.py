@@ -101,9 +101,17 @@ class Place:
 
     def _is_oftener_than(self, report: int) -> bool:
         """Whether only that line is under a test such as `epoch % 10 == 0`."""
-        own = self.tests()
-        others = (test for test in Place(self.tree, report).tests() if test not in own)
-        return any(isinstance(node, ast.Mod) for test in others for node in ast.walk(test))
+        if not any(spans(loop, report) for loop in self.loops):
+            return False
+        return not Place(self.tree, report)._intervals() <= self._intervals()
+
+    def _intervals(self) -> set[str]:
+        nodes = (node for test in self.tests() for node in ast.walk(test))
+        return {
+            ast.unparse(node.right)
+            for node in nodes
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
+        }
 
 
 Assignment = tuple[ast.stmt, ast.expr, ast.expr]  # with its target and its value

@@ -167,14 +167,15 @@ class LoopWatch:
 
     def _look_at(self, kept: _Kept, is_running: bool) -> None:
         keeper, frame = kept.keeper, kept.frame
-        model, value = read(keeper.target, frame), read_number(keeper.best, frame)
+        model, value = read(keeper.variable, frame), read_number(keeper.best, frame)
         if model is None or (isinstance(model, int | float | str) and not keeper.is_named_a_model):
             return
         if keeper.best and value is None:  # nothing has improved yet
             return
         is_in_loop = is_running and _is_in_loop(kept)
+        is_new = model is not kept.model or (keeper.is_in_place and value != kept.value)
         # After the loop, the script may convert its copy.
-        if model is not kept.model and (is_in_loop or value is None or value != kept.value):
+        if is_new and (is_in_loop or value is None or value != kept.value):
             kept.model, kept.value, kept.looks = model, value, 0
             kept.unsure.append(self._kept_event(kept))
         kept.looks += 1

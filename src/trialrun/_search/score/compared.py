@@ -137,7 +137,7 @@ class Comparisons:
 
 
 def may_skip_reports(saves: Sequence[ModelEvent], lead: Points) -> bool:
-    """For copies that are looked at only once between two reports."""
+    """Whether both the source and the curve say that only some epochs are reported."""
     return saves[-1].is_oftener and all(b - a != 1 for a, b in pairwise(lead.positions))
 
 

@@ -10,6 +10,7 @@ class Use(StrEnum):
     SAVED = "saved"
     COPIED = "copied"  # in memory, so it is left only if it is loaded in the end
     KEPT = "kept"  # in memory, in a variable that the script uses after its loop
+    FINISHED = "finished"  # by the time of a file that was still written after it was opened
     LOADED = "loaded"
     REMOVED = "removed"
     FOUND = "found"  # at the end: its writing was not seen, so only the file's time is known

@@ -7,6 +7,7 @@ one name, apart from its digits, are saved by one line of the script, so they al
 from __future__ import annotations
 
 import math
+import os
 import re
 from bisect import bisect_right
 from collections import Counter
@@ -33,6 +34,7 @@ class Model(NamedTuple):
 def models_left(events: Sequence[ModelEvent], lead: Points, loss: Loss) -> dict[int, Model]:
     """Each model, by the index of its report. A later fold may overwrite an earlier's."""
     reports = _Reports(lead, loss)
+    events = reports.with_late_saves(events)
     place_of = reports.assign(events)
     latest: dict[str, Placed] = {}  # the model that each path had last
     left: dict[tuple[Any, str], Placed] = {}  # by fold and path
@@ -105,6 +107,15 @@ class _Reports:
         """Whether the training that made this report had ended by then."""
         return gap > self._ends[self._folds[index]]
 
+    def with_late_saves(self, events: Sequence[ModelEvent]) -> list[ModelEvent]:
+        """A file is saved anew if it was written only after a further report."""
+        opened = {each.path: self.gap(each) for each in events if each.use is Use.SAVED}
+        return [
+            each._replace(use=Use.SAVED) if each.use is Use.FINISHED else each
+            for each in events
+            if each.use is not Use.FINISHED or self.gap(each) != opened.get(each.path)
+        ]
+
     def is_result(self, save: ModelEvent, kept: Placed) -> bool:
         """Whether a file holds the model that its training has kept in memory."""
         is_after = self.gap(save) == self._ends[self._folds[kept.report]] + 1
@@ -139,19 +150,25 @@ class _Reports:
         is_sure = saves[0].use is not Use.SAVED or any(
             likeness_of(save.path, save.has_weights) >= Likeness.LIKELY for save in saves
         )
+        is_named_best = saves[0].use is Use.KEPT or says_best(os.path.basename(saves[0].path))
+        has_one_name = len({save.path for save in saves}) == 1
+        if is_sure and is_named_best and has_one_name and may_skip_reports(saves, self._lead):
+            return self._between_reports(saves)
         if max(gaps) == 0:
             return self._before_all_reports(saves, is_sure)
         if is_sure and (numbered := self._by_number(saves)) is not None:
             return _at_reports(numbered)
         if is_sure and self._outpaces_reports(saves, gaps):
-            last = len(self._times) - 1
-            pairs = zip(saves, gaps, strict=True)
-            return {save: Placed(min(gap, last), is_between=True) for save, gap in pairs}
+            return self._between_reports(saves)
         indices = self._usual_reports(saves)
         is_best = self._is_each_record(indices) or self._is_selective(saves, indices)
         if not is_sure and (not is_best or len(set(indices)) == len(self._times)):
             return {}
         return {save: Placed(at) for save, at in zip(saves, indices, strict=True) if at >= 0}
+
+    def _between_reports(self, saves: list[ModelEvent]) -> dict[ModelEvent, Placed]:
+        last = len(self._times) - 1
+        return {save: Placed(min(self.gap(save), last), is_between=True) for save in saves}
 
     def _before_all_reports(
         self, saves: list[ModelEvent], is_sure: bool
@@ -214,10 +231,10 @@ class _Reports:
 
     def _outpaces_reports(self, saves: Sequence[ModelEvent], gaps: Sequence[int]) -> bool:
         """Whether a best model is replaced between reports, as when few epochs are printed."""
-        if saves[0].use is Use.KEPT:
-            return may_skip_reports(saves, self._lead)
         counts = Counter(zip(gaps, (save.path for save in saves), strict=True))
-        once = min(*counts.values(), 2)  # one save may open its file twice
+        once = min(counts.values())  # one save may open its file several times
+        if may_skip_reports(saves, self._lead):
+            once = min(once, 2)
         within = {gap for gap in gaps if 0 < gap < len(self._times)}
         within = {gap for gap in within if self._folds[gap - 1] == self._folds[gap]}
         has_stopped = max(gaps) < len(self._times) - 1
