@@ -15,7 +15,7 @@ import functools, os, sqlite3, types
 import trialrun as tr
 DATA, READY, CACHE, ROWS, BUILT = None, False, {}, [], []
 class State:
-    rows = None
+    rows, is_first = None, True
 def build(value):
     BUILT.append(value)
     return value
@@ -85,6 +85,11 @@ STALE = {
     "a class": "if State.rows is None:\n    State.rows = size\nreturn State.rows",
     "hasattr": "if not hasattr(build, 'x'):\n    build.x = size\nreturn build.x",
     "or": "DATA = DATA or size\nreturn DATA",
+    "if else": "DATA = DATA if DATA is not None else size\nreturn DATA",
+    "the first time": (
+        "if State.is_first:\n    State.rows, State.is_first = size, False\nreturn State.rows"
+    ),
+    "an inner function": "def f():\n    return CACHE.setdefault('a', size)\nreturn f()",
     "an object": "return LOADER.load(size)",
     "an object's field": "LOADER.width = size\nreturn LOADER.keep()",
     "an object's dict": "return LOADER.get(other, size)",
@@ -109,6 +114,10 @@ KEPT = {
     "a constant in an object": ("LOADER.width = size\nreturn LOADER.load(0) + size", 1),
     "lru_cache by the flag": ("return from_argument(size)", 2),
     "a constant lru_cache": ("return from_argument(0) + size", 1),
+    "a writer of results": (
+        "if DATA is None:\n    DATA = open(f'{build(size)}.log', 'w')\nDATA.close()\nreturn size",
+        1,
+    ),
     "first of each": ("if other not in CACHE:\n    CACHE[other] = build(size)\nreturn size", 2),
     "best": (
         "if DATA is None:\n    DATA = build(size)\nDATA = min(DATA, size)\nreturn size",
@@ -204,6 +213,12 @@ def test_what_the_program_has_put_there_itself_stays(module_with):
     module.LOADER = module.Rows(7)
     study = tr.tune(module.train, minimize="loss", verbose=False)
     assert {each.score for each in study.trials} == {7}
+
+
+def test_so_does_what_its_caller_has_put_in_a_global(module_with):
+    module = module_with(STALE["None"])
+    module.DATA = 7
+    assert tr.tune(module.train, minimize="loss", verbose=False).best.score == 7
 
 
 def test_the_objects_of_earlier_trials_stay_whole(module_with):

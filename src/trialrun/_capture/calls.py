@@ -18,7 +18,7 @@ from typing import Any
 
 from trialrun._capture import reach, steps
 from trialrun._capture.steps import called, calls_in, names_set
-from trialrun._flags.modules import DEFINITIONS, is_installed
+from trialrun._flags.modules import DEFINITIONS, is_the_users_code
 
 MISSING: Any = object()
 ANY_KEY: Any = object()  # one that is computed
@@ -178,7 +178,9 @@ def call_of(function: Any, caller: Call | None = None, site: ast.Call | None = N
             function = function.func
         elif isinstance(function, MethodType):
             given, function = [function.__self__, *given], function.__func__
-        elif isinstance(function, FunctionType) and _is_the_projects(function):
+        elif isinstance(function, FunctionType) and is_the_users_code(
+            function.__code__.co_filename
+        ):
             call = _entered(function, caller, site, given, named)
             if call is not None:
                 call.wrapper = wrapper
@@ -191,11 +193,6 @@ def call_of(function: Any, caller: Call | None = None, site: ast.Call | None = N
         else:
             given, function = [function, *given], type(function).__call__
     return None
-
-
-def _is_the_projects(function: FunctionType) -> bool:
-    file = function.__code__.co_filename
-    return not is_installed(file) or file.startswith("<ipython")
 
 
 def _entered(

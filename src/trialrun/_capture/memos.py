@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from trialrun._capture import reach, steps
+from trialrun._capture import reach, stack, steps
 from trialrun._capture.calls import MISSING, Call, calls_from, word_of
-from trialrun._capture.forks import asked_in, branches_of
+from trialrun._capture.fills import (
+    FILLS,
+    changes,
+    computed_in,
+    entries_of,
+    fills_in,
+    may_fill,
+    stores_in,
+)
+from trialrun._capture.forks import asked_in
 from trialrun._capture.steps import called, calls_in, names_set
 from trialrun._capture.trail import Place, Trail, flags_among
 
-_FILLS = ("update", "extend", "append", "setdefault")
 _DECLARES = re.compile(r"Int|Float|Choice|Boolean|Fixed|suggest_\w+")
-_EMPTY = re.compile(
-    r"""None|False|0|''|\[\]|\(\)|(\w+\.)?(dict|list|set|OrderedDict|defaultdict|field)\(.*\)"""
-    r"""|\{('\w+': (None|\[\]|\{\})(, )?)*\}"""
-)
 _OF_A_RUN = ("run", "trial", "hp")
 
 
@@ -44,7 +48,7 @@ class Memo(NamedTuple):
     @property
     def is_assigned(self) -> bool:
         """Else the container that is there is added to."""
-        return any(self.name == ast.unparse(target) for target, _ in _stores(self.block))
+        return any(self.name == ast.unparse(target) for target, _ in stores_in(self.block))
 
     @property
     def _function(self) -> Any:
@@ -57,7 +61,7 @@ class TrialSource:
     def __init__(self, top: Call) -> None:
         self.calls = calls_from(top)
         self._by_node = {call.code.node: call for call in reversed(self.calls)}
-        fills = {node: list(_fills_in(node)) for node in self._by_node}
+        fills = {node: list(fills_in(node)) for node in self._by_node}
         self._found = [Memo(call, *fill) for call in self.calls for fill in fills[call.code.node]]
         blocks = (node for memo in self._found for node in memo.block)
         self._filling = {each for node in blocks for each in ast.walk(node)}
@@ -88,64 +92,49 @@ class TrialSource:
     @cached_property
     def renewed(self) -> frozenset[str]:
         """The lasting names, attributes and entries to which each trial assigns."""
-        stores = (each for each in self._shared_stores if each[1] not in self._filling)
-        words = (word for _, node, word in stores if not isinstance(node, ast.keyword))
-        return frozenset(word.lstrip(".") for word in words)
+        found = set()
+        for node, call in self._by_node.items():
+            for target, value in stores_in([node]) if not _is_a_constructor(node) else ():
+                if value not in self._filling and getattr(target, "id", None) not in call.locals:
+                    found.add(word_of(target))
+        return frozenset(found - {""})
 
     def is_filled_only_by(self, memo: Memo) -> bool:
         """Whether the rest of the program only ever sets it to something empty."""
-        words = set()
-        slot: Any = memo.slot
-        while isinstance(slot, ast.Subscript):
-            words.add(word_of(slot))
-            slot = slot.value
-        words = {*words, word_of(memo.call.source_of(slot))} - {""}
-        if "environ" in words:
-            return False
-        trees = {each.code.tree for each in self.calls}
-        for target, value in _stores(trees):
-            while not word_of(target) and isinstance(target, ast.Subscript):
-                target = target.value
-            is_here = word_of(target) in words and value not in self._filling
-            if is_here and not _EMPTY.fullmatch(ast.unparse(value)):
-                return False
-        for each in calls_in(trees):
-            is_added_to = word_of(getattr(each.func, "value", each)) in words
-            if is_added_to and called(each) in _FILLS and each not in self._filling:
-                return False
-        return True
+        holder: Any = memo.slot
+        while isinstance(holder, ast.Subscript):
+            holder = holder.value
+        word = word_of(memo.call.source_of(holder))
+        own = {*self._filling, *ast.walk(getattr(memo.call.code.node, "args", ast.Pass()))}
+        trees = {each.code.tree for each in self.calls} | _trees_of_the_callers()
+        return word != "environ" and not any(may_fill(tree, word, own) for tree in trees)
 
     def flags_behind(self, memo: Memo, flags: Iterable[str]) -> set[str]:
         """Those that go into the value, and not into the key."""
         flags = tuple(flags)
         lines = range(memo.line, (memo.block[-1].end_lineno or 0) + 1)
         callees = [each for each in memo.call.callees if each.line in lines]
-        values = [each for node in memo.block for each in _computed_in(node)]
-        behind, _ = self._behind(memo.call, memo.line, values, flags, callees)
+        values = [each for node in memo.block for each in computed_in(node)]
+        behind, _ = self._behind(memo, values, flags, callees)
         if not behind:
             return set()
-        in_key, is_vague = self._behind(memo.call, memo.line, memo.keys, flags)
+        in_key, is_vague = self._behind(memo, memo.keys, flags)
         if is_vague and memo.slot is not None:  # such as the run's id, or a hash of all its flags
             return set()
         return behind - in_key
 
     def _behind(
-        self,
-        call: Call,
-        line: int,
-        nodes: list[ast.AST],
-        flags: tuple[str, ...],
-        callees: Iterable[Call] = (),
+        self, memo: Memo, nodes: list[ast.AST], flags: tuple[str, ...], callees: Iterable[Call] = ()
     ) -> tuple[set[str], bool]:
         """Also by way of what the trial has stored, as in `self.width = hp.Int("n", 1, 9)`."""
-        found, words, is_vague = _follow(call, line, nodes, flags, callees)
-        stores = list(self._shared_stores)
+        found, words, is_vague = _follow(memo.call, memo.line, nodes, flags, callees)
+        own = {each for node in memo.block for each in ast.walk(node)}
+        stores = [each for each in self._shared_stores if each[1] not in own]
         while taken := [each for each in stores if each[2] in words]:
             stores = [each for each in stores if each[2] not in words]
             for owner, node, _ in taken:
-                if owner.code.node is not call.code.node or node not in self._filling:
-                    more, further, _ = _follow(owner, node.lineno, [node], flags)
-                    found, words = found | more, words | further
+                more, further, _ = _follow(owner, node.lineno, [node], flags)
+                found, words = found | more, words | further
         return found, is_vague
 
     @cached_property
@@ -153,26 +142,33 @@ class TrialSource:
         """Each value that is put where other functions can read it, with the word for the place."""
         found: list[tuple[Call, Any, str]] = []
         for node, call in self._by_node.items():
-            if getattr(node, "name", "") == "__init__":  # of an object that is the trial's own
+            if _is_a_constructor(node):
                 continue
-            for target, value in _stores([node]):
+            stores = list(stores_in([node]))
+            for each in calls_in([node]):
+                if called(each) == "update":
+                    entries = (entry for part in (each, *each.args) for entry in entries_of(part))
+                    found += [(call, entry, f".{entry.arg}") for entry in entries]
+                if called(each) in FILLS and isinstance(each.func, ast.Attribute):
+                    added = (part for part in each.args if not entries_of(part))
+                    stores += [(each.func.value, part) for part in added]
+            for target, value in stores:
+                found += [(call, each, f".{each.arg}") for each in entries_of(value)]
+                if isinstance(target, ast.Subscript) and not word_of(target):
+                    target = target.value
                 owner = getattr(target, "value", None)
                 is_global = owner is None or isinstance(call.value(owner), ModuleType)
                 word = word_of(target)
                 if word and getattr(target, "id", None) not in call.locals:
                     found.append((call, value, word if is_global else f".{word}"))
-                found += [(call, each, f".{each.arg}") for each in _entries(value)]
-            for each in calls_in([node]):
-                if called(each) == "update":
-                    entries = (entry for part in (each, *each.args) for entry in _entries(part))
-                    found += [(call, entry, f".{entry.arg}") for entry in entries]
         return found
 
     def _is_only_read(self, memo: Memo) -> bool:
         """A history or a best-so-far is changed elsewhere too, or is merely tested and printed."""
         slot: Any = memo.slot
         holder = slot.value if isinstance(slot, ast.Subscript) else slot
-        filled = {word_of(holder), *names_set(memo.block)}
+        filled = {word_of(holder), *(word_of(target) for target, _ in stores_in(memo.block))} - {""}
+        filled |= names_set(memo.block)
         is_read = "environ" in filled  # by any library or program
         for code in self._by_node:
             for step in steps.steps_in(code):
@@ -180,8 +176,7 @@ class TrialSource:
                     if isinstance(node, steps.FUNCTIONS):
                         continue
                     is_filling = node in self._filling
-                    is_start = getattr(code, "name", "") == "__init__"
-                    if not (is_filling or is_start) and _changes(node, slot):
+                    if not (is_filling or _is_a_constructor(code)) and changes(node, slot):
                         return False
                     is_use = isinstance(node, ast.Return) or not (is_filling or asked_in(node))
                     is_read |= is_use and not filled.isdisjoint(map(word_of, ast.walk(node)))
@@ -237,97 +232,25 @@ def _places_read(codes: list[reach.Code]) -> set[str]:
                 found.add(word)
             case ast.Attribute(_, word, ast.Load()):
                 found.update((word, f".{word}"))
-            case ast.Constant(str(word)):
+            case ast.Subscript(_, ast.Constant(str(word))):
                 found.add(f".{word}")
+            case ast.Call(_, arguments):  # as of `get`, `getenv` or `getattr`
+                found.update(f".{each.value!s}" for each in arguments if type(each) is ast.Constant)
     return found
+
+
+def _trees_of_the_callers() -> set[ast.Module]:
+    """With a notebook's earlier cells."""
+    frames = stack.users_frames()
+    cells = (cell for frame in frames[:1] for cell in frame.f_globals.get("_ih", ()))
+    trees = (*map(steps.tree_of, frames), *map(steps.parsed, cells))
+    return set(filter(None, trees))
+
+
+def _is_a_constructor(node: ast.AST) -> bool:
+    """What it sets is of an object that is the trial's own."""
+    return getattr(node, "name", "") == "__init__"
 
 
 def is_computed_name(flag: str) -> bool:
     return bool(_DECLARES.fullmatch(flag))
-
-
-def _stores(code: Iterable[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
-    """Each target of an assignment, with its value."""
-    for node in (each for top in code for each in ast.walk(top)):
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                targets = getattr(target, "elts", [target])
-                values = getattr(node.value, "elts", []) if targets != [target] else []
-                if len(values) != len(targets):
-                    values = [node.value] * len(targets)
-                yield from zip(targets, values, strict=True)
-
-
-def _entries(node: ast.expr) -> list[ast.keyword]:
-    """Of a dict that is written out, or of an object that is built from keywords."""
-    if isinstance(node, ast.Dict):
-        pairs = zip(node.keys, node.values, strict=True)
-        named = ((key.value, value) for key, value in pairs if isinstance(key, ast.Constant))
-        return [ast.copy_location(ast.keyword(str(key), value), value) for key, value in named]
-    if isinstance(node, ast.Call) and re.search(r"(?i)dict|conf|namespace|update", called(node)):
-        return node.keywords
-    return []
-
-
-def _fills_in(scope: ast.AST) -> Iterator[tuple[ast.expr, int, list[ast.stmt], Any]]:
-    """Each slot, the line that finds it empty, the statements that then run, and what is empty."""
-    nodes = list(ast.walk(scope))
-    assignments = [each for each in nodes if isinstance(each, ast.Assign)]
-    for node in nodes:
-        test: Any = getattr(node, "test", None)
-        if isinstance(node, ast.If):
-            slots, blocks = asked_in(test), branches_of(node, scope)
-        elif isinstance(node, ast.Try) and len(node.body) == 1:
-            slots = asked_in(getattr(node.body[0], "value", node))
-            blocks = [each.body for each in node.handlers]
-        elif isinstance(node, ast.Assign | ast.Return | ast.Expr) and node.value is not None:
-            calls = (each for each in calls_in([node.value]) if called(each) == "setdefault")
-            slots, blocks = [slot for each in calls for slot in asked_in(each)], [[node]]
-            if isinstance(node, ast.Assign) and isinstance(node.value, ast.BoolOp):
-                slots, test = asked_in(node.value.values[0]), node.value  # `x = x or build()`
-        else:
-            continue
-        local = {each.id for each in slots if isinstance(each, ast.Name)}
-        for each in assignments:  # as in `rows = CACHE.get(key)`
-            if each.lineno < node.lineno and local & names_set(each.targets):
-                slots += asked_in(each.value)
-        for slot in slots:
-            for block in blocks:
-                if any(_changes(each, slot) for each in block):
-                    yield slot, node.lineno, block, _empty_for(slot, test)
-
-
-def _empty_for(slot: ast.expr, test: ast.expr | None) -> Any:
-    if test is None or not hasattr(slot, "lineno"):  # it is not written out, as with `in`
-        return MISSING
-    for node in ast.walk(test):
-        match node:
-            case ast.Compare(left, _, [ast.Constant(None | bool() as value)]):
-                if left is slot or slot not in ast.walk(test):
-                    return value
-    return []
-
-
-def _changes(code: ast.AST, slot: ast.expr) -> bool:
-    text = ast.unparse(slot)
-    for node in ast.walk(code):
-        if isinstance(node, ast.Call) and called(node) in _FILLS:
-            places = asked_in(node) or [getattr(node.func, "value", node)]
-        elif isinstance(getattr(node, "ctx", None), ast.Store):
-            places = [node]  # type: ignore[list-item]
-        else:
-            continue
-        if any(f"{ast.unparse(each)}[".startswith(f"{text}[") for each in places):
-            return True
-    return False
-
-
-def _computed_in(statement: ast.stmt) -> Iterator[ast.AST]:
-    """Without the targets, whose other uses say nothing of the value."""
-    for step in steps.steps_in(ast.Module([statement], [])):
-        for node in step.nodes:
-            node = getattr(node, "value", None) if isinstance(node, ast.stmt) else node  # type: ignore[assignment]
-            if isinstance(node, ast.Call) and called(node) in _FILLS:
-                yield from (*node.args, *node.keywords)
-            elif node is not None:
-                yield node

@@ -10,7 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from trialrun._capture import steps
-from trialrun._flags.modules import DEFINITIONS, is_installed
+from trialrun._flags.modules import DEFINITIONS, is_the_users_code
 
 _CALLED_UNNAMED = ("forward", "call")  # as are the methods with double underscores
 
@@ -77,7 +77,7 @@ def _add_module(value: Any, modules: dict[ast.Module, dict[str, Any]]) -> ast.Mo
         kind = value if isinstance(value, type) else type(value)
         names = getattr(sys.modules.get(kind.__module__), "__dict__", {})
         file = names.get("__file__") or "<unknown>"
-    if is_installed(file) and not file.startswith("<ipython"):
+    if not is_the_users_code(file):
         return None
     tree = steps.tree_in(file, names)
     if tree is not None:

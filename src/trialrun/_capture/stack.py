@@ -4,16 +4,12 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
-from trialrun._flags.modules import is_installed
+from trialrun._flags.modules import frames_from, is_the_users_code
 
 
 def callers() -> Iterator[FrameType]:
     """Innermost first, without trialrun's own."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if package_of(frame) != "trialrun":
-            yield frame
-        frame = frame.f_back
+    return (each for each in frames_from(sys._getframe(1)) if package_of(each) != "trialrun")
 
 
 def users_frames() -> list[FrameType]:
@@ -29,8 +25,7 @@ def library_frames() -> Iterator[FrameType]:
 
 
 def is_the_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    return not is_installed(file) or file.startswith("<ipython")
+    return is_the_users_code(frame.f_code.co_filename)
 
 
 def package_of(frame: FrameType) -> str:

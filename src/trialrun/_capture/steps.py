@@ -40,7 +40,7 @@ def tree_of(frame: FrameType) -> ast.Module | None:
 
 
 def tree_in(file: str, names: dict[str, Any]) -> ast.Module | None:
-    return _parse("".join(linecache.getlines(file, names)))
+    return parsed("".join(linecache.getlines(file, names)))
 
 
 def source_in(file: str) -> str:
@@ -48,7 +48,7 @@ def source_in(file: str) -> str:
 
 
 @lru_cache(256)
-def _parse(text: str) -> ast.Module | None:
+def parsed(text: str) -> ast.Module | None:
     try:
         return ast.parse(text)
     except (SyntaxError, ValueError):

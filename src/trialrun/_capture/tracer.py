@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 from trialrun._flags.carriers import Doubt, Sight
+from trialrun._flags.modules import frames_from
 from trialrun._flags.nested import get_at
 from trialrun._run.protocol import ABSENT
 
@@ -34,7 +35,7 @@ class Tracer:
             return
         self._events = 0
         sys.settrace(self._on_call)
-        for frame in _stack(sys._getframe()):
+        for frame in frames_from(sys._getframe()):
             if _function_of(frame) == (sight.path, sight.function):
                 frame.f_trace = self._on_line
                 self._note_line(frame)
@@ -44,7 +45,7 @@ class Tracer:
         if not (self._open and self._has_gaps):
             return
         for top in sys._current_frames().values():
-            for frame in _stack(top):
+            for frame in frames_from(top):
                 for doubt, sight in self._open_in(frame):
                     if (frame.f_lineno or 0) > sight.last_line and not sight.callee:
                         self._look(doubt, sight, frame)
@@ -128,9 +129,3 @@ class Tracer:
 
 def _function_of(frame: FrameType) -> tuple[str, str]:
     return frame.f_code.co_filename, frame.f_code.co_name
-
-
-def _stack(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back

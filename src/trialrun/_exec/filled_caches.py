@@ -109,6 +109,7 @@ class _Plan:
         self.has_work = bool(self.source.memos) or bool(self._queries)
         self.is_outdated = False
         self._known: dict[Any, Any] = {}
+        self._switches: set[int] = set()  # the memos whose switch only a trial turns off
         self._before: list[tuple[Spot, set[Any]]] = []
         self._unfilled = [each for each in self.source.memos if not _full(self.spot_of(each))]
         top.frame = None
@@ -137,6 +138,13 @@ class _Plan:
             memo.call.wrapper.cache_clear()
             return was_full
         is_sole = self._once(id(memo), lambda: self.source.is_filled_only_by(memo))
+        if memo.empty is True:  # a switch, which is off once the work is done
+            if is_sole or spot.get() is True:
+                self._switches.add(id(memo))
+            is_stale = id(memo) in self._switches and spot.get() is False
+            if is_stale:
+                spot.set(True)
+            return is_stale
         stale = [each for each in _full(spot) if is_sole or _mark(each) in _filled]
         for each in stale:
             value = each.get()

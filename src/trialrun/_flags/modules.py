@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import FrameType
 
 from trialrun._flags.constants import is_main_guard
 
@@ -19,6 +20,18 @@ def is_installed(path: str | Path) -> bool:
     """Whether `path` belongs to Python or to a package, rather than to the user's project."""
     text = str(path)
     return "site-packages" in text or "dist-packages" in text or text.startswith(_NOT_THE_PROJECTS)
+
+
+def is_the_users_code(file: str) -> bool:
+    """For a code object's file name, which may be that of a notebook's cell."""
+    return not is_installed(file) or file.startswith("<ipython")
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    """This one, and then its callers."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
 def parse(path: Path) -> ast.Module | None:

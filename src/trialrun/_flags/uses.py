@@ -14,16 +14,15 @@ from typing import Any, NamedTuple
 
 from trialrun._flags.carriers import LOOKS
 from trialrun._flags.constants import is_main_guard, last_name
+from trialrun._flags.flow_calls import tree_of
 from trialrun._flags.modules import (
     DEFINITIONS,
     blocks_of,
+    frames_from,
     is_installed,
-    parse,
     parse_code,
     project_modules,
 )
-
-_parse = cache(parse)
 
 cells: list[ast.Module] = []  # in a notebook's kernel: those that have begun, in order
 
@@ -52,7 +51,7 @@ class ChangeSite(NamedTuple):
 def site_of(frame: FrameType, name: str, holder: object | None, script: Path) -> ChangeSite:
     """`frame` changes the attribute `name` of `holder`; with no holder, the script's global."""
     site = ChangeSite(here=Usage.NONE)
-    for depth, each in enumerate(_stack(frame)):
+    for depth, each in enumerate(frames_from(frame)):
         if not (chain := _statements_of(each)):
             site = site if depth else ChangeSite()
             continue
@@ -99,17 +98,11 @@ def _statements_of(frame: FrameType) -> list[tuple[ast.stmt, list[ast.stmt]]]:
     path = frame.f_code.co_filename
     if is_installed(path):
         return []
-    if not (tree := _parse(Path(path))) and cells:  # a cell has no file
+    if not (tree := tree_of(Path(path))) and cells:  # a cell has no file
         tree = parse_code("".join(linecache.getlines(path)))
     chain = list(_statements_at(tree.body, frame.f_lineno)) if tree else []
     scopes = (at + 1 for at, (each, _) in enumerate(chain[:-1]) if isinstance(each, DEFINITIONS))
     return chain[max(scopes, default=0) :]
-
-
-def _stack(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 def _statements_at(body: list[Any], line: int) -> Iterator[tuple[ast.stmt, list[ast.stmt]]]:

@@ -11,9 +11,9 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
+from trialrun._capture import stack
 from trialrun._flags.modules import imported_files, is_installed, project_modules
 from trialrun._flags.notebook import ipython_shell
 from trialrun._study.inputs import statements as source
@@ -40,7 +40,7 @@ class Slice:
 
     def __init__(self, with_prints: bool = True) -> None:
         """Without prints where printed lines give no score."""
-        frame = _caller()
+        frame = next(stack.callers())
         self.path, self.line = frame.f_code.co_filename, frame.f_lineno
         self._with_prints = with_prints
         self.tree = source.tree_of(self.path, with_prints)
@@ -231,11 +231,3 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return len(value) <= 100 and all(map(_is_plain, value))
     return value is None or isinstance(value, str | int | float | Path)
-
-
-def _caller() -> FrameType:
-    """The innermost frame that is not trialrun's."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "trialrun":
-        frame = frame.f_back
-    return frame
