@@ -202,6 +202,18 @@ def test_an_objective_that_was_called_before_the_search(project, as_method):
     assert sorted(objective.results) == [2, 3, 4]
 
 
+def test_other_processes_get_no_copy_of_such_a_value(project):
+    made = {}
+
+    def train(run):
+        return made.setdefault("a", run.hp.Choice("n", [2, 3]))
+
+    with tr.start() as run:
+        train(run)
+    study = tr.tune(train, minimize="loss", workers=2, verbose=False)
+    assert sorted(each.score for each in study.trials) == [2, 3]
+
+
 def test_a_global_that_was_filled_before_the_search(module_with):
     module = module_with("return get('a', size)")
     module.get("a", 7)
@@ -213,6 +225,14 @@ def test_what_the_program_has_put_there_itself_stays(module_with):
     module.LOADER = module.Rows(7)
     study = tr.tune(module.train, minimize="loss", verbose=False)
     assert {each.score for each in study.trials} == {7}
+
+
+def test_a_value_that_either_may_have_put_there_stops_the_search(module_with):
+    module = module_with("return LOADER.load(size)")
+    module.LOADER.load(7)
+    with pytest.raises(tr.UsageError, match="a call before the search may have filled it from n"):
+        tr.tune(module.train, minimize="loss", verbose=False)
+    assert not tr.runs()
 
 
 def test_so_does_what_its_caller_has_put_in_a_global(module_with):

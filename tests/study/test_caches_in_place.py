@@ -430,6 +430,17 @@ def test_a_score_is_not_taken_from_the_rows_of_other_trials(trained_once, append
     assert scores() == []
 
 
+def test_a_score_is_not_a_count_of_another_runs_files(trained_once):
+    body = """
+        for part in range(5 - n):
+            save(n, f"{part}.part")
+        x = 5 - len(glob.glob("*.part"))
+    """
+    with pytest.raises(UsageError, match="a count of files"):
+        tr.tune(trained_once(body), minimize="loss", verbose=False)
+    assert scores() == []
+
+
 def test_a_database_that_another_function_queries(project, trained_once):
     train = trained_once('x = helpers.look_up(sqlite3.connect("a.db", isolation_level=None), n)')
     with pytest.raises(UsageError):

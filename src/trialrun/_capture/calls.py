@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import ast
 import inspect
+import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, partial
-from types import FrameType, FunctionType, MethodType
+from functools import cached_property, lru_cache, partial
+from types import CellType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from trialrun._capture import reach, steps
@@ -23,7 +24,7 @@ from trialrun._flags.modules import DEFINITIONS, is_the_users_code
 MISSING: Any = object()
 ANY_KEY: Any = object()  # one that is computed
 
-_MOST_CALLERS, _DEEPEST = 6, 8
+_MOST_CALLERS, _MOST_GUESSES, _DEEPEST = 6, 2, 8
 
 
 class Spot:
@@ -41,7 +42,7 @@ class Spot:
             return owner.get(self.key, MISSING)
         value = inspect.getattr_static(owner, self.key, MISSING)
         binds = (FunctionType, classmethod, staticmethod)
-        is_builtin = inspect.ismemberdescriptor(value) or inspect.isgetsetdescriptor(value)
+        is_builtin = inspect.ismemberdescriptor(value) or isinstance(owner, CellType)
         if isinstance(value, binds) or is_builtin or hasattr(type(value), "cache_clear"):
             with suppress(AttributeError, ValueError):
                 return getattr(owner, self.key)
@@ -99,7 +100,7 @@ class Call:
             return None
         if isinstance(node, ast.Attribute):
             return Spot(owner, node.attr, is_attribute=True)
-        if not isinstance(owner, Mapping):
+        if not (isinstance(owner, dict) or owner is os.environ):  # another mapping may read a file
             return None
         return Spot(owner, node.slice.value if isinstance(node.slice, ast.Constant) else ANY_KEY)
 
@@ -134,7 +135,7 @@ class Call:
 
     @cached_property
     def definitions(self) -> list[ast.AST]:
-        inside = (each for each in ast.walk(self.code.node) if each is not self.code.node)
+        inside = (each for each in steps.nodes_in(self.code.node) if each is not self.code.node)
         return [each for each in inside if isinstance(each, DEFINITIONS)]
 
     @cached_property
@@ -142,13 +143,15 @@ class Call:
         node = self.code.node
         if not isinstance(node, (*steps.FUNCTIONS, ast.Lambda)):
             return set()
-        sharing = (each for each in ast.walk(node) if isinstance(each, ast.Global | ast.Nonlocal))
+        sharing = (
+            each for each in steps.nodes_in(node) if isinstance(each, ast.Global | ast.Nonlocal)
+        )
         return names_set([node]).difference(*(each.names for each in sharing))
 
     @cached_property
     def _aliases(self) -> dict[str, ast.expr]:
         """The variables that are assigned once, as in `cache = self.cache`."""
-        nodes = list(ast.walk(self.code.node))
+        nodes = list(steps.nodes_in(self.code.node))
         stores = Counter(name for n in nodes if isinstance(n, ast.Name) for name in names_set([n]))
         found: dict[str, ast.expr] = {}
         for node in nodes:
@@ -223,8 +226,9 @@ def _entered(
     return call
 
 
+@lru_cache(4096)
 def _definition(tree: ast.Module, name: str, line: int) -> ast.AST | None:
-    for node in ast.walk(tree):
+    for node in steps.nodes_in(tree):
         if isinstance(node, ast.Lambda) and (name, line) == ("<lambda>", node.lineno):
             return node
         if isinstance(node, steps.FUNCTIONS):
@@ -237,14 +241,20 @@ def _definition(tree: ast.Module, name: str, line: int) -> ast.AST | None:
 def calls_from(top: Call) -> list[Call]:
     """Callers come first. Code that a library may call, or a new object's method, is among them."""
     found, counts = [top], Counter([top.code.node])
+    reached: dict[ast.AST, reach.Code] = {}
+    named: dict[str, list[reach.Code]] = {}
     for call in found:
-        if len(call.callers()) < _DEEPEST:
-            for callee in _callees(call):
-                if counts[callee.code.node] < _MOST_CALLERS:
-                    counts[callee.code.node] += 1
-                    call.callees.append(callee)
-            found += call.callees
-    others = (each for each in reach.reached(c.code for c in found) if each.node not in counts)
+        for code in reach.reached([call.code], reached) if call.code.node not in reached else ():
+            reached[code.node] = code
+            named.setdefault(getattr(code.node, "name", ""), []).append(code)
+        if len(call.callers()) >= _DEEPEST:
+            continue
+        for callee, is_certain in _callees(call, named):
+            if counts[callee.code.node] < (_MOST_CALLERS if is_certain else _MOST_GUESSES):
+                counts[callee.code.node] += 1
+                call.callees.append(callee)
+        found += call.callees
+    others = (code for node, code in reached.items() if node not in counts)
     return found + [Call(each, _file_of(each, top), None) for each in others]
 
 
@@ -258,28 +268,27 @@ def querying(calls: list[Call]) -> list[list[FrameType]]:
     return found
 
 
-def _callees(call: Call) -> Iterator[Call]:
-    named = reach.reached([call.code])
-    sites = calls_in([call.code.node])
-    for site in sites:
-        if callee := call_of(call.value(site.func), call, site):
-            yield callee
-            continue
-        for code in named:
-            if getattr(code.node, "name", None) == called(site):
-                callee = Call(code, _file_of(code, call), call, site)
-                if isinstance(code.node, steps.FUNCTIONS) and isinstance(site.func, ast.Name):
-                    names = (each.arg for each in code.node.args.args)
-                    callee.passed = dict(zip(names, site.args, strict=False))
-                yield callee
-    for node in ast.walk(call.code.node):
+def _callees(call: Call, named: dict[str, list[reach.Code]]) -> Iterator[tuple[Call, bool]]:
+    """Each with whether it is certain. Else only its name is that of the call."""
+    for node in steps.nodes_in(call.code.node):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
-            yield from _property(call, node)
+            yield from ((each, True) for each in _property(call, node))
+        if not isinstance(node, ast.Call):
+            continue
+        function = call.value(node.func)
+        if callee := call_of(function, call, node):
+            yield callee, True
+        for code in named.get(called(node), ()) if function is MISSING and called(node) else ():
+            callee = Call(code, _file_of(code, call), call, node)
+            if isinstance(code.node, steps.FUNCTIONS) and isinstance(node.func, ast.Name):
+                names = (each.arg for each in code.node.args.args)
+                callee.passed = dict(zip(names, node.args, strict=False))
+            yield callee, False
 
 
 def _property(call: Call, node: ast.Attribute) -> Iterator[Call]:
     owner = call.value(node.value)
-    found = inspect.getattr_static(type(owner), node.attr, None)
+    found = None if owner is MISSING else inspect.getattr_static(type(owner), node.attr, None)
     if isinstance(found, property | cached_property):
         function = found.fget if isinstance(found, property) else found.func
         site = ast.copy_location(ast.Call(node, [], []), node)

@@ -10,6 +10,7 @@ from typing import Any
 from trialrun._capture import steps
 from trialrun._capture.calls import MISSING, word_of
 from trialrun._capture.forks import asked_in, branches_of
+from trialrun._capture.reach import root_of
 from trialrun._capture.steps import called, calls_in, names_set
 
 FILLS = ("update", "extend", "append", "setdefault")
@@ -55,7 +56,7 @@ def _is_an_attribute(tree: ast.Module, word: str) -> bool:
 
 def stores_in(code: Iterable[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
     """Each target of an assignment, with its value."""
-    for node in (each for top in code for each in ast.walk(top)):
+    for node in (each for top in code for each in steps.nodes_in(top)):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 targets = getattr(target, "elts", [target])
@@ -78,11 +79,11 @@ def entries_of(node: ast.expr) -> list[ast.keyword]:
 
 def fills_in(scope: ast.AST) -> Iterator[tuple[ast.expr, int, list[ast.stmt], Any]]:
     """Each slot, the line that finds it empty, the statements that then run, and what is empty."""
-    nodes = list(ast.walk(scope))
+    nodes = steps.nodes_in(scope)
     assignments = [each for each in nodes if isinstance(each, ast.Assign)]
     for node in nodes:
         test: Any = getattr(node, "test", None)
-        if isinstance(node, ast.If):
+        if isinstance(node, ast.If) and asked_in(test):
             slots, blocks = asked_in(test), branches_of(node, scope)
         elif isinstance(node, ast.Try) and len(node.body) == 1:
             slots = asked_in(getattr(node.body[0], "value", node))
@@ -126,15 +127,16 @@ def _empty_for(slot: ast.expr, test: ast.expr | None, block: list[ast.stmt]) -> 
 
 
 def changes(code: ast.AST, slot: ast.expr) -> bool:
-    text = ast.unparse(slot)
-    for node in ast.walk(code):
+    root = root_of(slot)
+    for node in steps.nodes_in(code):
         if isinstance(node, ast.Call) and called(node) in FILLS:
             places = asked_in(node) or [getattr(node.func, "value", node)]
         elif isinstance(getattr(node, "ctx", None), ast.Store):
             places = [node]  # type: ignore[list-item]
         else:
             continue
-        if any(f"{ast.unparse(each)}[".startswith(f"{text}[") for each in places):
+        texts = (f"{ast.unparse(each)}[" for each in places if root_of(each) == root)
+        if any(text.startswith(f"{ast.unparse(slot)}[") for text in texts):
             return True
     return False
 

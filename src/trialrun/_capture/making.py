@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from trialrun._store.made import (
     is_bookkeeping,
     is_checkpoint,
     is_model,
+    pattern_of,
 )
 from trialrun._store.outputs import Outputs
 
@@ -86,6 +87,19 @@ class WriteWatcher:
         if rows:
             scored = "all" if rows is Rows.COMBINED else "last"
             self._run.client.file_read(FileRead(path, [], is_older=False, scored_rows=scored))
+
+    def before_listing(self, folder: str) -> None:
+        """It may count the files of a series, of which another run has left a longer one."""
+        from trialrun._capture.scored_rows import is_count_in_score
+
+        left: list[str] = []
+        with self.noting(), suppress(OSError):
+            if self.is_trial_in_place and self.files and is_count_in_score(self._run.followed):
+                series = {pattern_of(path) for path, made in self.files.items() if made.flags}
+                paths = (os.path.join(folder, name) for name in sorted(os.listdir(folder)))
+                left = [p for p in paths if p not in self.files and pattern_of(p) in series]
+        for path in left[:1]:
+            self._run.client.file_read(FileRead(path, [], scored_rows="count"))
 
     def _note_appending(self, path: str) -> None:
         if path not in self.files and os.path.isfile(path) and os.path.getsize(path):

@@ -23,8 +23,10 @@ from trialrun._capture.fills import (
 from trialrun._capture.forks import asked_in
 from trialrun._capture.steps import called, calls_in, names_set
 from trialrun._capture.trail import Place, Trail, flags_among
+from trialrun._flags.modules import DEFINITIONS
 
 _DECLARES = re.compile(r"Int|Float|Choice|Boolean|Fixed|suggest_\w+")
+_MOST_STORES = 20
 _OF_A_RUN = ("run", "trial", "hp")
 
 
@@ -60,6 +62,7 @@ class TrialSource:
 
     def __init__(self, top: Call) -> None:
         self.calls = calls_from(top)
+        self._stored: dict[Any, tuple[set[str], set[str], bool]] = {}
         self._by_node = {call.code.node: call for call in reversed(self.calls)}
         fills = {node: list(fills_in(node)) for node in self._by_node}
         self._found = [Memo(call, *fill) for call in self.calls for fill in fills[call.code.node]]
@@ -69,7 +72,9 @@ class TrialSource:
     @cached_property
     def memos(self) -> list[Memo]:
         found = [memo for memo in self._found if memo.slot and memo.call.spot(memo.slot)]
-        found = [memo for memo in found if self._is_only_read(memo)]
+        distinct = {memo.slot: memo for memo in found}
+        kept = {slot for slot, memo in distinct.items() if self._is_only_read(memo)}
+        found = [memo for memo in found if memo.slot in kept]
         for call in self.calls:
             node = call.code.node
             if not isinstance(node, steps.FUNCTIONS):
@@ -109,6 +114,19 @@ class TrialSource:
         trees = {each.code.tree for each in self.calls} | _trees_of_the_callers()
         return word != "environ" and not any(may_fill(tree, word, own) for tree in trees)
 
+    def may_have_run(self, memo: Memo) -> bool:
+        """Whether the statements that have led up to the search call the code that fills it."""
+        for frame in stack.users_frames():
+            place = Place(frame)
+            done = (each for each in steps.steps_in(place.scope) if each.line < place.line)
+            nodes: list[Any] = [node for each in done for node in each.nodes[:1]]
+            body = [each for each in nodes if not isinstance(each, DEFINITIONS)]
+            top = Call(place.code(ast.Module(body, [])), frame.f_code.co_filename, None)
+            top.frame = frame
+            if any(c.caller and c.code.node is memo.call.code.node for c in calls_from(top)):
+                return True
+        return False
+
     def flags_behind(self, memo: Memo, flags: Iterable[str]) -> set[str]:
         """Those that go into the value, and not into the key."""
         flags = tuple(flags)
@@ -130,11 +148,17 @@ class TrialSource:
         found, words, is_vague = _follow(memo.call, memo.line, nodes, flags, callees)
         own = {each for node in memo.block for each in ast.walk(node)}
         stores = [each for each in self._shared_stores if each[1] not in own]
-        while taken := [each for each in stores if each[2] in words]:
-            stores = [each for each in stores if each[2] not in words]
-            for owner, node, _ in taken:
-                more, further, _ = _follow(owner, node.lineno, [node], flags)
-                found, words = found | more, words | further
+        stores = [each for each in stores if not isinstance(each[1], ast.Constant)]
+        for _count in range(_MOST_STORES):  # those nearest to the trial's own function come first
+            store = next((each for each in stores if each[2] in words), None)
+            if store is None:
+                break
+            stores.remove(store)
+            owner, node, _ = store
+            if (node, flags) not in self._stored:
+                self._stored[node, flags] = _follow(owner, node.lineno, [node], flags)
+            more, further, _ = self._stored[node, flags]
+            found, words = found | more, words | further
         return found, is_vague
 
     @cached_property
@@ -163,6 +187,10 @@ class TrialSource:
                     found.append((call, value, word if is_global else f".{word}"))
         return found
 
+    @cached_property
+    def _words(self) -> dict[ast.AST, set[str]]:
+        return {node: set(map(word_of, steps.nodes_in(node))) for node in self._by_node}
+
     def _is_only_read(self, memo: Memo) -> bool:
         """A history or a best-so-far is changed elsewhere too, or is merely tested and printed."""
         slot: Any = memo.slot
@@ -170,7 +198,7 @@ class TrialSource:
         filled = {word_of(holder), *(word_of(target) for target, _ in stores_in(memo.block))} - {""}
         filled |= names_set(memo.block)
         is_read = "environ" in filled  # by any library or program
-        for code in self._by_node:
+        for code in (each for each in self._by_node if not filled.isdisjoint(self._words[each])):
             for step in steps.steps_in(code):
                 for node in step.nodes[:1]:
                     if isinstance(node, steps.FUNCTIONS):
@@ -226,7 +254,7 @@ def _follow(
 def _places_read(codes: list[reach.Code]) -> set[str]:
     """An attribute or a key begins with a dot. An attribute may also be a module's global."""
     found = set()
-    for node in (each for code in codes for each in ast.walk(code.node)):
+    for node in (each for code in codes for each in steps.nodes_in(code.node)):
         match node:
             case ast.Name(word, ast.Load()):
                 found.add(word)

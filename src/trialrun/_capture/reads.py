@@ -225,6 +225,7 @@ class ReadWatcher:
         if real and self.writes.is_trial and asking.is_the_projects_call():
             with self.writes.noting():
                 self._questions.note_listing(real)
+            self.writes.before_listing(real)
         if real and real not in self._listed and len(self._listed) < MOST_FOLDERS:
             self._listed.add(real)
             is_general = f"{os.getcwd()}/".startswith(f"{os.path.normpath(path).rstrip('/')}/")

@@ -1,4 +1,4 @@
-"""Whether a trial's score comes from a file that it only appends to, and so shares with others."""
+"""Whether a trial's score comes from rows or files to which other runs have added."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterable
 from enum import IntEnum
+from functools import partial
 from itertools import pairwise
 from types import FrameType
 
@@ -13,6 +14,8 @@ from trialrun._capture import steps
 from trialrun._capture.steps import called, calls_in, names_in, names_set
 from trialrun._capture.trail import Place, remembered
 
+_OPENS = re.compile(r"open|read_\w+|load(txt)?|genfromtxt")
+_LISTS = re.compile(r"i?glob|listdir|iterdir")
 _COMBINES = re.compile(
     r"(nan|idx|arg)?(min|max)|f?sum|(nan|f)?mean|median|average|len|sorted|sort_values|readline"
 )
@@ -29,15 +32,27 @@ class Rows(IntEnum):
 
 def rows_in_score(objectives: Iterable[str]) -> Rows:
     """For the file that this thread is about to read."""
-    return remembered(_analyse, objectives)
+    return remembered(_of_reading, objectives)
 
 
-def _analyse(frames: list[FrameType], objectives: tuple[str, ...]) -> Rows:
+def is_count_in_score(objectives: Iterable[str]) -> bool:
+    """For the folder that this thread is about to list."""
+    return remembered(_of_listing, objectives) is Rows.COMBINED
+
+
+def _analyse(
+    opens: re.Pattern[str],
+    combines: re.Pattern[str],
+    frames: list[FrameType],
+    objectives: tuple[str, ...],
+) -> Rows:
     found, returned, callee = Rows.NONE, Rows.EACH, ""
     for depth, place in enumerate(map(Place, frames)):
         heads = [node for each in place.innermost for node in steps.head_of(each)]
         sources = {call for call in calls_in(heads) if called(call) == callee}
-        reader = _RowReader(sources if depth else _openings(heads), returned)
+        if not depth:
+            sources = {call for call in calls_in(heads) if opens.fullmatch(called(call))}
+        reader = _RowReader(sources, returned, combines)
         returned = Rows.NONE
         start = place.around[-1].lineno if place.around else place.line
         statements = (each for each in ast.walk(place.scope) if isinstance(each, ast.stmt))
@@ -55,9 +70,13 @@ def _analyse(frames: list[FrameType], objectives: tuple[str, ...]) -> Rows:
     return found
 
 
+_of_reading = partial(_analyse, _OPENS, _COMBINES)
+_of_listing = partial(_analyse, _LISTS, re.compile("len"))
+
+
 class _RowReader:
-    def __init__(self, sources: set[ast.Call], rows: Rows) -> None:
-        self._sources, self._rows = sources, rows
+    def __init__(self, sources: set[ast.Call], rows: Rows, combines: re.Pattern[str]) -> None:
+        self._sources, self._rows, self._combines = sources, rows, combines
         self._variables: dict[str, Rows] = {}
 
     def run(self, statement: ast.stmt) -> None:
@@ -97,14 +116,9 @@ class _RowReader:
             return rows
         if isinstance(node, ast.Subscript) and ast.unparse(node.slice).strip("(").startswith("-1"):
             return Rows.LAST
-        if isinstance(node, ast.Call) and _COMBINES.fullmatch(called(node)):
+        if isinstance(node, ast.Call) and self._combines.fullmatch(called(node)):
             return Rows.COMBINED
         return rows
-
-
-def _openings(heads: list[ast.AST]) -> set[ast.Call]:
-    calls = calls_in(heads)
-    return {each for each in calls if re.match(r"open|read_|load(txt)?$|genfromtxt", called(each))}
 
 
 def _reported(statement: ast.stmt, objectives: tuple[str, ...]) -> list[ast.AST]:

@@ -55,6 +55,11 @@ def parsed(text: str) -> ast.Module | None:
         return None
 
 
+@lru_cache(2**15)
+def nodes_in(node: ast.AST) -> list[ast.AST]:
+    return list(ast.walk(node))
+
+
 def statements_at(node: ast.AST, line: int) -> list[ast.stmt]:
     """Those that span the line, outermost first."""
     found = []
@@ -107,17 +112,17 @@ def called(call: ast.Call) -> str:
 
 
 def calls_in(nodes: Iterable[ast.AST]) -> list[ast.Call]:
-    return [each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Call)]
+    return [each for node in nodes for each in nodes_in(node) if isinstance(each, ast.Call)]
 
 
 def names_in(nodes: Iterable[ast.AST]) -> set[str]:
-    return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
+    return {each.id for node in nodes for each in nodes_in(node) if isinstance(each, ast.Name)}
 
 
 def names_set(nodes: Iterable[ast.AST]) -> set[str]:
     """Assigned, or taken as a parameter."""
     found = set()
-    for each in (each for node in nodes for each in ast.walk(node)):
+    for each in (each for node in nodes for each in nodes_in(node)):
         if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
             found.add(each.id)
         elif isinstance(each, ast.arg):

@@ -10,6 +10,7 @@ import builtins
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import PurePath
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any, TypeVar
@@ -60,9 +61,7 @@ class Place:
         self.around = spanning[start:]
         self.innermost = [each for each in self.around if each.lineno == self.around[-1].lineno]
         # Names such as `f` are used for one file after another, which have nothing in common.
-        items = (each for each in ast.walk(self.tree) if isinstance(each, ast.withitem))
-        opened = (each for each in items if "open" in map(called, calls_in([each])))
-        self.handles = names_set(opened)
+        self.handles = _handles_in(self.tree)
 
     def code(self, node: ast.AST) -> Code:
         return Code(node, self.tree, self.globals)
@@ -222,6 +221,12 @@ class Trail:
         fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
         has_flag = isinstance(fields, Mapping) and any(word in fields for word in self._by_word)
         return has_flag or bool(_HOLDERS.fullmatch(name))
+
+
+@lru_cache(256)
+def _handles_in(tree: ast.Module) -> set[str]:
+    items = (each for each in ast.walk(tree) if isinstance(each, ast.withitem))
+    return names_set(each for each in items if "open" in map(called, calls_in([each])))
 
 
 def is_code(value: Any) -> bool:

@@ -12,7 +12,7 @@ from trialrun._capture import absence, stack, steps
 from trialrun._capture.calls import ANY_KEY, MISSING, Call, Spot, call_of, querying, word_of
 from trialrun._capture.memos import Memo, TrialSource, is_computed_name
 from trialrun._capture.trail import Place
-from trialrun._errors import FlagError
+from trialrun._errors import FlagError, Warner
 from trialrun._exec.in_process import is_the_only_trial
 from trialrun._run.state import RunState
 from trialrun._values.formatting import some
@@ -80,16 +80,20 @@ class FilledCaches:
             if spot is None or not behind or (place in self._emptied and not searched):
                 continue
             named = some(["flags" if is_computed_name(n) else n for n in searched or behind])
-            if is_the_only_trial(run):
-                self._emptied.add(place)
-                if plan.empty(memo, spot) and searched:
-                    note = f"each trial fills {memo.name} anew, since it is made from {named}."
-                    run.client.warn_once(note, note)
-            elif searched or not self._flags:
+            if not is_the_only_trial(run):
+                if not searched and self._flags:
+                    continue
                 return (
                     f"trials run side by side in one process, and {memo.name} keeps what the first "
                     f"makes from {named}. Put the values in its key, or run one trial at a time."
                 )
+            self._emptied.add(place)
+            if plan.empty(memo, spot) and searched:
+                note = f"each trial fills {memo.name} anew, since it is made from {named}."
+                run.client.warn_once(note, note)
+            may_vary = not self._flags and bool(behind - run.resolver.given.keys())
+            if (searched or may_vary) and plan.is_in_doubt(memo, spot):
+                return _doubt(memo, named)
         return None
 
     def _after(self, run: RunState, plan: _Plan) -> None:
@@ -97,6 +101,33 @@ class FilledCaches:
         self._varied.update(run.client.varied_flags())
         plan.note_fills()
         plan.top.frame = None
+
+
+def empty_for_copies(function: Any) -> None:
+    """Each trial in another process gets a copy of what a call before the search has left."""
+    refusal = None
+    with Warner().guard("the caches in memory"):
+        top = call_of(function)
+        if top is None:
+            return
+        plan = _Plan(top, None)
+        for memo in plan.source.memos:
+            spot = plan.spot_of(memo)
+            behind = _full(spot) and plan.flags_behind(memo, tuple(plan.source.declared))
+            if behind and spot:
+                plan.empty(memo, spot)
+                if plan.is_in_doubt(memo, spot):
+                    refusal = _doubt(memo, some(sorted(behind)))
+    if refusal:
+        raise FlagError(refusal)
+
+
+def _doubt(memo: Memo, flags: str) -> str:
+    return (
+        f"{memo.name} is full, and a call before the search may have filled it from {flags}, so "
+        "trials would use that call's value. Empty it before the search. If you gave the value "
+        "yourself, make that call after the search."
+    )
 
 
 class _Plan:
@@ -158,6 +189,12 @@ class _Plan:
         if not is_sole:
             self._before.append((spot, set(map(_mark, _full(spot)))))
         return bool(stale)
+
+    def is_in_doubt(self, memo: Memo, spot: Spot) -> bool:
+        """For what is left once it has been emptied."""
+        if memo.slot is None or memo.empty is True or spot.key is ANY_KEY or not _full(spot):
+            return False
+        return bool(self._once((id(memo),), lambda: self.source.may_have_run(memo)))
 
     def note_fills(self) -> None:
         while self._before:

@@ -148,6 +148,10 @@ class FunctionTarget(NamedTuple):
         """Return a target that loads the function from `folder`, which must outlive the trials."""
         import cloudpickle
 
+        from trialrun._exec.filled_caches import empty_for_copies
+
+        empty_for_copies(self.function)
+
         class SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
             def reducer_override(self, value: Any) -> Any:
                 """cloudpickle drops the file's name, by which a worker finds the source."""
@@ -176,13 +180,10 @@ class FunctionTarget(NamedTuple):
     def execute(self, run: RunState, patches: Patches, launches: Launches, leads: bool) -> Any:
         import pickle
 
-        from trialrun._exec.filled_caches import FilledCaches
-
         sys.path[:] = dict.fromkeys([str(self.cwd), *self.sys_path, *sys.path])
         source: Any = self.function
         with BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
             function = pickle.load(file)
-        FilledCaches().renew(run, function)  # the pickle holds what was filled before the search
         returned = function(run.run)
         run.declare_given(ending=True)
         with suppress(Exception):

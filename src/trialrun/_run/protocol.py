@@ -84,7 +84,7 @@ class FileRead(NamedTuple):
     is_opened: bool = True  # else the script has only asked
     remade_from: Collection[str] = ()  # the flags behind what it would write, were the file missing
     is_input: bool = False  # the source shows that no flag goes into it
-    scored_rows: str = ""  # "all" or "last", if trials append to it and the score comes from those
+    scored_rows: str = ""  # what the score takes of other runs' too: "all", "last" or their "count"
 
 
 class Action(Enum):

@@ -20,6 +20,7 @@ from trialrun._store.secrets import Secrets
 from trialrun._values.conversion import format_value
 
 UNKNOWN_FLAGS = "*"  # stands for the flags of a process that has not declared them
+VARYING = re.compile(r"[0-9a-f]{8,}|\d+(\.\d+)?")  # in a file's name
 
 _CLOCKS_DIFFER = 2.0  # seconds, between this machine and a file server
 _CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt|(^|/|model.)(last|latest)(.model|.epoch)?(\.\w+)?$")
@@ -74,6 +75,12 @@ def is_checkpoint(path: str) -> bool:
 
 def is_model(path: str) -> bool:
     return bool(_MODEL.search(path))
+
+
+def pattern_of(path: str) -> str:
+    """The same for files whose names differ in a number."""
+    folder, name = os.path.split(path)
+    return f"{folder}/{VARYING.sub('0', name)}"
 
 
 def has_a_key(path: str) -> bool:

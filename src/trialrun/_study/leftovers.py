@@ -34,13 +34,14 @@ from trialrun._store.made import (
     has_a_key,
     is_bookkeeping,
     is_checkpoint,
+    pattern_of,
 )
 from trialrun._store.reader import files_read
 from trialrun._store.written import stamp_at
 from trialrun._study.earlier_files import EarlierFiles, follows, has_word, named_in
 from trialrun._study.probes import Probes
 from trialrun._study.probing import Place
-from trialrun._study.suspects import Suspects, pattern_of
+from trialrun._study.suspects import Suspects
 from trialrun._values.formatting import some
 
 if TYPE_CHECKING:
@@ -188,13 +189,17 @@ class Leftovers:
             trial.attempt.log.set(read=behind)
 
     def _check_scored_rows(self, trial: RunningTrial, read: FileRead) -> None:
-        if read.scored_rows == "all" or self._is_parallel:
-            self._refuse(
-                [trial],
-                f"trial {trial.number} takes its score from {os.path.relpath(read.path)}, which "
-                "other runs append to as well, so it would not be that of its own flags. "
-                f"{_OWN_FOLDER}",
-            )
+        if read.scored_rows == "last" and not self._is_parallel:
+            return
+        name = os.path.relpath(read.path)
+        source = f"{name}, which other runs append to as well"
+        if read.scored_rows == "count":
+            source = f"a count of files such as {name}, which another run left"
+        self._refuse(
+            [trial],
+            f"trial {trial.number} takes its score from {source}, so it would not be that of its "
+            f"own flags. {_OWN_FOLDER}",
+        )
 
     def _check_unchanged(self, trial: RunningTrial, read: FileRead) -> None:
         """A resumed trial that only writes such a file anew has started over by itself."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -18,10 +17,10 @@ from trialrun._exec.workdir.links import entries, is_within
 from trialrun._exec.workdir.outputs.evidence import Point
 from trialrun._exec.workdir.plan.project import Project
 from trialrun._run.protocol import FileRead
+from trialrun._store.made import VARYING, pattern_of
 from trialrun._study.earlier_files import follows
 
 _ALIKE = 3  # after this many files of a kind, the rest go together, or are taken for inputs too
-_VARYING = re.compile(r"[0-9a-f]{8,}|\d+(\.\d+)?")
 
 
 class Finding(Enum):
@@ -124,7 +123,7 @@ class Suspects:
 
     def _hidden_with(self, read: FileRead, kept: Collection[str]) -> set[str]:
         folder = os.path.dirname(read.path)
-        if read.in_series and _VARYING.search(os.path.basename(folder)):
+        if read.in_series and VARYING.search(os.path.basename(folder)):
             beside = (entry.path for entry in entries(os.path.dirname(folder)))
             series = {each for each in beside if pattern_of(each) == pattern_of(folder)}
             if all(self._may_go_whole(each, kept) for each in series):
@@ -179,8 +178,3 @@ class Suspects:
 
 def _kind(path: str) -> tuple[str, str]:
     return os.path.dirname(path), os.path.splitext(path)[1]
-
-
-def pattern_of(path: str) -> str:
-    folder, name = os.path.split(path)
-    return f"{folder}/{_VARYING.sub('0', name)}"
