@@ -17,27 +17,34 @@ def read_text(path: Path, what: str, megabytes: int) -> str:
         raise UsageError(f"cannot read the {what} {path}: {error.strerror}.") from None
     if len(data) > megabytes * 2**20:
         raise UsageError(f"a {what} is at most {megabytes} MB, and {path} is larger.")
-    reading = _best_reading(data)
-    text = "\0" if reading is None else str(reading)
-    if "\0" in text or "\ufffd" in text:
+    reading = _decode(data)
+    text = str(reading)
+    if reading is None or "\0" in text or "\ufffd" in text:
         raise UsageError(f"the {what} {path} is not text in a known encoding. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
 def encode_like(path: Path, text: str) -> bytes:
     """`text` in the encoding, and with the line ends, of a file that `read_text` has read."""
-    reading = _best_reading(path.read_bytes())
+    reading = _decode(path.read_bytes())
     encoding = reading.encoding
-    if "utf_8" in reading.could_be_from_charset:
-        encoding = "utf_8_sig" if reading.bom else "utf_8"
+    if encoding == "utf_8" and reading.bom:
+        encoding = "utf_8_sig"
     if "\r\n" in str(reading):
         text = text.replace("\n", "\r\n")
     return text.encode(encoding, "backslashreplace")
 
 
-def _best_reading(data: bytes) -> Any:
+def _decode(data: bytes) -> Any:
+    """By its BOM; else as UTF-8 if it is valid, and as cp1252 if not."""
     from charset_normalizer import from_bytes
 
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-    # Prefer UTF-8: charset_normalizer's own ranking would read the UTF-8 of `°C` as cp1252.
-    return min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
+    # Judging how natural the text looks would misread `a: ±1`, so only one byte is sampled.
+    return from_bytes(
+        data,
+        cp_isolation=_ENCODINGS,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    ).best()
