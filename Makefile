@@ -24,6 +24,7 @@ lint: .venv/installed
 	.venv/bin/ruff format --check --quiet
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	@sh tests/lint-javascript.sh
 
 system:
 	@sh tests/install-system-packages.sh

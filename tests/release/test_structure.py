@@ -49,6 +49,11 @@ def test_nothing_else_touches_a_loops_private_members():
     assert not found
 
 
+def test_new_javascript_goes_where_it_is_checked():
+    """ESLint and `tsc` skip the ten classic scripts. Write an ES module in another folder."""
+    assert len(list((SOURCE / "_web/scripts").iterdir())) == 10
+
+
 @pytest.mark.parametrize("name", ["run", "tune"])
 def test_each_option_of_a_command_reaches_one_config(name):
     """The commands match them by name, so a misspelt one would be ignored."""
