@@ -7,7 +7,9 @@ from trialrun._flags.textfile import encode_like, read_text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("text", ["unit: °C\n", "a: ±1\n", "±", "coding: latin-1\na: é\n", "Größe;Preis €\n1;2\n"])
+@pytest.mark.parametrize(
+    "text", ["unit: °C\n", "a: ±1\n", "±", "coding: latin-1\na: é\n", "Größe;Preis €\n1;2\n"]
+)
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_an_ordinary_file(tmp_path, encoding, text, line_end):
     path, data = tmp_path / "file", text.replace("\n", line_end).encode(encoding)
