@@ -41,8 +41,13 @@ def record_html(record: Record) -> str:
         stem, part = family(name)
         families.setdefault(name if part == "batch" else stem, []).append(name)
     pictures = [(names, _picture(run, names)) for names in list(families.values())[:6]]
-    shown = {"flags": given_first(run.record), "progress": progress_of(run), "pictures": pictures}
-    return _html("notebook/record.html", record=run.record, **shown)
+    return _html(
+        "notebook/record.html",
+        record=run.record,
+        flags=given_first(run.record),
+        progress=progress_of(run),
+        pictures=pictures,
+    )
 
 
 def _picture(run: RunData, names: Sequence[str]) -> Markup:
@@ -80,15 +85,15 @@ def plot_records(
             f"smoothing is a weight from 0 to below 1, such as 0.9; got {smoothing!r}."
         )
     runs = [RunTailer(record.dir).read() for record in records]
-    names, options = (
-        _chosen(runs, metrics),
-        ChartOptions(smoothings=[smoothing] if smoothing else []),
-    )
+    names = _chosen(runs, metrics)
+    options = ChartOptions()
+    if smoothing:
+        options.smoothings = [smoothing]
     if len(runs) == 1:
-        return to_figure(run_charts(runs[0], names, options), x, smoothing, log)
-    return to_figure(
-        Overlay(records).charts(runs, names, options, lambda _: None), x, smoothing, log
-    )
+        charts = run_charts(runs[0], names, options)
+    else:
+        charts = Overlay(records).charts(runs, names, options, link=lambda record: None)
+    return to_figure(charts, x, smoothing, log)
 
 
 def _chosen(runs: Sequence[RunData], metrics: Sequence[str]) -> list[str]:
@@ -98,7 +103,9 @@ def _chosen(runs: Sequence[RunData], metrics: Sequence[str]) -> list[str]:
             raise UsageError(f"there is no metric {name!r}. {suggest(str(name), known, 'metrics')}")
     if not known:
         raise UsageError("there is nothing to plot: no metric was logged.")
-    return list(dict.fromkeys(metrics)) or (curve_names(runs) or known)[:MOST_CHARTS]
+    if metrics:
+        return list(dict.fromkeys(metrics))
+    return (curve_names(runs) or known)[:MOST_CHARTS]
 
 
 def plot_study(root: Path, name: str, kind: str, log: bool) -> Figure:

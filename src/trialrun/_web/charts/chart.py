@@ -44,8 +44,8 @@ class Chart:
     axes: list[str] = field(default_factory=list)  # the x axes available for its `columns`
     ends: dict[str, float] = field(default_factory=dict)  # each axis's final value, if known
     scales: bool = True  # whether its values can go on a log scale
-    caveat: str = ""  # of its means
-    key: str = ""  # for its id, where its title may change as a run goes on
+    caveat: str = ""  # what to keep in mind when reading its means
+    key: str = ""  # what its id is made from, if its title may change as a run goes on
     others: Sequence[str] = ()  # the metrics that may be its x axis
     brushes: list[Any] = field(default_factory=list)  # each parallel axis: see `columns.py`
 
@@ -67,7 +67,7 @@ def colour(index: int) -> str:
 
 
 def distinct_colour(index: int) -> str:
-    """Past the palette, hues follow the golden angle, so none comes twice."""
+    """A colour of its own for each index. Past the palette, hues are a golden angle apart."""
     if index < len(PALETTE):
         return PALETTE[index]
     parts = colorsys.hls_to_rgb(index * 0.381966 % 1, (0.42, 0.6, 0.5)[index % 3], 0.62)
@@ -90,7 +90,9 @@ def faded(solid: str, opacity: float) -> str:
 
 def label(text: str, longest: int = 60) -> str:
     """Shorten and escape text, since Plotly interprets HTML tags in labels."""
-    return html.escape(text if len(text) <= longest else f"{text[: longest - 1]}…", quote=False)
+    if len(text) > longest:
+        text = f"{text[: longest - 1]}…"
+    return html.escape(text, quote=False)
 
 
 def axis(title: str, **more: Any) -> dict[str, Any]:

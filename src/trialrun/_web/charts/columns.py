@@ -22,7 +22,7 @@ class Dimension(NamedTuple):
     get: Callable[[Record], Any]
 
     def values(self, records: Sequence[Record]) -> dict[Record, Any]:
-        """Less those that are missing or not finite."""
+        """Each record's value, leaving out those that are missing or not finite."""
         found = ((record, self.get(record)) for record in records)
         return {
             record: value
@@ -34,7 +34,8 @@ class Dimension(NamedTuple):
 def scatter_chart(
     records: Sequence[Record], x: Dimension, y: Dimension, tones: Mapping[str, str], link: Link
 ) -> Chart:
-    xs, ys = x.values(first := records[:MOST_MARKERS]), y.values(first)
+    first = records[:MOST_MARKERS]
+    xs, ys = x.values(first), y.values(first)
     drawn = [record for record in xs if record in ys]
     trace: Trace = {
         "mode": "markers",
@@ -42,18 +43,20 @@ def scatter_chart(
         "cliponaxis": False,
     }
     layout: dict[str, Any] = {"height": 460}
-    for name, dimension, values in (("x", x, xs), ("y", y, ys)) if drawn else ():
-        scale = _scale([values[record] for record in drawn])
-        trace[name] = [scale.coordinate(values[record]) for record in drawn]
-        layout[f"{name}axis"] = axis(dimension.label, **scale.axis())
+    if drawn:
+        for name, dimension, values in (("x", x, xs), ("y", y, ys)):
+            scale = _scale([values[record] for record in drawn])
+            trace[name] = [scale.coordinate(values[record]) for record in drawn]
+            layout[f"{name}axis"] = axis(dimension.label, **scale.axis())
     trace |= {
         "marker": {"color": [tones.get(record.id, GREY) for record in drawn], "size": 9},
-        "links": list(map(link, drawn)),
+        "links": [link(record) for record in drawn],
         "text": [_describe(record, (x, y)) for record in drawn],
     }
     note = _note(records, MOST_MARKERS)
-    if lacking := len(first) - len(drawn):
-        note += [f"{lacking} not drawn, for a value that is missing or not finite"]
+    lacking = len(first) - len(drawn)
+    if lacking:
+        note.append(f"{lacking} not drawn, for a value that is missing or not finite")
     traces = [trace] if drawn else []
     return Chart(
         f"{y.label} by {x.label}", traces, layout, note="; ".join(note), scales=False, key="scatter"
@@ -69,14 +72,25 @@ def brushable_chart(
 ) -> Chart | None:
     """The runs that are not `chosen` are faint. `brushes` lets the page turn a drag into values."""
     first = records[:MOST_LINES]
-    found = [(each, values) for each in dimensions if (values := each.values(first))]
-    axes = [(each, values, _scale(list(values.values()))) for each, values in found[:MOST_AXES]]
+    axes: list[tuple[Dimension, dict[Record, Any], Scale]] = []
+    for dimension in dimensions:
+        values = dimension.values(first)
+        if values and len(axes) < MOST_AXES:
+            axes.append((dimension, values, _scale(list(values.values()))))
     if len(axes) < 2:
         return None
     traces = []
-    for record in sorted(first, key=chosen.__contains__):
-        places = [s.place(values[record]) if record in values else BELOW for _, values, s in axes]
-        tone = tones.get(record.id, BLUE) if record in chosen else faded(GREY, 0.2)
+    for record in sorted(first, key=lambda record: record in chosen):  # the chosen are on top
+        places = []
+        for _, values, scale in axes:
+            if record in values:
+                places.append(scale.place(values[record]))
+            else:
+                places.append(BELOW)
+        if record in chosen:
+            tone = tones.get(record.id, BLUE)
+        else:
+            tone = faded(GREY, 0.2)
         more = {"line": {"color": tone, "width": 1.5}, "link": link(record), "group": record.id}
         about = {
             "meta": _describe(record, dimensions[:MOST_AXES]),

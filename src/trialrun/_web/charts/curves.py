@@ -38,9 +38,12 @@ class Line:
     fold: Any = None
 
     def against(self, name: str) -> "Line":
+        """This line with the metric `name` as its x axis. It is empty if its run lacks that."""
         folds = self.metrics.get(name, {})
-        other = folds.get(self.fold) or folds.get(None) or _NO_POINTS
-        return replace(self, series=self.series.against(other) if len(other) else other)
+        other = folds.get(self.fold) or folds.get(None)
+        if not other:
+            return replace(self, series=_NO_POINTS)
+        return replace(self, series=self.series.against(other))
 
 
 @dataclass
@@ -58,8 +61,12 @@ class ChartOptions:
         most = self._share([len(line.series) for each in lines.values() for line in each])
         ends: dict[str, float] = {}
         for run in runs:
-            if run.record.status == Status.RUNNING and (progress := progress_of(run)):
-                ends |= {name: max(end, ends.get(name, 0)) for name, end in progress.ends.items()}
+            if run.record.status != Status.RUNNING:
+                continue
+            progress = progress_of(run)
+            if progress:
+                for name, end in progress.ends.items():
+                    ends[name] = max(end, ends.get(name, 0))
         return [self._chart(title, each, most, ends) for title, each in lines.items()]
 
     def _share(self, lengths: list[int]) -> int:
@@ -71,19 +78,27 @@ class ChartOptions:
 
     def _chart(self, title: str, lines: list[Line], most: int, ends: dict[str, float]) -> Chart:
         others = list({name: None for line in lines for name in line.metrics})[:MOST_OTHERS]
-        dated = all(line.series.has_epochs for line in lines)
-        axes, layout = [name for name in AXES if dated or name != "epoch"], {}
-        if other := self.against.get(chart_id(title)):
-            lines = [each for line in lines if len((each := line.against(other)).series)]
-            axes, ends, layout = ["step"], {}, {"xaxis": axis(other), "hovermode": "closest"}
+        has_epochs = all(line.series.has_epochs for line in lines)
+        axes = [name for name in AXES if has_epochs or name != "epoch"]
+        layout = {}
+        x_metric = self.against.get(chart_id(title))
+        if x_metric:
+            paired = [line.against(x_metric) for line in lines]
+            lines = [line for line in paired if len(line.series)]
+            axes = ["step"]
+            ends = {}
+            layout = {"xaxis": axis(x_metric), "hovermode": "closest"}
         window = self.windows.get(chart_id(title))
-        traces, drawn, count = [], 0, sum(line.series.count for line in lines)
+        count = sum(line.series.count for line in lines)
+        traces = []
+        drawn = 0
         for line in lines:
             points = line.series.points(most, self.smoothings, window)
             traces += _traces(line, points)
             drawn += len(points["value"])
-        note = f"{drawn:,} of {count:,} points, with every extreme" if drawn < count else ""
-        if note:
+        note = ""
+        if drawn < count:
+            note = f"{drawn:,} of {count:,} points, with every extreme"
             self.thinned.append(f"{title}: {note}")
         return Chart(
             title, traces, layout, note=note, axes=axes, ends=ends, key=title, others=others
@@ -92,11 +107,15 @@ class ChartOptions:
 
 def _traces(line: Line, points: dict[str, Any]) -> list[Trace]:
     columns = {name: each for name, each in points.items() if name != "marks"}
-    marks, count = points["marks"], len(columns["value"])
+    marks = points["marks"]
+    count = len(columns["value"])
+    mode = "lines"
+    if count == 1 or (marks and count < 100):
+        mode = "lines+markers"
     trace = {
         "name": label(line.name),
         "columns": columns,
-        "mode": "lines+markers" if count == 1 or (marks and count < 100) else "lines",
+        "mode": mode,
         "line": {"color": line.colour, "width": 1.8},
         "marker": {"color": line.colour, "size": 4},
     } | line.more
@@ -137,12 +156,13 @@ def run_charts(run: RunData, names: Iterable[str], options: ChartOptions) -> lis
     legends = []
     for key, members in families.items():
         members.sort(key=lambda name: (_place(name), name))
-        legend, taken = [], -1
+        legend = []
+        last_colour = -1
         for name in members:
-            taken = max(taken + 1, _place(name)) if _place(name) >= 0 else -1
-            if taken >= 0:
-                tone = colour(taken)
-            else:
+            if _place(name) >= 0:
+                last_colour = max(last_colour + 1, _place(name))
+                tone = colour(last_colour)
+            else:  # a per-batch curve is faint, behind the others
                 opacity = 0.35 if len(members) > 1 else 1
                 tone = faded(colour(0), opacity)
             legend.append(Swatch(name, name, tone))
@@ -150,7 +170,7 @@ def run_charts(run: RunData, names: Iterable[str], options: ChartOptions) -> lis
         legends.append(legend)
     charts = options.draw(lines, [run])
     for chart, legend in zip(charts, legends, strict=True):
-        if legend[1:]:
+        if len(legend) > 1:
             chart.legend = legend
         else:
             chart.title = legend[0].label
@@ -163,9 +183,10 @@ def _place(name: str) -> int:
 
 
 def fold_lines(label: str, run: RunData, name: str, tone: str, more: Trace) -> list[Line]:
-    return [
-        Line(
-            label if fold is None else f"{label}, fold {fold}", each, tone, more, run.metrics, fold
-        )
-        for fold, each in run.metrics[name].items()
-    ]
+    lines = []
+    for fold, series in run.metrics[name].items():
+        title = label
+        if fold is not None:
+            title += f", fold {fold}"
+        lines.append(Line(title, series, tone, more, run.metrics, fold))
+    return lines

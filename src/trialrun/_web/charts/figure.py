@@ -1,5 +1,6 @@
 """Charts as one Plotly figure, for Python."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +14,16 @@ def to_figure(
     charts: Sequence[Chart], x: str | None = None, smoothing: float = 0, log: bool = False
 ) -> Figure:
     across = min(len(charts), 2)
-    down = -(-len(charts) // across)
+    down = math.ceil(len(charts) / across)
     titles = [label(chart.title) for chart in charts]
+    if len(charts) == 1:
+        figure_title, subplot_titles = titles[0], None
+    else:
+        figure_title, subplot_titles = None, titles
     figure = make_subplots(
         down,
         across,
-        subplot_titles=titles if charts[1:] else None,
+        subplot_titles=subplot_titles,
         specs=[[{"secondary_y": True}] * across] * down,  # NaN is marked along the top
         horizontal_spacing=0.1,
         vertical_spacing=0.3 / down,
@@ -42,9 +47,12 @@ def to_figure(
         layout = dict(chart.layout)
         title = {}
         if chart.axes:
-            title["title"] = {"text": "seconds" if along == "time" else along}
+            text = "seconds" if along == "time" else along
+            title["title"] = {"text": text}
         figure.update_xaxes(title | layout.pop("xaxis", {}), **cell)
-        scale = {"type": "log"} if log and chart.scales else {}
+        scale = {}
+        if log and chart.scales:
+            scale["type"] = "log"
         figure.update_yaxes(layout.pop("yaxis", {}) | scale, secondary_y=False, **cell)
         figure.update_yaxes(visible=False, range=[0, 1], secondary_y=True, **cell)
         for note in layout.pop("annotations", ()):
@@ -52,14 +60,15 @@ def to_figure(
         figure.update_layout(layout)
     numbers = {"exponentformat": "e", "minorloglabels": "complete"}
     figure.update_xaxes(numbers).update_yaxes(numbers)
-    figure.update_layout(title=None if charts[1:] else titles[0])
+    figure.update_layout(title=figure_title)
     margin = {"t": 70, "r": 20, "b": 50, "l": 60}
     return figure.update_layout(template="plotly_white", height=100 + 300 * down, margin=margin)
 
 
 def _plain(trace: Trace, along: str, smoothing: float) -> dict[str, Any]:
     plain = {"type": "scatter"} | {key: v for key, v in trace.items() if key not in OWN_KEYS}
-    if columns := trace.get("columns"):
+    columns = trace.get("columns")
+    if columns:
         values = columns.get(f"smooth{smoothing}") or columns.get("value")
         plain |= {"x": columns[along], "y": values or trace["y"]}
     return plain

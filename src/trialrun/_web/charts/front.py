@@ -62,7 +62,8 @@ def _staircase(front: list[Result]) -> Trace:
 def _parallel(trials: TrialStyles, results: list[Result], scales: list[Scale]) -> Chart:
     results.sort(key=lambda result: trials.kind(result.record) == "best")
     traces = [
-        parallel_line(list(map(Scale.place, scales, scores))) | trials.line(record)
+        parallel_line([scale.place(score) for scale, score in zip(scales, scores, strict=False)])
+        | trials.line(record)
         for record, scores, *_ in results
     ]
     axes = zip(trials.study.objective.names, (scale.ticks() for scale in scales), strict=True)
@@ -82,7 +83,8 @@ def hypervolume_chart(trials: TrialStyles) -> Chart | None:
     }
     front = np.array([losses[result.record] for result in study.front])
     reference = reference_point(front, np.array(list(losses.values())))
-    region, (unit, spent) = OpenRegion(reference), training_spent(trials)
+    region = OpenRegion(reference)
+    unit, spent = training_spent(trials)
     points = []
     for first, total in spent.items():
         if first in losses:
@@ -90,7 +92,9 @@ def hypervolume_chart(trials: TrialStyles) -> Chart | None:
         if len(region.lower) > _MOST_BOXES:
             return None
         points.append((total, region.hypervolume))
-    line = dict(zip("xy", zip(*points, strict=True), strict=True)) | {
+    line = {
+        "x": [total for total, _ in points],
+        "y": [volume for _, volume in points],
         "mode": "lines",
         "line": {"color": ORANGE, "width": 2, "shape": "hv"},
         "hovertemplate": "%{y} after %{x}<extra></extra>",

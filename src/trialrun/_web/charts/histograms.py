@@ -17,7 +17,7 @@ _BANDS = ((0.0, 1.0), (0.05, 0.95), (0.25, 0.75))
 
 @lru_cache(maxsize=4096)
 def bins_of(file: Path | None) -> Any:
-    """Rows of low, high and count; those of values that are not finite too."""
+    """A histogram's rows of low, high and count, including the rows for non-finite values."""
     with suppress(OSError, ValueError, TypeError):
         return np.loadtxt(file or "", delimiter=",", skiprows=1, ndmin=2).reshape(-1, 3)
     return np.empty((0, 3))
@@ -36,7 +36,8 @@ def _quantile(bins: Any, share: float) -> float:
 def quantiles_chart(name: str, runs: Sequence[tuple[str, list[tuple[MediaItem, Any]]]]) -> Chart:
     traces: list[Trace] = []
     for at, (title, items) in enumerate(runs):
-        kept = [(item.step, rows) for item, bins in items if len(rows := _finite(bins))]
+        finite = [(item.step, _finite(bins)) for item, bins in items]
+        kept = [(step, rows) for step, rows in finite if len(rows)]
         line: Trace = {"x": [step for step, _ in kept], "mode": "lines", "group": f"bins-{at}"}
         for shares in _BANDS:
             low, high = ([_quantile(rows, share) for _, rows in kept] for share in shares)
@@ -54,8 +55,12 @@ def quantiles_chart(name: str, runs: Sequence[tuple[str, list[tuple[MediaItem, A
 def bins_chart(
     name: str, runs: Sequence[tuple[str, list[tuple[MediaItem, Any]]]], key: str
 ) -> Chart:
-    traces, notes = [], []
+    is_comparison = len(runs) > 1
+    opacity = 0.6 if is_comparison else 0.9
+    traces, notes, legend = [], [], []
     for at, (title, items) in enumerate(runs):
+        if is_comparison:
+            legend.append(Swatch(f"bins-{at}", title, colour(at)))
         for item, bins in items:
             rows = _finite(bins)
             traces.append(
@@ -63,16 +68,18 @@ def bins_chart(
                     "type": "bar",
                     "group": f"bins-{at}",
                     "name": label(f"{title}, step {item.step:,}"),
+                    "x": rows[:, :2].mean(axis=1).tolist(),
+                    "y": rows[:, 2].tolist(),
+                    "width": (rows[:, 1] - rows[:, 0]).tolist(),
+                    "marker": {"color": faded(colour(at), opacity)},
                 }
-                | {"x": rows[:, :2].mean(axis=1).tolist(), "y": rows[:, 2].tolist()}
-                | {"width": (rows[:, 1] - rows[:, 0]).tolist()}
-                | {"marker": {"color": faded(colour(at), 0.6 if runs[1:] else 0.9)}}
             )
-            odd = bins[:, 2].sum() - rows[:, 2].sum()
-            notes.append(f"{title + ', ' if runs[1:] else ''}step {item.step:,}")
-            if odd:
-                notes[-1] += f", and {odd:,.0f} not finite"
+            note = f"step {item.step:,}"
+            if is_comparison:
+                note = f"{title}, {note}"
+            not_finite = bins[:, 2].sum() - rows[:, 2].sum()
+            if not_finite:
+                note += f", and {not_finite:,.0f} not finite"
+            notes.append(note)
     layout = {"barmode": "overlay", "height": 220}
-    legend = [Swatch(f"bins-{at}", title, colour(at)) for at, (title, _) in enumerate(runs)]
-    note = "; ".join(notes)
-    return Chart(name, traces, layout, legend if runs[1:] else (), note, scales=False, key=key)
+    return Chart(name, traces, layout, legend, "; ".join(notes), scales=False, key=key)

@@ -30,7 +30,7 @@ class MeanCurve(NamedTuple):
 
 @lru_cache(maxsize=256)
 def mean_curve(curves: tuple[Series, ...]) -> MeanCurve:
-    """At each point of the curve that goes furthest."""
+    """The mean of `curves` at each point of the one that goes furthest."""
     evens = [each.even for each in curves]
     is_by_epoch = all(each.has_epochs for each in evens) and not all(
         evens[0].has_pace_of(each) for each in evens[1:]
@@ -44,7 +44,8 @@ def mean_curve(curves: tuple[Series, ...]) -> MeanCurve:
     counts = (x >= firsts[:, None]) & ((x <= lasts[:, None]) | has_diverged[:, None])
     with np.errstate(all="ignore"):
         mean = np.where(counts, table, 0).sum(axis=0) / counts.sum(axis=0)
-    low, high = np.where(counts, table, np.inf).min(0), np.where(counts, table, -np.inf).max(0)
+    low = np.where(counts, table, np.inf).min(axis=0)
+    high = np.where(counts, table, -np.inf).max(axis=0)
     is_whole = counts.all(axis=0)
     is_joint = np.append(~is_whole[1:], False)  # where the two lines meet
     ends = np.array([each.along(along).max() for each in curves])

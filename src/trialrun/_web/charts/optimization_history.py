@@ -15,9 +15,10 @@ _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600}
 
 def training_spent(trials: TrialStyles) -> tuple[str, dict[Record, float]]:
     """The unit; and for each setting's first run, the study's total when its last run ended."""
-    study, last = trials.study, datetime.max.replace(tzinfo=UTC)
+    study = trials.study
+    never = datetime.max.replace(tzinfo=UTC)
     finished = (trial for trial in study.trials if trial.status != Status.RUNNING)
-    ended = sorted(finished, key=lambda trial: trial.end or last)
+    ended = sorted(finished, key=lambda trial: trial.end or never)
     unit, costs = _costs(trials, ended)
     order = {trial: at for at, trial in enumerate(ended)}
     firsts = {
@@ -29,20 +30,25 @@ def training_spent(trials: TrialStyles) -> tuple[str, dict[Record, float]]:
 
 
 def progress_chart(trials: TrialStyles) -> Chart | None:
-    study, (unit, totals) = trials.study, training_spent(trials)
+    study = trials.study
+    unit, totals = training_spent(trials)
     scores = {record: score for score, record in study.ranked if study.charted == study.metric}
     results = trials.results(MOST_MARKERS)
-    points, loss, spent = [], study.objective.loss, 0.0
+    loss = study.objective.loss
+    points = []
+    spent = 0.0
     steps: list[tuple[float, float]] = []
     for first, spent in totals.items():
-        if (shown := study.failure(first) or first) in results:
+        shown = study.failure(first) or first
+        if shown in results:
             points.append((shown, spent, results[shown]))
         score = scores.get(first)
         if score is not None and (not steps or loss(score) < loss(steps[-1][1])):
             steps.append((spent, score))
     if not points:
         return None
-    steps += [(spent, score) for _, score in steps[-1:]]
+    if steps:  # the line goes on to the end of the study
+        steps.append((spent, steps[-1][1]))
     best = {
         "x": [x for x, _ in steps],
         "y": [y for _, y in steps],
@@ -67,7 +73,8 @@ def _costs(trials: TrialStyles, ended: list[Record]) -> tuple[str, list[float]]:
     study = trials.study
     if study.curve_name:
         curves = [study.curves(trial) for trial in ended]
-        unit = "epoch" if all(each.has_epochs for folds in curves for each in folds) else "step"
+        has_epochs = all(each.has_epochs for folds in curves for each in folds)
+        unit = "epoch" if has_epochs else "step"
         return f"{unit}s", [sum(float(each.along(unit)[-1]) for each in folds) for folds in curves]
     seconds = [trial.duration or 0 for trial in ended]
     unit = _unit(sum(seconds))
@@ -83,7 +90,8 @@ def _unit(seconds: float) -> str:
 
 
 def curves_chart(trials: TrialStyles, options: ChartOptions) -> Chart | None:
-    study, shown = trials.study, trials.some(MOST_LINES)
+    study = trials.study
+    shown = trials.some(MOST_LINES)
     lines = [
         Line(f"trial {trial.trial}", series, TONES[trials.kind(trial)], trials.line(trial))
         for trial in shown
@@ -113,9 +121,8 @@ def timeline_chart(trials: TrialStyles) -> Chart | None:
     hosts: dict[str, list[float]] = {str(trial.host or ""): [] for *_, trial in spans}
     bars: dict[str, Trace] = {}
     for start, length, trial in spans:
-        free = hosts[host := str(trial.host or "")]
-        lane = next((at for at, end in enumerate(free) if end <= start), len(free))
-        free[lane : lane + 1] = [start + length]
+        host = str(trial.host or "")
+        lane = _take_lane(hosts[host], start, start + length)
         bar = {
             "base": round((start - first) / _UNITS[unit], 5),
             "x": round(length / _UNITS[unit], 5),
@@ -138,16 +145,29 @@ def timeline_chart(trials: TrialStyles) -> Chart | None:
     return Chart("Workers", list(bars.values()), layout, note=note, scales=False)
 
 
+def _take_lane(busy_until: list[float], start: float, end: float) -> int:
+    """Occupy the first lane that is free at `start`, or a new one, and return its index."""
+    for lane, until in enumerate(busy_until):
+        if until <= start:
+            busy_until[lane] = end
+            return lane
+    busy_until.append(end)
+    return len(busy_until) - 1
+
+
 def _lane(host: str, lane: int, hosts: int) -> str:
-    return f"{label(host, 20) if hosts > 1 else 'worker'} {lane + 1}"
+    if hosts > 1:
+        return f"{label(host, 20)} {lane + 1}"
+    return f"worker {lane + 1}"
 
 
 def _bars(kind: str) -> Trace:
+    opacity = 0.45 if kind == "pruned" else 0.9
     return {
         "type": "bar",
         "orientation": "h",
         "name": kind,
         "group": kind,
-        "marker": {"color": TONES[kind], "opacity": 0.45 if kind == "pruned" else 0.9},
+        "marker": {"color": TONES[kind], "opacity": opacity},
         "hovertemplate": "%{hovertext}<extra></extra>",
     }

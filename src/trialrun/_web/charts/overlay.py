@@ -1,6 +1,6 @@
 """Several runs' curves in one chart, each by itself or as the mean of a set of them."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trialrun._store.query import sort_key
@@ -40,13 +40,17 @@ class RunSet(NamedTuple):
 
 class Overlay:
     def __init__(self, records: Sequence[Record], by: ColourBy | None = None) -> None:
-        self._records, self._by = records, by
-        labels, count = labels_of(records), len(PALETTE)
+        self._records = records
+        self._by = by
+        labels = labels_of(records)
         self.swatches = [
-            Swatch(record.id, labels[at], colour(at), dash(at // count))
+            Swatch(record.id, labels[at], colour(at), dash(at // len(PALETTE)))
             for at, record in enumerate(records)
         ]
-        self.sets = self._repeats() if by is None else self._by_value(by)
+        if by is None:
+            self.sets = self._repeats()
+        else:
+            self.sets = self._by_value(by)
 
     @property
     def has_means(self) -> bool:
@@ -54,7 +58,9 @@ class Overlay:
 
     @property
     def legend(self) -> list[Swatch]:
-        return self.set_legend if self._by else self.swatches
+        if self._by:
+            return self.set_legend
+        return self.swatches
 
     @property
     def set_legend(self) -> list[Swatch]:
@@ -66,7 +72,7 @@ class Overlay:
         sets = []
         for places, label in zip(settings, labels, strict=True):
             swatch = self.swatches[places[0]]
-            if places[1:]:
+            if len(places) > 1:
                 swatch = swatch._replace(group=f"set-{swatch.group}", label=label)
             sets.append(RunSet(places, swatch))
         return sets
@@ -74,16 +80,19 @@ class Overlay:
     def _by_value(self, by: ColourBy) -> list[RunSet]:
         """Each value has a colour, and each of its runs a dash."""
         values: dict[Any, tuple[Any, list[int]]] = {}
-        for at, value in enumerate(map(by.get, self._records)):
-            values.setdefault(identity(value), (value, []))[1].append(at)
+        for at, record in enumerate(self._records):
+            value = by.get(record)
+            _, places = values.setdefault(identity(value), (value, []))
+            places.append(at)
+        in_order = sorted(values.values(), key=lambda entry: sort_key(entry[0]))
         sets = []
-        for number, (value, places) in enumerate(
-            sorted(values.values(), key=lambda v: sort_key(v[0]))
-        ):
-            label = f"no {by.label}" if value in (None, []) else f"{by.label}={format_short(value)}"
-            swatch = Swatch(
-                f"set-{chart_id(f'{by.label} {value!r}')}", label, distinct_colour(number)
-            )
+        for number, (value, places) in enumerate(in_order):
+            if value in (None, []):
+                label = f"no {by.label}"
+            else:
+                label = f"{by.label}={format_short(value)}"
+            group = "set-" + chart_id(f"{by.label} {value!r}")
+            swatch = Swatch(group, label, distinct_colour(number))
             for variant, at in enumerate(places):
                 self.swatches[at] = self.swatches[at]._replace(
                     colour=swatch.colour, dash=dash(variant)
@@ -99,23 +108,25 @@ class Overlay:
         link: Callable[[Record], str | None],
         hidden: Collection[str] = (),
     ) -> list[Chart]:
-        """`runs` are those of its records. The `hidden` ones count in no mean."""
+        """`runs` holds the data of each record, in order. Means leave out the `hidden` ids."""
         lines: dict[str, list[Line]] = {name: [] for name in names}
         notes: dict[str, list[str]] = {name: [] for name in lines}
         for name, drawn in lines.items():
             for places, swatch in self.sets:
                 having = [at for at in places if name in runs[at].metrics]
                 members = [runs[at] for at in having if runs[at].record.id not in hidden]
-                is_mean = options.means and members[1:] and chart_id(name) not in options.against
+                is_mean = (
+                    options.means and len(members) > 1 and chart_id(name) not in options.against
+                )
                 for at in having:
-                    own, record = self.swatches[at], runs[at].record
-                    more = _style(own) | {"set": swatch.group, "link": link(record)}
-                    more |= {"when": "each"} if is_mean else {}
+                    own = self.swatches[at]
+                    more = _style(own) | {"set": swatch.group, "link": link(runs[at].record)}
+                    if is_mean:
+                        more["when"] = "each"
                     drawn += fold_lines(own.label, runs[at], name, own.colour, more)
                 if is_mean:
-                    lacking = sum(self._records[at].id not in hidden for at in places) - len(
-                        members
-                    )
+                    visible = sum(self._records[at].id not in hidden for at in places)
+                    lacking = visible - len(members)
                     drawn += _mean_lines(name, members, swatch, lacking, notes[name])
         charts = options.draw(lines, runs)
         for chart, caveats in zip(charts, notes.values(), strict=True):
@@ -124,7 +135,9 @@ class Overlay:
 
 
 def _style(swatch: Swatch, width: float = 1.8) -> Trace:
-    pattern = ",".join(f"{each}px" for each in swatch.dash.split(",")) if swatch.dash else "solid"
+    pattern = "solid"
+    if swatch.dash:
+        pattern = ",".join(f"{length}px" for length in swatch.dash.split(","))
     return {
         "group": swatch.group,
         "line": {"color": swatch.colour, "width": width, "dash": pattern},
@@ -135,7 +148,8 @@ def _mean_lines(
     name: str, members: list[RunData], swatch: Swatch, lacking: int, notes: list[str]
 ) -> list[Line]:
     curves = tuple(each for run in members for each in run.metrics[name].values())
-    mean, tone, title = mean_curve(curves), swatch.colour, swatch.label
+    mean = mean_curve(curves)
+    tone, title = swatch.colour, swatch.label
     caveats = [mean.caveat]
     if lacking:
         caveats.append(f"{lacking} never logged it")
@@ -163,17 +177,20 @@ def title_of(record: Record) -> str:
 def titles_of(records: Sequence[Record]) -> list[str]:
     """Each record's title, with the start of its id added where titles collide."""
     titles = [title_of(record) for record in records]
-    pairs = zip(titles, records, strict=True)
-    return [f"{title} {r.id[:4]}" if titles.count(title) > 1 else title for title, r in pairs]
+    distinct = []
+    for title, record in zip(titles, records, strict=True):
+        if titles.count(title) > 1:
+            title += f" {record.id[:4]}"
+        distinct.append(title)
+    return distinct
 
 
 def labels_of(records: Sequence[Record], of_settings: bool = False) -> list[str]:
     """What tells each run from the others: its name, and the few flags that differ most."""
-    flags = [(setting_of if of_settings else given_first)(record) for record in records]
-    texts = {
-        name: [f"{name}={format_short(each[name])[:24]}" if name in each else "" for each in flags]
-        for name in {name: None for each in flags for name in each}
-    }
+    flags_of = setting_of if of_settings else given_first
+    flags = [flags_of(record) for record in records]
+    names = dict.fromkeys(name for each in flags for name in each)
+    texts = {name: [_flag_text(each, name) for each in flags] for name in names}
     labels = [[record.name or ""] for record in records]
 
     def distinct(more: Sequence[str]) -> int:
@@ -185,14 +202,24 @@ def labels_of(records: Sequence[Record], of_settings: bool = False) -> list[str]
 
     differing = {name: each for name, each in texts.items() if len(set(each)) > 1}
     for _ in range(min(MOST_NAMED, len(differing))):
-        add(differing.pop(max(differing, key=lambda name: distinct(differing[name]))))
-    for tell in (_script, _arguments, _code, _trial, _short_id):
-        if (count := distinct([""] * len(labels))) < len(labels) and (
-            distinct(more := list(map(tell, records))) > count
-        ):
+        most_telling = max(differing, key=lambda name: distinct(differing[name]))
+        add(differing.pop(most_telling))
+    # While some labels are alike, add whatever else tells more of them apart.
+    for describe in (_script, _arguments, _code, _trial, _short_id):
+        count = len({tuple(label) for label in labels})
+        if count == len(labels):
+            break
+        more = [describe(record) for record in records]
+        if distinct(more) > count:
             add(more)
     joined = (" ".join(dict.fromkeys(filter(None, label))) for label in labels)
     return [label or title_of(record) for label, record in zip(joined, records, strict=True)]
+
+
+def _flag_text(flags: Mapping[str, Any], name: str) -> str:
+    if name not in flags:
+        return ""
+    return f"{name}={format_short(flags[name])[:24]}"
 
 
 def _script(record: Record) -> str:

@@ -15,7 +15,9 @@ MOST_CHARTS, MOST_BARS = 40, 12
 def _scale(trials: TrialStyles, name: str) -> Scale:
     values = [trial.flags[name] for trial in trials.study.trials if name in trial.flags]
     domain = trials.study.space.get(canonical(name))
-    return Scale(values, domain.sampling == "log" if isinstance(domain, Range) else is_wide(values))
+    if isinstance(domain, Range):
+        return Scale(values, log=domain.sampling == "log")
+    return Scale(values, log=is_wide(values))
 
 
 def _foremost(names: Sequence[str], shares: Mapping[str, float], most: int) -> list[str]:
@@ -25,18 +27,27 @@ def _foremost(names: Sequence[str], shares: Mapping[str, float], most: int) -> l
 
 
 def parallel_chart(trials: TrialStyles, shares: Mapping[str, float]) -> Chart | None:
-    study, results = trials.study, trials.results(MOST_LINES)
+    study = trials.study
+    results = trials.results(MOST_LINES)
     values = [value for value in results.values() if value is not None]
     names = _foremost(study.searched, shares, MOST_AXES)
     if len(results) < 2 or not names or not values:
         return None
     scales = {name: _scale(trials, name) for name in names}
-    scores, traces = Scale(values, is_wide(values)), []
+    scores = Scale(values, is_wide(values))
+    traces = []
     for trial, value in results.items():
-        flags = trial.flags
-        places = [each.place(flags[n]) if n in flags else BELOW for n, each in scales.items()]
-        end = ABOVE if value is None else scores.place(value)
-        traces.append(parallel_line([*places, end]) | trials.line(trial))
+        places = []
+        for name, scale in scales.items():
+            if name in trial.flags:
+                places.append(scale.place(trial.flags[name]))
+            else:
+                places.append(BELOW)
+        if value is None:
+            places.append(ABOVE)
+        else:
+            places.append(scores.place(value))
+        traces.append(parallel_line(places) | trials.line(trial))
     axes = []
     for name, scale in scales.items():
         ticks = scale.ticks()
@@ -55,7 +66,8 @@ def parallel_chart(trials: TrialStyles, shares: Mapping[str, float]) -> Chart | 
 
 
 def flag_charts(trials: TrialStyles, shares: Mapping[str, float]) -> list[Chart]:
-    study, charts = trials.study, []
+    study = trials.study
+    charts = []
     names = _foremost(study.searched, shares, MOST_CHARTS)
     most = min(MOST_MARKERS, 3 * MOST_MARKERS // max(len(names), 1))
     results = trials.results(most)
@@ -74,8 +86,10 @@ def flag_charts(trials: TrialStyles, shares: Mapping[str, float]) -> list[Chart]
 
 
 def importance_chart(shares: Mapping[str, float], objective: str | None) -> Chart | None:
-    """For an objective, or with `None`, for failure."""
+    """Each flag's share of the effect on `objective`, or on failure if that is `None`."""
     names = list(shares)[:MOST_BARS][::-1]
+    if not names:
+        return None
     bars = {
         "type": "bar",
         "orientation": "h",
@@ -99,4 +113,4 @@ def importance_chart(shares: Mapping[str, float], objective: str | None) -> Char
     }
     title = "What decided failure" if objective is None else "What mattered"
     note = f"each flag's share of the effect on {objective or 'failure'}"
-    return Chart(title, [bars], layout, note=note, scales=False) if names else None
+    return Chart(title, [bars], layout, note=note, scales=False)

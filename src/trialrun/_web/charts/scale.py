@@ -18,7 +18,8 @@ class Scale:
         self.log = log and self.numeric and min(values) > 0
         if self.numeric:
             self._values = sorted(set(values))
-            self._low, self._high = map(self._warp, (self._values[0], self._values[-1]))
+            self._low = self._warp(self._values[0])
+            self._high = self._warp(self._values[-1])
         else:
             self._values = list(dict.fromkeys(map(format_value, sorted(values, key=sort_key))))
 
@@ -31,25 +32,30 @@ class Scale:
 
     def coordinate(self, value: Any) -> float | str:
         """The value as a coordinate on a Plotly axis."""
-        return float(value) if self.numeric else label(format_value(value))
+        if self.numeric:
+            return float(value)
+        return label(format_value(value))
 
     def axis(self) -> dict[str, Any]:
         """As a Plotly axis."""
         if not self.numeric:
             names = [label(each) for each in self._values]
             return {"type": "category", "categoryarray": names, "range": [-0.6, len(names) - 0.4]}
-        places, texts = (list(map(each, self._values)) for each in (float, format_short))
-        ticks = {"tickvals": places, "ticktext": texts}
-        return {"type": "log" if self.log else "linear"} | (ticks if len(self._values) <= 5 else {})
+        axis: dict[str, Any] = {"type": "linear"}
+        if self.log:
+            axis["type"] = "log"
+        if len(self._values) <= 5:
+            axis["tickvals"] = [float(value) for value in self._values]
+            axis["ticktext"] = [format_short(value) for value in self._values]
+        return axis
 
     def ticks(self) -> list[tuple[float, str]]:
         values = self._values
         if self.numeric and len(values) > 6:
             inner = [each for each in self._round_values() if 0.07 < self.place(each) < 0.93]
             values = [values[0], *inner, values[-1]]
-        return [
-            (self.place(v), label(format_short(v), 16)) for v in values[:: -(-len(values) // 10)]
-        ]
+        stride = math.ceil(len(values) / 10)
+        return [(self.place(value), label(format_short(value), 16)) for value in values[::stride]]
 
     def _round_values(self) -> list[float]:
         low, high = self._values[0], self._values[-1]
@@ -62,9 +68,13 @@ class Scale:
         return [(low // step + at) * step for at in range(1, 7)]
 
     def _warp(self, value: float) -> float:
-        return math.log(value) if self.log else float(value)
+        if self.log:
+            return math.log(value)
+        return float(value)
 
 
 def is_wide(values: Sequence[Any]) -> bool:
     """Whether the values span a range wide enough to need a log scale."""
-    return bool(values) and all(map(is_number, values)) and 0 < 20 * min(values) < max(values)
+    if not values or not all(is_number(value) for value in values):
+        return False
+    return bool(0 < 20 * min(values) < max(values))

@@ -21,7 +21,8 @@ def spark(
     picks = [(tone, each, thin(each.value, width)) for tone, each in lines]
     values = np.concatenate([each.value[at] for _, each, at in picks] or [np.empty(0)])
     steps = np.concatenate([each.step[at] for _, each, at in picks] or [np.empty(0)])
-    values, shapes = values[np.isfinite(values)], []
+    values = values[np.isfinite(values)]
+    shapes = []
     for tone, each, at in picks:
         at = at[np.isfinite(each.value[at])]
         if len(at):
@@ -42,5 +43,8 @@ def spark(
 
 def _spread(values: np.ndarray, among: np.ndarray, size: int) -> np.ndarray:
     low, high = among.min() / 2, among.max() / 2  # halved, so that their difference is finite
-    share = (values / 2 - low) / (high - low) if high > low else np.full(len(values), 0.5)
+    if high > low:
+        share = (values / 2 - low) / (high - low)
+    else:
+        share = np.full(len(values), 0.5)
     return np.asarray(MARGIN + share * (size - 2 * MARGIN))

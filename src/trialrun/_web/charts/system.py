@@ -25,17 +25,22 @@ _TITLES = {  # by a reading's name, less its GPU's number
 def system_charts(record: Record, options: ChartOptions) -> list[Chart]:
     lines: dict[str, list[Line]] = {title: [] for title in _TITLES.values()}
     for name, history in record.system().items():
-        own = lines.setdefault(_TITLES.get("".join(c for c in name if not c.isdigit()), name), [])
+        unnumbered = "".join(character for character in name if not character.isdigit())
+        own = lines.setdefault(_TITLES.get(unnumbered, name), [])
         seconds = history.times - (stored(record).get("start") or history.times[0])
         series = Series(history.values, history.steps, np.full(len(history), np.nan), seconds)
         label = name.removeprefix("machine_").removesuffix("_mb_per_s")
-        label = label.partition("_")[0] if label.startswith("gpu") else label.replace("_", " ")
+        if label.startswith("gpu"):
+            label = label.partition("_")[0]
+        else:
+            label = label.replace("_", " ")
         own.append(Line(label, series, colour(len(own)), {"group": name}))
     lines = {title: each for title, each in lines.items() if each}
     charts = ChartOptions(6000, windows=options.windows).draw(lines)
     for chart, each in zip(charts, lines.values(), strict=True):
-        chart.axes, chart.scales = ["time"], False
+        chart.axes = ["time"]
+        chart.scales = False
         chart.layout = {"height": 190, "yaxis": {"rangemode": "tozero"}}
-        if each[1:] or each[0].name.startswith("gpu"):
+        if len(each) > 1 or each[0].name.startswith("gpu"):
             chart.legend = [Swatch(line.more["group"], line.name, line.colour) for line in each]
     return charts

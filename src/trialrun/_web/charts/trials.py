@@ -39,8 +39,11 @@ TONES = {
 
 class TrialStyles:
     def __init__(self, study: StudyData, link: Callable[[Record], str | None]) -> None:
-        self.study, self.link = study, link
-        self._leaders = len(study.front) if study.objective.further else 1
+        self.study = study
+        self.link = link
+        self._leaders = 1  # how many of the ranked settings count as best
+        if study.objective.further:
+            self._leaders = len(study.front)
         self._ranks = {
             each.id: rank
             for rank, (_, first) in enumerate(study.ranked)
@@ -56,14 +59,16 @@ class TrialStyles:
             return "unmet"
         if trial in self.study.incomplete:
             return "running" if self.study.state.is_running else "stopped"
-        return trial.status if trial.status in TONES else "stopped"
+        if trial.status in TONES:
+            return trial.status
+        return "stopped"
 
     def some(self, most: int) -> list[Record]:
         """The best, the running, and an even sample of the rest, in the order of drawing."""
         trials = self.study.trials
         leading = [record for _, record in self.study.ranked[: most // 3]]
         leading += [trial for trial in trials if trial.status == Status.RUNNING]
-        # By the last digits of their numbers in binary: every eighth, every fourth, and so on.
+        # Sorting by the reversed binary number spreads any prefix evenly over the study.
         even = sorted(trials, key=lambda trial: f"{trial.trial or 0:032b}"[::-1])
         chosen = list(dict.fromkeys([*leading, *even]))[:most]
         kinds = list(TONES)
@@ -72,29 +77,40 @@ class TrialStyles:
     def results(self, most: int) -> dict[Record, float | None]:
         """A result for each setting, by its first trial. `None` is a failure."""
         study = self.study
-        firsts = (trial for trial in self.some(most) if trial in study.points)
-        found = {trial: (study.result(trial), study.failure(trial)) for trial in firsts}
-        return {
-            failure or trial: None if failure else value
-            for trial, (value, failure) in found.items()
-            if failure or value is not None
-        }
+        results: dict[Record, float | None] = {}
+        for trial in self.some(most):
+            if trial not in study.points:
+                continue
+            value = study.result(trial)
+            failure = study.failure(trial)
+            if failure:
+                results[failure] = None
+            elif value is not None:
+                results[trial] = value
+        return results
 
     def note(self, most: int) -> str:
         count = len(self.study.trials)
-        return f"{most:,} of {count:,} trials: the best, and a sample" if count > most else ""
+        if count <= most:
+            return ""
+        return f"{most:,} of {count:,} trials: the best, and a sample"
 
     def legend(self) -> list[Swatch]:
         present = {self.kind(trial) for trial in self.study.trials}
-        names = {"stopped": "cut off", "failed": "failed or diverged"}
-        names |= {"unmet": "breaks the requirement"}
-        names |= {"best": "on the front"} if self.study.objective.further else {}
+        names = {
+            "stopped": "cut off",
+            "failed": "failed or diverged",
+            "unmet": "breaks the requirement",
+        }
+        if self.study.objective.further:
+            names["best"] = "on the front"
         kinds = [kind for kind in reversed(TONES) if kind in present]
         return [Swatch(kind, names.get(kind, kind), TONES[kind]) for kind in kinds]
 
     def line(self, trial: Record) -> Trace:
         """A trial's line style. Better completed trials are more opaque."""
-        kind, count = self.kind(trial), len(self.study.ranked)
+        kind = self.kind(trial)
+        count = len(self.study.ranked)
         standing = 1 - self._ranks.get(trial.id, count) / max(count, 1)
         opacity = {
             "pruned": 0.3,
@@ -104,11 +120,13 @@ class TrialStyles:
             "completed": 0.45 + 0.5 * standing**2,
         }
         tone = faded(TONES[kind], opacity.get(kind, 1))
+        width = 1.3
+        if kind == "best":
+            width = 2.6 if self._leaders == 1 else 1.6
+        elif kind == "running":
+            width = 2
         return {
-            "line": {
-                "color": tone,
-                "width": {"best": 2.6 if self._leaders == 1 else 1.6, "running": 2}.get(kind, 1.3),
-            },
+            "line": {"color": tone, "width": width},
             "marker": {"color": tone, "size": 4},
             "name": kind,
             "group": kind,
@@ -122,22 +140,19 @@ class TrialStyles:
         kinds: dict[str, list[tuple[Record, Any, Any]]] = {kind: [] for kind in TONES}
         for point in points:
             kinds[self.kind(point[0])].append(point)
-        return [
-            self._markers(kind, *zip(*each, strict=True)) for kind, each in kinds.items() if each
-        ]
+        return [self._markers(kind, each) for kind, each in kinds.items() if each]
 
-    def _markers(self, kind: str, *columns: Sequence[Any]) -> Trace:
-        trials, x, y = columns
-        symbol = {"best": "circle", "completed": "circle", "unmet": "diamond"}.get(
-            kind, "circle-open"
-        )
+    def _markers(self, kind: str, points: Sequence[tuple[Record, Any, Any]]) -> Trace:
+        trials, x, y = zip(*points, strict=True)
+        symbols = {"best": "circle", "completed": "circle", "unmet": "diamond", "failed": "x"}
+        symbol = symbols.get(kind, "circle-open")
         size, opacity = 7, 0.75
         if kind == "best":
             size = 11 if self._leaders == 1 else 8
             opacity = 1
-        place = {"x": x, "y": y}
-        if kind == "failed":
-            symbol, place = "x", {"x": x, "y": [0.98] * len(x), "yaxis": "y2", "role": "marks"}
+        place: Trace = {"x": x, "y": y}
+        if kind == "failed":  # it has no score, so it is marked along the top
+            place = {"x": x, "y": [0.98] * len(x), "yaxis": "y2", "role": "marks"}
         return place | {
             "mode": "markers",
             "name": kind,
@@ -150,21 +165,30 @@ class TrialStyles:
         }
 
     def describe(self, trial: Record, flags: bool = True) -> str:
-        study, lines = self.study, [f"<b>Trial {trial.trial}</b> {label(trial.status)}"]
-        if (value := study.own_result(trial)) is not None:
+        study = self.study
+        lines = [f"<b>Trial {trial.trial}</b> {label(trial.status)}"]
+        value = study.own_result(trial)
+        if value is not None:
             lines.append(label(f"{study.charted} {format_short(value)}"))
-        if trial in study.points and (values := study.results(trial))[1:]:
-            lines.append(f"mean of {len(values)} runs {format_short(mean(values))}")
-        result = study.scored.get(trial) if study.objective.repeats > 1 else None
-        means = dict(zip(study.objective.names, result.scores, strict=True)) if result else {}
+        if trial in study.points:
+            values = study.results(trial)
+            if len(values) > 1:
+                lines.append(f"mean of {len(values)} runs {format_short(mean(values))}")
+        means = {}
+        if study.objective.repeats > 1 and trial in study.scored:
+            means = dict(zip(study.objective.names, study.scored[trial].scores, strict=True))
         for name, score in stored(trial).get("scores", {}).items():
-            averaged = f", mean {format_short(means[name])}" if name in means else ""
-            if name != study.charted:
-                lines.append(label(f"{name} {format_short(score)}{averaged}"))
+            if name == study.charted:
+                continue
+            text = f"{name} {format_short(score)}"
+            if name in means:
+                text += f", mean {format_short(means[name])}"
+            lines.append(label(text))
         lines += [label(f"breaks {rule}") for rule in trial.unmet]
         if trial.error:
             lines.append(label(headline(trial.error)))
-        for name in study.searched[:10] if flags else ():
-            if name in trial.flags:
-                lines.append(label(f"{name} = {format_short(trial.flags[name])}"))
+        if flags:
+            for name in study.searched[:10]:
+                if name in trial.flags:
+                    lines.append(label(f"{name} = {format_short(trial.flags[name])}"))
         return "<br>".join(lines)

@@ -32,7 +32,7 @@ class Attachment(NamedTuple):
     path: str
     size: int
     link: str | None
-    kind: str = ""  # how it is previewed: "image", "frame", "text", "more" (on request), or not
+    kind: str = ""  # its preview: "image", "frame", "text", "more" (on request), or "" for none
     content: str = ""
     clipped: bool = False
     remark: str = ""
@@ -53,7 +53,9 @@ def plots(record: Record, context: PageContext) -> list[Attachment]:
 
 def attachments(record: Record, context: PageContext, part: str) -> Attachments:
     """The attachments in `source/`, with the script first, or in `files/`."""
-    first = (stored(record).get("entry") or record.script) if part == layout.SOURCE else None
+    first = None
+    if part == layout.SOURCE:
+        first = stored(record).get("entry") or record.script
     stats = listing(record.dir, part)
     paths = sorted(stats, key=lambda path: path != first)[:MOST_LISTED]
     shown = [_attachment(record, context, part, path, stats[path]) for path in paths]
@@ -65,24 +67,30 @@ def attachments(record: Record, context: PageContext, part: str) -> Attachments:
 def _attachment(
     record: Record, context: PageContext, part: str, path: str, stat: os.stat_result
 ) -> Attachment:
-    size, kind, is_source = stat.st_size, media_type(path), part == layout.SOURCE
-    if not is_source and (secret := _may_hold_a_secret(record, context, path, stat)):
-        download = None if context.saved else _link(record, context, part, path)
-        return Attachment(path, size, download, remark=f"not shown: it {secret} a secret")
+    size = stat.st_size
+    kind = media_type(path)
+    is_source = part == layout.SOURCE
+    if not is_source:
+        secret = _may_hold_a_secret(record, context, path, stat)
+        if secret:
+            download = None if context.saved else _link(record, context, part, path)
+            return Attachment(path, size, download, remark=f"not shown: it {secret} a secret")
     link = None
     if not context.saved or (size <= LARGEST_HELD and not is_source):
         link = _link(record, context, part, path)
     elif not is_source:
         context.left_out.append(f"{part}/{path}")
     if link and not is_source and kind in IMAGES:
-        fits = not context.saved or context.afford(len(link))  # it is in the page twice
-        return Attachment(path, size, link, "image" if fits else "")
+        if context.saved and not context.afford(len(link)):  # it would be in the page twice
+            return Attachment(path, size, link)
+        return Attachment(path, size, link, "image")
     if link and not is_source and kind == "text/html":
-        page = base64.b64decode(link.rpartition(",")[2]) if context.saved else b""
-        text = page.decode(errors="replace")
-        return Attachment(
-            path, size, link, "frame" if context.afford(len(escape(text))) else "", text
-        )
+        text = ""
+        if context.saved:
+            text = base64.b64decode(link.rpartition(",")[2]).decode(errors="replace")
+        if not context.afford(len(escape(text))):
+            return Attachment(path, size, link, content=text)
+        return Attachment(path, size, link, "frame", text)
     asked = context.get("open") == f"{part}/{path}"
     if asked:
         most = 5 * SOURCE_BYTES
@@ -93,7 +101,9 @@ def _attachment(
     if not asked and context.room < 5 * min(size, most):  # highlighting makes it about 5x larger
         if is_source:
             context.left_out.append(f"{part}/{path}")
-        return Attachment(path, size, link, "" if context.saved else "more")
+        if context.saved:
+            return Attachment(path, size, link)
+        return Attachment(path, size, link, "more")
     content = _highlighted(record.dir / part / path, most, size, stat.st_mtime_ns)
     if content is None or not (asked or context.afford(len(content))):
         return Attachment(path, size, link)
@@ -108,10 +118,10 @@ def _may_hold_a_secret(
         return "holds"
     if _shows_a_secret(record.dir / layout.FILES / path, stat.st_size, stat.st_mtime_ns):
         return "holds"
-    unchecked = record.status in (Status.RUNNING, Status.LOST) and stored(record).get(
-        "knew_secrets"
-    )
-    return "may hold" if context.saved and unchecked else ""
+    is_unchecked = record.status in (Status.RUNNING, Status.LOST)
+    if context.saved and is_unchecked and stored(record).get("knew_secrets"):
+        return "may hold"
+    return ""
 
 
 @lru_cache(maxsize=1024)
@@ -138,8 +148,11 @@ def _highlighted(file: Path, most: int, *stamp: int) -> Markup | None:
                 lexer = get_lexer_for_filename(file.name, stripnl=False)
             except ClassNotFound:
                 lexer = TextLexer(stripnl=False)
-            plain = max(map(len, text.split("\n"))) > 2000  # lexers can take minutes over these
-            html = escape(text) if plain else highlight(text, lexer, HtmlFormatter(nowrap=True))
+            longest = max(len(line) for line in text.split("\n"))
+            if longest > 2000:  # a lexer can take minutes over such a line
+                html = str(escape(text))
+            else:
+                html = highlight(text, lexer, HtmlFormatter(nowrap=True))
             lines = str(html).removesuffix("\n").split("\n")
             return Markup("".join(f"<div>{line}\n</div>" for line in lines))
     return None

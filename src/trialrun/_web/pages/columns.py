@@ -32,7 +32,9 @@ class Column(NamedTuple):
         it = self.get(record)
         if self.key in ("run.start", "run.end"):
             return moment(it)
-        return format_duration(it) if self.key == "run.duration" and it is not None else value(it)
+        if self.key == "run.duration" and it is not None:
+            return format_duration(it)
+        return value(it)
 
     def is_numeric(self, records: Iterable[Record]) -> bool:
         return all(it is None or is_number(it) for it in map(self.get, records))
@@ -45,7 +47,11 @@ def column(key: str, names: Names) -> Column:
         if len(meanings) != 1:
             return Column(key, key, "expression", names.expression(key, "column"))
         [(scope, name)] = meanings
-    get = attrgetter(name) if scope == "run" else value_getter(scope, name)
+    get: Callable[[Record], Any]
+    if scope == "run":
+        get = attrgetter(name)
+    else:
+        get = value_getter(scope, name)
     return Column(f"{scope}.{name}", names.label(scope, name), scope, get)
 
 
@@ -55,7 +61,8 @@ def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
 
     def differing(keys: Iterable[str]) -> Iterable[str]:
         for key in keys:
-            seen = set(map(identity, map(column(key, names).get, records)))
+            get = column(key, names).get
+            seen = {identity(get(record)) for record in records}
             if len(seen) > 1 or (len(records) == 1 and key.startswith("flags.")):
                 yield key
 
@@ -65,7 +72,8 @@ def default_columns(records: Sequence[Record], names: Names) -> list[Column]:
     counts = Counter(name for record in records for name in record.metrics)
     metrics = sorted(by_interest(counts), key=lambda name: -counts[name])[:MOST_METRICS]
     scored = any(record.score not in (None, *record.metrics.values()) for record in records)
-    flags = dict.fromkeys((*(given_first(records[0]) if records else ()), *present["flags"]))
+    leading_flags = given_first(records[0]) if records else {}
+    flags = dict.fromkeys([*leading_flags, *present["flags"]])
     keys = []
     if scored:  # else it only repeats a metric
         keys.append("run.score")

@@ -44,15 +44,14 @@ class MetricCell(NamedTuple):
     verdict: str = ""  # "better" or "worse", if the metric's name tells
     best: bool = False
     spread: float | None = None  # the standard deviation, if it is a mean
-    runs: int = 0  # that the mean is of
+    runs: int = 0  # how many runs the mean covers
 
 
 def check_count(count: int) -> None:
-    if not 2 <= count <= MOST_RUNS:
-        raise UsageError(
-            f"a comparison takes 2 to {MOST_RUNS} different runs, got {count}. "
-            + ("Name more." if count < 2 else "Name fewer, or see their study's page.")
-        )
+    if 2 <= count <= MOST_RUNS:
+        return
+    remedy = "Name more." if count < 2 else "Name fewer, or see their study's page."
+    raise UsageError(f"a comparison takes 2 to {MOST_RUNS} different runs, got {count}. {remedy}")
 
 
 def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
@@ -60,20 +59,30 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
     check_count(len(runs))
     runs.sort(key=lambda run: stored(run.record).get("start") or 0)
     records = [run.record for run in runs]
-    titles, names = titles_of(records), curve_names(runs)
+    titles = titles_of(records)
+    names = curve_names(runs)
     chosen = chosen_curves(by_interest(names), context, min(MOST_CURVES, MOST_LINES // len(runs)))
-    overlay, objectives = Overlay(records), _objectives(records)
+    overlay = Overlay(records)
+    objectives = _objectives(records)
     rows = _metric_rows(records, objectives)
-    # One repeat against another would call a setting better by chance.
+    # If there are repeats, only their means are ranked: a single run may be better by chance.
     settings = []
     if overlay.has_means:
         settings = [places for places, _ in overlay.sets]
     repeats = [[records[at] for at in places] for places in settings]
     breaks = any(record.unmet for record in records) or any(
-        not is_met(objective.excesses(list(map(stored, each))))
+        not is_met(objective.excesses([stored(record) for record in each]))
         for objective in objectives
         for each in repeats
     )
+    metrics, means = {}, {}
+    for name, (direction, values) in rows.items():
+        ranking = _ranking_direction(name, direction, breaks)
+        if settings:
+            metrics[name] = [MetricCell(value) for value in values]
+            means[name] = _means(ranking, values, settings, records)
+        else:
+            metrics[name] = _results(ranking, values)
     pictures = [{p.path: p for p in attachments.plots(record, context)} for record in records]
     pairs = list(zip(pairwise(titles), pairwise(records), strict=True))
     body = render(
@@ -83,17 +92,8 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
         titles=titles,
         flags=_rows([record.flags for record in records]),
         details=_rows([_details(record) for record in records]).differing,
-        metrics={
-            name: [MetricCell(value) for value in values]
-            if settings
-            else _results(_ranking_direction(name, direction, breaks), values)
-            for name, (direction, values) in rows.items()
-        },
-        means={
-            name: _means(_ranking_direction(name, direction, breaks), values, settings, records)
-            for name, (direction, values) in rows.items()
-            if settings
-        },
+        metrics=metrics,
+        means=means,
         unfinished=[Counter(r.status for r in each if not _is_completed(r)) for each in repeats],
         has_folds=any("fold_means" in stored(record) for record in records),
         overlay=overlay,
@@ -105,7 +105,9 @@ def compare_page(runs: Sequence[RunData], context: PageContext) -> Page:
         packages=_rows([versions(record) for record in records]).differing,
         console=[(pair, _fitting([diffs.console_change(*both)], context)) for pair, both in pairs],
     )
-    title = " and ".join(titles) if len(runs) == 2 else f"{len(runs)} runs"
+    title = f"{len(runs)} runs"
+    if len(runs) == 2:
+        title = " and ".join(titles)
     return Page(title, body, any(record.status == Status.RUNNING for record in records))
 
 
@@ -129,7 +131,7 @@ def _metric_rows(
     records: Sequence[Record], objectives: set[Objective]
 ) -> dict[str, tuple[str, list[float | None]]]:
     """Each row's direction, if known, and its values. A score need not be a last value."""
-    finals = list(map(final_metrics, records))
+    finals = [final_metrics(record) for record in records]
     names = by_interest({name: None for each in finals for name in each})[:300]
     scored = {name for each in objectives for name in each.names}
     rows = {}
@@ -139,13 +141,15 @@ def _metric_rows(
         if only.metric and not others:
             name, score_direction = f"score: {only.score} {only.metric}", only.direction
         rows[name] = score_direction, [record.score for record in records]
-        for each in only.each[1:] if not others else ():
-            scores = [record.scores.get(each.name) for record in records]
-            rows[f"score: {each.score} {each.metric}"] = each.direction, scores
+        if not others:
+            for each in only.each[1:]:
+                scores = [record.scores.get(each.name) for record in records]
+                rows[f"score: {each.score} {each.metric}"] = each.direction, scores
     for name in names:
-        is_judged = not (rows and name in scored)  # else its score says which is better
-        direction = infer_direction(name) if is_judged else ""
-        rows[name] = direction or "", [each.get(name) for each in finals]
+        direction = ""
+        if not rows or name not in scored:  # else the row of its score says which is better
+            direction = infer_direction(name) or ""
+        rows[name] = direction, [each.get(name) for each in finals]
     return rows
 
 
@@ -166,10 +170,16 @@ def _means(
     settings: Sequence[Sequence[int]],
     records: Sequence[Record],
 ) -> list[MetricCell]:
-    """Of each setting's completed runs, if it has any. With any other run, none is called best."""
-    counted = [[at for at in places if _is_completed(records[at])] or places for places in settings]
-    known = [[x for at in places if (x := values[at]) is not None] for places in counted]
-    if not all(map(_is_completed, records)):
+    """Each setting's mean, over its completed runs if it has any.
+
+    No setting is called best unless every run completed.
+    """
+    known = []
+    for places in settings:
+        completed = [at for at in places if _is_completed(records[at])]
+        counted = [values[at] for at in completed or places]
+        known.append([value for value in counted if value is not None])
+    if not all(_is_completed(record) for record in records):
         direction = ""
     cells = _results(direction, [mean(each) if each else None for each in known])
     return [
@@ -182,22 +192,28 @@ def _rows(columns: Sequence[Mapping[str, Any]]) -> Rows:
     rows = Rows({}, {})
     for name in {name: None for column in columns for name in column}:
         values = [column.get(name) for column in columns]
-        differs = len({identity(value) for value in values}) > 1
-        (rows.differing if differs else rows.same)[name] = values
+        if len({identity(value) for value in values}) > 1:
+            rows.differing[name] = values
+        else:
+            rows.same[name] = values
     return rows
 
 
 def _results(direction: str, values: Sequence[float | None]) -> list[MetricCell]:
     objective = Objective(direction=direction)
     finite = [value for value in values if value is not None and math.isfinite(value)]
-    best = min(finite, key=objective.loss) if direction and len(set(finite)) > 1 else None
+    best = None
+    if direction and len(set(finite)) > 1:
+        best = min(finite, key=objective.loss)
     results = []
     for value in values:
         if value not in finite or value is None or value == finite[0]:
             results.append(MetricCell(value, best=value is not None and value == best))
             continue
         change = value - finite[0]
-        share = f" ({change / abs(finite[0]):+.1%})" if abs(change) < 10 * abs(finite[0]) else ""
+        share = ""
+        if abs(change) < 10 * abs(finite[0]):
+            share = f" ({change / abs(finite[0]):+.1%})"
         if not direction:
             verdict = ""
         elif objective.sign * change < 0:

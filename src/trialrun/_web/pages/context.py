@@ -38,7 +38,9 @@ def compare_path(ids: Sequence[str]) -> str:
 
 def media_type(name: str) -> str:
     kind, packing = mimetypes.guess_type(f"/{name}")
-    return kind if kind and not packing else "application/octet-stream"
+    if kind and not packing:
+        return kind
+    return "application/octet-stream"
 
 
 class PageContext:
@@ -52,22 +54,30 @@ class PageContext:
         self.left_out: list[str] = []
         chosen = [each for each in SMOOTHINGS if str(each) == self.get("smooth")]
         self.options = ChartOptions(smoothings=chosen, windows=self._windows())
-        self.options.against, self.options.means = self.prefixed("x"), self.get("band") == "1"
+        self.options.against = self.prefixed("x")
+        self.options.means = self.get("band") == "1"
 
     def get(self, name: str, default: str = "") -> str:
-        return next(reversed(self.all(name)), default)
+        values = self.all(name)
+        return values[-1] if values else default
 
     def all(self, name: str) -> list[str]:
         return [value for key, value in self.query if key == name]
 
     def prefixed(self, prefix: str) -> dict[str, str]:
         """The settings such as `PREFIX.NAME=VALUE`, by name."""
-        pairs = ((key.partition("."), value) for key, value in self.query)
-        return {name: value for (head, _, name), value in pairs if head == prefix and name}
+        settings = {}
+        for key, value in self.query:
+            head, _, name = key.partition(".")
+            if head == prefix and name:
+                settings[name] = value
+        return settings
 
     def count(self, name: str) -> int | None:
         text = self.get(name)
-        return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
+        if text.isascii() and text.isdigit() and len(text) < 19:
+            return int(text)
+        return None
 
     def url(self, **changes: object) -> str:
         """This view, with some settings changed. `None` removes one."""

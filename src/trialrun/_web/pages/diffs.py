@@ -15,7 +15,6 @@ from trialrun._web.data import console
 from trialrun._web.data.confine import listing
 
 MOST_LINES = 600
-_KINDS = {"+": "added", "-": "deleted", " ": "same"}
 
 
 class DiffLine(NamedTuple):
@@ -39,13 +38,7 @@ class FileDiff(NamedTuple):
 
 
 def source_changes(old: Record, new: Record) -> list[FileDiff]:
-    before, after = (
-        {
-            path: (record.dir / layout.SOURCE / path, stat.st_mtime_ns)
-            for path, stat in listing(record.dir, layout.SOURCE).items()
-        }
-        for record in (old, new)
-    )
+    before, after = _source_files(old), _source_files(new)
     nothing = (None, 0)
     changes = (
         _file_change(path, *before.get(path, nothing), *after.get(path, nothing))
@@ -54,10 +47,19 @@ def source_changes(old: Record, new: Record) -> list[FileDiff]:
     return sorted(filter(None, changes), key=lambda change: change.kind != "changed")
 
 
+def _source_files(record: Record) -> dict[str, tuple[Path, int]]:
+    """Each source file and its mtime, which is part of the key of a cached diff."""
+    return {
+        path: (record.dir / layout.SOURCE / path, stat.st_mtime_ns)
+        for path, stat in listing(record.dir, layout.SOURCE).items()
+    }
+
+
 @lru_cache(maxsize=2**14)
 def _file_change(path: str, old: Path | None, _: Any, new: Path | None, __: Any) -> FileDiff | None:
     with suppress(OSError):
-        if text := patch(path, old, new):
+        text = patch(path, old, new)
+        if text:
             if old and new:
                 kind = "changed"
             elif new:
@@ -71,25 +73,40 @@ def _file_change(path: str, old: Path | None, _: Any, new: Path | None, __: Any)
 def console_change(old: Record, new: Record) -> FileDiff | None:
     before, after = (console.read_window(record.dir) for record in (old, new))
     texts = (tuple(line.text for line in each.lines) for each in (before, after))
-    whole = not (before.start or after.start)
-    return _text_change("console" if whole else "console, the last lines of each", *texts)
+    title = "console"
+    if before.start or after.start:
+        title += ", the last lines of each"
+    return _text_change(title, *texts)
 
 
 @lru_cache(maxsize=64)
 def _text_change(title: str, old: tuple[str, ...], new: tuple[str, ...]) -> FileDiff | None:
     lines = list(difflib.unified_diff(old, new, lineterm=""))
-    return _change(title, "changed", lines) if lines else None
+    if not lines:
+        return None
+    return _change(title, "changed", lines)
 
 
 def _change(path: str, kind: str, unified: Iterable[str]) -> FileDiff:
-    rows, old, new = [], 0, 0
+    rows = []
+    old = new = 0  # the number of the next line in each text
     for line in list(unified)[2:]:
-        if hunk := re.match(r"@@ -(\d+)\S* \+(\d+)", line):
+        hunk = re.match(r"@@ -(\d+)\S* \+(\d+)", line)
+        text = line[1:1000]
+        if hunk:
             old, new = int(hunk[1]), int(hunk[2])
             if max(old, new) > 1:
                 rows.append(DiffLine("gap", "⋯", ""))
-        elif (mark := line[:1]) in _KINDS:
-            rows.append(DiffLine(_KINDS[mark], old if mark == "-" else new, line[1:1000]))
-            old, new = old + (mark != "+"), new + (mark != "-")
-    added, deleted = (sum(row.kind == each for row in rows) for each in ("added", "deleted"))
+        elif line.startswith("-"):
+            rows.append(DiffLine("deleted", old, text))
+            old += 1
+        elif line.startswith("+"):
+            rows.append(DiffLine("added", new, text))
+            new += 1
+        elif line.startswith(" "):
+            rows.append(DiffLine("same", new, text))
+            old += 1
+            new += 1
+    added = sum(row.kind == "added" for row in rows)
+    deleted = sum(row.kind == "deleted" for row in rows)
     return FileDiff(path, kind, rows[:MOST_LINES], added, deleted, len(rows) > MOST_LINES)

@@ -31,7 +31,8 @@ def asset(name: str) -> str:
         assert spec and spec.origin
         files = [Path(spec.origin).with_name("package_data") / "plotly.min.js"]
     else:
-        folder = Path(__file__).parents[1] / ("styles" if name == "page.css" else "scripts")
+        folder_name = "styles" if name == "page.css" else "scripts"
+        folder = Path(__file__).parents[1] / folder_name
         files = sorted(folder.glob(f"*{Path(name).suffix}"))
     return "\n".join(file.read_text(encoding="utf-8") for file in files)
 

@@ -11,8 +11,13 @@ _MODEL_ELSEWHERE = ("summary", "epochs_planned", "epochs_done", "steps_planned",
 
 
 def run_facts(record: Record) -> dict[str, Any]:
-    git, summary = record.git if isinstance(record.git, dict) else {}, stored(record)
-    devices, peak = summary.get("devices") or {}, (summary.get("peaks") or {}).get("memory_mb")
+    git = record.git if isinstance(record.git, dict) else {}
+    summary = stored(record)
+    devices = summary.get("devices") or {}
+    peak = (summary.get("peaks") or {}).get("memory_mb")
+    if peak:
+        peak = f"{peak:,.0f} MB"
+    attempt = record.attempt if record.attempt > 1 else None
     commit = str(git.get("commit") or "")[:10]
     if commit and git.get("dirty"):
         commit += " with changes"
@@ -23,7 +28,7 @@ def run_facts(record: Record) -> dict[str, Any]:
             "function": summary.get("function"),
             "command": shlex.join(map(str, record.command)),
             "exit code": record.exit_code or None,
-            "attempt": record.attempt if record.attempt > 1 else None,
+            "attempt": attempt,
             "rerun of": summary.get("rerun_of"),
             "commit": commit,
             "branch": git.get("branch"),
@@ -34,7 +39,7 @@ def run_facts(record: Record) -> dict[str, Any]:
             "gpus": ", ".join(map(str, dict(devices.get("gpus") or {}).values())),
             "driver": devices.get("driver"),
             "cuda": devices.get("cuda"),
-            "peak memory": peak and f"{peak:,.0f} MB",
+            "peak memory": peak,
             "imported from": summary.get("imported", {}).get("source"),
             "isolation": summary.get("isolation"),
             "files": whereabouts(record),
@@ -44,8 +49,13 @@ def run_facts(record: Record) -> dict[str, Any]:
 
 def model_facts(record: Record) -> dict[str, Any]:
     names = [name for name in (*_MODEL_FIRST, *record.model) if name not in _MODEL_ELSEWHERE]
-    values = {_words(name): record.model.get(name) for name in names}
-    return _filled({n: f"{v:,}" if type(v) is int else v for n, v in values.items()})
+    rows = {}
+    for name in names:
+        value = record.model.get(name)
+        if type(value) is int:
+            value = f"{value:,}"
+        rows[_words(name)] = value
+    return _filled(rows)
 
 
 def _words(name: str) -> str:

@@ -14,37 +14,40 @@ from trialrun._web.data.catalog_cache import CatalogSnapshot
 from trialrun._web.pages.columns import column
 from trialrun._web.pages.context import PageContext
 
-_SYNTAX = re.compile(r"""[<>=!()\[\]"'`]|\b(and|or)\b.|^not\b""")  # so they are no plain words
+# A query that has any of these is an expression, and is never searched for as plain words.
+_SYNTAX = re.compile(r"""[<>=!()\[\]"'`]|\b(and|or)\b.|^not\b""")
 
 
 def matching_runs(
     catalog: CatalogSnapshot, context: PageContext, problems: list[str]
 ) -> Sequence[Record]:
-    """With a mistake in the query or the sort key, there are none."""
-    study, archived = context.get("study") or None, bool(context.get("archived"))
+    """The runs that match. A mistake in the query or the sort key goes to `problems` instead."""
+    study = context.get("study") or None
+    archived = bool(context.get("archived"))
     matching = partial(
         catalog.matching, sort=(*context.all("sort"),), study=study, archived=archived
     )
     if study is not None:
         catalog.trials(study)  # raises for an unknown one
-    query, words = context.get("q").strip(), []
+    query = context.get("q").strip()
+    words = []
     try:
         try:
             records: Sequence[Record] = matching(query or None)
         except UsageError:
             if _SYNTAX.search(query):
                 raise
-            records, words = matching(None), query.casefold().split()
+            records = matching(None)
+            words = query.casefold().split()
     except UsageError as error:
         problems.append(str(error))
         return []
-    if tags := set(context.all("tag")):
+    tags = set(context.all("tag"))
+    if tags:
         records = [record for record in records if tags.issubset(map(str, record.tags))]
-    return (
-        [each for each in records if all(map(_text(each).__contains__, words))]
-        if words
-        else records
-    )
+    if words:
+        records = [record for record in records if _has_words(record, words)]
+    return records
 
 
 def filters_in(context: PageContext) -> list[str]:
@@ -53,9 +56,10 @@ def filters_in(context: PageContext) -> list[str]:
     return [key for key in keys if key == "tag" or key.startswith(("range.", "is."))]
 
 
-def _text(record: Record) -> str:
+def _has_words(record: Record, words: list[str]) -> bool:
     parts = record.id, record.name, record.note, record.study, *record.tags, *record.flags.values()
-    return "\n".join(format_value(part) for part in parts if part is not None).casefold()
+    text = "\n".join(format_value(part) for part in parts if part is not None).casefold()
+    return all(word in text for word in words)
 
 
 def brushed(records: Sequence[Record], names: Names, context: PageContext) -> Sequence[Record]:

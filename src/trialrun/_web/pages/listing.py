@@ -32,16 +32,22 @@ class Group(NamedTuple):
 
 
 def runs_page(catalogs: LiveCatalog, context: PageContext) -> Page:
-    catalog, problems = catalogs.catalog(), list[str]()
-    names, matching = catalog.names, matching_runs(catalog, context, problems)
+    catalog = catalogs.catalog()
+    names = catalog.names
+    problems: list[str] = []
+    matching = matching_runs(catalog, context, problems)
     records = brushed(matching, names, context)
     grouped = bool(context.get("group")) and not context.get("study")
     pages = _pages(records, grouped)
     number = min(context.count("page") or 1, len(pages))
     shown = [record for group in pages[number - 1] for record in group.records]
     # A brush must not change the columns, which are its axes.
-    columns = _columns(shown if records is matching else matching[:ROWS], names, context, problems)
+    typical = shown if records is matching else matching[:ROWS]
+    columns = _columns(typical, names, context, problems)
     panel = Panel(catalogs, names, context, shown, columns)
+    sparks = {}
+    if panel.kind == "none" and not context.saved:
+        sparks = _sparks(shown, context.get("curve"))
     body = render(
         "runs.html",
         context=context,
@@ -53,9 +59,7 @@ def runs_page(catalogs: LiveCatalog, context: PageContext) -> Page:
         grouped=grouped,
         columns=columns,
         choices=choices(names, columns),
-        sparks={}
-        if context.saved or panel.kind != "none"
-        else _sparks(shown, context.get("curve")),
+        sparks=sparks,
         curves=by_interest(names.scopes["metrics"])[:300],
         number=number,
         pages=len(pages),
@@ -69,10 +73,12 @@ def runs_page(catalogs: LiveCatalog, context: PageContext) -> Page:
 
 def runs_csv(catalogs: LiveCatalog, context: PageContext) -> str:
     """Every run that the table's view matches, on any page, with every column."""
-    catalog, problems, file = catalogs.catalog(), list[str](), StringIO()
+    catalog = catalogs.catalog()
+    problems: list[str] = []
     records = brushed(matching_runs(catalog, context, problems), catalog.names, context)
-    for problem in problems:
-        raise UsageError(problem)
+    if problems:
+        raise UsageError(problems[0])
+    file = StringIO()
     write_csv(table(records), file)
     return file.getvalue()
 
@@ -82,7 +88,9 @@ def _columns(
 ) -> list[Column]:
     """The requested columns, else the default ones. Sort columns are always included."""
     asked = context.all("column")
-    columns = {} if asked else {each.key: each for each in default_columns(shown, names)}
+    columns = {}
+    if not asked:
+        columns = {each.key: each for each in default_columns(shown, names)}
     for key in (*asked, *(key.removeprefix("-") for key in context.all("sort"))):
         try:
             found = column(key, names)
@@ -97,16 +105,19 @@ def _columns(
 
 def _pages(records: Sequence[Record], grouped: bool) -> list[list[Group]]:
     """A study shows its first few runs, and links to the rest. Other runs go on in pages."""
-    studies: dict[str | None, list[Record]] = {} if grouped else {None: list(records)}
-    for record in records if grouped else ():
-        studies.setdefault(record.study, []).append(record)
-    pages, room = [list[Group]()], ROWS
+    studies: dict[str | None, list[Record]] = {}
+    if grouped:
+        for record in records:
+            studies.setdefault(record.study, []).append(record)
+    else:
+        studies[None] = list(records)
+    pages: list[list[Group]] = [[]]
+    room = ROWS
     for name, each in studies.items():
-        parts = (
-            [each[:GROUP_ROWS]]
-            if name
-            else [each[at : at + ROWS] for at in range(0, len(each), ROWS)]
-        )
+        if name:
+            parts = [each[:GROUP_ROWS]]
+        else:
+            parts = [each[at : at + ROWS] for at in range(0, len(each), ROWS)]
         for part in parts:
             if len(part) > room:
                 pages.append([])
@@ -120,10 +131,14 @@ def _sparks(records: Sequence[Record], asked: str) -> dict[str, tuple[str, int]]
     """Each run's sparkline metric and its length: `asked`, or the commonest curve that it has."""
     statistics = {record.id: stored(record).get("statistics", {}) for record in records}
     common = Counter(name for each in statistics.values() for name in each if each[name][3] > 1)
-    order = [asked] if asked else sorted(by_interest(common), key=lambda name: -common[name])
+    if asked:
+        order = [asked]
+    else:
+        order = sorted(by_interest(common), key=lambda name: -common[name])
     sparks = {}
     for id, each in statistics.items():
-        if name := next((name for name in order if name in each), None):
+        name = next((name for name in order if name in each), None)
+        if name:
             sparks[id] = (name, each[name][3])
     return sparks
 

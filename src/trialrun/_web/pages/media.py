@@ -44,7 +44,7 @@ class Frame(NamedTuple):
 class Gallery(NamedTuple):
     name: str
     id: str
-    places: int  # of the slider
+    places: int  # how many positions the slider has
     place: int
     frames: dict[int, Frame]  # by place
     overview: Chart | None
@@ -58,21 +58,17 @@ def galleries(
     names = list({name: None for each in media for name in each})
     matching = [name for name in names if context.get("media").lower() in name.lower()]
     context.left_out += [f"the media {name}" for name in matching[MOST_NAMES:]]
-    return [
-        _gallery(
-            name,
-            list(zip(records, titles, (each.get(name, []) for each in media), strict=True)),
-            context,
-        )
-        for name in matching[:MOST_NAMES]
-    ], len(names)
+    shown = []
+    for name in matching[:MOST_NAMES]:
+        items = [each.get(name, []) for each in media]
+        shown.append(_gallery(name, list(zip(records, titles, items, strict=True)), context))
+    return shown, len(names)
 
 
 def _media_of(folder: Path) -> dict[str, list[MediaItem]]:
     with suppress(OSError):
-        return _read(
-            folder, *(log.stat().st_size for _, log in side_logs(folder, layout.MEDIA_LOG))
-        )
+        sizes = [log.stat().st_size for _, log in side_logs(folder, layout.MEDIA_LOG)]
+        return _read(folder, *sizes)
     return {}
 
 
@@ -84,15 +80,15 @@ def _read(folder: Path, *sizes: int) -> dict[str, list[MediaItem]]:
 def _gallery(
     name: str, runs: list[tuple[Record, str, list[MediaItem]]], context: PageContext
 ) -> Gallery:
-    steps, id = (
-        sorted({item.step for *_, items in runs for item in items}),
-        chart_id(f"media {name}"),
-    )
+    steps = sorted({item.step for *_, items in runs for item in items})
+    id = chart_id(f"media {name}")
     if context.saved and len(steps) > SAVED_STEPS:
         context.options.thinned.append(f"{name}: {SAVED_STEPS} of {len(steps):,} steps")
         steps = _spread(steps, SAVED_STEPS)
-    asked = None if context.saved else context.count(f"step.{id}")
-    place = len(steps) - 1 if asked is None else min(asked, len(steps) - 1)
+    place = len(steps) - 1
+    asked = context.count(f"step.{id}")
+    if asked is not None and not context.saved:
+        place = min(asked, place)
     is_binned = all(item.kind == "histogram" for *_, items in runs for item in items[-1:])
 
     def binned(chosen: list[list[MediaItem]]) -> list[tuple[str, list[tuple[MediaItem, Any]]]]:
@@ -101,18 +97,22 @@ def _gallery(
             for (record, title, _), items in zip(runs, chosen, strict=True)
         ]
 
+    places = [place]
+    if context.saved:  # it holds every step, and the last has the first claim on its room
+        places = list(reversed(range(len(steps))))
     frames = {}
-    for at in reversed(range(len(steps))) if context.saved else [place]:  # the last gets room first
+    for at in places:
         chosen = [_at(items, steps[at]) for *_, items in runs]
         if is_binned:
-            key = f"bins {name} {at * context.saved}"
+            chart_number = at if context.saved else 0  # a served page redraws a single chart
+            key = f"bins {name} {chart_number}"
             frames[at] = Frame(steps[at], [], histograms.bins_chart(name, binned(chosen), key))
         else:
             pairs = zip(runs, chosen, strict=True)
             cells = [[_shown(run[0], item, context) for item in items] for run, items in pairs]
             frames[at] = Frame(steps[at], cells, None)
     overview = None
-    if is_binned and steps[1:]:
+    if is_binned and len(steps) > 1:
         spread = [_spread(items, histograms.MOST_STEPS) for *_, items in runs]
         overview = histograms.quantiles_chart(name, binned(spread))
     return Gallery(name, id, len(steps), place, frames, overview)
@@ -125,7 +125,8 @@ def _spread(items: list[T], most: int) -> list[T]:
 
 
 def _at(items: list[MediaItem], step: float) -> list[MediaItem]:
-    if not (end := bisect_right(items, step, key=_step)):
+    end = bisect_right(items, step, key=_step)
+    if end == 0:
         return []
     start = bisect_left(items, items[end - 1].step, key=_step)
     return items[start : min(end, start + MOST_ITEMS)]
@@ -136,13 +137,14 @@ def _file(record: Record, item: MediaItem) -> Path | None:
 
 
 def _shown(record: Record, item: MediaItem, context: PageContext) -> Shown:
-    if (file := _file(record, item)) is None:
+    file = _file(record, item)
+    if file is None:
         return Shown(item, None)
-    is_text, path = (
-        item.kind not in ("image", "audio"),
-        item.path.relative_to(record.dir).as_posix(),
-    )
-    link = None if is_text and context.saved else context.file_link(record, path, file)
+    is_text = item.kind not in ("image", "audio")
+    path = item.path.relative_to(record.dir).as_posix()
+    link = None
+    if not (is_text and context.saved):
+        link = context.file_link(record, path, file)
     if not is_text:
         return Shown(item, link)
     with suppress(OSError), open(file, encoding="utf-8", errors="replace", newline="") as opened:
@@ -154,8 +156,9 @@ def _shown(record: Record, item: MediaItem, context: PageContext) -> Shown:
         else:
             rows = list(islice(csv.reader(text.splitlines(keepends=True)), TABLE_ROWS + 2))
             is_cut = len(text) > TEXT_LENGTH or len(rows) > TABLE_ROWS + 1
-            is_wide = any(row[TABLE_COLUMNS:] for row in rows)
-            rows = rows[:-1] if is_cut and rows[1:] else rows
+            is_wide = any(len(row) > TABLE_COLUMNS for row in rows)
+            if is_cut and len(rows) > 1:
+                rows.pop()
             rows = [list(map(as_given, row[:TABLE_COLUMNS])) for row in rows]
             return Shown(item, link, rows, is_cut or is_wide)
     return Shown(item, link)

@@ -1,7 +1,6 @@
 """The charts beside the table of runs."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from trialrun._errors import UsageError
@@ -38,16 +37,21 @@ class Panel:
         shown: Sequence[Record],
         columns: Sequence[Column],
     ) -> None:
-        self._catalogs, self._names, self._context = catalogs, names, context
+        self._catalogs = catalogs
+        self._names = names
+        self._context = context
         self._columns = [each for each in columns if each.scope != "run" or each.key == "run.score"]
         # Oldest first, so that a run keeps its colour when another starts or the table is sorted.
         self._records = sorted(shown, key=lambda record: stored(record).get("start") or 0)
-        self.kind = kind if (kind := context.get("panel")) in KINDS else "curves"
+        self.kind = context.get("panel")
+        if self.kind not in KINDS:
+            self.kind = "curves"
         by = self._dimension(context.get("colour"))
+        colour_by = ColourBy(by.label, by.get) if by else None
         drawn = []
         if self.kind != "none":
             drawn = list(self._records)
-        self.overlay = Overlay(drawn, by and ColourBy(*by[1:]))
+        self.overlay = Overlay(drawn, colour_by)
         self.swatches = {each.group: each for each in self.overlay.swatches}
         flags = [each for each in self._columns if each.scope == "flags"]
         results = [each for each in self._columns if each.scope != "flags"]
@@ -70,8 +74,11 @@ class Panel:
             return Drawn({"": [scatter_chart(visible, self.x, self.y, tones, link)]})
         if self.kind == "parallel":
             chart = brushable_chart(matching, self._axes, set(chosen), tones, link)
-            return Drawn({"": [chart]} if chart else {})
-        return self._curves(hidden) if self.kind == "curves" else Drawn({})
+            if chart:
+                return Drawn({"": [chart]})
+        if self.kind == "curves":
+            return self._curves(hidden)
+        return Drawn({})
 
     def _curves(self, hidden: set[str]) -> Drawn:
         context, options = self._context, self._context.options
@@ -82,21 +89,29 @@ class Panel:
         chosen = list(dict.fromkeys([*pinned, *chosen_curves(names, context, most)]))
         if not chosen:
             return Drawn({}, (0, len(names)))
-        options.budget, zooms = min(options.budget, POINTS), sorted(options.windows.values())
+        options.budget = min(options.budget, POINTS)
+        zooms = sorted(options.windows.values())
         outline = self._catalogs.run_cache.outline
         runs = [outline(record, options.smoothings, zooms) for record in self._records]
         sections: dict[str, list[Chart]] = {}
         for chart in self.overlay.charts(runs, chosen, options, context.run_link, hidden):
-            prefix = "Pinned" if chart.title in pinned else chart.title.rpartition("/")[0]
-            sections.setdefault(prefix.partition("/")[0], []).append(chart)
+            if chart.title in pinned:
+                section = "Pinned"
+            elif "/" in chart.title:
+                section = chart.title.partition("/")[0]
+            else:
+                section = ""
+            sections.setdefault(section, []).append(chart)
         return Drawn(sections, (len(chosen), len(names)))
 
     def _dimension(self, key: str) -> Dimension | None:
-        with suppress(UsageError):
-            if key:
-                found = column(key, self._names)
-                return Dimension(found.key, found.label, found.get)
-        return None
+        if not key:
+            return None
+        try:
+            found = column(key, self._names)
+        except UsageError:
+            return None
+        return Dimension(found.key, found.label, found.get)
 
 
 def _curve_names(record: Record) -> list[str]:

@@ -31,14 +31,16 @@ def run_page(run: RunData, context: PageContext) -> Page:
         kept = f"the last {len(output.lines):,} lines of {format_size(output.size)}"
         context.options.thinned.append(f"The console: {kept}")
     statistics = stored(record).get("statistics", {})
-    scopes = {result_scope([record], name) for name in statistics}
+    judged = {}
+    if "scores" in {result_scope([record], name) for name in statistics}:
+        judged = final_metrics(record)
     body = render(
         "run.html",
         context=context,
         record=record,
         progress=progress_of(run),
         statistics={name: statistics[name] for name in by_interest(statistics)[:1000]},
-        judged=final_metrics(record) if "scores" in scopes else {},
+        judged=judged,
         charts=run_charts(run, chosen, context.options),
         curves=(len(chosen), len(names)),
         facts=facts.run_facts(record),

@@ -28,9 +28,11 @@ def study_page(study: StudyData, context: PageContext) -> Page:
     if context.saved:  # in a saved page, a point links to its table row
         listed = set(rows)
         trials.link = lambda trial: context.run_link(trial) if trial in listed else None
-    if note := trials.note(MOST_LINES):
+    note = trials.note(MOST_LINES)
+    if note:
         context.options.thinned.append(f"Lines and rows: {note}")
-    importance_result = study.importance_result(None if context.saved else 0.2)
+    patience = None if context.saved else 0.2  # seconds; a served page catches up later
+    importance_result = study.importance_result(patience)
     others = [name for name in study.metrics if name not in study.objective.names]
     keys = []
     if study.metric:
@@ -43,7 +45,18 @@ def study_page(study: StudyData, context: PageContext) -> Page:
         *(f"{result_scope(study.trials, name)}.{name}" for name in others[:MOST_COLUMNS]),
         "run.duration",
     ]
-    results = [value for trial in study.points if (value := study.result(trial)) is not None]
+    results = [study.result(trial) for trial in study.points]
+    planned = None
+    if study.folder.exists():
+        planned = study.folder.read_space().get("trials")
+    best_flags = {}
+    if study.ranked:
+        best_flags = tuned_flags(study.ranked[0][1])
+    course = [
+        optimization_history.progress_chart(trials),
+        optimization_history.curves_chart(trials, context.options),
+    ]
+    fronts = [*front.front_charts(trials), front.hypervolume_chart(trials)]
     where = ""
     if study.objective.require:
         where = " where the requirement holds"
@@ -52,23 +65,16 @@ def study_page(study: StudyData, context: PageContext) -> Page:
         context=context,
         study=study,
         settings=_settings(study),
-        planned=study.folder.read_space().get("trials") if study.folder.exists() else None,
+        planned=planned,
         spent=sum(trial.duration or 0 for trial in study.trials),
         importance_result=importance_result,
-        best_flags=tuned_flags(study.ranked[0][1]) if study.ranked else {},
+        best_flags=best_flags,
         judged_by=judged_by,
         leaders=_leaders(study),
-        wide=is_wide(results),
+        wide=is_wide([value for value in results if value is not None]),
         legend=trials.legend(),
-        course=[
-            c
-            for c in (
-                optimization_history.progress_chart(trials),
-                optimization_history.curves_chart(trials, context.options),
-            )
-            if c
-        ],
-        front=[*front.front_charts(trials), *filter(None, [front.hypervolume_chart(trials)])],
+        course=[chart for chart in course if chart],
+        front=[chart for chart in fronts if chart],
         parallel=params.parallel_chart(trials, importance_result.shares),
         importance=params.importance_chart(importance_result.shares, study.explained + where),
         failures=params.importance_chart(importance_result.failure_shares, None),
@@ -93,16 +99,23 @@ def _leaders(study: StudyData) -> str:
 
 def _settings(study: StudyData) -> list[tuple[Record, list[float], float | None, float | None]]:
     """With repeats: each ranked setting's first run, its results, their mean and deviation."""
-    firsts = [first for _, first in study.ranked[:MOST_SETTINGS] if study.objective.repeats > 1]
-    return [(t, study.results(t), study.result(t), deviation(study.results(t))) for t in firsts]
+    if study.objective.repeats <= 1:
+        return []
+    settings = []
+    for _, first in study.ranked[:MOST_SETTINGS]:
+        results = study.results(first)
+        settings.append((first, results, study.result(first), deviation(results)))
+    return settings
 
 
 def _rows(trials: TrialStyles, names: Names, context: PageContext) -> list[Record]:
     """The table's rows: the charted trials, best then newest; or the first by the sort column."""
-    study, drawn = trials.study, set(trials.some(MOST_LINES))
+    study = trials.study
+    drawn = set(trials.some(MOST_LINES))
     ranked = (run for _, first in study.ranked for run in study.points[first])
     rows = list(dict.fromkeys([*ranked, *study.trials[::-1]]))
-    with suppress(UsageError):  # the column may be of a trial that has gone
-        if sort := context.all("sort"):
+    sort = context.all("sort")
+    if sort:
+        with suppress(UsageError):  # the column may be of a trial that has gone
             return select(rows, names, None, sort)[:MOST_LINES]
     return [row for row in rows if row in drawn]

@@ -26,7 +26,9 @@ def value(it: Any) -> Markup:
         return Markup()
     short, whole = format_short(it), format_value(it)
     if is_number(it):
-        return Markup(short if short == whole else f'<span title="{whole}">{short}</span>')
+        if short == whole:
+            return Markup(short)
+        return Markup(f'<span title="{whole}">{short}</span>')
     if len(short) > 200:
         short = short[:200] + "…"
     return Markup('<span title="{}">{}</span>').format(whole[:2000], short)

@@ -67,7 +67,9 @@ _PAGES: dict[str, Callable[..., Page]] = {
 
 class Site:
     def __init__(self, catalogs: LiveCatalog, edit: Editor) -> None:
-        self._catalogs, self._edit, self._versions = catalogs, edit, Versions()
+        self._catalogs = catalogs
+        self._edit = edit
+        self._versions = Versions()
         self.followed_at = 0.0  # when a live page last polled
         routes = [
             Route("/labels", self._labels, methods=["POST"]),
@@ -79,20 +81,21 @@ class Site:
 
     def _page(self, build: Callable[..., Page], request: Request) -> Response:
         """The whole document; or only the changes, if the request names the version it shows."""
-        context, status = PageContext(query := files.query_of(request)), 200
+        query = files.query_of(request)
+        context = PageContext(query)
         if context.get("save"):
             saved = ExportContext(query)
             page = build(self._catalogs, saved, **request.path_params)
             return files.download(saved_document(page, saved), "text/html", f"{page.title}.html")
+        status = 200
         try:
             page = build(self._catalogs, context, **request.path_params)
         except TrialrunError as error:
-            page, status = (
-                Page("Cannot show this", render("error.html", error=error)),
-                _status(error),
-            )
+            page = Page("Cannot show this", render("error.html", error=error))
+            status = _status(error)
         self.followed_at = time.monotonic() if page.live else 0.0
-        shown, version = request.headers.get("trialrun-shown"), digest(page.body)
+        shown = request.headers.get("trialrun-shown")
+        version = digest(page.body)
         if shown is None:
             return HTMLResponse(served_document(page), status)
         update: dict[str, Any] = {"version": version, "title": page.title, "live": page.live}

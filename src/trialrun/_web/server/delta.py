@@ -27,7 +27,8 @@ class Versions:
         """The delta from version `base` to `text`: every piece, if `base` is no longer cached."""
         pieces = _PIECE.findall(text)
         with self._lock:
-            old, self._held[version] = self._held.get(base, []), pieces
+            old = self._held.get(base, [])
+            self._held[version] = pieces
         return _steps(old, pieces)
 
 
@@ -39,9 +40,13 @@ def _steps(old: list[str], new: list[str]) -> list[Step]:
     places = {piece: at for at, piece in reversed(list(enumerate(old)))}
     steps: list[Step] = []
     for piece in new:
-        last = steps[-1] if steps else ""
-        if isinstance(last, list) and old[sum(last) : sum(last) + 1] == [piece]:
-            last[1] += 1
+        if steps and isinstance(steps[-1], list):
+            start, length = steps[-1]
+            if start + length < len(old) and old[start + length] == piece:
+                steps[-1] = [start, length + 1]
+                continue
+        if piece in places:
+            steps.append([places[piece], 1])
         else:
-            steps.append([places[piece], 1] if piece in places else piece)
+            steps.append(piece)
     return steps

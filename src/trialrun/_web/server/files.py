@@ -1,4 +1,4 @@
-"""Serving what is no page: a run's files, its console, its sparkline, and tables."""
+"""Serving everything but pages: a run's files, its console, its sparkline, and tables."""
 
 import re
 from contextlib import suppress
@@ -39,8 +39,9 @@ def table_of_runs(catalogs: LiveCatalog, request: Request) -> Response:
 
 
 def runs_that_remain(catalogs: LiveCatalog, request: Request) -> Response:
-    """Those of the given runs that are still in a list, archived or not."""
-    context, found = PageContext(query_of(request)), []
+    """Those of the given runs that still exist, and are archived or not as the query asks."""
+    context = PageContext(query_of(request))
+    found = []
     for id in context.all("run"):
         with suppress(NotFound):
             if catalogs.record(catalogs.find(id)).archived == bool(context.get("archived")):
@@ -55,11 +56,14 @@ def run_file(catalogs: LiveCatalog, request: Request) -> Response:
     if file is None or exact.split("/")[0] not in _SERVED:
         raise NotFound(f"run {ref} has no file {path!r}.")
     kind = media_type(path)
+    disposition = "attachment"
+    if kind in (*IMAGES, "text/html"):
+        disposition = "inline"
     return FileResponse(
         file,
         media_type=kind,
         filename=path.rpartition("/")[2],
-        content_disposition_type="inline" if kind in (*IMAGES, "text/html") else "attachment",
+        content_disposition_type=disposition,
         headers={"Content-Security-Policy": SANDBOX, "Cache-Control": "private, no-cache"},
     )
 

@@ -66,7 +66,9 @@ class AccessMiddleware:
     def _is_ours(self, host: str) -> bool:
         """Whether `host` names this server. Any other name may be a DNS rebinding attack."""
         with suppress(ValueError):
-            name = "" if set(host) & set("@/?#") else urlsplit(f"//{host}").hostname or ""
+            name = ""
+            if not set(host) & set("@/?#"):
+                name = urlsplit(f"//{host}").hostname or ""
             if is_loopback(name) or name in self.names:
                 return True
             return self.exposed and bool(ipaddress.ip_address(name))
@@ -78,9 +80,11 @@ class AccessMiddleware:
         # Cookies are shared between a host's ports, so each server's has a name of its own.
         cookie = f"trialrun-{hashlib.sha256(self.token.encode()).hexdigest()[:8]}"
         if self._matches(request.query_params.get("token", "")):
-            rest = urlencode([p for p in request.query_params.multi_items() if p[0] != "token"])
-            path = "/" + quote(request.scope["path"].lstrip("/"))
-            response = RedirectResponse(f"{path}?{rest}" if rest else path, 303)
+            rest = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
+            target = "/" + quote(request.scope["path"].lstrip("/"))
+            if rest:
+                target += f"?{urlencode(rest)}"
+            response = RedirectResponse(target, 303)
             response.set_cookie(cookie, self.token, httponly=True, samesite="lax")
             return response
         if self._matches(request.cookies.get(cookie, "")):

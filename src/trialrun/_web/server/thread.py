@@ -29,8 +29,12 @@ class Server:
         exposed = not is_loopback(address)
         names = {name.lower() for name in names}
         # An extra host name implies a proxy that admits others, so it requires a token too.
-        self.token = secrets.token_urlsafe(24) if token or exposed or names else None
-        self.host = socket.gethostname() if address in ("0.0.0.0", "::") else host
+        self.token: str | None = None
+        if token or exposed or names:
+            self.token = secrets.token_urlsafe(24)
+        self.host = host
+        if address in ("0.0.0.0", "::"):
+            self.host = socket.gethostname()
         guard = AccessMiddleware(site.app, self.token, {*names, self.host.lower()}, exposed)
         config = uvicorn.Config(
             guard,
@@ -48,7 +52,9 @@ class Server:
         self._thread.start()
 
     def url(self, path: str = "/") -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
+        host = self.host
+        if ":" in host:  # an IPv6 address
+            host = f"[{host}]"
         url = f"http://{host}:{self.port}{path}"
         if not self.token:
             return url
@@ -72,7 +78,8 @@ def _listen(host: str, port: int | None) -> socket.socket:
     if port is not None and (type(port) is not int or not 0 <= port < 2**16):
         raise UsageError(f"a port is a whole number from 0 to 65535, got {port!r}.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    for each in PORTS if port is None else (port,):
+    ports = PORTS if port is None else (port,)
+    for each in ports:
         try:
             listener = socket.create_server((host, each), family=family)
         except (OSError, TypeError) as error:
