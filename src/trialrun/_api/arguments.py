@@ -40,9 +40,11 @@ class RunConfig(NamedTuple):
         if not isinstance(properties, Mapping):
             raise UsageError(f"properties is a dict, got {properties!r:.60}.")
         texts = {"name": self.name, "note": self.note}
-        program = Path(sys.argv[0] if sys.argv else "")
-        ours = "trialrun" in (program.stem, program.parent.name) and "__main__" in sys.modules
-        command = ["trialrun", *sys.argv[1:]] if ours else ["python", *sys.orig_argv[1:]]
+        command = ["python", *sys.orig_argv[1:]]
+        if sys.argv and "__main__" in sys.modules:
+            program = Path(sys.argv[0])
+            if "trialrun" in (program.stem, program.parent.name):
+                command = ["trialrun", *sys.argv[1:]]
         return {name: str(text) for name, text in texts.items() if text is not None} | {
             "tags": as_tags(self.tags or ()),
             "properties": to_jsonable(properties),
@@ -56,12 +58,12 @@ def given_flags(flags: Any) -> dict[str, FlagValue]:
         if not hasattr(flags, "__dict__"):
             raise UsageError(f"flags is a dict such as {{'lr': 0.01}}, got {flags!r:.60}.")
         flags = vars(flags)
-    return {
-        str(name): value
-        if isinstance(value, FlagValue)
-        else FlagValue(to_jsonable(value), "flags=")
-        for name, value in (flags or {}).items()
-    }
+    given = {}
+    for name, value in (flags or {}).items():
+        if not isinstance(value, FlagValue):
+            value = FlagValue(to_jsonable(value), "flags=")
+        given[str(name)] = value
+    return given
 
 
 def secrets_among(given: Given) -> Secrets:

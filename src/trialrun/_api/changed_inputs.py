@@ -1,4 +1,4 @@
-"""Checking each file that a rerun reads: another run's output is refused, a change recorded."""
+"""Checking what a rerun reads. Another run's output is refused, and a changed input is noted."""
 
 from __future__ import annotations
 
@@ -40,21 +40,26 @@ class ChangedInputs(TrialClient):
     def __init__(
         self, record: Record, snapshot: Snapshot, given: Given, isolation: Isolation
     ) -> None:
-        """`given` are the flags that are set anew."""
-        summary, cwd = stored(record), str(isolation.project.cwd)
-        self._record, self._inputs = record, RecordedInputs(record, snapshot, cwd)
-        self._read, self._outputs = self._inputs.read, self._inputs.outputs
-        self._began, self._has_new_flags = self._inputs.began, bool(given)
+        """`given` are the flags that the user sets for the rerun."""
+        summary = stored(record)
+        cwd = str(isolation.project.cwd)
+        self._record = record
+        self._inputs = RecordedInputs(record, snapshot, cwd)
+        self._read = self._inputs.read
+        self._outputs = self._inputs.outputs
+        self._began = self._inputs.began
+        self._has_new_flags = bool(given)
         self._restored = snapshot.paths().intersection(isolation.project.frozen)
         self._kinds = Counter(os.path.splitext(path)[1] for path in self._read if path[-1] != "/")
         self._new: list[str] = []  # read by the rerun alone
-        #: The inputs that have changed, and what is told of each further one.
+        #: The inputs that have changed. `on_change` is called whenever the list grows.
         self.changed: list[str] = []
         self.on_change: Callable[[], None] = lambda: None
         words = [(canonical(name), str(each.value)) for name, each in given.items()]
         self._earlier = EarlierFiles(record.dir.parent, Program.of(summary), words)
         self._earlier.share(summary.get("options", {}).get("share", ()))
-        self._goes_on = any(map(_GOES_ON.search, given))  # from the recorded run's own files
+        # A flag such as `resume` asks to go on from the recorded run's own files.
+        self._goes_on = any(_GOES_ON.search(name) for name in given)
         self._hide(isolation, dict(words))
         changed = self._inputs.differing(self._restored, partial(is_hidden_by, isolation))
         olds = (str(value) for name, value in record.flags.items() if canonical(name) in given)
@@ -62,7 +67,7 @@ class ChangedInputs(TrialClient):
         self._changed([p for p in changed if not any(is_within(p, old) for old in replaced)])
 
     def _hide(self, isolation: Isolation, given: dict[str, str]) -> None:
-        """All that came of training is hidden: numbers count as changed, and names as recorded."""
+        """Hide earlier trainings' outputs, treating every numeric flag as if it had changed."""
         self._earlier.origins.read()
         files = self._earlier.origins.files
         kept = {path for path in files if path in self._read or self._may_have_read(path)}
@@ -77,10 +82,13 @@ class ChangedInputs(TrialClient):
                 isolation.hidden.append(path)
 
     def file_read(self, read: FileRead) -> None:
-        path, earlier = read.path, self._earlier
+        path = read.path
+        earlier = self._earlier
         if not read.is_older or self._read.get(path) == read.stamp:
             return
-        origin = earlier.origins.of(path) if earlier.is_the_users(read) else None
+        origin = None
+        if earlier.is_the_users(read):
+            origin = earlier.origins.of(path)
         if not (earlier.is_exempt(path) or earlier.is_named(path, origin)):
             self._check(read, origin)
         if path in self._restored or earlier.is_named(path, origin):
@@ -92,7 +100,10 @@ class ChangedInputs(TrialClient):
             self._changed([path])
 
     def _is_newer_input(self, read: FileRead) -> bool:
-        """Of a file that the record does not list, as it lists only a sample of a data set."""
+        """Whether a file that the record does not list is an input that is newer than the run.
+
+        The record lists only a sample of a data set's files.
+        """
         path = read.path
         if read.stamp[1] <= self._inputs.ended or not read.is_opened or is_exempt(path):
             return False
@@ -101,9 +112,8 @@ class ChangedInputs(TrialClient):
         folder, suffix = os.path.dirname(path), os.path.splitext(path)[1]
         is_sampled = self._kinds[suffix] >= FEW_OF_A_KIND
         if is_sampled and any(os.path.dirname(each) == folder for each in self._read):
-            return not (
-                self._inputs.may_be_a_download(path) and "downloads" in stored(self._record)
-            )
+            is_download = self._inputs.may_be_a_download(path)
+            return not (is_download and "downloads" in stored(self._record))
         return not (self._has_new_flags or self._inputs.may_be_a_download(path))
 
     def file_made(self, made: Made) -> None:
@@ -133,7 +143,7 @@ class ChangedInputs(TrialClient):
                 self._refuse(path, f"an output of run {origin.run}")
 
     def _is_its_own(self, path: str) -> bool:
-        """Whether the recorded run wrote the same, as with a download."""
+        """Whether the recorded run wrote a file with the same content, as with a download."""
         with suppress(KeyError, OSError):
             return filecmp.cmp(path, self._outputs[path])
         return False

@@ -81,15 +81,18 @@ def launch(
 ) -> tuple[Attempt, Outcome]:
     """Run `script` in the already started `process`. `started` is called with the new attempt."""
     script, given = with_flags(script.with_ranks(execution.ranks), config)
-    if (flags := script.flags) is not None:
-        if flags.later and not all(flags.accepts(n) or n in flags.options for n in given):
+    flags = script.flags
+    if flags is not None:
+        if flags.later and not all(flags.accepts(name) or name in flags.options for name in given):
             from trialrun._exec.discover_flags import discover_flags
 
-            discover_flags(script, runs_root(config.dir), given=given)  # or it is refused too late
+            # Otherwise a wrong name would be refused only after the script has run.
+            discover_flags(script, runs_root(config.dir), given=given)
         flags.settle_command({name: [each] for name, each in given.items()})
         flags.check(given)
     snapshot, header = describe_script(script, config, execution, given)
-    started(attempt := Attempt.create(recording_root(config.dir), header, snapshot.secrets))
+    attempt = Attempt.create(recording_root(config.dir), header, snapshot.secrets)
+    started(attempt)
     return supervise(ProcessWorker(script, execution), process, attempt, snapshot, given)
 
 
@@ -98,13 +101,14 @@ def with_flags(
 ) -> tuple[ScriptTarget, dict[str, FlagValue]]:
     """Return the script, with its flags read if they are needed, and the given flag values."""
     given = config.given([script.cwd, script.path.parent])
-    flags = script.read_flags() if given or always_read or script.kind != "script" else None
-    if flags and not flags.parser:
+    if not (given or always_read or script.kind != "script"):
+        return script._replace(flags=None), given
+    flags = script.read_flags()
+    if not flags.parser:
         script.add_named_files(flags, [each.value for each in given.values()])
-    if flags and not (
-        flags.flags or flags.parser or flags.declares or flags.later or config.flags_file
-    ):
-        given = {n: each for n, each in given.items() if each.role != "default"}  # another script's
+    takes_flags = flags.flags or flags.parser or flags.declares or flags.later
+    if not takes_flags and not config.flags_file:  # the folder's flags file is another script's
+        given = {name: each for name, each in given.items() if each.role != "default"}
     return script._replace(flags=flags), given
 
 
@@ -112,14 +116,16 @@ def describe_script(
     script: ScriptTarget, config: RunConfig, execution: ExecConfig, given: Given
 ) -> tuple[Snapshot, dict[str, Any]]:
     """Return the script's snapshot, and a run header with the options that a rerun needs."""
-    secrets, kept = secrets_among(given), execution.for_rerun()
+    secrets = secrets_among(given)
+    kept = execution.for_rerun()
     snapshot = snapshot_of(script, given, secrets, runs_root(config.dir), may_probe=True)
     refuse_masks(script, given, secrets)
     if secrets.aliases:
         kept["secret_options"] = secrets.aliases
     labels = config.header(secrets)
     hidden = secrets.hide_fields({n: v.value for n, v in given.items() if v.role == "default"})
-    if names := [name for name, value in hidden.items() if MASK in format_value(value)]:
+    names = [name for name, value in hidden.items() if MASK in format_value(value)]
+    if names:
         file = config.flags_file and str(config.flags_file)
         kept["flags_file"] = {"file": file, "profile": config.profile, "names": names}
     arguments = secrets.hide_arguments(script.arguments)
@@ -136,7 +142,7 @@ def supervise(
 ) -> tuple[Attempt, Outcome]:
     """Run a script outside a study until it exits, and end its attempt."""
     job = Job(attempt, snapshot, lambda: given, client or TrialClient())
-    if given:  # the copies that hold them may hold secrets too
+    if given:  # flag values are written into copies of the user's files, and may be secrets
         process.clean_up_after_a_kill()
     began = time.monotonic()
     with on_stop(worker.interrupt):

@@ -67,14 +67,18 @@ def learn(
     progress: bool = True,
 ) -> Trained:
     """Train a copy of a network on a table, and return it for `predict`."""
-    framework, listed = framework_of(network), read_hooks(hooks)
-    epochs, batch_size = read_count("epochs", epochs), read_count("batch_size", batch_size)
-    seed, rate = read_count("seed", seed, least=0), to_jsonable(learning_rate)
+    framework = framework_of(network)
+    listed = read_hooks(hooks)
+    epochs = read_count("epochs", epochs)
+    batch_size = read_count("batch_size", batch_size)
+    seed = read_count("seed", seed, least=0)
+    rate = to_jsonable(learning_rate)
     if rate is not None and not (is_number(rate) and 0 < rate < math.inf):
         raise UsageError(f"learning_rate is a number above zero, got {learning_rate!r}.")
     if isinstance(optimizer, str):  # the frameworks' own defaults differ
         optimizer = optimizer_name(optimizer)
-        rate = rate or {"SGD": 0.01, "Adadelta": 1.0}.get(optimizer, 0.001)
+        if rate is None:
+            rate = {"SGD": 0.01, "Adadelta": 1.0}.get(optimizer, 0.001)
     data = Table(table)
     taken, wanted = _columns(data, inputs, targets)
     copy = network_type(framework)(network)
@@ -82,17 +86,21 @@ def learn(
     training, held_out = task.split(validation, seed)
     rate = copy.prepare(task.loss, task.targets, optimizer, rate)
 
-    if (run := current()) is not None:
+    run = current()
+    if run is not None:
         details = {"loss": task.loss_name, "optimizer": type(copy.optimizer).__name__}
         sizes = {"samples": len(training.rows), "batch_size": batch_size}
-        sizes |= {"validation_samples": len(held_out.rows)} if held_out else {}
+        if held_out:
+            sizes["validation_samples"] = len(held_out.rows)
         run.log.set(model=details | sizes | {"learning_rate": rate})
     if held_out is not None:
         evaluate = partial(task.step, held_out, train=False)
         listed.append(Evaluate(evaluate, held_out.rows, batch_size=batch_size))
-    loop = Loop([*listed, rows := _EpochRows()], progress=progress)
-    # A compiled Keras model saves its optimiser with its weights.
-    saved = {"model": copy.model} | ({"optimizer": copy.optimizer} if framework == "torch" else {})
+    rows = _EpochRows()
+    loop = Loop([*listed, rows], progress=progress)
+    saved = {"model": copy.model}
+    if framework == "torch":  # a compiled Keras model saves its optimiser with its weights
+        saved["optimizer"] = copy.optimizer
     loop.objects = lambda: saved
     for _ in loop.epochs(epochs):
         for batch in loop.batches(training.rows, batch_size=batch_size, shuffle=shuffle, seed=seed):
@@ -100,9 +108,12 @@ def learn(
 
     trained = Trained(copy, task.inputs, task.targets, rows.rows)
     if run is not None and not is_further_rank():
-        count = run.networks = run.networks + 1
+        run.networks += 1
+        folder = FOLDER
+        if run.networks > 1:
+            folder = f"{FOLDER}-{run.networks}"
         with run.log.warn.guard("the trained network"):
-            trained.save(run.run.run_dir() / (FOLDER if count == 1 else f"{FOLDER}-{count}"))
+            trained.save(run.run.run_dir() / folder)
     return trained
 
 
@@ -119,15 +130,16 @@ def predict(
     """A copy of the table, with the network's predictions in further columns."""
     if hasattr(trained, "parameters") or hasattr(trained, "weights"):
         raise UsageError("predict takes what tr.learn returned, which knows the table's columns.")
-    trained = trained if isinstance(trained, Trained) else Trained.load(trained)
+    if not isinstance(trained, Trained):
+        trained = Trained.load(trained)
     return trained._predict(Table(table), name, read_count("batch_size", batch_size))
 
 
 def _columns(table: Table, inputs: Any, targets: Any) -> tuple[list[Any], list[Any]]:
     wanted = table.names(targets, "targets")
-    others = [name for name in table.frame.columns if name not in wanted]
-    taken = table.names(others if inputs is None else inputs, "inputs")
-    return taken, wanted
+    if inputs is None:
+        inputs = [name for name in table.frame.columns if name not in wanted]
+    return table.names(inputs, "inputs"), wanted
 
 
 class _EpochRows(Hook):

@@ -41,7 +41,8 @@ def note(
     runs: Runs = None, text: str = "", *, where: str | None = None, dir: Dir = None
 ) -> Records:
     """Replace the note on runs."""
-    records, hidden = chosen(runs, where, dir), Secrets.from_environment().hide(str(text))
+    records = chosen(runs, where, dir)
+    hidden = Secrets.from_environment().hide(str(text))
     for record in records:
         set_labels(record.dir, note=hidden or None)
     return _afresh(records)
@@ -89,7 +90,8 @@ def purge(runs: Runs = None, *, where: str | None = None, dir: Dir = None) -> Re
 def _delete_run(folder: Path) -> None:
     """Delete a run's folder, but keep any files that the user added to it."""
     names = os.listdir(folder)
-    if others := sorted(name for name in names if not layout.belongs_in_run(name)):
+    others = sorted(name for name in names if not layout.belongs_in_run(name))
+    if others:
         doomed = folder / f".{layout.new_id()}.gone"
         doomed.mkdir()
         for name in filter(layout.belongs_in_run, names):
@@ -98,7 +100,9 @@ def _delete_run(folder: Path) -> None:
         say(f"kept {folder}, which has files that trialrun did not write: {some(others)}.")
     else:
         delete_folder(folder)
-    for part in (layout.VIEWS, layout.CACHE) if _is_runs_folder(folder.parent) else ():
+    if not _is_runs_folder(folder.parent):
+        return
+    for part in (layout.VIEWS, layout.CACHE):
         delete_folder(folder.parent / part / folder.name)
         for journal in (folder.parent / part).glob(f"{folder.name}-*{layout.JOURNAL}"):
             journal.unlink(missing_ok=True)
@@ -120,8 +124,12 @@ def copy(
     """Copy runs out of the runs folder, and return the paths of the copies."""
     records = chosen(runs, where, dir)
     alone = where is None and isinstance(runs, str | os.PathLike | Record)
-    targets = [Path(to) if alone else Path(to) / record.id for record in records]
-    sources = [record.dir / layout.FILES if files_only else record.dir for record in records]
+    targets = [Path(to) / record.id for record in records]
+    if alone:
+        targets = [Path(to)]
+    sources = [record.dir for record in records]
+    if files_only:
+        sources = [folder / layout.FILES for folder in sources]
     for record, source, target in zip(records, sources, targets, strict=True):
         if os.path.lexists(target):
             raise UsageError(
@@ -146,9 +154,13 @@ def chosen(runs: Runs, where: str | None, dir: Dir, archived: bool = False) -> l
     if runs is None and where is None:
         raise UsageError("name a run, such as `latest`, or give a query with --where.")
     catalog = Catalog(layout.runs_root(dir))
-    refs = [runs] if isinstance(runs, str | os.PathLike | Record) else runs or ()
-    matched = () if where is None else catalog.select(where, archived=archived)
-    records = list(dict.fromkeys([*map(catalog.get, refs), *matched]))
+    if isinstance(runs, str | os.PathLike | Record):
+        runs = [runs]
+    matched: Iterable[Record] = ()
+    if where is not None:
+        matched = catalog.select(where, archived=archived)
+    named = [catalog.get(ref) for ref in runs or ()]
+    records = list(dict.fromkeys([*named, *matched]))
     for record in records:
         if stored(record).get("newer"):
             raise TrialrunError(stored(record)["damage"])
@@ -156,8 +168,9 @@ def chosen(runs: Runs, where: str | None, dir: Dir, archived: bool = False) -> l
 
 
 def to_purge(runs: Runs, where: str | None, dir: Dir) -> list[Record]:
-    everything = runs is None and where is None
-    records = chosen(runs, "true" if everything else where, dir, archived=True)
+    if runs is None and where is None:
+        where = "true"
+    records = chosen(runs, where, dir, archived=True)
     for record in _not_running(records, "purged"):
         if not record.archived:
             raise UsageError(

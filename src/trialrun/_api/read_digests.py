@@ -13,7 +13,7 @@ _BYTES_PER_SECOND = 2**21  # of the run, so that hashing adds about half a perce
 
 
 def digests_of_reads(run: Path, snapshot: Snapshot, seconds: float) -> dict[str, list[str]]:
-    """Of the files that are still as they were read, the smallest first."""
+    """Hash the files that are still as the run read them, smallest first, within a budget."""
     root = os.path.realpath(snapshot.root)
     source = {f"{root}/{path}" for path in snapshot.source.files}
     read = {path: stamp for path, stamp in files_read(run).items() if path not in source}
@@ -22,9 +22,10 @@ def digests_of_reads(run: Path, snapshot: Snapshot, seconds: float) -> dict[str,
         return {}
     from trialrun._study.inputs.contents import Contents
 
-    contents, found = Contents(snapshot, {}), {}
+    contents = Contents(snapshot, {})
+    found = {}
     room = min(max(seconds * _BYTES_PER_SECOND, _LEAST_BYTES), _MOST_BYTES)
-    for path in sorted(files, key=read.__getitem__):
+    for path in sorted(files, key=lambda path: read[path]):
         room -= read[path][0]
         if room >= 0 and stamp_at(path) == read[path]:
             found[path] = list(dict.fromkeys(contents.digests(path)))

@@ -43,4 +43,6 @@ def diff(
     catalog = Catalog(runs_root(dir))
     if old is None:
         old = catalog.latest(2)[1]
-    return compare(catalog.get(old), catalog.get("latest" if new is None else new))
+    if new is None:
+        new = "latest"
+    return compare(catalog.get(old), catalog.get(new))

@@ -1,4 +1,4 @@
-"""What a recorded run read and looked for, and which of that is otherwise now."""
+"""What a recorded run read and looked for, and which of that has changed since."""
 
 import os
 import zlib
@@ -28,20 +28,24 @@ from trialrun._study.inputs.ledger import InputLedger
 
 
 class RecordedInputs:
-    """Paths are as they are now, if the project has moved."""
+    """A run's inputs. If the project has moved, its paths are translated to the new place."""
 
     def __init__(self, record: Record, snapshot: Snapshot, cwd: str) -> None:
-        self._record, self._cwd, self._contents = record, cwd, Contents(snapshot, {})
+        self._record = record
+        self._cwd = cwd
+        self._contents = Contents(snapshot, {})
         self._variables = variables.Variables(snapshot.secrets)
         self._runs = f"{os.path.realpath(record.dir.parent)}/"
-        summary, reader = stored(record), LogReader(record.dir)
+        summary = stored(record)
+        reader = LogReader(record.dir)
         reader.series(lambda block: None, only="")
         self._project = os.path.realpath(snapshot.root)
         self._then = os.path.realpath(summary.get("project") or self._project)
-        self.read, self._sought, self._digests = (
-            self._moved(reader.fields.get(name)) for name in ("read", "sought", "digests")
-        )
-        self.began, self.ended = ((summary.get(part) or 0) * 1e9 for part in ("start", "end"))
+        self.read = self._moved(reader.fields.get("read"))
+        self._sought = self._moved(reader.fields.get("sought"))
+        self._digests = self._moved(reader.fields.get("digests"))
+        self.began = (summary.get("start") or 0) * 1e9  # in nanoseconds, like a file's times
+        self.ended = (summary.get("end") or 0) * 1e9
         outputs = Outputs(record.dir)
         #: The record's copy of each file that the run wrote.
         self.outputs = {
@@ -52,13 +56,13 @@ class RecordedInputs:
         self._written = {*self.outputs, *made, *self._moved(MadeList(record.dir).read())}
 
     def differing(self, restored: Collection[str], is_hidden: Callable[[str], bool]) -> list[str]:
-        """The `restored` files come from the record."""
+        """The inputs that changed or appeared, other than those `restored` from the record."""
         changed = [path for path in self.read if path not in restored and self.has_changed(path)]
         new = [path for path in self._appeared() if not (is_hidden(path) or self._is_own(path))]
         return [*changed, *self._changed_unseen(), *(path for path in new if not is_exempt(path))]
 
     def _changed_unseen(self) -> Iterator[str]:
-        """Of the inputs that only its study knows: variables, and files that native code reads."""
+        """The changed inputs that only its study lists: variables, and native code's files."""
         for name, known in self._of_its_study.items():
             if name.startswith(variables.PREFIX):
                 if self._variables.digest(name) not in known:
@@ -69,7 +73,8 @@ class RecordedInputs:
                     yield name
 
     def has_changed(self, path: str) -> bool:
-        stamp, was = stamp_at(path), self.read[path]
+        stamp = stamp_at(path)
+        was = self.read[path]
         if is_exempt(path) or path == self._runs:
             return False
         if stamp == was and (path.endswith("/") or not self._is_relinked(path)):
@@ -85,12 +90,12 @@ class RecordedInputs:
         return not any(each in known for each in self._contents.digests(path))
 
     def _is_relinked(self, path: str) -> bool:
-        """A link on the way to it is newer than the run, and may lead to a file of equal stamp."""
+        """Whether a link on the path is newer than the run. Its new target may look the same."""
         links = (each for each in (Path(path), *Path(path).parents) if os.path.islink(each))
         return any(os.lstat(each).st_ctime_ns > self.began for each in links)
 
     def _stamp_without_strays(self, folder: str) -> list[int] | None:
-        """If the run globbed the folder: less the later names that none of its patterns finds."""
+        """A folder's stamp. If the run globbed it, new names that no pattern finds are ignored."""
         patterns = [os.path.split(p) for p, kind in self._sought.items() if kind == sought.PATTERN]
         tops = [(f"{top}/".replace("**/", "*"), name) for top, name in patterns]
         wanted = [name for top, name in tops if fnmatchcase(folder, top)]
@@ -113,7 +118,7 @@ class RecordedInputs:
         return is_data and self._record.study is not None
 
     def _was_downloaded(self, path: str, stamp: list[int] | None) -> bool:
-        """Whether it got this from another trial, and nothing else is there."""
+        """Whether the run got this from another trial, and it is now absent or of the same size."""
         if not (stored(self._record).get("downloads") and self.may_be_a_download(path)):
             return False
         if path in self._of_its_study:
@@ -155,8 +160,10 @@ class RecordedInputs:
         return named | {ledger.locate(key): each.digests for key, each in files.items()}
 
     def _moved(self, by_path: Any) -> dict[str, Any]:
+        if not isinstance(by_path, dict):
+            return {}
         moved = {}
-        for path, value in by_path.items() if isinstance(by_path, dict) else ():
+        for path, value in by_path.items():
             if path.startswith(f"{self._then}/"):
                 path = self._project + path.removeprefix(self._then)
             moved[path] = value

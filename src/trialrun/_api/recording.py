@@ -49,20 +49,25 @@ def start(
     outer = active.current()
     if outer is not None and outer.joinable:
         return _join(outer, header, values)
-    root = recording_root(dir or (outer.dir.parent if outer else None))
+    if not dir:
+        dir = outer.dir.parent if outer else None
+    root = recording_root(dir)
     snapshot, origin = caller_snapshot(secrets, root)
     attempt = Attempt.create(root, origin | header, secrets)
 
     def settle(outcome: Outcome) -> bool:
         score = None
         with attempt.warn.guard("the score"):
-            score = None if outcome.returned is None else scalar(outcome.returned)
+            if outcome.returned is not None:
+                score = scalar(outcome.returned)
         end_attempt(attempt, outcome, score=score)
         return False
 
     job = Job(attempt, snapshot, lambda: {**active.standalone(), **given}, TrialClient())
     state = open_run(job, settle)
-    earlier = active.declared_without_a_run() if origin else {}  # may be stale in a notebook
+    earlier = {}
+    if origin:  # a notebook has none, and what it declared earlier may be stale
+        earlier = active.declared_without_a_run()
     state.resolver.receive(earlier | values, earlier)
     return state.run
 
@@ -78,7 +83,8 @@ def caller_snapshot(secrets: Secrets, runs: Path) -> tuple[Snapshot, dict[str, A
 
 
 def _join(state: RunState, header: dict[str, Any], values: dict[str, Any]) -> Run:
-    state.joinable, run = False, state.run
+    state.joinable = False
+    run = state.run
     if state.is_inherited:  # in a command's process, which trialrun did not start
         activate_results(Patches())
     state.resolver.receive(values, {})

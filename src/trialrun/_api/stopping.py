@@ -29,7 +29,8 @@ def stop(runs: Runs = None, *, study: str | None = None, dir: Dir = None) -> Rec
     if study is not None:
         return _stop_study(layout.runs_root(dir), study)
     records = chosen(runs, None, dir)
-    if not (running := _ask(records, StopRequest(STOPPED, is_final=True))):
+    running = _ask(records, StopRequest(STOPPED, is_final=True))
+    if not running:
         found = ", ".join(f"{record.id} is {record.status}" for record in records[:3])
         raise UsageError(f"only a running run can be stopped, and {found}.")
     return running

@@ -77,7 +77,8 @@ class Study:
         dir: StrPath | None = None,
     ) -> None:
         """With an objective, the study is created or resumed. Without one, it is opened."""
-        self._run, self._score = RunConfig(flags, tags=tags, dir=dir), score
+        self._run = RunConfig(flags, tags=tags, dir=dir)
+        self._score = score
         self._config = partial(
             StudyConfig, study=name, space=space, trials=trials, seed=seed, constraint=constraint,
             sampler=sampler, pruner=pruner, first=first, warm_start=warm_start, cost=cost,
@@ -120,7 +121,8 @@ class Study:
     @property
     def best(self) -> Record | None:
         """Of the `front`, the best on the first objective; `None` if it is empty."""
-        return next(iter(self.top(1)), None)
+        leading = self.top(1)
+        return leading[0] if leading else None
 
     @property
     def front(self) -> Records:
@@ -130,8 +132,9 @@ class Study:
     @property
     def stop_reason(self) -> str | None:
         """Why this object's search ended, if it has."""
-        reason = self._coordinator and self._coordinator.stop_reason
-        return reason.text if reason else None
+        if self._coordinator and self._coordinator.stop_reason:
+            return self._coordinator.stop_reason.text
+        return None
 
     @property
     def _objective(self) -> Objective:
@@ -156,9 +159,11 @@ class Study:
         """The best flags, what pruning saved, which flags mattered, and where to look further."""
         from trialrun._study.summary_text import describe
 
-        trials, own = self.trials, self._coordinator
-        search = own.store.without_stopped() if own else load_search(self._folder, trials)
-        return describe(self._folder, trials, search, own.stop_reason if own else None)
+        trials = self.trials
+        own = self._coordinator
+        if own is None:
+            return describe(self._folder, trials, load_search(self._folder, trials), None)
+        return describe(self._folder, trials, own.store.without_stopped(), own.stop_reason)
 
     def to_pandas(self) -> pandas.DataFrame:
         return self.trials.to_pandas()
@@ -183,13 +188,16 @@ class Study:
         A block that is pruned ends quietly, and so does one whose flags turn out to be forbidden
         or a repeat, which leaves no record.
         """
-        coordinator = self._coordinator = self._coordinator or self._reopen()
+        if self._coordinator is None:
+            self._coordinator = self._reopen()
+        coordinator = self._coordinator
         with coordinator.lock:
             if not coordinator.inputs.is_following:
                 coordinator.inputs.review(_work_of_asking(coordinator))
         coordinator.stopper.note(State.COMPLETED, False)  # the caller sees each failure itself
         trial = coordinator.ask()
-        if error := coordinator.fatal_error:
+        error = coordinator.fatal_error
+        if error:
             coordinator.fatal_error = None
             raise error
         if trial is None:
@@ -197,7 +205,8 @@ class Study:
 
         def settle(outcome: Outcome) -> bool:
             coordinator.tell(trial, outcome)
-            error, coordinator.fatal_error = coordinator.fatal_error, None
+            error = coordinator.fatal_error
+            coordinator.fatal_error = None
             if error is not None and outcome.exception is None:
                 raise error
             return outcome.ending in (Ending.PRUNED, Ending.REJECTED)
@@ -222,12 +231,15 @@ class Study:
         return coordinator
 
     def _reopen(self) -> Coordinator:
-        was, config = self._objective, self._run
+        was = self._objective
+        config = self._run
         if was.metric is None:
             raise UsageError(f"study {self.name!r} has no objective, so it cannot be asked.")
         if config.flags is None:
             config = config._replace(flags=self._settings.get("fixed") or {})
-            for name in (name for name, value in config.flags.items() if is_masked(value)):
+            masked = [name for name, value in config.flags.items() if is_masked(value)]
+            if masked:
+                name = masked[0]
                 raise UsageError(
                     f"study {self.name!r} does not hold the secret {name!r}. Open it with its "
                     f"fixed flags: tr.Study({self.name!r}, flags={{{name!r}: ...}})."
@@ -236,14 +248,16 @@ class Study:
         return self._open(self._folder.root, config, **goal)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if options := state.get("_options"):  # the first release pickled its arguments
+        options = state.get("_options")
+        if options:  # the first release pickled its arguments
             del options["self"]
             Study.__init__(self, **options | {"dir": state["_folder"].root})
         vars(self).update(state)
 
     def __repr__(self) -> str:
-        goal = f" {self._objective.goal}" if self.objective else ""
-        return f"<Study {self.name!r}{goal}>"
+        if self.objective:
+            return f"<Study {self.name!r} {self._objective.goal}>"
+        return f"<Study {self.name!r}>"
 
 
 @with_arguments()

@@ -173,16 +173,19 @@ def search(
         workers = pool.workers(coordinator.snapshot, root, config.words())
 
         def hide_leftovers() -> None:
-            shared, count = execution.share, len(workers)
-            coordinator.leftovers.begin(shared, pool.isolation, pool.is_private, count)
+            coordinator.leftovers.begin(
+                execution.share, pool.isolation, pool.is_private, len(workers)
+            )
 
         coordinator.open(root, _work(target, coordinator, pool, execution), hide_leftovers)
         if pool.isolation is not None:
             pool.isolation.join_study(coordinator.folder.path.name, len(workers) > 1)
         cleanup.callback(coordinator.close)
-        if (total := coordinator.queue.total()) and config.exhaustive:
+        total = coordinator.queue.total()
+        if total and config.exhaustive:
             confirm((total - coordinator.store.count) * config.objective.repeats)
-        live, listeners = None, coordinator.events.listeners
+        listeners = coordinator.events.listeners
+        live = None
         if verbose and not pool.in_process and sys.stderr.isatty():
             live = cleanup.enter_context(closing(LiveReporter(coordinator, total)))
         if verbose:
@@ -194,8 +197,9 @@ def search(
         listeners += [warnings.on_event, files.on_event, Retention(coordinator.store).on_event]
         subscribe(coordinator, callbacks)
         loop = OptimizeLoop(coordinator, workers, pool.isolation)
+        tick = live.tick if live else lambda trials: None
         with recording_state(coordinator):
-            loop.run(pool.in_process, live.tick if live else lambda trials: None)
+            loop.run(pool.in_process, tick)
         coordinator.inputs.finish()
         warnings.finish()
         if coordinator.fatal_error is not None:
@@ -223,7 +227,7 @@ def _work(
             return project.is_inside(path) and not project.is_shared(path)
 
         def is_shared(path: str) -> bool:
-            """A folder is, if it holds a shared path."""
+            """Whether `path` is shared, or is a folder that holds a shared path."""
             holds_one = any(Path(each).is_relative_to(path) for each in project.asked)
             return holds_one or project.is_shared(path)
 
@@ -249,5 +253,6 @@ def _check(config: StudyConfig, script: ScriptTarget, constrained: Iterable[str]
 
 
 def _refuse(**arguments: object) -> None:
-    for name in filter(arguments.get, arguments):
-        raise UsageError(f"{name} is for a script, and a function was given. Leave it out.")
+    for name, value in arguments.items():
+        if value:
+            raise UsageError(f"{name} is for a script, and a function was given. Leave it out.")

@@ -63,7 +63,8 @@ def view(
     """Open a run's or a study's page, or `save` it as one file. Returns its address."""
     if isinstance(run, str | os.PathLike | Record):
         return _show(run_subject(run, dir), save)
-    if (folder := getattr(run, "_folder", None)) is None:
+    folder = getattr(run, "_folder", None)
+    if folder is None:
         raise UsageError(f"view takes a run or a Study, got {run!r:.60}. For several, use compare.")
     return _show(study_subject(folder.name, folder.root), save)
 
@@ -78,8 +79,13 @@ def compare(
 
     Given one run, it is compared with the latest; given none, the latest two are.
     """
-    groups = ([run] if isinstance(run, str | os.PathLike | Record) else run for run in runs)
-    return _show(comparison_subject([run for group in groups for run in group], None, dir), save)
+    refs: list[RunRef] = []
+    for run in runs:
+        if isinstance(run, str | os.PathLike | Record):
+            refs.append(run)
+        else:
+            refs.extend(run)
+    return _show(comparison_subject(refs, None, dir), save)
 
 
 class Subject(NamedTuple):
@@ -91,7 +97,8 @@ class Subject(NamedTuple):
     build: Callable[[LiveCatalog, ExportContext], Page]
 
     def save(self, to: layout.StrPath) -> Path:
-        target, context = Path(to).expanduser().absolute(), ExportContext()
+        target = Path(to).expanduser().absolute()
+        context = ExportContext()
         if target.suffix.lower() not in (".html", ".htm"):
             raise UsageError(f"a page is saved as an .html file, got {str(to)!r}. Try page.html.")
         text = saved_document(self.build(LiveCatalog(self.root, self.records), context), context)
@@ -118,9 +125,13 @@ def comparison_subject(
     runs: Sequence[RunRef], where: str | None, dir: layout.StrPath | None
 ) -> Subject:
     catalog = Catalog(layout.runs_root(dir))
-    if where is None and len(runs) < 2:
-        runs = [*runs, "latest"] if runs else catalog.latest(2)
-    found = [*map(catalog.get, runs), *(() if where is None else catalog.select(where))]
+    if where is None and not runs:
+        runs = catalog.latest(2)
+    elif where is None and len(runs) == 1:
+        runs = [*runs, "latest"]
+    found = [catalog.get(run) for run in runs]
+    if where is not None:
+        found += catalog.select(where)
     records = {record.id: record for record in found}
     check_count(len(records))
     return Subject(
@@ -144,7 +155,9 @@ def study_subject(name: str, dir: layout.StrPath | None) -> Subject:
 
 def _root_of(record: Record, catalog: Catalog) -> Path:
     """The record's parent if that is a runs folder; for a copied run, the catalog's root."""
-    return record.dir.parent if (record.dir.parent / layout.MARKER).exists() else catalog.root
+    if (record.dir.parent / layout.MARKER).exists():
+        return record.dir.parent
+    return catalog.root
 
 
 def serve(
@@ -189,5 +202,5 @@ def open_browser(url: str) -> None:
     import webbrowser
 
     screens = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
-    if sys.platform != "linux" or any(map(os.environ.get, screens)):
+    if sys.platform != "linux" or any(os.environ.get(name) for name in screens):
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

@@ -29,7 +29,8 @@ def flags(words: tuple[str, ...], as_json: bool, **given: Any) -> None:
 
     name, pairs = options.script_and_pairs(words, given)
     target = find_script(name, *options.script_details(given))
-    target = target._replace(flags=(found := target.read_flags()))
+    found = target.read_flags()
+    target = target._replace(flags=found)
     if not found.parser:
         target.add_named_files(found, pairs.values())
     discover_flags(target, runs_root(), given=options.as_given(pairs), lists_all=True)
@@ -40,9 +41,10 @@ def flags(words: tuple[str, ...], as_json: bool, **given: Any) -> None:
     elif described:
         for each in described:
             each["from"] = " ".join([each["from"], *each.pop("options")])
-            each["default"] = (
-                "(required)" if each.pop("required") else format_value(each["default"], True)
-            )
+            if each.pop("required"):
+                each["default"] = "(required)"
+            else:
+                each["default"] = format_value(each["default"], True)
         print_table(list(described[0]), [list(each.values()) for each in described], longest=60)
     else:
         say(f"found no flags in {target.label}.")

@@ -11,12 +11,17 @@ import click
 from trialrun import __version__
 from trialrun._errors import TrialrunError, UsageError, say
 
-_LISTED = (
-    *(("running", "run"), ("tuning", "tune"), ("flags", "flags")),
+_LISTED = (  # each module and its commands, in the order of the help
+    ("running", "run"),
+    ("tuning", "tune"),
+    ("flags", "flags"),
     ("running", "rerun resume stop"),
-    *(("listing", "ls studies"), ("showing", "show history output diff")),
-    *(("viewing", "view compare ui"), ("managing", "tag note copy archive restore purge")),
-    *(("importing", "import"), ("completion", "completion")),
+    ("listing", "ls studies"),
+    ("showing", "show history output diff"),
+    ("viewing", "view compare ui"),
+    ("managing", "tag note copy archive restore purge"),
+    ("importing", "import"),
+    ("completion", "completion"),
 )
 _MODULES = {name: module for module, names in _LISTED for name in names.split()}
 
@@ -74,7 +79,9 @@ def answer(process: object) -> int:
         return 128 + signal.SIGINT
     except TrialrunError as error:
         say(f"error: {error}")
-        return 2 if isinstance(error, UsageError) else 1
+        if isinstance(error, UsageError):
+            return 2
+        return 1
     except OSError as error:
         say(f"error: {error}")
         return 1

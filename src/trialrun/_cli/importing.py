@@ -14,6 +14,8 @@ from trialrun._errors import TrialrunError, UsageError, say, warn
 from trialrun._store import layout
 from trialrun._values.formatting import headline, plural, some
 
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+
 
 @click.command("import")
 @click.argument("path", type=click.Path())
@@ -33,10 +35,8 @@ def import_(path: str, copy_files: bool, dir: str | None) -> None:
     from trialrun._importers.recognising import open_store
     from trialrun._importers.writing import RunWriter
 
-    root, source = (
-        layout.runs_root(dir),
-        Path(path.removeprefix("sqlite:///")).expanduser().resolve(),
-    )
+    root = layout.runs_root(dir)
+    source = Path(path.removeprefix("sqlite:///")).expanduser().resolve()
     counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory(prefix="trialrun-import-") as scratch:
         try:
@@ -46,20 +46,21 @@ def import_(path: str, copy_files: bool, dir: str | None) -> None:
         except Exception as error:  # the library's own
             raise UsageError(f"cannot read {source}: {_cause(error)}") from None
         writer = RunWriter(root, f"{store.tool}, {source}", copy_files)
-        console, is_hidden = Console(stderr=True), not sys.stderr.isatty()
+        console = Console(stderr=True)
+        is_hidden = not sys.stderr.isatty()
         for label, load in track(
             store.runs, "Importing", store.total, console=console, transient=True, disable=is_hidden
         ):
             try:
-                counts["left out" if (run := load()) is None else writer.write(run)] += 1
+                run = load()
+                if run is None:
+                    counts["left out"] += 1
+                else:
+                    counts[writer.write(run)] += 1
             except TrialrunError:
                 raise
             except Exception as error:
-                if isinstance(error, OSError) and error.errno in (
-                    errno.ENOSPC,
-                    errno.EDQUOT,
-                    errno.EROFS,
-                ):
+                if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
                     raise layout.unwritable(root, error) from None
                 counts["damaged"] += 1
                 warn(f"{label} is damaged, and is skipped: {_cause(error)}")
@@ -71,7 +72,8 @@ def import_(path: str, copy_files: bool, dir: str | None) -> None:
     if tally:
         summary += f": {tally}"
     say(f"{summary}.")
-    if names := [shlex.quote(study.folder.name) for study in writer.studies.values()]:
+    names = [shlex.quote(study.folder.name) for study in writer.studies.values()]
+    if names:
         say(f"studies: {some(names)}. To see one: trialrun ls --study {names[0]}")
     if counts["damaged"] == store.total > 0:
         raise TrialrunError("no run could be read.")

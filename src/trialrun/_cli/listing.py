@@ -51,39 +51,68 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
     if as_json and (as_csv or columns):
         raise UsageError("--json prints whole records. Leave out --csv and --columns.")
     catalog = options.catalog(query.pop("dir"))
-    width = None if everything or as_json or as_csv else terminal_width()
+    width = None
+    if not (everything or as_json or as_csv):
+        width = terminal_width()
     is_screenful = width is not None and query["limit"] is None
-    query |= {"limit": SCREENFUL} if is_screenful else {}
-    only_front = query.pop("front")
-    records, count = _front(catalog, **query) if only_front else catalog.first(**query)
-    marked = (r for r in records if only_front or "scores" in stored(r))
-    _explain_repeats(catalog, {record.study for record in marked if record.study})
+    if is_screenful:
+        query["limit"] = SCREENFUL
+    if query.pop("front"):
+        records, count = _front(catalog, **query)
+        studies_with_front = _studies_of(records)
+    else:
+        records, count = catalog.first(**query)
+        studies_with_front = _studies_of(r for r in records if "scores" in stored(r))
+    _explain_repeats(catalog, studies_with_front)
     if as_json:
         click.echo(strict_json([record.to_dict() for record in records]))
         return
-    asked = [*filter(None, split(columns or "")), *(key.lstrip("-") for key in query["sort"])]
-    names = catalog.names if asked else Names(())
-    wanted = {"id": value_getter("run", "id")} | {k: names.expression(k, "column") for k in asked}
-    if as_csv:
+    wanted = _wanted_columns(catalog, columns, query["sort"])
+    if as_csv and columns:
         rows = ([get(record) for get in wanted.values()] for record in records)
-        write_csv([list(wanted), *rows] if columns else table(records), sys.stdout)
+        write_csv([list(wanted), *rows], sys.stdout)
+        return
+    if as_csv:
+        write_csv(table(records), sys.stdout)
         return
     if not records:
-        say(f"no {'runs yet' if catalog.names.is_empty else 'run matches'} in {catalog.root}.")
+        missing = "runs yet" if catalog.names.is_empty else "run matches"
+        say(f"no {missing} in {catalog.root}.")
         return
-    sure = re.findall(r"[\w/@.]+", query["where"] or "")
-    for study in {record.study for record in records if record.study} if width else ():
-        objectives = _objective(catalog.root, study).names
-        sure += [*objectives, *(f"scores.{name}" for name in objectives), "front", "unmet"]
-    optional = {} if columns else _differing(records, everything)
-    if several := {r.study for r in records if "scores" in stored(r) and r.study and not columns}:
-        optional = _with_front(optional, records, _on_front(catalog, several))
-    _print_runs(records, wanted, optional, width, sure)
+    needed_most = re.findall(r"[\w/@.]+", query["where"] or "")
+    if width:
+        for study in _studies_of(records):
+            objectives = _objective(catalog.root, study).names
+            scores = [f"scores.{name}" for name in objectives]
+            needed_most += [*objectives, *scores, "front", "unmet"]
+    optional = {}
+    if not columns:
+        optional = _differing(records, everything)
+        multi_objective = _studies_of(r for r in records if "scores" in stored(r))
+        if multi_objective:
+            optional = _with_front(optional, records, _on_front(catalog, multi_objective))
+    _print_runs(records, wanted, optional, width, needed_most)
     if is_screenful and count > SCREENFUL:
         say(f"{count - SCREENFUL} more runs: give --limit or --all.")
     for record in records:
         if record.status == Status.DAMAGED:
             warn(f"{record.error}")
+
+
+def _studies_of(records: Iterable[Record]) -> set[str]:
+    return {record.study for record in records if record.study}
+
+
+def _wanted_columns(
+    catalog: Catalog, columns: str | None, sort: Iterable[str]
+) -> dict[str, Getter]:
+    """The id, the columns that were asked for, and those that the rows are sorted by."""
+    asked = [key for key in split(columns or "") if key]
+    asked += [key.lstrip("-") for key in sort]
+    wanted = {"id": value_getter("run", "id")}
+    for key in asked:
+        wanted[key] = catalog.names.expression(key, "column")
+    return wanted
 
 
 def _on_front(catalog: Catalog, studies: Iterable[str]) -> set[Record]:
@@ -94,7 +123,8 @@ def _on_front(catalog: Catalog, studies: Iterable[str]) -> set[Record]:
 
 def _explain_repeats(catalog: Catalog, studies: Iterable[str]) -> None:
     for name in sorted(studies):
-        if (repeats := _objective(catalog.root, name).repeats) > 1:
+        repeats = _objective(catalog.root, name).repeats
+        if repeats > 1:
             say(
                 f"the front of {name} is of the means of {repeats} runs, but a row has one run's "
                 f"values. For the means: trialrun studies {shlex.quote(name)}"
@@ -104,8 +134,8 @@ def _explain_repeats(catalog: Catalog, studies: Iterable[str]) -> None:
 def _front(catalog: Catalog, limit: int | None, **query: Any) -> tuple[Records, int]:
     check_limit(limit)
     matching = catalog.select(**query)
-    front = _on_front(catalog, {record.study for record in matching if record.study})
-    records = Records(filter(front.__contains__, matching))
+    front = _on_front(catalog, _studies_of(matching))
+    records = Records(record for record in matching if record in front)
     return records[:limit], len(records)
 
 
@@ -123,7 +153,10 @@ def _with_front(
     for name in dict.fromkeys(name for record in records for name in record.scores):
         last, score = value_getter("metrics", name), value_getter("scores", name)
         differs = any(repr(score(r)) != repr(last(r)) for r in records if name in r.scores)
-        first |= {f"scores.{name}": score} if differs else {name: last}
+        if differs:
+            first[f"scores.{name}"] = score
+        else:
+            first[name] = last
     return first | {name: get for name, get in getters.items() if name not in (*first, "score")}
 
 
@@ -136,22 +169,34 @@ def _differing(records: Sequence[Record], everything: bool) -> dict[str, Getter]
     names.scopes["flags"] = dict.fromkeys((*given_first(records[0]), *names.scopes["flags"]))
     found: dict[str, Getter] = {"status": value_getter("run", "status")}
     for scope, each in names.scopes.items():
+        shows_alike = len(records) == 1 or everything or scope == "metrics"
         limit = len(found) + MOST_COLUMNS // 2
         for name in each:
-            shown = result_scope(records, name) if scope == "metrics" else scope
+            shown = scope
+            if scope == "metrics":
+                shown = result_scope(records, name)
             get = value_getter(shown, name)
             first = identity(get(records[0]))
-            alone = (len(records) == 1 or everything or scope == "metrics") and first not in (
-                None,
-                (),
-            )
-            if alone or any(identity(get(record)) != first for record in records):
+            is_filled = first not in (None, ())
+            if (shows_alike and is_filled) or any(identity(get(r)) != first for r in records):
                 found[names.label(shown, name)] = get
             if len(found) >= limit and not everything:
                 break
-    found["start"] = lambda record: record.start and f"{record.start.astimezone():%m-%d %H:%M}"
-    found["duration"] = lambda it: None if it.duration is None else format_duration(it.duration)
+    found["start"] = _start
+    found["duration"] = _duration
     return found
+
+
+def _start(record: Record) -> str | None:
+    if record.start is None:
+        return None
+    return f"{record.start.astimezone():%m-%d %H:%M}"
+
+
+def _duration(record: Record) -> str | None:
+    if record.duration is None:
+        return None
+    return format_duration(record.duration)
 
 
 def _print_runs(
@@ -161,9 +206,9 @@ def _print_runs(
     width: int | None,
     needed_most: Sequence[str],
 ) -> None:
-    getters = (
-        {"id": wanted["id"]} | optional | {k: v for k, v in wanted.items() if k not in optional}
-    )
+    getters = {"id": wanted["id"]} | optional
+    for name, get in wanted.items():
+        getters.setdefault(name, get)
     cells = {name: [_cell(get(record)) for record in records] for name, get in getters.items()}
     if width is not None:
         sure = {*wanted, "status", "score", *needed_most}
@@ -176,7 +221,8 @@ def _print_runs(
             else:
                 del cells[name]
     print_table(list(cells), list(zip(*cells.values(), strict=True)))
-    if hidden := [name for name in getters if name not in cells]:
+    hidden = [name for name in getters if name not in cells]
+    if hidden:
         say(f"no room for {clip(', '.join(hidden), 120)}: give --columns or --all.")
 
 
@@ -187,7 +233,9 @@ def _objective(root: Path, study: str) -> Objective:
 
 
 def _cell(value: Any) -> str:
-    return "" if value is None or value == [] else clip(format_short(value), _LONGEST)
+    if value is None or value == []:
+        return ""
+    return clip(format_short(value), _LONGEST)
 
 
 @click.command()
@@ -202,25 +250,8 @@ def studies(name: str | None, as_json: bool, dir: str | None) -> None:
         click.echo(Study(name, dir=dir).summary())
         return
     catalog = options.catalog(dir)
-    found: list[dict[str, Any]] = []
-    for study in catalog.studies() if name is None else [name]:
-        trials = catalog.select(study=study)
-        objective = _objective(catalog.root, study)
-        score, best = next(iter(ranking(trials, objective)), (None, None))
-        direction = objective.metric and objective.direction
-        found.append(
-            {"name": study, "objective": objective.metric, "direction": direction}
-            | {"trials": len(trials), "statuses": dict(Counter(trial.status for trial in trials))}
-            | {"score": score, "best": best and best.id}
-        )
-        if as_json:
-            found[-1]["objectives"] = {
-                each.name: each.direction for each in objective.each if each.metric
-            }
-            found[-1]["front"] = [result.record.id for result in front_of(trials, objective)]
-        elif objective.further:
-            found[-1]["objective"] = ", ".join(objective.names)
-            found[-1]["direction"] = ", ".join(each.direction for each in objective.each)
+    names = catalog.studies() if name is None else [name]
+    found = [_study_row(catalog, study, as_json) for study in names]
     if as_json:
         click.echo(strict_json(found))
     elif found:
@@ -230,3 +261,30 @@ def studies(name: str | None, as_json: bool, dir: str | None) -> None:
         print_table(list(found[0]), rows, longest=60)
     else:
         say(f"no studies yet in {catalog.root}. Begin one with `trialrun tune`.")
+
+
+def _study_row(catalog: Catalog, study: str, as_json: bool) -> dict[str, Any]:
+    trials = catalog.select(study=study)
+    objective = _objective(catalog.root, study)
+    row: dict[str, Any] = {
+        "name": study,
+        "objective": objective.metric,
+        "direction": None,
+        "trials": len(trials),
+        "statuses": dict(Counter(trial.status for trial in trials)),
+        "score": None,
+        "best": None,
+    }
+    if objective.metric:
+        row["direction"] = objective.direction
+    ranked = ranking(trials, objective)
+    if ranked:
+        score, best = ranked[0]
+        row |= {"score": score, "best": best.id}
+    if as_json:
+        row["objectives"] = {each.name: each.direction for each in objective.each if each.metric}
+        row["front"] = [result.record.id for result in front_of(trials, objective)]
+    elif objective.further:
+        row["objective"] = ", ".join(objective.names)
+        row["direction"] = ", ".join(each.direction for each in objective.each)
+    return row

@@ -24,7 +24,9 @@ def _runs(count: Sized) -> str:
 
 def _run_first(words: Sequence[str], where: str | None) -> tuple[str | None, Sequence[str]]:
     """Split off the first word as the run, unless a query selects the runs."""
-    return (words[0], words[1:]) if words and where is None else (None, words)
+    if words and where is None:
+        return words[0], words[1:]
+    return None, words
 
 
 @click.command()
@@ -36,9 +38,12 @@ def tag(words: tuple[str, ...], remove: bool, where: str | None, dir: str | None
     run, tags = _run_first(words, where)
     if not tags:
         raise UsageError("give a run and at least one tag, as in `trialrun tag latest baseline`.")
-    added, removed = ((), tags) if remove else (tags, ())
-    changed = managing.tag(run, *added, remove=removed, where=where, dir=dir)
-    say(f"{'untagged' if remove else 'tagged'} {_runs(changed)}.")
+    if remove:
+        changed = managing.tag(run, remove=tags, where=where, dir=dir)
+        say(f"untagged {_runs(changed)}.")
+    else:
+        changed = managing.tag(run, *tags, where=where, dir=dir)
+        say(f"tagged {_runs(changed)}.")
 
 
 @click.command()
@@ -64,7 +69,9 @@ def copy(
     runs: tuple[str, ...], to: str, files_only: bool, where: str | None, dir: str | None
 ) -> None:
     """Copy a run to the new folder TO, or several into it."""
-    named = runs[0] if len(runs) == 1 else runs or None
+    named: managing.Runs = runs or None
+    if len(runs) == 1:  # it becomes TO itself, and not a folder inside that
+        named = runs[0]
     copies = managing.copy(named, to, files_only=files_only, where=where, dir=dir)
     say(f"copied {_runs(copies)} to {to}.")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -41,12 +42,17 @@ def shared(*names: str, **settings: Any) -> Callable[[Any], Any]:
 
 
 def _dir(ctx: click.Context, param: Any, value: str | None) -> str | None:
-    return value or (ctx.parent.params.get("dir") if ctx.parent else None)
+    if value:
+        return value
+    if ctx.parent is None:
+        return None
+    return ctx.parent.params.get("dir")  # as in `trialrun --dir FOLDER ls`
 
 
 def _pairs(ctx: click.Context, param: Any, values: Sequence[str]) -> dict[str, str]:
     for value in values:
-        if not all(value.partition("=")[:2]):
+        name, equals, _ = value.partition("=")
+        if not (name and equals):
             raise UsageError(f"{param.opts[0]} takes {param.metavar}, got {value!r}.")
     return dict(value.split("=", 1) for value in values)
 
@@ -54,8 +60,13 @@ def _pairs(ctx: click.Context, param: Any, values: Sequence[str]) -> dict[str, s
 def _properties(ctx: click.Context, param: Any, values: Sequence[str]) -> dict[str, Any]:
     from trialrun._values.conversion import format_value, infer
 
-    texts = _pairs(ctx, param, values)  # `3` is a number, but the version `1.10` stays as it is
-    return {n: infer(v) if format_value(infer(v)) == v else v for n, v in texts.items()}
+    properties: dict[str, Any] = {}
+    for name, text in _pairs(ctx, param, values).items():
+        value = infer(text)
+        if format_value(value) != text:  # `3` is a number, but the version `1.10` stays as it is
+            value = text
+        properties[name] = value
+    return properties
 
 
 def complete_run(ctx: click.Context, param: Any, start: str) -> list[str]:
@@ -68,7 +79,7 @@ def complete_run(ctx: click.Context, param: Any, start: str) -> list[str]:
 
 
 def complete_study(ctx: click.Context, param: Any, start: str) -> list[str]:
-    return [word[5:] for word in complete_run(ctx, param, f"best:{start}")]
+    return [word.removeprefix("best:") for word in complete_run(ctx, param, f"best:{start}")]
 
 
 def complete_words(ctx: click.Context, param: Any, start: str) -> list[Any]:
@@ -128,8 +139,9 @@ class ScriptCommand(click.Command):
             rest = super().parse_args(ctx, args[:cut])
         except click.NoSuchOption as error:
             name = error.option_name
-            meant = error.possibilities if len(name) > 4 else None  # don't offer `--dir` for `--lr`
-            close = f" Did you mean {meant[0]}?" if meant else ""
+            close = ""
+            if error.possibilities and len(name) > 4:  # don't offer `--dir` for `--lr`
+                close = f" Did you mean {error.possibilities[0]}?"
             raise UsageError(
                 f"there is no option {name}.{close} Give the script's flags as "
                 f"{name.lstrip('-')}=VALUE, or its raw arguments after `--`."
@@ -146,18 +158,16 @@ def script_details(options: dict[str, Any]) -> list[Any]:
 def script_and_pairs(
     words: Sequence[str], options: dict[str, Any]
 ) -> tuple[str | None, dict[str, str]]:
-    named = (
-        bool(words) and options["module"] is None and ("=" not in words[0] or _is_file(words[0]))
-    )
-    if named and words[0].startswith("python") and not _is_file(words[0]):
-        return words[0], {}  # find_script rejects this, and explains why
-    return words[0] if named else None, flag_pairs(words[named:])
-
-
-def _is_file(word: str) -> bool:
-    import os
-
-    return os.path.isfile(word)
+    """The script, if the first word names one, and the flags that the other words set."""
+    if not words or options["module"] is not None:
+        return None, flag_pairs(words)
+    first = words[0]
+    if not os.path.isfile(first):
+        if "=" in first:
+            return None, flag_pairs(words)
+        if first.startswith("python"):
+            return first, {}  # find_script rejects this, and explains why
+    return first, flag_pairs(words[1:])
 
 
 def flag_pairs(words: Iterable[str]) -> dict[str, str]:

@@ -31,7 +31,8 @@ def run(process: Any, /, words: tuple[str, ...], view: bool, **given: Any) -> in
 
     name, pairs = options.script_and_pairs(words, given)
     with ExitStack() as cleanup:
-        process = process or cleanup.enter_context(JobProcess(False, kept=bool(given["command"])))
+        if not process:
+            process = cleanup.enter_context(JobProcess(False, kept=bool(given["command"])))
         script = find_script(name, *options.script_details(given))
         config = options.build(RunConfig, given, options.as_given(pairs))
         job = script, config, options.build(ExecConfig, given), process
@@ -57,8 +58,10 @@ def rerun(words: tuple[str, ...], where: str | None, **given: Any) -> int:
     runs = [word for word in words if "=" not in word]
     pairs = options.flag_pairs(word for word in words if "=" in word)
     config = RunConfig(options.as_given(pairs), **given)
+    if not runs and not where:
+        runs = ["latest"]
     code = 0
-    for record in chosen(runs or (None if where else "latest"), where, config.dir):
+    for record in chosen(runs or None, where, config.dir):
         attempt, outcome = rerun_record(record, config)
         code = _report(attempt, outcome) or code
         if outcome.ending is Ending.INTERRUPTED:
@@ -91,7 +94,9 @@ def stop(runs: tuple[str, ...], study: str | None, dir: str | None) -> None:
     from trialrun._values.formatting import plural
 
     asked = plural(len(stopping.stop(runs or None, study=study, dir=dir)), "run")
-    say(f"asked {asked if study is None else f'study {study} and its {asked}'} to stop.")
+    if study is not None:
+        asked = f"study {study} and its {asked}"
+    say(f"asked {asked} to stop.")
 
 
 def _report(attempt: Attempt, outcome: Outcome) -> int:
@@ -99,4 +104,6 @@ def _report(attempt: Attempt, outcome: Outcome) -> int:
     id = attempt.dir.name
     say(f"run {id} {outcome.ending.status}{reason}. See: trialrun show {id}")
     code = outcome.exit_code or 0
-    return 128 - code if code < 0 else code
+    if code < 0:  # it was killed by a signal, which a shell reports as 128 plus its number
+        return 128 - code
+    return code

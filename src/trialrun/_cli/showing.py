@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import click
@@ -38,22 +38,25 @@ def show(run: str, as_json: bool, dir: str | None) -> None:
     RUN is an id, a unique prefix, a name, a folder, `latest` or `best:STUDY`.
     """
     record = options.catalog(dir).get(run)
-    click.echo(strict_json(record.to_dict()) if as_json else "\n".join(_describe(record)))
+    if as_json:
+        click.echo(strict_json(record.to_dict()))
+    else:
+        click.echo("\n".join(_describe(record)))
 
 
 def _describe(record: Record) -> Iterator[str]:
     status = click.style(record.status, fg=COLOURS.get(record.status), bold=True)
     yield terminal_text.printable(" ".join(filter(None, [record.id, record.name]))) + f"  {status}"
-    if problem := record.error or record.reason:
+    problem = record.error or record.reason
+    if problem:
         yield from (f"  {terminal_text.printable(line)}" for line in problem.splitlines())
     yield from _section("", _facts(record))
     yield from _section("flags", described_flags(record))
     statistics = stored(record).get("statistics", {})
     yield from _section("metrics", {name: _metric(*each[:4]) for name, each in statistics.items()})
     yield from _section("where it is scored", _where_scored(record))
-    yield from _section(
-        "media", {name: len(items) for name, items in record.media().items()}, _LISTED
-    )
+    media_counts = {name: len(items) for name, items in record.media().items()}
+    yield from _section("media", media_counts, _LISTED)
     yield from _section("peaks", stored(record).get("peaks") or {})
     yield from _section("properties", record.properties)
     yield from _section("model", {k: v for k, v in record.model.items() if k != "summary"})
@@ -66,9 +69,9 @@ def _describe(record: Record) -> Iterator[str]:
 
 
 def _where_scored(record: Record) -> dict[str, str]:
-    """The values that are not simply the last."""
+    """The metrics at the point where the run is scored, unless those are simply its last ones."""
     values = final_metrics(record)
-    if "judged" not in stored(record):  # a library may have kept a model of a run that is no trial
+    if "judged" not in stored(record):  # outside a study too, a library may keep an earlier model
         values |= {n: x for n, x in (stored(record).get("kept") or {}).items() if is_number(x)}
     if all(repr(value) == repr(record.metrics.get(name)) for name, value in values.items()):
         return {}
@@ -76,29 +79,42 @@ def _where_scored(record: Record) -> dict[str, str]:
 
 
 def _facts(record: Record) -> dict[str, Any]:
-    git, context, summary = record.git or {}, record.context, stored(record)
+    git = record.git or {}
+    summary = stored(record)
     commit = (git.get("commit") or "")[:10]
     if commit and git.get("dirty"):
         commit += " with changes"
+    study = start = duration = context = None
+    if record.study:
+        study = f"{record.study}, trial {record.trial}"
+    if record.start:
+        start = f"{record.start.astimezone():%Y-%m-%d %H:%M:%S}"
+    if record.duration is not None:
+        duration = format_duration(record.duration)
+    if len(record.context) > 1:
+        context = ", ".join(f"{name} {value}" for name, value in record.context.items())
+    scores = {"score": record.score}
+    if "scores" in summary:
+        scores = {f"score: {name}": each for name, each in summary["scores"].items()}
+    attempt = record.attempt if record.attempt > 1 else None
     facts = {
         "script": record.script,
         "command": shlex.join(record.command),
-        "study": record.study and f"{record.study}, trial {record.trial}",
-        "score": None if "scores" in summary else record.score,
-        **{f"score: {name}": each for name, each in summary.get("scores", {}).items()},
+        "study": study,
+        **scores,
         "scored by": judged_by(record),
         "breaks": " and ".join(record.unmet),
-        "start": record.start and f"{record.start.astimezone():%Y-%m-%d %H:%M:%S}",
-        "duration": None if record.duration is None else format_duration(record.duration),
+        "start": start,
+        "duration": duration,
         "exit code": record.exit_code or None,
-        "attempt": record.attempt if record.attempt > 1 else None,
+        "attempt": attempt,
         "rerun of": summary.get("rerun_of"),
         "tags": ", ".join(record.tags),
         "note": record.note,
         "archived": record.archived or None,
         "git": commit,
         "host": record.host,
-        "context": ", ".join(f"{k} {v}" for k, v in context.items()) if len(context) > 1 else None,
+        "context": context,
         "isolation": summary.get("isolation"),
         "files": whereabouts(record),
         "dir": str(record.dir),
@@ -116,7 +132,9 @@ def _metric(last: float, least: float, greatest: float, count: int) -> str:
 def _section(title: str, rows: Mapping[str, Any], most: int | None = None) -> Iterator[str]:
     if not rows:
         return
-    yield f"\n{click.style(title, bold=True)}" if title else ""
+    yield ""
+    if title:
+        yield click.style(title, bold=True)
     names = list(rows)[:most]
     width = max(map(width_of, names))
     for name in names:
@@ -166,7 +184,9 @@ def diff(runs: tuple[str, ...], where: str | None, dir: str | None) -> None:
     """
     from trialrun._api import managing, reading
 
-    pair: Any = runs if where is None else managing.chosen(runs, where, dir)[::-1]
+    pair: Sequence[Any] = runs
+    if where is not None:
+        pair = managing.chosen(runs, where, dir)[::-1]
     if len(pair) > 2 or (where is not None and len(pair) < 2):
         raise UsageError(f"diff takes two runs, got {len(pair)}. For more, use `trialrun compare`.")
     styles: dict[str, dict[str, Any]] = {

@@ -21,7 +21,9 @@ COLOURS = {
 
 
 def terminal_width() -> int | None:
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    if not sys.stdout.isatty():
+        return None
+    return shutil.get_terminal_size().columns
 
 
 def width_of(text: str) -> int:
@@ -34,14 +36,18 @@ def width_of(text: str) -> int:
 
 def clip(text: str, longest: int) -> str:
     text = printable(text)
-    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+    if len(text) <= longest:
+        return text
+    return f"{text[: longest - 1]}…"
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]], longest: int = 40) -> None:
     cells = [[printable(name) for name in header]]
     cells += [[clip(str(cell), longest) for cell in row] for row in rows]
     widths = [max(map(width_of, column)) for column in zip(*cells, strict=True)]
-    status = header.index("status") if "status" in header and sys.stdout.isatty() else None
+    status = None  # the column to colour
+    if "status" in header and sys.stdout.isatty():
+        status = header.index("status")
     lines = []
     for row in cells:
         padded = [

@@ -50,7 +50,9 @@ def view(run: str | None, study: str | None, dir: str | None, **how: Any) -> Non
     from trialrun._api.viewing import run_subject, study_subject
 
     if study is None:
-        _show(run_subject("latest" if run is None else run, dir), **how)
+        if run is None:
+            run = "latest"
+        _show(run_subject(run, dir), **how)
     elif run is None:
         _show(study_subject(study, dir), **how)
     else:
