@@ -9,7 +9,7 @@ from trialrun._store.summary import summarise
 
 
 def amend(folder: Path, topic: str, fields: dict[str, Any]) -> None:
-    """It replaces an earlier amendment on the same topic."""
+    """Set `fields` on an ended run, replacing any earlier amendment on the same topic."""
     summary = summarise(folder)
     event = {"t": summary["last_event"] + 1e-3, "set": fields}
     layout.replace_file(folder / f"events-{summary['attempt']}-{topic}.jsonl", dumps(event))

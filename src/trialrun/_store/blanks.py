@@ -42,7 +42,9 @@ class Blanks:
 
     def add(self, name: str, event: Event) -> None:
         key = name, event.get("via"), event.get("fold")
-        length = self.open[key].length if key in self.open else 0
+        length = 0
+        if key in self.open:
+            length = self.open[key].length
         self.open[key] = _Stretch(length + 1, event)
 
     def awaits(self, names: Container[str]) -> bool:
@@ -62,7 +64,7 @@ class Blanks:
         return points
 
     def due(self) -> list[Event]:
-        """The NaN points that there are if nothing follows."""
+        """The NaN points to add if no further value follows."""
         stretches = [(key[0], stretch) for key, stretch in list(self.open.items())]
         return [nan_point(n, each.last) for n, each in stretches if self._is_unusual(n, each)]
 

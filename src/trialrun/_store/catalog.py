@@ -29,21 +29,27 @@ class Catalog:
     """A snapshot of the runs in a runs folder."""
 
     def __init__(self, root: Path, progress: Progress = iter) -> None:
-        self.root, self._progress = root, progress
+        self.root = root
+        self._progress = progress
 
     @cached_property
     def everything(self) -> list[Record]:
         """All runs, newest first, including archived ones."""
-        collecting, root = gc.isenabled(), str(self.root)
+        collecting = gc.isenabled()
+        root = str(self.root)
         gc.disable()  # it would walk all the summaries again and again, and find nothing to free
         try:
             with self._index() as found:
-                summaries, labelled = found.summaries(), self._studies.labelled
+                summaries = found.summaries()
+            labelled = self._studies.labelled
             apart = separated(self.root, summaries.values())
             records = []
             for name, each in summaries.items():
                 label = apart.get(each["id"])
-                summary = each | {"study": label} if label else labelled(each)
+                if label:
+                    summary = each | {"study": label}
+                else:
+                    summary = labelled(each)
                 records.append(Record(f"{root}/{name}", summary))
         finally:
             if collecting:
@@ -81,17 +87,19 @@ class Catalog:
         if limit is not None and "everything" not in vars(self):
             key = None if study is None else self._studies.find(study)
             if study is None or key:
-                found = self._first_by_index(where, sort, limit, key and str(key), archived)
+                indexed_as = str(key) if key else None
+                found = self._first_by_index(where, sort, limit, indexed_as, archived)
                 if not self._may_be_merged(found[0], f"{where} {sort}"):
                     return found
         records = self.everything if study is None else self.trials(study)
         chosen = [record for record in records if record.archived == archived]
         if where is not None or sort:
-            chosen = select(chosen, self.names if study is None else Names(records), where, sort)
+            names = self.names if study is None else Names(records)
+            chosen = select(chosen, names, where, sort)
         return Records(chosen[:limit]), len(chosen)
 
     def _may_be_merged(self, found: Records, query: str) -> bool:
-        """Whether a study without an id is involved, whose runs only all the others tell."""
+        """Whether a study without an id is involved. It takes every run to tell those apart."""
         if "study" in query:
             return any(key.id == NO_ID for key in self._studies.all())
         return any(each.study and "study_id" not in stored(each) for each in found)
@@ -99,8 +107,9 @@ class Catalog:
     def _first_by_index(
         self, where: Any, sort: Any, limit: int, study: str | None, archived: bool
     ) -> tuple[Records, int]:
-        """Reads of each run only what the query names, and loads only the runs to return."""
-        top, labelled = f"{self.root}/", self._studies.labelled
+        """Read only the parts of each run that the query names, and load only those to return."""
+        top = f"{self.root}/"
+        labelled = self._studies.labelled
 
         def ordered(runs: Iterator[tuple[str, Summary]]) -> list[str]:
             records = ((folder, Record(top + folder, labelled(each))) for folder, each in runs)
@@ -113,14 +122,16 @@ class Catalog:
             return [row[0] for row in query.sorted(rows)]
 
         with self._index() as found:
-            self.names = Names.of_summaries(found.names(None))
-            names = self.names if study is None else Names.of_summaries(found.names(study))
+            names = self.names = Names.of_summaries(found.names(None))
+            if study is not None:
+                names = Names.of_summaries(found.names(study))
             query = Query(names, where, sort)
             parts = [("start",), *query.parts]
             if ("study",) in parts:
                 parts.append(("study_id",))
             folders = found.scan(parts, study, archived, ordered)
-            summaries = found.summaries(shown := folders[:limit])
+            shown = folders[:limit]
+            summaries = found.summaries(shown)
         shown = [name for name in shown if name in summaries]
         records = (Record(self.root / name, labelled(summaries[name])) for name in shown)
         return Records(records), len(folders)
@@ -134,7 +145,8 @@ class Catalog:
             raise UsageError(f"cannot read {self.root}: {error.strerror}.") from None
 
     def trials(self, study: str) -> list[Record]:
-        everything, key = self.everything, self._studies.find(study)
+        everything = self.everything
+        key = self._studies.find(study)
         label = self._studies.label(key) if key else study
         records = [record for record in everything if record.study == label]
         if not records and not StudyFolder(self.root, study).exists():
@@ -153,18 +165,18 @@ class Catalog:
         text = str(ref)
         if layout.RUN_ID.fullmatch(text):
             with self._index(only=text) as found:
-                if summary := found.summaries([text]).get(text):
+                summary = found.summaries([text]).get(text)
+                if summary:
                     return Record(self.root / text, self._studies.labelled(summary))
         if text == "latest":
             return self.latest(1)[0]
         if text.startswith("best:"):
             return self._best(text.removeprefix("best:"))
-        for matches in (
-            [record for record in self.everything if record.id == text],
-            [record for record in self.everything if record.name == text],
-        ):
-            if matches:
-                return min(matches, key=lambda record: record.archived)
+        matches = [record for record in self.everything if record.id == text]
+        if not matches:
+            matches = [record for record in self.everything if record.name == text]
+        if matches:
+            return min(matches, key=lambda record: record.archived)
         if text and layout.is_run(Path(text)):
             return read_record(Path(text).absolute())
         return self._by_prefix(text)
@@ -172,8 +184,9 @@ class Catalog:
     def latest(self, count: int) -> list[Record]:
         records = list(self.select(limit=count))
         if len(records) < count:
+            how_many = "is only one run" if records else "are no runs"
             raise UsageError(
-                f"there {'is only one run' if records else 'are no runs'} in {self.root}. "
+                f"there {how_many} in {self.root}. "
                 "Record one with `trialrun run SCRIPT`, or name another folder with --dir."
             )
         return records
@@ -201,10 +214,10 @@ class Catalog:
             ids = ", ".join(record.id for record in matches[:8])
             raise UsageError(f"{text!r} starts {len(matches)} ids ({ids}). Give more of it.")
         close = nearest(text, {record.name for record in self.everything if record.name})
+        hint = f"Did you mean {close!r}? " if close else ""
         raise UsageError(
-            f"there is no run {text!r} in {self.root}. "
-            + (f"Did you mean {close!r}? " if close else "")
-            + "Give an id, a name, a folder, `latest` or `best:STUDY`; `trialrun ls` lists them."
+            f"there is no run {text!r} in {self.root}. {hint}"
+            "Give an id, a name, a folder, `latest` or `best:STUDY`; `trialrun ls` lists them."
         )
 
 

@@ -39,5 +39,5 @@ class Cut(NamedTuple):
 
 
 def marked_cuts(folder: layout.StrPath) -> set[Cut]:
-    matches = filter(None, map(layout.CUT.fullmatch, os.listdir(folder)))
-    return {Cut(int(match[1]), match[2], match[3]) for match in matches}
+    matches = (layout.CUT.fullmatch(name) for name in os.listdir(folder))
+    return {Cut(int(match[1]), match[2], match[3]) for match in matches if match}

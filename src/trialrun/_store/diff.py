@@ -36,16 +36,29 @@ class Diff:
         for title in ("flags", "metrics", "packages"):
             changes: Changes = getattr(self, title)
             width = max(map(len, changes), default=0)
-            lines.append(f"\n{title}" + ("" if changes else ": the same"))
+            lines.append(_heading(title, changes))
             for name, pair in changes.items():
-                show = "{:.6g}".format if title == "metrics" else format_value
-                old, new = ("-" if value is None else show(value) for value in pair)
+                old, new = (_shown(value, title) for value in pair)
                 change = ""
-                if title == "metrics" and all(map(is_number, pair)):
+                if title == "metrics" and all(is_number(value) for value in pair):
                     change = f"  ({pair[1] - pair[0]:+.4g})"
                 lines.append(f"  {name:{width}}  {old} -> {new}{change}")
-        lines.append("\nsource" + ("" if self.source else ": the same"))
+        lines.append(_heading("source", self.source))
         return "\n".join([*lines, *self.source.values()])
+
+
+def _heading(title: str, changes: Mapping[str, Any]) -> str:
+    if changes:
+        return f"\n{title}"
+    return f"\n{title}: the same"
+
+
+def _shown(value: Any, title: str) -> str:
+    if value is None:
+        return "-"
+    if title == "metrics":
+        return f"{value:.6g}"
+    return format_value(value)
 
 
 def compare(old: Record, new: Record) -> Diff:
@@ -54,6 +67,9 @@ def compare(old: Record, new: Record) -> Diff:
         (path, patch(path, before.get(path), after.get(path))) for path in sorted(before | after)
     )
     was, now = (stored(each).get("arguments") or [] for each in (old, new))
+    arguments = None
+    if was != now:
+        arguments = was, now
     return Diff(
         old,
         new,
@@ -61,7 +77,7 @@ def compare(old: Record, new: Record) -> Diff:
         metrics=changes(old.metrics, new.metrics),
         packages=changes(versions(old), versions(new)),
         source={path: text for path, text in texts if text},
-        arguments=None if was == now else (was, now),
+        arguments=arguments,
     )
 
 
@@ -75,10 +91,20 @@ def versions(record: Record) -> dict[str, Any]:
 
 
 def patch(path: str, old: Path | None, new: Path | None) -> str:
-    data = [file.read_bytes() if file else None for file in (old, new)]
-    if data[0] == data[1]:
+    old_name, old_data = _side(f"a/{path}", old)
+    new_name, new_data = _side(f"b/{path}", new)
+    if old_data == new_data:
         return ""
-    before, after = ((each or b"").decode(errors="replace").splitlines() for each in data)
-    names = f"a/{path}" if old else "/dev/null", f"b/{path}" if new else "/dev/null"
-    lines = list(difflib.unified_diff(before, after, *names, lineterm=""))
-    return "\n".join(lines or [f"--- {names[0]}", f"+++ {names[1]}", "(no line differs)"])
+    before = (old_data or b"").decode(errors="replace").splitlines()
+    after = (new_data or b"").decode(errors="replace").splitlines()
+    lines = list(difflib.unified_diff(before, after, old_name, new_name, lineterm=""))
+    if not lines:
+        lines = [f"--- {old_name}", f"+++ {new_name}", "(no line differs)"]
+    return "\n".join(lines)
+
+
+def _side(name: str, file: Path | None) -> tuple[str, bytes | None]:
+    """The name and the content of one side of a patch."""
+    if file is None:
+        return "/dev/null", None
+    return name, file.read_bytes()

@@ -37,7 +37,9 @@ class Index:
     """The runs of a folder, or `only` one of them, reading just those that have changed."""
 
     def __init__(self, root: Path, progress: Progress = iter, only: str | None = None) -> None:
-        self._root, self._progress, self._only = root, progress, only
+        self._root = root
+        self._progress = progress
+        self._only = only
         self._db: sqlite3.Connection | None = None
         self._held: dict[str, Summary] = {}  # not in the database, or not as it is there
         self._gone: set[str] = set()
@@ -55,10 +57,13 @@ class Index:
         """By folder name: those that are asked for, or all."""
 
         def read() -> dict[str, Summary]:
-            query, rows = "SELECT folder, summary FROM summaries", list[Any]()
-            for folder in folders or ():
-                rows += self._current(f"{query} WHERE folder = ?", folder)
-            found = rows if folders is not None else self._current(query)
+            query = "SELECT folder, summary FROM summaries"
+            found: Iterable[Any]
+            if folders is None:
+                found = self._current(query)
+            else:
+                query += " WHERE folder = ?"
+                found = [row for folder in folders for row in self._current(query, folder)]
             return {folder: loads(text.encode()) for folder, text in found} | self._held
 
         return self._safely(read)
@@ -83,8 +88,14 @@ class Index:
         consume: Callable[[Iterator[tuple[str, Summary]]], T],
     ) -> T:
         """Pass each run's folder name to `consume`, with at least these `parts` of its summary."""
-        parts = [("id",), ("status",), *(p if _is_plain(p[-1]) else p[:1] for p in parts)]
-        parts = sorted({p for p in parts if not p[1:] or p[:1] not in parts})
+        wanted: set[Part] = {("id",), ("status",)}
+        for part in parts:
+            if _is_plain(part[-1]):
+                wanted.add(part)
+            else:
+                wanted.add(part[:1])
+        # A key is not read by itself if its whole field is read.
+        parts = sorted(part for part in wanted if len(part) == 1 or part[:1] not in wanted)
         paths = ["$" + "".join(f'."{key}"' for key in part) for part in parts]
         # With several paths, SQLite returns each value as its own text, so no float is rounded.
         query = (
@@ -96,8 +107,12 @@ class Index:
             for folder, text in self._current(query, *paths, archived, study, study):
                 summary: Summary = {}
                 for part, value in zip(parts, loads(text.encode()), strict=True):
-                    if value is not None:
-                        (summary.setdefault(part[0], {}) if part[1:] else summary)[part[-1]] = value
+                    if value is None:
+                        continue
+                    if len(part) == 1:
+                        summary[part[0]] = value
+                    else:
+                        summary.setdefault(part[0], {})[part[-1]] = value
                 yield folder, summary
             for folder, held in self._held.items():
                 if bool(held.get("archived")) == archived and study in (None, _study_of(held)):
@@ -114,10 +129,14 @@ class Index:
                 with suppress(OSError):
                     os.unlink(self._root / layout.INDEX)
         self._refresh()  # with no database, every summary is held
-        return fallback() if fallback else work()
+        if fallback:
+            return fallback()
+        return work()
 
     def _rows(self, query: str, *values: Any) -> Iterable[Any]:
-        return self._db.execute(query, values) if self._db else ()
+        if self._db is None:
+            return ()
+        return self._db.execute(query, values)
 
     def _current(self, query: str, *values: Any) -> Iterator[Any]:
         rows = self._rows(query, *values)
@@ -125,9 +144,7 @@ class Index:
 
     def _open(self) -> None:
         path = self._root / layout.INDEX
-        if path.exists() or any(
-            map(layout.is_run, (self._root / name for name in self._folders()))
-        ):
+        if path.exists() or any(layout.is_run(self._root / name) for name in self._folders()):
             # The default rollback journal, not WAL, which breaks on network disks.
             db = self._db = sqlite3.connect(path, timeout=0.5)
             db.execute("PRAGMA synchronous = OFF")
@@ -142,11 +159,16 @@ class Index:
         self._refresh()
 
     def _folders(self) -> list[str]:
-        return run_folders(self._root) if self._only is None else [self._only]
+        if self._only is None:
+            return run_folders(self._root)
+        return [self._only]
 
     def _refresh(self) -> None:
-        top, changed = f"{self._root}/", dict.fromkeys(self._folders())
-        self._held, self._gone, running, unsettled = {}, set(), [], []
+        top = f"{self._root}/"
+        changed = dict.fromkeys(self._folders())
+        self._held = {}
+        self._gone = set()
+        running, unsettled = [], []
         which = "? IS NULL" if self._only is None else "folder = ?"
         query = f"SELECT folder, files, stamp, running FROM runs WHERE {which}"
         for folder, files, stamp, is_running in self._rows(query, self._only):
@@ -173,8 +195,9 @@ class Index:
             self._held[folder] = mark_lost_if_dead(self._root / folder, summary)
 
     def _read(self, folder: str) -> list[tuple[str, str, str]]:
-        """Hold its summary. Returns what to save, which a damaged run lacks: it may be mended."""
-        path, files, stamp = self._root / folder, "", "unreadable"
+        """Hold a run's summary, and return the rows to save: none if it is damaged or gone."""
+        path = self._root / folder
+        files, stamp = "", "unreadable"
         try:
             files, stamp = _first_stamp(str(path))
         except (FileNotFoundError, NotADirectoryError):
@@ -186,7 +209,9 @@ class Index:
             self._gone.add(folder)
             return []
         self._held[folder] = summary
-        return [] if summary["status"] == Status.DAMAGED else [(folder, files, stamp)]
+        if summary["status"] == Status.DAMAGED:  # it may be mended, so it is read every time
+            return []
+        return [(folder, files, stamp)]
 
     def _save(self, rows: list[tuple[str, str, str]]) -> None:
         """What cannot be saved, as in a read-only folder, stays held."""
@@ -196,9 +221,9 @@ class Index:
             with self._db as db:
                 for folder, files, stamp in rows:
                     _insert(db, folder, files, stamp, self._held[folder])
-                for table in ("runs", "summaries") if self._gone else ():
-                    db.executemany(f"DELETE FROM {table} WHERE folder = ?", zip(self._gone))
                 if self._gone:
+                    for table in ("runs", "summaries"):
+                        db.executemany(f"DELETE FROM {table} WHERE folder = ?", zip(self._gone))
                     db.execute("DELETE FROM names WHERE id NOT IN (SELECT names FROM runs)")
             for folder, _, _ in rows:
                 if self._held[folder]["status"] != Status.RUNNING:
@@ -209,7 +234,8 @@ class Index:
         query = "UPDATE runs SET files = ?, stamp = ? WHERE folder = ? AND stamp = ?"
         with suppress(sqlite3.OperationalError, OSError), self._db or nullcontext():
             for folder in folders:
-                files, stamp = _first_stamp(path := f"{self._root}/{folder}")
+                path = f"{self._root}/{folder}"
+                files, stamp = _first_stamp(path)
                 if files:
                     self._rows(query, files, stamp, folder, layout.stamp(path))
 
@@ -237,7 +263,10 @@ def _first_stamp(path: str) -> tuple[str, str]:
 
 
 def _stamp(path: str, files: str) -> str:
-    """With `files`, the folder's own time shows a new one, which is quicker than listing it."""
+    """A text that changes when the run does.
+
+    If its `files` are known, the folder's mtime reveals a new one, which is quicker than listing.
+    """
     try:
         if not files:
             return layout.stamp(path)
@@ -263,7 +292,9 @@ def _insert(db: sqlite3.Connection, folder: str, files: str, stamp: str, summary
 
 def _study_of(summary: Summary) -> str | None:
     """`NAME@ID`, which is how the index is asked for a study's runs."""
-    return str(StudyKey.of_run(summary)) if summary.get("study") else None
+    if not summary.get("study"):
+        return None
+    return str(StudyKey.of_run(summary))
 
 
 def _is_plain(key: str) -> bool:

@@ -11,7 +11,9 @@ from trialrun._store.json import dumps
 
 
 def as_tags(tags: str | Iterable[str]) -> list[str]:
-    tags = [tags] if isinstance(tags, str) else list(tags)
+    if isinstance(tags, str):
+        tags = [tags]
+    tags = list(tags)
     for tag in tags:
         if not isinstance(tag, str) or not tag.strip():
             raise UsageError(f"a tag is a non-empty string, got {tag!r}.")

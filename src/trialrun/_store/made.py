@@ -69,7 +69,7 @@ class Origin(NamedTuple):
 
 
 def is_checkpoint(path: str) -> bool:
-    """By its name and its folder's."""
+    """Whether its name, or its folder's, is that of a checkpoint."""
     return bool(_CHECKPOINT.search("/".join(path.split("/")[-2:])))
 
 
@@ -99,7 +99,8 @@ def as_text(flags: Mapping[str, Any], secrets: Secrets) -> dict[str, str]:
 
 class MadeList:
     def __init__(self, run: Path) -> None:
-        self._run, self._file = run, _folder(run.parent) / run.name
+        self._run = run
+        self._file = _folder(run.parent) / run.name
         self._program: Program | None = None
 
     def add(self, made: Made) -> None:
@@ -138,7 +139,9 @@ class Origins:
         if stat.st_ctime > self._read_at - _CLOCKS_DIFFER:
             self.read()
         origin = self.files.get(path)
-        return origin if origin and stat.st_ctime <= origin.end else None
+        if origin and stat.st_ctime <= origin.end:
+            return origin
+        return None
 
     def read(self) -> None:
         """Read the lists that are new, and delete those whose files are all gone or changed."""
@@ -158,9 +161,12 @@ class Origins:
                 path = origin.made.path
                 changed = os.stat(path).st_ctime
                 if path.endswith("/"):
-                    self.folders[path[:-1]], is_needed = origin, True
+                    is_needed = True
+                    self.folders[path[:-1]] = origin
                 elif start <= changed <= end:
-                    known, is_needed = self.files.get(path), True
+                    is_needed = True
+                    # Of two runs that both span the change, the one that ended first counts.
+                    known = self.files.get(path)
                     if not known or known.run == origin.run or not changed <= known.end <= end:
                         self.files[path] = origin
         if has_ended:
@@ -174,7 +180,8 @@ class Origins:
         owners = [log for log in run.glob("events-*.jsonl") if log.name.count("-") == 1]
         if not owners:  # it has been purged
             return 0, file.stat().st_mtime + liveness.BEAT_SECONDS, True
-        start, last = os.path.getmtime(run / layout.HEADER), max(owners, key=os.path.getmtime)
+        start = os.path.getmtime(run / layout.HEADER)
+        last = max(owners, key=os.path.getmtime)
         if liveness.has_ended(last):
             return start, os.path.getmtime(last), True
         return start, os.path.getmtime(last) + 2 * liveness.BEAT_SECONDS, False

@@ -24,12 +24,17 @@ class MediaWriter:
     """For one process. `label` tells its files from those of others."""
 
     def __init__(self, folder: str, attempt: int, label: str | None = None) -> None:
-        self._folder, self._label, self.pid = folder, label or layout.new_id()[:6], os.getpid()
-        self._log, self._numbers = f"{folder}/media-{attempt}-{self._label}.jsonl", count(1)
+        self._folder = folder
+        self._label = label or layout.new_id()[:6]
+        self._log = f"{folder}/media-{attempt}-{self._label}.jsonl"
+        self._numbers = count(1)
+        self.pid = os.getpid()
 
     def add(self, entry: dict[str, Any], suffix: str, data: bytes) -> None:
         stem = re.sub(r"[^A-Za-z0-9]+", "-", entry["name"]).strip("-")[:80] or "unnamed"
-        step = f"step{entry['step']}-".replace("+", "") if entry.get("step") is not None else ""
+        step = ""
+        if entry.get("step") is not None:
+            step = f"step{entry['step']}-".replace("+", "")
         path = f"{layout.MEDIA}/{stem}/{step}{self._label}-{next(self._numbers)}{suffix}"
         os.makedirs(f"{self._folder}/{layout.MEDIA}/{stem}", exist_ok=True)
         with open(f"{self._folder}/{path}", "wb") as file:
@@ -44,7 +49,9 @@ class MediaItem:
     __slots__ = ("_entry", "_folder", "step")
 
     def __init__(self, folder: Path, entry: dict[str, Any], step: float) -> None:
-        self._folder, self._entry, self.step = folder, entry, step
+        self._folder = folder
+        self._entry = entry
+        self.step = step
 
     @property
     def path(self) -> Path:
@@ -58,7 +65,8 @@ class MediaItem:
 
     @property
     def caption(self) -> str | None:
-        return str(caption) if (caption := self._entry.get("caption")) else None
+        caption = self._entry.get("caption")
+        return str(caption) if caption else None
 
     def __repr__(self) -> str:
         return f"<MediaItem {self.kind} at step {self.step}: {self.path}>"
@@ -79,8 +87,14 @@ def _place_beside_metrics(folder: Path, entries: list[dict[str, Any]]) -> None:
     """An item that was logged with no step has that of a metric in the same call."""
     history_of = cache(lambda name: read_history(folder, name, keep=False))
     for entry in entries:
-        history = history_of(name) if isinstance(name := entry.get("beside"), str) else None
-        if history and (at := history.times.searchsorted(entry["t"])) < len(history):
+        name = entry.get("beside")
+        if not isinstance(name, str):
+            continue
+        history = history_of(name)
+        if not history:
+            continue
+        at = history.times.searchsorted(entry["t"])
+        if at < len(history):
             entry["step"] = history.steps[at].item()
 
 
@@ -95,12 +109,19 @@ def _items(folder: Path, entries: list[tuple[int, float, dict[str, Any]]]) -> li
     entries.sort(key=lambda each: each[:2])
     items: list[MediaItem] = []
     for _, attempt in groupby(entries, lambda each: each[0]):
-        own, step, last_time = list[MediaItem](), items[-1].step if items else 0, None
+        own: list[MediaItem] = []
+        step = items[-1].step if items else 0
+        last_time = None
         for _, time, entry in attempt:
-            if entry.get("via", "log") == best:
-                given = entry.get("step", entry.get("epoch"))
-                step = given if isinstance(given, int | float) else step + (time != last_time)
-                own.append(MediaItem(folder, entry, step))
-                last_time = time  # the items of one call share a step
-        items = [item for item in items if not own or item.step < own[0].step] + own
+            if entry.get("via", "log") != best:
+                continue
+            given = entry.get("step", entry.get("epoch"))
+            if isinstance(given, int | float):
+                step = given
+            elif time != last_time:  # the items of one call share a step
+                step += 1
+            own.append(MediaItem(folder, entry, step))
+            last_time = time
+        if own:  # they replace the earlier attempts' items, from their first step on
+            items = [item for item in items if item.step < own[0].step] + own
     return sorted(items, key=lambda item: item.step)

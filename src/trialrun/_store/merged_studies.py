@@ -33,7 +33,7 @@ def separated(root: Path, summaries: Iterable[Summary]) -> dict[str, str]:
 
 
 def _others(folder: StudyFolder, runs: list[Summary]) -> list[Chain]:
-    """The studies other than the folder's; and that one too, unless it is known whole."""
+    """The runs of each study but the folder's own. That one too, if any of it is in doubt."""
     counts = Counter(run["trial"] for run in runs)
     claimed = {(folder.claimed(number) or {}).get("id") for number in counts}
     chains: list[Chain] = []

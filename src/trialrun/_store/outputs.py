@@ -22,7 +22,8 @@ class Outputs:
     """Paths are relative to the working folder. The standard `json` keeps non-UTF-8 names."""
 
     def __init__(self, folder: Path) -> None:
-        self._document, self.top = folder / layout.OUTPUTS, folder / layout.FILES
+        self._document = folder / layout.OUTPUTS
+        self.top = folder / layout.FILES
         stored = {}
         with suppress(OSError, ValueError):
             stored = layout.checked(json.loads(self._document.read_bytes()), self._document)
@@ -45,7 +46,8 @@ class Outputs:
 
     def add(self, target: Path, path: str) -> None:
         """Note that `target` came from `path`. A folder is added with all its contents."""
-        if S_ISDIR((stat := target.lstat()).st_mode):
+        stat = target.lstat()
+        if S_ISDIR(stat.st_mode):
             self.folders[path] = S_IMODE(stat.st_mode), stat.st_mtime_ns
             for each in target.iterdir():
                 self.add(each, f"{path}/{each.name}")
@@ -59,7 +61,8 @@ class Outputs:
             return name
         aside = EARLIER + name
         if os.path.lexists(self.top / name):  # else a command moved it, then crashed
-            (self.top / name).rename(target := self.place(aside))
+            target = self.place(aside)
+            (self.top / name).rename(target)
             aside = target.relative_to(self.top).as_posix()
         self.files[aside] = self.files[name]
         self.forget(name)
@@ -98,7 +101,9 @@ class Outputs:
 def name_in_record(path: str) -> str:
     """`../../out/model.pt` is kept as `up-2/out/model.pt`."""
     levels = path.split("/").count("..")
-    return f"up-{levels}/{path[3 * levels :]}" if levels else path
+    if levels == 0:
+        return path
+    return f"up-{levels}/{path[3 * levels :]}"
 
 
 def regular_files(folder: Path) -> Iterator[Path]:

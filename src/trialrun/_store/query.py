@@ -58,7 +58,8 @@ class Names:
             if text in names and scope in ("", each) and (each == "metrics" or not name.statistic)
         ]
         # Objectives' scores have their metrics' names, so their scope is never implied.
-        head, _, rest = (f"{scope}.{text}" if scope else text).partition(".")
+        scoped = f"{scope}.{text}" if scope else text
+        head, _, rest = scoped.partition(".")
         is_score = head == "scores" and rest in self.scopes["metrics"] and not name.statistic
         if is_score and not found:
             return [(head, rest)]
@@ -67,7 +68,9 @@ class Names:
     def label(self, scope: str, name: str) -> str:
         """`name`, with its scope only if another has it too."""
         shared = sum(name in names for names in self.scopes.values()) > 1
-        return f"{scope}.{name}" if scope == "scores" or (shared and scope != "run") else name
+        if scope == "scores" or (shared and scope != "run"):
+            return f"{scope}.{name}"
+        return name
 
     def getter(self, name: Name) -> Compiled:
         meanings = self.meanings(name)
@@ -84,7 +87,8 @@ class Names:
             raise UsageError(f"{name.statistic}() takes a metric, got {name.text!r}. {known}")
         names = {each for names in self.scopes.values() for each in names}
         known = suggest(name.text, names, "names")
-        if longer := sorted(each for each in names if re.match(rf"{re.escape(name.text)}\W", each)):
+        longer = sorted(each for each in names if re.match(rf"{re.escape(name.text)}\W", each))
+        if longer:
             known = f"Did you mean {' or '.join(f'`{each}`' for each in longer[:4])}?"
         elif name.text in tuple(Status):
             known = f'Did you mean "{name.text}"?'
@@ -123,7 +127,9 @@ class Query:
         self.matches: Compiled = lambda record: True
         if where is not None:
             self.matches = compile_expression(where, names.getter, "query")
-        keys = [sort] if isinstance(sort, str) else sort or ()
+        if isinstance(sort, str):
+            sort = [sort]
+        keys = sort or ()
         self._descends = [key.startswith("-") for key in keys]
         self._keys = [names.expression(key.removeprefix("-"), "sort key") for key in keys]
         self.parts = [part for scope, name in set(names.used) for part in _parts(scope, name)]
@@ -153,7 +159,9 @@ def sort_key(value: Any) -> tuple[int, Any]:
     """Numbers by size, then lists item by item, then anything else as text."""
     if is_number(value) and value == value:
         return 0, value
-    return (1, list(map(sort_key, value))) if isinstance(value, list) else (2, str(value))
+    if isinstance(value, list):
+        return 1, [sort_key(item) for item in value]
+    return 2, str(value)
 
 
 def _is_absent(value: Any) -> bool:
@@ -164,6 +172,10 @@ def _parts(scope: str, name: str) -> list[tuple[str, ...]]:
     if scope == "scores":  # a study with one objective stores only `score`
         fields = ("scores", "score", "study", "study_id", "judged", "fold_means")
         return [*((each,) for each in fields), ("statistics", name)]
+    if scope == "metrics":
+        return [("statistics", name)]
     if scope != "run":
-        return [("statistics" if scope == "metrics" else scope, name)]
-    return [("start",), ("end",), ("pauses",)] if name == "duration" else [(name,)]
+        return [(scope, name)]
+    if name == "duration":
+        return [("start",), ("end",), ("pauses",)]
+    return [(name,)]

@@ -11,7 +11,7 @@ from trialrun._store.record import Record, stored
 
 
 class Result(NamedTuple):
-    """Of one setting. With repeats it holds their means, and their first trial."""
+    """The result of one setting. With repeats, it holds their means and their first trial."""
 
     record: Record
     scores: list[Any]
@@ -21,11 +21,11 @@ class Result(NamedTuple):
     @property
     def readings(self) -> dict[str, float]:
         """The numbers that the requirement was checked on."""
-        return mean_readings(list(map(stored, self.runs)))
+        return mean_readings([stored(run) for run in self.runs])
 
 
 def results_of(trials: Iterable[Record], objective: Objective) -> list[Result]:
-    """Of the settings whose runs have all completed, in the order of their trials."""
+    """The results of the settings whose runs have all completed, in the order of their trials."""
     count = objective.repeats  # a point has more if an archived run was replaced, and restored
     groups = _completed_runs(trials, objective)
     return [_result(runs[:count], objective) for runs in groups if len(runs) >= count]
@@ -37,8 +37,10 @@ def short_of_repeats(trials: Iterable[Record], objective: Objective) -> list[Rec
 
 
 def _completed_runs(trials: Iterable[Record], objective: Objective) -> list[list[Record]]:
+    if not objective.metric:
+        return []
     groups: dict[Any, list[Record]] = {}
-    for trial in sorted(trials, key=lambda trial: trial.trial or 0) if objective.metric else ():
+    for trial in sorted(trials, key=lambda trial: trial.trial or 0):
         if trial.status == Status.COMPLETED and not trial.archived and trial.score is not None:
             groups.setdefault(stored(trial).get("repeat_of", trial.id), []).append(trial)
     return list(groups.values())
@@ -47,8 +49,8 @@ def _completed_runs(trials: Iterable[Record], objective: Objective) -> list[list
 def _result(runs: list[Record], objective: Objective) -> Result:
     scores = [[run.score for run in runs]]
     scores += [[run.scores.get(name) for run in runs] for name, _ in objective.further]
-    excesses = objective.excesses(list(map(stored, runs)))
-    return Result(runs[0], list(map(objective.over_repeats, scores)), excesses, runs)
+    excesses = objective.excesses([stored(run) for run in runs])
+    return Result(runs[0], [objective.over_repeats(each) for each in scores], excesses, runs)
 
 
 def standings(trials: Iterable[Record], objective: Objective) -> list[tuple[int, Result]]:
@@ -72,8 +74,10 @@ def nearest_miss(trials: Iterable[Record], objective: Objective) -> Result | Non
     results = results_of(trials, objective)
     results += [_result([trial], objective) for trial in trials if trial.status == Status.PRUNED]
     missed = [each for each in results if any(excess > 0 for excess in each.excesses)]
+    if not missed:
+        return None
     far = distances([each.excesses for each in missed])
-    return missed[far.index(min(far))] if missed else None
+    return missed[far.index(min(far))]
 
 
 def has_diverged(trial: Record) -> bool:

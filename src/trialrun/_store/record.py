@@ -50,7 +50,8 @@ class Record:
 
     def __init__(self, dir: layout.StrPath, summary: Summary) -> None:
         get = summary.get
-        self._dir, self._summary = dir, summary
+        self._dir = dir
+        self._summary = summary
         self.id: str = summary["id"]
         self.name: str | None = get("name")
         self.status: str = str(summary["status"])
@@ -111,7 +112,9 @@ class Record:
     def duration(self) -> float | None:
         """Seconds that it has run, without the time between its attempts."""
         spans = spans_of(self)
-        return round(sum(end - start for start, end in spans), 6) if spans else None
+        if not spans:
+            return None
+        return round(sum(end - start for start, end in spans), 6)
 
     @cached_property
     def environment(self) -> dict[str, Any]:
@@ -154,11 +157,13 @@ class Record:
         from trialrun._store.media import read_media
 
         found = read_media(self.dir)
-        if name is not None and name not in found:
+        if name is None:
+            return found
+        if name not in found:
             raise UsageError(
                 f"run {self.id} has no media {name!r}. {suggest(name, found, 'media')}"
             )
-        return found if name is None else found[name]
+        return found[name]
 
     def system(self) -> dict[str, History]:
         """Readings of the run's processes and GPUs, such as `memory_mb`. They are no metrics."""
@@ -222,7 +227,7 @@ def stored(record: Record) -> Summary:
 
 
 def objective_names(record: Record) -> list[str]:
-    """Of its study."""
+    """The names of the objectives of the run's study, if it has one."""
     from trialrun._store.studies import StudyFolder
 
     with suppress(UsageError):
@@ -235,7 +240,9 @@ def objective_names(record: Record) -> list[str]:
 def spans_of(record: Record) -> list[tuple[float, float]]:
     """When each attempt began and ended. A running one ends now."""
     get = record._summary.get
-    start, end = get("start"), time() if record.status == Status.RUNNING else get("end")
+    start, end = get("start"), get("end")
+    if record.status == Status.RUNNING:
+        end = time()
     if start is None or end is None:
         return []
     times = [start, *(each for pause in get("pauses", ()) for each in pause), end]
@@ -248,7 +255,7 @@ def initial_flags(record: Record) -> dict[str, Any]:
 
 
 def tuned_flags(record: Record) -> dict[str, Any]:
-    """With each value that was given, which is the one to give again."""
+    """The initial flags, but with each given value as it was given, so it can be given again."""
     return initial_flags(record) | (stored(record).get("inputs") or {})
 
 
@@ -290,7 +297,9 @@ def field(record: Record, name: str) -> Any:
     value = getattr(record, name)
     if isinstance(value, datetime):
         return value.isoformat(timespec="microseconds")
-    return str(value) if isinstance(value, Path) else value
+    if isinstance(value, Path):
+        return str(value)
+    return value
 
 
 def _moment(seconds: float | None) -> datetime | None:

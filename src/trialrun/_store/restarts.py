@@ -36,14 +36,17 @@ def find_starts(points: Sequence[GivenPoint], marks: Sequence[Mark]) -> dict[int
     has_epochs = any(point.epoch is not None for point in points)
     starts: dict[int, Mark | None] = {}
     first = last = None
-    seen, offset = 0, 0.0
+    seen = 0  # how many of the marks precede the point
+    offset = 0.0
     for index, point in enumerate(points):
         at = point.epoch if has_epochs else point.step
         if at is None and has_epochs:
             continue
-        before, seen = seen, bisect_right(times, point.time)
-        mark = news[seen - 1] if seen > before else None
-        if mark is not None:
+        before = seen
+        seen = bisect_right(times, point.time)
+        mark = None
+        if seen > before:
+            mark = news[seen - 1]
             offset = mark.epoch if has_epochs else mark.step
         if at is None:
             if mark is not None and index:
@@ -54,7 +57,8 @@ def find_starts(points: Sequence[GivenPoint], marks: Sequence[Mark]) -> dict[int
         if first is None or last is None:
             first = at
         elif at <= first and (mark is not None or first < last):
-            starts[index], first = mark, at
+            starts[index] = mark
+            first = at
         last = at
     return starts
 
@@ -62,9 +66,11 @@ def find_starts(points: Sequence[GivenPoint], marks: Sequence[Mark]) -> dict[int
 def _beginnings(marks: Sequence[Mark]) -> list[Mark]:
     found, runs = [], set()
     for mark in marks:
-        if mark.kind == TRAINING or (mark.kind == RUN and mark.run not in runs):
+        if mark.kind == TRAINING:
             found.append(mark)
-        runs.add(mark.run if mark.kind == RUN else None)
+        elif mark.kind == RUN and mark.run not in runs:
+            found.append(mark)
+            runs.add(mark.run)
     return found
 
 
@@ -84,11 +90,16 @@ def count_unnamed(metric: str, points: Sequence[GivenPoint], marks: Sequence[Mar
     # The second of two may be a refit on all the data, but that would leave none for validation.
     are_runs = all(mark is not None and mark.kind == RUN for mark in starts.values())
     are_as_long = len(trainings[0]) == len(trainings[1])
-    return 2 if are_as_long and (are_runs or re.search(_VALIDATION, metric)) else 0
+    if are_as_long and (are_runs or re.search(_VALIDATION, metric)):
+        return 2
+    return 0
 
 
 def _start_afresh(trainings: Sequence[Training], has_one_model: bool) -> bool:
-    """A further phase or epoch goes on from where the first ended, and not from where it began."""
+    """Whether the later trainings begin near the first one's start.
+
+    A further phase or epoch would go on from where the first one ended.
+    """
     start, end = trainings[0][0].value, trainings[0][-1].value
     if start == end or not math.isfinite(start - end):
         return not has_one_model
@@ -120,7 +131,9 @@ def count_totals(others: Sequence[Training], last: Training, is_printed: bool) -
     is_placed = own < len(last)
     if len(extras) == 1 and own > usual and (is_placed or usual == 1):
         return own - usual
-    return int(is_mean(last[-1].value, [*others, last[:-1]]))
+    if is_mean(last[-1].value, [*others, last[:-1]]):
+        return 1
+    return 0
 
 
 def _count_unplaced(training: Training, is_printed: bool) -> int:
@@ -133,7 +146,9 @@ def _count_unplaced(training: Training, is_printed: bool) -> int:
         has_steps = point.step is not None and before.step is not None
         if has_steps and (point.step or 0) - (before.step or 0) > int(is_printed):
             return len(training) - 1 - index
-    return len(training) - (training[0].epoch is not None)
+    if training[0].epoch is not None:
+        return len(training) - 1
+    return len(training)
 
 
 def is_mean(value: float, trainings: Sequence[Training]) -> bool:

@@ -7,7 +7,7 @@ from trialrun._store.reader import LogReader
 
 
 def read_earlier(folder: Path, before: int) -> Earlier:
-    """Of the attempts with a number below `before`."""
+    """The last step of each epoch of each curve, in the attempts numbered below `before`."""
     found: Earlier = {}
     logged: dict[float, float] = {}  # by time: a metric called `epoch` stands for the position
     for _, block in reader_before(folder, before).blocks("epoch"):
@@ -16,7 +16,9 @@ def read_earlier(folder: Path, before: int) -> Earlier:
         name, rank, fold = block.key
         lasts = found.setdefault((name, (*SOURCES, "")[rank], fold), {})
         for epoch, step, time in zip(block.epochs, block.steps, block.times, strict=True):
-            if (epoch := logged.get(time) if epoch is None else epoch) is not None:
+            if epoch is None:
+                epoch = logged.get(time)
+            if epoch is not None:
                 lasts[epoch] = max(step, lasts.get(epoch, step))
     given = set(found)
     # A point's fold may not be known when it is logged, so the last fold's steps stand in.

@@ -12,7 +12,7 @@ def can_rewind(attempt: Attempt) -> bool:
 
 
 def forget_files(attempt: Attempt) -> None:
-    """So that the next attempt starts afresh."""
+    """Delete the run's outputs, so that the next attempt starts afresh."""
     delete_folder(attempt.dir / layout.FILES)
     (attempt.dir / layout.OUTPUTS).unlink(missing_ok=True)
 

@@ -13,8 +13,8 @@ import orjson
 def side_logs(folder: Path, pattern: re.Pattern[str]) -> list[tuple[int, Path]]:
     """Each log with its attempt, the earliest first."""
     with suppress(OSError):
-        matches = filter(None, map(pattern.fullmatch, os.listdir(folder)))
-        return sorted((int(match[1]), folder / match[0]) for match in matches)
+        matches = (pattern.fullmatch(name) for name in os.listdir(folder))
+        return sorted((int(match[1]), folder / match[0]) for match in matches if match)
     return []
 
 

@@ -15,7 +15,7 @@ class StopRequest(NamedTuple):
 
 
 def request_stop(folder: Path, attempt: int, request: StopRequest) -> None:
-    """It names the attempt, so that a later one goes on."""
+    """Ask one attempt to stop. A later attempt is not affected."""
     try:
         document = {"format": layout.FORMAT, **request._asdict()}
         layout.replace_file(folder / f"stop-{attempt}.json", dumps(document))

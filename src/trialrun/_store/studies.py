@@ -24,9 +24,11 @@ _ID_TRIES = 50
 class StudyFolder:
     def __init__(self, root: Path, name: str | StudyKey) -> None:
         """`name` may be `NAME@ID`. The study need not exist yet."""
-        self.root, self._key = root, None
+        self.root = root
+        self._key = None
         if isinstance(name, StudyKey):
-            self._key, name = name, name.name
+            self._key = name
+            name = name.name
         self._asked = name
         if not name.strip() or (len(encoded(name)) > 200 and self.key is None):
             raise UsageError(f"a study's name is 1 to about 60 characters, got {name!r:.80}.")
@@ -103,7 +105,8 @@ class StudyFolder:
     def amend(self, number: int, **fields: Any) -> None:
         """Add fields to a claim that this process made."""
         with suppress(OSError):
-            if claim := self.claimed(number):
+            claim = self.claimed(number)
+            if claim:
                 layout.replace_file(self.path / f"trial-{number}.json", dumps(claim | fields))
 
     def claimed(self, number: int) -> dict[str, Any] | None:
@@ -211,6 +214,7 @@ def _path_of(root: Path, key: StudyKey) -> Path:
 
 
 def study_names(root: Path) -> list[str]:
-    names, top = StudyNames(root), root / layout.STUDIES
+    names = StudyNames(root)
+    top = root / layout.STUDIES
     keys = (key for key in names.all() if (top / key.folder_name / SETTINGS).exists())
     return sorted(map(names.label, keys))

@@ -57,7 +57,8 @@ class StudyNames:
         return []
 
     def all(self) -> list[StudyKey]:
-        return sorted(filter(None, map(_key_of_folder, self._entries)))
+        keys = (_key_of_folder(folder) for folder in self._entries)
+        return sorted(key for key in keys if key)
 
     def ids(self, name: str) -> list[str]:
         if name not in self._ids:

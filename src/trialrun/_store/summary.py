@@ -36,7 +36,8 @@ def summarise(folder: Path, read: Callable[[Path], Summary] = metric_stats.read_
         summary |= read(folder)
         check_sizes(folder, summary.pop("sizes", None))
         with suppress(FileNotFoundError):
-            summary |= layout.read_document(f"{folder}/{(part := layout.LABELS)}")
+            part = layout.LABELS
+            summary |= layout.read_document(f"{folder}/{part}")
         for name, shape in _SHAPES.items():
             if summary.get(name) is not None and not isinstance(summary[name], shape):
                 part = f"the field {name!r}"

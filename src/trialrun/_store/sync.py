@@ -35,22 +35,26 @@ class FolderSync:
 
     def changes(self, last: bool) -> list[Chunk]:
         """The next changes, up to a bounded size. Call again while `behind` is set."""
-        chunks = [chunk for path in self._logs() if (chunk := self._growth(path)).data]
+        growths = [self._growth(path) for path in self._logs()]
+        chunks = [chunk for chunk in growths if chunk.data]
         media, has_more = self._new_media()
         if (
             self._pending is None
             and not self._looked_last
             and (last or time.monotonic() > self._next_look)
         ):
-            self._pending, self._looked_last = self._file_changes(), last
-        size = 0
-        for chunk in self._pending or ():
-            chunks.append(chunk)
-            if (size := size + len(chunk.data)) >= CHUNK_BYTES:
-                break
-        else:
-            if self._pending is not None:
-                self._pending, self._next_look = None, time.monotonic() + FILES_EVERY
+            self._pending = self._file_changes()
+            self._looked_last = last
+        if self._pending is not None:
+            size = 0
+            for chunk in self._pending:
+                chunks.append(chunk)
+                size += len(chunk.data)
+                if size >= CHUNK_BYTES:
+                    break
+            else:
+                self._pending = None
+                self._next_look = time.monotonic() + FILES_EVERY
         full = any(len(chunk.data) == CHUNK_BYTES for chunk in chunks)
         is_unfinished = self._pending is not None or (last and not self._looked_last)
         self.behind = full or has_more or is_unfinished
@@ -58,13 +62,15 @@ class FolderSync:
 
     def _new_media(self) -> tuple[list[Chunk], bool]:
         """Each item's file comes before the line that lists it. Also, whether there are more."""
-        chunks, size = [], 0
+        chunks = []
+        size = 0
         for _, log in side_logs(self._folder, layout.MEDIA_LOG):
             with open(log, "rb") as file:
                 file.seek(self._offsets.get(log.name, 0))
                 while (line := file.readline()).endswith(b"\n"):
                     for entry in entries_of(line):
-                        if ITEM_PATH.fullmatch(path := str(entry.get("path"))):
+                        path = str(entry.get("path"))
+                        if ITEM_PATH.fullmatch(path):
                             data = (self._folder / path).read_bytes()
                             chunks += [Chunk(path, data, "item"), Chunk(log.name, line, "log")]
                             size += len(data) + 1000
@@ -82,9 +88,11 @@ class FolderSync:
             file.seek(self._offsets.get(path.name, 0))
             data = file.read(CHUNK_BYTES)
             self._offsets[path.name] = file.tell()
-        owner = (match := layout.LOG.fullmatch(path.name)) and not match[2]
+        match = layout.LOG.fullmatch(path.name)
         # Every file has one writer. The coordinator writes the owner's log, so this one is renamed.
-        return Chunk(f"{path.stem}-node.jsonl" if owner else path.name, data, "log")
+        if match and not match[2]:
+            return Chunk(f"{path.stem}-node.jsonl", data, "log")
+        return Chunk(path.name, data, "log")
 
     def _files(self) -> Iterator[tuple[str, tuple[int, int]]]:
         tops = [self._folder / name for name in (layout.LABELS, layout.ENVIRONMENT, layout.OUTPUTS)]
@@ -95,10 +103,8 @@ class FolderSync:
             with suppress(OSError):
                 if path.is_file():
                     stat = path.stat()
-                    yield (
-                        path.relative_to(self._folder).as_posix(),
-                        (stat.st_size, stat.st_mtime_ns),
-                    )
+                    name = path.relative_to(self._folder).as_posix()
+                    yield name, (stat.st_size, stat.st_mtime_ns)
 
     def _file_changes(self) -> Iterator[Chunk]:
         now = dict(self._files())
@@ -112,9 +118,11 @@ class FolderSync:
                     while data := file.read(CHUNK_BYTES):
                         yield Chunk(name, data, "more")
                     stat = os.fstat(file.fileno())
-                    whole = (stat.st_size, stat.st_mtime_ns) == stamp  # else it is being written
                     self._sent[name] = stamp
-                    yield Chunk(name, b"", "done" if whole else "torn")
+                    if (stat.st_size, stat.st_mtime_ns) == stamp:
+                        yield Chunk(name, b"", "done")
+                    else:  # it is being written
+                        yield Chunk(name, b"", "torn")
 
 
 def receive(folder: Path, chunks: list[Chunk]) -> None:
@@ -129,10 +137,13 @@ def receive(folder: Path, chunks: list[Chunk]) -> None:
         elif part == "item":
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(data)
-        elif part in ("gone", "torn"):
-            (target if part == "gone" else draft).unlink(missing_ok=True)
+        elif part == "gone":
+            target.unlink(missing_ok=True)
+        elif part == "torn":
+            draft.unlink(missing_ok=True)
+        elif part == "first":
+            draft.write_bytes(data)
         else:
-            with open(
-                target if part == "log" else draft, "wb" if part == "first" else "ab"
-            ) as file:
+            growing = target if part == "log" else draft
+            with open(growing, "ab") as file:
                 file.write(data)

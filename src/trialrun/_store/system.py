@@ -25,7 +25,8 @@ def read_system(folder: Path) -> dict[str, History]:
                         points.setdefault(name, []).append((entry["t"], value))
     histories = {}
     for name, pairs in points.items():
-        (times, values), size = np.array(pairs, float).T, len(pairs)
+        times, values = np.array(pairs, float).T
+        size = len(pairs)
         absent = np.full(size, np.nan), np.empty(size, object)
         histories[name] = History(name, np.arange(1, size + 1), values, *absent, times)
     return histories

@@ -33,14 +33,18 @@ class Records(Sequence[Record]):
     @overload
     def __getitem__(self, at: slice) -> Records: ...
     def __getitem__(self, at: int | slice) -> Record | Records:
-        return Records(self._records[at]) if isinstance(at, slice) else self._records[at]
+        if isinstance(at, slice):
+            return Records(self._records[at])
+        return self._records[at]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and self._records == list(other)
 
     def __repr__(self) -> str:
-        more = [f"... {len(self) - 10} more"] if len(self) > 10 else []
-        return "Records([" + ",\n         ".join([*map(repr, self[:10]), *more]) + "])"
+        lines = [repr(record) for record in self[:10]]
+        if len(self) > 10:
+            lines.append(f"... {len(self) - 10} more")
+        return "Records([" + ",\n         ".join(lines) + "])"
 
     def _repr_html_(self) -> str:
         return renderer().records_html(self)
@@ -84,7 +88,9 @@ def write_csv(rows: Iterable[Iterable[Any]], file: TextIO) -> None:
 
 def _cell(value: Any) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = "" if value is None else format_value(value).replace("\r", "\n")
+    if value is None:
+        return ""
+    text = format_value(value).replace("\r", "\n")
     if isinstance(value, str) and (text[:1] in ("\t", "\n") or text.lstrip()[:1] in tuple("=+-@")):
         return f"'{text}"
     return text
@@ -92,4 +98,6 @@ def _cell(value: Any) -> str:
 
 def as_given(cell: str) -> str:
     """A cell without the apostrophe that `write_csv` added."""
-    return cell[1:] if cell[:1] == "'" and _cell(cell[1:]) == cell else cell
+    if cell.startswith("'") and _cell(cell[1:]) == cell:
+        return cell[1:]
+    return cell

@@ -13,7 +13,9 @@ _ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[@-Z\\-_])"
 
 
 def strip_escapes(text: str) -> str:
-    return re.sub(_ESCAPE, "", text) if "\x1b" in text else text
+    if "\x1b" not in text:
+        return text
+    return re.sub(_ESCAPE, "", text)
 
 
 def printable(text: str) -> str:
@@ -42,18 +44,22 @@ class LineBuffer:
     def feed(self, data: bytes) -> bytes:
         """The lines that `data` finishes, each with its newline, and with their redraws folded."""
         finished, newline, rest = (self._open + data).rpartition(b"\n")
-        if len(rest) > CHUNK and (cut := rest.rfind(b"\r")) > 0:
-            rest = last_state(rest[:cut]) + rest[cut:]
+        if len(rest) > CHUNK:  # a progress bar may be redrawn for ever without a newline
+            cut = rest.rfind(b"\r")
+            if cut > 0:
+                rest = last_state(rest[:cut]) + rest[cut:]
         if b"\r" in finished or b"\b" in finished:
             finished = b"\n".join(map(last_state, finished.split(b"\n")))
         finished += newline
         if len(rest) > LONGEST_LINE:
-            finished, rest = finished + rest + b"\n", b""
+            finished += rest + b"\n"
+            rest = b""
         self._open = rest
         return finished
 
     def close(self) -> bytes:
-        rest, self._open = last_state(self._open), b""
+        rest = last_state(self._open)
+        self._open = b""
         return rest
 
 
@@ -72,6 +78,12 @@ def chunks_of(logs: Iterable[Path]) -> Iterator[bytes]:
                 yield chunk
 
 
+def _only_colour(escape: re.Match[str]) -> str:
+    if re.fullmatch(r".\[[\d;]*m", escape[0]):
+        return escape[0]
+    return ""
+
+
 def folded(chunks: Iterable[bytes], colours: bool = False) -> Iterator[str]:
     """Text with redraws folded and escape codes removed. With `colours`, colour codes stay."""
 
@@ -79,7 +91,7 @@ def folded(chunks: Iterable[bytes], colours: bool = False) -> Iterator[str]:
         decoded = data.decode(errors="replace")
         if not colours:
             return strip_escapes(decoded)
-        return re.sub(_ESCAPE, lambda m: m[0] if re.fullmatch(r".\[[\d;]*m", m[0]) else "", decoded)
+        return re.sub(_ESCAPE, _only_colour, decoded)
 
     lines = LineBuffer()
     for chunk in chunks:

@@ -24,7 +24,7 @@ def stamp_of(stat: os.stat_result) -> list[int]:
 
 
 def folder_stamp(path: str) -> list[int] | None:
-    """Of the names in it. A private copy of a folder has another time."""
+    """A stamp of the names in a folder, and not of its time, which a private copy changes."""
     with suppress(OSError):
         names = sorted(os.listdir(path))
         return [len(names), zlib.crc32(os.fsencode("/".join(names)))]
@@ -32,9 +32,11 @@ def folder_stamp(path: str) -> list[int] | None:
 
 
 def stamp_at(path: str) -> list[int] | None:
-    """A folder's path ends with a slash."""
+    """The stamp of a file, or of a folder if `path` ends with a slash."""
     with suppress(OSError, ValueError):
-        return folder_stamp(path) if path.endswith("/") else stamp_of(os.stat(path))
+        if path.endswith("/"):
+            return folder_stamp(path)
+        return stamp_of(os.stat(path))
     return None
 
 
