@@ -19,7 +19,9 @@ def confined(folder: Path, path: str) -> Path | None:
 def listing(folder: Path, part: str, most: int = 2000) -> dict[str, os.stat_result]:
     """The first `most` files under one part of a run, by path."""
     top, found = folder / part, {}
-    for at, folders, names in () if top.is_symlink() else os.walk(top):
+    if top.is_symlink():
+        return {}
+    for at, folders, names in os.walk(top):
         folders.sort()
         for name in sorted(names):
             file = os.path.join(at, name)

@@ -36,7 +36,9 @@ def settings_among(records: Sequence[Record]) -> list[list[int]]:
     for at, record in enumerate(records):
         origin = record.script, stored(record).get("function"), *arguments_of(record)
         if "imported" in stored(record):  # only its flags tell what it ran, if it has any
-            origin = record.study, None if record.flags else record.id
+            origin = record.study, None
+            if not record.flags:
+                origin = record.study, record.id
         setting = identity(setting_of(record))
         if record.study in repeating:  # its study has said which runs are repeats
             origin, setting = (stored(record).get("repeat_of", record.id),), None

@@ -106,10 +106,13 @@ class StudySummary:
     @property
     def tally(self) -> list[tuple[str, int]]:
         """How many runs have each status."""
-        return Counter(
-            "diverged" if trial.status == Status.COMPLETED and has_failed(trial) else trial.status
-            for trial in self.trials
-        ).most_common()
+        counts: Counter[str] = Counter()
+        for trial in self.trials:
+            if trial.status == Status.COMPLETED and has_failed(trial):
+                counts["diverged"] += 1
+            else:
+                counts[trial.status] += 1
+        return counts.most_common()
 
 
 def has_failed(trial: Record) -> bool:
