@@ -23,7 +23,7 @@ from trialrun._store.json import dumps, loads
 from trialrun._store.points import points_of, positions_of
 from trialrun._store.reader import LogReader, check_start
 
-_VERSION = [__version__, 6, *SOURCES]  # of a checkpoint, which holds each source by its rank
+_VERSION = [__version__, 7, *SOURCES]  # of a checkpoint, which holds each source by its rank
 
 
 class MetricStats(NamedTuple):

@@ -59,18 +59,17 @@ class PointTable:
 
     def description(self) -> list[Any]:
         """What `read` needs to know of the columns' bytes."""
-        shapes = [[each.typecode, len(each)] for each in self.columns]
-        return [shapes, list(self.counts.items()), self.checksum()]
+        return [self.steps.typecode, list(self.counts.items()), self.checksum()]
 
     @classmethod
-    def read(cls, file: Any, description: list[Any]) -> PointTable:
-        shapes, counts, checksum = description
+    def read(cls, file: BinaryIO, description: list[Any]) -> PointTable:
         table = cls()
-        columns = [array(typecode, [0]) * length for typecode, length in shapes]
-        for column in filter(len, columns):
-            file.readinto(column)
-        table.values, table.steps, table.epochs, table.times, table.folds = columns
-        table.counts = dict(counts)
+        typecode, counts, checksum = description
+        table.steps, table.counts = array(typecode), dict(counts)
+        length = sum(table.counts.values())
+        for column in table.columns:
+            if column is not table.folds or len(counts) > 1:
+                column.fromfile(file, length)
         if table.checksum() != checksum:
             raise ValueError("the points are corrupt")
         return table
