@@ -21,11 +21,19 @@ class CostModel:
     def __init__(self, model: Surrogate, measure: str) -> None:
         self._model, self._measure = model, measure
         trials = model.observations.trials
-        known = {t: cost for t in trials if (cost := self._whole_training(t)) is not None}
+        known = {}
+        for trial in trials:
+            cost = self._whole_training(trial)
+            if cost is not None:
+                known[trial] = cost
         self.is_known = bool(known)
-        self.startup = median(cost.startup for cost in known.values()) if known else 0.0
-        self.usual = math.exp(np.mean([math.log(cost.total) for cost in known.values()] or 0.0))
-        self._gp = model.regress(measure, self._log_costs, _SLOPE) if known else None
+        self.startup = 0.0
+        self.usual = 1.0
+        self._gp = None
+        if known:
+            self.startup = median(cost.startup for cost in known.values())
+            self.usual = math.exp(np.mean([math.log(cost.total) for cost in known.values()]))
+            self._gp = model.regress(measure, self._log_costs, _SLOPE)
 
     def training(self, units: Array) -> Array:
         """The cost of a whole training at each row, without the start-up."""
@@ -38,7 +46,8 @@ class CostModel:
     def _whole_training(self, trial: Trial) -> Cost | None:
         """What `trial` would have cost, with `total` for its training alone, had it not stopped."""
         cost: Cost | None = getattr(trial, self._measure)
-        training, done = self._model.rungs.training, 1.0
+        training = self._model.rungs.training
+        done = 1.0
         if trial.status == Status.PRUNED and training is not None and len(trial.steps) > 1:
             done = min(training.progress(trial, -1), 1.0)
         elif trial.status != Status.COMPLETED:
@@ -48,9 +57,15 @@ class CostModel:
         return Cost((cost.total - cost.startup) / done, cost.startup)
 
     def _log_costs(self, observations: Observations) -> Array:
-        costs = map(self._whole_training, observations.trials)
-        logs: Array = np.log([cost.total if cost else math.nan for cost in costs])
-        return logs if np.isnan(logs).all() else logs - np.nanmean(logs)
+        totals = np.full(len(observations.trials), math.nan)
+        for row, trial in enumerate(observations.trials):
+            cost = self._whole_training(trial)
+            if cost is not None:
+                totals[row] = cost.total
+        logs: Array = np.log(totals)
+        if not np.isnan(logs).all():
+            logs -= np.nanmean(logs)
+        return logs
 
 
 class TimeLimit:

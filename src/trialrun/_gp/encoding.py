@@ -62,7 +62,8 @@ class Encoding:
         blocks = [units[:, self.ordinal] - 0.5]
         for column in self.nominal:
             grid, unit = self.grids[column], units[:, column, None]
-            blocks.append(((unit == grid) - 1 / len(grid) + 0 * unit) * math.sqrt(0.5))
+            centred = (unit == grid) - 1 / len(grid) + 0 * unit  # `0 * unit` keeps an unused NaN
+            blocks.append(centred * math.sqrt(0.5))
         features = np.concatenate(blocks, axis=1)
         features[np.isnan(features)] = 0.0
         return features

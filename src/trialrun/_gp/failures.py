@@ -13,8 +13,9 @@ _SLOPE = 3.0  # the prior on how the risk changes along a flag
 class FailureModel:
     def __init__(self, model: Surrogate) -> None:
         self._features = model.features
-        has_failures = model.observations.broken.any()
-        self.gp = model.regress("failure", _labels, _SLOPE) if has_failures else None
+        self.gp = None
+        if model.observations.broken.any():
+            self.gp = model.regress("failure", _labels, _SLOPE)
 
     def log_prob_feasible(self, units: Array) -> Array:
         """For each row, the logarithm of the probability that its trial does not fail."""

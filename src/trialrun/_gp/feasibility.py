@@ -21,21 +21,32 @@ class FeasibilityModel:
         self._features = model.features
         self._clauses: list[tuple[GaussianProcess, float]] = []
         features = model.features(np.array([model.encoding.units(t.flags) for t in trials]))
-        for at in range(min(max(len(trial.excesses) for trial in trials), _MOST_CLAUSES)):
-            excesses = np.array([(*t.excesses[at:], np.nan)[0] for t in trials])
-            if not len(rows := np.flatnonzero(np.isfinite(excesses))):
+        clauses = max(len(trial.excesses) for trial in trials)
+        for clause in range(min(clauses, _MOST_CLAUSES)):
+            excesses = np.array([_excess(trial, clause) for trial in trials])
+            rows = np.flatnonzero(np.isfinite(excesses))
+            if not len(rows):
                 continue
             known, values = features[rows], excesses[rows]
             warp = ShiftedLog.fitted(np.append(values, 0.0), best_margin(known, values))
             levels = np.zeros_like(rows)
             data = TrainingData(np.zeros(1), levels, rows, known, _SLOPE * known, warp(values))
-            edge = float(warp(np.array([0.0 if values.any() else warp.margin]))[0])
+            # If every excess is 0, the edge lies just above it, so that the clause holds there.
+            limit = 0.0 if values.any() else warp.margin
+            edge = float(warp(np.array([limit]))[0])
             self._clauses.append((GaussianProcess(data, fit(data, model.encoding)), edge))
 
     def log_prob(self, units: Array) -> Array:
-        """Of meeting the requirement at each row."""
-        features, logs = self._features(units), np.zeros(len(units))
+        """For each row, the logarithm of the probability that it meets the requirement."""
+        features = self._features(units)
+        logs = np.zeros(len(units))
         for gp, edge in self._clauses:
             mean, variance = gp.forecast(features, _SLOPE * features, np.full(len(units), -1))
             logs += log_ndtr((edge - mean) / np.sqrt(variance))
         return logs
+
+
+def _excess(trial: Trial, clause: int) -> float:
+    if clause < len(trial.excesses):
+        return trial.excesses[clause]
+    return np.nan

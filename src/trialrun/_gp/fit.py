@@ -82,7 +82,8 @@ def fit(data: TrainingData, encoding: Encoding) -> KernelParams:
     objective = NegativeLogPosterior(data, encoding)
     scores = np.zeros(len(objective.spreads))
     if len(data.losses):
-        bounds, options = [(-_REACH, _REACH)] * len(scores), {"maxiter": 20, "ftol": 2e-3}
+        bounds = [(-_REACH, _REACH)] * len(scores)
+        options = {"maxiter": 20, "ftol": 2e-3}
         found = minimize(
             objective, scores, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )

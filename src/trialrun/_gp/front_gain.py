@@ -28,7 +28,8 @@ _LEAST_SHARE = 0.5  # of the best new trial's gain, that a running trial must ha
 class FrontGain:
     def __init__(self, search: Search, trials: list[Trial]) -> None:
         self.front = FrontModel(search, trials)
-        self.model, self.costs = self.front.model, CostModel(self.front.model, "cost")
+        self.model = self.front.model
+        self.costs = CostModel(self.model, "cost")
         self.ends_in_time = TimeLimit(search, self.model).allows
         self._price = float(np.interp(maturity(search), (0, 1), PRICE))
         self._tried = self.front.units(self.front.trials)
@@ -62,8 +63,10 @@ class FrontGain:
         front = self.front
         if not len(front.front):
             return 1.0, True
-        forecasts, cost = front.forecast_trial(trial), self._relative_cost(front.units([trial]))[0]
-        chance, improvement = (x[0] for x in front.prospect(forecasts, front.region))
+        forecasts = front.forecast_trial(trial)
+        cost = self._relative_cost(front.units([trial]))[0]
+        prospect = front.prospect(forecasts, front.region)
+        chance, improvement = prospect.chance[0], prospect.improvement[0]
         gain = improvement / (max(1 - done, 0.01) * cost)
         return float(chance), bool(gain >= _LEAST_SHARE * self._of_best_new or front.leads(trial))
 
@@ -73,10 +76,12 @@ class FrontGain:
         return float(np.exp(self.acquisition(rows[:1]))[0])
 
     def _distrust(self, units: Array) -> Array:
-        """A penalty far from every trial, where the models' variance would lure into corners."""
-        ordinal, features = len(self.model.encoding.ordinal), self.model.features
-        tried = features(self._tried)[:, :ordinal]
-        far = cdist(features(units)[:, :ordinal], tried, "chebyshev").min(axis=1) if ordinal else 0
+        """A penalty far from every trial, where high variance would draw the search to corners."""
+        ordinal = len(self.model.encoding.ordinal)
+        if not ordinal:
+            return np.zeros(len(units))
+        tried = self.model.features(self._tried)[:, :ordinal]
+        far = cdist(self.model.features(units)[:, :ordinal], tried, "chebyshev").min(axis=1)
         return np.asarray((np.maximum(far - _RADIUS, 0) / _RADIUS * 3) ** 2)
 
     def _relative_cost(self, units: Array) -> Array:

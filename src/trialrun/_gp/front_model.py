@@ -1,5 +1,6 @@
 """Models of several objectives and of a requirement, and the Pareto front that they see."""
 
+import math
 from functools import cached_property, partial
 from typing import NamedTuple, cast
 
@@ -27,7 +28,7 @@ Forecasts = list[tuple[Array, Array]]  # for each objective, warped means and va
 
 
 class Prospect(NamedTuple):
-    """Of each of some forecasts."""
+    """What each of several forecasts promises."""
 
     chance: Array  # of ending where no trial dominates it
     improvement: Array  # of the hypervolume, in expectation
@@ -37,11 +38,12 @@ class FrontModel:
     """At least one of `trials` must have all its scores."""
 
     def __init__(self, search: Search, trials: list[Trial]) -> None:
-        self.views, signs = views_of(search), np.array(search.signs)
+        self.views = views_of(search)
+        signs = np.array(search.signs)
         scored = [trial for trial in trials if has_scores(trial)]
         feasible = [trial for trial in scored if is_met(trial.excesses)]
         losses = signs * np.reshape([trial.scores for trial in feasible], (-1, len(signs)))
-        depths = np.array(levels(list(map(tuple, losses.tolist()))), dtype=int)
+        depths = np.array(levels([tuple(row) for row in losses.tolist()]), dtype=int)
         self.leaders = [feasible[at] for at in np.argsort(depths, kind="stable")]
         self.front = losses[depths == 0]
         self.running = [trial for trial in trials if trial.status == Status.RUNNING][-_RUNNING:]
@@ -53,8 +55,10 @@ class FrontModel:
         self.model = self.models[self.pace]
         self.failures = FailureModel(max(self.models, key=lambda m: m.observations.broken.sum()))
         self.feasibility = FeasibilityModel(self.model, self.trials)
-        scores = signs * np.array([trial.scores for trial in scored])
-        self._bounds = list(map(bound_of, scores.T)) if search.further else [-np.inf]
+        self._bounds = [-np.inf]
+        if search.further:
+            scores = signs * np.array([trial.scores for trial in scored])
+            self._bounds = [bound_of(column) for column in scores.T]
 
     def units(self, trials: list[Trial]) -> Array:
         encoding = self.model.encoding
@@ -62,7 +66,7 @@ class FrontModel:
 
     @cached_property
     def _reference(self) -> Array:
-        """Beyond the front that is forecast too, or a front that began narrow would stay so."""
+        """It lies beyond the forecast front too, or a front that began narrow would stay so."""
         encoding = self.model.encoding
         drawn = np.random.default_rng(0).random((_DRAWS, len(encoding.names)))
         units = np.concatenate([encoding.snap(drawn), self.units(self.trials)])
@@ -70,7 +74,7 @@ class FrontModel:
         likely = forecast[self.feasibility.log_prob(units) > np.log(0.1)]
         ends = np.concatenate([self.front, np.minimum(likely, np.quantile(forecast, 0.9, axis=0))])
         scaled = ends / (forecast.std(axis=0) + 1e-300)
-        # A point that gains next to nothing on one objective for much on another is no end.
+        # A point that gains very little on one objective and loses much on another is left out.
         traded = scaled + _TRADE * scaled.sum(axis=1, keepdims=True)
         return reference_point(ends[is_nondominated(traded)], forecast)
 
@@ -96,12 +100,13 @@ class FrontModel:
         return np.column_stack([warp.median(mean) for warp, (mean, _) in pairs])
 
     def forecast_trial(self, trial: Trial) -> Forecasts:
-        """Of a running trial's end, given what it has reported."""
+        """The forecasts of a running trial's end, given what it has reported."""
         forecasts = []
         for view, model in zip(self.views, self.models, strict=True):
             own = view.of(trial)
             if view.is_logged_once and own.values and np.isfinite(own.values[-1]):
-                mean, variance = model.warp(view.search.sign * np.array(own.values[-1:]))[0], 1e-10
+                mean = model.warp(view.search.sign * np.array(own.values[-1:]))[0]
+                variance = 1e-10
             else:
                 mean, variance = model.forecast_trial(own, model.curve_of(own))
             forecasts.append((np.array([mean]), np.array([variance])))
@@ -110,16 +115,16 @@ class FrontModel:
     def leads(self, trial: Trial) -> bool:
         """Whether no trial that meets the requirement beat it on everything at its latest rung."""
         model, view = self.model, self.views[self.pace]
-        curve, rows = model.curve_of(view.of(trial)), list(model.observations.trials)
+        curve = model.curve_of(view.of(trial))
+        rows = list(model.observations.trials)
         others = [
             other
             for other in self.trials
             if view.of(other) in rows and not any(excess > 0 for excess in other.excesses)
         ]
         theirs = np.column_stack([each.forecast(self.units(others))[0] for each in self.models])
-        theirs[:, self.pace] = model.losses[
-            [rows.index(view.of(t)) for t in others], len(curve) - 1
-        ]
+        their_rows = [rows.index(view.of(other)) for other in others]
+        theirs[:, self.pace] = model.losses[their_rows, len(curve) - 1]
         own = np.array([mean[0] for mean, _ in self.forecast_trial(trial)])
         own[self.pace] = curve[-1]
         return not np.all(theirs <= own, axis=1).any()
@@ -132,7 +137,8 @@ class FrontModel:
             bars, places = np.unique(ends, return_inverse=True)
             low, high = places.reshape(2, -1)
             chance, distance = warp.below(bars, mean, variance)
-            if np.isfinite(bound := self._bounds[axis]):
+            bound = self._bounds[axis]
+            if np.isfinite(bound):
                 chance[:, bars <= bound] = 0.0
                 distance[:, bars < bound] = warp.below(np.array([bound]), mean, variance)[1]
             chances = chances * (chance[:, high] - chance[:, low])
@@ -146,15 +152,17 @@ def _select(finished: list[Trial], leaders: list[Trial], on_front: int) -> list[
         return finished
     chosen = dict.fromkeys(finished[-_LIMIT // 4 :])
     best = leaders[: max(on_front, _LIMIT // 2)]
-    chosen.update(dict.fromkeys(best[:: -(-len(best) // (_LIMIT * 2 // 3))]))
+    stride = math.ceil(len(best) / (_LIMIT * 2 // 3))
+    chosen.update(dict.fromkeys(best[::stride]))
     room = _LIMIT - len(chosen)
     chosen.update(dict.fromkeys(finished[at * len(finished) // room] for at in range(room)))
     return sorted(chosen, key=lambda trial: trial.number)
 
 
 def _surrogate(view: ObjectiveView, trials: list[Trial]) -> Surrogate:
-    own, encoding = view.each_of(trials), encoding_of(view.search)
-    scored = list(filter(has_score, own))
+    own = view.each_of(trials)
+    encoding = encoding_of(view.search)
+    scored = [trial for trial in own if has_score(trial)]
     features = encoding.features(np.array([encoding.units(trial.flags) for trial in scored]))
     margin = best_margin(features, view.search.sign * np.array([trial.score for trial in scored]))
     view.search.cache.pop(("study", "loss"), None)  # its fit was under another warp

@@ -41,17 +41,21 @@ class Gain:
 
     def __init__(self, search: Search, model: Surrogate) -> None:
         self._search, self.model = search, model
-        self._failures, self.costs = FailureModel(model), CostModel(model, "cost")
+        self._failures = FailureModel(model)
+        self.costs = CostModel(model, "cost")
         self.ends_in_time = TimeLimit(search, model).allows
         self._unexplained = model.gp.params.unexplained(np.log(model.shares))
-        first, mature = _first_stop(model), maturity(search)
+        first = _first_stop(model)
         #: How freely to explore, from 0 to 1. It is 0 until a trial has been pruned.
-        self.boldness = boldness(search) if first < len(model.shares) - 1 else 0.0
+        self.boldness = 0.0
+        if first < len(model.shares) - 1:
+            self.boldness = boldness(search)
         #: The share of a final loss's variance that the first rung explains.
         self.foresight = float(1 - self._unexplained[0])
         self._inflation = float(np.interp(self.boldness, (0, 1), _INFLATION))
-        self._overhead = float(np.interp(mature, (0, 1), PRICE))
-        self._overhead *= _COSTED_PRICE if self.costs.is_known else 1.0
+        self._overhead = float(np.interp(maturity(search), (0, 1), PRICE))
+        if self.costs.is_known:
+            self._overhead *= _COSTED_PRICE
         self._overhead += self.costs.startup / self.costs.usual
         explained = 1 - self._unexplained[first:]
         self._shares = expected_cost(LEADS, model.shares[first:], explained, self._overhead)

@@ -26,7 +26,8 @@ class OpenRegion:
     """What is better than `reference` on every objective, and not dominated by an added point."""
 
     def __init__(self, reference: Array) -> None:
-        self.lower, self.upper = np.full((1, len(reference)), -np.inf), reference[None].copy()
+        self.lower = np.full((1, len(reference)), -np.inf)
+        self.upper = reference[None].copy()
         self.hypervolume = 0.0  # of what the points dominate
 
     @classmethod

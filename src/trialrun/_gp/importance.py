@@ -46,8 +46,12 @@ def importances(search: Search) -> list[Importance]:
         for trial in search.trials
         if trial.status != Status.PRUNED or not any(excess > 0 for excess in trial.excesses)
     ]
-    each = (replace(view.search, trials=view.each_of(kept), cache={}) for view in views_of(search))
-    return [importance(own, judged[:: len(judged) // _MOST_JUDGED + 1]) for own in each]
+    judged = judged[:: len(judged) // _MOST_JUDGED + 1]
+    found = []
+    for view in views_of(search):
+        own = replace(view.search, trials=view.each_of(kept), cache={})
+        found.append(importance(own, judged))
+    return found
 
 
 def importance(search: Search, judged: Sequence[Trial] = ()) -> Importance:
@@ -67,8 +71,10 @@ def importance(search: Search, judged: Sequence[Trial] = ()) -> Importance:
         return np.exp(failures.log_prob_feasible(units))
 
     def counts(units: Array) -> Mask:
-        meets = np.exp(requirement.log_prob(units)) if requirement else 1.0
-        return (feasible(units) > 0.5) & (meets > 0.5)
+        is_counted = feasible(units) > 0.5
+        if requirement is not None:
+            is_counted &= np.exp(requirement.log_prob(units)) > 0.5
+        return is_counted
 
     def score(units: Array) -> Array:
         return np.where(counts(units), model.forecast(units)[0], np.nan)
@@ -85,10 +91,12 @@ def importance(search: Search, judged: Sequence[Trial] = ()) -> Importance:
         and _explained(model.gp, model.losses[data.trials, data.levels]) >= _LEAST_EXPLAINED
         and _unknown(model, counts) <= _MOST_UNKNOWN
     )
-    return Importance(
-        _shares(score, model.encoding) if knows_score else {},
-        _shares(feasible, model.encoding) if knows_failure else {},
-    )
+    found = Importance({}, {})
+    if knows_score:
+        found.score.update(_shares(score, model.encoding))
+    if knows_failure:
+        found.failure.update(_shares(feasible, model.encoding))
+    return found
 
 
 def _linear_warp(losses: Array) -> Warp:
@@ -115,7 +123,9 @@ def _explained(gp: GaussianProcess, values: Array) -> float:
     # The errors of the simplest forecast: the mean of the level's other values.
     plain = (values * counts - np.bincount(levels, values)[levels])[shared] / (counts[shared] - 1)
     errors = gp.held_out_errors()[shared]
-    return float(1 - errors @ errors / (plain @ plain)) if plain @ plain > 1e-12 else 0.0
+    if plain @ plain > 1e-12:
+        return float(1 - errors @ errors / (plain @ plain))
+    return 0.0
 
 
 def _unknown(model: Surrogate, counts: Callable[[Array], Mask]) -> float:
@@ -123,14 +133,19 @@ def _unknown(model: Surrogate, counts: Callable[[Array], Mask]) -> float:
     encoding = model.encoding
     units = encoding.snap(np.random.default_rng(0).random((_DRAWS, len(encoding.names))))
     mean, variance = model.forecast(units[counts(units)])
-    return float(variance.mean() / (variance.mean() + mean.var())) if len(mean) else 1.0
+    if not len(mean):
+        return 1.0
+    return float(variance.mean() / (variance.mean() + mean.var()))
 
 
 def _shares(function: Callable[[Array], Array], encoding: Encoding) -> dict[str, float]:
     """A flag's effect is how much `function` changes when that flag alone is drawn again."""
     rng = np.random.default_rng(0)
-    first, second = (encoding.snap(rng.random((_DRAWS, len(encoding.names)))) for _ in range(2))
-    base, effects = function(first), {}
+    shape = _DRAWS, len(encoding.names)
+    first = encoding.snap(rng.random(shape))
+    second = encoding.snap(rng.random(shape))
+    base = function(first)
+    effects = {}
     for column, name in enumerate(encoding.names):
         if encoding.domains[column].size > 1:
             changed = first.copy()

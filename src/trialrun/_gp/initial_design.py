@@ -30,13 +30,17 @@ def boldness(search: Search) -> float:
 
 
 def _growth(search: Search, half: int, power: int) -> float:
+    if search.size <= _SMALL_SPACE:
+        return 0.0
     ended = len(search.trials) - len(running_trials(search))
-    return float(ended**power / (ended**power + half**power)) if search.size > _SMALL_SPACE else 0.0
+    return float(ended**power / (ended**power + half**power))
 
 
 def design_size(search: Search) -> int:
     """How many trials are spread over the space before the model takes over."""
-    return _DESIGN * 2 // 3 if search.prior else _DESIGN
+    if search.prior:
+        return _DESIGN * 2 // 3
+    return _DESIGN
 
 
 def is_probe(search: Search, trial: Trial) -> bool:

@@ -13,16 +13,21 @@ _LATEST = 24  # completed trials, which show the shape of an objective's curve
 
 class ObjectiveView:
     def __init__(self, search: Search, index: int) -> None:
-        self._index, self._name = index, [None, *search.further][index]
+        self._index = index
+        self._name = [None, *search.further][index]
         self._copies: dict[tuple[Trial, bool], Trial] = {}
-        self.rungs, self.is_logged_once = Rungs(), False
-        sign, prior = search.signs[index], self.each_of(search.prior)
+        self.rungs = Rungs()
+        self.is_logged_once = False
+        sign = search.signs[index]
+        prior = self.each_of(search.prior)
         self.search = replace(search, sign=sign, further={}, trials=[], prior=prior, cache={})
 
     def of(self, trial: Trial) -> Trial:
         """`trial` with this objective's curve. A value that is logged once survives a pruning."""
         key = trial, self.is_logged_once
-        own = self._copies.get(key) or self._copies.setdefault(key, Trial(trial.number, {}))
+        own = self._copies.get(key)
+        if own is None:
+            own = self._copies[key] = Trial(trial.number, {})
         vars(own).update(vars(trial))
         if self._name is not None:
             own.steps, own.values, own.folds = trial.curves.get(self._name) or Curve([], [], [])
@@ -32,13 +37,16 @@ class ObjectiveView:
         return own
 
     def each_of(self, trials: list[Trial]) -> list[Trial]:
-        """Less those that were pruned before they told anything of this objective."""
+        """`of` each trial, except those that were pruned before they reported this objective."""
         return [own for own in map(self.of, trials) if own.values or own.status != Status.PRUNED]
 
     def learn_shape(self, completed: list[Trial]) -> None:
         whole = self.each_of(completed)
         self.is_logged_once = all(len(trial.values) < 2 for trial in whole)
-        self.rungs = Rungs() if self.is_logged_once else build_rungs(self.search, whole)
+        if self.is_logged_once:
+            self.rungs = Rungs()
+        else:
+            self.rungs = build_rungs(self.search, whole)
 
 
 def has_front(search: Search) -> bool:

@@ -35,7 +35,8 @@ def select(search: Search, trials: Sequence[Trial]) -> list[Trial]:
     stopped = [t for t in trials[-3 * _LIMIT : -share] if t.status == Status.PRUNED]
     stopped.sort(key=lambda trial: -len(trial.steps))
     chosen.update(dict.fromkeys(stopped[: max(2 * share + 10 - len(chosen), 0)]))
-    room, older = _LIMIT - len(chosen), len(trials) - share
+    room = _LIMIT - len(chosen)
+    older = len(trials) - share
     chosen.update(dict.fromkeys(trials[i * older // room] for i in range(room)))
     return sorted(chosen, key=lambda trial: trial.number)
 
@@ -62,16 +63,15 @@ def gather(
     ends, scores = np.full((2, len(trials)), np.nan)
     broken, cut = np.zeros((2, len(trials)), dtype=bool)
     for i, trial in enumerate(trials):
-        row = rows.get(trial) or (
-            encoding.units(trial.flags),
-            rungs.losses(search, trial),
-            _end(search, trial),
-        )
+        row = rows.get(trial)
+        if row is None:
+            row = encoding.units(trial.flags), rungs.losses(search, trial), _end(search, trial)
         if trial.status != Status.RUNNING:
             rows[trial] = row
         units[i], curve, ends[i] = row
         if not curve and trial.status == Status.PRUNED and trial.values:
-            curve, cut[i] = [search.sign * trial.values[-1]], True
+            curve = [search.sign * trial.values[-1]]
+            cut[i] = True
         losses[i, : len(curve)] = curve
         if has_score(trial):
             scores[i] = search.sign * (trial.score or 0.0)
@@ -86,7 +86,7 @@ def gather(
     losses = np.where(held, scores[:, None], losses)
     losses[~np.logical_and.accumulate(np.isfinite(losses), axis=1)] = np.nan
     kept = losses[~cut & ~np.isnan(losses[:, 0]), 0]
-    if len(kept):  # a trial that was cut though its loss was good was cut for its flags
+    if len(kept):  # A good loss cannot explain the pruning, so treat the point as infeasible.
         broken |= cut & (losses[:, 0] < np.sort(kept)[len(kept) // 2])
     running = np.array([trial.status == Status.RUNNING for trial in trials], dtype=bool)
     failed = np.array([trial.status == Status.FAILED for trial in trials], dtype=bool)
@@ -110,8 +110,10 @@ def _ties(trials: Sequence[Trial]) -> Iterator[tuple[int, int]]:
     """The row of each trial that was stopped as a tie, and that of the twin whose end it shares."""
     longest = sorted(trials, key=lambda trial: -len(trial.values))[:_TWINS]
     for i, trial in enumerate(trials):
-        is_candidate = trial.status == Status.PRUNED and twin_of(trial, longest)
-        if is_candidate and (twin := tie_of(trial, trials)):
+        if trial.status != Status.PRUNED or not twin_of(trial, longest):
+            continue
+        twin = tie_of(trial, trials)
+        if twin is not None:
             yield i, trials.index(twin)
 
 

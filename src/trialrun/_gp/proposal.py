@@ -28,12 +28,16 @@ _DESIGN_DRAWS = 4  # a point of the initial design is the cheapest of so many
 
 
 def propose(search: Search, rng: Generator, startup_trials: int | None) -> Point:
-    encoding, gain = encoding_of(search), _gain(search)
+    encoding = encoding_of(search)
+    gain = _gain(search)
     design = design_size(search) if startup_trials is None else startup_trials
     if gain is None:
         return _design_point(search, encoding, _spread(search, encoding, design, rng))
     if len(search.trials) >= design:
-        rows = _ranked(search, gain, rng) if isinstance(gain, Gain) else gain.ranked(rng)
+        if isinstance(gain, Gain):
+            rows = _ranked(search, gain, rng)
+        else:
+            rows = gain.ranked(rng)
         return _first_allowed(search, encoding, _in_time(gain, rows))
     rows = _spread(search, encoding, design, rng)
     if len(search.trials) > 1:
@@ -44,9 +48,13 @@ def propose(search: Search, rng: Generator, startup_trials: int | None) -> Point
 
 def _gain(search: Search) -> Gain | FrontGain | None:
     if has_front(search):
-        return front_gain_of(search) if any(map(has_scores, search.trials)) else None
+        if not any(map(has_scores, search.trials)):
+            return None
+        return front_gain_of(search)
     rungs = rungs_of(search)
-    return gain_of(search, rungs) if can_model(search, rungs) else None
+    if not can_model(search, rungs):
+        return None
+    return gain_of(search, rungs)
 
 
 def _ranked(search: Search, gain: Gain, rng: Generator) -> Array:
@@ -58,8 +66,9 @@ def _ranked(search: Search, gain: Gain, rng: Generator) -> Array:
             return rows[np.argsort(-gain.acquisition(rows), kind="stable")]
     units = model.observations.units
     starts = units[np.argsort(model.forecast(units)[0], kind="stable")[:_LEADERS]]
-    refine = len(running_trials(search)) < _CROWD
-    rows = optimize_acqf(gain.acquisition, model.encoding, starts, rng, _ROUNDS * refine)
+    is_crowded = len(running_trials(search)) >= _CROWD
+    rounds = 0 if is_crowded else _ROUNDS
+    rows = optimize_acqf(gain.acquisition, model.encoding, starts, rng, rounds)
     return rows[np.argsort(_is_near_copy(model, rows), kind="stable")]
 
 
@@ -100,9 +109,12 @@ def _in_time(gain: Gain | FrontGain, rows: Array) -> Array:
 
 def _design_point(search: Search, encoding: Encoding, rows: Array) -> Point:
     """The warm start's best point if it has not been tried, else the first allowed row."""
-    point, known = _first_allowed(search, encoding, rows), warm_start_best(search)
-    untried = known and not any(repeats(trial, known) for trial in search.trials)
-    return point | known if untried and search.allows(point | known) else point
+    point = _first_allowed(search, encoding, rows)
+    known = warm_start_best(search)
+    is_untried = known and not any(repeats(trial, known) for trial in search.trials)
+    if is_untried and search.allows(point | known):
+        return point | known
+    return point
 
 
 def _spread(search: Search, encoding: Encoding, count: int, rng: Generator) -> Array:

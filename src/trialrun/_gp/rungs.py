@@ -39,7 +39,11 @@ class Rungs:
 
     def settled(self, search: Search, trial: Trial, index: int) -> int:
         """Like `passed`, but a rung whose value may be a spike waits for the next report."""
-        return self.passed(trial, index - _may_be_spike(search, trial, index)) if index >= 0 else 0
+        if index < 0:
+            return 0
+        if _may_be_spike(search, trial, index):
+            index -= 1
+        return self.passed(trial, index)
 
     def losses(self, search: Search, trial: Trial) -> list[float]:
         """The loss at each rung that `trial` has reached; infinite where it had diverged."""
@@ -56,12 +60,15 @@ class Rungs:
 def rungs_of(search: Search) -> Rungs:
     """The study's rungs. Until a trial completes, they follow the furthest of parallel trials."""
     rungs = cached_by_results(search, "rungs", lambda: build_rungs(search, search.trials))
-    if rungs.training is not None or len(running := running_trials(search)) < 2:
+    if rungs.training is not None:
+        return rungs
+    running = running_trials(search)
+    if len(running) < 2:
         return rungs
     leader = max(running, key=lambda trial: len(trial.steps))
     if len(leader.steps) < 2:
         return rungs
-    reports = 1 << len(leader.steps).bit_length() - 1
+    reports = 1 << (len(leader.steps).bit_length() - 1)  # rounded down to a power of two
     return cached(search, "guess", (leader, reports), lambda: _guess_rungs(leader, reports))
 
 
@@ -79,7 +86,8 @@ def build_rungs(search: Search, trials: Sequence[Trial]) -> Rungs:
     if training is None:
         return Rungs()
     longest = whole[0]
-    reports = range(int(len(longest.steps) > _SHORT), len(longest.steps))
+    first = 1 if len(longest.steps) > _SHORT else 0
+    reports = range(first, len(longest.steps))
     shares = set()
     for share in _SHARES:  # moved to the nearest real report, so that no two rungs share one
         after = reports[0] + bisect_left(

@@ -10,7 +10,7 @@ from trialrun._gp import kernel
 from trialrun._gp.encoding import Array
 
 _MARGINS = np.geomspace(0.01, 30, 10)  # of the values' usual spread
-_TIE = 1e-3  # the same
+_TIE = 1e-3  # of the values' usual spread
 _CAP = 3.0  # on a logarithm's excess over the upper quartile
 
 
@@ -27,11 +27,16 @@ class ShiftedLog:
     @classmethod
     def fitted(cls, values: Array, margin: float) -> "ShiftedLog":
         seen = values[~np.isnan(values)]
-        floor = (seen.min() if len(seen) else 0.0) - margin
-        logs = np.log(np.maximum(seen - floor, margin)) if len(seen) else np.zeros(1)
+        if len(seen):
+            floor = seen.min() - margin
+            logs = np.log(np.maximum(seen - floor, margin))
+        else:
+            floor = -margin
+            logs = np.zeros(1)
         cap = np.quantile(logs, 0.75) + _CAP
         logs = np.minimum(logs, cap)
-        return cls(floor, margin, cap, logs.mean(), logs.std() if np.ptp(logs) else 1.0)
+        deviation = logs.std() if np.ptp(logs) else 1.0
+        return cls(floor, margin, cap, logs.mean(), deviation)
 
     def __call__(self, values: Array) -> Array:
         logs = np.log(np.maximum(values - self.floor, self.margin / 4))
@@ -77,4 +82,7 @@ def best_margin(features: Array, values: Array) -> float:
 def bound_of(values: Array) -> float:
     """The least value, if several trials have it: it is then a limit, such as an error of 0."""
     gaps = values - values.min()
-    return float(values.min()) if np.sum(gaps <= 1e-9 * gaps.max()) > 1 and gaps.any() else -np.inf
+    at_least = np.sum(gaps <= 1e-9 * gaps.max())
+    if at_least > 1 and gaps.any():
+        return float(values.min())
+    return -np.inf

@@ -23,7 +23,8 @@ class TrialForecast:
     """The model's forecast of a running trial's final loss."""
 
     def __init__(self, search: Search, trial: Trial, rungs: Rungs) -> None:
-        self._trial, self._gain = trial, gain_of(search, rungs, trial)
+        self._trial = trial
+        self._gain = gain_of(search, rungs, trial)
         self._model = model = self._gain.model
         self._curve = model.curve_of(trial)
         self._mean, self._variance = model.forecast_trial(trial, self._curve)

@@ -51,7 +51,9 @@ class Surrogate:
         self.shares = np.array([*rungs.shares, 1.0])
         self._log_progress = np.log(self.shares)
         self._settled = finished[: _refit_size(len(finished))]
-        self._warm = _warm_start(search) if name == "study" else None
+        self._warm = None
+        if name == "study":
+            self._warm = _warm_start(search)
         self.observations = observations = self._gather(select(search, finished) + running)
         self._conditions = infer_conditions(self.encoding, observations.units[~observations.unsure])
         self.warp = warp(observations.losses)
@@ -97,7 +99,9 @@ class Surrogate:
     def incumbent(self) -> float:
         """The loss to beat: the mean of the best observed, which is noisy, and the best fitted."""
         scored = self.observations.units[~np.isnan(self.losses[:, -1])]
-        fitted = float(self.forecast(scored)[0].min()) if len(scored) else self.best
+        if not len(scored):
+            return self.best
+        fitted = float(self.forecast(scored)[0].min())
         return (self.best + fitted) / 2
 
     @cached_property
@@ -115,7 +119,9 @@ class Surrogate:
         ends, _ = self.forecast(observations.units[rows], rows)
         losses = self.losses.copy()
         scores = losses[~np.isnan(losses[:, -1]), -1]
-        usual = np.median(scores if len(scores) else ends)
+        if not len(scores):
+            scores = ends
+        usual = np.median(scores)
         floors = np.select([observations.running, observations.cut], [-np.inf, usual], self.best)
         losses[rows, -1] = np.maximum(ends, floors[rows])
         gp = GaussianProcess(self._loss_data(observations, losses), self.gp.params)
@@ -138,7 +144,9 @@ class Surrogate:
             return TrainingData(np.zeros(1), levels, rows, features, slope * features, values[rows])
 
         data = tabulate(self.observations)
-        return GaussianProcess(data, self._params(what, tabulate)) if len(data.losses) else None
+        if not len(data.losses):
+            return None
+        return GaussianProcess(data, self._params(what, tabulate))
 
     def _gather(self, trials: Sequence[Trial]) -> Observations:
         return gather(self._search, trials, self.encoding, self.rungs)
@@ -184,13 +192,14 @@ class Surrogate:
 
 def _refit_size(count: int) -> int:
     """How many trials the kernel is fitted to. It grows by about a fifth, or by 16 at most."""
-    return count - count % min(1 << max(count.bit_length() - 3, 0), 16)
+    interval = min(1 << max(count.bit_length() - 3, 0), 16)
+    return count - count % interval
 
 
 def _warm_start(search: Search) -> Surrogate | None:
     def build() -> Surrogate | None:
-        enough = sum(map(has_score, search.prior)) > 1
-        rungs = build_rungs(search, search.prior)
-        return Surrogate(search, search.prior, rungs, "prior") if enough else None
+        if sum(map(has_score, search.prior)) < 2:
+            return None
+        return Surrogate(search, search.prior, build_rungs(search, search.prior), "prior")
 
     return cached(search, "warm", (list(search.prior), encoding_of(search)), build)

@@ -19,13 +19,17 @@ def log_warp(losses: Array) -> Warp:
     learning curve nearly straight. Shifting or scaling the losses changes nothing.
     """
     seen = ~np.isnan(losses)
-    least = losses[seen].min() / 4 if seen.any() else 0.0  # quartered, so that nothing overflows
+    least = 0.0
+    if seen.any():
+        least = losses[seen].min() / 4  # quartered, so that nothing overflows
     gaps = losses / 4 - least
     if not (gaps > 0).any():
         return lambda losses: np.sign(losses / 4 - least)
     reached = seen.any(axis=1)
     latest = gaps[reached, seen[reached].sum(axis=1) - 1]
-    behind = latest[latest > 0] if (latest > 0).any() else gaps[gaps > 0]
+    behind = latest[latest > 0]
+    if not len(behind):
+        behind = gaps[gaps > 0]
     margin = np.sort(behind)[round(_MARGIN * (len(behind) - 1))]
 
     def logs_of(gaps: Array) -> Array:
@@ -51,9 +55,11 @@ def align(scores: Array, ends: Array) -> Array:
     both = np.isfinite(ends) & np.isfinite(scores)
     if not both.any() or np.array_equal(scores[both], ends[both]):
         return scores
-    (low, middle, high), (end_low, end_middle, end_high) = (
-        np.quantile(each[both], (0.25, 0.5, 0.75)) for each in (scores, ends)
-    )
-    stretch = (end_high - end_low) / (high - low) if high > low and end_high > end_low else 1.0
+    quartiles = 0.25, 0.5, 0.75
+    low, middle, high = np.quantile(scores[both], quartiles)
+    end_low, end_middle, end_high = np.quantile(ends[both], quartiles)
+    stretch = 1.0
+    if high > low and end_high > end_low:
+        stretch = (end_high - end_low) / (high - low)
     aligned: Array = end_middle + (scores - middle) * stretch
     return aligned

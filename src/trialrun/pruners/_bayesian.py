@@ -12,7 +12,7 @@ from trialrun._search.capabilities import Capability
 from trialrun._search.search import Search, Trial
 from trialrun._search.ties import tie_of
 from trialrun._values.validation import check_number
-from trialrun.pruners._curves import PEERS, where
+from trialrun.pruners._curves import PEERS, shown_chance, where
 from trialrun.pruners._front import judge_by_front
 
 _CHANCE = (0.1, 0.6)  # at the start of a frugal search, and once it is mature
@@ -40,7 +40,8 @@ class Bayesian:
     def judge(self, search: Search, trial: Trial) -> str | None:
         if has_front(search):
             return judge_by_front(search, trial, self._least_chance(search), self.warmup_steps)
-        rungs, last = rungs_of(search), len(trial.steps) - 1
+        rungs = rungs_of(search)
+        last = len(trial.steps) - 1
         rung = rungs.settled(search, trial, last)
         if rungs.training is None or rung <= rungs.settled(search, trial, last - 1):
             return None
@@ -50,18 +51,24 @@ class Bayesian:
             return None
         if rungs.losses(search, trial)[-1:] == [math.inf]:
             return f"it had diverged by {where(trial)}"
-        if twin := tie_of(trial, search.trials[-PEERS:]):
+        twin = tie_of(trial, search.trials[-PEERS:])
+        if twin is not None:
             return f"up to {where(trial)} it repeated the curve of trial {twin.number}"
         others = (t for t in reversed(search.trials) if t is not trial)
         peers = list(islice((t for t in others if rungs.passed(t, -1) >= rung), _PEERS))
         probe = is_probe(search, trial) and rungs.shares[rung - 1] >= PROBE
-        if not (len(peers) == _PEERS or (probe and peers)) or not can_model(search, rungs):
+        least_peers = 1 if probe else _PEERS
+        if len(peers) < least_peers or not can_model(search, rungs):
             return None
         return self._consult(search, trial, rungs, probe)
 
     def _least_chance(self, search: Search) -> float:
-        usual = _CHANCE[0] + (_CHANCE[1] - _CHANCE[0]) * boldness(search) ** 2 * search.frugal
-        return usual if self.chance is None else self.chance
+        if self.chance is not None:
+            return self.chance
+        first, mature = _CHANCE
+        if not search.frugal:
+            return first
+        return first + (mature - first) * boldness(search) ** 2
 
     def _consult(self, search: Search, trial: Trial, rungs: Rungs, probe: bool) -> str | None:
         from trialrun._gp.stopping_rule import TrialForecast
@@ -75,7 +82,7 @@ class Bayesian:
             return None
         if forecast.beats_fresh_start():
             return None
-        chance = f"{forecast.chance:.0%}" if forecast.chance >= 0.01 else "under 1%"
+        chance = shown_chance(forecast.chance)
         return f"at {where(trial)} its chance of beating the best was {chance}"
 
 

@@ -21,10 +21,14 @@ class LossCurve:
         self.bests: list[float] = []  # the lowest loss so far
 
     def add(self, step: float, loss: float) -> None:
-        loss = loss if math.isfinite(loss) else math.inf
+        if not math.isfinite(loss):
+            loss = math.inf
         self.steps.append(step)
         self.losses.append(loss)
-        self.bests.append(min(loss, self.bests[-1]) if self.bests else loss)
+        if self.bests and self.bests[-1] < loss:
+            self.bests.append(self.bests[-1])
+        else:
+            self.bests.append(loss)
 
     def best_by(self, step: float) -> float | None:
         """The lowest loss up to `step`, or `None` if the curve does not span that step."""
@@ -46,7 +50,8 @@ def curve_of(search: Search, trial: Trial, fold: Any) -> LossCurve:
         curves[key].add(trial.steps[index], search.sign * trial.values[index])
     kept[trial] = (len(trial.steps), curves)
     if len(kept) > 8 * PEERS:
-        del kept[next(iter(kept))]
+        least_recent = next(iter(kept))
+        del kept[least_recent]
     return curves.get(fold) or LossCurve()
 
 
@@ -73,9 +78,20 @@ def may_be_over(search: Search, trial: Trial) -> bool:
 
 def where(trial: Trial) -> str:
     fold = fold_of(trial, -1)
-    return f"step {trial.steps[-1]:.10g}" + ("" if fold is None else f" of fold {fold}")
+    step = f"step {trial.steps[-1]:.10g}"
+    if fold is None:
+        return step
+    return f"{step} of fold {fold}"
 
 
 def shown(search: Search, loss: float) -> str:
     """A loss as the user logged it."""
-    return f"{search.sign * loss:.6g}" if math.isfinite(loss) else "not finite"
+    if not math.isfinite(loss):
+        return "not finite"
+    return f"{search.sign * loss:.6g}"
+
+
+def shown_chance(chance: float) -> str:
+    if chance >= 0.01:
+        return f"{chance:.0%}"
+    return "under 1%"

@@ -8,7 +8,7 @@ from trialrun._gp.objective_views import pace_of, views_of
 from trialrun._search.best_trials import has_scores
 from trialrun._search.cache import cached
 from trialrun._search.search import Search, Trial
-from trialrun.pruners._curves import where
+from trialrun.pruners._curves import shown_chance, where
 
 _PEERS = 2  # trials that must have completed
 
@@ -25,7 +25,8 @@ def judge_by_front(search: Search, trial: Trial, least: float, warmup_steps: flo
     if own.steps and (judged.get(trial) == last or rungs.training.may_be_over(own)):
         return None  # the report is of another metric, or the training has been paid for
     judged[trial] = last
-    if (own.steps or [0])[-1] < warmup_steps:
+    step = own.steps[-1] if own.steps else 0
+    if step < warmup_steps:
         return None
     if any(excess > 0 for excess in trial.excesses):
         return "it breaks the requirement"
@@ -41,6 +42,7 @@ def judge_by_front(search: Search, trial: Trial, least: float, warmup_steps: flo
     chance, is_worth_it = front_gain_of(search, trial).judge(trial, done)
     if chance >= least or is_worth_it:
         return None
-    goal = "joining the front" if search.further else "being the best that meets the requirement"
-    shown = f"{chance:.0%}" if chance >= 0.01 else "under 1%"
-    return f"at {where(own)} its chance of {goal} was {shown}"
+    goal = "being the best that meets the requirement"
+    if search.further:
+        goal = "joining the front"
+    return f"at {where(own)} its chance of {goal} was {shown_chance(chance)}"

@@ -42,14 +42,21 @@ class _Halving:
         if training is None:
             return None
         rung = (training.origin + training.length) / self.factor**_RUNGS
-        return rung if rung > 0 else None
+        if rung > 0:
+            return rung
+        return None
 
     def _rung_reached(self, search: Search, trial: Trial, first: float) -> float | None:
         """The highest rung that the latest report was the first to reach."""
-        steps, rung, reached = own_curve(search, trial).steps, first, None
+        steps = own_curve(search, trial).steps
+        reached = None
+        rung = first
         while rung <= steps[-1] < math.inf:
-            reached, rung = rung, rung * self.factor
-        return reached if reached and (len(steps) == 1 or steps[-2] < reached) else None
+            reached = rung
+            rung = rung * self.factor
+        if reached is not None and (len(steps) == 1 or steps[-2] < reached):
+            return reached
+        return None
 
     def _judge(
         self, search: Search, trial: Trial, rung: float, rivals: Iterable[Trial]
@@ -65,7 +72,8 @@ class _Halving:
         if len(bests) < 2 or may_be_over(search, trial):
             return None
         keep = math.ceil((len(bests) + 1) / self.factor)
-        own, bar = own_curve(search, trial).bests[-1], sorted(bests)[keep - 1]
+        own = own_curve(search, trial).bests[-1]
+        bar = sorted(bests)[keep - 1]
         if own <= bar:
             return None
         return (
@@ -84,8 +92,12 @@ class SuccessiveHalving(_Halving):
 
     def judge(self, search: Search, trial: Trial) -> str | None:
         first = self._first_rung(search)
-        rung = first and self._rung_reached(search, trial, first)
-        return self._judge(search, trial, rung, reversed(search.trials)) if rung else None
+        if first is None:
+            return None
+        rung = self._rung_reached(search, trial, first)
+        if rung is None:
+            return None
+        return self._judge(search, trial, rung, reversed(search.trials))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,8 +117,10 @@ class Hyperband(_Halving):
 
     def judge(self, search: Search, trial: Trial) -> str | None:
         first = self._first_rung(search)
-        rung = first and self._rung_reached(search, trial, first)
-        if not first or not rung:
+        if first is None:
+            return None
+        rung = self._rung_reached(search, trial, first)
+        if rung is None:
             return None
         # Hyperband's shares of the trials, which give each bracket about the same training.
         weights = [self.factor**rungs / (rungs + 1) for rungs in reversed(range(self.brackets))]
@@ -120,4 +134,6 @@ class Hyperband(_Halving):
             return None
         rivals = (each for each in reversed(search.trials) if bracket(each) == own)
         reason = self._judge(search, trial, rung, rivals)
-        return reason and f"{reason} in bracket {own + 1}"
+        if reason is None:
+            return None
+        return f"{reason} in bracket {own + 1}"

@@ -24,7 +24,8 @@ class _Behind:
         check_number("min_trials", self.min_trials, 1, whole=True, example=2)
 
     def _judge(self, search: Search, trial: Trial, keep: float, bar_name: str) -> str | None:
-        step, curve = trial.steps[-1], own_curve(search, trial)
+        step = trial.steps[-1]
+        curve = own_curve(search, trial)
         if step < self.warmup_steps or not _is_due(len(curve.steps)):
             return None
         count = max(PEERS, self.startup_trials, self.min_trials)
@@ -36,7 +37,10 @@ class _Behind:
             return None
         place = keep / 100 * (len(bests) - 1)
         low, high = bests[math.floor(place)], bests[math.ceil(place)]
-        bar = high if high in (low, math.inf) else low + (high - low) * (place % 1)
+        if high in (low, math.inf):
+            bar = high
+        else:
+            bar = low + (high - low) * (place % 1)
         if curve.bests[-1] <= bar or may_be_over(search, trial):
             return None
         return (
@@ -47,7 +51,8 @@ class _Behind:
 
 def _is_due(reports: int) -> bool:
     """Whether to judge now: at each of the first 128 reports, then about every 1% of reports."""
-    return reports % (1 << max(reports.bit_length() - 7, 0)) == 0
+    interval = 1 << max(reports.bit_length() - 7, 0)
+    return reports % interval == 0
 
 
 def _completed(search: Search, count: int) -> list[Trial]:

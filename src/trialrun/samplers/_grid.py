@@ -19,9 +19,11 @@ MAX_COMBINATIONS = 100_000
 
 
 def sample_size(count: int, fraction: float | None) -> int:
-    if fraction is not None and not (is_number(fraction) and 0 < fraction <= 1):
+    if fraction is None:
+        return count
+    if not (is_number(fraction) and 0 < fraction <= 1):
         raise UsageError(f"sample is a fraction above 0 and at most 1, got {fraction!r}.")
-    return count if fraction is None else math.ceil(count * fraction - 1e-9)
+    return math.ceil(count * fraction - 1e-9)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,13 +59,17 @@ class Grid:
         return sample_size(sum(1 for _ in fresh.untried(iter)), self.sample)
 
     def propose(self, search: Search, rng: Generator) -> Point | None:
-        space, count, points, head = search.cache.get(Grid) or (None, 0, iter(()), None)
+        space, count, points, head = search.cache.get(Grid, (None, 0, iter(()), None))
         if space != search.space:
-            space, count, points = dict(search.space), self.count(search), search.untried(iter)
+            space = dict(search.space)
+            count = self.count(search)
+            points = search.untried(iter)
             head = next(points, None)
         while head is not None and not search.allows(head):  # keep it until a trial has used it
             head = next(points, None)
         search.cache[Grid] = space, count, points, head
         if self.sample is None:
             return head
-        return Random().propose(search, rng) if len(search.trials) < count else None
+        if len(search.trials) >= count:
+            return None
+        return Random().propose(search, rng)

@@ -13,7 +13,12 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
 _FOR_SEVERAL_OBJECTIVES = (
-    *("TPESampler", "GPSampler", "NSGAIISampler", "NSGAIIISampler", "RandomSampler", "QMCSampler"),
+    "TPESampler",
+    "GPSampler",
+    "NSGAIISampler",
+    "NSGAIIISampler",
+    "RandomSampler",
+    "QMCSampler",
     "BoTorchSampler",
 )
 

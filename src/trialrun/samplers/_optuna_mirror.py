@@ -61,18 +61,24 @@ class OptunaMirror:
         if trial.status == Status.RUNNING:
             return
         notes = self._withdraw(place)
-        flags = {n: v for n, v in trial.flags.items() if n in self._axes and v in search.space[n]}
-        state, curve = TrialState.FAIL, {}
-        scores = list(trial.scores) if search.further else [trial.score]
-        if trial.excesses:  # which Optuna's samplers read as its constraints
-            notes["constraints"] = [x if x == x else math.inf for x in trial.excesses]
-        if (has_scores if search.further else has_score)(trial):
+        flags = {
+            name: value
+            for name, value in trial.flags.items()
+            if name in self._axes and value in search.space[name]
+        }
+        if trial.excesses:  # Optuna's samplers read these as the trial's constraints
+            notes["constraints"] = [_nan_as_inf(excess) for excess in trial.excesses]
+        scores = _scores(search, trial)
+        state = TrialState.FAIL
+        curve = {}
+        if scores is not None:
             state = TrialState.COMPLETE
         elif trial.status == Status.PRUNED and trial.values and not search.further:
-            state, curve = TrialState.PRUNED, {len(trial.values): trial.values[-1]}
+            state = TrialState.PRUNED
+            curve = {len(trial.values): trial.values[-1]}
         result = optuna.trial.create_trial(
             state=state,
-            values=scores if state == TrialState.COMPLETE else None,
+            values=scores,
             params={name: self._axes[name].to_optuna(value) for name, value in flags.items()},
             distributions={name: self._axes[name].distribution for name in flags},
             intermediate_values=curve,
@@ -112,21 +118,41 @@ class _Axis:
         if isinstance(domain, Choice):
             plain = all(isinstance(v, str | int | float | None) and v == v for v in domain)
             self._native = plain and len(set(domain)) == domain.size
-            units = [domain.to_unit(value) for value in domain]
-            self.distribution = CategoricalDistribution(domain.values if self._native else units)
+            if self._native:
+                self.distribution = CategoricalDistribution(domain.values)
+            else:
+                self.distribution = CategoricalDistribution([domain.to_unit(v) for v in domain])
         elif domain.step is None and domain.sampling != "reverse_log":
             kind: Any = IntDistribution if domain.integer else FloatDistribution
             self.distribution = kind(domain.low, domain.high, log=domain.sampling == "log")
         else:
-            self._native, self.distribution = False, FloatDistribution(0.0, 1.0)
+            self._native = False
+            self.distribution = FloatDistribution(0.0, 1.0)
 
     def to_optuna(self, value: Any) -> Any:
-        return value if self._native else self._domain.to_unit(value)
+        if self._native:
+            return value
+        return self._domain.to_unit(value)
 
     def from_optuna(self, value: Any) -> Any:
-        if self._native:
-            return value.item() if isinstance(value, np.generic) else value
-        return self._domain.from_unit(float(value))
+        if not self._native:
+            return self._domain.from_unit(float(value))
+        if isinstance(value, np.generic):
+            return value.item()
+        return value
+
+
+def _scores(search: Search, trial: Trial) -> list[Any] | None:
+    """The trial's score on each objective, if it has them all."""
+    if search.further and has_scores(trial):
+        return list(trial.scores)
+    if not search.further and has_score(trial):
+        return [trial.score]
+    return None
+
+
+def _nan_as_inf(excess: float) -> float:
+    return math.inf if math.isnan(excess) else excess
 
 
 def _reseed(sampler: Any, rng: Generator) -> None:
