@@ -30,7 +30,7 @@ from trialrun._values.formatting import some
 _META = "meta.yaml"
 _STATUSES = {"FINISHED": Status.COMPLETED, "FAILED": Status.FAILED, "KILLED": Status.INTERRUPTED}
 
-# For a path within an experiment, where it is if the store was moved with its artifacts.
+# Given a path within an experiment: where it may be, if the store was moved with its artifacts.
 Beside = Callable[[str], list[Path]]
 
 
@@ -42,8 +42,11 @@ def experiments_in(folder: Path) -> list[Path]:
             return [folder]
         return []
     sound = [each for each in found if b"experiment_id" in (each / _META).read_bytes()]
-    damaged = (each for each in folder.glob("[!.]*") if sound and each not in sound)
-    return [*sound, *(each for each in damaged if any(each.glob(f"{'?' * 32}/{_META}")))]
+    if not sound:
+        return []
+    others = [each for each in folder.glob("[!.]*") if each not in sound]
+    damaged = [each for each in others if any(each.glob(f"{'?' * 32}/{_META}"))]  # they hold runs
+    return sound + damaged
 
 
 def _library(module: str) -> Any:
@@ -63,11 +66,13 @@ def from_folder(folder: Path, scratch: Path) -> Store:
     }
 
     def load(run: Path) -> ForeignRun | None:
-        shutil.rmtree(copy := scratch / run.parent.name, ignore_errors=True)
+        copy = scratch / run.parent.name
+        shutil.rmtree(copy, ignore_errors=True)
         copy.mkdir()
         shutil.copyfile(run.parent / _META, copy / _META)
         _copy_entry(run, copy / run.name)
-        for model in (Path("models", each.name) for each in run.glob("outputs/m-*")):
+        for output in run.glob("outputs/m-*"):
+            model = Path("models", output.name)
             if (run.parent / model).is_dir():
                 _copy_entry(run.parent / model, copy / model)
         extent = [stamp[:2] for stamp in _stamps(run / "metrics")]
@@ -91,15 +96,17 @@ def _copy_entry(source: Path, copy: Path) -> None:
 
 
 def _start(run: Path) -> int:
-    """Only to number the trials in order."""
+    """The run's start time, or 0. It serves only to number the trials in order."""
     with suppress(OSError, ValueError, IndexError):
         return int((run / _META).read_bytes().partition(b"\nstart_time:")[2].split()[0])
     return 0
 
 
 def from_database(path: Path, scratch: Path) -> Store:
-    copy, utils = private_copy(path, scratch), _library("store.db.utils")
-    utils._upgrade_db(utils.create_sqlalchemy_engine(url := f"sqlite:///{copy}"))
+    copy = private_copy(path, scratch)
+    url = f"sqlite:///{copy}"
+    utils = _library("store.db.utils")
+    utils._upgrade_db(utils.create_sqlalchemy_engine(url))
     store = _library("store.tracking.sqlalchemy_store").SqlAlchemyStore(url, str(scratch))
     ids = column(copy, "SELECT run_uuid FROM runs ORDER BY start_time")
 
@@ -117,22 +124,27 @@ def from_database(path: Path, scratch: Path) -> Store:
 @cache
 def _study(store: Any, id: str) -> ForeignStudy | None:
     experiment = store.get_experiment(id)
+    if experiment.lifecycle_stage != "active":
+        return None
     key = digest("mlflow", id, experiment.creation_time or experiment.name)
-    return (
-        ForeignStudy(experiment.name, key, {}, {})
-        if experiment.lifecycle_stage == "active"
-        else None
-    )
+    return ForeignStudy(experiment.name, key, {}, {})
 
 
 def _run(store: Any, id: str, beside: Beside, extent: object) -> ForeignRun | None:
     """`extent` changes when a point is added to any curve."""
     run = store.get_run(id)
     info, data = run.info, run.data
-    if info.lifecycle_stage != "active" or not (study := _study(store, info.experiment_id)):
+    if info.lifecycle_stage != "active":
+        return None
+    study = _study(store, info.experiment_id)
+    if study is None:
         return None
     artifacts, remote = _artifacts(store, run, beside)
-    files = [(folder, stamps) for folder in artifacts.values() if (stamps := _stamps(folder))]
+    files = []
+    for folder in artifacts.values():
+        stamps = _stamps(folder)
+        if stamps:
+            files.append((folder, stamps))
     labels = (sorted(each.items()) for each in (data.params, data.tags))
     stamp = digest(info.status, info.end_time, extent, files, *labels)
 
@@ -146,7 +158,8 @@ def _run(store: Any, id: str, beside: Beside, extent: object) -> ForeignRun | No
                 else:
                     log({name: each.value}, each.timestamp / 1000, each.step, None)
         tags = {name: x for name, x in data.tags.items() if not name.startswith("mlflow.")}
-        if parent := data.tags.get("mlflow.parentRunId"):
+        parent = data.tags.get("mlflow.parentRunId")
+        if parent:
             tags["mlflow_parent_run_id"] = parent
         commit = data.tags.get("mlflow.source.git.commit")
         return {
@@ -171,7 +184,8 @@ def _artifacts(store: Any, run: Any, beside: Beside) -> tuple[dict[str, Path], l
     """The local folders, by their place among the run's files, and the addresses of the others."""
     wanted = [(".", run.info.run_id, run.info.artifact_uri or "")]
     wanted += [(m.name, f"models/{m.model_id}", m.artifact_location) for m in _models(store, run)]
-    folders, remote = dict[str, Path](), []
+    folders: dict[str, Path] = {}
+    remote = []
     for name, place, uri in wanted:
         address = urlsplit(uri)
         places = list(beside(f"{place}/artifacts"))
@@ -179,10 +193,15 @@ def _artifacts(store: Any, run: Any, beside: Beside) -> tuple[dict[str, Path], l
             places.append(Path(url2pathname(address.path)))
         if not places:
             remote.append(uri)
-        elif folder := next((each for each in places if address.path and each.is_dir()), None):
-            is_taken = name in folders or ("." in folders and (folders["."] / name).exists())
-            is_plain = name == "." or re.fullmatch(r"\w[\w -]*", name)
-            folders[name if is_plain and not is_taken else Path(place).name] = folder
+            continue
+        found = [each for each in places if address.path and each.is_dir()]
+        if not found:
+            continue
+        is_taken = name in folders or ("." in folders and (folders["."] / name).exists())
+        is_plain = name == "." or re.fullmatch(r"\w[\w -]*", name)
+        if is_taken or not is_plain:
+            name = Path(place).name
+        folders[name] = found[0]
     return folders, remote
 
 
@@ -201,4 +220,6 @@ def _stamps(folder: Path) -> list[tuple[Any, ...]]:
 
 def _value(text: str) -> Any:
     """Python writes no number as `1.10` or `1234e56`, so those are a version and a hash."""
-    return text if re.fullmatch(r"\d+\.\d+0|\d\d+e\d+", text) else infer(text)
+    if re.fullmatch(r"\d+\.\d+0|\d\d+e\d+", text):
+        return text
+    return infer(text)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -56,10 +57,7 @@ def _store(storage: Any, studies: list[tuple[Any, list[int]]]) -> Store:
             began = None
             with suppress(Exception):  # its first trial is then named as damaged
                 began = storage.get_trial(ids[0]).datetime_start
-            names = frozen.system_attrs.get("study:metric_names") or [
-                f"value_{at}" if frozen.directions[1:] else "value"
-                for at in range(len(frozen.directions))
-            ]
+            names = _objective_names(frozen)
             pairs = zip(names, (way.name.lower() for way in frozen.directions), strict=True)
             objectives = dict(sorted(pairs, key=lambda pair: pair[1] == "maximize"))  # as `tune`
             key = digest("optuna", frozen.study_name, began)
@@ -69,6 +67,19 @@ def _store(storage: Any, studies: list[tuple[Any, list[int]]]) -> Store:
                 yield f"trial {number} of {study.name}", partial(load, id)
 
     return Store("Optuna", runs(), sum(len(ids) for _, ids in studies))
+
+
+def _objective_names(frozen: Any) -> list[str]:
+    names: list[str] | None = frozen.system_attrs.get("study:metric_names")
+    if names:
+        return names
+    if len(frozen.directions) == 1:
+        return ["value"]
+    return [f"value_{at}" for at in range(len(frozen.directions))]
+
+
+def _seconds(time: datetime | None) -> float | None:
+    return None if time is None else time.timestamp()
 
 
 def _run(
@@ -83,25 +94,28 @@ def _run(
             study.space[name] = domain_to_json(domains[name])
 
     def read(log: Log) -> dict[str, Any]:
-        start, end = (x and x.timestamp() for x in (trial.datetime_start, trial.datetime_complete))
-        start, status = start or end or 0, _STATUSES.get(trial.state.name)
+        end = _seconds(trial.datetime_complete)
+        start = _seconds(trial.datetime_start) or end or 0
+        status = _STATUSES.get(trial.state.name)
         curve = sorted(trial.intermediate_values.items())
         for step, value in curve:  # Optuna keeps no time for these
             log({names[0]: value}, end or start, step, None)
-        fields = {"start": start, "end": end, "status": status}
+        fields: dict[str, Any] = {"start": start, "end": end, "status": status}
         fields |= {"flags": to_jsonable(trial.params), "properties": to_jsonable(trial.user_attrs)}
         if status == Status.COMPLETED:
             scores = dict(zip(names, trial.values, strict=True))
-            if not curve or curve[-1][1] != scores[names[0]]:
-                log(scores, end or start, curve[-1][0] if curve else None, None)
-            fields["score"] = scores[next(iter(study.objectives))]
-            fields["scores"] = (
-                {name: scores[name] for name in study.objectives} if names[1:] else None
-            )
+            last_step, last_value = curve[-1] if curve else (None, None)
+            if not curve or last_value != scores[names[0]]:
+                log(scores, end or start, last_step, None)
+            first, *further = study.objectives
+            fields["score"] = scores[first]
+            if further:
+                fields["scores"] = {name: scores[name] for name in study.objectives}
         elif status == Status.PRUNED and trial.values and not curve:
             fields["pruned_values"] = list(trial.values)
         listed = dict(enumerate(trial.system_attrs.get("constraints") or ()))
-        if constraints := sorted(getattr(trial, "constraints", listed).items()):
+        constraints = sorted(getattr(trial, "constraints", listed).items())
+        if constraints:
             fields["excesses"] = [float(excess) for _, excess in constraints]
             fields["unmet"] = [f"constraint {name} <= 0" for name, x in constraints if x > 0]
         distributions = trial.distributions.items()
@@ -118,7 +132,9 @@ def _domain(distribution: Any) -> Choice | Range:
     if hasattr(distribution, "choices"):
         return Choice(tuple(to_jsonable(distribution.choices)))
     is_whole = type(distribution).__name__.startswith("Int")
-    step = None if is_whole and distribution.step == 1 else distribution.step
+    step = distribution.step
+    if is_whole and step == 1:
+        step = None
     sampling = "log" if distribution.log else "linear"
     return Range(distribution.low, distribution.high, step, sampling, is_whole)
 

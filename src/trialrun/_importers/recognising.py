@@ -17,13 +17,17 @@ def open_store(path: Path, scratch: Path) -> Store:
         if mlflow.experiments_in(path):
             return mlflow.from_folder(path, scratch)
         for name in ("mlflow.db", "mlruns"):
-            if (inner := path / name).exists():
+            inner = path / name
+            if inner.exists():
                 raise UsageError(f"{path} is no store itself. Name the one in it, such as {inner}.")
-        if files := tensorboard.event_files(path):
+        files = tensorboard.event_files(path)
+        if files:
             return tensorboard.from_folder(path, files)
+        message = f"{path} holds no runs. {_KNOWN}"
         beside = path.with_name("mlflow.db")
-        hint = f" MLflow's runs may be in {beside}." if beside.exists() else ""
-        raise UsageError(f"{path} holds no runs. {_KNOWN}{hint}")
+        if beside.exists():
+            message += f" MLflow's runs may be in {beside}."
+        raise UsageError(message)
     if not path.is_file():
         raise UsageError(f"there is no file or folder {path}. {_KNOWN}")
     with open(path, "rb") as file:

@@ -27,8 +27,11 @@ def event_files(folder: Path) -> dict[Path, list[str]]:
     """The names of each folder's event files. A runs folder's own copies are left out."""
     found = {}
     for at, folders, names in os.walk(folder):
-        folders[:] = [] if layout.MARKER in names else sorted(folders)
-        if files := sorted(name for name in names if "tfevents" in name):
+        if layout.MARKER in names:
+            folders.clear()
+        folders.sort()
+        files = sorted(name for name in names if "tfevents" in name)
+        if files:
             found[Path(at)] = files
     return found
 
@@ -61,7 +64,8 @@ def _owners(top: Path, files: dict[Path, list[str]]) -> dict[Path, Path]:
         is_split = folder.parent in files or folder.parent / "train" in files
         if folder.name in ("train", *PREFIXES) and is_split:
             owners[folder] = folder.parent
-        if outer := next((each for each in folder.parents if each in files), None):
+        outer = next((each for each in folder.parents if each in files), None)
+        if outer is not None:
             reader, names = _start_of(folder / files[folder][0], _LONGEST_SUMMARY)
             place = folder.relative_to(outer).as_posix()
             if any(place in (name, name.replace("/", "_")) for name in names):
@@ -102,9 +106,13 @@ def _run(
             if not reader.offsets[str(path)]:
                 raise ValueError(f"{path.name} holds no event")
         reader.finish()
-        name = folder.relative_to(top).as_posix() if folder != top else top.name
+        name = top.name
+        if folder != top:
+            name = folder.relative_to(top).as_posix()
+        if number > 1:
+            name += f"-{number}"
         return {
-            "name": name if number == 1 else f"{name}-{number}",
+            "name": name,
             "start": min(times, default=reader.time),
             "end": max(times, default=reader.time),
             "status": Status.COMPLETED,
@@ -112,7 +120,8 @@ def _run(
             "flags": {name: x for data in reader.hparams for name, x in _flags(data).items()},
         }
 
-    if not (paths := [path for path in limits if path.stat().st_size]):
+    paths = [path for path in limits if path.stat().st_size]
+    if not paths:
         return None
     first = min(paths, key=lambda path: path.name)  # its name has the second, and the host
     with open(first, "rb") as file:
@@ -129,17 +138,27 @@ def _trainings(paths: list[Path], home: Path) -> list[Limits]:
     trainings: list[Limits] = []
     for folder in dict.fromkeys(path.parent for path in paths):
         files = [path for path in paths if path.parent == folder]
-        number, so_far = 0, dict[str, tuple[float, float]]()
+        number = 0
+        so_far: dict[str, tuple[float, float]] = {}  # each curve's first and last step
         for path in files:
-            spans = _spans(path, home) if len(files) > 1 else {}
-            back = {n: spans[n][0] for n in spans if n in so_far and spans[n][0] < so_far[n][1]}
+            spans = {}
+            if len(files) > 1:
+                spans = _spans(path, home)
+            back = {
+                name: first
+                for name, (first, _) in spans.items()
+                if name in so_far and first < so_far[name][1]
+            }
             if any(step <= so_far[name][0] for name, step in back.items()):
-                number, so_far, back = number + 1, {}, {}
+                number += 1
+                so_far = {}
+                back = {}
             if number == len(trainings):
                 trainings.append({})
             for earlier, limits in trainings[number].items():
-                for name in back if earlier.parent == folder else ():
-                    limits[name] = min(back[name], limits.get(name, math.inf))
+                if earlier.parent == folder:
+                    for name, step in back.items():
+                        limits[name] = min(step, limits.get(name, math.inf))
             trainings[number][path] = {}
             for name, (first, last) in spans.items():
                 so_far[name] = so_far.get(name, (first, last))[0], last
@@ -151,7 +170,8 @@ def _spans(path: Path, home: Path) -> dict[str, tuple[float, float]]:
     spans: dict[str, tuple[float, float]] = {}
 
     def note(reading: Reading) -> None:
-        step, [name] = reading.step or 0, reading.values
+        [name] = reading.values
+        step = reading.step or 0
         spans[name] = spans.get(name, (step, step))[0], step
 
     reader = EventReader(note, Warner(), home=home)
@@ -163,10 +183,13 @@ def _spans(path: Path, home: Path) -> dict[str, tuple[float, float]]:
 
 def _purged_from(paths: list[Path]) -> dict[Path, float]:
     """For each file, the step from which a later writer in its folder has discarded its events."""
-    limits, steps = {}, dict[Path, float]()
+    limits = {}
+    steps: dict[Path, float] = {}
     for path in reversed(paths):
         limits[path] = steps.get(path.parent, math.inf)
-        if (step := _start_of(path, 3)[0].resumed_at) is not None:
+        reader, _ = _start_of(path, 3)
+        step = reader.resumed_at
+        if step is not None:
             steps[path.parent] = min(step, limits[path])
     return dict(reversed(limits.items()))
 
@@ -176,12 +199,12 @@ def _flags(data: bytes) -> dict[str, Any]:
     for module in _HPARAMS:
         with suppress(ImportError):
             info = import_module(module).HParamsPluginData.FromString(data).session_start_info
-            values = {
-                n: getattr(x, x.WhichOneof("kind") or "string_value")
-                for n, x in info.hparams.items()
-            }
-            return {
-                n: int(x) if isinstance(x, float) and x.is_integer() else x
-                for n, x in sorted(values.items())
-            }
+            flags = {}
+            for name in sorted(info.hparams):
+                message = info.hparams[name]
+                value = getattr(message, message.WhichOneof("kind") or "string_value")
+                if isinstance(value, float) and value.is_integer():
+                    value = int(value)
+                flags[name] = value
+            return flags
     return {}

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from hashlib import sha256
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +36,14 @@ class ImportedStudy:
         if further:
             settings |= {"further_objectives": further, "format": layout.NEWEST_FORMAT}
         stem = study.name.strip().encode()[:60].decode(errors="ignore") or "imported"
-        for number in count(1):
-            if folder := _folder_for(root, stem if number == 1 else f"{stem}-{number}", settings):
-                self.folder = folder
-                break
-        self.settings, self._space = self.folder.settings(), study.space
+        folder = _folder_for(root, stem, settings)
+        number = 1
+        while folder is None:
+            number += 1
+            folder = _folder_for(root, f"{stem}-{number}", settings)
+        self.folder: StudyFolder = folder
+        self.settings = folder.settings()
+        self._space = study.space
         self._highest = max(self.folder.numbers(), default=0)
         _check_objectives(self.settings, study)
 
@@ -51,7 +53,7 @@ class ImportedStudy:
         return "source" in self.settings
 
     def number_for(self, id: str, wanted: int | None) -> int:
-        """An interrupted import may have claimed it already."""
+        """The trial number of the run `id`, which an interrupted import may have claimed."""
         for number in (wanted, self._highest):
             if number and (self.folder.claimed(number) or {}).get("id") == id:
                 return number
@@ -91,7 +93,8 @@ def _folder_for(root: Path, name: str, settings: dict[str, Any]) -> StudyFolder 
 class RunWriter:
     def __init__(self, root: Path, source: str, copies_files: bool) -> None:
         self._root, self._source, self._copies_files = root, source, copies_files
-        self._warn, self._secrets = Warner(), Secrets.from_environment()
+        self._warn = Warner()
+        self._secrets = Secrets.from_environment()
         self.studies: dict[str, ImportedStudy] = {}
 
     def write(self, run: ForeignRun) -> str:
@@ -105,8 +108,10 @@ class RunWriter:
         stamp = f"{run.stamp} {copies}"
         if earlier == stamp or (folder / layout.owner_log(2)).exists():  # it has gone on here
             return "unchanged"
-        if was and (study := StudyFolder(self._root, StudyKey.of_run(was))).exists():
-            _check_objectives(study.settings(), run.study)
+        if was:
+            study = StudyFolder(self._root, StudyKey.of_run(was))
+            if study.exists():
+                _check_objectives(study.settings(), run.study)
         layout.prepare_root(self._root)
         with layout.draft_in(self._root) as draft:
             draft.mkdir()
@@ -120,8 +125,10 @@ class RunWriter:
             (draft / layout.HEADER).write_bytes(dumps(document))
             _move_in(draft, folder)
         study = StudyFolder(self._root, StudyKey.of_run(place))
-        if study.exists() and "source" in (settings := study.settings()):
-            rescore(read_record(folder), settings)
+        if study.exists():
+            settings = study.settings()
+            if "source" in settings:
+                rescore(read_record(folder), settings)
         return "updated" if was else "new"
 
     def _place(self, run: ForeignRun, id: str) -> dict[str, Any]:
@@ -131,29 +138,32 @@ class RunWriter:
         return {**study.folder.header(), "trial": study.number_for(id, run.trial)}
 
     def _write_events(self, draft: Path, run: ForeignRun, copies: bool) -> dict[str, Any]:
-        media, last = MediaWriter(str(draft), 1, "imported"), 0.0
+        media = MediaWriter(str(draft), 1, "imported")
+        last = 0.0
+
+        def add_media(name: str, item: Any, place: dict[str, Any]) -> None:
+            if item.problem:
+                self._warn(name, f"{name!r} is left out: {item.problem}")
+                return
+            data = item.data
+            if isinstance(data, str):
+                data = self._secrets.hide(data).encode()
+            media.add(place | {"name": clean_text(name), "kind": item.kind}, item.suffix, data)
 
         def log(values: Mapping[str, Any], time: float, step: float | None, fold: Any) -> None:
             nonlocal last
-            last, numbers = max(last, time), {}
-            place = {
-                k: x for k, x in (("t", time), ("step", step), ("fold", fold)) if x is not None
-            }
+            last = max(last, time)
+            place = {"t": time, "step": step, "fold": fold}
+            place = {key: value for key, value in place.items() if value is not None}
+            numbers = {}
             for name, value in values.items():
-                if not isinstance(value, list):
-                    numbers[name] = number_text(value) if value - value else value
-                for item in (each._encoded for each in value) if isinstance(value, list) else ():
-                    if item.problem:
-                        self._warn(name, f"{name!r} is left out: {item.problem}")
-                        continue
-                    data = (
-                        self._secrets.hide(item.data).encode()
-                        if isinstance(item.data, str)
-                        else item.data
-                    )
-                    media.add(
-                        place | {"name": clean_text(name), "kind": item.kind}, item.suffix, data
-                    )
+                if isinstance(value, list):
+                    for each in value:
+                        add_media(name, each._encoded, place)
+                elif value - value:  # NaN or an infinity
+                    numbers[name] = number_text(value)
+                else:
+                    numbers[name] = value
             if numbers:
                 events.write(dumps(place | {"m": numbers}))
 
@@ -162,7 +172,8 @@ class RunWriter:
             artifacts = fields.pop("artifacts", {}).items()
             notes = [_bring(each, draft / layout.FILES / at, copies) for at, each in artifacts]
             fields["dropped"] = "; ".join(filter(None, [*notes, fields.get("dropped")])) or None
-            if system := fields.pop("system", None):
+            system = fields.pop("system", None)
+            if system:
                 system_log(draft, 1).write_bytes(b"".join(map(dumps, system)))
             if not fields["status"]:
                 reason = "it had not ended when it was imported; import it again once it has"
@@ -180,10 +191,13 @@ def _bring(source: Path, files: Path, copies: bool) -> str | None:
         return None
     bring = shutil.copy2 if copies else os.symlink
     for at, _, names in os.walk(source):
-        (target := files / os.path.relpath(at, source)).mkdir(parents=True, exist_ok=True)
+        target = files / os.path.relpath(at, source)
+        target.mkdir(parents=True, exist_ok=True)
         for name in names:
             bring(os.path.join(at, name), target / name)
-    return None if copies else f"linked to {source}"
+    if copies:
+        return None
+    return f"linked to {source}"
 
 
 def _move_in(draft: Path, folder: Path) -> None:
@@ -193,5 +207,6 @@ def _move_in(draft: Path, folder: Path) -> None:
         return
     paths = [Path(at, name) for at, _, names in os.walk(draft) for name in names]
     for path in sorted(paths, key=lambda path: path == draft / layout.HEADER):
-        (target := folder / path.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
+        target = folder / path.relative_to(draft)
+        target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)

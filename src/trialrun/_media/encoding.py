@@ -28,7 +28,8 @@ _SLACK = 1e-3  # by which rounding may exceed a range
 def as_array(data: Any) -> NDArray[Any]:
     if hasattr(data, "detach"):  # torch, whose bfloat16 NumPy lacks
         data = data.detach().cpu()
-        data = data.float() if "bfloat" in str(data.dtype) else data
+        if "bfloat" in str(data.dtype):
+            data = data.float()
     array = np.asarray(data)
     if "bfloat" in array.dtype.name:
         return array.astype(np.float32)
@@ -37,25 +38,35 @@ def as_array(data: Any) -> NDArray[Any]:
     return array
 
 
+def _content(file: str | os.PathLike[str] | bytes) -> bytes:
+    if isinstance(file, bytes):
+        return file
+    return Path(file).read_bytes()
+
+
 def image(data: Any, range: tuple[float, float] | None, channels: str | None) -> File:
     import PIL.Image
 
-    file = BytesIO()
     if isinstance(data, str | os.PathLike | bytes):
-        content = data if isinstance(data, bytes) else Path(data).read_bytes()
+        content = _content(data)
         data = PIL.Image.open(BytesIO(content))
         if data.format in _SHOWN_FORMATS and not range:
             return _SHOWN_FORMATS[data.format], content
-    if hasattr(figure := getattr(data, "figure", data), "savefig") or hasattr(data, "savefig"):
+    figure = data
+    if not hasattr(figure, "savefig"):
+        figure = getattr(data, "figure", None)
+    if hasattr(figure, "savefig"):
         from trialrun._run.plots import png_of
 
-        return ".png", png_of(data if hasattr(data, "savefig") else figure)
+        return ".png", png_of(figure)
+    if isinstance(data, PIL.Image.Image):
+        channels = "last"
     if not isinstance(data, PIL.Image.Image) or data.mode[0] in "IF" or range:
-        channels = "last" if isinstance(data, PIL.Image.Image) else channels
         data = PIL.Image.fromarray(_bytes(_channels_last(as_array(data), channels), range))
-    (data if data.mode in ("1", "L", "LA", "P", "RGB", "RGBA") else data.convert("RGB")).save(
-        file, "PNG"
-    )
+    if data.mode not in ("1", "L", "LA", "P", "RGB", "RGBA"):
+        data = data.convert("RGB")
+    file = BytesIO()
+    data.save(file, "PNG")
     return ".png", file.getvalue()
 
 
@@ -79,19 +90,24 @@ def _channels_last(pixels: NDArray[Any], channels: str | None) -> NDArray[Any]:
             f"an image has a height, a width, and 1, 3 or 4 channels; got the shape {shape}. "
             "For a batch, log a list of images."
         )
-    pixels = np.moveaxis(pixels, 0, 2) if first else pixels
-    return pixels[..., 0] if pixels.shape[2] == 1 else pixels
+    if first:
+        pixels = np.moveaxis(pixels, 0, 2)
+    if pixels.shape[2] == 1:
+        return pixels[..., 0]
+    return pixels
 
 
 def _bytes(pixels: NDArray[Any], range: tuple[float, float] | None) -> NDArray[np.uint8]:
     if pixels.dtype == np.uint8 and range is None and pixels.max() != 1:
         return pixels
-    least, most, is_whole = float(pixels.min()), float(pixels.max()), pixels.dtype.kind in "iu"
+    least, most = float(pixels.min()), float(pixels.max())
+    is_whole = pixels.dtype.kind in "iu"
     if not np.isfinite([least, most]).all():
         raise ValueError(
             "the image holds NaN or an infinity. Replace those, as np.nan_to_num does."
         )
-    low, high = range or (0, 255 if is_whole else 1)
+    white = 255 if is_whole else 1
+    low, high = range or (0, white)
     if not low < high:
         raise ValueError(f"range is the values of black and of white, got {range!r}.")
     if range is None and (least < -_SLACK or most > high + _SLACK or (is_whole and most == 1)):
@@ -121,7 +137,10 @@ def histogram(data: Any, bins: Any, counts: Any) -> File:
         odd, amounts = np.unique(values[~np.isfinite(values)], return_counts=True)
         rest = list(zip(odd.tolist(), odd.tolist(), amounts.tolist(), strict=True))
         values = values[np.isfinite(values)]
-        counts, bins = np.histogram(values, _edges(values, bins)) if len(values) else ([], [0])
+        if len(values):
+            counts, bins = np.histogram(values, _edges(values, bins))
+        else:
+            counts, bins = [], [0]
     elif data is not None or np.ndim(bins) != 1 or len(bins) != len(counts) + 1:
         raise ValueError("with counts, give no data, and as bins the edges: one more than counts.")
     edges, amounts = np.asarray(bins).tolist(), np.asarray(counts).tolist()
@@ -138,7 +157,9 @@ def _edges(values: NDArray[Any], bins: Any) -> Any:
         if most > bins[-1]:
             edges.append(most)
         return edges
-    return 1 if least < most and np.isclose(least, most, rtol=1e-12, atol=0) else bins
+    if least < most and np.isclose(least, most, rtol=1e-12, atol=0):
+        return 1  # the values are too close together for several bins
+    return bins
 
 
 def table(data: Any, columns: Sequence[str] | None) -> File:
@@ -147,7 +168,8 @@ def table(data: Any, columns: Sequence[str] | None) -> File:
     if columns is None and names is not None:
         return _csv([names, *rows])
     if names is not None and columns is not None:
-        if unknown := [name for name in columns if name not in names]:
+        unknown = [name for name in columns if name not in names]
+        if unknown:
             raise ValueError(f"the table has no column {unknown[0]!r}, only {names!r:.100}.")
         places = [names.index(name) for name in columns]
         return _csv([columns, *([row[at] for at in places] for row in rows)])
@@ -165,9 +187,11 @@ def _rows_of(data: Any) -> tuple[list[Any] | None, list[Any]]:
         return list(names), [[_number(cell) for cell in row] for _, row in lines]
     if hasattr(data, "reset_index"):  # pandas: an index that is no row number is a column
         is_plain = data.index.name is None and list(data.index) == [*range(len(data))]
-        frame = data.to_frame() if data.ndim == 1 else data
-        frame = frame if is_plain else frame.reset_index()
-        return list(frame.columns), list(frame.itertuples(index=False))
+        if data.ndim == 1:
+            data = data.to_frame()
+        if not is_plain:
+            data = data.reset_index()
+        return list(data.columns), list(data.itertuples(index=False))
     if isinstance(data, Mapping) and any(isinstance(each, Mapping) for each in data.values()):
         return _rows_by_key(data)
     if isinstance(data, Mapping):
@@ -178,7 +202,9 @@ def _rows_of(data: Any) -> tuple[list[Any] | None, list[Any]]:
         if len({len(each) for each in data.values()}) > 1:
             raise ValueError("a table's columns have one length, and these differ.")
         return list(data), list(zip(*data.values(), strict=True))
-    rows = list(data.tolist() if hasattr(data, "tolist") else data)
+    if hasattr(data, "tolist"):
+        data = data.tolist()
+    rows = list(data)
     if rows and all(isinstance(row, Mapping) for row in rows):
         keys = list({name: None for row in rows for name in row})
         return keys, [[row.get(name) for name in keys] for row in rows]
@@ -197,38 +223,45 @@ def _rows_by_key(columns: Mapping[Any, Any]) -> tuple[list[Any], list[Any]]:
 
 
 def _number(cell: str) -> Any:
-    """So that a negative number is not taken for a spreadsheet's formula."""
-    with suppress(ValueError):
-        if cell[:1] in ("-", "+") and is_number(value := infer(cell)):
-            return value
+    """A cell with a sign as a number, so that it is not taken for a spreadsheet's formula."""
+    if cell.startswith(("-", "+")):
+        with suppress(ValueError):
+            value = infer(cell)
+            if is_number(value):
+                return value
     return cell
 
 
 def _csv(rows: Sequence[Any]) -> File:
-    write_csv((map(_cell, row) for row in rows), file := StringIO())
+    file = StringIO()
+    write_csv((map(_cell, row) for row in rows), file)
     return ".csv", file.getvalue()
 
 
 def _cell(value: Any) -> Any:
     if hasattr(value, "_is_media") or type(value).__module__.startswith("wandb."):
         return f"({type(value).__name__}, not kept)"
-    is_tensorflows = hasattr(value, "numpy") and not hasattr(value, "tolist")
-    return to_jsonable(value.numpy() if is_tensorflows else value)
+    if hasattr(value, "numpy") and not hasattr(value, "tolist"):  # a TensorFlow tensor
+        value = value.numpy()
+    return to_jsonable(value)
 
 
 def audio(data: Any, rate: int | None) -> File:
     if isinstance(data, str | os.PathLike | bytes):
-        content = data if isinstance(data, bytes) else Path(data).read_bytes()
-        for start in filter(content.startswith, _SOUNDS):
-            return _SOUNDS[start], content
+        content = _content(data)
+        for start, suffix in _SOUNDS.items():
+            if content.startswith(start):
+                return suffix, content
         raise ValueError("a sound's file is WAV, MP3, Ogg or FLAC, and this is none of them.")
     samples = as_array(data)
     if not (rate and rate > 0):
         raise ValueError("a sound needs its samples a second, as in tr.Audio(samples, 16000).")
-    samples = samples.reshape(-1, 1) if samples.size == max(samples.shape, default=1) else samples
+    if samples.size == max(samples.shape, default=1):  # one channel
+        samples = samples.reshape(-1, 1)
     if samples.ndim != 2 or (min(samples.shape) > 2) or max(samples.shape) <= 2:
         raise ValueError(f"a sound has one or two channels; got the shape {samples.shape}.")
-    samples = samples.T if len(samples) <= 2 else samples
+    if len(samples) <= 2:  # the channels come first
+        samples = samples.T
     if samples.dtype != np.int16:
         if samples.dtype.kind != "f" or not np.abs(samples).max() <= 1 + _SLACK:
             raise ValueError(
@@ -236,7 +269,8 @@ def audio(data: Any, rate: int | None) -> File:
                 f"{samples.min():.4g} to {samples.max():.4g}. Scale them."
             )
         samples = (samples.astype(np.float64).clip(-1, 1) * 32767).round()
-    with wave.open(file := BytesIO(), "wb") as sound:
+    file = BytesIO()
+    with wave.open(file, "wb") as sound:
         sound.setparams((samples.shape[1], 2, int(rate), 0, "NONE", ""))
         sound.writeframes(samples.astype("<i2").tobytes())
     return ".wav", file.getvalue()

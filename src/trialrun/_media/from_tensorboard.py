@@ -11,7 +11,8 @@ _DOUBLE = 2  # as TensorFlow's DataType
 
 def media_of(value: Any, plugin: str) -> list[Any]:
     """`plugin` is the one that its tag's first summary named."""
-    kind, strings = value.WhichOneof("value"), list(value.tensor.string_val)
+    kind = value.WhichOneof("value")
+    strings = list(value.tensor.string_val)
     if kind == "image":
         return [Image(value.image.encoded_image_string)]
     if kind == "audio":
@@ -26,12 +27,15 @@ def media_of(value: Any, plugin: str) -> list[Any]:
         return [Audio(each) for each in strings[::2]]
     if plugin == "text":
         return [Text("\n".join(each.decode(errors="replace") for each in strings))]
-    if plugin == "histograms" and len(buckets := _numbers(value.tensor).reshape(-1, 3)):
-        return [Histogram(counts=buckets[:, 2], bins=[*buckets[:, 0], buckets[-1, 1]])]
+    if plugin == "histograms":
+        buckets = _numbers(value.tensor).reshape(-1, 3)
+        if len(buckets):
+            return [Histogram(counts=buckets[:, 2], bins=[*buckets[:, 0], buckets[-1, 1]])]
     return []
 
 
 def _numbers(tensor: Any) -> Any:
     if tensor.tensor_content:
-        return np.frombuffer(tensor.tensor_content, "<f8" if tensor.dtype == _DOUBLE else "<f4")
+        dtype = "<f8" if tensor.dtype == _DOUBLE else "<f4"
+        return np.frombuffer(tensor.tensor_content, dtype)
     return np.array(tensor.double_val or tensor.float_val)

@@ -21,11 +21,13 @@ class _Media:
     _is_media = True
 
     def _encode(self, kind: str, caption: Any, encode: Callable[[], encoding.File]) -> None:
-        caption = None if caption is None else clean_text(str(caption))[:1000]
+        if caption is not None:
+            caption = clean_text(str(caption))[:1000]
         try:
             suffix, data = encode()
-            text = clean_text(data) if isinstance(data, str) else data
-            self._encoded = Encoded(kind, caption, suffix, text)
+            if isinstance(data, str):
+                data = clean_text(data)
+            self._encoded = Encoded(kind, caption, suffix, data)
         except Exception as error:  # `log` warns of it, with the name
             self._encoded = Encoded(kind, caption, problem=str(error) or type(error).__name__)
 

@@ -11,7 +11,8 @@ from trialrun._search.requirement import is_met
 from trialrun._search.search import Point, Search, Trial
 from trialrun._status import Status
 
-_BLOCK, _COMPLETED = 512, Status.COMPLETED  # an enum's members are slow to look up
+_BLOCK = 512
+_COMPLETED = Status.COMPLETED  # an enum's members are slow to look up
 
 
 def has_score(trial: Trial) -> bool:
@@ -31,7 +32,9 @@ def best_of(search: Search, finished: Sequence[Trial], count: int) -> list[Trial
         return heapq.nsmallest(count, scored, key=lambda trial: search.sign * (trial.score or 0.0))
 
     older = finished[: len(finished) - len(finished) % _BLOCK]
-    known = cached(search, ("best", count), older, lambda: among(older)) if older else []
+    known = []
+    if older:
+        known = cached(search, ("best", count), older, lambda: among(older))
     return among([*known, *finished[len(older) :]])
 
 
@@ -41,5 +44,8 @@ def warm_start_best(search: Search) -> Point:
     prior = search.prior
     if search.has_requirement:
         prior = [trial for trial in prior if is_met(trial.excesses)]
-    flags = next((best.flags for best in best_of(search, prior, 1)), {})
+    best = best_of(search, prior, 1)
+    if not best:
+        return {}
+    flags = best[0].flags
     return {name: each for name, each in flags.items() if name in space and each in space[name]}

@@ -19,9 +19,10 @@ def cached(search: Search, name: Any, inputs: Any, build: Callable[[], T]) -> T:
 
 def running_trials(search: Search) -> list[Trial]:
     """The trials that are running. The others are scanned only when a trial has been added."""
-    trials, status = search.trials, Status.RUNNING
-    roll = len(trials), trials[-1:]
-    running = cached(search, "running", roll, lambda: [t for t in trials if t.status == status])
+    trials = search.trials
+    status = Status.RUNNING
+    inputs = len(trials), trials[-1:]
+    running = cached(search, "running", inputs, lambda: [t for t in trials if t.status == status])
     return [trial for trial in running if trial.status == status]
 
 

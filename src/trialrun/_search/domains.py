@@ -31,7 +31,10 @@ class Range:
     integer: bool = False
 
     def __post_init__(self) -> None:
-        for number in (self.low, self.high, 1 if self.step is None else self.step):
+        numbers = [self.low, self.high]
+        if self.step is not None:
+            numbers.append(self.step)
+        for number in numbers:
             if not is_number(number) or not abs(number) < 1e300:
                 raise UsageError(f"a range takes finite numbers, got {number!r}")
             if self.integer and number != int(number):
@@ -58,8 +61,10 @@ class Range:
         """How many values there are; infinite for a continuous range."""
         if self.low == self.high:
             return 1
+        if self.step is None and self.integer:
+            return int(self.high - self.low) + 1
         if self.step is None:
-            return int(self.high - self.low) + 1 if self.integer else math.inf
+            return math.inf
         if self.sampling == "linear":
             return int((_exact(self.high) - _exact(self.low)) / _exact(self.step)) + 1
         return int(math.log(self.high / self.low, self.step) + 1e-9) + 1
@@ -80,8 +85,10 @@ class Range:
         value = self._unscale(start + unit * (stop - start))
         if not self.integer:  # round, so that the middle of 1e-4..1:log is exactly 0.01
             value = float(f"{value:.13g}")
-        if unit <= 0 or unit >= 1:  # exactly the bound, free of rounding
-            value = self.low if unit <= 0 else self.high
+        if unit <= 0:  # exactly the bounds, free of rounding
+            value = self.low
+        elif unit >= 1:
+            value = self.high
         return self._typed(min(max(value, self.low), self.high))
 
     def to_unit(self, value: float) -> float:
@@ -95,7 +102,9 @@ class Range:
     def _span(self) -> tuple[float, float]:
         """The scaled interval, padded so that each discrete value sits inside its own cell."""
         if self.step is not None:
-            half = (self.step if self.sampling == "linear" else math.log(self.step)) / 2
+            half = self.step / 2
+            if self.sampling != "linear":
+                half = math.log(self.step) / 2
             first, last = self._nth(0), self._nth(int(self.size) - 1)
             return self._scale(first) - half, self._scale(last) + half
         pad = 0.5 if self.integer else 0.0
@@ -125,12 +134,17 @@ class Range:
         return self._typed(_exact(self.high) + low - low * step ** (int(self.size) - 1 - index))
 
     def _typed(self, value: float | Decimal) -> float:
-        return round(value) if self.integer else float(value)
+        if self.integer:
+            return round(value)
+        return float(value)
 
     def __str__(self) -> str:
         text = f"{self._typed(self.low)}..{self._typed(self.high)}"
-        text += "" if self.step is None else f":{self._typed(self.step)}"
-        return text if self.sampling == "linear" else f"{text}:{self.sampling}"
+        if self.step is not None:
+            text += f":{self._typed(self.step)}"
+        if self.sampling != "linear":
+            text += f":{self.sampling}"
+        return text
 
 
 def _exact(number: float) -> Decimal:
@@ -197,6 +211,8 @@ def domain_from_json(data: Any) -> Domain:
 def ends_of(domain: Domain) -> list[float]:
     """The least and the greatest number of a finite domain."""
     if isinstance(domain, Range):
-        return [] if domain.size == math.inf else [domain.from_unit(0), domain.from_unit(1)]
+        if domain.size == math.inf:
+            return []
+        return [domain.from_unit(0), domain.from_unit(1)]
     numbers = sorted(filter(is_number, domain.values))
     return numbers[:1] + numbers[-1:]

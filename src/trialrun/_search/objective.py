@@ -7,7 +7,6 @@ import re
 import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any, TypeVar
 
 from trialrun._errors import UsageError
@@ -37,7 +36,8 @@ class Objective:
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Objective:
-        score, repeats = settings.get("score", "last"), settings.get("repeats", 1)
+        score = settings.get("score", "last")
+        repeats = settings.get("repeats", 1)
         further = tuple((name, way) for name, way in settings.get("further_objectives", ()))
         require = tuple(settings.get("require", ()))
         return cls(settings["objective"], settings["direction"], score, repeats, further, require)
@@ -47,7 +47,9 @@ class Objective:
         """The objective for a hook's `metric`. By default the name decides the `direction`."""
         if not isinstance(metric, str) or not metric:
             raise UsageError(f"a metric is given by name, such as 'val_loss'; got {metric!r:.60}.")
-        if direction is None and (direction := infer_direction(metric)) is None:
+        if direction is None:
+            direction = infer_direction(metric)
+        if direction is None:
             raise UsageError(
                 f"the name {metric!r} does not tell whether lower or higher is better. "
                 "Give direction='minimize' or direction='maximize'."
@@ -83,31 +85,38 @@ class Objective:
         return ", ".join(parts)
 
     def as_arguments(self) -> dict[str, Any]:
-        """Those of `tune` that give these objectives in this order."""
+        """The arguments of `tune` that give these objectives in this order."""
         rest = self.each
         arguments: dict[str, Any] = {"score": self.score, "repeats": self.repeats}
         for way in ("minimize", "maximize"):
-            names = [each.name for each in takewhile(lambda e, w=way: e.direction == w, rest)]  # type: ignore[misc]
-            arguments[way], rest = names, rest[len(names) :]
+            arguments[way] = []
+            while rest and rest[0].direction == way:
+                arguments[way].append(rest.pop(0).name)
         return arguments | {"objective": [each.name for each in rest], "require": self.require}
 
     def losses(self, scores: Sequence[float | None]) -> Losses | None:
         """A loss for each objective; `None` unless all of them are finite."""
         each = self.each if self.further else [self]
         losses = tuple(map(Objective.loss, each, scores))
-        return losses if len(losses) == len(each) and math.inf not in losses else None
+        if len(losses) != len(each) or math.inf in losses:
+            return None
+        return losses
 
     def loss(self, score: float | None) -> float:
         """Lower is better. NaN, an infinity or no score at all is the worst."""
-        return self.sign * score if score is not None and math.isfinite(score) else math.inf
+        if score is None or not math.isfinite(score):
+            return math.inf
+        return self.sign * score
 
     def over_repeats(self, scores: Sequence[float | None]) -> float | None:
         """A point's score, once each of its repeats has one."""
         known = [score for score in scores if score is not None]
-        return mean(known) if len(known) >= max(len(scores), self.repeats) else None
+        if len(known) < max(len(scores), self.repeats):
+            return None
+        return mean(known)
 
     def excesses(self, runs: Sequence[Mapping[str, Any]]) -> list[float]:
-        """A point's, from its runs' stored fields. The rules apply to the means of the numbers.
+        """A point's excesses, from its runs' stored fields. Rules apply to the numbers' means.
 
         Text has no mean, so a comparison of text must hold in each run.
         """
@@ -122,7 +131,11 @@ class Objective:
         Level 0 is the Pareto front. Within a level the first objective decides, and ties keep
         their order.
         """
-        finite = [(losses, item) for scores, item in scored if (losses := self.losses(scores))]
+        finite = []
+        for scores, item in scored:
+            losses = self.losses(scores)
+            if losses is not None:
+                finite.append((losses, item))
         ranked = zip(levels([losses for losses, _ in finite]), finite, strict=True)
         ordered = sorted(ranked, key=lambda each: (each[0], each[1][0]))
         return [(level, item) for level, (_, item) in ordered]
@@ -135,11 +148,13 @@ def window_of(score: str) -> int:
 
 def mean(scores: Collection[float]) -> float:
     """Rounded only once, so that the mean of equal scores is that score."""
-    return statistics.mean(map(float, scores)) if len(scores) > 1 else float(sum(scores))
+    if len(scores) > 1:
+        return statistics.mean(map(float, scores))
+    return float(sum(scores))
 
 
 def mean_readings(runs: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-    """Of the values in a requirement that are numbers in each of these runs' stored fields."""
+    """The mean of each value in a requirement that is a number in all these runs' stored fields."""
     readings = [run.get("readings") or {} for run in runs]
     columns = {name: [each.get(name, "") for each in readings] for name in readings[0]}
     return {name: mean(each) for name, each in columns.items() if all(map(is_number, each))}
@@ -147,7 +162,8 @@ def mean_readings(runs: Sequence[Mapping[str, Any]]) -> dict[str, float]:
 
 def infer_direction(name: str) -> str | None:
     words = re.findall(r"[a-z]+\d?", name.lower())
-    lower, higher = (any(re.fullmatch(each, word) for word in words) for each in (_LOWER, _HIGHER))
+    lower = any(re.fullmatch(_LOWER, word) for word in words)
+    higher = any(re.fullmatch(_HIGHER, word) for word in words)
     if lower == higher or {"neg", "negative"} & set(words):
         return None
     return "minimize" if lower else "maximize"
@@ -157,34 +173,39 @@ def read_objective(
     minimize: Any, maximize: Any, either: Any, mode: Any, repeats: Any, require: Any = None
 ) -> Objective:
     """Build the objective from `tune`'s arguments, and check them."""
-    given = [
-        _with_direction(name, direction)
-        for direction, names in (("minimize", minimize), ("maximize", maximize), (None, either))
-        if names is not None
-        for name in (names if isinstance(names, list | tuple) else [names])
-    ]
+    given = []
+    for way, argument in (("minimize", minimize), ("maximize", maximize), (None, either)):
+        if isinstance(argument, list | tuple):
+            given += [_with_direction(name, way) for name in argument]
+        elif argument is not None:
+            given.append(_with_direction(argument, way))
     names = [name for name, _ in given]
-    for name in (name for name in names if names.count(name) > 1):
-        raise UsageError(f"the objective {name!r} is given twice. Keep one.")
+    repeated = [name for name in names if names.count(name) > 1]
+    if repeated:
+        raise UsageError(f"the objective {repeated[0]!r} is given twice. Keep one.")
     if len(given) > MAX_OBJECTIVES:
         raise UsageError(
             f"a study has at most {MAX_OBJECTIVES} objectives, got {len(given)}. "
             "Turn some into requirements, as in --require 'latency <= 9'."
         )
-    (first, direction), further = given[0] if given else (None, "minimize"), given[1:]
+    first, direction = None, "minimize"
+    if given:
+        first, direction = given[0]
     if mode is not None and not re.fullmatch(r"kept|last|best|mean:[1-9][0-9]{0,8}", str(mode)):
         raise UsageError(
             "score is 'kept', 'last', 'best' or 'mean:N' for the mean of the last N values; "
             f"got {mode!r}. Write, for example, mean:20."
         )
-    repeats, rules = read_count("repeats", repeats), read_rules(require)
-    return Objective(first, direction, mode or "kept", repeats, tuple(further), rules)
+    repeats = read_count("repeats", repeats)
+    rules = read_rules(require)
+    return Objective(first, direction, mode or "kept", repeats, tuple(given[1:]), rules)
 
 
 def _with_direction(name: Any, direction: str | None) -> tuple[Any, str]:
     if not (isinstance(name, str) and name):
         raise UsageError(f"the objective is a metric's name, such as 'val_loss'; got {name!r}.")
-    if not (direction := direction or infer_direction(name)):
+    direction = direction or infer_direction(name)
+    if not direction:
         raise UsageError(
             f"the name {name!r} does not tell whether lower or higher is better. "
             f"Give --minimize {name} or --maximize {name} (in Python, minimize= or maximize=)."

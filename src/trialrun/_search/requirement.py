@@ -21,7 +21,8 @@ class _Excesses(tuple[float, ...]):
 
 class Requirement:
     def __init__(self, rules: Sequence[str]) -> None:
-        self.rules, self.names = rules, set[Name]()
+        self.rules = rules
+        self.names: set[Name] = set()
         logic = Logic(_compare, _both, _either, _negate)
         self._compiled = [compile_expression(r, self._lookup, "requirement", logic) for r in rules]
 
@@ -56,7 +57,9 @@ class Requirement:
 def read_rules(given: Any) -> tuple[str, ...]:
     if given is None:
         return ()
-    rules = tuple(given) if isinstance(given, list | tuple) else (given,)
+    rules = (given,)
+    if isinstance(given, list | tuple):
+        rules = tuple(given)
     for rule in rules:
         if not isinstance(rule, str):
             raise UsageError(f"a requirement is text such as 'latency <= 9', got {rule!r:.60}.")
@@ -69,12 +72,16 @@ def read_rules(given: Any) -> tuple[str, ...]:
 
 
 def metric_of(name: Name) -> str:
-    return name.text if name.quoted else name.text.removeprefix("metrics.")
+    if name.quoted:
+        return name.text
+    return name.text.removeprefix("metrics.")
 
 
 def _label(name: Name) -> str:
     text = ".".join(filter(None, (name.scope, name.text)))
-    return f"{name.statistic}({text})" if name.statistic else text
+    if name.statistic:
+        return f"{name.statistic}({text})"
+    return text
 
 
 def is_met(excesses: Iterable[float]) -> bool:
@@ -90,10 +97,13 @@ def distances(rows: Sequence[Sequence[float]]) -> list[float]:
             if 0 < abs(excess) < math.inf:
                 clause_sizes.append(abs(excess))
     scales = {at: median(each or [1.0]) for at, each in sizes.items()}
-    return [
-        sum(max(x, 0) / scales[at] if x == x else math.inf for at, x in enumerate(row))
-        for row in rows
-    ]
+
+    def scaled(at: int, excess: float) -> float:
+        if math.isnan(excess):
+            return math.inf
+        return max(excess, 0) / scales[at]
+
+    return [sum(scaled(at, excess) for at, excess in enumerate(row)) for row in rows]
 
 
 def _as_excesses(value: Any) -> _Excesses:
@@ -101,7 +111,9 @@ def _as_excesses(value: Any) -> _Excesses:
         return value
     if value != value:  # NaN
         return _Excesses([math.nan])
-    return _Excesses([-1.0 if value else 1.0])
+    if value:
+        return _Excesses([-1.0])
+    return _Excesses([1.0])
 
 
 def _compare(sign: str, left: Any, right: Any) -> _Excesses:
@@ -113,8 +125,12 @@ def _compare(sign: str, left: Any, right: Any) -> _Excesses:
     holds = compare(sign, left, right)
     if sign[0] not in "<>" or not (is_number(left) and is_number(right)):
         return _as_excesses(holds)
-    gap = 0.0 if left == right else float(abs(left - right))
-    return _Excesses([-gap if holds else gap or _ON_THE_EDGE])
+    gap = 0.0
+    if left != right:  # equal infinities have no difference
+        gap = float(abs(left - right))
+    if holds:
+        return _Excesses([-gap])
+    return _Excesses([gap or _ON_THE_EDGE])
 
 
 def _both(parts: Iterable[Any]) -> _Excesses:
@@ -123,8 +139,11 @@ def _both(parts: Iterable[Any]) -> _Excesses:
 
 def _worst(value: Any) -> float:
     excesses = _as_excesses(value)
-    worst = max((x for x in excesses if x == x), default=math.nan)
-    return worst if worst > 0 or all(x == x for x in excesses) else math.nan
+    known = [excess for excess in excesses if excess == excess]
+    worst = max(known, default=math.nan)
+    if worst > 0 or len(known) == len(excesses):
+        return worst
+    return math.nan
 
 
 def _either(parts: Iterable[Any]) -> _Excesses:
@@ -133,4 +152,8 @@ def _either(parts: Iterable[Any]) -> _Excesses:
 
 def _negate(value: Any) -> _Excesses:
     worst = _worst(value)
-    return _Excesses([0.0 if worst == _ON_THE_EDGE else -worst or _ON_THE_EDGE])
+    if worst == _ON_THE_EDGE:
+        return _Excesses([0.0])
+    if worst == 0:
+        return _Excesses([_ON_THE_EDGE])
+    return _Excesses([-worst])

@@ -66,7 +66,8 @@ class Tried:
         self._shapes: dict[tuple[str, ...], Counter[tuple[Hashable, ...]]] = {}
 
     def add(self, point: Mapping[str, Any], count: int = 1) -> None:
-        if names := tuple(sorted(point)):  # a trial with no flags covers no point
+        names = tuple(sorted(point))
+        if names:  # a trial with no flags covers no point
             values = tuple(identity(point[name]) for name in names)
             self._shapes.setdefault(names, Counter())[values] += count
 

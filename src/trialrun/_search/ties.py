@@ -22,16 +22,23 @@ def tie_of(trial: Trial, trials: Sequence[Trial]) -> Trial | None:
     A flag may act late. So two trials must have stayed equal for as long as the twin trained, and
     no two that were equal this far may have parted.
     """
-    if (twin := twin_of(trial, trials)) is None:
+    twin = twin_of(trial, trials)
+    if twin is None:
         return None
-    count, proven = len(trial.values), 0
+    count = len(trial.values)
+    proven = 0
     longest: dict[tuple[float, ...], Trial] = {}
     for each in sorted(trials, key=lambda each: -len(each.values)):
         start = tuple(each.values[:count])
-        if len(set(start[-2:])) < 2 or (first := longest.setdefault(start, each)) is each:
+        if len(set(start[-2:])) < 2:
+            continue
+        first = longest.setdefault(start, each)
+        if first is each:
             continue
         differ = None not in (each.score, first.score) and each.score != first.score
         if differ or each.values != first.values[: len(each.values)]:
             return None
         proven = max(proven, len(each.values))
-    return twin if proven >= len(twin.values) else None
+    if proven < len(twin.values):
+        return None
+    return twin

@@ -30,8 +30,11 @@ class TrainingLength:
     power: int = 1
 
     def length_of(self, trial: Trial) -> float:
-        value = trial.flags.get(self.flag) if self.flag else None
-        return self.factor * value**self.power if value and is_number(value) else self.length
+        if self.flag:
+            value = trial.flags.get(self.flag)
+            if value and is_number(value):
+                return float(self.factor * value**self.power)
+        return self.length
 
     def progress(self, trial: Trial, index: int) -> float:
         """The share of its training that `trial` had done at its report `index`."""
@@ -39,7 +42,9 @@ class TrainingLength:
         if not self.folds:
             return share
         fold = fold_of(trial, index)
-        done = self.folds.index(fold) if fold in self.folds else len(self.folds)
+        done = len(self.folds)
+        if fold in self.folds:
+            done = self.folds.index(fold)
         return (done + min(share, 1.0)) / len(self.folds)
 
     def may_be_over(self, trial: Trial) -> bool:
@@ -89,7 +94,9 @@ def guess_length(leader: Trial, reports: int) -> TrainingLength | None:
 def _origin(steps: Sequence[float]) -> float:
     first = steps[0]
     gap = next((step - first for step in steps if step > first), 1.0)
-    return max(first - gap, 0.0) if first > 0 else first - gap
+    if first > 0:
+        return max(first - gap, 0.0)
+    return first - gap
 
 
 def _length_rule(
@@ -103,7 +110,9 @@ def _length_rule(
             continue
         if values == lengths:
             return name, 1.0, 1
-        for power in (1, -1) if varied and len(whole) > 2 else ():
+        if not varied or len(whole) < 3:
+            continue
+        for power in (1, -1):
             factors = [n / value**power for n, value in zip(lengths, values, strict=True)]
             if max(factors) < 1.1 * min(factors):
                 return name, min(factors), power

@@ -19,9 +19,8 @@ NOUNS = {
     "any": "any value",
 }
 NOTHING = ("none", "null")
-_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "0"), False
-)
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 class TooDeep(ValueError):
@@ -47,14 +46,18 @@ def kind_of(value: Any) -> str:
     for kind in (bool, int, float, str):
         if isinstance(value, kind):
             return kind.__name__
-    return "list" if isinstance(value, list | tuple) else "any"
+    if isinstance(value, list | tuple):
+        return "list"
+    return "any"
 
 
 def common_kind(values: Any) -> str:
     kinds = {kind_of(value) for value in values}
     if kinds == {"int", "float"}:
         return "float"
-    return kinds.pop() if len(kinds) == 1 else "any"
+    if len(kinds) == 1:
+        return kinds.pop()
+    return "any"
 
 
 def to_jsonable(value: Any, depth: int = 0) -> Any:
@@ -79,35 +82,42 @@ def to_jsonable(value: Any, depth: int = 0) -> Any:
 
 def labels_of(choices: Iterable[Any]) -> list[Any]:
     """Each choice in JSON's types. Objects that share a text, as lambdas do, are numbered."""
-    labels, seen = [], dict[Hashable, list[Any]]()
+    labels = []
+    seen: dict[Hashable, list[Any]] = {}
     for choice in choices:
-        alike = seen.setdefault(identity(label := to_jsonable(choice)), [])
-        if (key := _object_key(choice)) not in alike:
+        label = to_jsonable(choice)
+        alike = seen.setdefault(identity(label), [])
+        key = _object_key(choice)
+        if key not in alike:
             alike.append(key)
         number = alike.index(key) + 1
-        labels.append(label if number == 1 else f"{format_value(label)} #{number}")
+        if number > 1:
+            label = f"{format_value(label)} #{number}"
+        labels.append(label)
     return labels
 
 
 def _object_key(value: Any) -> Any:
     """Plain values are told apart by their labels, and other objects by their addresses."""
-    if isinstance(value, list | tuple | dict):
-        return [
-            _object_key(each) for each in (value.values() if isinstance(value, dict) else value)
-        ]
-    is_plain = isinstance(value, str | os.PathLike | Enum) or not isinstance(
-        to_jsonable(value), str
-    )
-    return None if is_plain else id(value)
+    if isinstance(value, dict):
+        return [_object_key(each) for each in value.values()]
+    if isinstance(value, list | tuple):
+        return [_object_key(each) for each in value]
+    if isinstance(value, str | os.PathLike | Enum) or not isinstance(to_jsonable(value), str):
+        return None
+    return id(value)
 
 
 def split(text: str, separator: str = ",") -> list[str]:
     """Split at each separator that is outside brackets and quotes."""
-    parts, start, depth, quote = [], 0, 0, ""
+    parts = []
+    start = depth = 0
+    quote = ""
     last = separator  # a quote opens only at the start of a value, so that "it's" is a word
     for at, char in enumerate(text):
         if quote:
-            quote = "" if char == quote else quote
+            if char == quote:
+                quote = ""
         elif char in "\"'" and last in ",:[({":
             quote = char
         elif char in "[({":
@@ -119,14 +129,21 @@ def split(text: str, separator: str = ",") -> list[str]:
         elif char == separator and not depth:
             parts.append(text[start:at].strip())
             start = at + 1
-        last = last if char.isspace() else char
+        if not char.isspace():
+            last = char
     return [*parts, text[start:].strip()]
 
 
 def unquote(text: str) -> str | None:
     """The text inside the quotes, or `None` if `text` is not quoted."""
-    quoted = len(text) >= 2 and text[0] == text[-1] and text[0] in "\"'"
-    return text[1:-1] if quoted else None
+    if len(text) >= 2 and text[0] == text[-1] and text[0] in "\"'":
+        return text[1:-1]
+    return None
+
+
+def _without_quotes(text: str) -> str:
+    inner = unquote(text)
+    return text if inner is None else inner
 
 
 def items(text: str) -> list[str]:
@@ -134,20 +151,25 @@ def items(text: str) -> list[str]:
     parts = split(text)
     if len(parts) == 1 and parts[0][:1] + parts[0][-1:] in ("[]", "()", "{}"):
         parts = split(parts[0][1:-1])
-    return parts if parts[-1] else parts[:-1]
+    if not parts[-1]:
+        parts.pop()
+    return parts
 
 
 def infer(text: str) -> Any:
     """The value of `text` when no type is declared. `007` is text, and `7` a number."""
     word = text.strip()
-    if (quoted := unquote(word)) is not None:
+    quoted = unquote(word)
+    if quoted is not None:
         return quoted
     if word.lower() in NOTHING:
         return None
     if word.lower() in ("true", "false"):
         return word.lower() == "true"
     if re.fullmatch(NUMBER, word) and not re.match(r"[-+]?0\d", word) and len(word) < 100:
-        return int(word) if word.lstrip("+-").isdigit() else float(word)
+        if word.lstrip("+-").isdigit():
+            return int(word)
+        return float(word)
     if word[:1] + word[-1:] in ("[]", "()") and len(split(word)) == 1:
         return [infer(item) for item in items(word)]
     if word[:1] + word[-1:] == "{}":
@@ -163,16 +185,19 @@ def convert(value: Any, kind: str, item: str = "any", typed: bool = True) -> Any
         if isinstance(value, str):
             parts = items(value)
             if item not in ("any", "list"):
-                parts = [part if (inner := unquote(part)) is None else inner for part in parts]
+                parts = [_without_quotes(part) for part in parts]
             return [convert(part, item, typed=False) for part in parts]
-        values = value if isinstance(value, list | tuple) else [value]
-        return [convert(each, item, typed=typed) for each in values]
+        if not isinstance(value, list | tuple):
+            value = [value]
+        return [convert(each, item, typed=typed) for each in value]
     if kind == "any":
         if isinstance(value, dict):
             return {name: convert(each, kind, typed=typed) for name, each in value.items()}
         if isinstance(value, list):
             return [convert(each, kind, typed=typed) for each in value]
-        return infer(value) if isinstance(value, str) and not typed else value
+        if isinstance(value, str) and not typed:
+            return infer(value)
+        return value
     if value is None or isinstance(value, list | tuple | dict):
         raise ValueError
     text = format_value(value)
@@ -202,7 +227,9 @@ def format_value(value: Any, quote: bool = False) -> str:
     if isinstance(value, dict):
         pairs = (f"{_spell_item(name)}:{_spell_item(each)}" for name, each in value.items())
         return f"{{{','.join(pairs)}}}"
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return str(value)
 
 
 def _spell_item(value: Any) -> str:
@@ -212,4 +239,6 @@ def _spell_item(value: Any) -> str:
 
 
 def _quoted(text: str) -> str:
-    return f"'{text}'" if '"' in text else f'"{text}"'
+    if '"' in text:
+        return f"'{text}'"
+    return f'"{text}"'

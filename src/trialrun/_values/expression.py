@@ -82,8 +82,10 @@ def compile_expression(
 
 
 def _calculate(apply: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    if not (is_number(left) and is_number(right)):
+        return None
     try:
-        return apply(left, right) if is_number(left) and is_number(right) else None
+        return apply(left, right)
     except ArithmeticError:
         return None
 
@@ -116,7 +118,9 @@ class _Parser:
         return taken
 
     def take(self, *signs: str) -> str:
-        return self.advance() if self.kind == "sign" and self.token in signs else ""
+        if self.kind == "sign" and self.token in signs:
+            return self.advance()
+        return ""
 
     def expect(self, sign: str) -> None:
         if not self.take(sign):
@@ -124,9 +128,10 @@ class _Parser:
 
     def error(self, expected: str) -> UsageError:
         rest = self.text[self.start :][:30]
+        place = repr(rest) if rest else "its end"
         return UsageError(
             f"cannot read the {self.what} {self.text[:200]!r}: expected {expected} at "
-            f'{repr(rest) if rest else "its end"}. Write it like: lr < 0.3 and opt == "adam", '
+            f'{place}. Write it like: lr < 0.3 and opt == "adam", '
             "with backticks around unusual names."
         )
 
@@ -139,14 +144,18 @@ class _Parser:
         return compiled
 
     def either(self) -> Compiled:
-        _, both, either, _ = self.logic
-        return self.joined("or", either, lambda: self.joined("and", both, self.negation))
+        return self.joined("or", self.logic.either, self.both)
+
+    def both(self) -> Compiled:
+        return self.joined("and", self.logic.both, self.negation)
 
     def joined(self, word: str, combine: Compiled, rule: Callable[[], Compiled]) -> Compiled:
         parts = [rule()]
         while self.take(word):
             parts.append(rule())
-        return parts[0] if len(parts) == 1 else lambda row: combine(part(row) for part in parts)
+        if len(parts) == 1:
+            return parts[0]
+        return lambda row: combine(part(row) for part in parts)
 
     def negation(self) -> Compiled:
         if self.take("not"):
@@ -155,15 +164,17 @@ class _Parser:
         return self.comparison()
 
     def comparison(self) -> Compiled:
-        parts, signs = [self.arithmetic(0)], []
+        parts = [self.arithmetic(0)]
+        signs = []
         while sign := self.take(*_COMPARISONS, "not"):
             if sign == "not":
                 self.expect("in")
-            signs.append("not in" if sign == "not" else sign)
+                sign = "not in"
+            signs.append(sign)
             parts.append(self.arithmetic(0))
         if not signs:
             return parts[0]
-        test, both, _, _ = self.logic
+        test, both = self.logic.compare, self.logic.both
         return lambda row: both(
             test(sign, parts[at](row), parts[at + 1](row)) for at, sign in enumerate(signs)
         )
@@ -171,9 +182,12 @@ class _Parser:
     def arithmetic(self, level: int) -> Compiled:
         if level == len(_ARITHMETIC):
             return self.atom()
-        first, rest = self.arithmetic(level + 1), []
+        first = self.arithmetic(level + 1)
+        rest = []
         while sign := self.take(*_ARITHMETIC[level]):
             rest.append((_ARITHMETIC[level][sign], self.arithmetic(level + 1)))
+        if not rest:
+            return first
 
         def fold(row: Any) -> Any:
             value = first(row)
@@ -181,18 +195,23 @@ class _Parser:
                 value = _calculate(apply, value, operand(row))
             return value
 
-        return fold if rest else first
+        return fold
 
     def atom(self) -> Compiled:
         if self.take("-"):
             inner = self.nested(self.atom)
             return lambda row: _calculate(operator.sub, 0, inner(row))
-        if opening := self.take("(", "["):
-            return self.group(")" if opening == "(" else "]")
+        if self.take("("):
+            return self.group(")")
+        if self.take("["):
+            return self.group("]")
         value: Any
         if self.kind == "number":
             word = self.advance()
-            value = int(word) if word.isdigit() and len(word) < 100 else float(word)
+            if word.isdigit() and len(word) < 100:
+                value = int(word)
+            else:
+                value = float(word)
         elif self.kind == "text":
             value = re.sub(r"""\\(["'\\])""", r"\1", self.advance()[1:-1])
         elif self.kind == "word" and self.token.lower() in _CONSTANTS:

@@ -9,9 +9,11 @@ from trialrun._values.conversion import format_value
 
 def format_short(value: Any) -> str:
     """`value` as text, with floats to four significant digits."""
-    if isinstance(value, float) and math.isfinite(value):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
-    return format_value(value)
+    if not isinstance(value, float) or not math.isfinite(value):
+        return format_value(value)
+    if 1e4 <= abs(value) < 1e9:
+        return f"{value:.0f}"
+    return f"{value:.4g}"
 
 
 def format_duration(seconds: float) -> str:
@@ -19,7 +21,9 @@ def format_duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+    if minutes < 60:
+        return f"{minutes}m{rest:02}s"
+    return f"{minutes // 60}h{minutes % 60:02}m"
 
 
 def format_size(count: float) -> str:
@@ -33,8 +37,11 @@ def format_size(count: float) -> str:
 
 def some(names: Iterable[Any], most: int = 3) -> str:
     """The first few, and how many more there are."""
-    every = list(map(str, names))
-    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if every[most:] else "")
+    every = [str(name) for name in names]
+    text = ", ".join(every[:most])
+    if len(every) > most:
+        text += f" and {len(every) - most:,} more"
+    return text
 
 
 def plural(count: int, noun: str) -> str:
@@ -47,5 +54,8 @@ def headline(error: str) -> str:
     """The line that names an error: a traceback's exception, or else the last line."""
     lines = error.strip().split("\n")
     frames = [at for at, line in enumerate(lines) if line.startswith('  File "')]
-    after = (line for line in lines[frames[-1] :] if line[:1].strip()) if frames else iter(())
-    return next(after, lines[-1])
+    if frames:
+        for line in lines[frames[-1] :]:
+            if line[:1].strip():  # the first line that is not indented
+                return line
+    return lines[-1]

@@ -12,11 +12,11 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 def read_count(what: str, value: Any, least: int = 1) -> Any:
-    if value is not None and (
-        isinstance(value, bool) or not hasattr(value, "__index__") or value < least
-    ):
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise UsageError(f"{what} is a whole number from {least} up, got {value!r}.")
-    return value if value is None else int(value)
+    return int(value)
 
 
 def check_number(
@@ -31,8 +31,10 @@ def check_number(
     if is_number(value) and low <= value <= high and (isinstance(value, int) or not whole):
         return
     rule = "a whole number" if whole else "a number"
-    if low > -math.inf:
-        rule += f" from {low} " + ("up" if high == math.inf else f"to {high}")
+    if low > -math.inf and high == math.inf:
+        rule += f" from {low} up"
+    elif low > -math.inf:
+        rule += f" from {low} to {high}"
     raise UsageError(f"{name} is {rule}, got {value!r}; try {name}={example}")
 
 
@@ -69,7 +71,8 @@ def _build(kind: Any, name: str, settings: str) -> Any:
     known = inspect.signature(kind).parameters
     for setting in filter(None, settings.split(",")):
         option, _, text = setting.partition("=")
-        if (option := option.strip().replace("-", "_")) not in known or not text:
+        option = option.strip().replace("-", "_")
+        if option not in known or not text:
             hint = suggest(option, known, "settings")
             raise UsageError(f"write {name}:SETTING=VALUE,...; got {setting!r}. {hint}")
         options[option] = infer(text)
