@@ -92,6 +92,15 @@ def test_the_median_pruner_advises_and_the_objective_decides(optuna, obeys):
         assert trial.value == trial.params["level"] - 0.3
 
 
+def test_enqueueing_reads_no_trial_unless_it_may_skip(monkeypatch):
+    study = ours.create_study()
+    with monkeypatch.context() as patch:
+        patch.setattr(ours.Study, "trials", property(lambda _: pytest.fail("trials were read")))
+        study.enqueue_trial({"x": 1.0})
+    study.enqueue_trial({"x": 1.0}, True)
+    assert states(study) == ["WAITING"]
+
+
 def test_failures(optuna):
     def objective(trial):
         square(trial)

@@ -82,7 +82,7 @@ def best_margin(features: Array, values: Array) -> float:
 def bound_of(values: Array) -> float:
     """The least value, if several trials have it: it is then a limit, such as an error of 0."""
     gaps = values - values.min()
-    at_least = np.sum(gaps <= 1e-9 * gaps.max())
-    if at_least > 1 and gaps.any():
+    tied = np.sum(gaps <= 1e-9 * gaps.max())
+    if tied > 1 and gaps.any():
         return float(values.min())
     return -np.inf

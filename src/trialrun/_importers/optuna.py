@@ -107,9 +107,9 @@ def _run(
             last_step, last_value = curve[-1] if curve else (None, None)
             if not curve or last_value != scores[names[0]]:
                 log(scores, end or start, last_step, None)
-            first, *further = study.objectives
+            first, *_ = study.objectives
             fields["score"] = scores[first]
-            if further:
+            if len(names) > 1:
                 fields["scores"] = {name: scores[name] for name in study.objectives}
         elif status == Status.PRUNED and trial.values and not curve:
             fields["pruned_values"] = list(trial.values)

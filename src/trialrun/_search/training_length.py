@@ -31,9 +31,9 @@ class TrainingLength:
 
     def length_of(self, trial: Trial) -> float:
         if self.flag:
-            value = trial.flags.get(self.flag)
+            value: float | None = trial.flags.get(self.flag)
             if value and is_number(value):
-                return float(self.factor * value**self.power)
+                return self.factor * value**self.power
         return self.length
 
     def progress(self, trial: Trial, index: int) -> float:

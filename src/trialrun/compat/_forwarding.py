@@ -55,12 +55,15 @@ class ForwardedPackages(MetaPathFinder, Loader):
     """Makes `trialrun.compat.NAME` importable, for these packages and all that is under them."""
 
     def __init__(self, packages: Sequence[str], adapt: Adapter = lambda name, found: found) -> None:
-        self._prefixes, self._adapt = tuple(f"{_PREFIX}{name}." for name in packages), adapt
+        self._prefixes = tuple(f"{_PREFIX}{name}." for name in packages)
+        self._adapt = adapt
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        is_ours = f"{name}.".startswith(self._prefixes)
-        return ModuleSpec(name, self, is_package=True) if is_ours else None
+        if not f"{name}.".startswith(self._prefixes):
+            return None
+        return ModuleSpec(name, self, is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        original(name := module.__name__.removeprefix(_PREFIX))
+        name = module.__name__.removeprefix(_PREFIX)
+        original(name)  # raises if there is no such module
         vars(module)["__getattr__"] = forwarding(name, self._adapt)

@@ -59,6 +59,7 @@ class Grid:
         return sample_size(sum(1 for _ in fresh.untried(iter)), self.sample)
 
     def propose(self, search: Search, rng: Generator) -> Point | None:
+        head: Point | None  # the first point that no trial has used
         space, count, points, head = search.cache.get(Grid, (None, 0, iter(()), None))
         if space != search.space:
             space = dict(search.space)

@@ -23,8 +23,13 @@ class Schedule(NamedTuple):
     @property
     def total(self) -> int | None:
         """The number of trials, if none fails."""
-        sizes = (self._size(b, round) for b in self._brackets() for round in range(b + 1))
-        return sum(sizes) if self.iterations else None
+        if not self.iterations:
+            return None
+        return sum(
+            self._size(bracket, round)
+            for bracket in self._brackets()
+            for round in range(bracket + 1)
+        )
 
     def next(self, earlier: Sequence[Trial], loss: Callable[[Any], float]) -> Plan | None:
         """What follows the `earlier` trials, which ran in order."""
@@ -43,8 +48,10 @@ class Schedule(NamedTuple):
 
     def _brackets(self) -> Iterator[int]:
         brackets = next(n for n in count(1) if self.max_epochs / self.factor**n < 1)
-        for _ in range(self.iterations) if self.iterations else count():
+        iteration = 0
+        while not self.iterations or iteration < self.iterations:
             yield from reversed(range(brackets))
+            iteration += 1
 
     def _size(self, bracket: int, round: int) -> int:
         last = math.ceil(1 + math.log(self.max_epochs, self.factor)) / (bracket + 1)
@@ -56,8 +63,12 @@ class Schedule(NamedTuple):
     def _plan(self, bracket: int, round: int, parent: Trial | None) -> Plan:
         values: dict[str, Any] = {
             "tuner/epochs": self._epochs(bracket, round),
-            "tuner/initial_epoch": self._epochs(bracket, round - 1) if round else 0,
+            "tuner/initial_epoch": 0,
             "tuner/bracket": bracket,
             "tuner/round": round,
         }
-        return Plan(values | ({"tuner/trial_id": parent.trial_id} if parent else {}), parent)
+        if round:
+            values["tuner/initial_epoch"] = self._epochs(bracket, round - 1)
+        if parent is not None:
+            values["tuner/trial_id"] = parent.trial_id
+        return Plan(values, parent)

@@ -28,10 +28,13 @@ def slice_of_search(tuner: Any) -> Slice:
             part.add(argument)
         owner = getattr(search.func, "value", search.func)
         made = [getattr(each, "value", None) for each in part.setting(base_of(owner) or "", False)]
-        for call in (each for each in (owner, *made) if isinstance(each, ast.Call)):
-            _add_arguments(part, call)
+        for call in (owner, *made):
+            if isinstance(call, ast.Call):
+                _add_arguments(part, call)
     hypermodel = tuner.hypermodel
-    part.add_object(hypermodel._build if isinstance(hypermodel, Built) else hypermodel)
+    if isinstance(hypermodel, Built):
+        hypermodel = hypermodel._build
+    part.add_object(hypermodel)
     part.add_object(tuner)
     return part
 

@@ -40,7 +40,8 @@ class TunerProject:
         self.project_dir = str(root)
         folder = oracle._folder = StudyFolder(root, self.project_name)
         if overwrite and folder.exists():
-            if records := Catalog(root).trials(folder.name):
+            records = Catalog(root).trials(folder.name)
+            if records:
                 purge(archive(records, dir=root), dir=root)
             folder.delete()
         elif not (overwrite or folder.exists()) and (root / "oracle.json").exists():
@@ -74,24 +75,28 @@ class TunerProject:
     def _build(self, hp: HyperParameters, weights_of: Trial | None = None) -> Any:
         if "keras" in sys.modules:
             clear_state()
-        strategy = self.distribution_strategy
-        with nullcontext() if strategy is None else strategy.scope():
-            model = self.hypermodel.build(
-                hp if getattr(self.hypermodel, "tunable", True) else hp.copy()
-            )
+        scope = nullcontext()
+        if self.distribution_strategy is not None:
+            scope = self.distribution_strategy.scope()
+        if not getattr(self.hypermodel, "tunable", True):
+            hp = hp.copy()
+        with scope:
+            model = self.hypermodel.build(hp)
             if self.optimizer or self.loss or self.metrics:
                 self._recompile(model)
             if weights_of is not None:
                 if is_keras_model(model) and not model.built:
                     model.build_from_config(json.loads((weights_of._folder / _BUILD).read_text()))
                 load_all({"model": model}, weights_of._folder)
-        weights = model.trainable_weights if self.max_model_size and model.built else ()
-        if (size := sum(math.prod(each.shape) for each in weights)) > (self.max_model_size or 0):
-            raise FailedTrialError(f"the model has {size} weights, more than max_model_size.")
+        if self.max_model_size and model.built:
+            size = sum(math.prod(each.shape) for each in model.trainable_weights)
+            if size > self.max_model_size:
+                raise FailedTrialError(f"the model has {size} weights, more than max_model_size.")
         return model
 
     def _recompile(self, model: Any) -> None:
-        optimizers, optimizer = sys.modules["keras"].optimizers, self.optimizer
+        optimizers = sys.modules["keras"].optimizers
+        optimizer = self.optimizer
         if optimizer and not isinstance(optimizer, str):  # each model needs one of its own
             optimizer = optimizers.deserialize(optimizers.serialize(optimizer))
         model.compile(
@@ -122,4 +127,5 @@ class TunerProject:
         flags = {flag.name: flag for flag in declared} | hp._held.flags
         print("Search space summary", f"Default search space size: {len(flags)}", sep="\n")
         for name, flag in flags.items():
-            print(f"{name} = {flag.default if flag.domain is None else flag.domain}")
+            shown = flag.default if flag.domain is None else flag.domain
+            print(f"{name} = {shown}")

@@ -40,29 +40,28 @@ class SklearnTuner(Tuner):
     ) -> dict[str, float]:
         """Each fold's metrics are recorded, and the last fold's model is kept."""
         folds: list[dict[str, float]] = []
-        for parts in self.cv.split(X, y, **({} if groups is None else {"groups": groups})):
+        grouping = {}
+        if groups is not None:
+            grouping["groups"] = groups
+        for parts in self.cv.split(X, y, **grouping):
             fit, test = ([_rows(each, part) for each in (X, y, sample_weight)] for part in parts)
             model = self.hypermodel.build(trial.hyperparameters)
-            is_weighted = original("sklearn.utils.validation").has_fit_parameter(
-                model, "sample_weight"
-            )
-            model.fit(*fit[:2], **({"sample_weight": fit[2]} if is_weighted else {}))
-            weights = {} if sample_weight is None else {"sample_weight": test[2]}
-            scoring = self.scoring or type(model).score
-            folds.append({"score": scoring(model, *test[:2], **weights)})
-            guesses = model.predict(test[0]) if self.metrics else None
-            folds[-1] |= {each.__name__: each(test[1], guesses, **weights) for each in self.metrics}
-            trial.run.log(folds[-1], fold=len(folds) - 1)
+            _fit(model, *fit)
+            scores = _evaluate(self, model, *test)
+            trial.run.log(scores, fold=len(folds))
+            folds.append(scores)
         self.save_model(trial.trial_id, model)
         return {name: fmean(fold[name] for fold in folds) for name in folds[0]}
 
     def save_model(self, trial_id: str, model: Any, step: int = 0) -> None:
-        self._digests.add(hashlib.sha256(data := pickle.dumps(model)).digest())
+        data = pickle.dumps(model)
+        self._digests.add(hashlib.sha256(data).digest())
         Path(self.get_trial_dir(trial_id), _MODEL).write_bytes(data)
 
     def load_model(self, trial: Trial) -> Any:
         path = trial._folder / _MODEL
-        if hashlib.sha256(data := path.read_bytes()).digest() not in self._digests:
+        data = path.read_bytes()
+        if hashlib.sha256(data).digest() not in self._digests:
             raise UsageError(
                 f"the model of trial {trial.trial_id} was saved by another program, and trialrun "
                 f"unpickles nothing that it finds. If you trust {path}, open it with pickle.load."
@@ -70,5 +69,29 @@ class SklearnTuner(Tuner):
         return pickle.loads(data)
 
 
+def _fit(model: Any, X: Any, y: Any, sample_weight: Any) -> None:
+    if original("sklearn.utils.validation").has_fit_parameter(model, "sample_weight"):
+        model.fit(X, y, sample_weight=sample_weight)
+    else:
+        model.fit(X, y)
+
+
+def _evaluate(
+    tuner: SklearnTuner, model: Any, X: Any, y: Any, sample_weight: Any
+) -> dict[str, float]:
+    weights = {}
+    if sample_weight is not None:
+        weights["sample_weight"] = sample_weight
+    scoring = tuner.scoring or type(model).score
+    scores = {"score": scoring(model, X, y, **weights)}
+    if tuner.metrics:
+        guesses = model.predict(X)
+        for metric in tuner.metrics:
+            scores[metric.__name__] = metric(y, guesses, **weights)
+    return scores
+
+
 def _rows(data: Any, rows: Any) -> Any:
-    return None if data is None else getattr(data, "iloc", data)[rows]
+    if data is None:
+        return None
+    return getattr(data, "iloc", data)[rows]

@@ -96,18 +96,19 @@ class HyperParameters(native.HyperParameters):
         return f"HyperParameters({self.values})"
 
     def _value(self, flag: Flag, parent: str | None, parent_values: Any) -> Any:
-        own = () if parent is None else (self._condition(parent, parent_values),)
-        entry = _Entry(
-            flag._replace(name=native._scopes.prefix + flag.name), self._conditions + own
-        )
+        conditions = self._conditions
+        if parent is not None:
+            conditions += (self._condition(parent, parent_values),)
+        entry = _Entry(flag._replace(name=native._scopes.prefix + flag.name), conditions)
         if entry not in self._entries:
             self._entries.append(entry)
         return super()._value(flag, parent, parent_values)
 
     def _condition(self, parent: str, values: Any) -> Condition:
         scoped = native._scopes.prefix + parent
-        is_scoped = any(entry.flag.name == scoped for entry in self._entries)
-        return scoped if is_scoped else parent, to_jsonable(values)
+        if any(entry.flag.name == scoped for entry in self._entries):
+            parent = scoped
+        return parent, to_jsonable(values)
 
     def _holder(self) -> _Held:
         return self._held
@@ -128,12 +129,15 @@ def of_a_trial(
                 f"allow_new_entries is False, and {flag.name!r} is not among the hyperparameters "
                 "given. Add it there."
             )
-        fixed = flag._replace(default=fallback(flag), domain=None)
-        return state_of(run).resolver.declare(flag if tune_new else fixed)
+        if not tune_new:
+            flag = flag._replace(default=fallback(flag), domain=None)
+        return state_of(run).resolver.declare(flag)
 
     known: dict[str, Flag] = {}
     hp = HyperParameters({}, choose)
-    for flag, conditions in given._entries if given is not None else ():
+    if given is None:
+        return hp
+    for flag, conditions in given._entries:
         if all(parent in hp and hp._holds(parent, values) for parent, values in conditions):
             hp._held.declare(known.setdefault(flag.name, flag))
     return hp

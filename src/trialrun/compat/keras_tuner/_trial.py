@@ -20,7 +20,8 @@ class Trial:
         self.trial_id, self.record = trial_id, record
         self.hyperparameters = HyperParameters(record.flags)
         self.status = _STATUSES.get(record.status, "FAILED")
-        self.score, self.message = record.score, record.error or record.reason
+        self.score = record.score
+        self.message = record.error or record.reason
         self._folder: Path = record.dir / layout.FILES
 
     def summary(self) -> None:

@@ -65,24 +65,29 @@ class Tuner(TunerProject):
         refuse_given("Tuner", others)
         if "KERASTUNER_ORACLE_IP" in os.environ:
             refuse("a search with a chief (KERASTUNER_ORACLE_IP)", "tr.tune runs several workers.")
-        for name in (name for name in _INTERNALS if hasattr(type(self), name)):
-            refuse(f"an override of Tuner.{name}", "Override run_trial, or HyperModel.fit.")
+        for name in _INTERNALS:
+            if hasattr(type(self), name):
+                refuse(f"an override of Tuner.{name}", "Override run_trial, or HyperModel.fit.")
         if not isinstance(oracle, _Oracle):
             refuse(f"the oracle {type(oracle).__name__}", "Use one from trialrun's `oracles`.")
         if hypermodel is None and type(self).run_trial is Tuner.run_trial:
             raise UsageError("a tuner needs a hypermodel, or a run_trial method of its own.")
         if not (hypermodel is None or hasattr(hypermodel, "build") or callable(hypermodel)):
             raise UsageError(f"a hypermodel is a function or a HyperModel, got {hypermodel!r:.60}.")
-        is_function = hypermodel is not None and not hasattr(hypermodel, "build")
-        self.hypermodel = Built(hypermodel) if is_function else hypermodel or HyperModel()
+        if hypermodel is not None and not hasattr(hypermodel, "build"):
+            hypermodel = Built(hypermodel)
+        self.hypermodel = hypermodel or HyperModel()
         self.executions_per_trial = read_count("executions_per_trial", executions_per_trial)
-        self._pruner, self._accepts_changes, self._failures = pruner, accept_changes, 0
+        self._pruner = pruner
+        self._accepts_changes = accept_changes
+        self._failures = 0
         super().__init__(oracle, directory, project_name, overwrite)
 
     def search(self, *args: Any, **kwargs: Any) -> None:
         """Run the search. The arguments go to `run_trial`, and from there to `fit`."""
 
-        caches, model = FilledCaches(), self.hypermodel
+        caches = FilledCaches()
+        model = self.hypermodel
 
         def trial(run: Run) -> float | None:
             build = model._build if isinstance(model, Built) else model.build
@@ -91,7 +96,8 @@ class Tuner(TunerProject):
                 caches.renew(state_of(run), part)
             return self._attempt(run, args, kwargs)
 
-        oracle, self._failures = self.oracle, 0
+        oracle = self.oracle
+        self._failures = 0
         goal: dict[str, Any] = {f"{oracle.objective.direction}imize": oracle.objective.name}
         self.on_search_begin()
         if oracle._plan() is not None:
@@ -128,10 +134,12 @@ class Tuner(TunerProject):
 
     def run_trial(self, trial: TunerTrial, *args: Any, **kwargs: Any) -> Any:
         """An override may return a `History`, a dict, a number, a list of those, or nothing."""
-        hp, results = trial.hyperparameters, []
+        hp = trial.hyperparameters
+        results = []
         given = kwargs.pop("callbacks", None) or []
         for execution in range(self.executions_per_trial):
-            model, callbacks = self._build(hp, trial._parent), list(map(_fresh, given))
+            model = self._build(hp, trial._parent)
+            callbacks = [_fresh(each) for each in given]
             for board in [each for each in callbacks if type(each).__name__ == "TensorBoard"]:
                 board.log_dir = os.path.join(board.log_dir, trial.trial_id, f"execution{execution}")
                 callbacks += _hparams_callbacks(board.log_dir, trial)
@@ -164,8 +172,9 @@ class Tuner(TunerProject):
 
     def _end_epoch(self, trial: TunerTrial, model: Any, logs: Logs) -> None:
         trial._epochs += 1
-        self._keep_if_best(trial, model, value := self.oracle._value_of(logs or {}))
-        if self.oracle._parts[1:] and value is not None:
+        value = self.oracle._value_of(logs or {})
+        self._keep_if_best(trial, model, value)
+        if len(self.oracle._parts) > 1 and value is not None:
             trial.run.log({self.oracle.objective.name: value})
 
     def _keep_if_best(self, trial: TunerTrial, model: Any, value: float | None) -> None:
@@ -175,13 +184,15 @@ class Tuner(TunerProject):
             self.save_model(trial.trial_id, model)
 
     def _attempt(self, run: Run, args: Any, kwargs: dict[str, Any]) -> float | None:
-        oracle, client = self.oracle, cast(RunningTrial, state_of(run).client)
+        oracle = self.oracle
+        client = cast(RunningTrial, state_of(run).client)
         client.tolerate_failures()
         _notify(client, self.pre_create_trial)
         values, parent = oracle._plan(client.number) or ({}, None)
-        for name, value in parent.hyperparameters.values.items() if parent else ():
-            if not name.startswith("tuner/"):
-                client.pin(name, value)
+        if parent is not None:
+            for name, value in parent.hyperparameters.values.items():
+                if not name.startswith("tuner/"):
+                    client.pin(name, value)
         hp = of_a_trial(
             run, oracle.hyperparameters, oracle.allow_new_entries, oracle.tune_new_entries
         )
@@ -191,7 +202,8 @@ class Tuner(TunerProject):
         try:
             _notify(client, self.on_trial_begin, trial)
             score = self._score(trial, client, args, kwargs)
-            trial.status, self._failures = "COMPLETED", 0
+            trial.status = "COMPLETED"
+            self._failures = 0
             return score
         except Pruned:
             trial.status = "STOPPED"
@@ -209,18 +221,23 @@ class Tuner(TunerProject):
         self, trial: TunerTrial, client: RunningTrial, args: Any, kwargs: dict[str, Any]
     ) -> float | None:
         """`None` leaves it to the study, which scores the recorded curve."""
-        name, loss = self.oracle.objective.name, self.oracle._objective.loss
-        if declare := getattr(self.hypermodel, "declare_hyperparameters", None):
+        name = self.oracle.objective.name
+        loss = self.oracle._objective.loss
+        declare = getattr(self.hypermodel, "declare_hyperparameters", None)
+        if declare:
             declare(trial.hyperparameters)
         result = self.run_trial(trial, *args, **kwargs)
-        for each in result if isinstance(result, list) else [result]:
+        results = result if isinstance(result, list) else [result]
+        for each in results:
             if isinstance(each, Mapping) and not trial._epochs:
                 trial.run.log(single_numbers(each))
         score = self._value(result)
         if score is None:
             score = min(map(fmean, trial._updates.values()), key=loss, default=None)
         logged = client._curve(name).values
-        trial.score = min(logged, key=loss, default=None) if score is None else score
+        trial.score = score
+        if score is None:
+            trial.score = min(logged, key=loss, default=None)
         if trial.score is None:
             raise _BadResult(f"run_trial neither returned nor recorded {name!r}. Return it.")
         if math.isnan(trial.score):
@@ -228,10 +245,13 @@ class Tuner(TunerProject):
         return score
 
     def _count_failure(self, run: Run, error: Exception) -> None:
-        state, kinds = state_of(run), {kind.__name__ for kind in type(error).__mro__}
+        state = state_of(run)
+        kinds = {kind.__name__ for kind in type(error).__mro__}
         if "FatalError" in kinds:  # ours, or KerasTuner's own
-            return state.client.abort(error)
-        if is_final := "FailedTrialError" in kinds:
+            state.client.abort(error)
+            return
+        is_final = "FailedTrialError" in kinds
+        if is_final:
             state.log.set(no_retry=True)
         earlier_failures = cast("RunningTrial", state.client).entry.failures
         if is_final or earlier_failures >= self.oracle.max_retries_per_trial:
@@ -246,18 +266,24 @@ class Tuner(TunerProject):
     def _value(self, result: Any) -> float | None:
         """The best epoch's value, averaged over executions. `None` means: score the curve."""
         oracle = self.oracle
+        if result is None:
+            return None
         if isinstance(result, list):
             values = [self._value(each) for each in result]
-            return None if None in values or not values else fmean(cast(list[float], values))
+            if not values or None in values:
+                return None
+            return fmean(cast(list[float], values))
         metrics = getattr(result, "history", result)
         if not isinstance(metrics, Mapping):
             try:
-                return None if result is None else float(scalar(result))
+                return float(scalar(result))
             except (TypeError, ValueError):
                 wanted = "a number, a dict, a History or a list of those"
                 raise _BadResult(f"a trial returns {wanted}, got {result!r:.80}.") from None
         names = [each.name for each in oracle._parts]
-        for name in (name for name in names if name not in metrics):
+        missing = [name for name in names if name not in metrics]
+        if missing:
+            name = missing[0]
             kind = _BadResult if metrics is result else UsageError  # a History may be empty
             raise kind(f"the trial gave no {name!r}. {suggest(name, metrics, 'metrics')}")
         if metrics is result:
@@ -288,8 +314,9 @@ def _hparams_callbacks(folder: str, trial: TunerTrial) -> list[Any]:
     """What fills TensorBoard's HParams tab. It needs TensorFlow."""
     if sys.modules["keras"].backend.backend() != "tensorflow":
         return []
-    values = trial.hyperparameters.values.items()
-    plain = {name: x if isinstance(x, int | float | str) else str(x) for name, x in values}
+    plain = {}
+    for name, value in trial.hyperparameters.values.items():
+        plain[name] = value if isinstance(value, int | float | str) else str(value)
     return [
         original("tensorboard.plugins.hparams.api").KerasCallback(folder, plain, trial.trial_id)
     ]

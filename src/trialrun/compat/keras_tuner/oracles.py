@@ -59,8 +59,10 @@ class _Oracle:
         if hyperparameters is None and not (allow_new_entries and tune_new_entries):
             raise UsageError("allow_new_entries or tune_new_entries is off: give hyperparameters=.")
         several = objective if isinstance(objective, list | tuple) else [objective]
-        self._parts = list(map(_read_objective, several))
-        self.objective = Objective("multi_objective", "min") if several[1:] else self._parts[0]
+        self._parts = [_read_objective(each) for each in several]
+        self.objective = self._parts[0]
+        if len(self._parts) > 1:
+            self.objective = Objective("multi_objective", "min")
         self.max_trials, self.seed, self.hyperparameters = max_trials, seed, hyperparameters
         self.allow_new_entries, self.tune_new_entries = allow_new_entries, tune_new_entries
         self.max_retries_per_trial = max_retries_per_trial
@@ -71,7 +73,9 @@ class _Oracle:
     @property
     def trials(self) -> dict[str, Trial]:
         study = self._study()
-        return {trial.trial_id: trial for trial in map(self._read, study.trials if study else ())}
+        if study is None:
+            return {}
+        return {trial.trial_id: trial for trial in map(self._read, study.trials)}
 
     def get_trial(self, trial_id: str) -> Trial | TunerTrial:
         if self._running is not None and self._running.trial_id == trial_id:
@@ -81,25 +85,31 @@ class _Oracle:
     def get_best_trials(self, num_trials: int = 1) -> list[Trial]:
         """The best `num_trials` trials. Only completed trials count, so there may be fewer."""
         study = self._study()
-        return list(map(self._read, study.top(num_trials) if study else ()))
+        if study is None:
+            return []
+        return [self._read(record) for record in study.top(num_trials)]
 
     def update_trial(self, trial_id: str, metrics: Mapping[str, Any], step: Any = None) -> None:
         trial = self.get_trial(trial_id)
         if not isinstance(trial, TunerTrial):
             raise UsageError(f"trial {trial_id} has ended, so it takes no further metrics.")
-        if (value := self._value_of(metrics)) is not None:
+        logged = dict(metrics)
+        value = self._value_of(metrics)
+        if value is not None:
             trial._updates.setdefault(step or 0, []).append(value)
-        trial.run.log({**metrics} | ({} if value is None else {self.objective.name: value}), step)
+            logged[self.objective.name] = value
+        trial.run.log(logged, step)
 
     def _value_of(self, metrics: Mapping[str, Any]) -> float | None:
         """Several objectives are added up, with those to maximise negated, as KerasTuner does."""
         numbers = single_numbers({each.name: metrics.get(each.name) for each in self._parts})
         if len(numbers) < len(self._parts):
             return None
-        if not self._parts[1:]:
+        if len(self._parts) == 1:
             return float(numbers[self.objective.name])
+        signs = [1 if part.direction == "min" else -1 for part in self._parts]
         return float(
-            sum(numbers[p.name] * (1 if p.direction == "min" else -1) for p in self._parts)
+            sum(numbers[part.name] * sign for part, sign in zip(self._parts, signs, strict=True))
         )
 
     def _plan(self, number: float = math.inf) -> Plan | None:
@@ -107,7 +117,9 @@ class _Oracle:
         return Plan({}, None)
 
     def _study(self) -> Study | None:
-        return Study(self._folder.name, dir=self._folder.root) if self._folder.exists() else None
+        if not self._folder.exists():
+            return None
+        return Study(self._folder.name, dir=self._folder.root)
 
     def _read(self, record: Record) -> Trial:
         return Trial(self._id(record.trial or 1), record)
@@ -163,7 +175,8 @@ class HyperbandOracle(_Oracle):
         super().__init__(objective, None, *args, **options)
         self.max_epochs, self.factor = max_epochs, factor
         self._schedule = Schedule(max_epochs, factor, hyperband_iterations)
-        self._total, self._sampler = self._schedule.total, _WhilePlanned(self._plan)
+        self._total = self._schedule.total
+        self._sampler = _WhilePlanned(self._plan)
 
     def _plan(self, number: float = math.inf) -> Plan | None:
         earlier = [trial for trial in self.trials.values() if (trial.record.trial or 0) < number]
@@ -177,7 +190,9 @@ class _WhilePlanned:
     plan: Callable[[], Plan | None]
 
     def propose(self, search: samplers.Search, rng: Any) -> dict[str, Any] | None:
-        return None if self.plan() is None else {}
+        if self.plan() is None:
+            return None
+        return {}
 
 
 # Their names in early versions of KerasTuner.
@@ -188,9 +203,14 @@ RandomSearch = RandomSearchOracle
 
 
 def _read_objective(objective: Any) -> Objective:
-    if objective is None or isinstance(objective, Objective):
-        return objective or Objective("default_objective", "min")
-    if not (isinstance(objective, str) and (direction := native.infer_direction(objective))):
+    if objective is None:
+        return Objective("default_objective", "min")
+    if isinstance(objective, Objective):
+        return objective
+    direction = None
+    if isinstance(objective, str):
+        direction = native.infer_direction(objective)
+    if direction is None:
         raise UsageError(
             f"the objective {objective!r} does not tell whether lower or higher is better. "
             f"Give Objective({objective!r}, direction='min') or 'max'."

@@ -54,4 +54,6 @@ _refuse = _refusing("optuna", _REMEDIES)
 def __getattr__(name: str) -> _Any:
     if name in _adapting.PACKAGES:
         return _import_module(f"{__name__}.{name}")
-    return trial.create_trial if name == "create_trial" else _refuse(name)
+    if name == "create_trial":
+        return trial.create_trial
+    return _refuse(name)

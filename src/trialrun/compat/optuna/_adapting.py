@@ -11,7 +11,12 @@ from trialrun.compat.optuna._results import Results
 from trialrun.compat.optuna.trial import Trial
 
 PACKAGES = (
-    *("distributions", "importance", "integration", "search_space", "terminator", "visualization"),
+    "distributions",
+    "importance",
+    "integration",
+    "search_space",
+    "terminator",
+    "visualization",
 )
 _OWN_STUDIES = ("OptunaSearchCV", "LightGBMTuner", "LightGBMTunerCV", "train")
 
@@ -35,5 +40,7 @@ def adapt(name: str, found: Any) -> Any:
 
 def _copied(value: Any) -> Any:
     if isinstance(value, list) and any(isinstance(each, Results) for each in value):
-        return list(map(_copied, value))
-    return copy_of(value) if isinstance(value, Results) else value
+        return [_copied(each) for each in value]
+    if isinstance(value, Results):
+        return copy_of(value)
+    return value

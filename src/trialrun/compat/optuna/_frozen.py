@@ -30,8 +30,12 @@ class TrialState(IntEnum):
         return self not in (TrialState.RUNNING, TrialState.WAITING)
 
 
-_STATES = {"running": TrialState.RUNNING, "completed": TrialState.COMPLETE}
-_STATES |= {"pruned": TrialState.PRUNED, "waiting": TrialState.WAITING}
+_STATES = {
+    "running": TrialState.RUNNING,
+    "completed": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "waiting": TrialState.WAITING,
+}
 
 
 class Described:
@@ -52,16 +56,20 @@ class Described:
 
     @property
     def constraints(self) -> dict[str, float]:
-        listed = {str(at): x for at, x in enumerate(self.system_attrs.get(CONSTRAINTS) or ())}
-        pairs = ((key.partition(":"), value) for key, value in self.system_attrs.items())
-        return listed | {name: x for (head, _, name), x in pairs if head == CONSTRAINTS and name}
+        found = {str(at): x for at, x in enumerate(self.system_attrs.get(CONSTRAINTS) or ())}
+        for key, value in self.system_attrs.items():
+            prefix, _, name = key.partition(":")
+            if prefix == CONSTRAINTS and name:
+                found[name] = value
+        return found
 
 
 class FrozenTrial(Described):
     """A trial as it was read. `record` is its trialrun `Record`."""
 
     def __init__(self, record: Record, objective: str, further: Sequence[str] = ()) -> None:
-        self.record, self._objectives = record, (objective, *further)
+        self.record = record
+        self._objectives = (objective, *further)
         self.number = self._trial_id = (record.trial or 1) - 1
         self.state = _STATES.get(record.status, TrialState.FAIL)
         self._ranges = dict(stored(record).get("distributions") or {})
@@ -74,26 +82,34 @@ class FrozenTrial(Described):
     @property
     def values(self) -> list[float] | None:
         if self.state is TrialState.PRUNED:
-            if given := stored(self.record).get("pruned_values"):
+            given = stored(self.record).get("pruned_values")
+            if given:
                 return list(given)
             last = self.intermediate_values.get(self.last_step or 0)
-            return [last] if last is not None and last == last else None
+            if last is None or last != last:  # none, or NaN
+                return None
+            return [last]
         if self.record.score is None:
             return None
-        if not self._objectives[1:]:
+        if len(self._objectives) == 1:
             return [self.record.score]
         return [self.record.scores[name] for name in self._objectives]
 
     @property
     def value(self) -> float | None:
-        if (values := self.values) and values[1:]:
+        values = self.values
+        if not values:
+            return None
+        if len(values) > 1:
             raise RuntimeError("a trial of a study with several objectives has `values`.")
-        return values[0] if values else None
+        return values[0]
 
     @property
     def duration(self) -> timedelta | None:
         start, end = self.datetime_start, self.datetime_complete
-        return end - start if start and end else None
+        if start is None or end is None:
+            return None
+        return end - start
 
     @cached_property
     def intermediate_values(self) -> dict[int, float]:
@@ -148,8 +164,13 @@ class FrozenTrial(Described):
 
 def _typed(value: Any, range: Mapping[str, Any]) -> Any:
     """A flag that mixes 1 and 2.5 records 1.0, which is the choice 1."""
-    return next((x for x in range.get("choices", ()) if identity(x) == identity(value)), value)
+    for choice in range.get("choices", ()):
+        if identity(choice) == identity(value):
+            return choice
+    return value
 
 
 def _local(moment: datetime | None) -> datetime | None:
-    return moment and moment.astimezone().replace(tzinfo=None)
+    if moment is None:
+        return None
+    return moment.astimezone().replace(tzinfo=None)

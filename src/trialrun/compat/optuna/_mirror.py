@@ -46,16 +46,16 @@ def add_copy(copy: Any, trial: FrozenTrial) -> None:
         system_attrs=trial.system_attrs,
         intermediate_values=trial.intermediate_values,
     )
-    copy._storage.create_new_trial(
-        copy._study_id, frozen
-    )  # `add_trial` refuses a value out of range
+    # Not `add_trial`, which refuses a value that is out of range.
+    copy._storage.create_new_trial(copy._study_id, frozen)
 
 
 class StudyCopy:
     """Each trial is also asked of this copy, and told to it, so a seed gives Optuna's values."""
 
     def __init__(self, study: Results, starting: int) -> None:
-        self._study, self.copy = study, copy_of(study, without=starting)
+        self._study = study
+        self.copy = copy_of(study, without=starting)
         self._numbers = {trial.number for trial in study.trials if trial.state.is_finished()}
         self._ended = len(self._numbers)
 
@@ -74,6 +74,6 @@ class StudyCopy:
 
     def tell(self, twin: Any, values: list[float], state: TrialState | None) -> Any:
         self._ended += 1
-        return self.copy.tell(
-            twin, values or None, state and original("optuna.trial").TrialState(state)
-        )
+        if state is not None:
+            state = original("optuna.trial").TrialState(state)
+        return self.copy.tell(twin, values or None, state)

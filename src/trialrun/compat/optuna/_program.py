@@ -38,7 +38,9 @@ class ObjectiveWatch:
             is_between = part.line <= statement.lineno <= end
             if is_between and not (only_shows(statement) or part.searches(statement)):
                 part.add(statement)
-        for tell in (each for each in tells if each.lineno == end):
+        for tell in tells:
+            if tell.lineno != end:
+                continue
             for value in [*tell.args[1:2], *(k.value for k in tell.keywords if k.arg == "values")]:
                 part.add(value)
         self._review(part, "the code between ask and tell")

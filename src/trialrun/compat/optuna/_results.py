@@ -79,7 +79,8 @@ class Results:
         self._check_one_objective("best_trials")
         if self._has_infinite_values():
             return self.best_trials[0]
-        if (best := self.native.best) is None:
+        best = self.native.best
+        if best is None:
             raise UsageError(f"no feasible trials are completed yet in study {self.study_name!r}.")
         return self._frozen(best)
 
@@ -126,32 +127,40 @@ class Results:
     def trials_dataframe(
         self, attrs: Sequence[str] = (*_SINGLE, *_GROUPS[:3], "state"), multi_index: bool = False
     ) -> pandas.DataFrame:
-        trials, columns = self.trials, dict[tuple[str, Any], list[Any]]()
-        for attr in attrs if trials else ():
-            if attr in ("value", "values") and (self.directions[1:] or attr == "values"):
-                rows = [trial.values or [math.nan] * len(self.directions) for trial in trials]
-                names: Sequence[Any] = self.metric_names or range(len(self.directions))
-                columns |= {("values", n): [row[at] for row in rows] for at, n in enumerate(names)}
-            elif attr in _GROUPS:
-                groups = [getattr(trial, attr) for trial in trials]
-                for key in sorted({key for group in groups for key in group}):
-                    columns[attr, key] = [group.get(key, math.nan) for group in groups]
-            elif attr == "state":
-                columns[attr, ""] = [trial.state.name for trial in trials]
-            elif attr in _SINGLE:
-                name = (self.metric_names or [""])[0] if attr == "value" else ""
-                columns[attr, name] = [getattr(trial, attr) for trial in trials]
-            else:
-                refuse(f"the column {attr!r} of trials_dataframe")
-        flat = {f"{a}_{key}" if key != "" else a: cells for (a, key), cells in columns.items()}
-        frame: pandas.DataFrame = needed("pandas", "pandas").DataFrame(
-            columns if multi_index else flat
-        )
+        trials = self.trials
+        columns: dict[tuple[str, Any], list[Any]] = {}
+        if trials:
+            for attr in attrs:
+                columns |= self._columns(attr, trials)
+        data: dict[Any, list[Any]] = columns
+        if not multi_index:
+            data = {_flat_name(*name): cells for name, cells in columns.items()}
+        frame: pandas.DataFrame = needed("pandas", "pandas").DataFrame(data)
         return frame
+
+    def _columns(self, attr: str, trials: list[FrozenTrial]) -> dict[tuple[str, Any], list[Any]]:
+        """The cells of each column that `attr` stands for, by the column's group and key."""
+        if attr == "values" or (attr == "value" and self._is_multi_objective()):
+            rows = [trial.values or [math.nan] * len(self.directions) for trial in trials]
+            names: Sequence[Any] = self.metric_names or range(len(self.directions))
+            return {("values", name): [row[at] for row in rows] for at, name in enumerate(names)}
+        if attr in _GROUPS:
+            groups = [getattr(trial, attr) for trial in trials]
+            keys = sorted({key for group in groups for key in group})
+            return {(attr, key): [group.get(key, math.nan) for group in groups] for key in keys}
+        if attr == "state":
+            return {(attr, ""): [trial.state.name for trial in trials]}
+        if attr not in _SINGLE:
+            refuse(f"the column {attr!r} of trials_dataframe")
+        name = ""
+        if attr == "value" and self.metric_names:
+            name = self.metric_names[0]
+        return {(attr, name): [getattr(trial, attr) for trial in trials]}
 
     def _frozen(self, record: Record) -> FrozenTrial:
         trial = FrozenTrial(record, self._objectives[0], self._objectives[1:])
-        if own := self._own.get(trial.number):
+        own = self._own.get(trial.number)
+        if own is not None:
             for part in ("params", "user_attrs", "system_attrs", "_ranges"):
                 setattr(trial, part, dict(getattr(own, part)))
         return trial
@@ -166,7 +175,7 @@ class Results:
         return any(x in (math.inf, -math.inf) for x in scores)
 
     def _store_waiting(self, key: str, enqueued: Enqueued, taken: Container[str]) -> None:
-        """For a process that loads the study. One that holds a secret stays in this process."""
+        """Keep it for a process that loads the study, unless it holds a secret."""
         plain = to_jsonable(enqueued._asdict())
         hide = Secrets.from_environment().hide_fields
         if all(hide(part) == part for part in plain.values()):
@@ -178,11 +187,11 @@ class Results:
         return {key: Enqueued(**each) for key, each in waiting.items() if key not in taken}
 
     def _get_trials(self, *args: Any, use_cache: bool = False, **options: Any) -> list[FrozenTrial]:
-        """Optuna's own code calls this, and the next."""
+        """Optuna's own code calls this, and `_is_multi_objective`."""
         return self.get_trials(*args, **options)
 
     def _is_multi_objective(self) -> bool:
-        return bool(self.directions[1:])
+        return len(self.directions) > 1
 
     def _check_one_objective(self, instead: str) -> None:
         if self._is_multi_objective():
@@ -194,6 +203,11 @@ class Results:
         return {"format": layout.FORMAT}
 
     def _store(self, **fields: Any) -> None:
-        layout.replace_file(
-            self.native._folder.path / _ATTRIBUTES, dumps(self._document() | fields)
-        )
+        path = self.native._folder.path / _ATTRIBUTES
+        layout.replace_file(path, dumps(self._document() | fields))
+
+
+def _flat_name(attr: str, key: Any) -> str:
+    if key == "":
+        return attr
+    return f"{attr}_{key}"

@@ -20,8 +20,9 @@ class Rule(ABC):
     def prune(self, study: Any, trial: Any) -> bool:
         """For a pruner of Optuna's that wraps this one."""
         others = [each for each in study.get_trials(deepcopy=False) if each.number != trial.number]
-        trials = list(map(_as_ours, (*others, trial)))
-        search = Search(sign=1 if study.direction.name == "MINIMIZE" else -1, trials=trials)
+        trials = [_as_ours(each) for each in (*others, trial)]
+        sign = 1 if study.direction.name == "MINIMIZE" else -1
+        search = Search(sign=sign, trials=trials)
         return bool(trials[-1].steps and self.judge(search, trials[-1]))
 
 
@@ -69,7 +70,8 @@ class Percentile(Rule):
         known = [value for value in peers if value == value]
         if len(peers) < self.least or not known:
             return None
-        if not best > (bar := float(np.percentile(known, self.percentile))):
+        bar = float(np.percentile(known, self.percentile))
+        if not best > bar:
             return None
         return f"its best value by step {step:g} was {sign * best:.4g}, worse than {sign * bar:.4g}"
 
@@ -102,17 +104,21 @@ class AsynchronousHalving(Rule):
     bootstrap: int
 
     def judge(self, search: Search, trial: Trial) -> str | None:
-        first, rivals = self.first, search.trials
+        first = self.first
+        rivals = search.trials
         if first is None:  # the trials up to the first completed one meet no rung
             is_whole = [t.status == Status.COMPLETED and bool(t.steps) for t in rivals]
             if True not in is_whole:
                 return None
             whole, *rivals = rivals[is_whole.index(True) :]
             first = max(int(max(whole.steps)) // 100, 1)
-        rung, own = first * self.factor**self.skipped, search.sign * trial.values[-1]
+        rung = first * self.factor**self.skipped
+        own = search.sign * trial.values[-1]
         while rung <= trial.steps[-1]:
-            if not (trial.steps[:-1] and trial.steps[-2] >= rung):
-                losses = sorted(x for t in rivals if (x := _at(search, t, rung)) == x)
+            was_judged = len(trial.steps) > 1 and trial.steps[-2] >= rung
+            if not was_judged:
+                at_rung = [_at(search, rival, rung) for rival in rivals]
+                losses = sorted(loss for loss in at_rung if not math.isnan(loss))
                 kept = max(len(losses) // self.factor, 1)
                 if own != own or len(losses) <= self.bootstrap or own > losses[kept - 1]:
                     return f"at step {trial.steps[-1]:g} it was not among the best {kept}"

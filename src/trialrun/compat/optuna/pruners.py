@@ -63,15 +63,19 @@ def ThresholdPruner(
     if lower is None and upper is None:
         raise UsageError("ThresholdPruner needs a bound: give lower or upper.")
     check_number("interval_steps", interval_steps, 1, example=1)
-    bounds = -math.inf if lower is None else lower, math.inf if upper is None else upper
-    return _rules.Threshold(*bounds, n_warmup_steps, interval_steps)
+    if lower is None:
+        lower = -math.inf
+    if upper is None:
+        upper = math.inf
+    return _rules.Threshold(lower, upper, n_warmup_steps, interval_steps)
 
 
 @_subclassable
 def SuccessiveHalvingPruner(
     min_resource: int | str = "auto", reduction_factor: int = 4, **others: Any
 ) -> Pruner:
-    skipped, bootstrap = (others.pop(n, 0) for n in ("min_early_stopping_rate", "bootstrap_count"))
+    skipped = others.pop("min_early_stopping_rate", 0)
+    bootstrap = others.pop("bootstrap_count", 0)
     refuse_given("SuccessiveHalvingPruner", others)
     check_number("reduction_factor", reduction_factor, 2, example=4)
     first = None if isinstance(min_resource, str) else min_resource

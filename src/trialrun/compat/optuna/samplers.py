@@ -28,11 +28,9 @@ class _Sampling:
     @cached_property
     def original(self) -> Any:
         kinds = original("optuna.samplers")
-        return (
-            kinds.GridSampler(self.space, self.seed)
-            if self.space
-            else kinds.RandomSampler(self.seed)
-        )
+        if self.space:
+            return kinds.GridSampler(self.space, self.seed)
+        return kinds.RandomSampler(self.seed)
 
     def __getattr__(self, name: str) -> Any:
         """For a sampler of Optuna's kind, which wraps this one or falls back on it."""

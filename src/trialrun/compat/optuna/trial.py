@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from random import Random
@@ -89,7 +90,7 @@ class Trial(Described):
     def should_prune(self, step: int | None = None) -> bool:
         """Whether the pruner advises stopping at the latest report. If so, raise `TrialPruned`."""
         self._check_one_objective("should_prune")
-        if not hasattr(self.study.pruner, "judge") and hasattr(self.study.pruner, "prune"):
+        if self.study._has_optunas_pruner():
             return bool(self._twin.should_prune())
         return self.study._advice.reasons.get(self.number) is not None
 
@@ -102,7 +103,8 @@ class Trial(Described):
 
     def set_constraint(self, key: str, value: float) -> None:
         """The trial is feasible if all its constraints are 0 or less. The first value counts."""
-        if (value := float(value)) != value:
+        value = float(value)
+        if math.isnan(value):
             raise UsageError(f"the constraint {key!r} is a number, got NaN.")
         if key not in self.constraints:
             self._set_system_attr(f"{CONSTRAINTS}:{key}", value)
@@ -120,17 +122,19 @@ class Trial(Described):
 
     def _suggest(self, name: str, distribution: Any) -> Any:
         """Optuna's own code calls this too."""
-        distribution = original(
-            "optuna.distributions"
-        )._convert_old_distribution_to_new_distribution(distribution, suppress_warning=True)
+        convert = original("optuna.distributions")._convert_old_distribution_to_new_distribution
+        distribution = convert(distribution, suppress_warning=True)
         return self._choose(name, {"kind": type(distribution).__name__, **vars(distribution)})
 
     def _choose(self, name: str, range: dict[str, Any]) -> Any:
         if name in self._params:
             return self._params[name]
         self._check_open()
-        for other in (other for other in self._params if canonical(other) == canonical(name)):
-            raise UsageError(f"{other!r} and {name!r} are one parameter in trialrun. Rename one.")
+        for other in self._params:
+            if canonical(other) == canonical(name):
+                raise UsageError(
+                    f"{other!r} and {name!r} are one parameter in trialrun. Rename one."
+                )
         self._ranges[name] = range
         try:
             if name in self._fixed:
@@ -144,7 +148,9 @@ class Trial(Described):
         except BaseException:
             del self._ranges[name]
             raise
-        plain = range | {"choices": labels_of(range["choices"])} if "choices" in range else range
+        plain = dict(range)
+        if "choices" in range:
+            plain["choices"] = labels_of(range["choices"])
         state_of(self.run).log.set(distributions={name: to_jsonable(plain)})
         return self._params[name]
 
@@ -160,7 +166,7 @@ class Trial(Described):
         return self._declare(name, **self._ranges[name])
 
     def _keep_off_the_bounds(self, name: str, kind: str, **range: Any) -> None:
-        """Optuna never draws the end of a continuous range, so programs give 0 where 0 is wrong."""
+        """Optuna never draws the end of a continuous range, so a program's bound may be invalid."""
         if (
             kind != "FloatDistribution"
             or range["step"]
@@ -168,20 +174,24 @@ class Trial(Described):
         ):
             return
         low, high = range["low"], range["high"]
-        if low < high and (proposed := self._client.entry.point.get(canonical(name))) in (
-            low,
-            high,
-        ):
+        proposed = self._client.entry.point.get(canonical(name))
+        if low < high and proposed in (low, high):
             margin = Random(self.number).uniform(1e-7, 1e-6)  # varied, so that none is a repeat
-            domain = Range(low, high, sampling="log" if range["log"] else "linear")
-            self._client.pin(name, domain.from_unit(margin if proposed == low else 1 - margin))
+            unit = margin if proposed == low else 1 - margin
+            domain = Range(low, high, sampling=_sampling(range))
+            self._client.pin(name, domain.from_unit(unit))
 
     def _check_in_grid(self, name: str) -> None:
-        sampler, range = self.study.sampler, self._ranges[name]
-        if isinstance(sampler, _Sampling) and sampler.space and name not in sampler.space:
-            values = range["choices"] if "choices" in range else {range["low"], range["high"]}
-            if len(values) > 1:
-                raise UsageError(f"parameter {name!r} is not in the GridSampler's grid. Add it.")
+        sampler = self.study.sampler
+        if not isinstance(sampler, _Sampling) or not sampler.space or name in sampler.space:
+            return
+        range = self._ranges[name]
+        if "choices" in range:
+            varies = len(range["choices"]) > 1
+        else:
+            varies = range["low"] != range["high"]
+        if varies:
+            raise UsageError(f"parameter {name!r} is not in the GridSampler's grid. Add it.")
 
     def _check_open(self) -> None:
         if self.number not in self.study._open:
@@ -189,11 +199,13 @@ class Trial(Described):
 
     def _pin(self, name: str, value: Any) -> None:
         range = self._ranges[name]
-        if (choices := range.get("choices")) is not None:
+        choices = range.get("choices")
+        if choices is not None:
             labels = labels_of(choices)
             if value not in choices and value not in labels:
                 raise UsageError(f"parameter {name!r} is one of {choices!r:.200}, got {value!r}.")
-            value = labels[choices.index(value)] if value in choices else value
+            if value in choices:
+                value = labels[choices.index(value)]
         elif not range["low"] <= value <= range["high"] and name not in self._client._pinned:
             warn(f"parameter {name!r} was given {value!r}, which is out of its range.")
         self._client.pin(name, to_jsonable(value))
@@ -201,14 +213,16 @@ class Trial(Described):
     def _declare(self, name: str, kind: str, **range: Any) -> Any:
         if kind == "CategoricalDistribution":
             return self.run.hp.Choice(name, range["choices"])
-        is_whole, step = kind == "IntDistribution", range["step"]
-        if range["log"] and step not in (None, 1 if is_whole else None):
+        is_whole = kind == "IntDistribution"
+        step = range["step"]
+        has_step = step is not None and not (is_whole and step == 1)
+        if range["log"] and has_step:
             raise UsageError(f"parameter {name!r} has both a step and log=True. Keep one.")
         declare: Any = self.run.hp.Int if is_whole else self.run.hp.Float
-        return declare(name, range["low"], range["high"], step, "log" if range["log"] else "linear")
+        return declare(name, range["low"], range["high"], step, _sampling(range))
 
     def _check_one_objective(self, method: str) -> None:
-        if self.study.directions[1:]:
+        if self.study._is_multi_objective():
             raise NotImplementedError(
                 f"as in Optuna, Trial.{method} is for one objective. tr.tune prunes with several."
             )
@@ -221,6 +235,10 @@ class Trial(Described):
         refuse("pickling a running trial", "Send its `params` to the other process.")
 
     __getattr__ = refusing("Trial")
+
+
+def _sampling(range: Mapping[str, Any]) -> str:
+    return "log" if range["log"] else "linear"
 
 
 __getattr__ = forwarding("optuna.trial")
