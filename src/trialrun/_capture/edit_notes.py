@@ -1,4 +1,4 @@
-"""Which files of a private folder hold given values. They are no outputs, and may hold secrets.
+"""Which files of a private folder hold given values. They are no outputs.
 
 The notes lie beside the folder, so that they outlast a command that is killed.
 """
@@ -30,13 +30,6 @@ def is_as_edited(path: str, digest: str) -> bool:
     with suppress(OSError), open(path, "rb") as file:
         return _digest(file.read()) == digest
     return False
-
-
-def erase(tree: str) -> None:
-    for real, digest in noted(os.path.dirname(tree)).items():
-        if is_as_edited(tree + real, digest):
-            with suppress(OSError):
-                os.unlink(tree + real)
 
 
 def _digest(data: bytes) -> str:

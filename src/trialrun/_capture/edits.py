@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from trialrun._capture import edit_notes
 from trialrun._capture.pausing import unwatched
 from trialrun._capture.redirect import COPIES, OPENED, ORIGINALS, Redirect, touch
+from trialrun._run import active
 from trialrun._store import layout
 
 if TYPE_CHECKING:
@@ -26,12 +27,24 @@ FOLDER = "edits"  # in the job's temporary folder, since they may hold secrets
 _CLAIMED = "claimed"  # an empty file for each flag that the script took when it was run again
 _BESIDE = "beside"
 
+# Takes the copy's path, the user's path, and the content with its mode and its time.
+SecretWriter = Callable[[str, str, tuple[bytes, int, int]], None]
+
 
 class Edits:
     def __init__(
-        self, folder: str, tree: str, leader: int, is_private: Callable[[str], bool]
+        self,
+        folder: str,
+        tree: str,
+        leader: int,
+        is_private: Callable[[str], bool],
+        write_secret: SecretWriter | None = None,
     ) -> None:
-        """`is_private` tells if a write to a path changes only the job's own copy."""
+        """`is_private` tells if a write to a path changes only the job's own copy.
+
+        `write_secret` writes such a copy if it holds a secret, which must not reach the disk there.
+        """
+        self._write_secret = write_secret
         self.folder, self._tree, self._is_private = folder, tree, is_private
         self.redirect = Redirect(folder, tree, leader)
 
@@ -116,12 +129,15 @@ class Edits:
         if place is None:
             return False
         edit_notes.note(self._tree, real, data)
-        modified = None
+        mode, modified = status.st_mode & 0o777, time.time_ns()
         if real.endswith(".py"):
             # Cached bytecode is checked by whole seconds and size, so each text gets its own time.
             modified = max(status.st_mtime_ns - (60 + zlib.crc32(data) % 10**6) * 10**9, 0)
         try:
-            _write(place, data, status.st_mode & 0o777, modified)
+            if self._write_secret is not None and _holds_secret(data):
+                self._write_secret(place, real, (data, mode, modified))
+            else:
+                _write(place, data, mode, modified)
         except PermissionError:  # its folder is read-only
             return False
         return os.path.exists(real) and os.path.samefile(place, real)
@@ -138,6 +154,11 @@ class Edits:
             yield
         finally:
             os.close(descriptor)
+
+
+def _holds_secret(data: bytes) -> bool:
+    run = active.current()
+    return run is not None and bool(run.log.secrets.find(data))
 
 
 def _write(path: str, data: bytes, mode: int, modified: int | None) -> None:

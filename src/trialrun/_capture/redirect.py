@@ -10,6 +10,7 @@ import builtins
 import functools
 import io
 import os
+import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
@@ -18,6 +19,8 @@ from typing import Any
 ORIGINALS = "originals"  # of every edited file
 COPIES = "copies"  # which stand in for a file that must not be changed
 OPENED = "opened"  # an empty file for each edited one that a child has opened
+
+VAULT = "secrets"  # beside that folder; it has a private folder's files that hold a secret
 
 _SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml")
 
@@ -95,6 +98,31 @@ class Redirect:
             real = real[len(self._tree) :]
         if os.path.exists(f"{self._folder}/{ORIGINALS}{real}"):
             touch(f"{self._folder}/{OPENED}{real}")
+
+
+def hide_vault(vault: str, tree: str) -> None:
+    """Have Python resolve a private folder's link into the vault to that link's own path."""
+
+    def in_the_tree(path: str) -> str:
+        real = path[len(vault) :]
+        return tree + real if os.path.isdir(os.path.dirname(tree + real)) else real
+
+    def realpath(original: Any, *args: Any, **options: Any) -> Any:
+        path = original(*args, **options)
+        if isinstance(path, str) and path.startswith(f"{vault}/"):
+            return in_the_tree(path)
+        return path
+
+    def importer(folder: Any) -> Any:
+        """The interpreter itself resolves its script's link, and imports from where that leads."""
+        if not (isinstance(folder, str) and folder.startswith(f"{vault}/")):
+            raise ImportError
+        import pkgutil
+
+        return pkgutil.get_importer(in_the_tree(folder))
+
+    _wrap(os.path, "realpath", realpath)
+    sys.path_hooks.insert(0, importer)
 
 
 def touch(path: str) -> None:

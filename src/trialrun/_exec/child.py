@@ -145,7 +145,10 @@ def reach_children(spec: JobSpec, has_values: bool, patches: Patches, leads: boo
     """Have the processes that this one starts get the job's values."""
     facts = JobFacts.of(spec, has_values, os.getpid() if leads else 0)
     guard = WriteGuard(spec.guard)
-    edits = Edits(facts.edits, facts.tree, facts.leader, lambda p: guard.zone(p) == "private")
+    write_secret = spec.view.vault.rewrite if spec.view else None
+    edits = Edits(
+        facts.edits, facts.tree, facts.leader, lambda p: guard.zone(p) == "private", write_secret
+    )
     launches = Launches(facts, edits)
     launches.set_environment()
     if not is_command(spec.target):

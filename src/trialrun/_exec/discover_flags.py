@@ -127,7 +127,7 @@ def _probe(
     isolation = Isolation(project, starter)
     home = Path(tempfile.mkdtemp(prefix="trialrun-")).resolve()
     try:
-        workdir = isolation.create(home / "probe")
+        workdir = isolation.create(home / "probe", str(home))
         with JobProcess(True, starter=starter) as process:
             spec = isolation.begin(process, workdir, script, GuardRules())
             server = _FlagCollector(spec._replace(probe=given, is_trial=True), found)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from trialrun._exec.target import FunctionTarget, Target, is_command
@@ -32,10 +31,8 @@ class ReaperSetup(NamedTuple):
     successor: str = ""  # once this file exists, another command has the trial
     mounts: Mounts | None = None
     rules: GuardRules | None = None  # if the kernel is to report each write
-    erase: Mapping[str, list[int]] = {}  # files with secrets to delete, with their stamps
     shares_terminal: bool = False
     check: bool = False  # only test whether the mounts and the guard work
-    tree: str = ""  # the private folder, whose edited files may hold secrets
     scratch: str = ""  # the job's temporary folder, to delete if the supervisor dies
 
 

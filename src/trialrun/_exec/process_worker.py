@@ -88,7 +88,7 @@ class ProcessWorker:
 
     def _isolated(self, process: JobProcess, job: Job, isolation: Isolation) -> Outcome:
         attempt, cwd = job.attempt, Path(isolation.project.cwd)
-        workdir = isolation.open(job)
+        workdir = isolation.open(job, process.folder)
         kept = FileRules()  # keep everything while a further attempt may need it
         ending = Ending.INTERRUPTED
         try:

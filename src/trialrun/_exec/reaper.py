@@ -15,7 +15,6 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from trialrun._capture import edit_notes
 from trialrun._exec.job_spec import ReaperSetup
 from trialrun._exec.signals import STOPS
 
@@ -53,11 +52,13 @@ def fork_under_reaper(lifeline: int) -> None:
         os.write(lifeline, b"%d\n" % pid)
         code = _wait(pid, lifeline, setup, _listen(ours, rules, setup) if rules else None)
         _kill_descendants(pid)
-        _erase(setup)
         os.write(lifeline, b"%d\n" % code)
     except BaseException:
         _kill_descendants(pid)
-        _erase(setup, is_orphaned=True)
+        if setup.scratch:  # it may hold secrets, and the supervisor is gone
+            import shutil
+
+            shutil.rmtree(setup.scratch, ignore_errors=True)
     finally:
         os._exit(0)
 
@@ -138,20 +139,6 @@ def _wait(pid: int, lifeline: int, setup: ReaperSetup, listener: Listener | None
             listener.answer()
         elif listener and listener.descriptor in ready:  # its last process has ended
             poller.unregister(listener.descriptor)
-
-
-def _erase(setup: ReaperSetup, is_orphaned: bool = False) -> None:
-    """Delete the copies that hold secrets. One that the trial changed is an output, and stays."""
-    for path, (inode, changed, *_) in setup.erase.items():
-        with suppress(OSError):
-            if ((stat := os.lstat(path)).st_ino, stat.st_ctime_ns) == (inode, changed):
-                os.unlink(path)
-    if setup.tree:
-        edit_notes.erase(setup.tree)
-    if setup.scratch and is_orphaned:
-        import shutil
-
-        shutil.rmtree(setup.scratch, ignore_errors=True)
 
 
 def _kill_descendants(group: int) -> None:

@@ -90,6 +90,9 @@ def _refuse(problem: str) -> None:
 
 def _start(job: dict[str, Any]) -> None:
     options, program = _command_line()
+    vault = f"{os.path.dirname(job['edits'])}/secrets"  # `redirect.VAULT`
+    if os.path.isdir(vault):
+        _load("_capture", "redirect").hide_vault(vault, job["tree"])
     if sys.argv[0] == "-c" and "trialrun._exec" in program:
         return
     is_alive = os.path.exists(job["link"])

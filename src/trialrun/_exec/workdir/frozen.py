@@ -18,6 +18,12 @@ def freeze(path: str, data: bytes) -> Frozen:
     return data, 0o644, time_ns()
 
 
+def read_frozen(path: str) -> Frozen:
+    with open(path, "rb") as file:
+        stat = os.fstat(file.fileno())
+        return file.read(), stat.st_mode & 0o777, stat.st_mtime_ns
+
+
 def write_frozen(place: str, file: Frozen) -> None:
     data, mode, changed = file
     os.makedirs(os.path.dirname(place), exist_ok=True)

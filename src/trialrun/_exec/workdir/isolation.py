@@ -121,24 +121,25 @@ class Isolation:
         ledger = next(ledgers, None) or Ledger(LedgerRules(self._ledger, 0), "")
         self._unseen.look({attempt.dir.name for attempt in self._open.values()}, ledger)
 
-    def create(self, home: Path) -> Workdir:
+    def create(self, home: Path, temporary: str) -> Workdir:
+        """`temporary` is a folder of the job's own, outside the runs folder."""
         with self._lock:
             if self._overlay is None:
                 self._try_the_kernel(home)
                 self.project.is_watched = self.watched
         if self._overlay and self.project.suits_overlay():
-            return OverlaidFolder(self.project, home)
+            return OverlaidFolder(self.project, home, temporary)
         with self._lock:
             spare = self._spares.pop() if self._spares else None
-        return CopiedFolder(self.project, home, spare)
+        return CopiedFolder(self.project, home, temporary, spare)
 
-    def open(self, job: Job) -> Workdir:
+    def open(self, job: Job, temporary: str) -> Workdir:
         attempt = job.attempt
         recover(attempt)
         self.adopt()
         home = home_of(attempt)
         try:
-            workdir = self.create(home)
+            workdir = self.create(home, temporary)
             hidden, is_tentative = job.client.hidden_paths()
             hide(workdir, [*self.hidden, *hidden])
             if hidden:
@@ -175,9 +176,8 @@ class Isolation:
         zones[str(self._scratch.path)] = "protected"
         rules = rules._replace(zones=zones, general=self.project.general)
         mounts = workdir.mounts([process.folder, *filter(None, [rules.run])])
-        erase = {f"{workdir.home}/{p}": workdir.baseline.stamps[p] for p in workdir.baseline.erased}
         guarded = rules if self.watched else None
-        process.begin(ReaperSetup(rules.successor, mounts, guarded, erase, tree=workdir.tree))
+        process.begin(ReaperSetup(rules.successor, mounts, guarded))
         moved = target.moved(workdir.place, workdir.tree + self.project.cwd)
         return JobSpec(moved, rules, workdir.view())
 
@@ -194,7 +194,7 @@ class Isolation:
         if outside and ending.has_trained:
             outside.vouch()
         try:
-            changes = Changes(workdir.home, workdir.baseline)
+            changes = workdir.changes()
             self._publish(workdir, adoption, changes)
             flows = outside.flows(changes.files) if outside else {}
             if reason := self._settle(workdir, job, ending, changes, flows):
@@ -293,7 +293,7 @@ class Isolation:
         mounts = None
         with suppress(OSError):
             if self.project.suits_overlay():
-                mounts = OverlaidFolder(self.project, home).mounts([])
+                mounts = OverlaidFolder(self.project, home, str(home)).mounts([])
         for overlay, watched in ((True, True), (False, True), (True, False)):
             if overlay and mounts is None:
                 continue

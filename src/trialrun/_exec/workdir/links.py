@@ -24,7 +24,12 @@ def real_path(path: StrPath) -> str:
 
 
 def link(real: str, place: str) -> None:
-    os.symlink(_MARK + real, place)
+    os.symlink(text_for(real), place)
+
+
+def text_for(real: str) -> str:
+    """What a link holds that stands in for this path."""
+    return _MARK + real
 
 
 def stands_for(place: str) -> str | None:

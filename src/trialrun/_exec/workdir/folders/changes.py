@@ -30,7 +30,6 @@ class Baseline:
     uppers: dict[str, str] = field(default_factory=dict)  # each overlay's real folder
     aliases: dict[str, str] = field(default_factory=dict)  # the project's link to such a folder
     stamps: dict[str, list[int]] = field(default_factory=dict)  # by path in the private folder
-    erased: list[str] = field(default_factory=list)  # deleted when the trial ends, however it ends
     restored: list[str] = field(default_factory=list)  # files restored from the record
 
     def take(self, home: Path, known: Mapping[str, list[int]]) -> None:
@@ -55,7 +54,10 @@ class Baseline:
         """Load the baseline in `home`; `None` if no trial has started there."""
         with suppress(FileNotFoundError):
             document = json.loads((home / _DOCUMENT).read_bytes())
-            return cls(**layout.checked(document, home / _DOCUMENT)["baseline"])
+            fields = layout.checked(document, home / _DOCUMENT)["baseline"]
+            for path in fields.pop("erased", ()):  # an earlier release deleted these by itself
+                fields["stamps"].pop(path, None)
+            return cls(**fields)
         return None
 
     @staticmethod
@@ -91,7 +93,7 @@ class Changes:
         self._visit(TREE, "", replaces=False)
         for upper, real in baseline.uppers.items():
             self._visit(upper, real, replaces=False)
-        for path in self._stamps.keys() - self.intact - set(baseline.erased):
+        for path in self._stamps.keys() - self.intact:
             there = f"{home}/{path}"
             gone = not os.path.lexists(there) and os.path.isdir(os.path.dirname(there))
             if gone and path.startswith(TREE):
@@ -101,8 +103,10 @@ class Changes:
     def _leave_out_edits(self) -> None:
         """A file is no output for having been given the trial's values."""
         for real, digest in edit_notes.noted(str(self._home)).items():
-            if real in self.files and edit_notes.is_as_edited(self.files[real], digest):
-                del self.files[real]
+            if real in self.files:
+                is_gone = not os.path.exists(self.files[real])  # a link to a dead job's vault
+                if is_gone or edit_notes.is_as_edited(self.files[real], digest):
+                    del self.files[real]
             if real in self.removed:
                 self.removed.remove(real)
 

@@ -1,14 +1,16 @@
 """A private folder that is made of copies of the project's files, and past a budget of links."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from trialrun._capture.files import file_system_now
 from trialrun._capture.source import is_private
 from trialrun._exec.workdir import links
-from trialrun._exec.workdir.folders.changes import TREE, Baseline, Changes, stamp
+from trialrun._exec.workdir.folders.changes import Baseline, Changes, stamp
 from trialrun._exec.workdir.folders.folder import Workdir, add_entry, is_content
 from trialrun._exec.workdir.folders.tree import FOLDER, LINK, EntryKind, Tree, Wanted
+from trialrun._exec.workdir.frozen import Frozen, read_frozen
 from trialrun._exec.workdir.guard.write_guard import Zone
 from trialrun._exec.workdir.plan import git
 from trialrun._exec.workdir.plan.copies import SMALL_BYTES, CopyPlan
@@ -19,8 +21,11 @@ from trialrun._store import layout
 class CopiedFolder(Workdir):
     means = "copies"
 
-    def __init__(self, project: Project, home: Path, spare: Tree | None = None) -> None:
-        super().__init__(project, home, spare)
+    def __init__(
+        self, project: Project, home: Path, temporary: str, spare: Tree | None = None
+    ) -> None:
+        self._in_vault: dict[str, Frozen] = {}
+        super().__init__(project, home, temporary, spare)
         file_system_now(home)  # so that any change from now on moves a file's change time
 
     def upper(self, real: str) -> None:
@@ -45,12 +50,15 @@ class CopiedFolder(Workdir):
         for path in filter(project.is_inside, shared):
             if path not in wanted:
                 add_entry(wanted, path, LINK)
+        self._set_secrets_aside(wanted)
         self.entries.make(wanted)
+        for path, file in self._in_vault.items():
+            self.vault.add(path, file)
         for path in with_code:
             links.link_entries(path, tree + path)
         self.linked = list(filter(self.entries.is_link, (*plan.linked, *plan.large)))
         for top in project.tops:
-            git.overlook_links(top, tree + top, [*self.linked, *shared])
+            git.overlook_links(top, tree + top, [*self.linked, *shared, *self._in_vault])
             for name in git.REWRITTEN:
                 self.entries.forget(f"{top}/.git/{name}")
         for folder in plan.folders:
@@ -67,7 +75,6 @@ class CopiedFolder(Workdir):
         if not project.is_watched:  # a write would go through a link
             for path in filter(_is_a_small_secret, plan.linked):
                 wanted[path] = EntryKind.COPY, stamp(os.stat(path))
-                self.baseline.erased.append(TREE + path)
         for path, target in plan.own_links.items():
             wanted[path] = EntryKind.OWN_LINK, target
         for folder in plan.git_objects:
@@ -77,9 +84,19 @@ class CopiedFolder(Workdir):
             if not os.path.exists(folder):
                 add_entry(wanted, folder, FOLDER)
         for path, file in project.frozen.items():
-            if add_entry(wanted, path, (EntryKind.FROZEN, file)) and path in project.secret:
-                self.baseline.erased.append(TREE + path)
+            add_entry(wanted, path, (EntryKind.FROZEN, file))
         return wanted
+
+    def _set_secrets_aside(self, wanted: dict[str, Wanted]) -> None:
+        """Have a link to the vault take the place of each copy that would hold a secret."""
+        for path, (kind, source) in wanted.items():
+            if kind is EntryKind.FROZEN and path in self.project.secret:
+                self._in_vault[path] = source
+            elif kind is EntryKind.COPY and self.project.holds_secret(path):
+                with suppress(OSError):
+                    self._in_vault[path] = read_frozen(path)
+        for path in self._in_vault:
+            wanted[path] = EntryKind.OWN_LINK, links.text_for(self.vault.folder + path)
 
     def _real_zones(self) -> dict[str, Zone]:
         project = self.project
@@ -90,7 +107,7 @@ class CopiedFolder(Workdir):
 
     def _links_hide_files(self) -> bool:
         shared = filter(self.project.is_inside, self.project.asked)
-        paths = [path for path in (*self.linked, *shared) if "/.git/" not in path]
+        paths = [path for path in (*self.linked, *shared, *self._in_vault) if "/.git/" not in path]
         has_users_link = any(os.path.islink(path) and os.path.isdir(path) for path in paths)
         if has_users_link and not self.project.is_watched:
             return False  # nothing would guard what a program does behind that link

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from trialrun._capture.files import file_system_now
+from trialrun._capture.redirect import VAULT
 from trialrun._capture.source import is_private
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.folders.changes import TREE, Baseline, Changes
@@ -25,6 +26,7 @@ from trialrun._exec.workdir.inside.walking import write_programs
 from trialrun._exec.workdir.links import is_within, real_path
 from trialrun._exec.workdir.plan import git
 from trialrun._exec.workdir.plan.project import Project
+from trialrun._exec.workdir.vault import Vault
 
 if TYPE_CHECKING:  # it imports ctypes, which is slow
     from trialrun._exec.workdir.mounts.overlay import Mounts
@@ -36,21 +38,25 @@ _DATABASE_ENDINGS = ("-journal", "-wal", "-shm")
 class Workdir(ABC):
     means: ClassVar[str]  # as the record names it
 
-    def __init__(self, project: Project, home: Path, spare: Tree | None = None) -> None:
-        """The `spare` tree is one that an earlier trial has left."""
+    def __init__(
+        self, project: Project, home: Path, temporary: str, spare: Tree | None = None
+    ) -> None:
+        """`temporary` is the job's own folder. An earlier trial has left the `spare` tree."""
         self.project, self.home, self.tree = project, home, f"{home}/{TREE}"
         self.baseline = Baseline(project.cwd)
+        self.vault = Vault(f"{temporary}/{VAULT}", self.tree)
         self.linked: list[str] = []  # the project's entries that the trial has only a link to
         self.supplied: dict[str, str] = {}  # each download: its path from `home`, and from `cwd`
         self.has_linked_downloads = False
         self._beside: list[str] = []  # the linked entries of the folders above the project
         self.entries = spare or Tree(self.tree)
-        self.mirror = PlaceMirror(self.entries, self.baseline, project.is_common)
+        self.mirror = PlaceMirror(self.entries, self.baseline, project)
         if spare is not None:
             spare.move(self.tree)
         self._make()
         self._show_named_runs()
         self.baseline.take(home, self.entries.stamps)
+        self._secrets = self.vault.stamps()
 
     @abstractmethod
     def _make(self) -> None:
@@ -96,6 +102,11 @@ class Workdir(ABC):
         if room.bytes:
             file_system_now(self.home)
 
+    def changes(self) -> Changes:
+        """Once the trial has ended."""
+        self.vault.hand_back(self._secrets, self.private)
+        return Changes(self.home, self.baseline)
+
     def named_beside(self) -> list[str]:
         """The entries of the folders above the project whose names the source mentions."""
         return [path for path in self._beside if os.path.basename(path) in self.project.names]
@@ -117,8 +128,15 @@ class Workdir(ABC):
             write_programs(self.home / "bin")
         if ":" not in str(self.home):  # a named path may need the programs later
             environment["PATH"] = f"{self.home}/bin:{os.environ.get('PATH', os.defpath)}"
-        variables = tuple(project.variables)
-        return PrivateView(self.tree, project.tops, environment, project.is_watched, variables)
+        return PrivateView(
+            self.tree,
+            project.tops,
+            environment,
+            project.is_watched,
+            self.vault,
+            has_secret_code=any(path.endswith(".py") for path in (*project.secret, *self._secrets)),
+            variables=tuple(project.variables),
+        )
 
     def zones(self) -> dict[str, Zone]:
         project = self.project

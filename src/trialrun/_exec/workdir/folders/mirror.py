@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import NamedTuple
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.folders.changes import TREE, Baseline, stamp
 from trialrun._exec.workdir.folders.tree import Tree
+from trialrun._exec.workdir.plan.project import Project
 from trialrun._store.written import stamp_at
 
 SIBLINGS = 5_000  # linked in each folder on the way
@@ -29,9 +29,8 @@ class Room(NamedTuple):
 class PlaceMirror:
     """Paths are the real ones. What it makes is part of the baseline, and so is no output."""
 
-    def __init__(self, tree: Tree, baseline: Baseline, is_common: Callable[[str], bool]) -> None:
-        """A folder that `is_common` to all trials is always one link."""
-        self._tree, self._baseline, self._is_common = tree, baseline, is_common
+    def __init__(self, tree: Tree, baseline: Baseline, project: Project) -> None:
+        self._tree, self._baseline, self._project = tree, baseline, project
         self.absent: set[str] = set()  # these are kept from the trial
         self.linked: dict[str, list[int] | None] = {}  # each with its size and time, if a file
         self._bare: set[str] = set()  # folders that lack the links to their entries
@@ -70,7 +69,7 @@ class PlaceMirror:
         while queue:
             path = queue.popleft()
             place = self._tree.path + path
-            if not os.path.exists(place) or self._is_common(path):
+            if not os.path.exists(place) or self._project.is_common(path):
                 continue
             if not os.path.isdir(path):
                 size -= self._copy(path, size)
@@ -93,7 +92,8 @@ class PlaceMirror:
         if not (links.is_stand_in(place) and os.path.isfile(path)):
             return 0
         size = os.path.getsize(path)
-        if not (room and size <= room and os.access(path, os.R_OK)):
+        fits = room > 0 and size <= room
+        if not (fits and os.access(path, os.R_OK)) or self._project.holds_secret(path):
             self.linked[path] = stamp_at(path)
             return 0
         links.replace_link(place, keep_content=True)

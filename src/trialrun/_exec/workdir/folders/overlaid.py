@@ -19,10 +19,10 @@ if TYPE_CHECKING:  # it imports ctypes, which is slow
 class OverlaidFolder(Workdir):
     means = "overlay"
 
-    def __init__(self, project: Project, home: Path) -> None:
+    def __init__(self, project: Project, home: Path, temporary: str) -> None:
         self._covered = list(filter(os.path.isdir, project.covered))
         self._layers: list[Layers] = []
-        super().__init__(project, home)
+        super().__init__(project, home, temporary)
 
     def upper(self, real: str) -> str | None:
         for number, folder in enumerate(self._covered):
@@ -55,6 +55,8 @@ class OverlaidFolder(Workdir):
         (self.home / "memory").mkdir()
         for number, real in enumerate(self._covered):
             self._add_layers(number, real)
+        layers = {real: f"{self.home}/memory/{at}" for at, real in enumerate(self._covered)}
+        self.vault = self.vault._replace(layers=layers)
         upper_runs = self.upper(project.runs)
         if project.hides_runs and upper_runs:
             os.makedirs(upper_runs)

@@ -75,7 +75,7 @@ class Tree:
 
     def clean(self, changes: Changes, baseline: Baseline, bin: Path) -> None:
         """After a trial, remove all that is not as `make` left it. Folders are moved into `bin`."""
-        intact = changes.intact.difference(baseline.erased)
+        intact = changes.intact
         self._made = {real: part for real, part in self._made.items() if TREE + real in intact}
         self.stamps = {TREE + real: baseline.stamps[TREE + real] for real in self._made}
         for key in (*changes.stale, *(changes.intact - self.stamps.keys())):

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from trialrun._capture.patches import Patches
+from trialrun._capture.redirect import hide_vault
+from trialrun._exec.workdir.vault import Vault, write_no_bytecode
 
 
 class PrivateView(NamedTuple):
@@ -10,6 +12,8 @@ class PrivateView(NamedTuple):
     tops: list[str]
     environment: dict[str, str]
     watched: bool  # the kernel reports each write
+    vault: Vault
+    has_secret_code: bool
     variables: tuple[str, ...] = ()  # those of the environment that name a folder, as a flag may
 
     def adapt_python(self, patches: Patches) -> None:
@@ -19,3 +23,6 @@ class PrivateView(NamedTuple):
         if self.watched:
             interruptions.defer_signals()
         walking.follow_in_python(patches)
+        if self.has_secret_code:
+            write_no_bytecode()
+        hide_vault(self.vault.folder, self.tree)

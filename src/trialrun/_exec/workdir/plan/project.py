@@ -22,6 +22,7 @@ from trialrun._exec.workdir.frozen import Frozen, freeze
 from trialrun._exec.workdir.links import belongs_to_a_tool, entries, is_within, real_path
 from trialrun._exec.workdir.plan import spellings, survey
 from trialrun._exec.workdir.plan.copies import CopyBudget, CopyPlan
+from trialrun._exec.workdir.plan.secret_files import SecretFiles
 from trialrun._exec.workdir.plan.variables import folder_variables
 from trialrun._exec.workdir.strays import CACHE_VARIABLES, cache_folders, is_a_cache, is_a_database
 from trialrun._flags.modules import is_installed, project_modules
@@ -52,6 +53,7 @@ class Project:
         self.cwd, self.runs = cwd, os.path.realpath(runs)
         self._source = {real_path(path): data for path, data in source.items()}
         self.secret = list(map(real_path, secret))
+        self.holds_secret = SecretFiles().holds_secret  # for any other file
         self.tops = _outermost(str(top_of(Path(folder))) for folder in (cwd, *others))
         self.tops = _outermost([*self.tops, *map(os.path.dirname, self._source)])
         self.home = os.path.realpath(Path.home())
