@@ -179,6 +179,26 @@ def test_a_cluster_shares_no_disk_and_hands_out_its_gpus(project, cluster):
         assert trial.context["job_id"] and trial.context["node_id"]
 
 
+def test_a_trial_on_a_cluster_does_not_read_anothers_file(project, cluster):
+    cache = f"/var/tmp/features-{os.urandom(4).hex()}"
+    project.write(
+        "train.py",
+        f"""
+        import os
+        n = 0
+        cache = os.path.join(*{os.path.split(cache)})
+        if not os.path.exists(cache):
+            os.system(f"echo {{n}} > {{cache}}")
+        print("loss:", os.popen(f"cat {{cache}}").read())
+        """,
+    )
+    command = on_ray(cluster, "n=1,2", "--minimize", "loss", "--workers", "1")
+    try:
+        assert f"reads {cache}, which another trial" in project.call(command, code=2).stderr
+    finally:
+        Path(cache).unlink(missing_ok=True)
+
+
 def test_a_cluster_finds_a_front_and_sends_back_media_and_system_readings(project, cluster):
     project.write(
         "train.py",

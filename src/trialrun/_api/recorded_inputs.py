@@ -11,6 +11,7 @@ from typing import Any
 
 from trialrun._capture import sought
 from trialrun._capture.files import is_in_data_folder
+from trialrun._capture.native import NATIVE
 from trialrun._capture.snapshot import Snapshot
 from trialrun._status import TRAINED
 from trialrun._store.made import MadeList, is_bookkeeping
@@ -23,7 +24,7 @@ from trialrun._store.written import stamp_at
 from trialrun._study.inputs import variables
 from trialrun._study.inputs.absences import matches_of
 from trialrun._study.inputs.contents import Contents
-from trialrun._study.inputs.finding import NATIVE, is_exempt
+from trialrun._study.inputs.finding import is_exempt
 from trialrun._study.inputs.ledger import InputLedger
 
 

@@ -18,6 +18,8 @@ from typing import Any
 
 from trialrun._capture import asking, sought
 from trialrun._capture.audit import listen
+from trialrun._capture.backups import Backups
+from trialrun._capture.computed import ComputedPaths
 from trialrun._capture.hidden import is_the_projects
 from trialrun._capture.making import WriteWatcher
 from trialrun._capture.models import ModelWatcher
@@ -76,7 +78,8 @@ class ReadWatcher:
         self._read: dict[str, list[int]] = {}
         self._told: set[str] = set()
         self._listed: set[str] = set()
-        self._copies: dict[str, str] = {}  # the source of each, which counts as read once it is
+        self._backups = Backups()
+        self.computed: ComputedPaths | None = None  # in a private folder
         self._asked: Counter[tuple[str, str]] = Counter()
         self._questions = Questions(run, tree)
         self._sample, self._sought = Sample(), sought.SoughtPaths()
@@ -93,6 +96,7 @@ class ReadWatcher:
         if _watchers.pop(run, None) is None or run.pid != os.getpid():
             return
         self.models.close()
+        self._count_as_read(self._backups.take_natively_read(), tell=False)
         words = (word.rpartition("=")[2] for word in sys.argv[1:])
         for word in (*words, *run.resolver.received.values()):
             if isinstance(word, str) and (path := absolute_path(word)):
@@ -116,8 +120,8 @@ class ReadWatcher:
             folder, name = os.path.split(path)
             path = f"{os.path.dirname(folder)}/{name.partition('.')[0]}.py"
         real = self._real(path)
-        if self._copies and (source := self._copies.pop(os.path.normpath(path), None)):
-            self.on_read(source, tell)
+        if self._backups.has_copy_at(path) and not asking.is_only_copying():
+            self._count_as_read(self._backups.take(path), tell)
         if real is None or real in self._told:
             return
         if self.writes.has_replaced(real):
@@ -143,14 +147,14 @@ class ReadWatcher:
         if self.is_edited(path):
             return
         read = FileRead(real, stamp_of(stat), is_older=stat.st_mtime_ns < self._began, opened=path)
-        if read.is_older and self._sample.admits(real):
-            self._read[real] = read.stamp
-            if self._is_child or is_forked:
-                read = read._replace(is_unlogged=True)
-            else:
-                self._run.log.set(read={real: read.stamp})
-        if tell and self.writes.is_trial_in_place and asking.is_only_copying():
-            return self._told.discard(real)
+        is_backup = tell and self.writes.is_trial and asking.is_only_copying()
+        if is_backup and self._backups.add(read):
+            self._told.discard(real)
+        else:
+            read = self._log(read)
+        if is_backup and self.writes.is_trial_in_place:
+            self._told.discard(real)
+            return
         if not tell:
             return
         if read.is_older and self.writes.is_trial and not real.endswith(".py"):
@@ -166,14 +170,36 @@ class ReadWatcher:
                     return
         self._run.client.file_read(self.writes.explained(read, by_source=not is_forked))
 
+    def _log(self, read: FileRead) -> FileRead:
+        """Only the run's main process logs. Any other leaves it to the supervisor."""
+        if not (read.is_older and self._sample.admits(read.path)):
+            return read
+        self._read[read.path] = read.stamp
+        if self._is_child or self._run.pid != os.getpid():
+            return read._replace(is_unlogged=True)
+        self._run.log.set(read={read.path: read.stamp})
+        return read
+
+    def _count_as_read(self, sources: list[FileRead], tell: bool) -> None:
+        """These files were copied, and the copies were no mere backups."""
+        for source in sources:
+            if tell and self.writes.is_trial_in_place:
+                self.on_read(source.opened)
+            logged = self._log(source)
+            if logged.is_unlogged:
+                self._run.client.file_read(logged)
+
     def on_copy(self, source: str, target: str) -> None:
-        if self.writes.is_trial_in_place and len(self._copies) < MOST_FILES:
-            self._copies[os.path.normpath(target)] = source
+        if self.writes.is_trial:
+            self._backups.note_copy(source, target)
 
     def on_program(self, command: Any) -> None:
-        if self.writes.is_trial_in_place and self.writes.before_program(command):
-            while self._copies:  # it may read any of them
-                self.on_read(self._copies.popitem()[1])
+        if self.computed is not None:
+            self.computed.add_command(command)
+        if not self.writes.is_trial_in_place:
+            self._count_as_read(self._backups.take("/"), tell=False)  # it may read any of them
+        elif self.writes.before_program(command):
+            self._count_as_read(self._backups.take("/"), tell=True)
             for path, flags in self.writes.programs_caches(command):
                 if (stat := os.stat(path)).st_mtime_ns < self._began:
                     read = FileRead(path, stamp_of(stat), opened=path, remade_from=flags)
@@ -237,7 +263,13 @@ class ReadWatcher:
     def on_change(self, path: str, change: Change) -> None:
         if is_installed(path) or "/__pycache__" in path:
             return
-        if real := self._real(path):
+        if change is Change.REMOVE:  # a copy may go on under another name
+            self._count_as_read(self._backups.take(path), tell=False)
+        is_a_place = change in (Change.MAKE_FOLDER, Change.ENTER)
+        if is_a_place and self.computed is not None and asking.is_the_projects_call():
+            self.computed.add(path)
+        real = self._real(path)
+        if real:
             self.writes.before(real, path, change)
             if change not in (Change.REMOVE, Change.REMOVE_TREE, Change.ENTER):
                 self._sought.before_write(real, self._record_sought)
@@ -273,6 +305,14 @@ def watch_child(tree: str, patches: Patches, is_edited: Callable[[str], bool]) -
     if run is not None and run not in _watchers:
         ReadWatcher(run, tree, is_child=True).is_edited = is_edited
         watch_native_files(patches)
+
+
+def watch_computed_paths(tree: str, listener: Callable[[str], object], patches: Patches) -> None:
+    """Tell `listener` of each absolute path that the project's code makes, tests or passes on."""
+    watcher = _watchers.get(active.current())
+    if watcher is not None:
+        watcher.computed = ComputedPaths(tree, listener)
+        watcher.computed.watch(patches)
 
 
 def knows_flags() -> bool:
@@ -350,6 +390,8 @@ def _on_copy(args: tuple[Any, ...]) -> None:
 
 def _on_test(name: Any, is_there: bool) -> None:
     if (watcher := _watcher()) and (path := absolute_path(name)):
+        if watcher.computed is not None:
+            watcher.computed.add(path)
         if not is_there:
             watcher.on_sought(path, sought.MISSING)
         elif watcher.writes.is_trial:

@@ -14,7 +14,12 @@ from trialrun._capture.edits import Edits
 from trialrun._capture.fold_order import keep_in_order
 from trialrun._capture.overrides import DOUBTS
 from trialrun._capture.patches import Patches
-from trialrun._capture.reads import ReadWatcher, watch_child, watch_native_files
+from trialrun._capture.reads import (
+    ReadWatcher,
+    watch_child,
+    watch_computed_paths,
+    watch_native_files,
+)
 from trialrun._errors import Pruned, Warner
 from trialrun._exec import run_main
 from trialrun._exec.job_spec import JobServer, JobSpec
@@ -114,6 +119,7 @@ def main(
         if launches.facts.has_values and not is_first:  # another process may make the edits
             launches.edits.redirect.install()
         reads.is_edited = launches.edits.is_edited
+        _tell_computed_paths(spec, channel, patches)
         for name in spec.view.variables if spec.view else ():
             if name in os.environ:
                 os.environ[name] = run.resolver.paths.placed(name, os.environ[name])
@@ -177,6 +183,7 @@ def join() -> None:
         _watch_parts(channel, patches, is_a_part=True)
     launches = reach_children(spec, facts.has_values, patches, leads=False)
     watch_child(facts.tree, patches, launches.edits.is_edited)
+    _tell_computed_paths(spec, channel, patches)
     joined = channel.call(None, JobServer.run_spec) if facts.script and facts.has_values else None
     if joined is not None and isinstance(spec.target, ScriptTarget):
         run_main.connect_child(spec.target, joined.given, RemoteClient(channel, joined), patches)
@@ -193,6 +200,14 @@ def _trace_replacements(script: ScriptTarget, joined: RunSpec, channel: Channel)
         log = EventLog(joined.dir, joined.attempt, secrets, _SharedWarner(channel))
         resolver = Resolver(lambda: joined.given, RemoteClient(channel, joined), log.set)
         ReplacedFlags(resolver, script.path).follow_in_child(saved.read_bytes())
+
+
+def _tell_computed_paths(spec: JobSpec, channel: Channel, patches: Patches) -> None:
+    def tell(path: str) -> None:
+        channel.call(None, JobServer.path_computed, path)
+
+    if spec.view is not None:
+        watch_computed_paths(spec.view.tree, tell, patches)
 
 
 def _watch_parts(channel: Channel, patches: Patches, is_a_part: bool) -> None:

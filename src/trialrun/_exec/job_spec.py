@@ -50,6 +50,9 @@ class JobServer(RunServer):
         """Refuse the run if the file is opened while that process lives. `False` if it cannot."""
         return False
 
+    def path_computed(self, path: str) -> None:
+        """The project's code has made an absolute path, which native code may read or write."""
+
     def warn(self, topic: str, message: str) -> bool:
         return False
 

@@ -207,14 +207,26 @@ class Supervisor(JobServer):
         if self._outside is None or self._ending.is_halted:
             return
         try:
-            self._outside.check_writes()
+            self._outside.check_writes(self.process.pid)
             if has_ended:
                 self._outside.finish()
         except FlagError as error:
             self._refuse(str(error))
 
     def private_path(self, name: str, text: str) -> tuple[str, str]:
-        return self._outside.private_path(name, text) if self._outside else (text, text)
+        if self._outside is None:
+            return text, text
+        try:
+            return self._outside.private_path(name, text)
+        except FlagError as error:
+            self._refuse(str(error))
+            self.process.poll()
+            self.process.send(signal.SIGKILL)  # it must not go on with the user's own path
+            raise
+
+    def path_computed(self, path: str) -> None:
+        if self._outside is not None:
+            self._outside.note_computed(path)
 
     def has_trained(self, until: float) -> bool:
         return self.observed.first_result < until

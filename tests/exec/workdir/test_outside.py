@@ -6,6 +6,7 @@ import textwrap
 from contextlib import closing
 
 import pytest
+from harness import COMMAND
 from systems import SYSTEMS, WATCHED, on
 
 import trialrun as tr
@@ -232,8 +233,6 @@ def test_a_users_file_outside_is_kept(project, scratch, line):
 
 @pytest.mark.parametrize("read", ["Path(cache).read_text()", "os.system(f'cat {cache}')"])
 def test_a_search_stops_when_a_trial_reads_anothers_file(project, scratch, read):
-    if "cat" in read and os.statvfs(scratch).f_flag & os.ST_NOATIME:
-        read = "Path(cache).read_text()"  # nothing shows another program's read on such a disk
     body = f"""
         cache = os.path.join("$S", "features")
         if not os.path.exists(cache):
@@ -432,7 +431,7 @@ def test_a_users_folder_is_not_removed_under_another_name(project, scratch):
     assert list(contents(scratch).values()) == ["mine"]
 
 
-@pytest.mark.parametrize("system", ["copies", "copies, unwatched"])
+@anywhere
 def test_a_mapped_file_of_the_users_is_only_read(project, scratch, system):
     body = """
         import numpy
@@ -458,6 +457,81 @@ def test_an_unseen_write_stops_the_search_and_loses_nothing(project, scratch, na
 
 
 def test_another_programs_own_files_and_logs_stop_nothing_where_unseen(project, scratch):
-    body = 'os.system(f"echo {n} > $S/out/{n}.txt; echo {n} >> $S/out/all.log")'
+    body = 'os.system(f"echo {n} > $S/out/{n}.txt; echo {n} | tee -a $S/out/all.log $S/out/seen")'
     tune(project, scratch, body, "n=1..3", system="copies, unwatched")
     assert [each.score for each in trials()] == [1, 2, 3]
+
+
+NATIVE = """
+    import ctypes
+    libc = ctypes.CDLL(None)
+    libc.fopen.restype = ctypes.c_void_p
+
+    def native(path, text=None):
+        file = ctypes.c_void_p(libc.fopen(os.fsencode(path), b"w" if text else b"r"))
+        libc.fputs(text.encode(), file) if text else libc.fgetc(file)
+        libc.fclose(file)
+
+    home = os.path.expanduser("~")
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'native(os.path.join(home, "out", "model" + ".txt"), str(n))',
+        'native(Path(home) / "out" / f"{\'model\'}.txt", str(n))',
+        'native(f"{home}/out/model.txt", str(n))',
+        'os.system(f"printf {n} > " + "/".join([home, "out", "model.txt"]))',
+    ],
+)
+def test_an_unseen_write_at_a_computed_path_stops_the_search(project, scratch, monkeypatch, line):
+    monkeypatch.setenv("HOME", str(scratch))
+    said = tune(project, scratch, f"{NATIVE}\n    {line}", system="copies, unwatched", code=2)
+    (copy,) = project.runs.glob(f"replaced/*{scratch}/out/model.txt")
+    assert copy.read_text() == "mine" and str(copy) in said
+
+
+@pytest.mark.parametrize(("name", "code"), [('"new"', 2), ("str(n)", 0)])
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_trials_need_computed_paths_of_their_own(
+    project, scratch, monkeypatch, name, code, workers
+):
+    monkeypatch.setenv("HOME", str(scratch))
+    body = f"{NATIVE}\n    native(os.path.join(home, {name}), str(n))"
+    tune(project, scratch, body, "--workers", workers, system="copies, unwatched", code=code)
+
+
+def test_a_native_read_of_anothers_file_is_found_without_access_times(project, scratch):
+    body = """
+    cache = os.path.join("$S", "features")
+    if not os.path.exists(cache):
+        native(cache, str(n))
+    native(cache)
+    print("loss:", n)
+    """
+    script = f"{IMPORTS}n = 0\n{textwrap.dedent(NATIVE + body)}"
+    project.write("train.py", script.replace("$S", str(scratch)))
+    steps = f'mount -t tmpfs -o noatime none {scratch} && exec "$@"'
+    command = [*COMMAND, "tune", "n=1,2", "--minimize", "loss"]
+    said = project.call(["unshare", "-rm", "sh", "-c", steps, "sh", *command], code=2).stderr
+    assert f"reads {scratch}/features, which another trial" in said
+
+
+def test_a_resume_is_refused_once_a_natively_read_file_has_changed(project, scratch, monkeypatch):
+    monkeypatch.setenv("HOME", str(scratch))
+    body = NATIVE + '    native(os.path.join(home, "out", "model" + ".txt"))'
+    tune(project, scratch, body, "--trials=1", "--study", "s")
+    (scratch / "out/model.txt").write_text("other")
+    assert "model.txt changed" in tune(project, scratch, body, "--study", "s", code=2)
+
+
+@pytest.mark.parametrize("place", [[], ["--in-place"]])
+@pytest.mark.parametrize(("use", "code"), [("", 0), ('Path(f"again-{n}").read_text()', 2)])
+def test_a_backup_is_an_input_only_if_it_is_read(project, scratch, place, use, code):
+    project.write("notes.md", "first")
+    body = f'shutil.copy(shutil.copy("notes.md", f"backup-{{n}}"), f"again-{{n}}")\n{use}'
+    tune(project, scratch, body, "--trials=1", "--study", "s", *place)
+    project.write("notes.md", "second")
+    said = tune(project, scratch, body, "--study", "s", *place, code=code)
+    assert ("notes.md changed" in said) == bool(use)

@@ -185,23 +185,47 @@ def test_an_unguarded_write_beside_the_project_is_private(project):
     assert [kept(each) for each in trials()] == [{"up-1/out/model.txt": n} for n in "12"]
 
 
-@pytest.mark.parametrize("path", ['"images/labels"', 'Path.home() / "models" / "labels"'])
-def test_an_unguarded_write_elsewhere_stops_the_search(project, tmp_path, path):
+@pytest.mark.parametrize("line", ["echo 1 > big.pt", "echo 1 > images/cats/7", "rm -r images/*"])
+def test_an_unguarded_write_through_a_link_is_undone(project, line):
     make_large(project)
+    os.truncate("big.pt", 2 * 10**6)
+    os.rename("big.pt", "big.bin")  # a model would be copied
+    project.write("big.pt", "")
+    for number in range(100):
+        project.write(f"images/cats/{number}", "mine")
+    body = f"os.system({line.replace('big.pt', 'big.bin')!r})"
+    assert "It has been put back" in tune(project, "copies, unwatched", body, code=2)
+    assert os.path.getsize("big.bin") == 2 * 10**6 and tr.runs() == []
+    assert [each.read_text() for each in project.dir.glob("images/cats/*")] == ["mine"] * 100
+    changed = [each.read_text() for each in project.runs.glob("replaced/**/*") if each.is_file()]
+    assert changed == (["1\n"] if "echo" in line else [])
+
+
+def test_a_killed_command_leaves_what_an_unguarded_write_replaced(project):
+    make_large(project)
+    os.truncate("big.pt", 0)
     project.write("images/labels", "mine")
-    project.write(tmp_path / "user/models/labels", "mine")
-    body, env = f'os.system(f"echo {{n}} > " + str({path}))', {"HOME": str(tmp_path / "user")}
-    assert "What it held is in" in tune(project, "copies, unwatched", body, code=2, env=env)
+    body = """
+        import psutil
+        os.system("echo 1 > images/labels")
+        command = next(p for p in psutil.Process().parents() if "tune" in p.cmdline())
+        command.kill()
+        time.sleep(300)
+    """
+    tune(project, "copies, unwatched", body, code=None)
+    assert "What it held is in" in tune(project, "copies, unwatched", "", "n=1")
     assert [each.read_text() for each in project.runs.glob("replaced/**/labels")] == ["mine"]
-    assert tr.runs() == []
 
 
-def test_where_nothing_guards_native_writes_the_paths_at_risk_are_named_first(project):
-    make_large(project)
-    messages = tune(project, "copies, unwatched", 'os.system("echo >> big.pt")', code=2)
-    before, _, after = messages.partition("changed during run")
-    assert "links to big.pt, images" in before
-    assert "cannot guard" not in after and before.endswith("big.pt, which was there before it, ")
+@pytest.mark.parametrize("data", ["data", "../../../../elsewhere"])
+def test_data_that_can_be_neither_guarded_nor_copied_must_be_shared(project, data):
+    os.truncate(project.write(f"{data}/set.bin", ""), 10**13)  # it takes no room
+    data = os.path.abspath(data) if ".." in data else data
+    body = f'DATA = "{data}"\nassert os.path.getsize(DATA + "/set.bin")'
+    said = tune(project, "copies, unwatched", body, code=2)
+    assert "no room for a copy" in said and "--share" in said and "Traceback" not in said
+    assert not [run for run in tr.runs() if run.status == "completed"]
+    tune(project, "copies, unwatched", body, "--share", data)
 
 
 @watched

@@ -17,6 +17,7 @@ from trialrun._exec.config import ExecConfig
 from trialrun._exec.forkserver import ForkServer
 from trialrun._exec.job import Job
 from trialrun._exec.process_worker import ProcessWorker
+from trialrun._exec.ray.relay import LedgerFile, is_by
 from trialrun._exec.target import Target
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.plan.copies import CopyBudget, CopyPlan
@@ -40,6 +41,13 @@ class ProjectBundle(NamedTuple):
     root: Path
     files: dict[Path, bytes]  # the source, and other small files
     folders: list[str]
+
+
+class TrialNews(NamedTuple):
+    chunks: list[Chunk]  # the changes to its folder
+    ledger: bytes  # what it has written outside
+    request: Request | None
+    outcome: Outcome | None  # once it has ended
 
 
 def bundle_project(target: Target, config: ExecConfig, snapshot: Snapshot) -> ProjectBundle:
@@ -71,6 +79,7 @@ class TrialActor(Caller):
         spec: RunSpec,
         files: dict[str, bytes],
         retried: bool,
+        ledger: bytes,
     ) -> dict[str, Any]:
         """Start the trial in a folder named `spec.dir` with `files`. Returns host and context."""
         import ray
@@ -93,6 +102,10 @@ class TrialActor(Caller):
         project = Project([target.cwd, bundle.root], folder.parent, bundle.files, config.share)
         project.folders = bundle.folders
         isolation = Isolation(project, starter)
+        self._run, self._ledger = folder.name, LedgerFile(self._home / "ledger")
+        self._ledger.append(ledger)
+        self._ledger.news()  # the coordinator has these
+        isolation.use_ledger(str(self._ledger.path))
         self._worker = ProcessWorker(target, config, isolation, starter=starter)
         job = Job(attempt, None, lambda: spec.given, RemoteClient(self, spec), retried)
         threading.Thread(target=self._work, args=(job,), daemon=True).start()
@@ -101,10 +114,9 @@ class TrialActor(Caller):
         context |= {"node_id": where.get_node_id(), "gpus": ",".join(map(str, ray.get_gpu_ids()))}
         return {"host": host, "context": {name: each for name, each in context.items() if each}}
 
-    def poll(
-        self, answers: list[Any], signals: list[int]
-    ) -> tuple[list[Chunk], Request | None, Outcome | None]:
-        """Return the folder's changes, the trial's next request, and its outcome once it ends."""
+    def poll(self, answers: list[Any], signals: list[int], ledger: bytes) -> TrialNews:
+        """`ledger` has what other trials have written outside since the last call."""
+        self._ledger.append(ledger)
         for answer in answers:
             self._answers.put(answer)
         for number in signals:
@@ -114,9 +126,10 @@ class TrialActor(Caller):
             with suppress(queue.Empty):
                 request = self._requests.get(timeout=0.01 if self._sync.behind else 0.2)
         chunks = self._sync.changes(last=outcome is not None)
+        ledger = b"".join(each for each in self._ledger.news() if is_by(self._run, each))
         if outcome is None or self._sync.behind:
-            return chunks, request, None
-        return chunks, None, outcome._replace(exception=None)
+            return TrialNews(chunks, ledger, request, None)
+        return TrialNews(chunks, ledger, None, outcome._replace(exception=None))
 
     def finish(self, arrived: bool) -> str | None:
         """Delete the trial's folder if all of it has `arrived`. Else return its location."""

@@ -14,6 +14,7 @@ from trialrun._exec.config import ExecConfig
 from trialrun._exec.job import Job, Worker
 from trialrun._exec.job_spec import run_spec_of
 from trialrun._exec.ray.actor import ProjectBundle, TrialActor, bundle_project
+from trialrun._exec.ray.relay import LedgerRelay
 from trialrun._exec.target import Target
 from trialrun._exec.workdir.outputs.collecting import recover
 from trialrun._lifecycle import Ending
@@ -99,11 +100,12 @@ class RayWorker:
         if job.snapshot is not None:
             job.snapshot.record(job.attempt)
         recover(job.attempt)
+        relay = LedgerRelay(job.attempt.dir)
         actor, job.attempt.on_stop = self._cluster.actors.remote(), lambda: None  # it is polled
         try:
             outcome = Outcome(Ending.INTERRUPTED, reason="stopped while it waited for a node")
-            if self._begin(actor, job):
-                outcome = self._follow(actor, job)
+            if self._begin(actor, job, relay):
+                outcome = self._follow(actor, job, relay)
             is_cut_off = outcome.ending is Ending.INTERRUPTED
             return outcome.unless_stopped(job.attempt) if is_cut_off else outcome
         except ray.exceptions.OutOfMemoryError:
@@ -113,19 +115,20 @@ class RayWorker:
                 raise TrialrunError(f"trialrun must be installed on each node: {error}") from None
             return Outcome(Ending.LOST, reason="its node, or Ray's worker there, died")
         finally:
+            relay.end()
             with suppress(Exception):
                 ray.kill(actor)
 
     def interrupt(self, signal: int) -> None:
         self._signals.append(signal)
 
-    def _begin(self, actor: Any, job: Job) -> bool:
+    def _begin(self, actor: Any, job: Job, relay: LedgerRelay) -> bool:
         ray, attempt = self._cluster.ray, job.attempt
         held = [attempt.dir / name for name in (layout.HEADER, layout.LABELS, layout.OUTPUTS)]
         held += (attempt.dir / layout.FILES).rglob("*")  # an earlier attempt's checkpoints
         files = {str(p.relative_to(attempt.dir)): p.read_bytes() for p in held if p.is_file()}
         spec = run_spec_of(job, attempt.dir.name, self._target)
-        begun = actor.begin.remote(self._bundle, spec, files, job.retried)
+        begun = actor.begin.remote(self._bundle, spec, files, job.retried, relay.of_ended_trials())
         checked = time.monotonic()
         while not ray.wait([begun], timeout=0.2)[0]:
             if self._signals or attempt.stop_request:
@@ -133,17 +136,21 @@ class RayWorker:
             if time.monotonic() > checked + 10:  # the only node that could hold it may have died
                 checked = time.monotonic()
                 self._cluster.room()
-        attempt.log.set(**ray.get(begun))
+        fields = ray.get(begun)
+        attempt.log.set(**fields)
+        relay.runs_on(fields["host"])
         return True
 
-    def _follow(self, actor: Any, job: Job) -> Outcome:
+    def _follow(self, actor: Any, job: Job, relay: LedgerRelay) -> Outcome:
         answers, attempt, arrived, was_stopped = list[Any](), job.attempt, True, False
         while True:
             signals = self._signals[self._passed :]
             self._passed += len(signals)
             if attempt.stop_request and not was_stopped:
                 was_stopped, signals = True, signals or [SIGINT]
-            chunks, request, outcome = self._cluster.ray.get(actor.poll.remote(answers, signals))
+            polled = actor.poll.remote(answers, signals, relay.of_other_trials())
+            chunks, ledger, request, outcome = self._cluster.ray.get(polled)
+            relay.add_own(ledger)
             if attempt.log.is_superseded():
                 return Outcome(Ending.INTERRUPTED, reason=TAKEN_OVER)
             try:

@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 from trialrun._capture.files import FileRules, file_system_now
@@ -28,7 +27,8 @@ from trialrun._exec.workdir.outputs.collecting import TENTATIVE, collect, home_o
 from trialrun._exec.workdir.outputs.downloads import Downloads
 from trialrun._exec.workdir.outputs.sharing import Adoption
 from trialrun._exec.workdir.outside.files import OutsideFiles
-from trialrun._exec.workdir.outside.unseen import Loss, UnseenWrites
+from trialrun._exec.workdir.outside.unseen import UnseenWrites
+from trialrun._exec.workdir.outside.watch import HeldWrites, WriteWatch
 from trialrun._exec.workdir.plan.project import Project
 from trialrun._lifecycle import Ending
 from trialrun._store import layout
@@ -49,11 +49,9 @@ class Isolation:
         self._open: dict[Workdir, Attempt] = {}
         self._adoptions: dict[Workdir, Adoption] = {}
         self._outside: dict[Workdir, OutsideFiles] = {}
-        self._stamps: dict[Workdir, dict[str, object]] = {}
         self._overlay: bool | None = None  # `None` until it has been tested
-        self.watched = False  # the kernel holds each write until the guard has seen it
         self._scratch = Scratch(project.runs)
-        self._unseen = UnseenWrites(project, self._scratch)
+        self._watch: WriteWatch = HeldWrites()
         self._spares: list[Tree] = []
         self._downloads: Downloads | None = None
         self._ledger, self._is_parallel = "", False
@@ -78,6 +76,10 @@ class Isolation:
         for path in ledger.left_by_others():  # they may have been read since an earlier command
             ledger.leave(path)
 
+    def use_ledger(self, path: str) -> None:
+        """For a trial on another machine, which is sent what the study's others wrote outside."""
+        self._ledger = path
+
     def ledger_for(self, workdir: Workdir, attempt: Attempt, is_trial: bool) -> LedgerRules:
         began = (attempt.dir / layout.HEADER).stat().st_mtime_ns
         if attempt.number == 1:
@@ -91,42 +93,19 @@ class Isolation:
                 self._downloads.add_data_folder(path)
 
         varied = job.client.varied_flags
-        outside = OutsideFiles(workdir, job.attempt, rules, self.watched, on_input, varied)
-        if not self.watched:
-            outside.unseen = partial(self._unseen_writes, workdir)
-            outside.on_links = partial(self._watch_links, workdir)
-            with job.attempt.warn.guard("the folders beside the project"):
-                outside.show_beside()
-            self._watch_links(workdir)
+        outside = OutsideFiles(workdir, job.attempt, rules, self._watch, on_input, varied)
         with self._lock:
             self._outside[workdir] = outside
+        outside.begin()
         return outside
-
-    def _watch_links(self, workdir: Workdir) -> None:
-        with self._lock:
-            self._unseen.add_linked(workdir.linked_data())
-
-    def _unseen_writes(self, workdir: Workdir) -> tuple[list[str], list[Loss]]:
-        """What native code has made at absolute paths, and what it has replaced."""
-        with self._lock:
-            run, stamps = self._open[workdir].dir.name, self._stamps[workdir]
-            self._look()
-            written, losses = self._unseen.written_by(run), self._unseen.take_losses(run)
-        linked = [path for path, stamp in stamps.items() if _stamp(path) != stamp]
-        linked += workdir.mirror.changed()
-        return written, [*losses, *(Loss(path, True, None) for path in linked)]
-
-    def _look(self) -> None:
-        ledgers = (each.ledger for each in self._outside.values())
-        ledger = next(ledgers, None) or Ledger(LedgerRules(self._ledger, 0), "")
-        self._unseen.look({attempt.dir.name for attempt in self._open.values()}, ledger)
 
     def create(self, home: Path, temporary: str) -> Workdir:
         """`temporary` is a folder of the job's own, outside the runs folder."""
         with self._lock:
             if self._overlay is None:
                 self._try_the_kernel(home)
-                self.project.is_watched = self.watched
+                if not self.project.is_watched:
+                    self._watch = UnseenWrites(self.project, self._scratch)
         if self._overlay and self.project.suits_overlay():
             return OverlaidFolder(self.project, home, temporary)
         with self._lock:
@@ -149,22 +128,17 @@ class Isolation:
             if attempt.number > 1:
                 restore(workdir, Outputs(attempt.dir))
             if self._downloads is not None:
-                with self._lock:
-                    self._scratch.make()
-                if downloads := self._downloads.give(job):
+                self._scratch.make()
+                downloads = self._downloads.give(job)
+                if downloads:
                     supply(workdir, downloads)
                     attempt.log.set(downloads=sorted(downloads)[:_MOST_LOGGED])
             workdir.baseline.save(home)
         except OSError as error:
             delete_folder(home)
             raise layout.unwritable(home, error) from None
-        means = workdir.means
-        attempt.log.set(isolation=means if self.watched else f"{means}, unwatched")
+        attempt.log.set(isolation=workdir.means + self._watch.label)
         with self._lock:
-            if not self.watched:
-                self._look()
-                self._say_what_is_at_risk(workdir)
-                self._stamps[workdir] = {path: _stamp(path) for path in workdir.linked}
             self._open[workdir], self._adoptions[workdir] = attempt, Adoption()
         return workdir
 
@@ -176,7 +150,7 @@ class Isolation:
         zones[str(self._scratch.path)] = "protected"
         rules = rules._replace(zones=zones, general=self.project.general)
         mounts = workdir.mounts([process.folder, *filter(None, [rules.run])])
-        guarded = rules if self.watched else None
+        guarded = rules if self.project.is_watched else None
         process.begin(ReaperSetup(rules.successor, mounts, guarded))
         moved = target.moved(workdir.place, workdir.tree + self.project.cwd)
         return JobSpec(moved, rules, workdir.view())
@@ -185,7 +159,6 @@ class Isolation:
         """Record the trial's files. If its result cannot stand, return the reason instead."""
         with self._lock:
             attempt = self._open.pop(workdir)
-            self._stamps.pop(workdir, None)
             adoption, outside = self._adoptions.pop(workdir), self._outside.pop(workdir, None)
         if outside:
             outside.put_back()
@@ -287,7 +260,7 @@ class Isolation:
 
     def _try_the_kernel(self, home: Path) -> None:
         """Test overlay and seccomp support by using them: too many settings can forbid either."""
-        self._overlay = False
+        self._overlay = self.project.is_watched = False
         if sys.platform != "linux":
             return
         mounts = None
@@ -301,23 +274,6 @@ class Isolation:
                 rules = GuardRules() if watched else None
                 process.begin(ReaperSetup("", mounts if overlay else None, rules, check=True))
                 if run_until_exit(process, JobServer(), lambda *_: None, lambda: None) == 0:
-                    self._overlay, self.watched = overlay, watched
+                    self._overlay, self.project.is_watched = overlay, watched
                     break
         delete_folder(home)
-
-    def _say_what_is_at_risk(self, workdir: Workdir) -> None:
-        linked = sorted(os.path.relpath(path, self.project.cwd) for path in workdir.linked_data())
-        if linked:
-            self.warn(
-                "at risk",
-                f"trials have only links to {some(linked, 8)}, and this system cannot guard every "
-                "write. The search stops if native code or another program is seen to have changed "
-                "a file there, but that may be too late. Keep a copy of what you cannot lose.",
-            )
-
-
-def _stamp(path: str) -> tuple[int, int] | None:
-    with suppress(OSError):
-        stat = os.stat(path)
-        return (stat.st_size, stat.st_mtime_ns) if os.path.isfile(path) else None
-    return None

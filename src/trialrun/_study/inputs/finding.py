@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from trialrun._capture import sought
+from trialrun._capture.native import NATIVE, READS_UNSEEN
 from trialrun._capture.reads import FEW_OF_A_KIND, MOST_IN_FOLDER
 from trialrun._capture.source import CODE, CONFIG, holds_only_secrets
 from trialrun._flags.modules import is_installed, parse, project_modules
@@ -29,10 +30,6 @@ from trialrun._study.inputs.program import TrialProgram
 from trialrun._study.inputs.statements import texts_in
 from trialrun._study.inputs.variables import variables_in
 
-NATIVE = (
-    *(".parquet", ".pq", ".feather", ".arrow", ".orc", ".tfrecord", ".tfrecords", ".nc"),
-    *(".safetensors", ".onnx", ".gguf", ".faiss", ".tflite"),
-)
 _MEDIA = (".png", ".jpg", ".jpeg", ".tif", ".wav", ".flac", ".mp3")
 DATA = (
     *(*NATIVE, ".csv", ".tsv", ".txt", ".jsonl", ".gz", ".libsvm", ".svm", ".data", ".dat"),
@@ -41,11 +38,6 @@ DATA = (
 _TOKENISER = re.compile(r"(?i).*(tok|vocab|bpe)[^/]*\.json|.*\.model")
 _SHELLS = (".sh", ".sbatch", ".slurm")
 _BY_PYTHON = (".csv", ".tsv", ".txt", ".jsonl", ".npy", ".npz", ".pkl", ".py", *CONFIG)
-_READS_UNSEEN = re.compile(
-    rb"\b(pyarrow|polars|duckdb|tensorflow|lightgbm|xgboost|catboost|cv2|soundfile|torchaudio"
-    rb"|rasterio|netCDF4|fasttext|sentencepiece|ctypes|read_parquet|subprocess|os\.system|popen"
-    rb"|tokenizers|lmdb)\b"
-)
 _WORD = re.compile(r"[\w./~*+@-]+")
 _MOST_WORDS = 5_000
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/bin/", "/lib/", "/run/", "/var/")
@@ -208,7 +200,7 @@ class InputFinder:
             return []
         self.variables |= variables_in(os.fsdecode(data), code.endswith(_SHELLS))
         if code.endswith((".py", ".ipynb")):
-            self._reads_unseen |= bool(_READS_UNSEEN.search(data))
+            self._reads_unseen |= bool(READS_UNSEEN.search(data))
             tree = parse(Path(code)) or ast.Module([], [])
             self._tested += self._resolved(optional_in(tree), os.path.dirname(code))
             if self._program.sliced or self._program.is_opaque:  # it may run outside a trial

@@ -16,7 +16,6 @@ from trialrun._exec.workdir import links
 from trialrun._exec.workdir.folders.changes import TREE, Baseline, stamp
 from trialrun._exec.workdir.folders.tree import Tree
 from trialrun._exec.workdir.plan.project import Project
-from trialrun._store.written import stamp_at
 
 SIBLINGS = 5_000  # linked in each folder on the way
 
@@ -32,7 +31,7 @@ class PlaceMirror:
     def __init__(self, tree: Tree, baseline: Baseline, project: Project) -> None:
         self._tree, self._baseline, self._project = tree, baseline, project
         self.absent: set[str] = set()  # these are kept from the trial
-        self.linked: dict[str, list[int] | None] = {}  # each with its size and time, if a file
+        self.linked: list[str] = []
         self._bare: set[str] = set()  # folders that lack the links to their entries
 
     def reach(self, folder: str, most: int | None = SIBLINGS) -> None:
@@ -58,10 +57,6 @@ class PlaceMirror:
             self._bare.remove(above[-1])
         self._expand(path, room)
 
-    def changed(self) -> list[str]:
-        """The user's linked files that are no longer as they were."""
-        return [path for path, was in self.linked.items() if was and stamp_at(path) != was]
-
     def _expand(self, top: str, room: Room) -> None:
         """Turn links into folders, since `resolve` leaves the private folder through a link."""
         entries, size = room
@@ -78,7 +73,7 @@ class PlaceMirror:
             is_users_link = path != top and os.path.islink(path)
             if len(names) > entries or is_users_link or links.belongs_to_a_tool(path):
                 if os.path.islink(place):
-                    self.linked[path] = None
+                    self.linked.append(path)
                 continue
             entries -= len(names)
             if os.path.islink(place):
@@ -94,7 +89,7 @@ class PlaceMirror:
         size = os.path.getsize(path)
         fits = room > 0 and size <= room
         if not (fits and os.access(path, os.R_OK)) or self._project.holds_secret(path):
-            self.linked[path] = stamp_at(path)
+            self.linked.append(path)
             return 0
         links.replace_link(place, keep_content=True)
         self._stamp(path)

@@ -2,14 +2,21 @@
 
 import os
 import subprocess
+import threading
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from trialrun._errors import say
+from trialrun._exec.workdir import links
+from trialrun._exec.workdir.guard import replaced
 from trialrun._store import layout, liveness
 from trialrun._store.attempt import delete_folder, open_up
+from trialrun._store.written import stamp_at
+from trialrun._values.formatting import some
 
 _SUFFIX = ".scratch"
+_ORIGINALS = "originals"
 _AWAITED_ENTRIES = 5_000  # a larger folder is deleted by another process
 _AWAITED_SECONDS = 0.5
 
@@ -19,14 +26,19 @@ class Scratch:
         self._views = Path(runs, layout.VIEWS)
         self._name = f".{layout.new_id()}-{liveness.machine()}{_SUFFIX}"
         self.path = self._views / self._name
+        self.originals = f"{self.path}/{_ORIGINALS}"  # under it, each copy lies at its real path
         self._lock: int | None = None
+        self._making = threading.Lock()
 
     def make(self) -> None:
         """Make the folder, and delete those that this machine's dead commands left."""
+        with self._making:
+            if self._lock is None:
+                self._make()
+
+    def _make(self) -> None:
         import fcntl  # Windows lacks it, and imports this module
 
-        if self._lock is not None:
-            return
         with layout.draft_in(self._views) as draft:
             draft.mkdir(parents=True)
             self._lock = os.open(draft, os.O_RDONLY)
@@ -35,10 +47,13 @@ class Scratch:
             draft.rename(self.path)
         for folder in self._views.glob(f".*-{liveness.machine()}{_SUFFIX}"):
             if folder != self.path and _is_abandoned(folder):
+                _save_originals(folder)
                 discard(folder)
 
     def close(self) -> None:
         if self._lock is not None:
+            with suppress(OSError):  # so that no later command takes them for a dead one's
+                os.rename(self.originals, f"{self.originals}.done")
             discard(self.path)
             os.close(self._lock)
 
@@ -61,6 +76,22 @@ def discard(folder: Path) -> None:
             start_new_session=True,
             timeout=_AWAITED_SECONDS,
         )
+
+
+def _save_originals(scratch: Path) -> None:
+    """A dead command's trial may have overwritten a file, of which this has the only copy."""
+    top = str(scratch / _ORIGINALS)
+    store = f"{scratch.parent.parent}/{replaced.FOLDER}/{layout.new_id()}"
+    saved = []
+    for folder, _, names in os.walk(top):
+        for copy in (f"{folder}/{name}" for name in names):
+            real = copy.removeprefix(top)
+            if stamp_at(real) != stamp_at(copy):
+                with suppress(OSError):
+                    links.put(copy, store + real)
+                    saved.append(real)
+    if saved:
+        say(f"{some(saved)} changed since a command that was killed. What it held is in {store}.")
 
 
 def _is_abandoned(folder: Path) -> bool:

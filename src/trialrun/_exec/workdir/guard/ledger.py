@@ -60,7 +60,7 @@ class Verdict(Enum):
 class Ledger:
     def __init__(self, rules: LedgerRules, run: str) -> None:
         """`run` is the run's folder."""
-        self._rules, self.is_trial = rules, rules.is_trial
+        self._rules, self.is_trial, self.began = rules, rules.is_trial, rules.began
         self._runs, self._run = os.path.split(run)
         self._store = f"{run}/{replaced.FOLDER}/{rules.began}"
         self._offset = 0
@@ -143,6 +143,10 @@ class Ledger:
             path = os.path.dirname(path)
         return None
 
+    def latest_writer(self, path: str) -> str | None:
+        self._read()
+        return self.writer(path)
+
     def other_writer(self, path: str) -> str | None:
         """Another run that gave this file some of its content, unless by a download."""
         self._read()
@@ -168,11 +172,18 @@ class Ledger:
                 yield path
 
     def leave(self, path: str) -> None:
-        """Set a file's access time back, so that even a `relatime` mount notes the next read."""
+        """Set a file's access time back, so that even a `relatime` mount notes the next read.
+
+        It is not noted as left if a read leaves that time as it is, as on a `noatime` mount.
+        """
         with suppress(OSError):
             modified = os.stat(path).st_mtime_ns
-            os.utime(path, ns=(modified - 10**9, modified))
-            self.note(Touch.LEFT, path)
+            times = modified - 10**9, modified
+            os.utime(path, ns=times)
+            start_of(path)
+            if os.stat(path).st_atime_ns > times[0]:
+                os.utime(path, ns=times)
+                self.note(Touch.LEFT, path)
 
     def left_by_others(self) -> dict[str, int]:
         """When each file was left."""

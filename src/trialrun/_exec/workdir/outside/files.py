@@ -14,27 +14,27 @@ from pathlib import Path
 from typing import NoReturn
 
 from trialrun._capture.journal import Journal
+from trialrun._capture.native import NATIVE
 from trialrun._capture.source import CODE
 from trialrun._errors import FlagError, TrialrunError
-from trialrun._exec.workdir import links
+from trialrun._exec.workdir import links, strays
 from trialrun._exec.workdir.folders.folder import Workdir
 from trialrun._exec.workdir.folders.mirror import Room, is_large
-from trialrun._exec.workdir.guard import replaced
 from trialrun._exec.workdir.guard.ledger import Ledger, Touch
 from trialrun._exec.workdir.guard.origins import flows_into, has_only_fetched
 from trialrun._exec.workdir.guard.write_guard import GuardRules
 from trialrun._exec.workdir.links import is_within, real_path
-from trialrun._exec.workdir.outside.unseen import Loss
+from trialrun._exec.workdir.outside.watch import Loss, WriteWatch
 from trialrun._flags.flag import canonical
 from trialrun._run.protocol import FileRead
 from trialrun._store.attempt import Attempt
 from trialrun._store.labels import set_labels
 from trialrun._store.made import UNKNOWN_FLAGS, Made, is_bookkeeping, is_model
+from trialrun._store.written import stamp_of
 
 _OUTPUT = re.compile(r"(?i)(?<![a-z])(out|log|exp|run)|output|save|work|checkpoint|ckpt|result")
-# Most other paths are data sets, which must cost next to nothing.
-_FOR_OUTPUTS, _FOR_OTHERS = Room(5_000, 256 * 2**20), Room(200, 4 * 2**20)
 _MOST_FOLLOWED = 100
+_MOST_IN_FOLDER = 50
 _NEVER_OUTPUTS = (*CODE, ".yaml", ".yml", ".toml")
 
 
@@ -44,7 +44,7 @@ class OutsideFiles:
         workdir: Workdir,
         attempt: Attempt,
         rules: GuardRules,
-        watched: bool,
+        watch: WriteWatch,
         on_input: Callable[[str], None],
         varied: Callable[[], Iterable[str]],
     ) -> None:
@@ -54,14 +54,14 @@ class OutsideFiles:
         """
         assert rules.ledger is not None
         self._workdir, self._project, self._attempt = workdir, workdir.project, attempt
-        self._watched, self._on_input, self._is_trial = watched, on_input, rules.ledger.is_trial
+        self._watch, self._on_input, self._is_trial = watch, on_input, rules.ledger.is_trial
         self.ledger, self._journal = Ledger(rules.ledger, rules.run), Journal(rules.journal)
         self._began = rules.ledger.began
         self.on_output: Callable[[Path], None] = lambda place: None  # where its writes land
-        self.unseen: Callable[[], tuple[list[str], list[Loss]]] = lambda: ([], [])
-        self.on_links: Callable[[], None] = lambda: None  # the run has links to further paths
         self._varied = varied
+        self._run = attempt.dir.name
         self._made: list[Made] = []
+        self._computed: dict[str, None] = {}  # the real paths that its code has put together
         self._shown: list[str] = []
         self._users: dict[str, str] = {}  # the user's text for each private one
 
@@ -69,18 +69,33 @@ class OutsideFiles:
         """What the job is to use for the value `text` of flag `name`, and what the user gave."""
         if text in self._users:
             return text, self._users[text]
+        private, linked = text, len(self._workdir.mirror.linked)
         with self._attempt.warn.guard(f"the files under {text}"):
             private = self._placed(name, text)
             self._users[private] = text
-            return private, text
-        return text, text
+        if len(self._workdir.mirror.linked) > linked:
+            self._watch.add_links(self._workdir)
+        return private, text
 
-    def show_beside(self) -> None:
-        """Where no guard holds a native write, a link to `../out` would let it through."""
-        for path in filter(self._project.may_be_private, self._workdir.named_beside()):
-            if not (self._workdir.upper(os.path.realpath(path)) or _is_code_or_settings(path)):
-                is_output = _OUTPUT.search(name := os.path.basename(path)) or is_model(name)
-                self._workdir.show(path, _FOR_OUTPUTS if is_output else _FOR_OTHERS)
+    def begin(self) -> None:
+        """Before the job starts."""
+        workdir = self._workdir
+        self._watch.begin(self._run, self.ledger)
+        with self._attempt.warn.guard("the folders beside the project"):
+            for path in filter(self._project.may_be_private, self._watch.paths_beside(workdir)):
+                if workdir.upper(os.path.realpath(path)) or _is_code_or_settings(path):
+                    continue
+                name = os.path.basename(path)
+                is_output = bool(_OUTPUT.search(name)) or is_model(name)
+                workdir.show(path, self._watch.room_for(path, is_output))
+        self._watch.add_links(workdir)
+
+    def note_computed(self, path: str) -> None:
+        real = os.path.realpath(path)
+        if real not in self._computed and self._project.is_exposed(real):
+            self._computed[real] = None
+            with self._attempt.warn.guard(f"the files under {path}"):
+                self._watch.add_place(self._run, real)
 
     def check_read(self, read: FileRead) -> None:
         real = os.path.realpath(read.opened)
@@ -124,12 +139,17 @@ class OutsideFiles:
                 self.ledger.note(Touch.TRACED, f"{','.join(flags)} {path}")
 
     def put_back(self) -> None:
+        """Once the job has ended, however it did."""
+        with self._attempt.warn.guard("the files that it changed unseen"):
+            for loss in self._take_losses()[:_MOST_FOLLOWED]:  # if `finish` was not reached
+                self._attempt.warn(loss.path, self._described(loss))
         with self._attempt.warn.guard("the files that its downloads replaced"):
             self.ledger.put_back()
 
-    def check_writes(self) -> None:
+    def check_writes(self, pid: int) -> None:
         """Raise if the guard has kept the trial from replacing a file."""
-        entries, name = self._journal.read(), self._attempt.dir.name
+        self._watch.add_open_files(self._run, pid)
+        entries, name = self._journal.read(), self._run
         for path in entries.get("clash", ()):
             run = self.ledger.rival(path)
             whose = "was there before the search" if self._is_trial else "was there before it"
@@ -142,48 +162,95 @@ class OutsideFiles:
                 self._stop(f"run {name} and another trial (run {run}) both write {path}.", path)
 
     def finish(self) -> None:
-        """Raise if the trial seems to have read another's file by native code, which no hook sees.
+        """Raise if native code, which no hook sees, has changed or read another's file."""
+        losses = self._take_losses()
+        if losses:
+            self._stop(self._described(losses[0]), losses[0].path)
+        if self._is_trial:
+            self._check_native_reads()
+        with self._attempt.warn.guard("the files that it read"):
+            self._log_native_reads()
 
-        The file's access time tells. It does not count if the trial has written its like, since
-        the user may well look at an earlier trial's output.
+    def _check_native_reads(self) -> None:
+        """A file's access time tells, and where it cannot, that the trial has computed its path.
+
+        The time alone does not count if the trial has written the file's like, since the user may
+        well look at an earlier trial's output.
         """
-        self._check_unseen()
-        if not self._is_trial:
-            return
         own = [path for path in self.ledger.own_files() if os.path.isfile(path)]
         for path in own[:_MOST_FOLLOWED]:
             self.ledger.leave(path)
-        kinds = set(map(_kind, own))
-        for path, left in self.ledger.left_by_others().items():
-            with suppress(OSError):
-                if _kind(path) not in kinds and os.stat(path).st_atime_ns >= max(left, self._began):
-                    self.check_read(FileRead(path, [], opened=path))
+        kinds, left = set(map(_kind, own)), self.ledger.left_by_others()
+        read = []
+        for path in self._computed:
+            is_its_own_write = self.ledger.has_seen(path, [self._run])
+            if path not in left and self._may_read(path) and not is_its_own_write:
+                read.append(path)
+        for path, when in left.items():
+            if (path in self._computed or _kind(path) not in kinds) and self._was_read(path, when):
+                read.append(path)
+        for path in filter(os.path.isfile, read):
+            self.check_read(FileRead(path, [], opened=path))
 
-    def _check_unseen(self) -> None:
-        written, losses = self.unseen()
+    def _was_read(self, path: str, left: int) -> bool:
+        """By its access time, since it was `left`."""
+        with suppress(OSError):
+            stat = os.stat(path)
+            if stat.st_atime_ns < max(left, self._began):
+                return False
+            return stat.st_mtime_ns < self._began or not self._watch.reads_changed_files
+        return False
+
+    def _log_native_reads(self) -> None:
+        """An earlier file whose path the run has computed is an input, if it may have read it."""
+        read = {}
+        for path in self._computed:
+            for file in self._files_meant_by(path):
+                with suppress(OSError):
+                    stat = os.stat(file)
+                    if stat.st_ctime_ns < self._began and self._may_be_an_input(file):
+                        read[file] = stamp_of(stat)
+        if read:
+            self._attempt.log.set(read=read)
+
+    def _files_meant_by(self, path: str) -> list[str]:
+        """A folder that no further path was made from may be a data set in parts."""
+        if os.path.isfile(path):
+            return [path]
+        if any(each.startswith(f"{path}/") for each in self._computed):
+            return []
+        parts = [each.path for each in links.entries(path) if each.name.endswith(NATIVE)]
+        return sorted(parts)[:_MOST_IN_FOLDER]
+
+    def _may_read(self, path: str) -> bool:
+        return self._project.reads_unseen or path.lower().endswith(NATIVE)
+
+    def _may_be_an_input(self, path: str) -> bool:
+        if not self._may_read(path) or is_bookkeeping(path) or strays.may_be_a_cache(path):
+            return False
+        if self._project.is_inside(path) or self.ledger.latest_writer(path):
+            return False
+        return not os.path.lexists(self._workdir.upper(path) or "")  # there, it is an output
+
+    def _take_losses(self) -> list[Loss]:
+        written, losses = self._watch.end(self._run)
         entries = self._journal.read()
         is_download = has_only_fetched(entries) or self._project.fetches_by_shell
         for path in written:
-            if not self.ledger.has_seen(path, [self._attempt.dir.name]):
+            if not self.ledger.has_seen(path, [self._run]):
                 self.ledger.note(Touch.WROTE, path)
                 if is_download:
                     self.ledger.note(Touch.DOWNLOADS, path)
-        if not losses:
-            return
-        # Not in the run's own folder, which is deleted if the run has reported nothing.
-        store = f"{self._project.runs}/{replaced.FOLDER}/{self._attempt.dir.name}"
-        for loss in losses:
-            if loss.copy is not None:
-                links.put(loss.copy, store + loss.path)
-        self._attempt.log.set(wrote_through=[each.path for each in losses[:_MOST_FOLLOWED]])
-        path, was_the_users, copy = losses[0]
-        whose = "was there before it" if was_the_users else "another trial wrote"
-        kept = f" What it held is in {store}{path}." if copy else " There is no copy of it."
-        self._stop(
-            f"{path}, which {whose}, changed during run {self._attempt.dir.name}. This system "
-            f"cannot keep native code or another program from writing there.{kept}",
-            path,
-        )
+        if losses:
+            self._attempt.log.set(wrote_through=[each.path for each in losses[:_MOST_FOLLOWED]])
+        return losses
+
+    def _described(self, loss: Loss) -> str:
+        whose = "was there before it" if loss.was_the_users else "another trial wrote"
+        return (
+            f"{loss.path}, which {whose}, changed during run {self._run}. This system cannot keep "
+            f"native code or another program from writing there. {loss.whereabouts}"
+        ).rstrip()
 
     def _is_alike_for_all(self, path: str) -> bool:
         flags = self.ledger.flags_behind(path)
@@ -221,7 +288,7 @@ class OutsideFiles:
         if not project.is_inside(path):
             if not self._can_show(path) or (is_relative and path != written):
                 return text
-            self._show(path, _FOR_OUTPUTS if is_output else _FOR_OTHERS)
+            self._show(path, self._watch.room_for(path, is_output))
         if is_relative:
             return text
         return workdir.tree + path + ("/" if text.endswith("/") else "")
@@ -243,12 +310,7 @@ class OutsideFiles:
         if any(is_within(path, each) for each in self._shown):
             return
         self._shown.append(path)
-        if self._watched and os.path.isdir(path):
-            room = room._replace(bytes=0)
-        elif self._watched:  # SQLite and `resolve` would follow a link to the file
-            room = _FOR_OTHERS
         workdir.show(path, room)
-        self.on_links()
         if not os.path.islink(workdir.tree + path):
             self.on_output(Path(workdir.tree + path))
         self.ledger.note(Touch.NAMED, os.path.realpath(path))

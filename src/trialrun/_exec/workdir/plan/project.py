@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
+from trialrun._capture import native
 from trialrun._capture.files import DATA_FOLDERS
 from trialrun._capture.ignore import top_of
 from trialrun._capture.snapshot import Snapshot
@@ -91,6 +92,13 @@ class Project:
         is_a_tool = is_within(path, sys.prefix) or belongs_to_a_tool(path)
         return self.is_shared(path) or is_a_cache(path) or is_a_cache(f"{path}/") or is_a_tool
 
+    def is_exposed(self, path: str) -> bool:
+        """Whether a trial's write to this real path would reach the user's or another trial's."""
+        if any(is_within(path, top) for top in (*_SYSTEM, "/usr", self.runs)):
+            return False
+        is_temporary = bool(re.search("/trialrun-[0-9a-f]{12}/", path))  # a job's own folder
+        return not (is_temporary or self.is_general(path) or self.is_common(path))
+
     def is_shared(self, path: str) -> bool:
         """Whether `path` is shared. The target of another project link is not, even inside one."""
         shared = any(is_within(path, each) for each in self._shared_targets)
@@ -105,7 +113,14 @@ class Project:
     @cached_property
     def mentioned(self) -> list[str]:
         """The absolute paths in the source and the flags."""
-        return spellings.absolute_paths(spellings.texts_of(self._source, self._words))
+        texts = spellings.texts_of(self._source, self._words)
+        return [*spellings.absolute_paths(texts), *spellings.paths_in_general_folders(texts)]
+
+    @cached_property
+    def reads_unseen(self) -> bool:
+        """Whether the source uses native code or another program that may read files."""
+        code = (data for path, data in self._source.items() if path.endswith((".py", ".ipynb")))
+        return any(map(native.READS_UNSEEN.search, code))
 
     @cached_property
     def names(self) -> set[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Mapping
 
 from trialrun._capture.mentioned import places_in
@@ -14,6 +15,10 @@ _HOME = re.compile(
 )
 _QUOTED = re.compile(rb"""["']/?([^"']*)["']""")
 _NAME = re.compile(rb"""(?:\.\./|["']/?)(\w[\w.-]*)(?=[/"'\s]|$)""")
+_AFTER_A_FOLDER = re.compile(rb"""(?:\}|%s|\+\s*f?["'])/(\w[\w./-]*\.\w+)(?=["'\s])""")
+_JOINS_A_NAME = re.compile(rb"""/\{|/%s|/["']\s*\+""")
+_FILE_NAME = re.compile(rb"""["'](\w[\w-]*\.[a-z]\w{0,11})["']""")
+_MOST_NAMES = 100
 _MOST_BYTES = 100_000  # a larger JSON file lists data
 
 
@@ -29,6 +34,23 @@ def texts_of(source: Mapping[str, bytes], words: bytes) -> list[bytes]:
 
 def absolute_paths(texts: Iterable[bytes]) -> list[str]:
     return places_in({}, os.fsdecode(_HOME.sub(_from_home, b"\n".join(texts))))
+
+
+def paths_in_general_folders(texts: list[bytes]) -> list[str]:
+    """Those that the source may join to the home or the temporary folder, as in f"{home}/a.bin"."""
+    code = b"\n".join(texts)
+    folders = []
+    if re.search(rb"expanduser\(|home\(\)|\bHOME\b", code):
+        folders.append(os.path.expanduser("~"))
+    if re.search(rb"gettempdir\(", code):
+        folders.append(tempfile.gettempdir())
+    if re.search(rb"""["']/tmp/?["'{]""", code):
+        folders.append("/tmp")
+    names = _AFTER_A_FOLDER.findall(code)
+    if _JOINS_A_NAME.search(code):
+        names += _FILE_NAME.findall(code)
+    names = list(dict.fromkeys(names))[:_MOST_NAMES]
+    return [os.path.realpath(f"{each}/{os.fsdecode(name)}") for each in folders for name in names]
 
 
 def names_in(texts: Iterable[bytes]) -> set[str]:
