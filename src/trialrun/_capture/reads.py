@@ -99,12 +99,19 @@ class ReadWatcher:
         self._count_as_read(self._backups.take_natively_read(), tell=False)
         words = (word.rpartition("=")[2] for word in sys.argv[1:])
         for word in (*words, *run.resolver.received.values()):
-            if isinstance(word, str) and (path := absolute_path(word)):
+            path = isinstance(word, str) and absolute_path(word)
+            if path:
                 self.on_read(path, tell=False)
-        written = {}
-        for path, made in () if self._tree else list(self.writes.files.items())[:MOST_FILES]:
+        if not self._tree:
+            self._remember_written()
+
+    def _remember_written(self) -> None:
+        """Later runs can then tell this one's outputs from the user's files."""
+        run, written = self._run, {}
+        for path, made in list(self.writes.files.items())[:MOST_FILES]:
             with suppress(OSError):
-                if (stamp := stamp_of(os.stat(path))) != self._read.get(path):
+                stamp = stamp_of(os.stat(path))
+                if stamp != self._read.get(path):
                     is_output = made.replaces and made.flags and not is_bookkeeping(path)
                     was_input = path in self._read and not is_output
                     written[path] = Written(run.dir.name, stamp, was_input)
@@ -201,7 +208,8 @@ class ReadWatcher:
         elif self.writes.before_program(command):
             self._count_as_read(self._backups.take("/"), tell=True)
             for path, flags in self.writes.programs_caches(command):
-                if (stat := os.stat(path)).st_mtime_ns < self._began:
+                stat = os.stat(path)
+                if stat.st_mtime_ns < self._began:
                     read = FileRead(path, stamp_of(stat), opened=path, remade_from=flags)
                     self._run.client.file_read(self.writes.explained(read, by_source=False))
 
@@ -247,7 +255,9 @@ class ReadWatcher:
 
     def on_listing(self, path: str, is_by_name: bool) -> None:
         """Not the working folder, where each run leaves something."""
-        real = None if is_installed(path) or self._run.pid != os.getpid() else self._real(path)
+        if is_installed(path) or self._run.pid != os.getpid():
+            return
+        real = self._real(path)
         if real and self.writes.is_trial and asking.is_the_projects_call():
             with self.writes.noting():
                 self._questions.note_listing(real)
@@ -255,7 +265,8 @@ class ReadWatcher:
         if real and real not in self._listed and len(self._listed) < MOST_FOLDERS:
             self._listed.add(real)
             is_general = f"{os.getcwd()}/".startswith(f"{os.path.normpath(path).rstrip('/')}/")
-            if not is_general and (stamp := folder_stamp(path)):
+            stamp = None if is_general else folder_stamp(path)
+            if stamp:
                 self._run.log.set(read={f"{real}/": stamp})
             elif (is_by_name or not is_general) and asking.is_the_projects_call():
                 self.on_sought(path, sought.LISTED if is_general else sought.MISSING)
@@ -291,12 +302,10 @@ class ReadWatcher:
             return None if layout.belongs_in_root(run) and not is_input else path
         if path.startswith(os.path.expanduser("~/.")) and not is_the_projects(path):
             return None
-        return (
-            None
-            if f"{path}/".startswith((*_SYSTEM, f"{sys.prefix}/lib/"))
-            and not path.startswith("/dev/shm/")
-            else path
-        )
+        is_the_systems = f"{path}/".startswith((*_SYSTEM, f"{sys.prefix}/lib/"))
+        if is_the_systems and not path.startswith("/dev/shm/"):
+            return None
+        return path
 
 
 def watch_child(tree: str, patches: Patches, is_edited: Callable[[str], bool]) -> None:
@@ -323,14 +332,14 @@ def knows_flags() -> bool:
 
 def watch_native_files(patches: Patches) -> None:
     def hdf5(original: Any, file: Any, name: Any, mode: str = "r", *args: Any, **more: Any) -> Any:
-        _on_open(
-            (name, mode, os.O_RDONLY if mode in ("r", "r+", "a") else os.O_WRONLY), mode == "a"
-        )
+        flags = os.O_RDONLY if mode in ("r", "r+", "a") else os.O_WRONLY
+        _on_open((name, mode, flags), is_store=mode == "a")
         return original(file, name, mode, *args, **more)
 
     watch_savers(_on_change, patches)
     asking.watch_tests(_on_test, patches)
-    if (run := active.current()) is None or run.objective:  # a function's run is not yet active
+    run = active.current()
+    if run is None or run.objective:  # a function's run is not yet active
         watch_weights(_on_weights_copied, _on_weights_loaded, _before_torch_saves, patches)
         for name in ("torch.utils.tensorboard", "tensorboardX"):
             patches.when_imported(
@@ -373,23 +382,28 @@ def _start_of(run: RunState) -> int:
 
 def _on_open(args: tuple[Any, ...], is_store: bool = False) -> None:
     reads = not args[2] & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND)
-    if reads and (watcher := _watcher()) and (path := absolute_path(args[0])):
+    watcher = _watcher() if reads else None
+    path = watcher and absolute_path(args[0])
+    if watcher and path:
         watcher.on_read(path, is_store=is_store)
 
 
 def _on_program(command: Any) -> None:
-    if (watcher := _watcher()) and asking.is_the_projects_call():
+    watcher = _watcher()
+    if watcher and asking.is_the_projects_call():
         watcher.on_program(command)
 
 
 def _on_copy(args: tuple[Any, ...]) -> None:
     source, target = map(absolute_path, args)
-    if source and target and (watcher := _watcher()):
+    watcher = _watcher()
+    if watcher and source and target:
         watcher.on_copy(source, target)
 
 
 def _on_test(name: Any, is_there: bool) -> None:
-    if (watcher := _watcher()) and (path := absolute_path(name)):
+    watcher, path = _watcher(), absolute_path(name)
+    if watcher and path:
         if watcher.computed is not None:
             watcher.computed.add(path)
         if not is_there:
@@ -405,12 +419,14 @@ def _on_glob(folder: Any, pattern: Any) -> None:
 
 
 def _on_weights_copied(fingerprint: int) -> None:
-    if watcher := _watcher():
+    watcher = _watcher()
+    if watcher:
         watcher.models.on_copy(fingerprint)
 
 
 def _on_weights_loaded(fingerprint: int) -> None:
-    if watcher := _watcher():
+    watcher = _watcher()
+    if watcher:
         watcher.models.on_load(fingerprint)
 
 
@@ -421,12 +437,14 @@ def _add_scalar(original: Any, writer: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _before_torch_saves(name: Any, has_weights: bool) -> None:
-    if (watcher := _watcher()) and (path := absolute_path(name)):
+    watcher, path = _watcher(), absolute_path(name)
+    if watcher and path:
         watcher.models.before_writing(path, has_weights)
 
 
 def _on_connect(args: tuple[Any, ...]) -> None:
-    if watcher := _watcher():
+    watcher = _watcher()
+    if watcher:
         watcher.writes.has_connected = True
 
 
@@ -438,10 +456,13 @@ def _on_listing(args: tuple[Any, ...], is_by_name: bool = False) -> None:
     caller = frame.f_globals.get("__name__", "")
     if caller.startswith(("importlib", "_frozen_importlib", "trialrun", "shutil")):
         return
-    if (watcher := _watcher()) and (path := absolute_path("." if args[0] is None else args[0])):
+    folder = "." if args[0] is None else args[0]
+    watcher, path = _watcher(), absolute_path(folder)
+    if watcher and path:
         watcher.on_listing(path, is_by_name)
 
 
 def _on_change(path: str, change: Change) -> None:
-    if watcher := _watcher():
+    watcher = _watcher()
+    if watcher:
         watcher.on_change(path, change)

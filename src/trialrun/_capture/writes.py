@@ -64,7 +64,8 @@ def watch_python(listener: Listener) -> None:
     """Call `listener` before each change that Python makes. An audit hook cannot be removed."""
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
-        if event == "open" and (opening := change_by_open(args[2])):
+        opening = event == "open" and change_by_open(args[2])
+        if opening:
             _tell(listener, args[0], opening)
         for path, folder, change in _EVENTS[event]:
             if folder is None or args[folder] in (-1, None):
@@ -101,13 +102,20 @@ def watch_savers(listener: Listener, patches: Patches) -> None:
 
 
 def _tell(listener: Listener, path: Any, change: Change) -> None:
-    if absolute := absolute_path(path):
+    absolute = absolute_path(path)
+    if absolute:
         listener(absolute, change)
 
 
 def absolute_path(path: Any) -> str | None:
     """`None` for a descriptor, or for a path that the call itself will fail on."""
-    if isinstance(path, str | bytes | os.PathLike) and "\0" not in (text := os.fsdecode(path)):
-        with suppress(OSError):  # the working folder is gone
-            return text if os.path.isabs(text) else os.path.join(os.getcwd(), text)
+    if not isinstance(path, str | bytes | os.PathLike):
+        return None
+    text = os.fsdecode(path)
+    if "\0" in text:
+        return None
+    if os.path.isabs(text):
+        return text
+    with suppress(OSError):  # the working folder is gone
+        return os.path.join(os.getcwd(), text)
     return None

@@ -32,7 +32,10 @@ _COVERED = "covered"  # where each file of the user's can be reached while its c
 
 def helped(words: list[str], cwd: str, edits: Edits) -> list[str] | None:
     """The words that start the program through `main`, if it may read a file that has a copy."""
-    if not shutil.which(os.path.join(cwd, words[0]) if "/" in words[0] else words[0]):
+    program = words[0]
+    if "/" in program:
+        program = os.path.join(cwd, program)
+    if not shutil.which(program):
         return None
     launch = Launch(words, cwd)
     copies = _copies_for(launch, edits)
@@ -75,7 +78,9 @@ def become(words: list[str], edits: Edits, files: Iterable[str] = ()) -> NoRetur
         edits.mend_duplicates(word.rpartition("=")[2] for word in words[1:])
         sys.exit(code if code >= 0 else 128 - code)
     unmended = launch.programs - set(_stand_in_for(COPIERS, edits))
-    for path in file_names(copies) if unmended else ():
+    if not unmended:
+        _exec(replaced)
+    for path in file_names(copies):
         refusal = (
             f"cannot give {os.path.basename(words[0])} a changed copy of {os.path.basename(path)} "
             f"under its own path ({problem}). Name the file as a word of its command instead."

@@ -50,7 +50,8 @@ def fork_under_reaper(lifeline: int) -> None:
     try:
         theirs.close()
         os.write(lifeline, b"%d\n" % pid)
-        code = _wait(pid, lifeline, setup, _listen(ours, rules, setup) if rules else None)
+        listener = _listen(ours, rules, setup) if rules else None
+        code = _wait(pid, lifeline, setup, listener)
         _kill_descendants(pid)
         os.write(lifeline, b"%d\n" % code)
     except BaseException:
@@ -70,7 +71,8 @@ def _prepare(lifeline: int) -> ReaperSetup:
         _set_for_process(_SET_CHILD_SUBREAPER, 1)  # orphans, daemons too, become our children
         if setup.rules:
             import trialrun._exec.workdir.guard.seccomp  # noqa: F401  (once, for both sides)
-        if mounts := setup.mounts:
+        mounts = setup.mounts
+        if mounts:
             from trialrun._exec.workdir.mounts.overlay import enter
 
             enter(mounts)
@@ -122,8 +124,10 @@ def _wait(pid: int, lifeline: int, setup: ReaperSetup, listener: Listener | None
     for number in (signal.SIGCHLD, *STOPS):
         signal.signal(number, lambda *_: None)  # a scheduler signals every process of a job
     poller = select.poll()
-    for descriptor in (lifeline, woken, *([listener.descriptor] if listener else [])):
-        poller.register(descriptor, select.POLLIN)
+    poller.register(lifeline, select.POLLIN)
+    poller.register(woken, select.POLLIN)
+    if listener:
+        poller.register(listener.descriptor, select.POLLIN)
     while True:
         ended, status = os.waitpid(-1, os.WNOHANG)
         if ended == pid:

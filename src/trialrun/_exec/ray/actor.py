@@ -96,8 +96,11 @@ class TrialActor(Caller):
         self._answers: queue.Queue[Any] = queue.Queue()
         self._outcome: Outcome | None = None
         # Ray kills a dying actor's children. The reaper, which must clean up, is a grandchild.
-        self._parent = ForkServer((), {}) if sys.platform == "linux" else None
-        starter = self._parent.start if self._parent and not self._parent.problem() else None
+        starter = None
+        if sys.platform == "linux":
+            self._parent = ForkServer((), {})
+            if not self._parent.problem():
+                starter = self._parent.start
         target, config = bundle.target, bundle.config
         project = Project([target.cwd, bundle.root], folder.parent, bundle.files, config.share)
         project.folders = bundle.folders

@@ -160,7 +160,8 @@ class RayWorker:
                 attempt.log.note_cut("what the node sent", error)
             if outcome is not None:
                 with suppress(self._cluster.ray.exceptions.RayError):
-                    if left := self._cluster.ray.get(actor.finish.remote(arrived)):
+                    left = self._cluster.ray.get(actor.finish.remote(arrived))
+                    if left:
                         attempt.warn(
                             "node", f"some files of run {attempt.dir.name} are only in {left}."
                         )

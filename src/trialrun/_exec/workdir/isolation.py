@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trialrun._capture.files import FileRules, file_system_now
 from trialrun._errors import Warner
@@ -35,6 +36,9 @@ from trialrun._store import layout
 from trialrun._store.attempt import Attempt, delete_folder
 from trialrun._store.outputs import Outputs
 from trialrun._values.formatting import some
+
+if TYPE_CHECKING:  # it imports ctypes, which is slow
+    from trialrun._exec.workdir.mounts.overlay import Mounts
 
 _MOST_LOGGED = 100
 _REMEDY = "Write to a relative path or to tr.run_dir(), or give --share PATH, or --in-place."
@@ -170,7 +174,8 @@ class Isolation:
             changes = workdir.changes()
             self._publish(workdir, adoption, changes)
             flows = outside.flows(changes.files) if outside else {}
-            if reason := self._settle(workdir, job, ending, changes, flows):
+            reason = self._settle(workdir, job, ending, changes, flows)
+            if reason:
                 delete_folder(attempt.dir / layout.FILES)  # the next attempt must not resume
             else:
                 collect(attempt, workdir.baseline, rules, changes)
@@ -194,12 +199,15 @@ class Isolation:
 
     def adopt(self) -> None:
         """Add to the project the files that running trials have created under shared paths."""
+        if not os.path.isdir(self.project.cwd):  # a node that does not have the project
+            return
         with self._lock:
-            for workdir, attempt in self._open.items() if os.path.isdir(self.project.cwd) else ():
+            for workdir, attempt in self._open.items():
                 with attempt.warn.guard("the shared paths"):
                     self._adoptions[workdir].withdraw()
                     for path in self.project.shared:
-                        if os.path.realpath(private := workdir.private(path)) == private:
+                        private = workdir.private(path)
+                        if os.path.realpath(private) == private:
                             self._adoptions[workdir].adopt(private, path)
 
     def first_runs_alone(self, has_reported: bool) -> bool:
@@ -267,13 +275,15 @@ class Isolation:
         with suppress(OSError):
             if self.project.suits_overlay():
                 mounts = OverlaidFolder(self.project, home, str(home)).mounts([])
-        for overlay, watched in ((True, True), (False, True), (True, False)):
-            if overlay and mounts is None:
-                continue
-            with JobProcess(True, {}, self._starter) as process:
-                rules = GuardRules() if watched else None
-                process.begin(ReaperSetup("", mounts if overlay else None, rules, check=True))
-                if run_until_exit(process, JobServer(), lambda *_: None, lambda: None) == 0:
-                    self._overlay, self.project.is_watched = overlay, watched
-                    break
+        if mounts and self._works(mounts, GuardRules()):
+            self._overlay = self.project.is_watched = True
+        elif self._works(None, GuardRules()):
+            self.project.is_watched = True
+        elif mounts and self._works(mounts, None):
+            self._overlay = True
         delete_folder(home)
+
+    def _works(self, mounts: "Mounts | None", rules: GuardRules | None) -> bool:
+        with JobProcess(True, {}, self._starter) as process:
+            process.begin(ReaperSetup("", mounts, rules, check=True))
+            return run_until_exit(process, JobServer(), lambda *_: None, lambda: None) == 0

@@ -64,8 +64,8 @@ def link_entries(real: str, place: str, room: int = _LINKED_ENTRIES) -> int:
     for entry in found:
         target = f"{place}/{entry.name}"
         with suppress(FileExistsError):
-            if entry.is_symlink() and not (text := os.readlink(entry)).startswith(("/", "..")):
-                os.symlink(text, target)
+            if entry.is_symlink() and not os.readlink(entry).startswith(("/", "..")):
+                os.symlink(os.readlink(entry), target)
             elif not entry.is_dir(follow_symlinks=False) or is_linked_whole(entry.path, target):
                 link(entry.path, target)
             elif not os.path.islink(target):
@@ -132,7 +132,8 @@ def put(source: str, target: str) -> None:
     """Link or copy `source` to `target` atomically, since other trials may be reading it."""
     import shutil
 
-    os.makedirs(folder := os.path.dirname(target), exist_ok=True)
+    folder = os.path.dirname(target)
+    os.makedirs(folder, exist_ok=True)
     with draft_in(folder) as draft:
         try:
             os.link(source, draft, follow_symlinks=False)

@@ -147,7 +147,8 @@ def _is_opaque(folder: str) -> bool:
 def _is_unchanged(path: str, status: os.stat_result, original: str) -> bool:
     """Whether a copy equals its original, as when `np.memmap` opens a file but never writes."""
     with suppress(OSError):
-        if real := stands_for(path):
+        real = stands_for(path)
+        if real:
             return real == original or os.path.realpath(path) == os.path.realpath(original)
         if stat.S_ISLNK(status.st_mode):
             return os.readlink(path) == os.readlink(original)

@@ -23,17 +23,24 @@ def restore(workdir: Workdir, outputs: Outputs) -> None:
     hide(workdir, outputs.removed)
     times = {}
     for path, (mode, changed) in outputs.folders.items():
-        if place := _prepare(workdir, f"{path}/entry"):
-            os.chmod(folder := os.path.dirname(place), mode | 0o700)
+        place = _prepare(workdir, f"{path}/entry")
+        if place:
+            folder = os.path.dirname(place)
+            os.chmod(folder, mode | 0o700)
             times[folder] = changed
     try:
         for name, (path, size, changed) in list(outputs.files.items()):
-            if not (place := _prepare(workdir, path)):
+            place = _prepare(workdir, path)
+            if not place:
                 continue
-            if os.path.lexists(kept := outputs.top / (name := outputs.set_aside(name))):
+            name = outputs.set_aside(name)
+            kept = outputs.top / name
+            if os.path.lexists(kept):
                 layout.remove(place)
                 _copy(kept, place)
-                times[place] = changed if kept.lstat().st_size == size else kept.lstat().st_mtime_ns
+                times[place] = changed
+                if kept.lstat().st_size != size:
+                    times[place] = kept.lstat().st_mtime_ns
                 outputs.add(kept, path)
                 workdir.baseline.restored.append(name)
     finally:
@@ -74,7 +81,8 @@ def supply(workdir: Workdir, downloads: Mapping[str, str]) -> None:
 def hide(workdir: Workdir, paths: Iterable[str]) -> None:
     """Remove these files and folders from the private folder alone."""
     for path in paths:
-        if place := _prepare(workdir, path):
+        place = _prepare(workdir, path)
+        if place:
             layout.remove(place)
             workdir.mirror.absent.add(_real(workdir, path))
             if workdir.upper(_real(workdir, path)):
@@ -92,10 +100,13 @@ def _set_times(times: dict[str, int]) -> None:
     """Set mtimes oldest first, since scripts also find their latest checkpoint by its ctime."""
     latest = 0
     for rank, place in enumerate(sorted(times, key=times.__getitem__), -len(times)):
+        is_among_the_newest = rank >= -_ORDERED
+        tries = 2_000 if is_among_the_newest else 1
         with suppress(FileNotFoundError):
-            for _ in range(2_000 if rank >= -_ORDERED else 1):
+            for _ in range(tries):
                 os.utime(place, ns=(times[place], times[place]), follow_symlinks=False)
-                if (changed := os.lstat(place).st_ctime_ns) > latest:
+                changed = os.lstat(place).st_ctime_ns
+                if changed > latest:
                     break
             latest = changed
 

@@ -106,7 +106,9 @@ class Ledger:
         if self._is_anothers(path):
             if change not in _REPLACING:
                 if self.writer(path) is None and _may_spoil(path, mode):
-                    return (Verdict.READ_ONLY if is_a_database(path) else Verdict.CLASH), path
+                    if is_a_database(path):
+                        return Verdict.READ_ONLY, path
+                    return Verdict.CLASH, path
                 if self._run not in self._edits.get(path, ()):
                     self.note(Touch.EDITED, path)
                 return verdict, path
@@ -162,7 +164,9 @@ class Ledger:
     def flags_behind(self, path: str) -> set[str] | None:
         """All that an earlier trial's file may depend on; `None` if that is not known."""
         run, flags = self._traced.get(path, ("", set()))
-        return flags if run == self.writer(path) and path not in self._edits else None
+        if run != self.writer(path) or path in self._edits:
+            return None
+        return flags
 
     def own_files(self) -> Iterator[str]:
         """What this run has written outside, less its downloads."""

@@ -49,7 +49,10 @@ class OriginNotes:
             found = self._fetched[self._removed]
         if found.is_download:
             self._fetched = {path: found}
-        for name in found.flags | (flags_used(flags) if found.is_vague else set()):
+        behind = set(found.flags)
+        if found.is_vague:
+            behind |= flags_used(flags)
+        for name in behind:
             note("flows", f"{name} {path}")
         if change is Change.MOVE_HERE:
             note("renamed", f"{self._removed}\n{path}")

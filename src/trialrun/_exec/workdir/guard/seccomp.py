@@ -102,8 +102,11 @@ class Listener:
             changes = [Change.REMOVE]
         landed: list[str] = []
         for path, change in zip(paths, changes, strict=True):
-            if (real := self._guard.before(path, change, pid, mode)) is None:
-                return errno.EXDEV if call.kind == "link" and not landed else errno.EACCES
+            real = self._guard.before(path, change, pid, mode)
+            if real is None:
+                if call.kind == "link" and not landed:  # so that the program copies it instead
+                    return errno.EXDEV
+                return errno.EACCES
             landed.append(real)
         if call.kind == "symlink":
             self._guard.own_links.add(landed[0])
@@ -135,12 +138,17 @@ class Listener:
 
 def _path(pid: int, operand: syscalls.Operand, arguments: list[int]) -> str:
     name = ""
-    if operand.path is not None and (address := arguments[operand.path]):
-        name = os.fsdecode(_read(pid, address, 4096).partition(b"\0")[0])
+    if operand.path is not None and arguments[operand.path]:
+        name = os.fsdecode(_read(pid, arguments[operand.path], 4096).partition(b"\0")[0])
     if name.startswith("/"):
         return name
-    folder = _AT_FDCWD if operand.folder is None else ctypes.c_int(arguments[operand.folder]).value
-    start = os.readlink(f"/proc/{pid}/cwd" if folder == _AT_FDCWD else f"/proc/{pid}/fd/{folder}")
+    folder = _AT_FDCWD
+    if operand.folder is not None:
+        folder = ctypes.c_int(arguments[operand.folder]).value
+    if folder == _AT_FDCWD:
+        start = os.readlink(f"/proc/{pid}/cwd")
+    else:
+        start = os.readlink(f"/proc/{pid}/fd/{folder}")
     if not start.startswith("/"):  # a pipe or a socket
         return "/dev/null"
     return f"{start}/{name}" if name else start

@@ -162,14 +162,17 @@ class WriteGuard:
             part = parts.pop()
             if at == "/proc" and part in ("self", "thread-self"):
                 part = str(pid)
-            here = at[: max(at.rfind("/"), 0)] if part == ".." else f"{at}/{part}"
+            here = f"{at}/{part}"
+            if part == "..":
+                here = at.rpartition("/")[0]
             if (parts or change in _FOLLOW_LINKS) and followed < 40 and os.path.islink(here):
                 if self._leads_out(here) and not self._needs_no_copy(here, parts):
                     replace_link(here, keep_content=bool(parts) or change is not Change.OVERWRITE)
                 else:
                     target = os.readlink(here)
                     parts += _parts(target)
-                    here, followed = "" if target.startswith("/") else at, followed + 1
+                    here = "" if target.startswith("/") else at
+                    followed += 1
             at = here
         return at or "/"
 
@@ -190,7 +193,8 @@ class WriteGuard:
         """Whether a path beside the project ends where trials may write, as in a shared folder."""
         if self.zone(link) != "beside":
             return False
-        end = real_path("/".join([link, *reversed(parts)])) if parts else os.path.realpath(link)
+        path = "/".join([link, *reversed(parts)])
+        end = real_path(path) if parts else os.path.realpath(link)
         return self.zone(end) in ("shared", "private") or is_a_cache(f"{end}/")
 
 
@@ -233,7 +237,10 @@ def guard_python(rules: GuardRules, patches: Patches, by_kernel: bool) -> None:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
     def before_edit(name: Any, mode: int) -> None:
-        if change_by_open(mode) is Change.EDIT and (path := absolute_path(name)):
+        if change_by_open(mode) is not Change.EDIT:
+            return
+        path = absolute_path(name)
+        if path:
             before(path, Change.EDIT, mode)
 
     def remove_tree(original: Any, path: Any, *args: Any, **options: Any) -> None:

@@ -47,5 +47,6 @@ def defer_signals() -> None:
         original, replacement = getattr(os, name), _Uninterrupted(name)
         setattr(os, name, replacement)
         for ability in _ABILITIES:
-            if original in (able := getattr(os, f"supports_{ability}")):
+            able = getattr(os, f"supports_{ability}")
+            if original in able:
                 able.add(replacement)

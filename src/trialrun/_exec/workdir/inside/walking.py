@@ -41,7 +41,8 @@ def write_programs(folder: Path) -> None:
     """Write a `find` and a `tar` that follow links, for the front of a trial's `PATH`."""
     folder.mkdir(exist_ok=True)
     for name, text in _PROGRAMS.items():
-        if real := shutil.which(name):
+        real = shutil.which(name)
+        if real:
             script = "#!/bin/sh" + text.format(real=shlex.quote(os.path.abspath(real)))
             (folder / name).write_bytes(os.fsencode(script))
             (folder / name).chmod(0o755)

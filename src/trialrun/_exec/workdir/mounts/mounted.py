@@ -38,8 +38,8 @@ class Mounted:
 
     def pretends(self, folder: str, change: Change) -> bool:
         """Whether to fake success: a folder of only mount points counts as removed until remade."""
-        if change is Change.MAKE_FOLDER and (path := os.path.realpath(folder)) in self._removed:
-            self._removed.remove(path)
+        if change is Change.MAKE_FOLDER and os.path.realpath(folder) in self._removed:
+            self._removed.remove(os.path.realpath(folder))
             return True
         if change is Change.REMOVE and self._is_pinned(folder):
             if all(entry.path in self._removed for entry in entries(folder)):
@@ -98,7 +98,8 @@ def copy_where_rename_fails(patches: Patches, holds_shared: Callable[[str], bool
 
 def _copy_over(source: str, target: str) -> None:
     with layout.draft_in(os.path.dirname(target)) as draft:
-        if is_folder := os.path.isdir(source) and not os.path.islink(source):
+        is_folder = os.path.isdir(source) and not os.path.islink(source)
+        if is_folder:
             shutil.copytree(source, draft, symlinks=True)
         else:
             shutil.copy2(source, draft, follow_symlinks=False)

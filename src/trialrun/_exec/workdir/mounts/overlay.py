@@ -99,7 +99,8 @@ def _fill(layer: str, real: str, mounts: Mounts) -> None:
             write_frozen(layer + path[len(real) :], file)
     for path, target in mounts["links"].items():
         if is_within(path, real):
-            os.makedirs(os.path.dirname(place := layer + path[len(real) :]), exist_ok=True)
+            place = layer + path[len(real) :]
+            os.makedirs(os.path.dirname(place), exist_ok=True)
             os.symlink(target, place)
     for folder, _, _ in os.walk(layer):  # the top layer gives a folder its mode and its time
         copy_folder_stat(real + folder[len(layer) :], folder)
@@ -110,7 +111,8 @@ def _share(path: str, real: str, place: str, frozen: str) -> None:
     _mount(real + path, place + path, "", _BIND | _RECURSIVE)
     for folder, _, names in os.walk(frozen + path):
         for file in (f"{folder}/{name}" for name in names):
-            if os.path.isfile(target := place + file[len(frozen) :]):
+            target = place + file[len(frozen) :]
+            if os.path.isfile(target):
                 _mount(file, target, "", _BIND)
                 _mount("none", target, "", _REMOUNT | _BIND | _READ_ONLY)
 

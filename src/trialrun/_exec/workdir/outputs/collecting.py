@@ -49,7 +49,8 @@ def collect(
             outputs.add(target, path)
     finally:
         outputs.save()
-    if rules.aside and (others := reals.keys() - set(chosen)):
+    others = reals.keys() - set(chosen)
+    if rules.aside and others:
         for path in others:
             target = Path(rules.aside, name_in_record(path))
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +68,8 @@ def recover(attempt: Attempt) -> None:
     if (home / TENTATIVE).exists():
         return discard(home)
     try:
-        if (baseline := Baseline.load(home)) is not None:
+        baseline = Baseline.load(home)
+        if baseline is not None:
             collect(attempt, baseline, FileRules())
         elif (home / "since").exists():
             _recover_first_layout(attempt, home)
@@ -85,8 +87,9 @@ def _move(source: str, target: Path, home: Path, baseline: Baseline, files: Path
     if is_stand_in(source) and os.path.exists(source):  # the trial renamed a file of the user's
         copy = shutil.copytree if os.path.isdir(source) else shutil.copy2
         copy(os.path.realpath(source), target)
-    elif os.path.islink(source) and is_within(text := os.readlink(source), f"{home}/{TREE}"):
-        inside = files / name_in_record(baseline.path_of(text.removeprefix(f"{home}/{TREE}")))
+    elif os.path.islink(source) and is_within(os.readlink(source), f"{home}/{TREE}"):
+        real = os.readlink(source).removeprefix(f"{home}/{TREE}")
+        inside = files / name_in_record(baseline.path_of(real))
         target.unlink(missing_ok=True)
         target.symlink_to(os.path.relpath(inside, target.parent))
     else:
@@ -104,8 +107,10 @@ def _recover_first_layout(attempt: Attempt, home: Path) -> None:
                 continue
             path = os.path.relpath(file, place)
             with suppress(OSError):
-                if (kept := outputs.top / path).samefile(file):
+                kept = outputs.top / path
+                if kept.samefile(file):
                     kept.unlink()
-            shutil.move(file, target := outputs.place(name_in_record(path)))
+            target = outputs.place(name_in_record(path))
+            shutil.move(file, target)
             outputs.add(target, path)
     outputs.save()

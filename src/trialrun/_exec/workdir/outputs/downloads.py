@@ -115,10 +115,12 @@ class Downloads:
             gift = self._running.pop(run, None)
             given = gift.files if gift else {}
             if gift is not None:
-                if reason := self._doubt(gift, job, ending, wrote, removed):
+                reason = self._doubt(gift, job, ending, wrote, removed)
+                if reason:
                     return reason
                 self._ended[run] = given.keys() - wrote.keys()
-            if (earlier := self._retried.pop(run, None)) is not None:
+            earlier = self._retried.pop(run, None)
+            if earlier is not None:
                 if ending.has_trained:
                     self._withdraw(list(earlier.files), "a trial failed with it, and ran without")
                 else:
@@ -139,7 +141,8 @@ class Downloads:
         is_covered = all(
             evidence.covers([each.point for each in w], point, flows) for w, flows in cases
         )
-        if changed := self._changed(gift, wrote, removed):
+        changed = self._changed(gift, wrote, removed)
+        if changed:
             self._withdraw(changed, "a trial changed it")
             return reason
         if gift.is_refuted or not is_covered:

@@ -280,7 +280,8 @@ class OutsideFiles:
         is_output = bool(_OUTPUT.search(f"{name} {os.path.basename(path)}"))
         if not (is_output or project.is_inside(path)):
             self._on_input(target if workdir.upper(target) else path)
-        if upper := workdir.upper(target):
+        upper = workdir.upper(target)
+        if upper:
             self.on_output(Path(upper))
             return text
         if is_relative and project.is_inside(path):
@@ -291,7 +292,9 @@ class OutsideFiles:
             self._show(path, self._watch.room_for(path, is_output))
         if is_relative:
             return text
-        return workdir.tree + path + ("/" if text.endswith("/") else "")
+        if text.endswith("/"):
+            path += "/"
+        return workdir.tree + path
 
     def _can_show(self, path: str) -> bool:
         """Not if a write would fail anyway, or if the text is no path at all, as `/api/v1`."""

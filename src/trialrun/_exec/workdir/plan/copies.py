@@ -67,8 +67,9 @@ class CopyPlan:
         spent, for_models = 0, budget.model_bytes
         for size, path in sorted((stat.st_size, path) for path, stat in self.stats.items()):
             spent += size
-            gets_more = size <= SMALL_BYTES or budget.model_bytes  # where a link is not safe
-            room = budget.bytes + (budget.small_bytes if gets_more else 0)
+            room = budget.bytes
+            if size <= SMALL_BYTES or budget.model_bytes:  # the latter, where a link is not safe
+                room += budget.small_bytes
             is_in_budget = spent <= room and len(self.copies) < 2 * budget.entries
             if is_in_budget or path in self._git_files:
                 self.copies.append(path)
@@ -92,7 +93,8 @@ class CopyPlan:
 
     def _add(self, entry: os.DirEntry[str], whole: bool) -> None:
         path = entry.path
-        if entry.is_symlink() and (target := self._target_inside(path)):
+        target = entry.is_symlink() and self._target_inside(path)
+        if target:
             self.own_links[path] = target
         elif entry.is_file() and not is_private(entry.name):  # a kill must leave no copy of .env
             self.stats[path] = entry.stat()

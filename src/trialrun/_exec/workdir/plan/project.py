@@ -298,7 +298,9 @@ class Project:
     def _is_imported(self, path: str) -> bool:
         """Whether the source imports this module. A script such as `data/prepare.py` is not."""
         file = Path(path)
-        return (file.parent.name if file.stem == "__init__" else file.stem) in self._imported
+        if file.stem == "__init__":
+            return file.parent.name in self._imported
+        return file.stem in self._imported
 
     def _shared_path(self, given: str) -> str:
         path = real_path(os.path.normpath(os.path.join(self.cwd, os.path.expanduser(given))))
@@ -335,19 +337,23 @@ def project_of(
     source: dict[Path, bytes] = {}
     secret: list[Path] = []
     parts = [(script.root, snapshot.source)]
-    if (top := top_of(script.root)) != script.root:
+    top = top_of(script.root)
+    if top != script.root:
         parts.insert(0, (top, read_source(top, None, snapshot.secrets)))
     for root, part in parts:
         source |= {root / path: data for path, data in (part.files | part.masked).items()}
         secret += [root / path for path in part.masked]
-    for path in project_modules(script.path, script.folders) if script.entry else ():
+    modules = project_modules(script.path, script.folders) if script.entry else ()
+    for path in modules:
         if path not in source and path.is_relative_to(top) and not is_installed(path):
             with suppress(OSError):
                 source[path] = path.read_bytes()
                 if snapshot.secrets.find(source[path], "code"):
                     secret.append(path)
-    defaults = [flag.default for flag in script.flags.flags.values()] if script.flags else []
-    paths = [str(each) for each in defaults if "/" in str(each)]
+    paths = []
+    if script.flags:
+        defaults = (str(flag.default) for flag in script.flags.flags.values())
+        paths = [each for each in defaults if "/" in each]
     words = " ".join([words, *script.arguments, *paths])
     return Project(script.folders, runs, source, share, secret, words)
 

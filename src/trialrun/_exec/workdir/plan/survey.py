@@ -33,7 +33,8 @@ class Survey:
                         if len(self.links) < LINKS:
                             self.links[entry.path] = os.path.realpath(entry.path)
                     elif not entry.is_dir():
-                        if (files := files - 1) >= 0:
+                        files -= 1
+                        if files >= 0:
                             self._check_owner(entry.path)
                     elif not (
                         entry.name in TOOLING or skip(entry.path) or belongs_to_a_tool(entry.path)
