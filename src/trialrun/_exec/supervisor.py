@@ -79,6 +79,7 @@ class Supervisor(JobServer):
         self.since, self._writers = file_system_now(folders.clock), folders.writers
         self.events = EventFiles(folders, self.since, self.observed.record, attempt, self.observed)
         monitor = SystemMonitor(attempt, lambda: self.process.pid)
+        monitor.count_oom_kills()
         try:
             attempt.on_stop = lambda: None  # the next tick acts on it
             with self._rescuer:

@@ -48,8 +48,7 @@ class Attempt:
         try:
             layout.prepare_root(root)
             os.mkdir(draft)
-            with open(f"{draft}/{layout.HEADER}", "wb") as file:
-                file.write(dumps(header))
+            layout.write_new(f"{draft}/{layout.HEADER}", dumps(header))
             log = FileIO(f"{draft}/{layout.owner_log(1)}", "a")
             attempt = cls(root / id, 1, log, secrets)
             if sys.platform == "win32":  # Windows cannot rename a folder with an open file

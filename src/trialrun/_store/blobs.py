@@ -23,7 +23,10 @@ class BlobSet:
     def link_into(self, folder: str) -> None:
         blobs = os.path.join(os.path.dirname(folder), BLOBS)
         for name in self._folders:
-            os.makedirs(f"{folder}/{name}", exist_ok=True)
+            try:
+                os.mkdir(f"{folder}/{name}")
+            except OSError:  # it exists, or its parent holds no file of its own
+                os.makedirs(f"{folder}/{name}", exist_ok=True)
         for path, data in self.files.items():
             blob, target = f"{blobs}/{self.digests[path]}", f"{folder}/{path}"
             if blob not in self._checked and not holds(blob, data):

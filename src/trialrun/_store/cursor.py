@@ -203,6 +203,7 @@ def _merged(streams: list[Iterator[list[Event]]]) -> Iterator[list[Event]]:
     """Merge logs by time. Each log keeps its own order, even if its clock went backwards."""
     if len(streams) == 1:
         yield from streams[0]
+        return
     firsts = {stream: next(stream, None) for stream in streams}
     heads = {stream: block for stream, block in firsts.items() if block}
     while heads:

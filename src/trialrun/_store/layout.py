@@ -64,7 +64,7 @@ def runs_root(dir: StrPath | None = None) -> Path:
 
 
 def prepare_root(root: Path) -> None:
-    if not (root / MARKER).exists():
+    if not os.access(f"{root}/{MARKER}", os.F_OK):
         root.mkdir(parents=True, exist_ok=True)
         if not any(root.iterdir()):  # never hide a folder of the user's own from git
             (root / ".gitignore").write_text("*\n")
@@ -93,7 +93,7 @@ def new_id() -> str:
 
 def id_from(digest: bytes) -> str:
     first, *rest = digest[:10]
-    return _LETTERS[first % len(_LETTERS)] + "".join(_SYMBOLS[byte % 32] for byte in rest)
+    return _LETTERS[first % len(_LETTERS)] + "".join([_SYMBOLS[byte % 32] for byte in rest])
 
 
 def owner_log(attempt: int) -> str:
@@ -182,17 +182,27 @@ def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:
         file.write(data)
 
 
-def claim_file(path: Path, data: bytes) -> bool:
+def write_new(path: str, data: bytes) -> None:
+    """Create a file exclusively."""
+    with open(path, "xb", buffering=len(data) + 2) as file:  # a given size saves two system calls
+        file.write(data)
+
+
+def claim_file(path: StrPath, data: bytes) -> bool:
     """Create `path` exclusively. Of several processes, on any machines, exactly one succeeds."""
-    with draft_in(path.parent) as draft, suppress(FileExistsError):
-        draft.write_bytes(data)
+    draft = f"{os.path.dirname(path)}/.{new_id()}.tmp"
+    try:
+        write_new(draft, data)
         try:
             os.link(draft, path)
         except OSError:  # it exists; or there are no hard links, so it is briefly empty
-            with open(path, "xb") as file:
-                file.write(data)
-        return True
-    return False
+            write_new(os.fspath(path), data)
+    except FileExistsError:
+        return False
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
+    return True
 
 
 def holds(path: str, data: bytes) -> bool:

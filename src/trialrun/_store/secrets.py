@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from trialrun._store.secret_rules import MASK as MASK
@@ -143,6 +143,7 @@ class Secrets:
     aliases: Mapping[str, str] = {}
     #: Those in files that are too short to be masked anywhere but in a secret's place.
     short: frozenset[str] = frozenset()
+    _last_arguments: tuple[object, Sequence[str]] = None, ()
 
     def __init__(self, known: Iterable[str] = ()) -> None:
         self.known: list[str] = []  # longest first, since one can contain another
@@ -232,6 +233,15 @@ class Secrets:
 
     def hide_arguments(self, arguments: Iterable[str]) -> list[str]:
         """A command line without the values of `token=X`, `--token=X`, `--token X` and `-tX`."""
+        words = tuple(arguments)
+        key = words, len(self.known), self.short, dict(self.aliases)
+        last_key, hidden = self._last_arguments  # each trial of a search has the same command
+        if key != last_key:
+            hidden = self._hide_each(words)
+            self._last_arguments = key, hidden
+        return list(hidden)
+
+    def _hide_each(self, arguments: Iterable[str]) -> list[str]:
         hidden, option = [], ""
         for argument in arguments:
             name, equals, value = argument.partition("=")

@@ -1,10 +1,12 @@
 """Warnings about trials that split a tracker's store, or may fill the disk."""
 
+import os
 import re
 import shutil
 import time
 from contextlib import suppress
 
+from trialrun._store import layout
 from trialrun._store.outputs import Outputs, regular_files
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.events import TrialEvent
@@ -25,9 +27,13 @@ class FileWarnings:
     def on_event(self, event: TrialEvent) -> None:
         if event.ended is None:
             return
+        trial = event.ended.trial
+        self._ended += 1
+        if not (self._bytes or os.access(f"{trial.attempt.dir}/{layout.FILES}", os.F_OK)):
+            return
         with suppress(OSError):
-            self._check_trackers(event.ended.trial)
-            self._check_room(event.ended.trial)
+            self._check_trackers(trial)
+            self._check_room(trial)
 
     def _check_trackers(self, trial: RunningTrial) -> None:
         paths = (path for path, _, _ in Outputs(trial.attempt.dir).files.values())
@@ -40,7 +46,6 @@ class FileWarnings:
             )
 
     def _check_room(self, trial: RunningTrial) -> None:
-        self._ended += 1
         self._bytes += sum(
             min(stat.st_size, getattr(stat, "st_blocks", stat.st_size) * 512)
             for stat in (path.stat() for path in regular_files(trial.attempt.dir))

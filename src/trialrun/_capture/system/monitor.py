@@ -37,12 +37,16 @@ class SystemMonitor:
         self._peaks: dict[str, float] = {}
         self._began = self._written_at = time.monotonic()
         self._written_memory = 0.0
-        self._kills = deque([oom_kills()], maxlen=2)  # at the last two samples
+        self._kills = deque[int](maxlen=2)  # at the last two samples
         if _thread_pid != os.getpid():
             _thread_pid = os.getpid()
             _monitors.clear()
             threading.Thread(target=_sample_all, name="trialrun-system", daemon=True).start()
         _monitors.add(self)
+
+    def count_oom_kills(self) -> None:
+        """Call this before a process starts, to be able to ask `saw_oom_kill` when it ends."""
+        self._kills.append(oom_kills())
 
     def sample(self) -> None:
         with self._attempt.warn.guard("system readings"):
@@ -51,7 +55,7 @@ class SystemMonitor:
             with self._lock:
                 if self not in _monitors:
                     return
-                self._kills.append(oom_kills())
+                self.count_oom_kills()
                 self._window.append(values)
                 self._peaks |= {n: max(x, self._peaks.get(n, x)) for n, x in values.items()}
                 now = time.monotonic()
