@@ -1,8 +1,6 @@
-"""trialrun's exceptions, and its messages and warnings on stderr."""
+"""trialrun's exceptions, and the hints that their messages share."""
 
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
@@ -29,56 +27,6 @@ class Pruned(BaseException):
 
 class Rejected(BaseException):
     """A trial's flags turned out to be forbidden or a repeat. It is dropped before it trains."""
-
-
-class WarningText(str):
-    """Marks a warning, so that an in-process run leaves it out of its recorded console."""
-
-
-def say(message: str, kind: type[str] = str) -> None:
-    with suppress(OSError, ValueError, AttributeError):  # stderr may be closed, or `None`
-        sys.stderr.write(kind(f"trialrun: {message}\n"))
-        sys.stderr.flush()
-
-
-def warn(message: str) -> None:
-    say(f"warning: {message}", WarningText)
-
-
-class Warner:
-    """Warns once for each topic. Not `warnings.warn`, which a filter can turn into an error."""
-
-    def __init__(self) -> None:
-        self._said: set[str] = set()
-
-    def __call__(self, topic: str, message: str) -> None:
-        if topic not in self._said:
-            self._said.add(topic)
-            self._say(topic, message)
-
-    def silence(self, topic: str) -> None:
-        self._said.add(topic)
-
-    def _say(self, topic: str, message: str) -> None:
-        warn(message)
-
-    @contextmanager
-    def guard(self, what: str) -> Iterator[None]:
-        """Turn an exception while recording `what` into a warning, so that training continues."""
-        try:
-            yield
-        except Exception as error:
-            self.fault(what, error)
-
-    def fault(self, what: str, error: Exception) -> None:
-        if isinstance(error, OSError) and error.errno:  # a full disk fails everything: say it once
-            self(
-                f"errno {error.errno}",
-                f"cannot write to the record ({error.strerror}). Training goes on, but {what} "
-                "and whatever follows are not being recorded until writing works again.",
-            )
-        else:
-            self(what, f"could not record {what} ({type(error).__name__}: {error}).")
 
 
 def needed(module: str, extra: str) -> Any:

@@ -1,6 +1,7 @@
 """Rules of the source's structure that the import contract cannot state."""
 
 import ast
+import graphlib
 import inspect
 import re
 from collections import Counter
@@ -62,3 +63,26 @@ def test_each_option_of_a_command_reaches_one_config(name):
     options = {each.name for each in command.get_command(click.Context(command), name).params}
     own = {"words", "module", "command", "config_file", "view", "yes", "quiet"}
     assert {taken[option] for option in options - own} == {1}
+
+
+def module_of(path):
+    return ".".join(("trialrun", *path.with_suffix("").parts)).removesuffix(".__init__")
+
+
+def imported_names(node):
+    """Also within functions, but not under `TYPE_CHECKING`."""
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        return
+    if isinstance(node, ast.ImportFrom):
+        yield from ((node.module, alias.name) for alias in node.names)
+    for child in ast.iter_child_nodes(node):
+        yield from imported_names(child)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {module_of(path): tree for path, tree in TREES.items()}
+    imports = graphlib.TopologicalSorter()
+    for module, tree in modules.items():
+        for source, name in imported_names(tree):
+            imports.add(module, f"{source}.{name}" if f"{source}.{name}" in modules else source)
+    imports.prepare()  # it raises `CycleError`, which names the circle

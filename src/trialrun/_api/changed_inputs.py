@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, NoReturn
 from trialrun._api.recorded_inputs import RecordedInputs
 from trialrun._capture.reads import FEW_OF_A_KIND
 from trialrun._capture.snapshot import Snapshot
-from trialrun._errors import FlagError, say
+from trialrun._errors import FlagError
 from trialrun._exec.workdir.links import is_within
 from trialrun._flags.flag import Given, canonical
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import FileRead, TrialClient
 from trialrun._store.made import Made, Origin, Program, as_text, is_bookkeeping, is_checkpoint
@@ -125,7 +126,7 @@ class ChangedInputs(TrialClient):
         """Say why a file is missing, if the rerun failed for lack of one that it may not see."""
         if outcome.ending is Ending.FAILED:
             for path, run in self._earlier.missed_in(outcome.error).items():
-                say(self._refusal(path, f"an output of run {run}"))
+                logger.info(self._refusal(path, f"an output of run {run}"))
 
     def _check(self, read: FileRead, origin: Origin | None) -> None:
         path = read.path
@@ -173,7 +174,7 @@ class ChangedInputs(TrialClient):
         names = [name for name in map(os.path.relpath, paths) if name not in self.changed]
         if not names or len(self.changed) >= _MOST_NAMED:
             return
-        say(
+        logger.info(
             f"{some(names, _MOST_NAMED)} changed since run {self._record.id} began, so this is no "
             "repeat of it. The new run's property `changed_inputs` says so."
         )

@@ -22,6 +22,7 @@ from trialrun._exec.target import ScriptTarget
 from trialrun._flags.flag import FlagValue, Given
 from trialrun._help import with_arguments
 from trialrun._lifecycle import Ending, leaves_no_record
+from trialrun._log import logger
 from trialrun._run.outcome import Cause, Outcome, end_attempt
 from trialrun._run.protocol import TrialClient
 from trialrun._store.attempt import Attempt
@@ -156,7 +157,7 @@ def supervise(
         if is_refused and leaves_no_record(outcome.ending, attempt.number, _has_results(attempt)):
             attempt.discard()
         else:
-            with attempt.warn.guard("the files that it read"):
+            with logger.guard("the files that it read", attempt.log):
                 digests = digests_of_reads(attempt.dir, snapshot, time.monotonic() - began)
                 if digests:
                     attempt.log.set(digests=digests)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from trialrun._errors import UsageError
 from trialrun._help import with_arguments
+from trialrun._log import logger
 from trialrun._loop.dispatch import read_hooks
 from trialrun._loop.hook import Hook
 from trialrun._loop.loop import Loop
@@ -112,7 +113,7 @@ def learn(
         folder = FOLDER
         if run.networks > 1:
             folder = f"{FOLDER}-{run.networks}"
-        with run.log.warn.guard("the trained network"):
+        with logger.guard("the trained network", run.log):
             trained.save(run.run.run_dir() / folder)
     return trained
 

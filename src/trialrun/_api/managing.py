@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from trialrun._errors import TrialrunError, UsageError, say
+from trialrun._errors import TrialrunError, UsageError
 from trialrun._help import with_arguments
+from trialrun._log import logger
 from trialrun._status import Status
 from trialrun._store import blobs, layout
 from trialrun._store.attempt import delete_folder
@@ -97,7 +98,7 @@ def _delete_run(folder: Path) -> None:
         for name in filter(layout.belongs_in_run, names):
             (folder / name).rename(doomed / name)
         delete_folder(doomed)
-        say(f"kept {folder}, which has files that trialrun did not write: {some(others)}.")
+        logger.info(f"kept {folder}, which has files that trialrun did not write: {some(others)}.")
     else:
         delete_folder(folder)
     if not _is_runs_folder(folder.parent):

@@ -16,6 +16,7 @@ from trialrun._exec.in_process import open_run
 from trialrun._exec.job import Job
 from trialrun._flags.standalone import main_script
 from trialrun._help import with_arguments
+from trialrun._log import logger
 from trialrun._run import active
 from trialrun._run.outcome import Outcome, end_attempt
 from trialrun._run.protocol import TrialClient
@@ -57,7 +58,7 @@ def start(
 
     def settle(outcome: Outcome) -> bool:
         score = None
-        with attempt.warn.guard("the score"):
+        with logger.guard("the score", attempt.log):
             if outcome.returned is not None:
                 score = scalar(outcome.returned)
         end_attempt(attempt, outcome, score=score)

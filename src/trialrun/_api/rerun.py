@@ -11,7 +11,7 @@ from trialrun._api.unmasking import Unmasker
 from trialrun._capture.files import changed_outputs
 from trialrun._capture.snapshot import Snapshot
 from trialrun._capture.source import CONFIG, Source, read_source
-from trialrun._errors import UsageError, warn
+from trialrun._errors import UsageError
 from trialrun._exec.config import FOR_RERUN, ExecConfig
 from trialrun._exec.find_target import find_script, of_kind
 from trialrun._exec.job_process import JobProcess
@@ -21,6 +21,7 @@ from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.plan.project import project_of
 from trialrun._flags.flag import FlagValue, Given, canonical
 from trialrun._help import with_arguments
+from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._status import CUT_OFF, Status
 from trialrun._store import layout
@@ -160,7 +161,7 @@ def resume_record(run: RunRef, config: RunConfig, accept_changes: bool) -> tuple
             p for p, file in record.source.items() if source.files.get(p) != file.read_bytes()
         ]
         if edited:
-            warn(f"{', '.join(edited[:5])} changed since run {record.id} began.")
+            logger.warning(f"{', '.join(edited[:5])} changed since run {record.id} began.")
     snapshot = Snapshot(script.root, secrets, source)
     script = script._replace(flags=None if is_rerun else script.read_flags())
     worker = _worker(script, snapshot, record, given, rerun=record.id if is_rerun else None)

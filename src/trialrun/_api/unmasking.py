@@ -13,9 +13,10 @@ from typing import Any
 
 from trialrun._api.arguments import RunConfig, secrets_among
 from trialrun._capture.source import Source, read_source
-from trialrun._errors import UsageError, say
+from trialrun._errors import UsageError
 from trialrun._exec.target import ScriptTarget
 from trialrun._flags.flag import FlagValue, Given, canonical
+from trialrun._log import logger
 from trialrun._store.record import Record, stored
 from trialrun._store.secret_rules import is_secret
 from trialrun._store.secrets import MASK, fits, has_mask, name_before
@@ -85,7 +86,7 @@ class Unmasker:
                 given = config.given([script.cwd, script.path.parent])[name]
                 is_real = not has_mask(given.value)
                 if is_real and fits(format_value(masked), format_value(given.value)):
-                    say(f"the secret {name!r} is taken from {given.source}, as it is now.")
+                    logger.info(f"the secret {name!r} is taken from {given.source}, as it is now.")
                     return given
         raise UsageError(f"the record does not hold the secret {name!r}. Give {name}=VALUE.")
 
@@ -115,7 +116,7 @@ class Unmasker:
             filled.append(pieces[-1])
             taken = taken or bool(found)
         if taken and not self._missing:
-            say(f"the secrets in {path} are taken from the project's file, as it is now.")
+            logger.info(f"the secrets in {path} are taken from the project's file, as it is now.")
         return b"".join(filled)
 
     def _in_file(

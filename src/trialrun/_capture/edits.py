@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from trialrun._capture import edit_notes
 from trialrun._capture.pausing import unwatched
 from trialrun._capture.redirect import COPIES, OPENED, ORIGINALS, Redirect, touch
+from trialrun._log import logger
 from trialrun._run import active
 from trialrun._store import layout
 
@@ -182,10 +183,11 @@ def keep_what_was_written(folder: str, attempt: Attempt) -> None:
             target = target.parent / "captured" / target.name
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(path, target)
-        attempt.warn(
-            "wrote to an edited file",
+        logger.warning(
             f"run {attempt.dir.name} wrote {name} where it had a copy with the given flags. Your "
             "file is unchanged, and what it wrote is in the run's files.",
+            topic="wrote to an edited file",
+            scope=attempt.log,
         )
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trialrun._capture.printed.reader import Emit, Reading
-from trialrun._errors import Warner
+from trialrun._log import logger
 from trialrun._store.marks import RUN, Mark
 
 MAX_RECORD = 2**28
@@ -59,13 +59,12 @@ class EventReader:
     def __init__(
         self,
         emit: Emit,
-        warn: Warner,
         since: float = 0.0,
         home: Path | None = None,
         verifies: bool = False,
         listener: SeriesListener | None = None,
     ) -> None:
-        self._emit, self._warn, self._since = emit, warn, since
+        self._emit, self._since = emit, since
         self._home, self._verifies = home, verifies
         self._listener = listener or SeriesListener()
         self.resumed_at: int | None = None  # a writer's `purge_step`
@@ -110,10 +109,11 @@ class EventReader:
         summary a tag's first point is held, and counts only if it has a second or no other series.
         """
         if (kind := event_class()) is None:
-            self._warn(
-                "tensorboard",
+            logger.warning(
                 "the script writes TensorBoard events. To record them: "
                 "pip install 'trialrun[tensorboard]'",
+                topic="tensorboard",
+                scope=self,
             )
             return
         event = kind.FromString(record)

@@ -16,7 +16,8 @@ from trialrun._capture.ignore import Patterns, top_of
 from trialrun._capture.source import CODE, HOLDS_SECRETS, is_private
 from trialrun._capture.walk import BULK, TOOLING, Skip, capped, walk
 from trialrun._capture.writers import Writer, Writers, left_by
-from trialrun._errors import UsageError, say, warn
+from trialrun._errors import UsageError
+from trialrun._log import logger
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.outputs import Outputs, name_in_record
@@ -71,7 +72,7 @@ class FileRules(NamedTuple):
             left_out |= {
                 path: f"{format_size(sizes[path])}, past the cap of {cap}" for path in over
             }
-            say(
+            logger.info(
                 f"left {some(over)} out of the record: files are capped at {cap} a run. "
                 "Raise it with --max-files-size."
             )
@@ -106,12 +107,14 @@ def copy_files(
         if writer not in (Writer.THIS_RUN, Writer.ANOTHER):
             uncertain[name_in_record(path)] = writer.value
     if unclaimed := [p for p in stats if told[f"{folder}/{p}"] in (Writer.UNKNOWN, Writer.SEVERAL)]:
-        warn(
+        logger.warning(
             f"left {some(unclaimed)} out of the record: it is uncertain which of the runs "
             "in this folder wrote last. Write to tr.run_dir(), or to a name of the run's own."
         )
     if again := [path for path in stats if told[f"{folder}/{path}"] is Writer.AGAIN]:
-        warn(f"{some(again)} changed after this run wrote it, so its copy may be another's.")
+        logger.warning(
+            f"{some(again)} changed after this run wrote it, so its copy may be another's."
+        )
     _record(attempt, folder, {path: stats[path] for path in claimed}, rules, left_out)
     if uncertain:
         attempt.log.set(uncertain=capped(uncertain, 1_000))
@@ -191,7 +194,7 @@ def _record(
                 left_out[path] = "uncertain: it changed again as it was copied"
         except OSError as error:
             left_out[path] = str(error.strerror)
-            attempt.warn.fault("files", error)
+            logger.fault("files", error, attempt.log)
     if left_out:
         attempt.log.set(left_out={"files": capped(left_out)})
     outputs.save()

@@ -13,6 +13,7 @@ from typing import Any
 from trialrun._capture.files import file_system_now
 from trialrun._capture.pausing import unwatched
 from trialrun._capture.writes import WRITES, Change
+from trialrun._log import logger
 from trialrun._run.protocol import FileRead
 from trialrun._run.state import RunState
 from trialrun._store.made import (
@@ -59,7 +60,7 @@ class WriteWatcher:
 
     @contextmanager
     def noting(self) -> Iterator[None]:
-        with unwatched(), self._run.log.warn.guard("what its files depend on"):
+        with unwatched(), logger.guard("what its files depend on", self._run.log):
             yield
 
     def has_replaced(self, path: str) -> bool:
@@ -79,13 +80,13 @@ class WriteWatcher:
             self._hand_over(Made(path, {UNKNOWN_FLAGS: self._run.dir.name}))
 
     def _check_scored_rows(self, path: str) -> None:
-        from trialrun._capture.scored_rows import Rows, rows_in_score
+        from trialrun._capture.scored_rows import RowUse, rows_in_score
 
-        rows = Rows.NONE
+        rows = RowUse.NONE
         with self.noting():
             rows = rows_in_score(self._run.followed)
         if rows:
-            scored = "all" if rows is Rows.COMBINED else "last"
+            scored = "all" if rows is RowUse.COMBINED else "last"
             self._run.client.file_read(FileRead(path, [], is_older=False, scored_rows=scored))
 
     def before_listing(self, folder: str) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from trialrun._capture.loops.watch import LoopWatch
 from trialrun._capture.pausing import is_unwatched, unwatched
 from trialrun._capture.writes import WRITES, Change
+from trialrun._log import logger
 from trialrun._run.state import RunState
 from trialrun._search.score.model_events import IN_MEMORY, ModelEvent, Use
 from trialrun._search.score.model_names import likeness_of
@@ -73,7 +74,7 @@ class ModelWatcher:
 
     def close(self) -> None:
         """Another program may have removed some. One that was opened early is written late."""
-        with unwatched(), self._run.log.warn.guard("its models"):
+        with unwatched(), logger.guard("its models", self._run.log):
             self._loops.close()
         for path, name in list(self._names.items()):
             if not os.path.lexists(path):
@@ -94,12 +95,12 @@ class ModelWatcher:
 
     def _before_report(self, report: str | Mapping[str, Any]) -> None:
         if self._run.pid == os.getpid() and not is_unwatched():
-            with unwatched(), self._run.log.warn.guard("its models"):
+            with unwatched(), logger.guard("its models", self._run.log):
                 self._loops.before_report(report)
 
     def _described(self, event: ModelEvent) -> ModelEvent:
         if self._run.followed:
-            with unwatched(), self._run.log.warn.guard("its models"):
+            with unwatched(), logger.guard("its models", self._run.log):
                 return self._loops.described(event)
         return event
 
@@ -113,7 +114,7 @@ class ModelWatcher:
         run = self._run
         if self._log.pid != os.getpid():
             self._log = ModelLog(run.dir, run.log.attempt)
-        with unwatched(), run.log.warn.guard("its models"):
+        with unwatched(), logger.guard("its models", run.log):
             if not run.log.is_superseded():
                 self._log.add(event)
 

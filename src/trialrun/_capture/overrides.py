@@ -16,28 +16,27 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trialrun._capture.audit import listen
+from trialrun._capture.changed_values import as_setting
 from trialrun._errors import Pruned
 from trialrun._flags.constants import Constant
 from trialrun._flags.flag import option_name
 from trialrun._flags.nested import Keys, get_at
 from trialrun._flags.statement_checks import STATEMENT, add_checks
+from trialrun._log import logger
 from trialrun._run.protocol import ABSENT, Effect, FlagChange
 from trialrun._run.state import RunState
-from trialrun._values.conversion import format_value, identity, to_jsonable
+from trialrun._values.conversion import identity
 
 if TYPE_CHECKING:
     from trialrun._capture.replaced import ReplacedFlags
     from trialrun._flags.uses import ChangeSite
-
-DOUBTS = "doubts"  # in the job's temporary folder: the replacements that its children must trace
-_LONGEST_VALUE = 500  # characters; an object with a longer text is not a setting
 
 
 class _Watch(NamedTuple):
@@ -68,7 +67,7 @@ class FlagWatcher:
         self._globals, self._awaited = variables, dict(constants)
         if constants:
             listen("exec", self._on_exec)
-            with self._run.log.warn.guard("a changed flag"):
+            with logger.guard("a changed flag", self._run.log):
                 paths = {name: each.keys for name, each in constants.items()}
                 self._replaced_flags().follow_constants(paths)
         listen(STATEMENT, lambda args: self._after_statement(sys._getframe(2)))
@@ -77,7 +76,7 @@ class FlagWatcher:
     def watch(self, holder: Any, paths: Mapping[str, Keys]) -> None:
         """The script is about to get `holder`, in which each flag lies at its keys."""
         self._watch(holder, paths)
-        with self._run.log.warn.guard("a changed flag"):
+        with logger.guard("a changed flag", self._run.log):
             self._replaced_flags().follow_result(holder, paths)
 
     def _watch(self, holder: Any, paths: Mapping[str, Keys]) -> None:
@@ -114,7 +113,7 @@ class FlagWatcher:
 
     def follow_call(self, function: Any, paths: Mapping[str, Keys], holder: Any = None) -> None:
         """A library is about to call `function` with `holder`, or else with each flag by name."""
-        with self._run.log.warn.guard("a changed flag"):
+        with logger.guard("a changed flag", self._run.log):
             self._replaced_flags().follow_call(function, holder, paths)
 
     def used_flags(self) -> set[str]:
@@ -140,7 +139,7 @@ class FlagWatcher:
         """Record the changes so far. `frame` has made them; if `is_exact`, just now."""
         if os.getpid() != self._pid:
             return
-        with self._lock, self._run.log.warn.guard("a changed flag"):
+        with self._lock, logger.guard("a changed flag", self._run.log):
             now = time.monotonic()
             for name, watch in list(self._watches.items()):
                 holder = self._globals if watch.holder is None else watch.holder
@@ -286,20 +285,6 @@ def _held(holder: Any, keys: Keys, default: Any) -> Any:
         return get_at(holder, keys)
     except Exception:  # the script has removed it, and each library says so in its own way
         return default
-
-
-def as_setting(value: Any) -> Any:
-    """`ABSENT` for data or an object, which a script may keep under the name of the flag for it."""
-    dimensions = getattr(
-        value, "ndim", int(isinstance(value, Sized) and not isinstance(value, str))
-    )
-    if dimensions and (dimensions > 1 or len(value) > 100):
-        return ABSENT
-    text = format_value(plain := to_jsonable(value))
-    has_own_text = any("__str__" in vars(each) for each in type(value).__mro__[:-1])
-    if isinstance(plain, str) and not has_own_text:  # an object that was built from the flag
-        return ABSENT
-    return plain if len(text) <= _LONGEST_VALUE and "\n" not in text else ABSENT
 
 
 def _argument_that_sets(name: str) -> str:

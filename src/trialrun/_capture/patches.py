@@ -9,11 +9,10 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from trialrun._errors import Warner
 from trialrun._flags.modules import is_installed
+from trialrun._log import logger
 
 _INHERITED = object()
-_warn = Warner()
 
 
 class Patches:
@@ -80,5 +79,5 @@ def _apply(patch: Callable[[ModuleType], None], module: ModuleType) -> None:
         with suppress(Exception):  # the project's own module only shares the library's name
             patch(module)
         return
-    with _warn.guard(f"what {module.__name__} does"):  # an unknown version
+    with logger.guard(f"what {module.__name__} does"):  # an unknown version
         patch(module)

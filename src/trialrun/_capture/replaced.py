@@ -18,7 +18,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trialrun._capture.overrides import DOUBTS, as_setting
+from trialrun._capture.changed_values import DOUBTS, as_setting
 from trialrun._capture.pausing import unwatched
 from trialrun._capture.tracer import Tracer
 from trialrun._flags.carriers import Carrier, Doubt, ValueRead, Weight

@@ -21,7 +21,7 @@ _COMBINES = re.compile(
 )
 
 
-class Rows(IntEnum):
+class RowUse(IntEnum):
     """What a value has of the file."""
 
     NONE = 0
@@ -30,14 +30,14 @@ class Rows(IntEnum):
     COMBINED = 3
 
 
-def rows_in_score(objectives: Iterable[str]) -> Rows:
+def rows_in_score(objectives: Iterable[str]) -> RowUse:
     """For the file that this thread is about to read."""
     return remembered(_of_reading, objectives)
 
 
 def is_count_in_score(objectives: Iterable[str]) -> bool:
     """For the folder that this thread is about to list."""
-    return remembered(_of_listing, objectives) is Rows.COMBINED
+    return remembered(_of_listing, objectives) is RowUse.COMBINED
 
 
 def _analyse(
@@ -45,15 +45,15 @@ def _analyse(
     combines: re.Pattern[str],
     frames: list[FrameType],
     objectives: tuple[str, ...],
-) -> Rows:
-    found, returned, callee = Rows.NONE, Rows.EACH, ""
+) -> RowUse:
+    found, returned, callee = RowUse.NONE, RowUse.EACH, ""
     for depth, place in enumerate(map(Place, frames)):
         heads = [node for each in place.innermost for node in steps.head_of(each)]
         sources = {call for call in calls_in(heads) if called(call) == callee}
         if not depth:
             sources = {call for call in calls_in(heads) if opens.fullmatch(called(call))}
         reader = _RowReader(sources, returned, combines)
-        returned = Rows.NONE
+        returned = RowUse.NONE
         start = place.around[-1].lineno if place.around else place.line
         statements = (each for each in ast.walk(place.scope) if isinstance(each, ast.stmt))
         later = [each for each in statements if each.lineno >= start and each is not place.scope]
@@ -75,16 +75,16 @@ _of_listing = partial(_analyse, _LISTS, re.compile("len"))
 
 
 class _RowReader:
-    def __init__(self, sources: set[ast.Call], rows: Rows, combines: re.Pattern[str]) -> None:
+    def __init__(self, sources: set[ast.Call], rows: RowUse, combines: re.Pattern[str]) -> None:
         self._sources, self._rows, self._combines = sources, rows, combines
-        self._variables: dict[str, Rows] = {}
+        self._variables: dict[str, RowUse] = {}
 
     def run(self, statement: ast.stmt) -> None:
         heads = steps.head_of(statement)
-        rows = max(map(self.rows_of, heads), default=Rows.NONE)
+        rows = max(map(self.rows_of, heads), default=RowUse.NONE)
         names = names_set(heads)
-        if isinstance(statement, ast.AugAssign) and rows is Rows.EACH:
-            rows = Rows.COMBINED
+        if isinstance(statement, ast.AugAssign) and rows is RowUse.EACH:
+            rows = RowUse.COMBINED
         for call in calls_in(heads):
             if called(call) in ("append", "extend") and rows:
                 names |= names_in([call.func])
@@ -105,19 +105,19 @@ class _RowReader:
                     return True
         return False
 
-    def rows_of(self, node: ast.AST) -> Rows:
+    def rows_of(self, node: ast.AST) -> RowUse:
         if isinstance(node, ast.Name):
             is_read = isinstance(node.ctx, ast.Load)
-            return self._variables.get(node.id, Rows.NONE) if is_read else Rows.NONE
-        rows = max(map(self.rows_of, ast.iter_child_nodes(node)), default=Rows.NONE)
+            return self._variables.get(node.id, RowUse.NONE) if is_read else RowUse.NONE
+        rows = max(map(self.rows_of, ast.iter_child_nodes(node)), default=RowUse.NONE)
         if node in self._sources:
             return self._rows
-        if rows is not Rows.EACH:
+        if rows is not RowUse.EACH:
             return rows
         if isinstance(node, ast.Subscript) and ast.unparse(node.slice).strip("(").startswith("-1"):
-            return Rows.LAST
+            return RowUse.LAST
         if isinstance(node, ast.Call) and self._combines.fullmatch(called(node)):
-            return Rows.COMBINED
+            return RowUse.COMBINED
         return rows
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from trialrun._capture import environment
 from trialrun._capture.source import Source, read_source
 from trialrun._flags.notebook import ipython_shell
+from trialrun._log import logger
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.blobs import BlobSet
@@ -32,11 +33,11 @@ class Snapshot:
         return cls(root, secrets, read_source(root, entry, secrets, runs))
 
     def record(self, attempt: Attempt) -> None:
-        with attempt.warn.guard("the source"):
+        with logger.guard("the source", attempt.log):
             if attempt.number > 1:
                 _set_aside(attempt, self._bundle)
             self._bundle.link_into(str(attempt.dir))
-        with attempt.warn.guard("the environment"):
+        with logger.guard("the environment", attempt.log):
             attempt.log.set(**self.fields(), knew_secrets=bool(self.secrets.known))
 
     @property
@@ -84,7 +85,7 @@ def record_notebook(attempt: Attempt) -> None:
     """Record the cells executed so far, in order, as one script."""
     if not (shell := ipython_shell()) or attempt.log.is_superseded():
         return
-    with attempt.warn.guard("the notebook's cells"):
+    with logger.guard("the notebook's cells", attempt.log):
         cells = [cell for cell in shell.history_manager.input_hist_raw if cell.strip()]
         text = "".join(f"# %% [{number}]\n{cell}\n\n" for number, cell in enumerate(cells, 1))
         attempt.log.secrets.learn(text, code=True)

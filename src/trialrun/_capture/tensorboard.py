@@ -12,6 +12,7 @@ from trialrun._capture.event_reader import EventReader, SeriesListener
 from trialrun._capture.printed.reader import Emit
 from trialrun._capture.walk import walk
 from trialrun._capture.writers import Writer, Writers
+from trialrun._log import logger
 from trialrun._store.attempt import Attempt
 from trialrun._store.cuts import Cut
 
@@ -41,9 +42,9 @@ class EventFiles:
     def __init__(
         self, folders: Folders, since: int, emit: Emit, attempt: Attempt, listener: SeriesListener
     ) -> None:
-        self._folders, self._attempt, warn = folders, attempt, attempt.warn
-        self._since, self._warn = since / 1e9, warn
-        self._reader = EventReader(emit, warn, self._since, listener=listener)
+        self._folders, self._attempt = folders, attempt
+        self._since = since / 1e9
+        self._reader = EventReader(emit, self._since, listener=listener)
         self._foreign: set[str] = set()
         self._offsets = self._reader.offsets
         self._next_scan = time.monotonic() + 0.2
@@ -81,10 +82,11 @@ class EventFiles:
                 cut = Cut(self._attempt.number, "tensorboard", "SharedEventFile")
                 cut.mark(self._attempt.dir)
             if writer is Writer.SEVERAL or (last and writer is not Writer.ANOTHER):
-                self._warn(
-                    "tensorboard writer",
+                logger.warning(
                     f"the events in {path} are not recorded ({writer.value}). If they are this "
                     "run's, write them to tr.run_dir(), or give --tensorboard FOLDER.",
+                    topic="tensorboard writer",
+                    scope=self._attempt.log,
                 )
 
     def _find(self, folders: list[Path]) -> Iterator[str]:

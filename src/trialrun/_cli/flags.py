@@ -6,9 +6,9 @@ import click
 
 from trialrun._cli import options
 from trialrun._cli.text_table import print_table
-from trialrun._errors import say
 from trialrun._flags.declare import fallback
 from trialrun._flags.flag import Flag
+from trialrun._log import logger
 from trialrun._store.json import strict_json
 from trialrun._store.layout import runs_root
 from trialrun._store.secrets import Secrets
@@ -47,15 +47,17 @@ def flags(words: tuple[str, ...], as_json: bool, **given: Any) -> None:
                 each["default"] = format_value(each["default"], True)
         print_table(list(described[0]), [list(each.values()) for each in described], longest=60)
     else:
-        say(f"found no flags in {target.label}.")
+        logger.info(f"found no flags in {target.label}.")
     if found.patterns:
-        say(f"it also declares, as it runs: {', '.join(found.patterns).replace('.*', '*')}")
+        logger.info(f"it also declares, as it runs: {', '.join(found.patterns).replace('.*', '*')}")
     if found.is_incomplete and found.failure:
-        say(f"it may take more flags, but it failed first: {secrets.hide(found.failure)}")
+        logger.info(f"it may take more flags, but it failed first: {secrets.hide(found.failure)}")
     elif found.is_incomplete:
-        say("it may take more flags, which show only when it runs.")
+        logger.info("it may take more flags, which show only when it runs.")
     for file in found.unlisted_files():
-        say(f"it mentions {file.path}. To set what that holds, add --config-file {file.path}.")
+        logger.info(
+            f"it mentions {file.path}. To set what that holds, add --config-file {file.path}."
+        )
     if not as_json:
         sources = [*metric_sources(found.calls), "printed lines such as `loss: 0.25`"]
         click.echo("\nMetrics will come from, where the first that gives a name counts:")

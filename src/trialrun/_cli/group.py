@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from trialrun import __version__
-from trialrun._errors import TrialrunError, UsageError, say
+from trialrun._errors import TrialrunError, UsageError
+from trialrun._log import logger
 
 _LISTED = (  # each module and its commands, in the order of the help
     ("running", "run"),
@@ -78,10 +79,10 @@ def answer(process: object) -> int:
     except click.Abort:
         return 128 + signal.SIGINT
     except TrialrunError as error:
-        say(f"error: {error}")
+        logger.info(f"error: {error}")
         if isinstance(error, UsageError):
             return 2
         return 1
     except OSError as error:
-        say(f"error: {error}")
+        logger.info(f"error: {error}")
         return 1

@@ -10,7 +10,8 @@ from pathlib import Path
 import click
 
 from trialrun._cli import options
-from trialrun._errors import TrialrunError, UsageError, say, warn
+from trialrun._errors import TrialrunError, UsageError
+from trialrun._log import logger
 from trialrun._store import layout
 from trialrun._values.formatting import headline, plural, some
 
@@ -63,7 +64,7 @@ def import_(path: str, copy_files: bool, dir: str | None) -> None:
                 if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
                     raise layout.unwritable(root, error) from None
                 counts["damaged"] += 1
-                warn(f"{label} is damaged, and is skipped: {_cause(error)}")
+                logger.warning(f"{label} is damaged, and is skipped: {_cause(error)}")
     for study in writer.studies.values():
         study.finish()
     tally = ", ".join(f"{count} {what}" for what, count in counts.items())
@@ -71,10 +72,10 @@ def import_(path: str, copy_files: bool, dir: str | None) -> None:
     summary = f"{store.tool} has {plural(store.total, 'run')} in {source}"
     if tally:
         summary += f": {tally}"
-    say(f"{summary}.")
+    logger.info(f"{summary}.")
     names = [shlex.quote(study.folder.name) for study in writer.studies.values()]
     if names:
-        say(f"studies: {some(names)}. To see one: trialrun ls --study {names[0]}")
+        logger.info(f"studies: {some(names)}. To see one: trialrun ls --study {names[0]}")
     if counts["damaged"] == store.total > 0:
         raise TrialrunError("no run could be read.")
 

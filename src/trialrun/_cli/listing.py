@@ -13,7 +13,8 @@ import click
 
 from trialrun._cli import options
 from trialrun._cli.text_table import GAP, clip, print_table, terminal_width, width_of
-from trialrun._errors import UsageError, say, warn
+from trialrun._errors import UsageError
+from trialrun._log import logger
 from trialrun._search.objective import Objective
 from trialrun._status import Status
 from trialrun._store.catalog import Catalog, check_limit
@@ -77,7 +78,7 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
         return
     if not records:
         missing = "runs yet" if catalog.names.is_empty else "run matches"
-        say(f"no {missing} in {catalog.root}.")
+        logger.info(f"no {missing} in {catalog.root}.")
         return
     needed_most = re.findall(r"[\w/@.]+", query["where"] or "")
     if width:
@@ -93,10 +94,10 @@ def ls(columns: str | None, everything: bool, as_json: bool, as_csv: bool, **que
             optional = _with_front(optional, records, _on_front(catalog, multi_objective))
     _print_runs(records, wanted, optional, width, needed_most)
     if is_screenful and count > SCREENFUL:
-        say(f"{count - SCREENFUL} more runs: give --limit or --all.")
+        logger.info(f"{count - SCREENFUL} more runs: give --limit or --all.")
     for record in records:
         if record.status == Status.DAMAGED:
-            warn(f"{record.error}")
+            logger.warning(f"{record.error}")
 
 
 def _studies_of(records: Iterable[Record]) -> set[str]:
@@ -125,7 +126,7 @@ def _explain_repeats(catalog: Catalog, studies: Iterable[str]) -> None:
     for name in sorted(studies):
         repeats = _objective(catalog.root, name).repeats
         if repeats > 1:
-            say(
+            logger.info(
                 f"the front of {name} is of the means of {repeats} runs, but a row has one run's "
                 f"values. For the means: trialrun studies {shlex.quote(name)}"
             )
@@ -223,7 +224,7 @@ def _print_runs(
     print_table(list(cells), list(zip(*cells.values(), strict=True)))
     hidden = [name for name in getters if name not in cells]
     if hidden:
-        say(f"no room for {clip(', '.join(hidden), 120)}: give --columns or --all.")
+        logger.info(f"no room for {clip(', '.join(hidden), 120)}: give --columns or --all.")
 
 
 def _objective(root: Path, study: str) -> Objective:
@@ -260,7 +261,7 @@ def studies(name: str | None, as_json: bool, dir: str | None) -> None:
         rows = [["" if x is None else format_short(x) for x in each.values()] for each in found]
         print_table(list(found[0]), rows, longest=60)
     else:
-        say(f"no studies yet in {catalog.root}. Begin one with `trialrun tune`.")
+        logger.info(f"no studies yet in {catalog.root}. Begin one with `trialrun tune`.")
 
 
 def _study_row(catalog: Catalog, study: str, as_json: bool) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import click
 
 from trialrun._api import managing
 from trialrun._cli import options
-from trialrun._errors import UsageError, say
+from trialrun._errors import UsageError
+from trialrun._log import logger
 from trialrun._values.formatting import plural
 
 _selecting = options.together(options.where_option, options.dir_option)
@@ -40,10 +41,10 @@ def tag(words: tuple[str, ...], remove: bool, where: str | None, dir: str | None
         raise UsageError("give a run and at least one tag, as in `trialrun tag latest baseline`.")
     if remove:
         changed = managing.tag(run, remove=tags, where=where, dir=dir)
-        say(f"untagged {_runs(changed)}.")
+        logger.info(f"untagged {_runs(changed)}.")
     else:
         changed = managing.tag(run, *tags, where=where, dir=dir)
-        say(f"tagged {_runs(changed)}.")
+        logger.info(f"tagged {_runs(changed)}.")
 
 
 @click.command()
@@ -53,7 +54,7 @@ def note(words: tuple[str, ...], where: str | None, dir: str | None) -> None:
     """Set a run's note, or with no text print it. Empty text removes it."""
     run, text = _run_first(words, where)
     if text:
-        say(f"noted on {_runs(managing.note(run, ' '.join(text), where=where, dir=dir))}.")
+        logger.info(f"noted on {_runs(managing.note(run, ' '.join(text), where=where, dir=dir))}.")
         return
     for record in managing.chosen(run, where, dir):
         if record.note:
@@ -73,7 +74,7 @@ def copy(
     if len(runs) == 1:  # it becomes TO itself, and not a folder inside that
         named = runs[0]
     copies = managing.copy(named, to, files_only=files_only, where=where, dir=dir)
-    say(f"copied {_runs(copies)} to {to}.")
+    logger.info(f"copied {_runs(copies)} to {to}.")
 
 
 @click.command()
@@ -82,7 +83,7 @@ def copy(
 def archive(runs: tuple[str, ...], where: str | None, dir: str | None) -> None:
     """Hide runs from listings and from their studies."""
     archived = managing.archive(runs or None, where=where, dir=dir)
-    say(f"archived {_runs(archived)}. `trialrun restore` undoes it.")
+    logger.info(f"archived {_runs(archived)}. `trialrun restore` undoes it.")
 
 
 @click.command()
@@ -90,7 +91,7 @@ def archive(runs: tuple[str, ...], where: str | None, dir: str | None) -> None:
 @_selecting
 def restore(runs: tuple[str, ...], where: str | None, dir: str | None) -> None:
     """Bring archived runs back."""
-    say(f"restored {_runs(managing.restore(runs or None, where=where, dir=dir))}.")
+    logger.info(f"restored {_runs(managing.restore(runs or None, where=where, dir=dir))}.")
 
 
 @click.command()
@@ -106,4 +107,4 @@ def purge(runs: tuple[str, ...], yes: bool, where: str | None, dir: str | None) 
                 f"this would delete {_runs(records)}, and stdin is not a terminal. Give --yes."
             )
         options.confirm(f"Delete {_runs(records)} for good?")
-    say(f"deleted {_runs(managing.purge(records, dir=dir))}.")
+    logger.info(f"deleted {_runs(managing.purge(records, dir=dir))}.")

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from trialrun._errors import FlagError, TrialrunError, UsageError, say
+from trialrun._errors import FlagError, TrialrunError, UsageError
 from trialrun._help import HELP
+from trialrun._log import logger
 
 if TYPE_CHECKING:
     from trialrun._flags.flag import FlagValue
@@ -199,7 +200,7 @@ def build(kind: Callable[..., T], options: dict[str, Any], *first: Any) -> T:
 
 def confirm(question: str) -> None:
     if not click.confirm(question, err=True):
-        say("nothing was done.")
+        logger.info("nothing was done.")
         raise click.exceptions.Exit(1)
 
 

@@ -7,8 +7,8 @@ import click
 
 from trialrun._api.arguments import RunConfig
 from trialrun._cli import options
-from trialrun._errors import say
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._store.attempt import Attempt
 
@@ -96,13 +96,13 @@ def stop(runs: tuple[str, ...], study: str | None, dir: str | None) -> None:
     asked = plural(len(stopping.stop(runs or None, study=study, dir=dir)), "run")
     if study is not None:
         asked = f"study {study} and its {asked}"
-    say(f"asked {asked} to stop.")
+    logger.info(f"asked {asked} to stop.")
 
 
 def _report(attempt: Attempt, outcome: Outcome) -> int:
     reason = f" ({outcome.reason})" if outcome.reason else ""
     id = attempt.dir.name
-    say(f"run {id} {outcome.ending.status}{reason}. See: trialrun show {id}")
+    logger.info(f"run {id} {outcome.ending.status}{reason}. See: trialrun show {id}")
     code = outcome.exit_code or 0
     if code < 0:  # it was killed by a signal, which a shell reports as 128 plus its number
         return 128 - code

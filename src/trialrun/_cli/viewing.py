@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trialrun._cli import options
-from trialrun._errors import TrialrunError, UsageError, say, warn
+from trialrun._errors import TrialrunError, UsageError
+from trialrun._log import logger
 
 if TYPE_CHECKING:
     from trialrun._api.viewing import Subject
@@ -81,13 +82,13 @@ def _show(subject: Subject, save: str | None, browser: bool, **serving: Any) -> 
     if save is None:
         _stay(serve(subject.root, subject.records, **serving), subject.path, browser)
     else:
-        say(f"saved {save} ({format_size(subject.save(save).stat().st_size)}).")
+        logger.info(f"saved {save} ({format_size(subject.save(save).stat().st_size)}).")
 
 
 def _announce(server: Server, path: str, browser: bool) -> None:
     from trialrun._api.viewing import open_browser
 
-    say(f"serving {server.url(path)}")
+    logger.info(f"serving {server.url(path)}")
     if browser and not server.token:  # any user could read the token in the browser's argv
         open_browser(server.url(path))
 
@@ -95,7 +96,7 @@ def _announce(server: Server, path: str, browser: bool) -> None:
 def _stay(server: Server, path: str, browser: bool) -> None:
     with suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to stop
         _announce(server, path, browser)
-        say("press Ctrl-C to stop.")
+        logger.info("press Ctrl-C to stop.")
         server.wait()
 
 
@@ -111,7 +112,7 @@ def following() -> Iterator[Callable[[Attempt], None]]:
         try:
             servers.append(serve(attempt.dir.parent))
         except TrialrunError as error:
-            warn(f"the run goes on without its page: {error}")
+            logger.warning(f"the run goes on without its page: {error}")
         else:
             _announce(servers[0], run_path(attempt.dir.name), browser=True)
 
@@ -119,7 +120,7 @@ def following() -> Iterator[Callable[[Attempt], None]]:
     for server in servers:
         with suppress(KeyboardInterrupt):
             if _at_terminal():
-                say("its page is still served: press Enter to stop.")
+                logger.info("its page is still served: press Enter to stop.")
                 sys.stdin.readline()
             server.stop()
 

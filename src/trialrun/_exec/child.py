@@ -10,63 +10,34 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trialrun._capture.edits import Edits
-from trialrun._capture.fold_order import keep_in_order
-from trialrun._capture.overrides import DOUBTS
+from trialrun._capture.changed_values import DOUBTS
 from trialrun._capture.patches import Patches
-from trialrun._capture.reads import (
-    ReadWatcher,
-    watch_child,
-    watch_computed_paths,
-    watch_native_files,
-)
-from trialrun._errors import Pruned, Warner
+from trialrun._capture.reads import ReadWatcher, watch_child, watch_computed_paths
+from trialrun._errors import Pruned
 from trialrun._exec import run_main
+from trialrun._exec.execute import execute
+from trialrun._exec.job_facts import JobFacts
 from trialrun._exec.job_spec import JobServer, JobSpec
-from trialrun._exec.launches import JobFacts, Launches
-from trialrun._exec.ranks import archive_further_tasks, leave_the_callers_ranks
-from trialrun._exec.target import ScriptTarget, is_command, is_notebook
-from trialrun._exec.workdir.guard.write_guard import WriteGuard, guard_python
-from trialrun._exec.workdir.links import is_within
-from trialrun._flags.modules import is_installed
+from trialrun._exec.joining import (
+    enter_folder,
+    is_a_further_rank,
+    join_run,
+    open_log,
+    reach_children,
+    watch_results,
+)
+from trialrun._exec.ranks import leave_the_callers_ranks
+from trialrun._exec.target import ScriptTarget, is_notebook
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run import active
 from trialrun._run.channel import ADDRESS, Channel, RemoteClient, RunSpec
 from trialrun._run.outcome import users_traceback
 from trialrun._run.resolver import Resolver
-from trialrun._run.state import RunState
-from trialrun._store.events import EventLog
-from trialrun._store.secrets import Secrets
 from trialrun._values.conversion import to_jsonable
-from trialrun.integrations._registry import activate_results, installed
+from trialrun.integrations._registry import installed
 
 PRUNE = signal.SIGUSR2  # for a script that has no `log` call to raise from
-
-
-class _SharedSecrets(Secrets):
-    """Sends each new secret to the supervisor, so that the console is masked too."""
-
-    def __init__(self, known: list[str], channel: Channel) -> None:
-        self.known, self._channel = known, channel
-
-    def add(self, *values: str) -> None:
-        before = len(self.known)
-        super().add(*values)
-        if len(self.known) > before:
-            self._channel.call(None, JobServer.add_secrets, self.known)
-
-
-class _SharedWarner(Warner):
-    """Sends OS errors to the supervisor, so that a full disk is reported only once."""
-
-    def __init__(self, channel: Channel) -> None:
-        super().__init__()
-        self._channel = channel
-
-    def _say(self, topic: str, message: str) -> None:
-        is_shared = topic.startswith("errno")
-        if not (is_shared and self._channel.call(False, JobServer.warn, topic, message)):
-            super()._say(topic, message)
 
 
 def die_with(lifeline: int) -> None:
@@ -124,42 +95,19 @@ def main(
             if name in os.environ:
                 os.environ[name] = run.resolver.paths.placed(name, os.environ[name])
         before_target(spec)
-        returned = to_jsonable(target.execute(run, patches, launches, leads))
+        returned = to_jsonable(execute(target, run, patches, launches, leads))
         signal.signal(PRUNE, signal.SIG_IGN)
     except BaseException as raised:
         signal.signal(PRUNE, signal.SIG_IGN)
         error, returned = raised, to_jsonable(run.score)
     run.wind_up()
-    with run.log.warn.guard("the files that it read"):
+    with logger.guard("the files that it read", run.log):
         reads.close()
     outcome = run.outcome(error, returned)
-    fails_the_job = outcome.ending is Ending.FAILED and _is_a_further_rank()
+    fails_the_job = outcome.ending is Ending.FAILED and is_a_further_rank()
     if (leads or fails_the_job or outcome.ending is Ending.REFUSED) and run.pid == os.getpid():
         channel.call(None, JobServer.end, outcome._replace(exception=None))
     _exit(error, outcome.ending)
-
-
-def watch_results(spec: JobSpec, run: RunState, patches: Patches) -> None:
-    activate_results(patches)
-    keep_in_order(run.printed_fold, lambda text: run.before_report(text))
-    enter_folder(spec, patches)
-    watch_native_files(patches)
-    archive_further_tasks(run, patches)
-
-
-def reach_children(spec: JobSpec, has_values: bool, patches: Patches, leads: bool) -> Launches:
-    """Have the processes that this one starts get the job's values."""
-    facts = JobFacts.of(spec, has_values, os.getpid() if leads else 0)
-    guard = WriteGuard(spec.guard)
-    write_secret = spec.view.vault.rewrite if spec.view else None
-    edits = Edits(
-        facts.edits, facts.tree, facts.leader, lambda p: guard.zone(p) == "private", write_secret
-    )
-    launches = Launches(facts, edits)
-    launches.set_environment()
-    if not is_command(spec.target):
-        launches.watch(patches)
-    return launches
 
 
 def again() -> None:
@@ -196,8 +144,7 @@ def _trace_replacements(script: ScriptTarget, joined: RunSpec, channel: Channel)
     if saved.exists():
         from trialrun._capture.replaced import ReplacedFlags
 
-        secrets = _SharedSecrets(list(joined.secrets), channel)
-        log = EventLog(joined.dir, joined.attempt, secrets, _SharedWarner(channel))
+        log = open_log(joined, channel)
         resolver = Resolver(lambda: joined.given, RemoteClient(channel, joined), log.set)
         ReplacedFlags(resolver, script.path).follow_in_child(saved.read_bytes())
 
@@ -219,45 +166,11 @@ def _watch_parts(channel: Channel, patches: Patches, is_a_part: bool) -> None:
         parts.watch_own_end(patches)
 
 
-def _is_a_further_rank() -> bool:
-    return active.is_further_rank() or os.environ.get("LOCAL_RANK", "0") != "0"
-
-
 def _stop(number: int, frame: Any) -> None:
     run = active.current()
     if run is not None:
         run.pruned = "stopped by the search"
     raise Pruned
-
-
-def join_run(spec: RunSpec, channel: Channel, leads: bool) -> RunState:
-    def end(error: BaseException | None, score: Any) -> bool:
-        run.score = run.score if score is None else score  # the run itself ends with the process
-        return False
-
-    secrets = _SharedSecrets(list(spec.secrets), channel)
-    log = EventLog(spec.dir, spec.attempt, secrets, _SharedWarner(channel))
-    log.earlier = spec.earlier or {}
-    run = RunState(log, lambda: spec.given, RemoteClient(channel, spec), end)
-    run.joinable = not spec.by_name
-    if not leads and _is_a_further_rank():
-        run.mute()
-    os.environ[active.INHERITED] = f"{spec.attempt}:{spec.dir}"
-    active.push(run)
-    return run
-
-
-def enter_folder(spec: JobSpec, patches: Patches) -> None:
-    """Guard this process's writes, and import from the private folder if there is one."""
-    view = spec.view
-    guard_python(spec.guard, patches, by_kernel=bool(view and view.watched))
-    if view:
-        view.adapt_python(patches)
-    for at, folder in enumerate(sys.path):  # a project that is installed as editable is frozen too
-        if not view or is_installed(folder) or is_within(folder, view.tree):
-            continue
-        if any(is_within(folder, top) for top in view.tops):
-            sys.path[at] = view.tree + folder
 
 
 def _exit(error: BaseException | None, ending: Ending) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from trialrun._capture.commands import run_command
-from trialrun._errors import UsageError, say
+from trialrun._errors import UsageError
+from trialrun._log import logger
 
 # On ROCm the first outranks the second, and both count among `ROCR_VISIBLE_DEVICES`.
 VISIBLE = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
@@ -60,7 +61,7 @@ def device_slots(gpus: Any, per_trial: float | None, workers: int | None) -> lis
     else:
         slots = devices * int(1 / share + 0.05)
     if workers is not None and workers > len(slots):
-        say(
+        logger.info(
             f"the GPUs have room for {len(slots)} of the {workers} workers. For several trials on "
             "a device, give --gpus-per-trial 0.5."
         )

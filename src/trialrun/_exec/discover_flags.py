@@ -20,10 +20,10 @@ from trialrun._capture.bridge import ParserBridge
 from trialrun._capture.patches import Patches
 from trialrun._capture.printed.reader import PrintedMetrics, Reading
 from trialrun._errors import TrialrunError
-from trialrun._exec.child import enter_folder, reach_children
 from trialrun._exec.event_loop import run_until_exit
 from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobServer, JobSpec
+from trialrun._exec.joining import enter_folder, reach_children
 from trialrun._exec.run_main import connect, run_script
 from trialrun._exec.target import ScriptTarget, Target
 from trialrun._exec.workdir.guard.write_guard import GuardRules

@@ -12,8 +12,9 @@ from trialrun._capture import absence, stack, steps
 from trialrun._capture.calls import ANY_KEY, MISSING, Call, Spot, call_of, querying, word_of
 from trialrun._capture.memos import Memo, TrialSource, is_computed_name
 from trialrun._capture.trail import Place
-from trialrun._errors import FlagError, Warner
-from trialrun._exec.in_process import is_the_only_trial
+from trialrun._errors import FlagError
+from trialrun._log import logger
+from trialrun._run.open_runs import is_the_only_trial
 from trialrun._run.state import RunState
 from trialrun._values.formatting import some
 
@@ -29,7 +30,8 @@ class FilledCaches:
     """For one search."""
 
     def __init__(self) -> None:
-        self._plans: dict[Any, tuple[Any, _Plan | None]] = {}  # each with what its key is the id of
+        # Each plan is kept with the object whose id is its key.
+        self._plans: dict[Any, tuple[Any, _RenewalPlan | None]] = {}
         self._flags: dict[str, None] = {}  # that its trials have declared
         self._varied: set[str] = set()
         self._emptied: set[tuple[str, int]] = set()  # the memos that hold only this search's values
@@ -38,7 +40,7 @@ class FilledCaches:
         """Before a trial. With no `function`, its code is the loop around the call of `ask`."""
         frame = None if function else next(filter(stack.is_the_users, stack.callers()), None)
         refusal = None
-        with run.log.warn.guard("the caches in memory"):
+        with logger.guard("the caches in memory", run.log):
             plan = self._plan_for(function, frame)
             if plan is not None and plan.has_work:
                 plan.top.frame = frame
@@ -47,7 +49,7 @@ class FilledCaches:
         if refusal:
             raise FlagError(refusal)
 
-    def _plan_for(self, function: Any, frame: FrameType | None) -> _Plan | None:
+    def _plan_for(self, function: Any, frame: FrameType | None) -> _RenewalPlan | None:
         if frame is not None:
             key: Any = frame.f_code, frame.f_lineno
         else:  # a bound method is a new object each time
@@ -58,11 +60,11 @@ class FilledCaches:
                 self._plans.clear()
             self._plans[key] = function, None  # in case the source cannot be followed
             top = call_of(function) if function else _loop_around(frame)
-            plan = _Plan(top, frame) if top else None
+            plan = _RenewalPlan(top, frame) if top else None
             self._plans[key] = function, plan
         return plan
 
-    def _empty(self, run: RunState, plan: _Plan) -> str | None:
+    def _empty(self, run: RunState, plan: _RenewalPlan) -> str | None:
         """Returns why the trial cannot run, if it cannot."""
         self._varied.update(run.client.varied_flags(), run.client.searched)
         flags = tuple({**self._flags, **dict.fromkeys((*plan.source.declared, *self._varied))})
@@ -96,7 +98,7 @@ class FilledCaches:
                 return _doubt(memo, named)
         return None
 
-    def _after(self, run: RunState, plan: _Plan) -> None:
+    def _after(self, run: RunState, plan: _RenewalPlan) -> None:
         self._flags.update(dict.fromkeys(run.resolver.received))
         self._varied.update(run.client.varied_flags())
         plan.note_fills()
@@ -106,11 +108,11 @@ class FilledCaches:
 def empty_for_copies(function: Any) -> None:
     """Each trial in another process gets a copy of what a call before the search has left."""
     refusal = None
-    with Warner().guard("the caches in memory"):
+    with logger.guard("the caches in memory"):
         top = call_of(function)
         if top is None:
             return
-        plan = _Plan(top, None)
+        plan = _RenewalPlan(top, None)
         for memo in plan.source.memos:
             spot = plan.spot_of(memo)
             behind = _full(spot) and plan.flags_behind(memo, tuple(plan.source.declared))
@@ -130,7 +132,7 @@ def _doubt(memo: Memo, flags: str) -> str:
     )
 
 
-class _Plan:
+class _RenewalPlan:
     """What the source says of the caches, for the objects that are there now."""
 
     def __init__(self, top: Call, frame: FrameType | None) -> None:

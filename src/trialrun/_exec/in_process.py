@@ -7,8 +7,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -17,13 +17,13 @@ from trialrun._capture.patches import Patches
 from trialrun._capture.reads import watch_native_files
 from trialrun._capture.snapshot import record_notebook
 from trialrun._capture.writes import Change, watch_python, watch_savers
-from trialrun._errors import WarningText
 from trialrun._exec.exit_code import UNKNOWN_EXIT, ExitWatcher
 from trialrun._exec.in_process_capture import Capture, Patterns
 from trialrun._exec.job import Job
 from trialrun._exec.ranks import archive_further_tasks
 from trialrun._lifecycle import Ending
-from trialrun._run import active
+from trialrun._log import WarningText, logger
+from trialrun._run import active, open_runs
 from trialrun._run.outcome import Outcome, end_attempt
 from trialrun._run.run import Run
 from trialrun._run.state import RunState
@@ -31,7 +31,8 @@ from trialrun._run.streams import StreamProxy, watch_streams
 from trialrun._store import layout
 from trialrun.integrations._registry import activate_results
 
-_patches, _exit = Patches(), ExitWatcher()
+_exit = ExitWatcher()
+_run_patches = Patches()  # those for the runs that are open
 _lock = threading.RLock()
 _open: dict[RunState, Capture] = {}
 _watching = ExitStack()  # what is switched on while any run is open
@@ -57,7 +58,7 @@ def open_run(
             run.wind_up()
             capture = _open.pop(run)
             capture.close()
-            active.pop(run)
+            open_runs.pop(run)
             if not _open:
                 _watching.close()
         record_notebook(attempt)
@@ -81,23 +82,18 @@ def open_run(
     with _lock:
         if not _open:
             _watch()
-            if job.client.objective is not None:
-                _watch_parts()
         if job.client.objective is not None:
+            _libraries.watch_parts()
             _hear_writes()
         elif not _open:
-            _exit.watch(_patches)
+            _exit.watch(_run_patches)
         _open[run] = Capture(run, job, patterns or {}, files or FileRules())
         for capture in _open.values() if len(_open) > 1 else ():
             capture.was_alone = False
-        archive_further_tasks(run, _patches)
-        active.push(run)
+        archive_further_tasks(run, _run_patches)
+        open_runs.push(run)
         attempt.on_stop = stop
     return run
-
-
-def is_the_only_trial(run: RunState) -> bool:
-    return not any(each is not run and each.objective is not None for each in list(_open))
 
 
 def _interrupt(thread: threading.Thread) -> None:
@@ -112,24 +108,63 @@ def _interrupt(thread: threading.Thread) -> None:
 
 
 def _watch() -> None:
-    _watching.callback(_patches.undo)
-    activate_results(_patches)
-    watch_savers(_before_write, _patches)
-    watch_native_files(_patches)
+    _watching.enter_context(patched_libraries())
+    _watching.callback(_run_patches.undo)
     _watching.callback(watch_streams(_record_text, terminals_only=False, kind=_RecordedStream))
     if _in_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _terminated)
         _watching.callback(_stop_listening)
 
 
-def _watch_parts() -> None:
-    from trialrun._exec.part_watch import PartWatch
+class _LibraryPatches:
+    """The patches by which every run of this process is recorded. Use it with the lock held."""
 
-    def tell(news: Any) -> None:
-        if capture := _open.get(active.current()):  # type: ignore[arg-type]
-            capture.parts.hear(news)
+    def __init__(self) -> None:
+        self._patches = Patches()
+        self._holders = 0
+        self._watches_parts = False
 
-    PartWatch(tell).watch(_patches)
+    def hold(self) -> None:
+        self._holders += 1
+        if self._holders == 1:
+            activate_results(self._patches)
+            watch_savers(_before_write, self._patches)
+            watch_native_files(self._patches)
+
+    def release(self) -> None:
+        self._holders -= 1
+        if self._holders == 0:
+            self._patches.undo()
+            self._watches_parts = False
+
+    def watch_parts(self) -> None:
+        if self._watches_parts:
+            return
+        from trialrun._exec.part_watch import PartWatch
+
+        self._watches_parts = True
+        PartWatch(_hear_of_part).watch(self._patches)
+
+
+_libraries = _LibraryPatches()
+
+
+@contextmanager
+def patched_libraries() -> Iterator[None]:
+    """A search keeps the patches between its trials, as each would take a while to renew them."""
+    try:
+        with _lock:
+            _libraries.hold()
+        yield
+    finally:
+        with _lock:
+            _libraries.release()
+
+
+def _hear_of_part(news: Any) -> None:
+    capture = _open.get(active.current())  # type: ignore[arg-type]
+    if capture is not None:
+        capture.parts.hear(news)
 
 
 @cache
@@ -221,7 +256,7 @@ class FunctionWorker:
         if "keras" in sys.modules:
             from trialrun.integrations._keras import clear_state
 
-            with job.attempt.warn.guard("a clean Keras state"):
+            with logger.guard("a clean Keras state", job.attempt.log):
                 clear_state()
         if not outcomes:  # a process that the trial forked has returned from the function
             os._exit(0)

@@ -18,6 +18,7 @@ from trialrun._exec.failed_parts import FailedParts
 from trialrun._exec.job import Job
 from trialrun._exec.kept_files import changed_outside, outputs_among
 from trialrun._exec.observed import ObservedMetrics
+from trialrun._log import logger
 from trialrun._run.protocol import Report
 from trialrun._run.state import RunState
 from trialrun._store.marks import Fold
@@ -66,10 +67,10 @@ class Capture:
 
     def close(self) -> None:
         self._monitor.close()
-        with self.attempt.warn.guard("the files that it read"):
+        with logger.guard("the files that it read", self.attempt.log):
             self._reads.close()
         if self.run.objective is not None and self._files.enabled:
-            with self.attempt.warn.guard("files"):
+            with logger.guard("files", self.attempt.log):
                 self._keep_files()
         if self._observed:
             with self.attempt.log.guard("printed metrics", "printed"):

@@ -11,7 +11,7 @@ from trialrun._capture.bridge import ParserBridge
 from trialrun._capture.overrides import FlagWatcher
 from trialrun._capture.patches import Patches
 from trialrun._capture.reads import ReadWatcher
-from trialrun._exec import child, run_main
+from trialrun._exec import joining, run_main
 from trialrun._exec.failed_parts import Failure
 from trialrun._exec.job_spec import JobServer
 from trialrun._exec.notebook import PART_NEWS
@@ -63,12 +63,12 @@ def join() -> None:
     channel, shell, patches = Channel(), ipython_shell(), Patches()
     spec, joined = channel.call(None, JobServer.job_spec), channel.call(None, JobServer.run_spec)
     assert spec and joined and isinstance(spec.target, ScriptTarget)
-    script, run = spec.target, child.join_run(joined, channel, leads=True)
+    script, run = spec.target, joining.join_run(joined, channel, leads=True)
     shell.user_ns.pop("open", None)  # IPython's own would bypass the changed configuration files
     reads = ReadWatcher(run, script.tree)
-    child.watch_results(spec, run, patches)
+    joining.watch_results(spec, run, patches)
     _watch_parts(shell, patches)
-    launches = child.reach_children(spec, run.resolver.has_values(), patches, leads=True)
+    launches = joining.reach_children(spec, run.resolver.has_values(), patches, leads=True)
     reads.is_edited = launches.edits.is_edited
     watcher = FlagWatcher(run, script.path)
     bridge = ParserBridge(run.resolver, script.flags or ScriptFlags(script.label), watcher)

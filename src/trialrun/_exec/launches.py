@@ -9,58 +9,22 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
-from trialrun._capture.edits import FOLDER, Edits
+from trialrun._capture.edits import Edits
 from trialrun._capture.patches import Patches
 from trialrun._capture.redirect import COPIES
 from trialrun._errors import FlagError
-from trialrun._exec.job_spec import JobSpec
-from trialrun._exec.target import ScriptTarget
+from trialrun._exec.job_facts import VARIABLE, JobFacts
 from trialrun._flags.nested import file_names
 from trialrun._run.channel import ADDRESS
 
-_VARIABLE = "TRIALRUN_JOB"
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 _SCRIPTS = (".py", ".sh", ".r", ".jl")
 _ISOLATING = re.compile(r"-[a-zA-Z]*[IES][a-zA-Z]*")  # Python's options that skip `sitecustomize`
-
-
-class JobFacts(NamedTuple):
-    """What a child knows before it has joined the job. It is passed in the environment."""
-
-    link: str  # the supervisor's socket
-    edits: str
-    tree: str
-    leader: int  # the process that records the run
-    prefix: str  # its Python environment
-    script: str  # by its real path; empty if the job runs none
-    module: str
-    arguments: list[str]
-    has_values: bool  # flags were given, or a search gives them
-    has_options: bool  # and a parser may take some of them
-
-    @classmethod
-    def of(cls, spec: JobSpec, has_values: bool, leader: int) -> JobFacts:
-        link, tree, target = os.environ[ADDRESS], spec.view.tree if spec.view else "", spec.target
-        edits = f"{os.path.dirname(link)}/{FOLDER}"
-        facts = cls(link, edits, tree, leader, sys.prefix, "", "", [], has_values, False)
-        if not (isinstance(target, ScriptTarget) and target.kind == "script"):
-            return facts
-        return facts._replace(
-            script=os.path.realpath(target.path).removeprefix(tree),
-            module=target.module or "",
-            arguments=list(target.arguments),
-            has_options=bool(has_values and target.flags and target.flags.parser),
-        )
-
-    @classmethod
-    def inherited(cls) -> JobFacts:
-        return cls(**json.loads(os.environ[_VARIABLE]))
 
 
 class Launches:
@@ -70,7 +34,7 @@ class Launches:
         self.on_script: Callable[[str], None] = lambda path: None
 
     def set_environment(self) -> None:
-        os.environ[_VARIABLE] = json.dumps(self.facts._asdict())
+        os.environ[VARIABLE] = json.dumps(self.facts._asdict())
         os.environ["PYTHONPATH"] = _with_startup(os.environ.get("PYTHONPATH", ""))
 
     def watch(self, patches: Patches) -> None:
@@ -140,7 +104,7 @@ class Launches:
 
     def _completed(self, environment: Mapping[Any, Any]) -> dict[Any, Any]:
         variables = {os.fsdecode(name): value for name, value in environment.items()}
-        variables.setdefault(_VARIABLE, json.dumps(self.facts._asdict()))
+        variables.setdefault(VARIABLE, json.dumps(self.facts._asdict()))
         variables.setdefault(ADDRESS, self.facts.link)
         variables["PYTHONPATH"] = _with_startup(os.fsdecode(variables.get("PYTHONPATH", "")))
         return variables

@@ -14,6 +14,7 @@ from trialrun._errors import FlagError, Pruned, Rejected, UsageError
 from trialrun._exec.target import ScriptTarget
 from trialrun._flags.notebook_file import NotebookFile
 from trialrun._flags.script_flags import ScriptFlags, read_script_flags
+from trialrun._log import logger
 
 if TYPE_CHECKING:
     from trialrun._capture.patches import Patches
@@ -66,7 +67,7 @@ class NotebookTarget(ScriptTarget):
         except DeadKernelError:
             raise SystemExit("the notebook's kernel died, perhaps for lack of memory") from None
         finally:
-            with run.log.warn.guard("the executed notebook"):
+            with logger.guard("the executed notebook", run.log):
                 text = run.log.secrets.hide(nbformat.v4.writes(notebook))
                 (run.run.run_dir() / self.path.name).write_text(text, "utf-8")
 

@@ -46,7 +46,7 @@ def helped(words: list[str], cwd: str, edits: Edits) -> list[str] | None:
 
 
 def main() -> None:
-    from trialrun._exec.launches import JobFacts
+    from trialrun._exec.job_facts import JobFacts
     from trialrun._run.outcome import outcome_of
 
     facts = JobFacts.inherited()

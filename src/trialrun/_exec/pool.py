@@ -7,11 +7,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from trialrun._capture.snapshot import Snapshot
-from trialrun._errors import say
 from trialrun._exec import preload
 from trialrun._exec.config import ExecConfig
 from trialrun._exec.devices import VISIBLE, device_slots, thread_limits
-from trialrun._exec.in_process import FunctionWorker
+from trialrun._exec.in_process import FunctionWorker, patched_libraries
 from trialrun._exec.job import Job, Worker
 from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.process_worker import ProcessWorker
@@ -22,6 +21,7 @@ from trialrun._exec.workdir.plan.project import project_of
 from trialrun._flags.flag import Given
 from trialrun._flags.ranges import RangeSpec
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._store.rewinding import Bookmark, can_rewind, forget_files
 
@@ -88,7 +88,7 @@ class WorkerPool:
         config = self._config
         if self.in_process or config.cold or config.ray is not None or config.ranks:
             return
-        tell = say if verbose else lambda message: None
+        tell = logger.info if verbose else lambda message: None
         if sys.platform != "linux":
             return tell("trials start cold: forking is safe only on Linux.")
         # In place, a trial cannot start over once it has written, and a function may import late.
@@ -111,6 +111,7 @@ class WorkerPool:
         target, config, enter = self._target, self._config, self._cleanup.enter_context
         if isinstance(target, FunctionTarget):
             if self.in_process and callable(target.function):
+                enter(patched_libraries())
                 return [FunctionWorker(target.function, config.patterns, config.files)]
             target = target.pickled_into(enter(tempfile.TemporaryDirectory()))
         if config.ray is not None:

@@ -24,6 +24,7 @@ from trialrun._exec.target import Target
 from trialrun._exec.workdir import strays
 from trialrun._exec.workdir.guard.write_guard import GuardRules
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._store import layout
 from trialrun._store.made import is_bookkeeping
@@ -69,7 +70,7 @@ class ProcessWorker:
             files = files.for_a_trial()
         with closing(Writers(attempt, cwd)) as writers:
             if attempt.number > 1 and files.enabled:
-                with attempt.warn.guard("the earlier attempt's files"):
+                with logger.guard("the earlier attempt's files", attempt.log):
                     record_earlier_files(attempt, cwd, files)
             process.begin(ReaperSetup(attempt.log.successor))
             named = [cwd / each for each in self._config.tensorboard]
@@ -77,7 +78,7 @@ class ProcessWorker:
             outcome, since = self._run(process, job, spec, Folders([], [cwd], named, cwd, writers))
             if outcome.ending is not Ending.REJECTED and not attempt.log.is_superseded():
                 source = job.snapshot.paths() if job.snapshot else ()
-                with attempt.warn.guard("files"):
+                with logger.guard("files", attempt.log):
                     unclaimed = copy_files(attempt, cwd, since, files, writers, source)
                     note_unseen(attempt.dir, cwd)
                     if process.trial:
@@ -124,7 +125,11 @@ class ProcessWorker:
                 # It may have gone on with your file in place of its own, or lost its model.
                 return Outcome(Ending.FAILED, problem, exit_code=outcome.exit_code)
             else:
-                isolation.warn(some(refused), f"run {attempt.dir.name} went on, but {problem}")
+                logger.warning(
+                    f"run {attempt.dir.name} went on, but {problem}",
+                    topic=some(refused),
+                    scope=isolation,
+                )
         return outcome._replace(error=error)
 
     def _run(
@@ -144,7 +149,7 @@ class ProcessWorker:
             return supervisor.run(folders), supervisor.since
         finally:
             self._supervisor = None
-            with job.attempt.warn.guard("files"):
+            with logger.guard("files", job.attempt.log):
                 keep_what_was_written(f"{process.folder}/{FOLDER}", job.attempt)
 
 

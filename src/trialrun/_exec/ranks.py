@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from trialrun._capture.patches import Patches
-from trialrun._errors import say
+from trialrun._log import logger
 from trialrun._run.state import RunState
 
 _OF_TORCH = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
@@ -33,9 +33,11 @@ def archive_further_tasks(run: RunState, patches: Patches) -> None:
             if str(distributed.get_rank()) == task:
                 from trialrun._store.labels import set_labels
 
-                with run.log.warn.guard("the rank"):
+                with logger.guard("the rank", run.log):
                     set_labels(run.dir, archived=True)
-                    say(f"run {run.dir.name} is archived: it is rank {task} of the first task's.")
+                    logger.info(
+                        f"run {run.dir.name} is archived: it is rank {task} of the first task's."
+                    )
             return result
 
         patches.wrap(distributed, "init_process_group", join)

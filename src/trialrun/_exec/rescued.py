@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from trialrun._capture.console_writer import ConsoleLog
 from trialrun._capture.printed.bars import PrintedLines
-from trialrun._errors import Warner
 from trialrun._exec.observed import ObservedMetrics
 from trialrun._exec.rescue import Progress, RescueSetup
 from trialrun._run.protocol import TrialClient
@@ -52,7 +51,6 @@ class _DeadAttempt(NamedTuple):
     dir: Path
     number: int
     log: EventLog
-    warn: Warner
 
 
 class _DeadJob(NamedTuple):
@@ -98,14 +96,14 @@ def _record(unread: bytes, setup: RescueSetup, progress: Progress) -> None:
 
     An unfinished line is not read: its last number may lack digits.
     """
-    folder, warn = Path(setup.folder), Warner()
-    log = _ReplayedLog(setup.folder, setup.attempt, Secrets(setup.secrets), warn)
+    folder = Path(setup.folder)
+    log = _ReplayedLog(setup.folder, setup.attempt, Secrets(setup.secrets))
     if log.is_superseded():
         return
     log.earlier = read_earlier(folder, before=setup.attempt)
     client = TrialClient()
     client.followed, client.reports_itself = setup.followed, setup.reports_itself
-    job: Any = _DeadJob(_DeadAttempt(folder, setup.attempt, log, warn), client)
+    job: Any = _DeadJob(_DeadAttempt(folder, setup.attempt, log), client)
     console = ConsoleLog(job.attempt)
     console.go_back(progress.console)
     console.write(unread)

@@ -24,8 +24,8 @@ from trialrun._exec.target import ScriptTarget
 from trialrun._flags.constants import Constant
 from trialrun._flags.flag import Given, canonical
 from trialrun._flags.literals import find_literals, with_values
-from trialrun._flags.modules import parse_code
 from trialrun._flags.nested import file_names
+from trialrun._flags.parsing import parse_code
 from trialrun._flags.script_flags import ScriptFlags, declares_flags
 from trialrun._run.protocol import TrialClient
 from trialrun._run.state import RunState

@@ -30,6 +30,7 @@ from trialrun._exec.streams import OutputStream
 from trialrun._exec.target import is_command, is_notebook
 from trialrun._flags.flag import Flag
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run.channel import RunSpec
 from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import CONTINUE, Decision, FileRead, FlagChange, Report
@@ -96,7 +97,7 @@ class Supervisor(JobServer):
             monitor.close()
         with guard("TensorBoard events", "tensorboard"):
             self.events.poll(self.process.pid, last=True)
-        with attempt.warn.guard("the logs' sizes"):
+        with logger.guard("the logs' sizes", attempt.log):
             attempt.note_sizes()
         self._judge_changes()
         self._judge_outside(has_ended=True)
@@ -275,11 +276,11 @@ class Supervisor(JobServer):
         self._rescuer.update()
 
     def warn(self, topic: str, message: str) -> bool:
-        self.attempt.warn(topic, message)
+        logger.warning(message, topic=topic, scope=self.attempt.log)
         return True
 
     def part_news(self, news: str | Failure) -> None:
-        with self.attempt.warn.guard("TensorBoard events"):
+        with logger.guard("TensorBoard events", self.attempt.log):
             self.events.poll(self.process.pid)
         self._parts.hear(news)
 
@@ -328,7 +329,7 @@ class Supervisor(JobServer):
         self._rescuer.update()
         with self.attempt.log.guard("TensorBoard events", "tensorboard"):
             self.events.poll(self.process.pid)
-        with self.attempt.warn.guard("files"):
+        with logger.guard("files", self.attempt.log):
             self._writers.watch(self.process.pid)
         self._judge_changes(only_due=True)
         self._judge_outside()

@@ -6,8 +6,6 @@ import marshal
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -15,14 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from trialrun._errors import UsageError
 from trialrun._flags.modules import is_installed
 from trialrun._flags.nested import file_names
-from trialrun._store.events import scalar
 
 if TYPE_CHECKING:
-    from trialrun._capture.patches import Patches
-    from trialrun._exec.launches import Launches
     from trialrun._flags.config_file import ConfigFile
     from trialrun._flags.script_flags import ScriptFlags
-    from trialrun._run.state import RunState
 
 
 class ScriptTarget(NamedTuple):
@@ -116,12 +110,6 @@ class ScriptTarget(NamedTuple):
     def for_another_machine(self) -> Self:
         return self
 
-    def execute(self, run: RunState, patches: Patches, launches: Launches, leads: bool) -> Any:
-        from trialrun._exec.run_main import run_with_flags
-
-        run_with_flags(self, run, patches, launches, leads)
-        return run.score
-
     def header(self) -> dict[str, Any]:
         """The header fields that a run stores for a rerun."""
         return {
@@ -176,19 +164,6 @@ class FunctionTarget(NamedTuple):
         data = self.function.read_bytes() if isinstance(self.function, Path) else self.function
         own = tuple(folder for folder in self.sys_path if not is_installed(folder))
         return self._replace(function=data, sys_path=own)
-
-    def execute(self, run: RunState, patches: Patches, launches: Launches, leads: bool) -> Any:
-        import pickle
-
-        sys.path[:] = dict.fromkeys([str(self.cwd), *self.sys_path, *sys.path])
-        source: Any = self.function
-        with BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-            function = pickle.load(file)
-        returned = function(run.run)
-        run.declare_given(ending=True)
-        with suppress(Exception):
-            return returned if isinstance(returned, tuple | list | dict) else scalar(returned)
-        return run.score if returned is None else repr(returned)
 
 
 Target = ScriptTarget | FunctionTarget

@@ -3,12 +3,12 @@
 import ast
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 
 from trialrun._flags.constants import is_main_guard
+from trialrun._flags.parsing import parse_code
 
 MAX_MODULES = 300
 _NOT_THE_PROJECTS = (os.path.dirname(os.__file__), str(Path(__file__).parents[1]), "<")
@@ -37,19 +37,11 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
 def parse(path: Path) -> ast.Module | None:
     try:
         if path.suffix.lower() == ".ipynb":
-            from trialrun._flags.notebook_file import NotebookFile
+            from trialrun._flags.notebook_cells import NotebookCells
 
-            return NotebookFile(path).tree
+            return NotebookCells(path).tree
         return parse_code(path.read_bytes(), str(path))
     except OSError:
-        return None
-
-
-def parse_code(code: str | bytes, path: str = "<code>") -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(code, path)
-    except (SyntaxError, ValueError, RecursionError):
         return None
 
 

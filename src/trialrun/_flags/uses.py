@@ -20,9 +20,9 @@ from trialrun._flags.modules import (
     blocks_of,
     frames_from,
     is_installed,
-    parse_code,
     project_modules,
 )
+from trialrun._flags.parsing import parse_code
 
 cells: list[ast.Module] = []  # in a notebook's kernel: those that have begun, in order
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from trialrun._capture.event_reader import PREFIXES, EventReader, event_class
 from trialrun._capture.printed.reader import Reading
-from trialrun._errors import Warner, needed
+from trialrun._errors import needed
 from trialrun._importers.foreign import ForeignRun, ForeignStudy, Log, Store, digest
 from trialrun._status import Status
 from trialrun._store import layout
@@ -79,7 +79,7 @@ def _owners(top: Path, files: dict[Path, list[str]]) -> dict[Path, Path]:
 def _start_of(path: Path, events: int) -> tuple[EventReader, set[str]]:
     """A reader that has read a file's first events, and the curves that it met."""
     names: set[str] = set()
-    reader = EventReader(lambda reading: names.update(reading.values), Warner())
+    reader = EventReader(lambda reading: names.update(reading.values))
     reader.offsets[str(path)] = 0
     with suppress(Exception):  # it is named as damaged when it is read whole
         reader.read_on(str(path), most=events)
@@ -99,7 +99,7 @@ def _run(
             times[:] = min([*times, reader.time]), max([*times, reader.time])
             log(reading.values, reader.time, reading.step, reading.fold)
 
-        reader = EventReader(record, Warner(), home=folder, verifies=True)
+        reader = EventReader(record, home=folder, verifies=True)
         for path, limit in _purged_from(paths).items():  # noqa: B007  # `record` reads it
             reader.offsets[str(path)] = 0
             reader.read_on(str(path))
@@ -174,7 +174,7 @@ def _spans(path: Path, home: Path) -> dict[str, tuple[float, float]]:
         step = reading.step or 0
         spans[name] = spans.get(name, (step, step))[0], step
 
-    reader = EventReader(note, Warner(), home=home)
+    reader = EventReader(note, home=home)
     reader.offsets[str(path)] = 0
     with suppress(Exception):  # it is named as damaged when it is imported
         reader.read_on(str(path))

@@ -8,13 +8,14 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from trialrun._errors import UsageError, Warner
+from trialrun._errors import UsageError
 from trialrun._importers.foreign import ForeignRun, ForeignStudy
+from trialrun._log import logger
 from trialrun._search.objective import Objective
 from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.json import clean_text, dumps, number_text
-from trialrun._store.media import MediaWriter
+from trialrun._store.media_writer import MediaWriter
 from trialrun._store.record import read_record
 from trialrun._store.secrets import Secrets
 from trialrun._store.studies import StudyFolder
@@ -93,7 +94,6 @@ def _folder_for(root: Path, name: str, settings: dict[str, Any]) -> StudyFolder 
 class RunWriter:
     def __init__(self, root: Path, source: str, copies_files: bool) -> None:
         self._root, self._source, self._copies_files = root, source, copies_files
-        self._warn = Warner()
         self._secrets = Secrets.from_environment()
         self.studies: dict[str, ImportedStudy] = {}
 
@@ -143,7 +143,7 @@ class RunWriter:
 
         def add_media(name: str, item: Any, place: dict[str, Any]) -> None:
             if item.problem:
-                self._warn(name, f"{name!r} is left out: {item.problem}")
+                logger.warning(f"{name!r} is left out: {item.problem}", topic=name, scope=self)
                 return
             data = item.data
             if isinstance(data, str):

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from trialrun._errors import UsageError, suggest, warn
+from trialrun._errors import UsageError, suggest
+from trialrun._log import logger
 from trialrun._loop.hook import Hook
 from trialrun._loop.timer import Timer
 
@@ -75,7 +76,7 @@ class Dispatcher:
                 if first is None and not self._loop.cut_short:
                     first, self._loop.cut_short = error, True
                 elif isinstance(error, Exception):
-                    warn(f"{method.__qualname__} raised {type(error).__name__}: {error}")
+                    logger.warning(f"{method.__qualname__} raised {type(error).__name__}: {error}")
         if first is not None:
             raise first
 

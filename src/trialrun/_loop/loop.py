@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
+from trialrun._log import logger
 from trialrun._loop.batches import Batches, IterableBatches, size_of, source_of
 from trialrun._loop.dispatch import read_hooks
 from trialrun._loop.history import History
@@ -176,12 +177,16 @@ class Loop(LoopState):
         message = f"the data gave no batch, after {self.step} steps in all."
         if self.step > 0:
             message += " A generator is used up by one pass: make it inside the epoch."
-        self._warn("empty", message)
+        logger.warning(message, topic="empty", scope=self)
         self.stop("the data ran out")
 
     def _mention_shortfall(self, count: int, asked: int | None) -> None:
         if asked is not None and count < asked:
-            self._warn("short", f"the data ended after {count} of the {asked} steps asked for.")
+            logger.warning(
+                f"the data ended after {count} of the {asked} steps asked for.",
+                topic="short",
+                scope=self,
+            )
 
 
 def _least(*counts: int | None) -> int | None:

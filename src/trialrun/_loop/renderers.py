@@ -9,8 +9,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from trialrun._errors import say
 from trialrun._flags.notebook import ipython_shell
+from trialrun._log import logger
 from trialrun._run.active import INHERITED, is_further_rank
 from trialrun._run.streams import watch_streams
 
@@ -53,11 +53,11 @@ class Log(Renderer):
     def draw(self, share: float | None, text: str) -> None:
         if share is not None:
             text = f"{int(share * 100):3}%  {text}"
-        say(text)
+        logger.info(text)
 
     def close(self, share: float | None, text: str | None) -> None:
         if text is not None:
-            say(text)
+            logger.info(text)
 
 
 class Notebook(Renderer):

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from trialrun._errors import UsageError, Warner
+from trialrun._errors import UsageError
+from trialrun._log import logger
 from trialrun._loop.dispatch import Dispatcher
 from trialrun._loop.hook import Hook
 from trialrun._loop.kept import KeptModel, preferred
@@ -36,7 +37,6 @@ class LoopState:
         #: Returns what a checkpoint saves by default, by name.
         self.objects: Callable[[], dict[str, Any]] = lambda: {"model": model}
         self._open: list[str] = []  # of "loop", "epoch", "step" and "evaluation", outermost first
-        self._warn = Warner()
         self._reset()
 
     def _reset(self) -> None:
@@ -149,7 +149,7 @@ class LoopState:
 
     def warn(self, key: str, message: str) -> None:
         """Give the warning `message`, only once for each `key`."""
-        self._warn(key, message)
+        logger.warning(message, topic=key, scope=self)
 
     def keep(
         self, values: Mapping[str, float], by: str, metric: str, as_file: bool = False
@@ -217,7 +217,11 @@ class LoopState:
                 numbers[str(name)] = held(value)
             except Exception:
                 rule = "a metric is one number"
-                self._warn(name, f"{rule}, but {name!r} got {value!r:.60}. It is left out.")
+                logger.warning(
+                    f"{rule}, but {name!r} got {value!r:.60}. It is left out.",
+                    topic=name,
+                    scope=self,
+                )
         return numbers
 
     def _report(self, values: dict[str, float], recorded: bool = False) -> None:

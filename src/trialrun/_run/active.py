@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from trialrun._errors import UsageError, Warner
+from trialrun._errors import UsageError
 from trialrun._flags.flag import Flag, Given
+from trialrun._run import open_runs
 from trialrun._run.flags import Flags
 from trialrun._run.hp import Declarer, HyperParameters, restore
 from trialrun._run.protocol import TrialClient
@@ -23,29 +24,10 @@ INHERITED = "TRIALRUN_RUN"
 
 T = TypeVar("T")
 
-_open: list[tuple[RunState, int]] = []  # each with the thread that opened it
-
-
-def push(run: RunState) -> None:
-    _open.append((run, threading.get_ident()))
-
-
-def pop(run: RunState) -> None:
-    for entry in list(_open):
-        if entry[0] is run:
-            _open.remove(entry)
-
-
-def bring_to_front(run: RunState) -> None:
-    """Of several open runs, the one whose `with` block is entered is the active one."""
-    if len(_open) > 1 and any(each is run for each, _ in _open):
-        pop(run)
-        push(run)
-
 
 def current() -> RunState | None:
     """The innermost run that this thread opened, else the latest that any did."""
-    opened = _open[:]
+    opened = open_runs.opened[:]
     if len(opened) == 1:
         return opened[0][0]
     if not opened:
@@ -63,14 +45,14 @@ def _inherit() -> RunState | None:
     channel = Channel()
     answer = channel.call(None, RunServer.run_spec)
     spec = answer or RunSpec(folder, int(attempt), {})
-    log = EventLog(folder, int(attempt), Secrets(spec.secrets), Warner())
+    log = EventLog(folder, int(attempt), Secrets(spec.secrets))
     log.earlier = spec.earlier or {}
     given = exit_without_values if answer is None else lambda: spec.given
     run = RunState(log, given, RemoteClient(channel, spec))
     run.joinable = run.is_inherited = spec.is_command
     if is_further_rank():
         run.mute()
-    push(run)
+    open_runs.push(run)
     return run
 
 
@@ -95,12 +77,12 @@ def _as_a_command(call: Callable[[], T]) -> T:
     try:
         return call()
     except UsageError as error:
-        from trialrun._errors import say
         from trialrun._flags.standalone import main_script
+        from trialrun._log import logger
 
         if main_script() is None:
             raise
-        say(f"error: {error}")
+        logger.info(f"error: {error}")
         raise SystemExit(2) from None
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum, auto
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, assert_never
 
-from trialrun._errors import Warner
 from trialrun._flags.flag import Flag
+from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._values.conversion import format_value
 
@@ -189,11 +188,7 @@ class TrialClient:
 
     def warn_once(self, topic: str, message: str) -> None:
         """For the whole search, if there is one."""
-        self._warner(topic, message)
-
-    @cached_property
-    def _warner(self) -> Warner:
-        return Warner()
+        logger.warning(message, topic=topic, scope=self)
 
     def abort(self, error: Exception) -> None:
         """End the whole search with `error`. Only in the search's own process."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from trialrun._log import logger
 from trialrun._run.active import current
 from trialrun._store.events import fold_name
 from trialrun._store.marks import TRAINING, Mark
@@ -68,7 +69,7 @@ class Recorder:
     def describe(self, details: Callable[[], Mapping[str, Any]]) -> None:
         """Add to the record's `model`. An exception in `details` only causes a warning."""
         if self.run is not None:
-            with self.run.log.warn.guard("the model's details"):
+            with logger.guard("the model's details", self.run.log):
                 self.run.log.set(model=details())
 
     def keep(

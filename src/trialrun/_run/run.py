@@ -8,8 +8,10 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from trialrun._errors import UsageError
+from trialrun._log import logger
 from trialrun._run.flags import Flags
 from trialrun._run.hp import HyperParameters
+from trialrun._run.open_runs import bring_to_front
 from trialrun._store import layout
 from trialrun._values.conversion import to_jsonable
 
@@ -60,7 +62,7 @@ class Run:
     def run_dir(self) -> Path:
         """The folder for this run's own files. A later attempt at the run gets the same one."""
         folder = self._state.own_dir() / layout.FILES
-        with self._log.warn.guard("files"):
+        with logger.guard("files", self._log):
             folder.mkdir(exist_ok=True)
         return folder
 
@@ -73,7 +75,7 @@ class Run:
 
         source = Path(path)
         target = self.run_dir() / _inside(name or source.resolve().name)
-        with self._log.warn.guard(f"the file {path}"):
+        with logger.guard(f"the file {path}", self._log):
             target.parent.mkdir(parents=True, exist_ok=True)
             if not source.exists():
                 raise LookupError("there is no such file")
@@ -98,7 +100,7 @@ class Run:
         if isinstance(figure, str):  # the name may come first
             figure, name = name, figure
         name = name and str(_inside(name))
-        with self._log.warn.guard("a figure"):
+        with logger.guard("a figure", self._log):
             save_figure(self._state.own_dir(), figure, name)
 
     def tag(self, *tags: str) -> None:
@@ -106,14 +108,14 @@ class Run:
         from trialrun._store.labels import as_tags, change_tags
 
         checked = as_tags(tags)
-        with self._log.warn.guard("tags"):
+        with logger.guard("tags", self._log):
             change_tags(self._state.own_dir(), add=checked)
 
     def note(self, text: str) -> None:
         """Replace the run's note with `text`."""
         from trialrun._store.labels import set_labels
 
-        with self._log.warn.guard("the note"):
+        with logger.guard("the note", self._log):
             set_labels(self._state.own_dir(), note=self._log.secrets.hide(str(text)))
 
     def set_properties(self, properties: Mapping[str, Any]) -> None:
@@ -121,7 +123,7 @@ class Run:
 
         A data set's version is an example.
         """
-        with self._log.warn.guard("properties"):
+        with logger.guard("properties", self._log):
             self._log.set(properties=to_jsonable(dict(properties)))
 
     def finish(self, score: float | Sequence[float] | Mapping[str, float] | None = None) -> None:
@@ -132,8 +134,6 @@ class Run:
         self._state.end(None, score)
 
     def __enter__(self) -> Self:
-        from trialrun._run.active import bring_to_front
-
         bring_to_front(self._state)
         return self
 

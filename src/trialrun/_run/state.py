@@ -9,6 +9,7 @@ from typing import Any
 from trialrun._errors import Pruned
 from trialrun._flags.flag import Flag, Given, canonical
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run.outcome import Outcome, outcome_of
 from trialrun._run.protocol import Report, TrialClient
 from trialrun._run.resolver import Resolver
@@ -65,7 +66,7 @@ class RunState:
 
     def wind_up(self) -> None:
         while self.before_end:
-            with self.log.warn.guard("the last metrics"):
+            with logger.guard("the last metrics", self.log):
                 self.before_end.pop()()
 
     def own_dir(self) -> Path:

@@ -11,7 +11,7 @@ from pathlib import Path
 from time import monotonic, sleep, time
 from typing import Any
 
-from trialrun._errors import Warner
+from trialrun._log import logger
 from trialrun._store import layout, liveness
 from trialrun._store.events import EventLog
 from trialrun._store.json import dumps, loads
@@ -26,8 +26,7 @@ _RESCUE_SECONDS = 120.0
 class Attempt:
     def __init__(self, folder: Path, number: int, file: FileIO, secrets: Secrets) -> None:
         self.dir, self.number = folder, number
-        self.warn = Warner()
-        self.log = EventLog(str(folder), number, secrets, self.warn, file)
+        self.log = EventLog(str(folder), number, secrets, file)
         self._beat = f"{folder}/{layout.owner_log(number)}"
         self._pid = os.getpid()
         self.ended = False
@@ -85,7 +84,7 @@ class Attempt:
             attempt.log.earlier = read_earlier(folder, before=number)
         attempt.has_rival = _may_wake(folder / layout.owner_log(number - 1))
         if attempt.has_rival:
-            with attempt.warn.guard("files"):
+            with logger.guard("files", attempt.log):
                 renew_files(folder)
         return attempt
 
@@ -135,7 +134,7 @@ class Attempt:
         if (stop := self.on_stop) and not self.stop_request:
             self.stop_request = read_request(self.dir, self.number)
             if self.stop_request:
-                with self.warn.guard("a request to stop"):
+                with logger.guard("a request to stop", self.log):
                     stop()
 
     def _release(self) -> None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from orjson import OPT_APPEND_NEWLINE
 from orjson import dumps as fast_dumps
 
-from trialrun._errors import Warner
+from trialrun._log import logger
 from trialrun._store.blanks import BLANK, UNREADABLE, Blanks, is_blank, nan_point
 from trialrun._store.cuts import EVERY_SOURCE, Cut
 from trialrun._store.json import clean_text, dumps, number_text
@@ -24,7 +24,7 @@ from trialrun._store.marks import PREFIX, REPEAT, Mark
 from trialrun._store.secrets import Secrets
 
 if TYPE_CHECKING:
-    from trialrun._store.media import MediaWriter
+    from trialrun._store.media_writer import MediaWriter
 
 # Where a metric can come from. Of several sources for one name, only the first is read.
 SOURCES = ("log", "framework", "pattern", "tracker", "tensorboard", "printed")
@@ -79,9 +79,9 @@ class EventLog:
     """
 
     def __init__(
-        self, folder: str, attempt: int, secrets: Secrets, warn: Warner, file: FileIO | None = None
+        self, folder: str, attempt: int, secrets: Secrets, file: FileIO | None = None
     ) -> None:
-        self.folder, self.attempt, self.secrets, self.warn = folder, attempt, secrets, warn
+        self.folder, self.attempt, self.secrets = folder, attempt, secrets
         self.file = file
         self._closed = self._torn = self._is_muted = False
         self._media: MediaWriter | None = None
@@ -170,7 +170,7 @@ class EventLog:
 
     @contextmanager
     def guard(self, what: str, source: str = EVERY_SOURCE) -> Iterator[None]:
-        """As `Warner.guard`, where an exception loses values of a `source`."""
+        """As `logger.guard`, where an exception loses values of a `source`."""
         try:
             yield
         except Exception as error:
@@ -182,7 +182,7 @@ class EventLog:
         if cut not in self.cuts and not self._is_muted:
             self.cuts.add(cut)
             cut.mark(self.folder)
-        self.warn.fault(what, error)
+        logger.fault(what, error, self)
 
     @property
     def has_positions(self) -> bool:
@@ -238,10 +238,12 @@ class EventLog:
 
     def add_media(self, name: str, item: Any, event: dict[str, Any]) -> None:
         """With no step or epoch, the item has the step of the event's first metric."""
-        from trialrun._store.media import MediaWriter
+        from trialrun._store.media_writer import MediaWriter
 
         if item.problem:
-            return self.warn(f"media {name}", f"{name!r} is left out: {item.problem}")
+            return logger.warning(
+                f"{name!r} is left out: {item.problem}", topic=f"media {name}", scope=self
+            )
         if self._closed or self._is_muted or self.is_superseded():
             return
         if self._media is None or self._media.pid != os.getpid():
@@ -254,7 +256,7 @@ class EventLog:
         entry |= {"name": clean_text(name), "kind": item.kind}
         entry |= {"caption": self.secrets.hide(item.caption)} if item.caption else {}
         data = self.secrets.hide(item.data).encode() if isinstance(item.data, str) else item.data
-        with self.warn.guard("media"):
+        with logger.guard("media", self):
             self._media.add(entry, item.suffix, data)
 
     def _take_other(self, name: str, value: Any, event: dict[str, Any]) -> None:
@@ -268,11 +270,12 @@ class EventLog:
         if is_point:
             self._write_points([*self._blanks.follow([name], event), nan_point(name, event)])
         if value is not UNREADABLE:
-            self.warn(
-                f"metric {name}",
+            logger.warning(
                 f"a metric is one number, but {name!r} got {value!r:.60}. "
                 f"It is {'recorded as NaN' if is_point else 'left out'}. "
                 "For other things, use tr.Image, tr.Text, tr.Histogram, tr.Table or tr.Audio.",
+                topic=f"metric {name}",
+                scope=self,
             )
 
     def _has_curve(self, name: str, event: dict[str, Any]) -> bool:
@@ -297,7 +300,11 @@ class EventLog:
         """The values that are numbers. The rest are added to `media` and `others`."""
         numbers: dict[str, Any] = {}
         if not hasattr(values, "items"):
-            self.warn("log", f"log takes a dict such as {{'loss': 0.5}}, got {values!r:.60}.")
+            logger.warning(
+                f"log takes a dict such as {{'loss': 0.5}}, got {values!r:.60}.",
+                topic="log",
+                scope=self,
+            )
             return numbers
         for name, value in values.items():
             if isinstance(value, dict):
@@ -323,7 +330,11 @@ class EventLog:
             number = scalar(value)
             return int(number) if number == int(number) else number
         except Exception:
-            self.warn(what, f"{what} is a finite number, got {value!r:.60}. It is left out.")
+            logger.warning(
+                f"{what} is a finite number, got {value!r:.60}. It is left out.",
+                topic=what,
+                scope=self,
+            )
             return None
 
     def _write(self, line: bytes, now: float) -> bool:
@@ -341,7 +352,11 @@ class EventLog:
             self.note_cut("metrics", error)
             return False
         except ValueError:
-            self.warn("closed", "this run has ended, so what is logged to it now is not recorded.")
+            logger.warning(
+                "this run has ended, so what is logged to it now is not recorded.",
+                topic="closed",
+                scope=self,
+            )
             return False
         return True
 

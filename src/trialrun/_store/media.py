@@ -2,45 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import re
 from contextlib import suppress
 from functools import cache
-from itertools import count, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from trialrun._store import layout
 from trialrun._store.events import rank_of
 from trialrun._store.history import read_history
-from trialrun._store.json import dumps
 from trialrun._store.side_logs import entries_of, side_logs
 
 KINDS = ("image", "text", "histogram", "table", "audio")
 ITEM_PATH = re.compile(rf"{layout.MEDIA}/\w[\w-]*/\w[\w.-]*", re.ASCII)
-
-
-class MediaWriter:
-    """For one process. `label` tells its files from those of others."""
-
-    def __init__(self, folder: str, attempt: int, label: str | None = None) -> None:
-        self._folder = folder
-        self._label = label or layout.new_id()[:6]
-        self._log = f"{folder}/media-{attempt}-{self._label}.jsonl"
-        self._numbers = count(1)
-        self.pid = os.getpid()
-
-    def add(self, entry: dict[str, Any], suffix: str, data: bytes) -> None:
-        stem = re.sub(r"[^A-Za-z0-9]+", "-", entry["name"]).strip("-")[:80] or "unnamed"
-        step = ""
-        if entry.get("step") is not None:
-            step = f"step{entry['step']}-".replace("+", "")
-        path = f"{layout.MEDIA}/{stem}/{step}{self._label}-{next(self._numbers)}{suffix}"
-        os.makedirs(f"{self._folder}/{layout.MEDIA}/{stem}", exist_ok=True)
-        with open(f"{self._folder}/{path}", "wb") as file:
-            file.write(data)
-        with open(self._log, "ab", buffering=0) as log:  # the first newline ends a torn line
-            log.write(b"\n" + dumps(entry | {"path": path}))
 
 
 class MediaItem:

@@ -203,7 +203,9 @@ class StudyFolder:
 
     def _claim(self, name: str, content: dict[str, Any]) -> bool:
         try:
-            return layout.claim_file(f"{self.path}/{name}", dumps({"format": layout.FORMAT, **content}))
+            return layout.claim_file(
+                f"{self.path}/{name}", dumps({"format": layout.FORMAT, **content})
+            )
         except OSError as error:
             raise layout.unwritable(self.root, error) from None
 

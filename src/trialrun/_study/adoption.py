@@ -4,8 +4,9 @@ import re
 import shlex
 from typing import Any
 
-from trialrun._errors import UsageError, say, suggest
+from trialrun._errors import UsageError, suggest
 from trialrun._flags.flag import canonical
+from trialrun._log import logger
 from trialrun._search.objective import Objective
 from trialrun._search.requirement import Requirement
 from trialrun._status import Status
@@ -58,7 +59,7 @@ def adopt(
     folder.replace_settings(settings)
     if new.metric:
         called = "" if names in ([], new.names) else f", which it called {', '.join(names)}"
-        say(
+        logger.info(
             f"{scored} imported trials now compete on {', '.join(new.names)}{called}. trialrun "
             f"cannot tell whether they ran the same code and data. If not, {remedy}."
         )

@@ -9,11 +9,12 @@ from random import Random
 from typing import Any
 
 from trialrun._capture.snapshot import Snapshot
-from trialrun._errors import FlagError, TrialrunError, UsageError, Warner, say
+from trialrun._errors import FlagError, TrialrunError, UsageError
 from trialrun._exec.job import Job
 from trialrun._flags.flag import Flag, canonical
 from trialrun._flags.script_flags import ScriptFlags
 from trialrun._lifecycle import Ending, State, leaves_no_record
+from trialrun._log import logger
 from trialrun._run.outcome import Cause, Outcome, end_attempt
 from trialrun._run.protocol import Report
 from trialrun._search.domains import Domain, domain_to_json
@@ -64,7 +65,8 @@ class Coordinator:
         flags: ScriptFlags | None = None,
     ) -> None:
         self.config, self.snapshot, self.header = config, snapshot, header
-        self.lock, self.warn = threading.RLock(), Warner()
+        self.secrets = snapshot.secrets
+        self.lock = threading.RLock()
         self.events = Events(self.lock)
         self.space = SearchSpaceTracker(config, flags)
         self.constraint = ParamConstraint(config.constraint, self.space.settled)
@@ -75,7 +77,7 @@ class Coordinator:
         self.search.constraint = lambda point: (
             self.constraint(point) and self.dependent.allows(point)
         )
-        self.overridden = OverriddenFlags(self.warn)
+        self.overridden = OverriddenFlags()
         self.ineffective = IneffectiveFlags(self)
         self.on_printed: Callable[[Report], None] = lambda report: None
         self.running: list[RunningTrial] = []
@@ -176,17 +178,17 @@ class Coordinator:
         attempt = trial.attempt
         result, costs = TrialResult.empty(), Costs()
         attempt.log.set(seconds=round(time.monotonic() - trial.started, 6))
-        with attempt.warn.guard("the score"):
+        with logger.guard("the score", attempt.log):
             result = read_result(attempt.dir, self.config.objective, self.config.followed)
             if outcome.returned is None and result.fields.get("returned"):
                 outcome, result = self._with_returned(attempt, outcome, result)
             costs = read_costs(attempt.dir, result, self.config)
-        with attempt.warn.guard("the score"):
+        with logger.guard("the score", attempt.log):
             outcome = unless_ambiguous(attempt, outcome, result.fields, self.config.objective.names)
             outcome = unless_holed(attempt, outcome, result.fields, self.config)
         if outcome.ending.has_trained:
             outcome = self._unless_inputs_changed(trial, outcome, result)
-        with attempt.warn.guard("the folds"):
+        with logger.guard("the folds", attempt.log):
             outcome = self._unnamed.vetted(attempt, outcome, result, self.config.objective)
         return outcome, result, costs
 
@@ -265,7 +267,7 @@ class Coordinator:
         self, trial: RunningTrial, outcome: Outcome, result: TrialResult
     ) -> Outcome:
         """A trial that may have trained on other inputs is not ranked. A resume runs it again."""
-        with trial.attempt.warn.guard("the trial's inputs"):
+        with logger.guard("the trial's inputs", trial.attempt.log):
             if error := self.inputs.after_trial(trial.entry, result.fields):
                 self.abort(error)
                 reason = "an input of its study changed while it ran"
@@ -310,7 +312,7 @@ class Coordinator:
 
     def _retry(self, entry: TrialEntry) -> RunningTrial | None:
         if names := [name for name, value in entry.point.items() if value == MASK]:
-            say(
+            logger.info(
                 f"run {entry.id} is not resumed: its record masks {names[0]!r}. A new trial starts."
             )
             self.store.drop(entry)
@@ -339,10 +341,11 @@ class Coordinator:
         return RunningTrial(self, entry, attempt)
 
     def _warn_of_cost(self, entry: TrialEntry, problem: str) -> None:
-        self.warn(
-            "cost",
+        logger.warning(
             f"the cost is {self.config.cost!r}, but trial {entry.number} {problem}, so its cost is "
             f"unknown. Log {self.config.cost} as a running total, or leave out the cost.",
+            topic="cost",
+            scope=self,
         )
 
     def _count_rejection(self) -> None:

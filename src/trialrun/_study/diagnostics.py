@@ -4,6 +4,7 @@ from trialrun._errors import FlagError, UsageError, nearest
 from trialrun._flags.script_flags import read_script_flags
 from trialrun._flags.standalone import main_script
 from trialrun._lifecycle import State
+from trialrun._log import logger
 from trialrun._status import TRAINED, Status
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.events import TrialEvent
@@ -13,7 +14,6 @@ from trialrun._values.formatting import headline
 class StudyWarnings:
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator, self._config = coordinator, coordinator.config
-        self._warn = coordinator.warn
         self._completed = self._curves = 0
         self._unread: list[str] = []
 
@@ -29,10 +29,11 @@ class StudyWarnings:
         self._completed += 1
         self._unread = trial.unread
         if self._config.objective.repeats > 1 and not trial.seeded:
-            self._warn(
-                "seed",
+            logger.warning(
                 "repeats set the flag `seed`, and the code declares none. They differ only if it "
                 "leaves its randomness unseeded.",
+                topic="seed",
+                scope=self._coordinator,
             )
         if self._completed == 3:  # by now, most branches have been taken
             self.finish()
@@ -43,23 +44,30 @@ class StudyWarnings:
         is_command = self._coordinator.header["command"][0] == "trialrun"  # it ends with an error
         if failure and not is_command and not any(trial.status in TRAINED for trial in trials):
             cause = headline(failure.error or failure.reason or "")
-            self._warn(
-                "failed", f"every trial failed, so there is no best. The last error: {cause}"
+            logger.warning(
+                f"every trial failed, so there is no best. The last error: {cause}",
+                topic="failed",
+                scope=self._coordinator,
             )
         is_broken = any(excess > 0 for trial in trials for excess in trial.excesses)
         if is_broken and not is_command and not self._coordinator.stopper.front:
-            self._warn("unmet", "no trial meets the requirement, so there is no best.")
+            logger.warning(
+                "no trial meets the requirement, so there is no best.",
+                topic="unmet",
+                scope=self._coordinator,
+            )
         completed = [trial for trial in trials if trial.status == Status.COMPLETED]
         if len(completed) < 2 or not self._config.objective.metric or not completed[0].flags:
             return
         curve, ends = completed[0].values, (completed[0].scores, completed[0].excesses)
         same = all(t.values == curve and (t.scores, t.excesses) == ends for t in completed)
         if same and all(trial.values == curve[: len(trial.values)] for trial in trials):
-            self._warn(
-                "identical",
+            logger.warning(
                 f"all {len(completed)} completed trials have identical results, so none is really "
                 f"the best. Check that the script uses {', '.join(completed[0].flags)}, and that "
                 "it does not resume from a checkpoint.",
+                topic="identical",
+                scope=self._coordinator,
             )
 
     def finish(self) -> None:
@@ -76,20 +84,22 @@ class StudyWarnings:
                 coordinator.abort(FlagError(problem))
             else:
                 problem = f"flag {name!r} {where}, but no trial has asked for it so far.{hint}"
-                self._warn(name, problem)
+                logger.warning(problem, topic=name, scope=self._coordinator)
         if not space.domains and config.objective.repeats == 1:
-            self._warn(
-                "space",
+            logger.warning(
                 "no flag is being searched, so every trial is alike. Give one a range, as in "
                 "lr=1e-4..1e-1:log, or declare it with hp.Float.",
+                topic="space",
+                scope=self._coordinator,
             )
         # No warning if the function only returns its score and no pruner was requested.
         logs_once = any(trial.steps for trial in coordinator.search.trials[-3:])
         if config.prunes and not self._curves and (config.pruner_was_given or logs_once):
-            self._warn(
-                "pruner",
+            logger.warning(
                 f"the pruner can never act: no trial has logged {config.objective.metric!r} more "
                 "than once. Log it as training goes, or switch pruning off with the pruner 'none'.",
+                topic="pruner",
+                scope=self._coordinator,
             )
 
     def _is_never_declared(self, name: str) -> bool:

@@ -6,6 +6,7 @@ import shutil
 import time
 from contextlib import suppress
 
+from trialrun._log import logger
 from trialrun._store import layout
 from trialrun._store.outputs import Outputs, regular_files
 from trialrun._study.coordinator import Coordinator
@@ -39,10 +40,11 @@ class FileWarnings:
         paths = (path for path, _, _ in Outputs(trial.attempt.dir).files.values())
         stores = sorted({match[0] for match in map(_TRACKER_STORE.match, paths) if match})
         if stores and self._is_private:
-            self._coordinator.warn(
-                "tracker",
+            logger.warning(
                 f"each trial has its own {some(stores)}, kept in its files like any output. For "
                 f"one store with all trials, give {' '.join(f'--share {x}' for x in stores[:3])}.",
+                topic="tracker",
+                scope=self._coordinator,
             )
 
     def _check_room(self, trial: RunningTrial) -> None:
@@ -55,12 +57,13 @@ class FileWarnings:
         each, further = self._bytes / self._ended, self._further()
         held = further if self._keep is None else min(further, max(self._keep - self._ended, 0) + 1)
         if each * held > (free := shutil.disk_usage(trial.attempt.dir).free):
-            self._coordinator.warn(
-                "disk",
+            logger.warning(
                 f"this search may fill the disk: a trial keeps about {format_size(each)} of files, "
                 f"{self._coordinator.folder.root} has {format_size(free)} free, and there may be "
                 f"{plural(further, 'more trial')}. Give --keep-files best:K or --exclude PATTERN, "
                 "or another --dir.",
+                topic="disk",
+                scope=self._coordinator,
             )
 
     def _further(self) -> int:

@@ -26,7 +26,7 @@ _MOST_CHECKS = 12  # trials for one flag that the sampler did not choose
 _Setting = frozenset[tuple[str, Hashable]]  # the other flags' values
 
 
-class _Comparisons:
+class _FlagComparisons:
     def __init__(self, where: str) -> None:
         self.where = where
         self.results: dict[_Setting, dict[Hashable, int]] = {}  # by the flag's value
@@ -39,10 +39,10 @@ class _Comparisons:
 class IneffectiveFlags:
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
-        self._suspects: dict[str, _Comparisons] = {}
+        self._suspects: dict[str, _FlagComparisons] = {}
 
     def suspect(self, name: str, where: str) -> None:
-        self._suspects.setdefault(name, _Comparisons(where))
+        self._suspects.setdefault(name, _FlagComparisons(where))
 
     def compare(self, entry: TrialEntry, result: TrialResult) -> None:
         """A trial has ended. It may end the search, or queue a trial to compare it with."""
@@ -65,7 +65,9 @@ class IneffectiveFlags:
             if not evidence.matters:
                 self._judge(name, evidence, entry.point, result.values)
 
-    def _judge(self, name: str, evidence: _Comparisons, point: Point, curve: list[float]) -> None:
+    def _judge(
+        self, name: str, evidence: _FlagComparisons, point: Point, curve: list[float]
+    ) -> None:
         """Some values may lie on a plateau, and some other flag may decide whether it is used."""
         space = self._coordinator.space.domains
         ties = {others: alike for others, alike in evidence.results.items() if len(alike) > 1}
@@ -87,7 +89,12 @@ class IneffectiveFlags:
             self._queue_check(name, evidence, point, untried if ties else [], curve)
 
     def _queue_check(
-        self, name: str, evidence: _Comparisons, point: Point, wanted: list[Any], curve: list[float]
+        self,
+        name: str,
+        evidence: _FlagComparisons,
+        point: Point,
+        wanted: list[Any],
+        curve: list[float],
     ) -> None:
         """A grid has such pairs anyway. Any other sampler changes all flags at once."""
         coordinator = self._coordinator

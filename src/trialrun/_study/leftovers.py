@@ -20,7 +20,8 @@ from trialrun._capture.files import changed_outputs
 from trialrun._capture.program_caches import caches_in_another_language, is_in_another_language
 from trialrun._capture.shell_tests import caches_in, shell_texts
 from trialrun._capture.source import CODE
-from trialrun._errors import FlagError, TrialrunError, say
+from trialrun._errors import FlagError, TrialrunError
+from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import FileRead
 from trialrun._store import layout
@@ -118,7 +119,7 @@ class Leftovers:
         for suspect in self.probes.review(trial, outcome, place):
             name = some(sorted(map(os.path.relpath, suspect.paths)))
             if not suspect.used_by:
-                say(
+                logger.info(
                     f"trials do not start from your {name}, since the script makes its own. To "
                     "start them all from yours, name it in a flag, or give --share with its path."
                 )

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from trialrun._errors import TrialrunError, say
+from trialrun._errors import TrialrunError
 from trialrun._exec.job import Worker
 from trialrun._exec.pool import LocalWorker
 from trialrun._exec.signals import on_stop
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run.outcome import outcome_of
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.running_trial import RunningTrial
@@ -132,7 +133,7 @@ class OptimizeLoop:
 
     def _interrupt(self, number: int) -> None:
         if self._signal is None and number == signal.SIGINT:
-            say("stopping: trials may save first. Ctrl-C again kills them.")
+            logger.info("stopping: trials may save first. Ctrl-C again kills them.")
         self._signal = self._signal or number
         for worker in self._workers:
             with suppress(OSError):

@@ -4,8 +4,9 @@ import math
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from trialrun._errors import FlagError, Warner
+from trialrun._errors import FlagError
 from trialrun._flags.flag import canonical
+from trialrun._log import logger
 from trialrun._run.protocol import Effect, FlagChange
 from trialrun._search.domains import Domain, Range
 from trialrun._values.conversion import format_value, identity, is_number
@@ -21,8 +22,7 @@ FEW_VALUES = 10
 
 
 class OverriddenFlags:
-    def __init__(self, warn: Warner) -> None:
-        self._warn = warn
+    def __init__(self) -> None:
         self._ends: dict[tuple[str, str], dict[Hashable, Hashable]] = {}  # by flag and place
         self._beside: dict[tuple[str, str], set[Hashable]] = {}  # the other flags' values then
         self._unchanged: dict[str, set[Hashable]] = {}  # values that trials trained with
@@ -60,7 +60,11 @@ class OverriddenFlags:
             needed = max(needed, 2 if len(few) == len(others) else _EVIDENCE[Effect.IN_FORMULA])
         if len(ends) < min(needed, space[name].size) or not is_covered:
             if effect in (Effect.NONE, Effect.UNKNOWN):
-                self._warn(name, f"{change.describe()}. The search stops if it always does.")
+                logger.warning(
+                    f"{change.describe()}. The search stops if it always does.",
+                    topic=name,
+                    scope=self,
+                )
             return
         fact = change.describe()
         if len(ends) > 1:
@@ -70,7 +74,9 @@ class OverriddenFlags:
                 f"the script sets flag {name!r} to {value}{where}, for each of {len(ends)} values"
             )
         if effect is Effect.USED:
-            self._warn(name, f"{fact}. Check that it trains with the given value first.")
+            logger.warning(
+                f"{fact}. Check that it trains with the given value first.", topic=name, scope=self
+            )
             return
         raise FlagError(
             f"{fact}, so searching it makes no difference. Remove that setting of {name} (in a "

@@ -5,6 +5,7 @@ from bisect import insort
 from collections.abc import Sequence
 from typing import Any
 
+from trialrun._log import logger
 from trialrun._run.protocol import Report
 from trialrun._search.search import Curve
 from trialrun._store.attempt import Attempt
@@ -123,7 +124,7 @@ class ReportedCurve:
         """For a new source or fold, which may supersede earlier attempts' points."""
         earlier = TrialResult.empty()
         if self._attempt.number > 1:
-            with self._attempt.warn.guard("the earlier attempt's curve"):
+            with logger.guard("the earlier attempt's curve", self._attempt.log):
                 earlier = read_inherited(self._attempt, self._metric, self.rank)
         for column, before in zip(self.curve, earlier.curve, strict=True):
             column[:] = before

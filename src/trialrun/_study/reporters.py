@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
 
-from trialrun._errors import WarningText, say
 from trialrun._lifecycle import State, Transition
+from trialrun._log import WarningText, logger
 from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import Report
 from trialrun._search.domains import Range
@@ -39,7 +39,7 @@ class LineReporter:
         name, is_command = self._store.folder.name, coordinator.header["command"][0] == "trialrun"
         option = f"--study {name}" if is_command else f"study={name!r}"
         again = "" if self._config.name else f" To resume it, give the same again with {option}."
-        say(f"study {name}: {', '.join(parts) or 'a grid'}.{again}")
+        logger.info(f"study {name}: {', '.join(parts) or 'a grid'}.{again}")
         for flag, domain in coordinator.search.space.items():
             line = f"  {flag} = {domain!s:.200}"
             if isinstance(domain, Range) and domain.integer:
@@ -54,7 +54,7 @@ class LineReporter:
         space = self._store.search.space
         for name, value in best.point.items():
             if name in self._config.specs and not is_masked(value) and value not in space[name]:
-                return say(
+                return logger.info(
                     f"the best so far, trial {best.number}, has its {name} outside this range. "
                     "It still competes: only a constraint rules a trial out."
                 )

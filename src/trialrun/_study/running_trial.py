@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from trialrun._errors import FlagError, Rejected
 from trialrun._flags.flag import Flag, FlagValue, canonical, is_seed
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import (
     ABSENT,
@@ -223,7 +224,7 @@ class RunningTrial(TrialClient):
         return outcome._replace(ending=Ending.REFUSED, error=self.refusal, reason=None)
 
     def warn_once(self, topic: str, message: str) -> None:
-        self._coordinator.warn(topic, message)
+        logger.warning(message, topic=topic, scope=self._coordinator)
 
     def close(self, result: TrialResult) -> None:
         """The attempt has ended with this result."""

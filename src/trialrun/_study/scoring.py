@@ -7,6 +7,7 @@ from typing import Any
 
 from trialrun._errors import FlagError, UsageError, suggest
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run.outcome import Cause, Outcome
 from trialrun._search.objective import Objective
 from trialrun._search.requirement import Requirement, metric_of
@@ -60,7 +61,7 @@ class Scorer:
             self._take_returned(attempt, result, returned)
             if self._objective.require:
                 standing |= self._requirement(attempt, standing, values)
-            with attempt.warn.guard("the point that is scored"):
+            with logger.guard("the point that is scored", attempt.log):
                 standing |= self._point(attempt, judgement, returned)
         except (_NoScore, NotMeasured) as problem:
             error, cause = str(problem), Cause.NO_SCORE

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trialrun._errors import warn
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.trial_entry import TrialEntry
@@ -73,7 +73,7 @@ class WorkerHealth:
             own.error = (outcome.error or outcome.reason or "").strip().rpartition("\n")[2]
 
     def _set_aside(self, worker: _Health) -> None:
-        warn(
+        logger.warning(
             f"{worker.name} is set aside: {len(worker.failures)} trials in a row failed on it, and "
             f"trial {worker.failures[-1].number} then ran on another worker. The others will run "
             f"again too. Its last error: {worker.error:.300}"

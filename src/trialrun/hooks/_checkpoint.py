@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trialrun._errors import TrialrunError, UsageError, say, suggest, warn
+from trialrun._errors import TrialrunError, UsageError, suggest
+from trialrun._log import logger
 from trialrun._loop.hook import SAVES, Hook
 from trialrun._loop.loop import Loop
 from trialrun._loop.models import load_all, named, save_all
@@ -190,8 +191,8 @@ class Checkpoint(Hook):
                 faults.append(f"{saved.path} ({type(error).__name__}: {error!s:.300})")
                 continue
             for fault in faults:
-                warn(f"skipping the unreadable checkpoint {fault}.")
-            say(f"carrying on from step {loop.step}, in {saved.path}")
+                logger.warning(f"skipping the unreadable checkpoint {fault}.")
+            logger.info(f"carrying on from step {loop.step}, in {saved.path}")
             self._reported_at, self._reported = loop.position, self._values_in(state)
             self._values[saved] = self._reported
             self._saved_at = self._place(loop)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any
 
-from trialrun._errors import UsageError, Warner, needed, say, suggest
+from trialrun._errors import UsageError, needed, suggest
+from trialrun._log import logger
 from trialrun._loop.hook import CONCLUDES, Hook
 from trialrun._loop.loop import Loop
 from trialrun._run.active import is_further_rank, run_dir
@@ -25,7 +26,7 @@ class LogValues(Hook):
         self,
         *metrics: str,
         every: int | str = 100,
-        write: Callable[[str], object] | None = say,
+        write: Callable[[str], object] | None = logger.info,
         **functions: Callable[[], Any],
     ) -> None:
         super().__init__(every)
@@ -75,14 +76,14 @@ class TensorBoard(Hook):
 
     def __init__(self, folder: StrPath = "tensorboard") -> None:
         needed("tensorboardX", "tensorboard")
-        self._folder, self._warn = folder, Warner()
+        self._folder = folder
         self.writer: Any = None
 
     def on_loop_begin(self, loop: Loop) -> None:
         from tensorboardX import SummaryWriter
 
         if not is_further_rank():
-            with self._warn.guard("TensorBoard summaries"):
+            with logger.guard("TensorBoard summaries", self):
                 # What an earlier attempt wrote past its checkpoint is dropped from the charts.
                 purge = None
                 if loop.step:
@@ -91,12 +92,12 @@ class TensorBoard(Hook):
 
     def on_report(self, loop: Loop, values: Mapping[str, float]) -> None:
         if self.writer is not None:
-            with self._warn.guard("TensorBoard summaries"):
+            with logger.guard("TensorBoard summaries", self):
                 for name, value in values.items():
                     self.writer.add_scalar(name, value, loop.position)
 
     def on_loop_end(self, loop: Loop) -> None:
         writer, self.writer = self.writer, None
         if writer is not None:
-            with self._warn.guard("TensorBoard summaries"):
+            with logger.guard("TensorBoard summaries", self):
                 writer.close()

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from trialrun._errors import say
+from trialrun._log import logger
 from trialrun._loop.hook import MEASURES, Hook
 from trialrun._loop.loop import Loop
 from trialrun._store.layout import StrPath
@@ -40,7 +40,7 @@ class WaitForStep(Hook):
         deadline = time.monotonic() + self._timeout
         reached = self._reached()
         if reached < self._step:
-            say(f"waiting for step {self._step}; the other training is at {reached}.")
+            logger.info(f"waiting for step {self._step}; the other training is at {reached}.")
         while reached < self._step:
             if time.monotonic() >= deadline:
                 raise TimeoutError(

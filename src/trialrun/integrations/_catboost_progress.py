@@ -15,14 +15,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from trialrun._errors import Pruned, Warner
+from trialrun._errors import Pruned
+from trialrun._log import logger
 
 Rounds = dict[int, dict[str, float]]  # by step, from 1
 
 POLL_SECONDS = 0.1
 _FILE = "catboost_training.json"
 _CHANGED = {"train_dir": "catboost_info", "allow_writing_files": True}  # with their defaults
-_warn = Warner()
 
 
 def can_follow() -> bool:
@@ -81,7 +81,7 @@ class Progress:
 
     def _hand_over(self, folder: str) -> None:
         if self._writes:
-            with _warn.guard("CatBoost's files"):
+            with logger.guard("CatBoost's files"):
                 shutil.copytree(folder, self._theirs, dirs_exist_ok=True)
 
     def _wake(self) -> None:
@@ -99,7 +99,7 @@ class Progress:
             raise
         except Exception as error:
             self._ended.set()
-            _warn.fault("CatBoost's rounds as they end", error)
+            logger.fault("CatBoost's rounds as they end", error)
         finally:
             self._is_reading = False
 

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from trialrun._capture.patches import Patches
-from trialrun._errors import TrialrunError, Warner
+from trialrun._errors import TrialrunError
+from trialrun._log import logger
 from trialrun._run import active
 
-_warn = Warner()
 _NOTHING = object()
 
 
@@ -57,6 +57,6 @@ def _call(what: str, kind: str, around: Any, original: Any, /, *args: Any, **kwa
 def _note_fault(what: str, kind: str, error: Exception) -> None:
     run = active.current()
     if run is None or kind == "figures":
-        _warn.fault(what, error)
+        logger.fault(what, error)
     else:
         run.log.note_cut(what, error, kind)

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from trialrun._log import logger
 from trialrun._run import plots
 from trialrun._run.active import current
 from trialrun.integrations import Patcher
@@ -81,5 +82,5 @@ def _without_complaint(show: Any, *args: Any, **kwargs: Any) -> Any:
 def _record(figure: Any, name: str | None = None, drawn: bytes | None = None, **looks: Any) -> None:
     run = current()
     if run is not None:
-        with run.log.warn.guard("a figure"):
+        with logger.guard("a figure", run.log):
             plots.save_figure(run.dir, figure, name, drawn, **looks)

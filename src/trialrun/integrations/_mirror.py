@@ -8,6 +8,7 @@ from typing import Any
 from trialrun._errors import Pruned
 from trialrun._flags.flag import canonical
 from trialrun._flags.nested import dotted, leaves
+from trialrun._log import logger
 from trialrun._run.active import current
 from trialrun._run.recorder import Recorder
 from trialrun._store.events import single_numbers
@@ -110,7 +111,7 @@ class Mirror:
         run = current()
         if run is None:
             return
-        with run.log.warn.guard("another tracker's parameters"):
+        with logger.guard("another tracker's parameters", run.log):
             flags = {canonical(name): each for name, each in run.resolver.received.items()}
             known = {(name.rpartition(".")[2], format_value(v)) for name, v in flags.items()}
             named = {dotted(keys).replace("/", "."): to_jsonable(v) for keys, v in leaves(values)}

@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from trialrun._errors import Pruned
+from trialrun._log import logger
 from trialrun._run.active import current
 from trialrun.integrations import Patcher
 from trialrun.integrations._mirror import Mirror
@@ -151,7 +152,7 @@ def _media_in(data: Any) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
     run = current()
     if isinstance(data, Mapping) and run is not None:
-        with run.log.warn.guard("W&B's media"):
+        with logger.guard("W&B's media", run.log):
             for keys, value in leaves(data):
                 if not isinstance(value, list | tuple):
                     value = [value]

@@ -12,6 +12,7 @@ from trialrun._flags.modules import is_installed
 from trialrun._flags.nested import Keys, config_flag, dotted, get_at, leaves, set_at
 from trialrun._flags.typed import plain, typed_flag
 from trialrun._libraries import LIBRARIES
+from trialrun._log import logger
 from trialrun._run.active import current
 from trialrun._run.hp import restore
 from trialrun._search.objective import MAX_OBJECTIVES
@@ -78,7 +79,7 @@ def record_returned(value: Any, to: str) -> None:
     run = current()
     if run is None:
         return
-    with run.log.warn.guard(f"the value that {to}'s function returned"):
+    with logger.guard(f"the value that {to}'s function returned", run.log):
         numbers = _numbers_in(value)
         if run.objective:
             run.log.set(returned=list(map(list, numbers.items())))

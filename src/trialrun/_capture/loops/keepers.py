@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from trialrun._capture import steps
 from trialrun._capture.loops.source import (
     Guard,
-    Place,
+    SourceLine,
     arguments_of,
     assignments,
     is_path,
@@ -40,7 +40,7 @@ _IMPROVES = r"(?i)best|improv|better"
 class Keeper(NamedTuple):
     """Each text can be read in the frame that runs the loop."""
 
-    place: Place  # of the statement in the loop: the assignment, or the call that leads to it
+    place: SourceLine  # of the statement in the loop: the assignment, or the call that leads to it
     target: str
     sources: list[str]  # the variables that it is made from
     best: str | None  # the running best
@@ -57,7 +57,7 @@ class Keeper(NamedTuple):
         return self.target.rpartition("[")[0] if self.is_in_place else self.target
 
 
-def keepers_in(place: Place, frame: FrameType) -> list[Keeper]:
+def keepers_in(place: SourceLine, frame: FrameType) -> list[Keeper]:
     """Those in the outermost loop around the place, and in the functions that this loop calls."""
     loop, found = place.loops[0], []
     for own, target, value, guard in _keeping(place.tree, loop):
@@ -67,11 +67,11 @@ def keepers_in(place: Place, frame: FrameType) -> list[Keeper]:
             found.append(Keeper(own, target, sources, best, candidates, _names(target, value)))
     for call in steps.calls_in([loop]):
         if is_path(call.func):
-            found += _in_callee(Place(place.tree, call.lineno), call, frame)
+            found += _in_callee(SourceLine(place.tree, call.lineno), call, frame)
     return found
 
 
-def _in_callee(caller: Place, call: ast.Call, frame: FrameType) -> Iterator[Keeper]:
+def _in_callee(caller: SourceLine, call: ast.Call, frame: FrameType) -> Iterator[Keeper]:
     """It may keep the model in an attribute of its object, or in a variable of its caller's."""
     owner = ast.unparse(call.func)
     callee = read(owner, frame)
@@ -86,7 +86,7 @@ def _in_callee(caller: Place, call: ast.Call, frame: FrameType) -> Iterator[Keep
         return
     code = function.__code__
     tree = steps.tree_in(code.co_filename, function.__globals__)
-    method = Place(tree, code.co_firstlineno).scope if tree else None
+    method = SourceLine(tree, code.co_firstlineno).scope if tree else None
     if tree is None or not isinstance(method, steps.FUNCTIONS):
         return
     declared = (node for node in ast.walk(method) if isinstance(node, ast.Global | ast.Nonlocal))
@@ -109,7 +109,7 @@ def _in_callee(caller: Place, call: ast.Call, frame: FrameType) -> Iterator[Keep
 
 def _keeping(
     tree: ast.Module, block: ast.stmt
-) -> Iterator[tuple[Place, str, ast.expr, Guard | None]]:
+) -> Iterator[tuple[SourceLine, str, ast.expr, Guard | None]]:
     """The assignments that may keep a model, if there has been an improvement."""
     for statement, node, value in assignments(block):
         target, calls = ast.unparse(node), list(map(steps.called, steps.calls_in([value])))
@@ -119,7 +119,7 @@ def _keeping(
             continue
         if not (re.search(_MODEL, target) or all(re.search(_COPIES, each) for each in calls)):
             continue
-        place = Place(tree, statement.lineno)
+        place = SourceLine(tree, statement.lineno)
         if block is not place.scope and block not in place.loops:
             continue
         tests = place.tests()
@@ -135,7 +135,9 @@ def _names(target: str, value: ast.expr) -> bool:
     return any(re.search(_MODEL, each) for each in (target, *paths_in(value)))
 
 
-def _is_used(place: Place, target: str, value: ast.expr, after: int, blocks: list[ast.AST]) -> bool:
+def _is_used(
+    place: SourceLine, target: str, value: ast.expr, after: int, blocks: list[ast.AST]
+) -> bool:
     """Whether a later line restores or saves it. Any use counts for what is named as a model."""
     word = re.findall(r"\w+", target.partition("[")[0])[-1]
     if "." in target:  # another method may use it

@@ -23,7 +23,7 @@ class Guard(NamedTuple):
     best: str | None  # `None` if no variable holds it, as in `min(history)`
 
 
-class Place:
+class SourceLine:
     """A line of the user's code, within its function or module."""
 
     def __init__(self, tree: ast.Module, line: int) -> None:
@@ -75,7 +75,7 @@ class Place:
             candidates = [each for each in paths_in(value) if each in paths and each not in bests]
             if not (bests and candidates):
                 continue
-            if _chooses(value) or Place(self.tree, statement.lineno).tests():
+            if _chooses(value) or SourceLine(self.tree, statement.lineno).tests():
                 return Guard(test.lineno, candidates[0], bests[0])
         for one, other in ((test.left, test.comparators[0]), (test.comparators[0], test.left)):
             if ast.unparse(one) in paths and isinstance(other, ast.Call) and _chooses(other):
@@ -103,7 +103,7 @@ class Place:
         """Whether only that line is under a test such as `epoch % 10 == 0`."""
         if not any(spans(loop, report) for loop in self.loops):
             return False
-        return not Place(self.tree, report)._intervals() <= self._intervals()
+        return not SourceLine(self.tree, report)._intervals() <= self._intervals()
 
     def _intervals(self) -> set[str]:
         nodes = (node for test in self.tests() for node in ast.walk(test))

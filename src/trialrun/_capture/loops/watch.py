@@ -16,7 +16,7 @@ from typing import Any
 
 from trialrun._capture import stack, steps
 from trialrun._capture.loops.keepers import Keeper, keepers_in
-from trialrun._capture.loops.source import Guard, Place, paths_in, spans
+from trialrun._capture.loops.source import Guard, SourceLine, paths_in, spans
 from trialrun._capture.loops.values import is_separate, read, read_number
 from trialrun._search.score.model_events import IN_MEMORY, ModelEvent, Use
 
@@ -27,7 +27,7 @@ Site = tuple[CodeType, int]  # a line
 
 
 @dataclass
-class _Kept:
+class _KeptCopy:
     """The state of one keeper in one call of its function."""
 
     keeper: Keeper
@@ -54,10 +54,10 @@ class LoopWatch:
         """`catch_up` returns once the lines printed so far have their times."""
         self._followed, self._catch_up, self._add = set(followed), catch_up, add
         self._words = [re.findall(r"[^\W_]+", name.lower()) for name in self._followed if name]
-        self._places: dict[Site, Place | None] = {}
+        self._places: dict[Site, SourceLine | None] = {}
         self._guards: dict[tuple[Site, bool], Guard | None] = {}
         self._keepers: dict[tuple[CodeType, int], list[Keeper]] = {}  # by their loop's line
-        self._kept: dict[tuple[int, str], _Kept] = {}  # by the frame's id and the variable
+        self._kept: dict[tuple[int, str], _KeptCopy] = {}  # by the frame's id and the variable
         # The lines that have reported a followed metric, and those that have reported any number.
         self._reporting: tuple[dict[CodeType, set[int]], ...] = {}, {}
         self._compared: dict[str, set[tuple[CodeType, str]]] = {}  # each guard's variables
@@ -123,14 +123,14 @@ class LoopWatch:
         while self._kept:
             self._look_at(self._kept.popitem()[1], is_running=False)
 
-    def _place(self, frame: FrameType) -> Place | None:
+    def _place(self, frame: FrameType) -> SourceLine | None:
         site = frame.f_code, frame.f_lineno
         if site not in self._places:
             tree = steps.tree_of(frame)
-            self._places[site] = Place(tree, frame.f_lineno) if tree else None
+            self._places[site] = SourceLine(tree, frame.f_lineno) if tree else None
         return self._places[site]
 
-    def _guard(self, frame: FrameType, place: Place, by_argument: bool) -> Guard | None:
+    def _guard(self, frame: FrameType, place: SourceLine, by_argument: bool) -> Guard | None:
         """`by_argument`: the function that it calls may be told, as in `save(state, is_best)`."""
         key = (frame.f_code, frame.f_lineno), by_argument
         if key not in self._guards:
@@ -138,14 +138,14 @@ class LoopWatch:
             self._guards[key] = place.guard_among([*place.tests(), *arguments])
         return self._guards[key]
 
-    def _precedes(self, code: CodeType, place: Place) -> bool | None:
+    def _precedes(self, code: CodeType, place: SourceLine) -> bool | None:
         """`None` unless the lines that may report the objective agree."""
         for lines in self._reporting:
             if orders := set(map(place.precedes, lines.get(code, ()))) - {None}:
                 return orders.pop() if len(orders) == 1 else None
         return None
 
-    def _is_oftener(self, code: CodeType, place: Place) -> bool:
+    def _is_oftener(self, code: CodeType, place: SourceLine) -> bool:
         return any(map(place.is_oftener_than, self._reporting[0].get(code, ())))
 
     def _find_keepers(self, frame: FrameType) -> None:
@@ -162,10 +162,10 @@ class LoopWatch:
             if known is None or not _is_in_loop(known):
                 if known is not None:
                     self._look_at(known, is_running=True)
-                kept = self._kept[key] = _Kept(keeper, frame, threading.get_ident())
+                kept = self._kept[key] = _KeptCopy(keeper, frame, threading.get_ident())
                 self._compared[kept.guard] = {(frame.f_code, each) for each in keeper.candidates}
 
-    def _look_at(self, kept: _Kept, is_running: bool) -> None:
+    def _look_at(self, kept: _KeptCopy, is_running: bool) -> None:
         keeper, frame = kept.keeper, kept.frame
         model, value = read(keeper.variable, frame), read_number(keeper.best, frame)
         if model is None or (isinstance(model, int | float | str) and not keeper.is_named_a_model):
@@ -185,7 +185,7 @@ class LoopWatch:
         while kept.is_separate and kept.unsure:
             self._add(kept.unsure.pop(0))
 
-    def _kept_event(self, kept: _Kept) -> ModelEvent:
+    def _kept_event(self, kept: _KeptCopy) -> ModelEvent:
         place, code = kept.keeper.place, kept.frame.f_code
         self._catch_up()
         return ModelEvent(
@@ -216,5 +216,5 @@ class LoopWatch:
                 self._add(ModelEvent(time.time(), Use.COMPARED, "", guard=guard, value=numbers[0]))
 
 
-def _is_in_loop(kept: _Kept) -> bool:
+def _is_in_loop(kept: _KeptCopy) -> bool:
     return spans(kept.keeper.place.loops[0], kept.frame.f_lineno)

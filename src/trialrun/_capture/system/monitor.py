@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from trialrun._log import logger
 from trialrun._store.attempt import Attempt
 from trialrun._store.json import dumps
 
@@ -49,7 +50,7 @@ class SystemMonitor:
         self._kills.append(oom_kills())
 
     def sample(self) -> None:
-        with self._attempt.warn.guard("system readings"):
+        with logger.guard("system readings", self._attempt.log):
             if not (values := self._read()):
                 return
             with self._lock:
@@ -68,7 +69,7 @@ class SystemMonitor:
                     self._write()
 
     def close(self) -> None:
-        with self._lock, self._attempt.warn.guard("system readings"):
+        with self._lock, logger.guard("system readings", self._attempt.log):
             _monitors.discard(self)
             if self._peaks:
                 self._write()
@@ -97,7 +98,7 @@ class SystemMonitor:
         from trialrun._capture.system.gpus import gpus_used_by
 
         gpus, self._gpus = self._gpus, None
-        with self._attempt.warn.guard("GPU readings"):
+        with logger.guard("GPU readings", self._attempt.log):
             if gpus is None:
                 return {}
             if new := [gpu for gpu in gpus_used_by(tree.members) if gpu.number not in gpus]:

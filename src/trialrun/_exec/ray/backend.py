@@ -18,6 +18,7 @@ from trialrun._exec.ray.relay import LedgerRelay
 from trialrun._exec.target import Target
 from trialrun._exec.workdir.outputs.collecting import recover
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._run.channel import serve
 from trialrun._run.outcome import Outcome
 from trialrun._store import layout
@@ -162,8 +163,10 @@ class RayWorker:
                 with suppress(self._cluster.ray.exceptions.RayError):
                     left = self._cluster.ray.get(actor.finish.remote(arrived))
                     if left:
-                        attempt.warn(
-                            "node", f"some files of run {attempt.dir.name} are only in {left}."
+                        logger.warning(
+                            f"some files of run {attempt.dir.name} are only in {left}.",
+                            topic="node",
+                            scope=attempt.log,
                         )
                 return cast(Outcome, outcome)
             answers = [serve(job.client, *request)] if request else []

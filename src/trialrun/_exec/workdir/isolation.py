@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trialrun._capture.files import FileRules, file_system_now
-from trialrun._errors import Warner
 from trialrun._exec.event_loop import run_until_exit
 from trialrun._exec.job import Job
 from trialrun._exec.job_process import JobProcess, Starter
@@ -32,6 +31,7 @@ from trialrun._exec.workdir.outside.unseen import UnseenWrites
 from trialrun._exec.workdir.outside.watch import HeldWrites, WriteWatch
 from trialrun._exec.workdir.plan.project import Project
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt, delete_folder
 from trialrun._store.outputs import Outputs
@@ -47,7 +47,6 @@ _REMEDY = "Write to a relative path or to tr.run_dir(), or give --share PATH, or
 class Isolation:
     def __init__(self, project: Project, starter: Starter | None = None) -> None:
         self.project, self._starter = project, starter
-        self.warn = Warner()
         self.hidden: list[str] = []  # what earlier runs left, and no trial may start from
         self._lock = threading.RLock()
         self._open: dict[Workdir, Attempt] = {}
@@ -64,7 +63,7 @@ class Isolation:
     def for_search(self) -> Iterator[None]:
         """Meanwhile, later trials get what earlier ones downloaded, and their copies."""
         project, store = self.project, self._scratch.path / "downloads"
-        self._downloads = Downloads(store, project.cwd, project.runs, self.warn)
+        self._downloads = Downloads(store, project.cwd, project.runs)
         try:
             yield
         finally:
@@ -180,10 +179,11 @@ class Isolation:
             else:
                 collect(attempt, workdir.baseline, rules, changes)
         except OSError as error:
-            attempt.warn(
-                "files",
+            logger.warning(
                 f"could not move the files of run {attempt.dir.name} into its record ({error}). "
                 f"They are in {workdir.home}.",
+                topic="files",
+                scope=attempt.log,
             )
             return None
         self._release(workdir, changes)
@@ -203,7 +203,7 @@ class Isolation:
             return
         with self._lock:
             for workdir, attempt in self._open.items():
-                with attempt.warn.guard("the shared paths"):
+                with logger.guard("the shared paths", attempt.log):
                     self._adoptions[workdir].withdraw()
                     for path in self.project.shared:
                         private = workdir.private(path)
@@ -258,10 +258,11 @@ class Isolation:
                 if adoption.publish(changes.files[real], real, was_linked):
                     del changes.files[real]
                 else:
-                    self.warn(
-                        real,
+                    logger.warning(
                         f"{real} is shared, and several trials made it at once. The project has "
                         "the first one's; each of the others is in its trial's record.",
+                        topic=real,
+                        scope=self,
                     )
             for real in filter(project.is_shared, changes.folders):
                 os.makedirs(real, exist_ok=True)

@@ -12,8 +12,9 @@ from typing import Any
 
 from trialrun._capture.snapshot import Snapshot
 from trialrun._capture.source import CODE, CONFIG
-from trialrun._errors import TrialrunError, UsageError, say
+from trialrun._errors import TrialrunError, UsageError
 from trialrun._lifecycle import State
+from trialrun._log import logger
 from trialrun._study.inputs import variables
 from trialrun._study.inputs.absences import Absences
 from trialrun._study.inputs.comparing import Difference, TrialWrites, difference
@@ -80,7 +81,7 @@ class InputWatch:
                     f"comparable: {said}. {self._ways_on()}"
                 )
             if said:
-                say(f"accepted for study {self._name!r}: {said}.")
+                logger.info(f"accepted for study {self._name!r}: {said}.")
             if self._accepts:
                 self._vouched.update(changes)
             if work:

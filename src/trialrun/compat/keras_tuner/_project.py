@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from trialrun._api.managing import archive, purge
-from trialrun._errors import UsageError, say
+from trialrun._errors import UsageError
 from trialrun._flags.flag import Flag
+from trialrun._log import logger
 from trialrun._loop.models import is_keras_model, load_all, save_all
 from trialrun._store.catalog import Catalog
 from trialrun._store.layout import StrPath, runs_root
@@ -45,7 +46,9 @@ class TunerProject:
                 purge(archive(records, dir=root), dir=root)
             folder.delete()
         elif not (overwrite or folder.exists()) and (root / "oracle.json").exists():
-            say(f"the trials that KerasTuner itself left in {root} are neither read nor changed.")
+            logger.info(
+                f"the trials that KerasTuner itself left in {root} are neither read nor changed."
+            )
 
     def get_trial_dir(self, trial_id: str) -> str:
         return str(self.oracle.get_trial(trial_id)._folder)

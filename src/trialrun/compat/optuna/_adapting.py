@@ -4,7 +4,7 @@ import inspect
 from functools import wraps
 from typing import Any
 
-from trialrun._errors import Warner
+from trialrun._log import logger
 from trialrun.compat._forwarding import original
 from trialrun.compat.optuna._mirror import copy_of
 from trialrun.compat.optuna._results import Results
@@ -20,14 +20,14 @@ PACKAGES = (
 )
 _OWN_STUDIES = ("OptunaSearchCV", "LightGBMTuner", "LightGBMTunerCV", "train")
 
-_warn = Warner()
-
 
 def adapt(name: str, found: Any) -> Any:
     """Callbacks work on our studies as they are. A function is given a copy of the study."""
     original("optuna.trial").BaseTrial.register(Trial)  # `TorchDistributedTrial` checks for it
     if name.rpartition(".")[2] in _OWN_STUDIES:
-        _warn(name, f"{name} creates a study of Optuna's own, which trialrun does not record.")
+        logger.warning(
+            f"{name} creates a study of Optuna's own, which trialrun does not record.", topic=name
+        )
     if not inspect.isfunction(found):
         return found
 

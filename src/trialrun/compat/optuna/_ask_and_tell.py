@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 from trialrun import pruners as native_pruners
 from trialrun._api.study import Study as NativeStudy
 from trialrun._errors import Pruned, UsageError
+from trialrun._log import logger
 from trialrun._run.run import state_of
 from trialrun._search.capabilities import Capability
 from trialrun._store.layout import new_id
@@ -77,7 +78,7 @@ class AskAndTell(Results):
         options = {"sampler": sampling.sampler, "seed": sampling.seed, "space": sampling.space}
         super().__init__(NativeStudy(name, pruner=self._advice, dir=root, **goal, **options))
         self._coordinator = cast(Coordinator, self.native._coordinator)
-        self._coordinator.warn.silence("restart")  # steps may come in any order
+        logger.silence("restart", self._coordinator)  # steps may come in any order
         self._open: dict[int, Trial] = {}
         self._watch = ObjectiveWatch(self._coordinator)
         self._storage = _Storage(self._open)

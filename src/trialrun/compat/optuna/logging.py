@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 from logging import CRITICAL, DEBUG, ERROR, FATAL, INFO, WARN, WARNING, Logger, getLogger
 
-from trialrun._errors import say
+from trialrun._log import logger
 from trialrun.compat._refusal import refusing
 
 __all__ = ["CRITICAL", "DEBUG", "ERROR", "FATAL", "INFO", "WARN", "WARNING"]
@@ -55,11 +55,11 @@ def _inform(message: str) -> None:
     if _settings.verbosity > INFO:
         return
     if _settings.prints:
-        say(message)
-    logger = getLogger("optuna")
-    record = logger.makeRecord(logger.name, INFO, __file__, 0, message, (), None)
+        logger.info(message)
+    theirs = getLogger("optuna")
+    record = theirs.makeRecord(theirs.name, INFO, __file__, 0, message, (), None)
     optunas = getattr(sys.modules.get("optuna.logging"), "_default_handler", None)
-    handlers = list(logger.handlers)
+    handlers = list(theirs.handlers)
     if _settings.propagates:
         handlers += getLogger().handlers
     for handler in handlers:

@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from trialrun._api.study import Study as NativeStudy
-from trialrun._errors import Exhausted, FlagError, Pruned, Rejected, UsageError, warn
+from trialrun._errors import Exhausted, FlagError, Pruned, Rejected, UsageError
 from trialrun._exec.devices import usable_cores
+from trialrun._log import logger
 from trialrun._run.run import state_of
 from trialrun._store.layout import runs_root
 from trialrun._store.studies import study_names
@@ -100,7 +101,7 @@ class Study(AskAndTell):
                 if self._coordinator.config.exhaustive:
                     logging._inform(str(end))
                 else:
-                    warn(str(end))
+                    logger.warning(str(end))
             except BaseException:
                 self.stop()
                 raise

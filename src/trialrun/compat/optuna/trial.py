@@ -8,8 +8,9 @@ from datetime import datetime
 from random import Random
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
-from trialrun._errors import Rejected, UsageError, warn
+from trialrun._errors import Rejected, UsageError
 from trialrun._flags.flag import canonical
+from trialrun._log import logger
 from trialrun._run.run import Run, state_of
 from trialrun._search.domains import Domain, Range
 from trialrun._study.running_trial import RunningTrial
@@ -207,7 +208,7 @@ class Trial(Described):
             if value in choices:
                 value = labels[choices.index(value)]
         elif not range["low"] <= value <= range["high"] and name not in self._client._pinned:
-            warn(f"parameter {name!r} was given {value!r}, which is out of its range.")
+            logger.warning(f"parameter {name!r} was given {value!r}, which is out of its range.")
         self._client.pin(name, to_jsonable(value))
 
     def _declare(self, name: str, kind: str, **range: Any) -> Any:

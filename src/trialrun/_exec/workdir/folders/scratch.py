@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from trialrun._errors import say
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.guard import replaced
+from trialrun._log import logger
 from trialrun._store import layout, liveness
 from trialrun._store.attempt import delete_folder, open_up
 from trialrun._store.written import stamp_at
@@ -91,7 +91,9 @@ def _save_originals(scratch: Path) -> None:
                     links.put(copy, store + real)
                     saved.append(real)
     if saved:
-        say(f"{some(saved)} changed since a command that was killed. What it held is in {store}.")
+        logger.info(
+            f"{some(saved)} changed since a command that was killed. What it held is in {store}."
+        )
 
 
 def _is_abandoned(folder: Path) -> bool:

@@ -11,6 +11,7 @@ from trialrun._capture.used_so_far import flags_used
 from trialrun._capture.writes import WRITES, Change
 from trialrun._exec.workdir.guard.ledger import Ledger, Touch
 from trialrun._flags.flag import canonical
+from trialrun._log import logger
 from trialrun._run import active
 
 
@@ -37,7 +38,7 @@ class OriginNotes:
             if is_outside and is_downloading():
                 self._ledger.note(Touch.DOWNLOADS, path)
             return
-        with run.log.warn.guard("what its files depend on"):
+        with logger.guard("what its files depend on", run.log):
             flags = list(map(canonical, run.resolver.received))
             self._note(path, change, is_outside, flags, run.client.searched)
 
@@ -77,7 +78,7 @@ class OriginNotes:
             self._journal.note("program")
         if kind != "fetcher":
             return
-        with run.log.warn.guard("what its files depend on"):
+        with logger.guard("what its files depend on", run.log):
             self._journal.note("fetcher")
             for name in of_write(map(canonical, run.resolver.received)).flags:
                 self._journal.note("fetcher", name)

@@ -80,7 +80,7 @@ class Listener:
             go_on = error is None
             fcntl.ioctl(self.descriptor, _SEND, struct.pack("QqiI", id, 0, -(error or 0), go_on))
 
-    def _decide(self, pid: int, call: syscalls.Call, arguments: list[int]) -> int | None:
+    def _decide(self, pid: int, call: syscalls.Syscall, arguments: list[int]) -> int | None:
         """The call's error number, 0 if it has been done here, or `None` to let it go on."""
         flags = 0 if call.flags is None else arguments[call.flags]
         try:

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from trialrun._capture.files import FileRules
 from trialrun._capture.walk import capped
-from trialrun._errors import TrialrunError, say
+from trialrun._errors import TrialrunError
 from trialrun._exec.workdir.folders.changes import TREE, Baseline, Changes
 from trialrun._exec.workdir.folders.scratch import discard
 from trialrun._exec.workdir.links import is_stand_in, is_within
+from trialrun._log import logger
 from trialrun._store import layout
 from trialrun._store.attempt import Attempt
 from trialrun._store.outputs import Outputs, name_in_record, renew_files
@@ -55,7 +56,7 @@ def collect(
             target = Path(rules.aside, name_in_record(path))
             target.parent.mkdir(parents=True, exist_ok=True)
             _move(changes.files[reals[path]], target, home, baseline, Path(rules.aside))
-        say(f"the files that the record leaves out are in {os.path.relpath(rules.aside)}.")
+        logger.info(f"the files that the record leaves out are in {os.path.relpath(rules.aside)}.")
     if left_out:
         attempt.log.set(left_out={"files": capped(left_out)})
 

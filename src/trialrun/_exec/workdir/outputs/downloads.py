@@ -15,11 +15,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trialrun._capture.files import is_in_data_folder
-from trialrun._errors import TrialrunError, Warner
+from trialrun._errors import TrialrunError
 from trialrun._exec.job import Job
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.outputs import evidence
 from trialrun._lifecycle import Ending
+from trialrun._log import logger
 from trialrun._store import layout
 from trialrun._store.labels import set_labels
 from trialrun._store.written import stamp_at
@@ -57,8 +58,8 @@ class _Gift:
 class Downloads:
     """Paths are relative to the working folder."""
 
-    def __init__(self, store: Path, cwd: str, runs: str, warn: Warner) -> None:
-        self._store, self._cwd, self._warn = store, cwd, warn
+    def __init__(self, store: Path, cwd: str, runs: str) -> None:
+        self._store, self._cwd = store, cwd
         self._refuted = Path(runs, layout.CACHE, "flag-dependent-files")
         self._lock = threading.Lock()
         self._files: dict[str, _File] = {}
@@ -220,7 +221,11 @@ class Downloads:
         self._private.update(paths)
         for path in paths:
             self._let_go(path)
-        self._warn("download", f"each trial now makes {some(paths)} for itself: {why}. {_REMEDY}")
+        logger.warning(
+            f"each trial now makes {some(paths)} for itself: {why}. {_REMEDY}",
+            topic="download",
+            scope=self,
+        )
 
     def _refute(self, job: Job, paths: list[str]) -> None:
         """These files differ where the evidence said that they would not."""

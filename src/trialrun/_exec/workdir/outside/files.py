@@ -26,6 +26,7 @@ from trialrun._exec.workdir.guard.write_guard import GuardRules
 from trialrun._exec.workdir.links import is_within, real_path
 from trialrun._exec.workdir.outside.watch import Loss, WriteWatch
 from trialrun._flags.flag import canonical
+from trialrun._log import logger
 from trialrun._run.protocol import FileRead
 from trialrun._store.attempt import Attempt
 from trialrun._store.labels import set_labels
@@ -70,7 +71,7 @@ class OutsideFiles:
         if text in self._users:
             return text, self._users[text]
         private, linked = text, len(self._workdir.mirror.linked)
-        with self._attempt.warn.guard(f"the files under {text}"):
+        with logger.guard(f"the files under {text}", self._attempt.log):
             private = self._placed(name, text)
             self._users[private] = text
         if len(self._workdir.mirror.linked) > linked:
@@ -81,7 +82,7 @@ class OutsideFiles:
         """Before the job starts."""
         workdir = self._workdir
         self._watch.begin(self._run, self.ledger)
-        with self._attempt.warn.guard("the folders beside the project"):
+        with logger.guard("the folders beside the project", self._attempt.log):
             for path in filter(self._project.may_be_private, self._watch.paths_beside(workdir)):
                 if workdir.upper(os.path.realpath(path)) or _is_code_or_settings(path):
                     continue
@@ -94,7 +95,7 @@ class OutsideFiles:
         real = os.path.realpath(path)
         if real not in self._computed and self._project.is_exposed(real):
             self._computed[real] = None
-            with self._attempt.warn.guard(f"the files under {path}"):
+            with logger.guard(f"the files under {path}", self._attempt.log):
                 self._watch.add_place(self._run, real)
 
     def check_read(self, read: FileRead) -> None:
@@ -140,10 +141,10 @@ class OutsideFiles:
 
     def put_back(self) -> None:
         """Once the job has ended, however it did."""
-        with self._attempt.warn.guard("the files that it changed unseen"):
+        with logger.guard("the files that it changed unseen", self._attempt.log):
             for loss in self._take_losses()[:_MOST_FOLLOWED]:  # if `finish` was not reached
-                self._attempt.warn(loss.path, self._described(loss))
-        with self._attempt.warn.guard("the files that its downloads replaced"):
+                logger.warning(self._described(loss), topic=loss.path, scope=self._attempt.log)
+        with logger.guard("the files that its downloads replaced", self._attempt.log):
             self.ledger.put_back()
 
     def check_writes(self, pid: int) -> None:
@@ -168,7 +169,7 @@ class OutsideFiles:
             self._stop(self._described(losses[0]), losses[0].path)
         if self._is_trial:
             self._check_native_reads()
-        with self._attempt.warn.guard("the files that it read"):
+        with logger.guard("the files that it read", self._attempt.log):
             self._log_native_reads()
 
     def _check_native_reads(self) -> None:

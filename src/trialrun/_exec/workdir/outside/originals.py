@@ -5,9 +5,10 @@ import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from trialrun._errors import FlagError, say
+from trialrun._errors import FlagError
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.folders.scratch import Scratch
+from trialrun._log import logger
 from trialrun._store.made import is_checkpoint, is_model
 
 COPIED_BYTES = 256 * 2**20  # of files that a trial has no link to, unless they are models
@@ -43,7 +44,7 @@ class Originals:
                 f"{remedy}. Or give --dir on a larger disk, or --in-place."
             )
         if size > _ANNOUNCED_BYTES:
-            say(
+            logger.info(
                 f"keeping a copy of {shown} ({size / 1e9:.3g} GB) until the command ends, as this "
                 f"system cannot guard every write. {remedy} to skip that."
             )

@@ -1,0 +1,29 @@
+"""What the watchers of changed flags share."""
+
+from __future__ import annotations
+
+from collections.abc import Sized
+from typing import TYPE_CHECKING, Any
+
+from trialrun._run.protocol import ABSENT
+from trialrun._values.conversion import format_value, to_jsonable
+
+if TYPE_CHECKING:
+    pass
+
+DOUBTS = "doubts"  # in the job's temporary folder: the replacements that its children must trace
+_LONGEST_VALUE = 500  # characters; an object with a longer text is not a setting
+
+
+def as_setting(value: Any) -> Any:
+    """`ABSENT` for data or an object, which a script may keep under the name of the flag for it."""
+    dimensions = getattr(
+        value, "ndim", int(isinstance(value, Sized) and not isinstance(value, str))
+    )
+    if dimensions and (dimensions > 1 or len(value) > 100):
+        return ABSENT
+    text = format_value(plain := to_jsonable(value))
+    has_own_text = any("__str__" in vars(each) for each in type(value).__mro__[:-1])
+    if isinstance(plain, str) and not has_own_text:  # an object that was built from the flag
+        return ABSENT
+    return plain if len(text) <= _LONGEST_VALUE and "\n" not in text else ABSENT
