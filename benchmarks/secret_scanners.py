@@ -33,7 +33,7 @@ Scanner = Callable[[Path], set[str]]
 
 
 def trialrun() -> Scanner:
-    from trialrun._store.secret_search import in_file
+    from trialrun._store.masking.search import in_file
 
     return lambda path: set(in_file(path.read_text(errors="replace"), code=True))
 

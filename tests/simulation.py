@@ -3,7 +3,7 @@
 import math
 
 from trialrun import pruners, samplers
-from trialrun._study.proposals import propose
+from trialrun._study.trials.proposals import propose
 from trialrun.samplers import Range, Search, Trial
 
 UNIT = Range(0.0, 1.0)

@@ -53,11 +53,11 @@ if TYPE_CHECKING:
     from trialrun._run.flags import Flags as Flags
     from trialrun._run.hp import HyperParameters as HyperParameters
     from trialrun._run.run import Run as Run
-    from trialrun._store.diff import Diff as Diff
-    from trialrun._store.history import History as History
-    from trialrun._store.media import MediaItem as MediaItem
+    from trialrun._store.catalog.diff import Diff as Diff
+    from trialrun._store.catalog.tables import Records as Records
+    from trialrun._store.read.history import History as History
+    from trialrun._store.read.media import MediaItem as MediaItem
     from trialrun._store.record import Record as Record
-    from trialrun._store.tables import Records as Records
     from trialrun._tabular.trained import Trained as Trained
 
 # Each public name is loaded from its module at first use, so that `import trialrun` costs nothing.
@@ -81,11 +81,11 @@ _HOMES = {
     "_run.flags": ("Flags",),
     "_run.hp": ("HyperParameters",),
     "_run.run": ("Run",),
-    "_store.diff": ("Diff",),
-    "_store.history": ("History",),
-    "_store.media": ("MediaItem",),
+    "_store.catalog.diff": ("Diff",),
+    "_store.read.history": ("History",),
+    "_store.read.media": ("MediaItem",),
     "_store.record": ("Record",),
-    "_store.tables": ("Records",),
+    "_store.catalog.tables": ("Records",),
 }
 _PACKAGES = ("hooks", "integrations", "pruners", "samplers")
 

@@ -18,6 +18,10 @@ _HOMES = {
     "trialrun._space.domains": "trialrun._search.domains",
     "trialrun._space.flag": "trialrun._flags.flag",
     "trialrun._space.search": "trialrun._search.search",
+    "trialrun._store.diff": "trialrun._store.catalog.diff",
+    "trialrun._store.history": "trialrun._store.read.history",
+    "trialrun._store.media": "trialrun._store.read.media",
+    "trialrun._store.tables": "trialrun._store.catalog.tables",
     "trialrun.hooks._goal": "trialrun.hooks._patience",
 }
 

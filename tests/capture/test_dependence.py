@@ -6,7 +6,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from trialrun._capture import dependence
+from trialrun._capture.analysis import dependence
 
 SAVE = """
 def save(*given):

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import trialrun as tr
-from trialrun._flags.config_file import ConfigFile
+from trialrun._flags.files.config_file import ConfigFile
 from trialrun._flags.nested import leaves
 
 FILES = {

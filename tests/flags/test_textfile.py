@@ -3,7 +3,7 @@
 import pytest
 
 from trialrun._errors import UsageError
-from trialrun._flags.textfile import encode_like, read_text
+from trialrun._flags.files.textfile import encode_like, read_text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

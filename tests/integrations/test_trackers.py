@@ -8,7 +8,7 @@ import pytest
 
 import trialrun as tr
 from trialrun._search.objective import Objective
-from trialrun._study.results import read_result
+from trialrun._study.scores.results import read_result
 
 pytestmark = pytest.mark.usefixtures("offline")
 

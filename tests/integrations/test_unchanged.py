@@ -148,7 +148,7 @@ seen = [json.loads(model.get_metadata()[name]) for name in ("params", "output_op
 def test_reading_event_files_imports_no_framework(project):
     code = """
         import sys
-        from trialrun._capture.event_reader import event_class
+        from trialrun._capture.tensorboard.event_reader import event_class
         assert event_class()(step=3).step == 3
         assert not {"torch", "tensorflow", "tensorboardX"} & sys.modules.keys()
     """

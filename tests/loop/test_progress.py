@@ -7,7 +7,7 @@ import sys
 import pexpect
 
 import trialrun as tr
-from trialrun._store.terminal_text import folded
+from trialrun._store.read.terminal_text import folded
 
 SCRIPT = """
     import itertools, time, trialrun as tr

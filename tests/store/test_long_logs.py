@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 import trialrun as tr
-from trialrun._store import cursor, metric_stats, point_cache
-from trialrun._store.attempt import Attempt
-from trialrun._store.secrets import Secrets
+from trialrun._store.masking.secrets import Secrets
+from trialrun._store.read import cursor, metric_stats, point_cache
+from trialrun._store.write.attempt import Attempt
 from trialrun._web.data.tail import RunTailer
 
 

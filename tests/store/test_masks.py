@@ -9,8 +9,8 @@ from harness import wait_for
 
 import trialrun as tr
 from trialrun._api.secret_options import snapshot_of
-from trialrun._exec.find_target import find_script
-from trialrun._store.secrets import Secrets
+from trialrun._exec.targets.find_target import find_script
+from trialrun._store.masking.secrets import Secrets
 
 PARSER = """
 import argparse

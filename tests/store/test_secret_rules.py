@@ -7,10 +7,10 @@ import re
 import pytest
 
 from trialrun._capture.console_writer import ConsoleLog
-from trialrun._capture.source import read_source
+from trialrun._capture.snapshot.source import read_source
 from trialrun._store import layout
-from trialrun._store.attempt import Attempt
-from trialrun._store.secrets import Secrets, has_mask
+from trialrun._store.masking.secrets import Secrets, has_mask
+from trialrun._store.write.attempt import Attempt
 
 SECRET = "Vb72mQx90Lkw"
 LONG = SECRET * 3

@@ -8,8 +8,8 @@ import pytest
 from harness import wait_for
 
 import trialrun as tr
-from trialrun._store.secret_rules import holds_secret
-from trialrun._store.secrets import Secrets
+from trialrun._store.masking.rules import holds_secret
+from trialrun._store.masking.secrets import Secrets
 
 
 def stored(project):

@@ -11,8 +11,8 @@ import pytest
 from harness import wait_for
 
 import trialrun as tr
-from trialrun._store.attempt import Attempt
-from trialrun._store.secrets import Secrets
+from trialrun._store.masking.secrets import Secrets
+from trialrun._store.write.attempt import Attempt
 
 
 def record(name=None, flags=None, dir=None, **metrics):
@@ -126,8 +126,8 @@ def test_a_run_on_another_machine_is_judged_by_its_heartbeat():
 KILLED_AS_IT_CLAIMS = """
     import os, sys
     import trialrun as tr
-    from trialrun._store.attempt import Attempt
-    from trialrun._store.secrets import Secrets
+    from trialrun._store.write.attempt import Attempt
+    from trialrun._store.masking.secrets import Secrets
 
     folder, calls = tr.get().dir, iter(range(int(sys.argv[1])))
 

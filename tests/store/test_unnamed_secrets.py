@@ -5,7 +5,7 @@ import json
 import pytest
 
 import trialrun as tr
-from trialrun._store.secrets import Secrets
+from trialrun._store.masking.secrets import Secrets
 
 KEY, OTHER = "u7GkQ2xVn9LbT4rWz1Hc", "Zp3Kd8sWq5NvB1xRt6MhY0cLf"
 HEX, UUID = "9f3c71d2b8e04a56c1f7d39b20e8a64c", "3f1c9b2e-7a41-4c08-9d55-e2b7a6c1f904"

@@ -8,7 +8,7 @@ from textwrap import dedent, indent
 import pytest
 
 import trialrun as tr
-from trialrun._capture.program_caches import caches_in_another_language
+from trialrun._capture.analysis.program_caches import caches_in_another_language
 from trialrun._errors import UsageError
 
 HEAD = """

@@ -12,7 +12,7 @@ import trialrun as tr
 from trialrun._study.inputs import watch
 from trialrun._study.inputs.meaning import meaning_of
 from trialrun._study.inputs.variables import variables_in
-from trialrun._study.state import state_of
+from trialrun._study.reporting.state import state_of
 
 TRAIN = """
     import json, os

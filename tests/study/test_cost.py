@@ -10,7 +10,7 @@ import trialrun as tr
 from trialrun import pruners, samplers
 from trialrun._gp.stopping_rule import TrialForecast
 from trialrun._search.search import Cost, OutOfTime
-from trialrun._study.costs import Costs, split_cost
+from trialrun._study.trials.costs import Costs, split_cost
 
 
 def timed_search(seconds_left, startup=0.0):

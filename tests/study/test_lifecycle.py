@@ -7,7 +7,7 @@ import pytest
 
 import trialrun as tr
 from trialrun._search.search import Cost
-from trialrun._study.costs import split_cost
+from trialrun._study.trials.costs import split_cost
 
 
 def ending_in_turn(*errors):

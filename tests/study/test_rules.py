@@ -8,7 +8,7 @@ import pytest
 from harness import wait_for
 
 import trialrun as tr
-from trialrun._store import attempt, events
+from trialrun._store.write import attempt, events
 
 
 def tune(function, **options):

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 import trialrun as tr
 from trialrun._capture.printed.reader import PrintedMetrics
+from trialrun._flags.files.yaml_file import file_flags
 from trialrun._flags.flag import Flag, FlagValue
 from trialrun._flags.ranges import RangeSpec, read_spec
-from trialrun._flags.yaml_file import file_flags
 from trialrun._search.domains import Range
-from trialrun._store import cursor
-from trialrun._study.candidates import read_candidates
+from trialrun._store.read import cursor
+from trialrun._study.space.candidates import read_candidates
 from trialrun._values.conversion import format_value, identity
 from trialrun._values.expression import compile_expression
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from web_charts import chart_data
 
 import trialrun as tr
-from trialrun._store.cursor import Cursor
+from trialrun._store.read.cursor import Cursor
 from trialrun._store.record import stored
 from trialrun._web.data import catalog_cache, console
 from trialrun._web.data.series import smooth, thin

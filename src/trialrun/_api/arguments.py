@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from trialrun._errors import UsageError
 from trialrun._flags.flag import FlagValue, Given, canonical
 from trialrun._store import layout
-from trialrun._store.labels import as_tags
 from trialrun._store.layout import StrPath
-from trialrun._store.secrets import Secrets
+from trialrun._store.masking.secrets import Secrets
+from trialrun._store.write.labels import as_tags
 from trialrun._values.conversion import to_jsonable
 
 
@@ -29,7 +29,7 @@ class RunConfig(NamedTuple):
 
     def given(self, folders: Iterable[Path]) -> dict[str, FlagValue]:
         """The values in the flags file, overridden by the flags that were given directly."""
-        from trialrun._flags.yaml_file import file_flags
+        from trialrun._flags.files.yaml_file import file_flags
 
         layers = (file_flags(self.flags_file, self.profile, folders), given_flags(self.flags))
         return {canonical(name): each for layer in layers for name, each in layer.items()}

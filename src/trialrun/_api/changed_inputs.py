@@ -12,8 +12,8 @@ from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from trialrun._api.recorded_inputs import RecordedInputs
-from trialrun._capture.reads import FEW_OF_A_KIND
-from trialrun._capture.snapshot import Snapshot
+from trialrun._capture.files.reads import FEW_OF_A_KIND
+from trialrun._capture.snapshot.snapshot import Snapshot
 from trialrun._errors import FlagError
 from trialrun._exec.workdir.links import is_within
 from trialrun._flags.flag import Given, canonical
@@ -21,13 +21,13 @@ from trialrun._lifecycle import Ending
 from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import FileRead, TrialClient
-from trialrun._store.made import Made, Origin, Program, as_text, is_bookkeeping, is_checkpoint
+from trialrun._store.files.made import Made, Origin, Program, as_text, is_bookkeeping, is_checkpoint
+from trialrun._store.files.written import stamp_at
+from trialrun._store.masking.secrets import Secrets
 from trialrun._store.record import Record, stored
-from trialrun._store.secrets import Secrets
-from trialrun._store.written import stamp_at
-from trialrun._study.earlier_files import EarlierFiles, follows
 from trialrun._study.inputs.absences import is_hidden_by
 from trialrun._study.inputs.finding import is_exempt
+from trialrun._study.leftovers.earlier_files import EarlierFiles, follows
 from trialrun._values.formatting import some
 
 if TYPE_CHECKING:

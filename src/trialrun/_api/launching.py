@@ -10,24 +10,24 @@ from trialrun._api.arguments import RunConfig, recording_root, secrets_among
 from trialrun._api.masks import refuse_masks
 from trialrun._api.read_digests import digests_of_reads
 from trialrun._api.secret_options import snapshot_of
-from trialrun._capture.snapshot import Snapshot
+from trialrun._capture.snapshot.snapshot import Snapshot
 from trialrun._errors import FlagError
 from trialrun._exec.config import ExecConfig
-from trialrun._exec.find_target import find_script
 from trialrun._exec.job import Job
-from trialrun._exec.job_process import JobProcess
 from trialrun._exec.process_worker import ProcessWorker
 from trialrun._exec.signals import on_stop
-from trialrun._exec.target import ScriptTarget
+from trialrun._exec.supervision.job_process import JobProcess
+from trialrun._exec.targets.find_target import find_script
+from trialrun._exec.targets.target import ScriptTarget
 from trialrun._flags.flag import FlagValue, Given
 from trialrun._help import with_arguments
 from trialrun._lifecycle import Ending, leaves_no_record
 from trialrun._log import logger
 from trialrun._run.outcome import Cause, Outcome, end_attempt
 from trialrun._run.protocol import TrialClient
-from trialrun._store.attempt import Attempt
 from trialrun._store.layout import StrPath, runs_root
-from trialrun._store.secrets import MASK
+from trialrun._store.masking.secrets import MASK
+from trialrun._store.write.attempt import Attempt
 from trialrun._values.conversion import format_value
 
 if TYPE_CHECKING:
@@ -168,7 +168,7 @@ def supervise(
 
 
 def _has_results(attempt: Attempt) -> bool:
-    from trialrun._store.reader import LogReader
+    from trialrun._store.read.reader import LogReader
 
     return any(LogReader(attempt.dir).blocks())
 

@@ -14,7 +14,7 @@ from trialrun._loop.dispatch import read_hooks
 from trialrun._loop.hook import Hook
 from trialrun._loop.loop import Loop
 from trialrun._run.active import current, is_further_rank
-from trialrun._store.catalog import RunRef
+from trialrun._store.catalog.catalog import RunRef
 from trialrun._tabular.inputs import Inputs
 from trialrun._tabular.network import framework_of, optimizer_name
 from trialrun._tabular.table import Table

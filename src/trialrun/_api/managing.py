@@ -9,13 +9,14 @@ from trialrun._errors import TrialrunError, UsageError
 from trialrun._help import with_arguments
 from trialrun._log import logger
 from trialrun._status import Status
-from trialrun._store import blobs, layout
-from trialrun._store.attempt import delete_folder
-from trialrun._store.catalog import Catalog, RunRef
-from trialrun._store.labels import change_tags, set_labels
+from trialrun._store import layout
+from trialrun._store.catalog.catalog import Catalog, RunRef
+from trialrun._store.catalog.tables import Records
+from trialrun._store.masking.secrets import Secrets
 from trialrun._store.record import Record, read_record, stored
-from trialrun._store.secrets import Secrets
-from trialrun._store.tables import Records
+from trialrun._store.write import blobs
+from trialrun._store.write.attempt import delete_folder
+from trialrun._store.write.labels import change_tags, set_labels
 from trialrun._values.formatting import some
 
 Runs = RunRef | Iterable[RunRef] | None

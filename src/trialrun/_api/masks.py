@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from trialrun._errors import UsageError
-from trialrun._exec.target import ScriptTarget
+from trialrun._exec.targets.target import ScriptTarget
 from trialrun._flags.flag import Given
 from trialrun._store import layout
-from trialrun._store.secrets import MASK, Secrets, has_mask
+from trialrun._store.masking.secrets import MASK, Secrets, has_mask
 
 
 def refuse_masks(script: ScriptTarget, given: Given, secrets: Secrets) -> None:

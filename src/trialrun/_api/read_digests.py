@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from trialrun._capture.snapshot import Snapshot
-from trialrun._capture.source import holds_only_secrets
-from trialrun._store.reader import files_read
-from trialrun._store.written import stamp_at
+from trialrun._capture.snapshot.snapshot import Snapshot
+from trialrun._capture.snapshot.source import holds_only_secrets
+from trialrun._store.files.written import stamp_at
+from trialrun._store.read.reader import files_read
 
 _LEAST_BYTES, _MOST_BYTES = 2**24, 2**31
 _BYTES_PER_SECOND = 2**21  # of the run, so that hashing adds about half a percent to it

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from trialrun._help import with_arguments
-from trialrun._store.catalog import Catalog, RunRef
-from trialrun._store.diff import Diff, compare
+from trialrun._store.catalog.catalog import Catalog, RunRef
+from trialrun._store.catalog.diff import Diff, compare
+from trialrun._store.catalog.tables import Records
 from trialrun._store.layout import StrPath, runs_root
 from trialrun._store.record import Record
-from trialrun._store.tables import Records
 
 
 @with_arguments(

@@ -9,18 +9,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from trialrun._capture import sought
-from trialrun._capture.files import is_in_data_folder
-from trialrun._capture.native import NATIVE
-from trialrun._capture.snapshot import Snapshot
+from trialrun._capture.files import sought
+from trialrun._capture.files.files import is_in_data_folder
+from trialrun._capture.files.native import NATIVE
+from trialrun._capture.snapshot.snapshot import Snapshot
 from trialrun._status import TRAINED
-from trialrun._store.made import MadeList, is_bookkeeping
-from trialrun._store.outputs import Outputs
-from trialrun._store.reader import LogReader
+from trialrun._store.files.made import MadeList, is_bookkeeping
+from trialrun._store.files.outputs import Outputs
+from trialrun._store.files.written import stamp_at
+from trialrun._store.read.reader import LogReader
 from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._store.study_names import StudyKey
-from trialrun._store.written import stamp_at
 from trialrun._study.inputs import variables
 from trialrun._study.inputs.absences import matches_of
 from trialrun._study.inputs.contents import Contents

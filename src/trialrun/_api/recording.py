@@ -10,10 +10,10 @@ from typing import Any
 from trialrun._api.arguments import RunConfig, given_flags, recording_root, secrets_among
 from trialrun._api.secret_options import snapshot_of
 from trialrun._capture.patches import Patches
-from trialrun._capture.snapshot import Snapshot
-from trialrun._exec.find_target import find_script
-from trialrun._exec.in_process import open_run
+from trialrun._capture.snapshot.snapshot import Snapshot
+from trialrun._exec.in_process.runs import open_run
 from trialrun._exec.job import Job
+from trialrun._exec.targets.find_target import find_script
 from trialrun._flags.standalone import main_script
 from trialrun._help import with_arguments
 from trialrun._log import logger
@@ -22,10 +22,10 @@ from trialrun._run.outcome import Outcome, end_attempt
 from trialrun._run.protocol import TrialClient
 from trialrun._run.run import Run
 from trialrun._run.state import RunState
-from trialrun._store.attempt import Attempt
-from trialrun._store.events import scalar
 from trialrun._store.layout import StrPath
-from trialrun._store.secrets import Secrets
+from trialrun._store.masking.secrets import Secrets
+from trialrun._store.write.attempt import Attempt
+from trialrun._store.write.events import scalar
 from trialrun.integrations._registry import activate_results
 
 

@@ -8,15 +8,15 @@ from trialrun._api.arguments import RunConfig, given_flags
 from trialrun._api.changed_inputs import ChangedInputs
 from trialrun._api.launching import recorded, supervise
 from trialrun._api.unmasking import Unmasker
-from trialrun._capture.files import changed_outputs
-from trialrun._capture.snapshot import Snapshot
-from trialrun._capture.source import CONFIG, Source, read_source
+from trialrun._capture.files.files import changed_outputs
+from trialrun._capture.snapshot.snapshot import Snapshot
+from trialrun._capture.snapshot.source import CONFIG, Source, read_source
 from trialrun._errors import UsageError
 from trialrun._exec.config import FOR_RERUN, ExecConfig
-from trialrun._exec.find_target import find_script, of_kind
-from trialrun._exec.job_process import JobProcess
 from trialrun._exec.process_worker import ProcessWorker
-from trialrun._exec.target import ScriptTarget
+from trialrun._exec.supervision.job_process import JobProcess
+from trialrun._exec.targets.find_target import find_script, of_kind
+from trialrun._exec.targets.target import ScriptTarget
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.plan.project import project_of
 from trialrun._flags.flag import FlagValue, Given, canonical
@@ -25,12 +25,12 @@ from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._status import CUT_OFF, Status
 from trialrun._store import layout
-from trialrun._store.attempt import Attempt
-from trialrun._store.catalog import Catalog, RunRef
-from trialrun._store.made import is_bookkeeping
+from trialrun._store.catalog.catalog import Catalog, RunRef
+from trialrun._store.files.made import is_bookkeeping
+from trialrun._store.masking.rules import NUMBER
+from trialrun._store.masking.secrets import MASK
 from trialrun._store.record import Record, initial_flags, stored
-from trialrun._store.secret_rules import NUMBER
-from trialrun._store.secrets import MASK
+from trialrun._store.write.attempt import Attempt
 from trialrun._values.conversion import format_value
 from trialrun._values.formatting import some
 

@@ -9,11 +9,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from trialrun._capture.snapshot import Snapshot
-from trialrun._exec.target import ScriptTarget
+from trialrun._capture.snapshot.snapshot import Snapshot
+from trialrun._exec.targets.target import ScriptTarget
 from trialrun._flags.flag import Given, canonical, option_name
-from trialrun._store.secret_rules import NUMBER, Suspicion, is_secret, is_suspect, suspicion_of
-from trialrun._store.secrets import SHORTEST, Secrets
+from trialrun._store.masking.rules import NUMBER, Suspicion, is_secret, is_suspect, suspicion_of
+from trialrun._store.masking.secrets import SHORTEST, Secrets
 
 _OPTION = r"""["']--?\w[\w-]*["']"""
 # Each matches one declaration, and its names are the words that `_NAME` finds in it.

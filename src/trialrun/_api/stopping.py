@@ -8,12 +8,12 @@ from trialrun._errors import UsageError
 from trialrun._help import with_arguments
 from trialrun._status import Status
 from trialrun._store import layout
-from trialrun._store.catalog import Catalog
+from trialrun._store.catalog.catalog import Catalog
+from trialrun._store.catalog.tables import Records
 from trialrun._store.record import Record
-from trialrun._store.stop_requests import StopRequest, request_stop
 from trialrun._store.studies import STOPPED, StudyFolder
-from trialrun._store.tables import Records
-from trialrun._study.state import state_of
+from trialrun._store.write.stop_requests import StopRequest, request_stop
+from trialrun._study.reporting.state import state_of
 
 _ABOUT_TO_START = 0.3  # seconds in which a trial that was already chosen gets its folder
 

@@ -12,24 +12,24 @@ from trialrun._api.callbacks import Callback, read_callbacks, subscribe
 from trialrun._api.recording import caller_snapshot
 from trialrun._errors import Exhausted, FlagError, UsageError, suggest
 from trialrun._exec.config import listed
-from trialrun._exec.filled_caches import FilledCaches
-from trialrun._exec.in_process import open_run
+from trialrun._exec.in_process.filled_caches import FilledCaches
+from trialrun._exec.in_process.runs import open_run
 from trialrun._help import with_arguments
 from trialrun._lifecycle import Ending, State
 from trialrun._run.outcome import Outcome
 from trialrun._run.run import Run
 from trialrun._search.objective import Objective
-from trialrun._store.catalog import Catalog
+from trialrun._store.catalog.catalog import Catalog
+from trialrun._store.catalog.ranking import front_of, ranking
+from trialrun._store.catalog.tables import Records
 from trialrun._store.layout import StrPath, runs_root
-from trialrun._store.ranking import front_of, ranking
 from trialrun._store.record import Record
 from trialrun._store.studies import StudyFolder, study_names
-from trialrun._store.tables import Records
 from trialrun._study.config import StudyConfig
 from trialrun._study.coordinator import Coordinator
-from trialrun._study.fingerprints import is_masked
 from trialrun._study.inputs import program
-from trialrun._study.results import load_search
+from trialrun._study.scores.results import load_search
+from trialrun._study.space.fingerprints import is_masked
 
 if TYPE_CHECKING:
     import pandas
@@ -157,7 +157,7 @@ class Study:
 
     def summary(self) -> str:
         """The best flags, what pruning saved, which flags mattered, and where to look further."""
-        from trialrun._study.summary_text import describe
+        from trialrun._study.reporting.summary_text import describe
 
         trials = self.trials
         own = self._coordinator

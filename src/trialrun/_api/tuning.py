@@ -15,23 +15,23 @@ from trialrun._api.launching import describe_script, with_flags
 from trialrun._api.study import Constraint, Study, for_function, wrap
 from trialrun._errors import UsageError
 from trialrun._exec.config import ExecConfig
-from trialrun._exec.find_target import find_script
 from trialrun._exec.pool import WorkerPool
-from trialrun._exec.target import FunctionTarget, ScriptTarget, Target
+from trialrun._exec.targets.find_target import find_script
+from trialrun._exec.targets.target import FunctionTarget, ScriptTarget, Target
 from trialrun._flags.flag import Given
 from trialrun._help import with_arguments
 from trialrun._run.run import Run
 from trialrun._store.layout import StrPath, runs_root
 from trialrun._study.config import StudyConfig
 from trialrun._study.coordinator import Coordinator
-from trialrun._study.diagnostics import StudyWarnings
-from trialrun._study.file_warnings import FileWarnings
 from trialrun._study.inputs import program
 from trialrun._study.inputs.absences import is_hidden_by
 from trialrun._study.optimize import OptimizeLoop
-from trialrun._study.reporters import LineReporter, LiveReporter
-from trialrun._study.retention import Retention
-from trialrun._study.state import recording_state
+from trialrun._study.reporting.diagnostics import StudyWarnings
+from trialrun._study.reporting.file_warnings import FileWarnings
+from trialrun._study.reporting.reporters import LineReporter, LiveReporter
+from trialrun._study.reporting.state import recording_state
+from trialrun._study.trials.retention import Retention
 
 if TYPE_CHECKING:
     from trialrun.pruners import Pruner

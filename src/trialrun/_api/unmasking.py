@@ -12,14 +12,14 @@ from itertools import accumulate
 from typing import Any
 
 from trialrun._api.arguments import RunConfig, secrets_among
-from trialrun._capture.source import Source, read_source
+from trialrun._capture.snapshot.source import Source, read_source
 from trialrun._errors import UsageError
-from trialrun._exec.target import ScriptTarget
+from trialrun._exec.targets.target import ScriptTarget
 from trialrun._flags.flag import FlagValue, Given, canonical
 from trialrun._log import logger
+from trialrun._store.masking.rules import is_secret
+from trialrun._store.masking.secrets import MASK, fits, has_mask, name_before
 from trialrun._store.record import Record, stored
-from trialrun._store.secret_rules import is_secret
-from trialrun._store.secrets import MASK, fits, has_mask, name_before
 from trialrun._values.conversion import format_value
 
 _MASK = MASK.encode()

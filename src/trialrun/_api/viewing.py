@@ -14,7 +14,7 @@ from trialrun._api.stopping import stop
 from trialrun._errors import UsageError, suggest
 from trialrun._help import with_arguments
 from trialrun._store import layout
-from trialrun._store.catalog import Catalog, RunRef
+from trialrun._store.catalog.catalog import Catalog, RunRef
 from trialrun._store.record import Record
 from trialrun._web.data.catalog_cache import LiveCatalog
 from trialrun._web.data.study import StudyData

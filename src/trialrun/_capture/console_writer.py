@@ -4,9 +4,9 @@ import os
 from io import FileIO
 
 from trialrun._store import layout
-from trialrun._store.attempt import Attempt
-from trialrun._store.secret_search import Span
-from trialrun._store.secrets import SAMPLE, evident_in, with_masks
+from trialrun._store.masking.search import Span
+from trialrun._store.masking.secrets import SAMPLE, evident_in, with_masks
+from trialrun._store.write.attempt import Attempt
 
 _CONTEXT = 100  # bytes of the previous write, which may hold a secret's name
 _LONGEST = 4000  # of a secret that is held back until it is complete

@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from trialrun._flags.modules import is_installed
+from trialrun._flags.scan.modules import is_installed
 from trialrun._log import logger
 
 _INHERITED = object()

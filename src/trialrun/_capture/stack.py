@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
-from trialrun._flags.modules import frames_from, is_the_users_code
+from trialrun._flags.scan.modules import frames_from, is_the_users_code
 
 
 def callers() -> Iterator[FrameType]:

@@ -11,7 +11,7 @@ from trialrun._flags.flag import Flag
 from trialrun._log import logger
 from trialrun._store.json import strict_json
 from trialrun._store.layout import runs_root
-from trialrun._store.secrets import Secrets
+from trialrun._store.masking.secrets import Secrets
 from trialrun._values.conversion import format_value
 
 
@@ -24,7 +24,7 @@ def flags(words: tuple[str, ...], as_json: bool, **given: Any) -> None:
     Give the flags and arguments that bring in others, such as a configuration file.
     """
     from trialrun._exec.discover_flags import discover_flags
-    from trialrun._exec.find_target import find_script
+    from trialrun._exec.targets.find_target import find_script
     from trialrun.integrations._registry import metric_sources
 
     name, pairs = options.script_and_pairs(words, given)

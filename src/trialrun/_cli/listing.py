@@ -17,14 +17,14 @@ from trialrun._errors import UsageError
 from trialrun._log import logger
 from trialrun._search.objective import Objective
 from trialrun._status import Status
-from trialrun._store.catalog import Catalog, check_limit
+from trialrun._store.catalog.catalog import Catalog, check_limit
+from trialrun._store.catalog.judged import result_scope
+from trialrun._store.catalog.query import Names, value_getter
+from trialrun._store.catalog.ranking import front_of, ranking
+from trialrun._store.catalog.tables import Records, table, write_csv
 from trialrun._store.json import strict_json
-from trialrun._store.judged import result_scope
-from trialrun._store.query import Names, value_getter
-from trialrun._store.ranking import front_of, ranking
 from trialrun._store.record import Record, given_first, stored
 from trialrun._store.studies import StudyFolder
-from trialrun._store.tables import Records, table, write_csv
 from trialrun._values.conversion import identity, split
 from trialrun._values.formatting import format_duration, format_short
 

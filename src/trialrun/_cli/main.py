@@ -12,7 +12,7 @@ def main() -> None:
         process = None
         is_script = not any(word.startswith("--command") for word in sys.argv)
         if sys.argv[1:2] == ["run"] and is_script and sys.platform != "win32":  # start it early
-            from trialrun._exec.job_process import JobProcess
+            from trialrun._exec.supervision.job_process import JobProcess
 
             with suppress(OSError):
                 process = cleanup.enter_context(JobProcess(trial=False))

@@ -17,7 +17,7 @@ from trialrun._log import logger
 
 if TYPE_CHECKING:
     from trialrun._flags.flag import FlagValue
-    from trialrun._store.catalog import Catalog
+    from trialrun._store.catalog.catalog import Catalog
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ def complete_words(ctx: click.Context, param: Any, start: str) -> list[Any]:
     """Complete the script's path, and then the flags that are found in its source."""
     from click.shell_completion import CompletionItem
 
-    from trialrun._exec.find_target import find_script
+    from trialrun._exec.targets.find_target import find_script
 
     words = ctx.params.get("words")
     if not isinstance(words, tuple) or not words:
@@ -205,7 +205,7 @@ def confirm(question: str) -> None:
 
 
 def catalog(dir: str | None) -> Catalog:
-    from trialrun._store.catalog import Catalog
+    from trialrun._store.catalog.catalog import Catalog
     from trialrun._store.layout import runs_root
 
     return Catalog(runs_root(dir), _with_progress)

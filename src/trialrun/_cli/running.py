@@ -10,7 +10,7 @@ from trialrun._cli import options
 from trialrun._lifecycle import Ending
 from trialrun._log import logger
 from trialrun._run.outcome import Outcome
-from trialrun._store.attempt import Attempt
+from trialrun._store.write.attempt import Attempt
 
 
 @click.command(cls=options.ScriptCommand)
@@ -26,8 +26,8 @@ def run(process: Any, /, words: tuple[str, ...], view: bool, **given: Any) -> in
     """
     from trialrun._api.launching import launch
     from trialrun._exec.config import ExecConfig
-    from trialrun._exec.find_target import find_script
-    from trialrun._exec.job_process import JobProcess
+    from trialrun._exec.supervision.job_process import JobProcess
+    from trialrun._exec.targets.find_target import find_script
 
     name, pairs = options.script_and_pairs(words, given)
     with ExitStack() as cleanup:

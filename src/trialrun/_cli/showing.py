@@ -11,9 +11,9 @@ import click
 from trialrun._cli import options
 from trialrun._cli.text_table import COLOURS, width_of
 from trialrun._errors import UsageError
-from trialrun._store import terminal_text
+from trialrun._store.catalog.judged import final_metrics, judged_by
 from trialrun._store.json import strict_json
-from trialrun._store.judged import final_metrics, judged_by
+from trialrun._store.read import terminal_text
 from trialrun._store.record import (
     Record,
     described_flags,
@@ -150,8 +150,8 @@ def _section(title: str, rows: Mapping[str, Any], most: int | None = None) -> It
 @options.dir_option
 def history(run: str, metrics: tuple[str, ...], dir: str | None) -> None:
     """Print a run's metrics as CSV, a row for each step."""
-    from trialrun._store.history import rows_by_step
-    from trialrun._store.tables import write_csv
+    from trialrun._store.catalog.tables import write_csv
+    from trialrun._store.read.history import rows_by_step
 
     record = options.catalog(dir).get(run)
     for name in metrics:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from trialrun._store.terminal_text import printable
+from trialrun._store.read.terminal_text import printable
 
 GAP = "  "
 COLOURS = {

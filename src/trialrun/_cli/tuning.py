@@ -84,7 +84,7 @@ def tune(words: tuple[str, ...], yes: bool, quiet: bool, **given: Any) -> None:
 
 
 def _points(text: str) -> list[dict[str, FlagValue]]:
-    from trialrun._study.candidates import read_candidates
+    from trialrun._study.space.candidates import read_candidates
 
     if "=" not in text:
         return [row.values for row in read_candidates(text, "first")]

@@ -16,7 +16,7 @@ from trialrun._log import logger
 
 if TYPE_CHECKING:
     from trialrun._api.viewing import Subject
-    from trialrun._store.attempt import Attempt
+    from trialrun._store.write.attempt import Attempt
     from trialrun._web.server.thread import Server
 
 server_options = options.together(

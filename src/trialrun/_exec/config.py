@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from trialrun._capture.files import FileRules, read_size
+from trialrun._capture.files.files import FileRules, read_size
 from trialrun._capture.printed.reader import read_patterns
 from trialrun._errors import UsageError
 from trialrun._store.layout import StrPath

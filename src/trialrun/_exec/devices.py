@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trialrun._capture.commands import run_command
+from trialrun._capture.snapshot.commands import run_command
 from trialrun._errors import UsageError
 from trialrun._log import logger
 

@@ -16,32 +16,32 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NoReturn
 
-from trialrun._capture.bridge import ParserBridge
+from trialrun._capture.flags.bridge import ParserBridge
 from trialrun._capture.patches import Patches
 from trialrun._capture.printed.reader import PrintedMetrics, Reading
 from trialrun._errors import TrialrunError
-from trialrun._exec.event_loop import run_until_exit
-from trialrun._exec.job_process import JobProcess, Starter
+from trialrun._exec.child.joining import enter_folder, reach_children
+from trialrun._exec.child.run_main import connect, run_script
 from trialrun._exec.job_spec import JobServer, JobSpec
-from trialrun._exec.joining import enter_folder, reach_children
-from trialrun._exec.run_main import connect, run_script
-from trialrun._exec.target import ScriptTarget, Target
+from trialrun._exec.supervision.event_loop import run_until_exit
+from trialrun._exec.supervision.job_process import JobProcess, Starter
+from trialrun._exec.targets.target import ScriptTarget, Target
 from trialrun._exec.workdir.guard.write_guard import GuardRules
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.plan.copies import CopyBudget
 from trialrun._exec.workdir.plan.project import Project
 from trialrun._flags.flag import Flag, FlagValue, Given, canonical
-from trialrun._flags.modules import is_installed
 from trialrun._flags.ranges import RangeSpec
-from trialrun._flags.script_flags import ScriptFlags
+from trialrun._flags.scan.modules import is_installed
+from trialrun._flags.scan.script_flags import ScriptFlags
 from trialrun._libraries import LIBRARIES
 from trialrun._lifecycle import Ending
 from trialrun._run.channel import Channel
 from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import TrialClient
 from trialrun._run.resolver import Resolver
-from trialrun._store.attempt import delete_folder
-from trialrun._store.terminal_text import LineBuffer
+from trialrun._store.read.terminal_text import LineBuffer
+from trialrun._store.write.attempt import delete_folder
 
 TIME_LIMIT = 60.0
 MOST_PROBES = 20

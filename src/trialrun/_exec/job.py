@@ -10,8 +10,8 @@ from trialrun._run.outcome import Outcome
 from trialrun._run.protocol import TrialClient
 
 if TYPE_CHECKING:
-    from trialrun._capture.snapshot import Snapshot
-    from trialrun._store.attempt import Attempt
+    from trialrun._capture.snapshot.snapshot import Snapshot
+    from trialrun._store.write.attempt import Attempt
 
 
 class Job(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from trialrun._exec.target import FunctionTarget, Target, is_command
+from trialrun._exec.targets.target import FunctionTarget, Target, is_command
 from trialrun._exec.workdir.guard.write_guard import GuardRules
 from trialrun._exec.workdir.inside.view import PrivateView
 from trialrun._flags.flag import Flag, Given
@@ -12,8 +12,8 @@ from trialrun._run.channel import RunServer, RunSpec
 from trialrun._run.outcome import Outcome
 
 if TYPE_CHECKING:
-    from trialrun._exec.failed_parts import Failure
     from trialrun._exec.job import Job
+    from trialrun._exec.supervision.failed_parts import Failure
     from trialrun._exec.workdir.mounts.overlay import Mounts
 
 

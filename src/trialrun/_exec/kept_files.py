@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from trialrun._capture.files import FileRules, copy_written, is_in_data_folder
-from trialrun._capture.ignore import top_of
-from trialrun._capture.mentioned import files_at, places_in
-from trialrun._capture.source import CODE
+from trialrun._capture.files.files import FileRules, copy_written, is_in_data_folder
+from trialrun._capture.files.mentioned import files_at, places_in
+from trialrun._capture.snapshot.ignore import top_of
+from trialrun._capture.snapshot.source import CODE
 from trialrun._errors import FlagError
 from trialrun._exec.job import Job
 from trialrun._exec.workdir.links import is_within
 from trialrun._exec.workdir.strays import is_a_cache
-from trialrun._store.made import UNKNOWN_FLAGS, Made, MadeList, is_bookkeeping
+from trialrun._store.files.made import UNKNOWN_FLAGS, Made, MadeList, is_bookkeeping
 
 
 def outputs_among(files: Iterable[Made], folder: Path) -> list[str]:

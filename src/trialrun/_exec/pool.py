@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from trialrun._capture.snapshot import Snapshot
-from trialrun._exec import preload
+from trialrun._capture.snapshot.snapshot import Snapshot
 from trialrun._exec.config import ExecConfig
 from trialrun._exec.devices import VISIBLE, device_slots, thread_limits
-from trialrun._exec.in_process import FunctionWorker, patched_libraries
+from trialrun._exec.forking import preload
+from trialrun._exec.forking.warm_starts import WarmStarts
+from trialrun._exec.in_process.runs import FunctionWorker, patched_libraries
 from trialrun._exec.job import Job, Worker
-from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.process_worker import ProcessWorker
-from trialrun._exec.target import FunctionTarget, ScriptTarget, Target
-from trialrun._exec.warm_starts import WarmStarts
+from trialrun._exec.supervision.job_process import JobProcess, Starter
+from trialrun._exec.targets.target import FunctionTarget, ScriptTarget, Target
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.plan.project import project_of
 from trialrun._flags.flag import Given
@@ -23,7 +23,7 @@ from trialrun._flags.ranges import RangeSpec
 from trialrun._lifecycle import Ending
 from trialrun._log import logger
 from trialrun._run.outcome import Outcome
-from trialrun._store.rewinding import Bookmark, can_rewind, forget_files
+from trialrun._store.write.rewinding import Bookmark, can_rewind, forget_files
 
 
 class LocalWorker(ProcessWorker):

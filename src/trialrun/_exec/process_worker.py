@@ -8,26 +8,26 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trialrun._capture.edits import FOLDER, keep_what_was_written
-from trialrun._capture.files import FileRules, copy_files, record_earlier_files
-from trialrun._capture.journal import Journal
-from trialrun._capture.making import note_unseen
-from trialrun._capture.tensorboard import Folders
-from trialrun._capture.writers import Writers
+from trialrun._capture.files.files import FileRules, copy_files, record_earlier_files
+from trialrun._capture.files.journal import Journal
+from trialrun._capture.files.making import note_unseen
+from trialrun._capture.files.writers import Writers
+from trialrun._capture.flags.edits import FOLDER, keep_what_was_written
+from trialrun._capture.tensorboard.event_files import Folders
 from trialrun._exec.config import ExecConfig
 from trialrun._exec.job import Job
-from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobSpec, ReaperSetup
 from trialrun._exec.kept_files import keep_outside
-from trialrun._exec.supervisor import Supervisor
-from trialrun._exec.target import Target
+from trialrun._exec.supervision.job_process import JobProcess, Starter
+from trialrun._exec.supervision.supervisor import Supervisor
+from trialrun._exec.targets.target import Target
 from trialrun._exec.workdir import strays
 from trialrun._exec.workdir.guard.write_guard import GuardRules
 from trialrun._lifecycle import Ending
 from trialrun._log import logger
 from trialrun._run.outcome import Outcome
 from trialrun._store import layout
-from trialrun._store.made import is_bookkeeping
+from trialrun._store.files.made import is_bookkeeping
 from trialrun._values.formatting import some
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from trialrun._errors import FlagError, nearest
 from trialrun._search.domains import Domain, domain_from_json, domain_to_json
-from trialrun._store.secrets import MASK, has_mask
+from trialrun._store.masking.secrets import MASK, has_mask
 from trialrun._values.conversion import (
     NOTHING,
     NOUNS,

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from trialrun._errors import UsageError
 from trialrun._flags.declare import fallback
+from trialrun._flags.files.yaml_file import NAMES, file_flags
 from trialrun._flags.flag import COMMAND_LINE, FlagValue, canonical
-from trialrun._flags.modules import is_installed
 from trialrun._flags.notebook import ipython_shell
-from trialrun._flags.script_flags import ScriptFlags, read_script_flags
-from trialrun._flags.yaml_file import NAMES, file_flags
+from trialrun._flags.scan.modules import is_installed
+from trialrun._flags.scan.script_flags import ScriptFlags, read_script_flags
 from trialrun._values.conversion import format_value
 
 

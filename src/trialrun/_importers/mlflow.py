@@ -23,7 +23,7 @@ from trialrun._importers.foreign import (
     private_copy,
 )
 from trialrun._status import Status
-from trialrun._store.written import stamp_of
+from trialrun._store.files.written import stamp_of
 from trialrun._values.conversion import infer
 from trialrun._values.formatting import some
 

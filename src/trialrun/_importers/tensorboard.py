@@ -8,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from trialrun._capture.event_reader import PREFIXES, EventReader, event_class
 from trialrun._capture.printed.reader import Reading
+from trialrun._capture.tensorboard.event_reader import PREFIXES, EventReader, event_class
 from trialrun._errors import needed
 from trialrun._importers.foreign import ForeignRun, ForeignStudy, Log, Store, digest
 from trialrun._status import Status

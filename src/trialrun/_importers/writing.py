@@ -15,13 +15,13 @@ from trialrun._search.objective import Objective
 from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.json import clean_text, dumps, number_text
-from trialrun._store.media_writer import MediaWriter
+from trialrun._store.masking.secrets import Secrets
+from trialrun._store.read.system import system_log
 from trialrun._store.record import read_record
-from trialrun._store.secrets import Secrets
 from trialrun._store.studies import StudyFolder
 from trialrun._store.study_names import StudyKey, StudyNames
-from trialrun._store.system import system_log
-from trialrun._study.adoption import rescore
+from trialrun._store.write.media_writer import MediaWriter
+from trialrun._study.opening.adoption import rescore
 
 _IN_HEADER = ("name", "note", "tags", "start")
 _PLACE: tuple[str, ...] = ("study", "study_id", "trial")

@@ -6,7 +6,7 @@ from typing import Any, Self
 from trialrun._loop.hook import Hook
 from trialrun._loop.loop import Loop
 from trialrun._loop.means import held
-from trialrun._store.events import single_numbers
+from trialrun._store.write.events import single_numbers
 
 
 class CallbackBridge:

@@ -6,7 +6,7 @@ import math
 import sys
 from typing import Any
 
-from trialrun._store.events import scalar
+from trialrun._store.write.events import scalar
 
 
 def held(value: Any) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trialrun._errors import UsageError
-from trialrun._store.terminal_text import strip_escapes
+from trialrun._store.read.terminal_text import strip_escapes
 
 
 def is_keras_model(thing: Any) -> bool:

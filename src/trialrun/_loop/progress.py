@@ -9,7 +9,7 @@ from trialrun._loop.hook import SHOWS, Hook
 from trialrun._loop.renderers import Renderer, choose_renderer
 from trialrun._loop.state import is_evaluated
 from trialrun._run.active import current
-from trialrun._store.terminal_text import printable
+from trialrun._store.read.terminal_text import printable
 from trialrun._values.formatting import format_duration, format_short
 
 if TYPE_CHECKING:

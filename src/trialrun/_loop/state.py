@@ -17,7 +17,7 @@ from trialrun._loop.randomness import Randomness
 from trialrun._loop.timer import Timer
 from trialrun._run.active import current
 from trialrun._run.recorder import Recorder
-from trialrun._store.events import scalar
+from trialrun._store.write.events import scalar
 
 
 @lru_cache(4096)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trialrun._store.tables import write_csv
+from trialrun._store.catalog.tables import write_csv
 from trialrun._values.conversion import infer, is_number, to_jsonable
 
 File = tuple[str, bytes | str]  # its suffix and its content
@@ -120,7 +120,7 @@ def _bytes(pixels: NDArray[Any], range: tuple[float, float] | None) -> NDArray[n
 
 
 def text(data: Any) -> File:
-    from trialrun._flags.textfile import read_text
+    from trialrun._flags.files.textfile import read_text
 
     if isinstance(data, os.PathLike):
         return ".txt", read_text(Path(data), "text", MOST_MEGABYTES)
@@ -180,7 +180,7 @@ def table(data: Any, columns: Sequence[str] | None) -> File:
 
 def _rows_of(data: Any) -> tuple[list[Any] | None, list[Any]]:
     """The columns' names, if there are any, and the rows."""
-    from trialrun._flags.csv_file import read_table
+    from trialrun._flags.files.csv_file import read_table
 
     if isinstance(data, str | os.PathLike):
         names, lines = read_table(Path(data), "table", MOST_MEGABYTES)

@@ -15,8 +15,8 @@ from trialrun._run.protocol import TrialClient
 from trialrun._run.resolver import Resolver
 from trialrun._run.run import Run
 from trialrun._run.state import RunState
-from trialrun._store.events import EventLog
-from trialrun._store.secrets import Secrets
+from trialrun._store.masking.secrets import Secrets
+from trialrun._store.write.events import EventLog
 from trialrun._values.conversion import to_jsonable
 
 # Set for a script's own subprocesses, as ATTEMPT:FOLDER, so that they record into its run.

@@ -21,9 +21,9 @@ from trialrun._run.protocol import (
     Report,
     TrialClient,
 )
-from trialrun._store.events import Earlier
-from trialrun._store.made import Made
+from trialrun._store.files.made import Made
 from trialrun._store.marks import Mark
+from trialrun._store.write.events import Earlier
 
 ADDRESS = "TRIALRUN_LINK"
 # A script is killed just after its supervisor. Meanwhile it must not go on from an unanswered call,

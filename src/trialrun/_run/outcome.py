@@ -10,7 +10,7 @@ from trialrun._errors import FlagError, Pruned, Rejected
 from trialrun._lifecycle import Ending
 
 if TYPE_CHECKING:
-    from trialrun._store.attempt import Attempt
+    from trialrun._store.write.attempt import Attempt
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 

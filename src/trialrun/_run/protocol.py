@@ -12,7 +12,7 @@ from trialrun._run.outcome import Outcome
 from trialrun._values.conversion import format_value
 
 if TYPE_CHECKING:
-    from trialrun._store.made import Made
+    from trialrun._store.files.made import Made
     from trialrun._store.marks import Mark
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from trialrun._log import logger
 from trialrun._run.active import current
-from trialrun._store.events import fold_name
 from trialrun._store.marks import TRAINING, Mark
+from trialrun._store.write.events import fold_name
 
 
 class Recorder:

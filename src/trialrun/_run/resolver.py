@@ -9,7 +9,7 @@ from trialrun._flags.declare import fallback
 from trialrun._flags.flag import Flag, FlagValue, Given, canonical
 from trialrun._run.private_paths import PrivatePaths
 from trialrun._run.protocol import ABSENT, TrialClient
-from trialrun._store.secrets import MASK, fits
+from trialrun._store.masking.secrets import MASK, fits
 from trialrun._values.conversion import format_value, identity, to_jsonable
 
 SEARCH = "the search"

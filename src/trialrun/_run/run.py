@@ -105,7 +105,7 @@ class Run:
 
     def tag(self, *tags: str) -> None:
         """Add `tags` to the run."""
-        from trialrun._store.labels import as_tags, change_tags
+        from trialrun._store.write.labels import as_tags, change_tags
 
         checked = as_tags(tags)
         with logger.guard("tags", self._log):
@@ -113,7 +113,7 @@ class Run:
 
     def note(self, text: str) -> None:
         """Replace the run's note with `text`."""
-        from trialrun._store.labels import set_labels
+        from trialrun._store.write.labels import set_labels
 
         with logger.guard("the note", self._log):
             set_labels(self._state.own_dir(), note=self._log.secrets.hide(str(text)))

@@ -14,9 +14,9 @@ from trialrun._run.outcome import Outcome, outcome_of
 from trialrun._run.protocol import Report, TrialClient
 from trialrun._run.resolver import Resolver
 from trialrun._run.run import Run
-from trialrun._store.events import TAKEN_OVER, EventLog
 from trialrun._store.marks import TRAINING, Mark
-from trialrun._store.secrets import stands_for_secret
+from trialrun._store.masking.secrets import stands_for_secret
+from trialrun._store.write.events import TAKEN_OVER, EventLog
 
 # Called with the run's exception and score when it ends. Returning True suppresses the exception.
 OnEnd = Callable[[BaseException | None, Any], bool]

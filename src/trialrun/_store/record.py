@@ -14,16 +14,17 @@ from typing import TYPE_CHECKING, Any, Protocol, cast, overload
 from trialrun import _RENDERER
 from trialrun._errors import TrialrunError, UsageError, suggest
 from trialrun._status import Status
-from trialrun._store import layout, terminal_text
-from trialrun._store.history import History, read_history
+from trialrun._store import layout
+from trialrun._store.read import terminal_text
+from trialrun._store.read.history import History, read_history
+from trialrun._store.read.summary import Summary, mark_lost_if_dead, summarise
 from trialrun._store.study_names import StudyKey, StudyNames
-from trialrun._store.summary import Summary, mark_lost_if_dead, summarise
 from trialrun._values.conversion import format_value, identity
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-    from trialrun._store.media import MediaItem
+    from trialrun._store.read.media import MediaItem
 
 FIELDS = (
     *("id", "dir", "name", "status", "script", "start", "end", "duration", "flags", "metrics"),
@@ -154,7 +155,7 @@ class Record:
     def media(self, name: str) -> list[MediaItem]: ...
     def media(self, name: str | None = None) -> list[MediaItem] | dict[str, list[MediaItem]]:
         """The items that were logged under `name`, in order; with no name, all by their names."""
-        from trialrun._store.media import read_media
+        from trialrun._store.read.media import read_media
 
         found = read_media(self.dir)
         if name is None:
@@ -167,7 +168,7 @@ class Record:
 
     def system(self) -> dict[str, History]:
         """Readings of the run's processes and GPUs, such as `memory_mb`. They are no metrics."""
-        from trialrun._store.system import read_system
+        from trialrun._store.read.system import read_system
 
         return read_system(self.dir)
 

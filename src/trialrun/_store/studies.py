@@ -9,9 +9,9 @@ from typing import Any
 from trialrun._errors import TrialrunError, UsageError, suggest
 from trialrun._search.objective import Objective
 from trialrun._store import layout
-from trialrun._store.attempt import delete_folder
 from trialrun._store.json import dumps
 from trialrun._store.study_names import NO_ID, StudyKey, StudyNames, encoded
+from trialrun._store.write.attempt import delete_folder
 
 SETTINGS = layout.STUDY_SETTINGS
 SPACE = "space.json"

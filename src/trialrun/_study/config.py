@@ -13,7 +13,7 @@ from trialrun._search.capabilities import Capability
 from trialrun._search.objective import read_objective
 from trialrun._search.requirement import Requirement
 from trialrun._search.search import Search
-from trialrun._study.candidates import Candidate, read_candidates
+from trialrun._study.space.candidates import Candidate, read_candidates
 from trialrun._values.conversion import is_number
 from trialrun._values.validation import read_algorithm, read_count, read_duration
 from trialrun.samplers._grid import sample_size

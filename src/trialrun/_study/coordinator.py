@@ -8,11 +8,11 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from trialrun._capture.snapshot import Snapshot
+from trialrun._capture.snapshot.snapshot import Snapshot
 from trialrun._errors import FlagError, TrialrunError, UsageError
 from trialrun._exec.job import Job
 from trialrun._flags.flag import Flag, canonical
-from trialrun._flags.script_flags import ScriptFlags
+from trialrun._flags.scan.script_flags import ScriptFlags
 from trialrun._lifecycle import Ending, State, leaves_no_record
 from trialrun._log import logger
 from trialrun._run.outcome import Cause, Outcome, end_attempt
@@ -21,35 +21,35 @@ from trialrun._search.domains import Domain, domain_to_json
 from trialrun._search.objective import Objective
 from trialrun._search.search import OutOfTime
 from trialrun._store import layout
-from trialrun._store.attempt import Attempt
-from trialrun._store.events import TAKEN_OVER
-from trialrun._store.secrets import MASK
+from trialrun._store.masking.secrets import MASK
 from trialrun._store.studies import StudyFolder
-from trialrun._study import create
+from trialrun._store.write.attempt import Attempt
+from trialrun._store.write.events import TAKEN_OVER
 from trialrun._study.config import StudyConfig
-from trialrun._study.costs import Costs, read_costs
-from trialrun._study.dependent_domains import DependentDomains
 from trialrun._study.events import EndedAttempt, Events
-from trialrun._study.fingerprints import conceal, conceal_domain, conceal_flag
-from trialrun._study.holes import unless_holed
-from trialrun._study.ineffective import IneffectiveFlags
 from trialrun._study.inputs.program import Work
 from trialrun._study.inputs.watch import InputWatch
-from trialrun._study.leftovers import Leftovers
-from trialrun._study.namesakes import unless_ambiguous
-from trialrun._study.overridden import OverriddenFlags
-from trialrun._study.param_constraint import ParamConstraint, rule_out_earlier_trials
-from trialrun._study.rejudging import rejudge
-from trialrun._study.results import TrialResult, read_result, search_for
-from trialrun._study.returned import returned_bests, returned_score
+from trialrun._study.leftovers.leftovers import Leftovers
+from trialrun._study.opening import create
 from trialrun._study.running_trial import RunningTrial
-from trialrun._study.scoring import Scorer
-from trialrun._study.search_space import SearchSpaceTracker
-from trialrun._study.stopping import StopCause, Stopper, StopReason
-from trialrun._study.trial_entry import TrialEntry
-from trialrun._study.trial_queue import TrialQueue
-from trialrun._study.trial_store import TrialStore
-from trialrun._study.unnamed_folds import UnnamedFolds
+from trialrun._study.scores.holes import unless_holed
+from trialrun._study.scores.namesakes import unless_ambiguous
+from trialrun._study.scores.rejudging import rejudge
+from trialrun._study.scores.results import TrialResult, read_result, search_for
+from trialrun._study.scores.returned import returned_bests, returned_score
+from trialrun._study.scores.scoring import Scorer
+from trialrun._study.scores.unnamed_folds import UnnamedFolds
+from trialrun._study.space.dependent_domains import DependentDomains
+from trialrun._study.space.fingerprints import conceal, conceal_domain, conceal_flag
+from trialrun._study.space.ineffective import IneffectiveFlags
+from trialrun._study.space.overridden import OverriddenFlags
+from trialrun._study.space.param_constraint import ParamConstraint, rule_out_earlier_trials
+from trialrun._study.space.search_space import SearchSpaceTracker
+from trialrun._study.trials.costs import Costs, read_costs
+from trialrun._study.trials.stopping import StopCause, Stopper, StopReason
+from trialrun._study.trials.trial_entry import TrialEntry
+from trialrun._study.trials.trial_queue import TrialQueue
+from trialrun._study.trials.trial_store import TrialStore
 
 MAX_REJECTIONS = 100  # in a row
 
@@ -96,7 +96,7 @@ class Coordinator:
         """Without `work`, the inputs are reviewed later, once it is known."""
         name, self.leftovers = self.config.name, Leftovers(self, root)
         if self.config.warm_start is not None:
-            from trialrun._study.warm_start import read_warm_start
+            from trialrun._study.opening.warm_start import read_warm_start
 
             self.search.prior = read_warm_start(self.config, root)
         settings, edited = create.settings_of(self.space, self.header, self.snapshot), False

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from trialrun._lifecycle import State, Transition
 from trialrun._run.outcome import Outcome
-from trialrun._study.trial_entry import TrialEntry
+from trialrun._study.trials.trial_entry import TrialEntry
 
 if TYPE_CHECKING:
     from trialrun._study.running_trial import RunningTrial

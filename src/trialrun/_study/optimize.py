@@ -16,8 +16,8 @@ from trialrun._log import logger
 from trialrun._run.outcome import outcome_of
 from trialrun._study.coordinator import Coordinator
 from trialrun._study.running_trial import RunningTrial
-from trialrun._study.stopping import StopCause
-from trialrun._study.worker_health import WorkerHealth
+from trialrun._study.trials.stopping import StopCause
+from trialrun._study.trials.worker_health import WorkerHealth
 
 FIRST_TRIAL_SECONDS = 2.0  # how long to wait for the first trial to declare an unknown space
 QUIET_SECONDS = 0.1  # after this long without a new flag, the space is assumed complete

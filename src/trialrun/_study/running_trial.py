@@ -32,16 +32,16 @@ from trialrun._search.domains import Domain, ends_of
 from trialrun._search.requirement import Requirement
 from trialrun._search.search import Curve, Trial
 from trialrun._status import Status
-from trialrun._store.attempt import Attempt
-from trialrun._store.events import TAKEN_OVER, rank_of
-from trialrun._store.made import Made, Origin
+from trialrun._store.files.made import Made, Origin
 from trialrun._store.marks import Mark
-from trialrun._study.fingerprints import conceal, is_masked
-from trialrun._study.probing import Place, Probing
-from trialrun._study.proposals import values_to_try
-from trialrun._study.reported_curve import ReportedCurve
-from trialrun._study.results import TrialResult
-from trialrun._study.trial_entry import TrialEntry
+from trialrun._store.write.attempt import Attempt
+from trialrun._store.write.events import TAKEN_OVER, rank_of
+from trialrun._study.leftovers.probing import Place, Probing
+from trialrun._study.scores.reported_curve import ReportedCurve
+from trialrun._study.scores.results import TrialResult
+from trialrun._study.space.fingerprints import conceal, is_masked
+from trialrun._study.trials.proposals import values_to_try
+from trialrun._study.trials.trial_entry import TrialEntry
 from trialrun._values.expression import Name
 from trialrun._values.formatting import format_short
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trialrun._errors import UsageError, needed, suggest
-from trialrun._flags.csv_file import read_table
+from trialrun._flags.files.csv_file import read_table
 from trialrun._values.conversion import NUMBER
 
 _CSV_MEGABYTES = 200

@@ -12,7 +12,7 @@ import numpy as np
 
 from trialrun._errors import TrialrunError, UsageError, needed
 from trialrun._store import layout
-from trialrun._store.catalog import Catalog, RunRef
+from trialrun._store.catalog.catalog import Catalog, RunRef
 from trialrun._store.record import Record
 from trialrun._tabular.inputs import Inputs
 from trialrun._tabular.network import Network, framework_of

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from trialrun._errors import UsageError, suggest
-from trialrun._store.query import Names
+from trialrun._store.catalog.query import Names
 from trialrun._store.record import Record, given_first
 from trialrun._values.conversion import is_number
 from trialrun._web.charts import front, optimization_history, params

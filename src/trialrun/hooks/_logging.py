@@ -10,7 +10,7 @@ from trialrun._loop.hook import CONCLUDES, Hook
 from trialrun._loop.loop import Loop
 from trialrun._run.active import is_further_rank, run_dir
 from trialrun._store.layout import StrPath
-from trialrun._store.terminal_text import printable
+from trialrun._store.read.terminal_text import printable
 from trialrun._values.formatting import format_short
 
 

@@ -17,7 +17,7 @@ from trialrun._loop.hook import Hook
 from trialrun._loop.kept import KeptModel
 from trialrun._loop.models import describe_keras, keras_name
 from trialrun._run.active import current
-from trialrun._store.events import scalar, single_numbers
+from trialrun._store.write.events import scalar, single_numbers
 from trialrun.integrations import Patcher
 from trialrun.integrations._savers import SavingTraining
 from trialrun.integrations._training import Training

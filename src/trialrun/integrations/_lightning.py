@@ -16,7 +16,7 @@ from trialrun._loop.batches import size_of
 from trialrun._loop.callback_bridge import CallbackBridge
 from trialrun._loop.hook import Hook
 from trialrun._run.active import current
-from trialrun._store.events import single_numbers
+from trialrun._store.write.events import single_numbers
 from trialrun.integrations import Patcher
 from trialrun.integrations._savers import SavingTraining
 from trialrun.integrations._training import Training

@@ -11,8 +11,8 @@ from trialrun._flags.nested import dotted, leaves
 from trialrun._log import logger
 from trialrun._run.active import current
 from trialrun._run.recorder import Recorder
-from trialrun._store.events import single_numbers
 from trialrun._store.marks import is_fold_key
+from trialrun._store.write.events import single_numbers
 from trialrun._values.conversion import format_value, to_jsonable
 from trialrun.integrations._tracker_folds import TrackerRuns
 

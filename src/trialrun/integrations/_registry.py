@@ -10,13 +10,13 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from trialrun._capture.environment import distributions, package_folders
 from trialrun._capture.patches import Patches
+from trialrun._capture.snapshot.environment import distributions, package_folders
 from trialrun._libraries import LIBRARIES, Library
 from trialrun.integrations._source import FlagSource
 
 if TYPE_CHECKING:
-    from trialrun._capture.bridge import ParserBridge
+    from trialrun._capture.flags.bridge import ParserBridge
 
 GROUP = "trialrun.integrations"
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from trialrun._loop.callback_bridge import CallbackBridge
 from trialrun._loop.kept import KeptModel, preferred
 from trialrun._run.state import RunState
-from trialrun._store.events import single_numbers
+from trialrun._store.write.events import single_numbers
 from trialrun.integrations._training import Training
 
 Row = dict[str, float]  # the metrics that were logged at one step
@@ -98,7 +98,7 @@ class SavingTraining(Training):
 
 def _stored_row(run: RunState, monitor: str, score: float) -> Row:
     """What was logged where `monitor` was first `score`, in its latest fold; or else nothing."""
-    from trialrun._store.reader import LogReader
+    from trialrun._store.read.reader import LogReader
 
     series = LogReader(run.dir).series(lambda block: block)
     monitor = monitor if monitor in series else monitor.removesuffix("_epoch")

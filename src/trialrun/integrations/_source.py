@@ -17,7 +17,7 @@ from trialrun._run.resolver import LIBRARY, SEARCH
 from trialrun._values.conversion import format_value, to_jsonable
 
 if TYPE_CHECKING:
-    from trialrun._capture.bridge import ParserBridge
+    from trialrun._capture.flags.bridge import ParserBridge
 
 Values = Mapping[str, Any]  # by the flags' names
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from trialrun._errors import Pruned
 from trialrun._run.recorder import Recorder
-from trialrun._store.events import single_numbers
+from trialrun._store.write.events import single_numbers
 
 BATCH_POINTS = 10  # kept of each epoch's batch losses
 UNKNOWN_LENGTH_STRIDE = 50

@@ -9,7 +9,7 @@ from typing import Any
 from trialrun._run.active import current
 from trialrun._run.protocol import Effect, FlagChange
 from trialrun._run.recorder import Recorder
-from trialrun._store.events import single_numbers
+from trialrun._store.write.events import single_numbers
 from trialrun.integrations import Patcher
 from trialrun.integrations._training import Training
 

@@ -4,19 +4,19 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trialrun._capture.bridge import called_by_project, caller
+from trialrun._capture.flags.bridge import called_by_project, caller
 from trialrun._capture.pausing import unwatched
 from trialrun._errors import FlagError
 from trialrun._flags.flag import Flag, canonical, is_seed, option_name
-from trialrun._flags.modules import is_installed
 from trialrun._flags.nested import Keys, config_flag, dotted, get_at, leaves, set_at
+from trialrun._flags.scan.modules import is_installed
 from trialrun._flags.typed import plain, typed_flag
 from trialrun._libraries import LIBRARIES
 from trialrun._log import logger
 from trialrun._run.active import current
 from trialrun._run.hp import restore
 from trialrun._search.objective import MAX_OBJECTIVES
-from trialrun._store.events import single_numbers
+from trialrun._store.write.events import single_numbers
 from trialrun._values.conversion import format_value, to_jsonable
 
 __all__ = [

@@ -103,7 +103,7 @@ def test_a_trial_gets_the_last_ones_copies_but_none_of_its_changes(project, syst
         import trialrun as tr
         from trialrun._exec.workdir.isolation import Isolation
         from trialrun._study.coordinator import Coordinator
-        from trialrun._study.leftovers import Leftovers
+        from trialrun._study.leftovers.leftovers import Leftovers
 
         # A trial that started over, to try without a file, would see the later project.
         Leftovers.check_read = lambda *_: None

@@ -41,7 +41,7 @@ SEARCH = """
 import os, sys
 import trialrun as tr
 from trialrun._exec.workdir.plan import copies, project
-from trialrun._study.leftovers import Leftovers
+from trialrun._study.leftovers.leftovers import Leftovers
 Leftovers.check_read = lambda *_: None
 project.BUDGET = copies.CopyBudget(entries=12, bytes=4000)
 tr.tune("train.py", {"n": [0, 1, 2]}, workers=2, dir=sys.argv[1])

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from trialrun._capture import steps
+from trialrun._capture.analysis import steps
 from trialrun._capture.loops.source import (
     Guard,
     SourceLine,
@@ -18,7 +18,7 @@ from trialrun._capture.loops.source import (
     paths_in,
 )
 from trialrun._capture.loops.values import read
-from trialrun._flags.modules import is_installed
+from trialrun._flags.scan.modules import is_installed
 
 _MODEL = (
     r"(?i)model|weight|param|state|theta|coef|ckpt|checkpoint|snapshot|policy|agent|estimator"

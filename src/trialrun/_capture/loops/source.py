@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from trialrun._capture import steps
+from trialrun._capture.analysis import steps
 
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _POSITION = r"(?i)(?:step|iter|iteration|time|epoch|now|elapsed|count|idx)s?\W*$"

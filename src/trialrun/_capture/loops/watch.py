@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
-from trialrun._capture import stack, steps
+from trialrun._capture import stack
+from trialrun._capture.analysis import steps
 from trialrun._capture.loops.keepers import Keeper, keepers_in
 from trialrun._capture.loops.source import Guard, SourceLine, paths_in, spans
 from trialrun._capture.loops.values import is_separate, read, read_number

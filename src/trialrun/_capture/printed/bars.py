@@ -10,7 +10,7 @@ from trialrun._capture.printed.noise import NoiseFilter
 from trialrun._capture.printed.numbers import with_plain_numbers
 from trialrun._capture.printed.pairs import Pair, ParsedLine, read_line
 from trialrun._capture.printed.words import is_result, regex
-from trialrun._store.terminal_text import LineBuffer, strip_escapes
+from trialrun._store.read.terminal_text import LineBuffer, strip_escapes
 
 _STATE = rb"\r[^\r\n]{0,300}?\d%\|[^\r\n|]*\| *(\d{1,9})/(\d+) \[[^\r\n]{0,700}\]"
 _EPOCH = rb"(?i)(?<![\w-])epoch[ :\[#]{0,3}\d"

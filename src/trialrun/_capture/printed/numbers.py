@@ -1,7 +1,7 @@
 """The ways in which Python's frameworks, R and Julia print one number."""
 
 from trialrun._capture.printed.words import NUMBER, read_number, regex
-from trialrun._store.blanks import BLANK, UNREADABLE, is_blank
+from trialrun._store.write.blanks import BLANK, UNREADABLE, is_blank
 
 _TYPE = (
     r"(?:[\w.]+\.)?(?:\w*(?:[Tt]ensor|[Aa]rray)|[Vv]ariable|Decimal|matrix"

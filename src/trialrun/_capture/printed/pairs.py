@@ -19,7 +19,7 @@ from trialrun._capture.printed.words import (
     regex,
     slug,
 )
-from trialrun._store.blanks import BLANK, BLANK_WORD, UNREADABLE
+from trialrun._store.write.blanks import BLANK, BLANK_WORD, UNREADABLE
 
 _ENDS = (
     r"(?=%?['\"]?(?:$|[\s;|)\]}±]|[,.](?:\s|$)|,(?!\d)|\+[\d/]))"

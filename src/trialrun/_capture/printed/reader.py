@@ -17,10 +17,10 @@ from trialrun._capture.printed.series import OnDoubt, SeriesNames
 from trialrun._capture.printed.tables import TableReader
 from trialrun._capture.printed.words import EPOCHS, STEPS, is_result, regex
 from trialrun._errors import UsageError
-from trialrun._store.blanks import BLANK, BLANK_WORD
-from trialrun._store.events import Earlier
 from trialrun._store.marks import AFTER, Fold
-from trialrun._store.terminal_text import strip_escapes
+from trialrun._store.read.terminal_text import strip_escapes
+from trialrun._store.write.blanks import BLANK, BLANK_WORD
+from trialrun._store.write.events import Earlier
 
 MAX_LINE = 4_000
 _PROBE = "0.987654"

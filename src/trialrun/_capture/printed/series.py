@@ -8,7 +8,7 @@ from trialrun._capture.printed.numbers import is_number
 from trialrun._capture.printed.pairs import Pair, ending
 from trialrun._capture.printed.repeats import Context, Repeats
 from trialrun._capture.printed.words import SPLITS, regex
-from trialrun._store.blanks import BLANK
+from trialrun._store.write.blanks import BLANK
 
 MAX_SERIES = 500
 _MOST_CHOICES = 10

@@ -15,7 +15,7 @@ from trialrun._capture.printed.words import (
     regex,
     slug,
 )
-from trialrun._store.blanks import BLANK, BLANK_WORD
+from trialrun._store.write.blanks import BLANK, BLANK_WORD
 
 _PIPES = r"[|│┃║]"
 _RULE = r"[\s|:+=_─-╿-]*"

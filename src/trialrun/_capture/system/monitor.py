@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from trialrun._log import logger
-from trialrun._store.attempt import Attempt
 from trialrun._store.json import dumps
+from trialrun._store.write.attempt import Attempt
 
 if TYPE_CHECKING:
     from trialrun._capture.system.gpus import Gpu
@@ -110,7 +110,7 @@ class SystemMonitor:
         return {}
 
     def _write(self) -> None:
-        from trialrun._store.system import system_log
+        from trialrun._store.read.system import system_log
 
         window, self._window, line = self._window, [], {"t": round(time.time(), 2)}
         for name in {name: None for sample in window for name in sample}:

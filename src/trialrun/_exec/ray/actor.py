@@ -10,24 +10,24 @@ from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trialrun._capture.environment import describe_python
-from trialrun._capture.snapshot import Snapshot
-from trialrun._capture.source import is_private
+from trialrun._capture.snapshot.environment import describe_python
+from trialrun._capture.snapshot.snapshot import Snapshot
+from trialrun._capture.snapshot.source import is_private
 from trialrun._exec.config import ExecConfig
-from trialrun._exec.forkserver import ForkServer
+from trialrun._exec.forking.forkserver import ForkServer
 from trialrun._exec.job import Job
 from trialrun._exec.process_worker import ProcessWorker
 from trialrun._exec.ray.relay import LedgerFile, is_by
-from trialrun._exec.target import Target
+from trialrun._exec.targets.target import Target
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.plan.copies import CopyBudget, CopyPlan
 from trialrun._exec.workdir.plan.project import Project
 from trialrun._run.channel import Caller, RemoteClient, RunSpec
 from trialrun._run.outcome import Outcome, outcome_of
 from trialrun._store import layout, liveness
-from trialrun._store.attempt import Attempt, delete_folder
-from trialrun._store.secrets import Secrets
-from trialrun._store.sync import Chunk, FolderSync
+from trialrun._store.masking.secrets import Secrets
+from trialrun._store.write.attempt import Attempt, delete_folder
+from trialrun._store.write.sync import Chunk, FolderSync
 
 Request = tuple[str, tuple[Any, ...]]  # a method of `TrialClient`, and its arguments
 SENT_BYTES = 64 * 2**20  # of small files, beside the source

@@ -8,22 +8,22 @@ from contextlib import suppress
 from signal import SIGINT
 from typing import Any, Self, cast
 
-from trialrun._capture.snapshot import Snapshot
+from trialrun._capture.snapshot.snapshot import Snapshot
 from trialrun._errors import TrialrunError, UsageError, needed
 from trialrun._exec.config import ExecConfig
 from trialrun._exec.job import Job, Worker
 from trialrun._exec.job_spec import run_spec_of
 from trialrun._exec.ray.actor import ProjectBundle, TrialActor, bundle_project
 from trialrun._exec.ray.relay import LedgerRelay
-from trialrun._exec.target import Target
+from trialrun._exec.targets.target import Target
 from trialrun._exec.workdir.outputs.collecting import recover
 from trialrun._lifecycle import Ending
 from trialrun._log import logger
 from trialrun._run.channel import serve
 from trialrun._run.outcome import Outcome
 from trialrun._store import layout
-from trialrun._store.events import TAKEN_OVER
-from trialrun._store.sync import receive
+from trialrun._store.write.events import TAKEN_OVER
+from trialrun._store.write.sync import receive
 
 _CLIENT = "A ray:// address needs pip install 'ray[client]', here and on the head node."
 _NODE = "This machine must be a node of the cluster: run `ray start --address HOST:PORT` here."

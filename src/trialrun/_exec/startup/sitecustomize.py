@@ -17,7 +17,7 @@ from types import ModuleType  # noqa: E402
 from typing import Any  # noqa: E402
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_RUN_AGAIN = "import sys; del sys.path[0]; from trialrun._exec import child; child.again()"
+_RUN_AGAIN = "import sys; del sys.path[0]; from trialrun._exec.child.entry import again; again()"
 _RUN_COPY = (
     "import os, runpy, sys; del sys.argv[0]; "
     "sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0])); "
@@ -78,7 +78,9 @@ def _load(package: str, name: str) -> Any:
 
 
 def _redirect(job: dict[str, Any]) -> Any:
-    redirect = _load("_capture", "redirect").Redirect(job["edits"], job["tree"], job["leader"])
+    redirect = _load("_capture/flags", "redirect").Redirect(
+        job["edits"], job["tree"], job["leader"]
+    )
     redirect.install()
     return redirect
 
@@ -92,7 +94,7 @@ def _start(job: dict[str, Any]) -> None:
     options, program = _command_line()
     vault = f"{os.path.dirname(job['edits'])}/secrets"  # `redirect.VAULT`
     if os.path.isdir(vault):
-        _load("_capture", "redirect").hide_vault(vault, job["tree"])
+        _load("_capture/flags", "redirect").hide_vault(vault, job["tree"])
     if sys.argv[0] == "-c" and "trialrun._exec" in program:
         return
     is_alive = os.path.exists(job["link"])
@@ -110,14 +112,14 @@ def _start(job: dict[str, Any]) -> None:
     if is_alive and job["has_values"] and _redirect(job).copy_of(sys.argv[0]):
         os.execv(sys.executable, [sys.executable, *options, "-c", _RUN_COPY, *sys.argv])
     if is_alive and is_alike and _may_run_the_project(job, program):
-        from trialrun._exec import child
+        from trialrun._exec.child import entry
 
-        child.join()
+        entry.join()
     if not getattr(sys.flags, "safe_path", False):
         folder = os.getcwd()
         if sys.argv[0] not in ("-c", "-m", "-", ""):
             folder = os.path.dirname(os.path.realpath(program))
-        _load("_exec", "shadows").Shadows(folder).install()
+        _load("_exec/child", "shadows").Shadows(folder).install()
 
 
 _load_the_hidden_one()

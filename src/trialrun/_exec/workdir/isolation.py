@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trialrun._capture.files import FileRules, file_system_now
-from trialrun._exec.event_loop import run_until_exit
+from trialrun._capture.files.files import FileRules, file_system_now
 from trialrun._exec.job import Job
-from trialrun._exec.job_process import JobProcess, Starter
 from trialrun._exec.job_spec import JobServer, JobSpec, ReaperSetup
-from trialrun._exec.target import Target
+from trialrun._exec.supervision.event_loop import run_until_exit
+from trialrun._exec.supervision.job_process import JobProcess, Starter
+from trialrun._exec.targets.target import Target
 from trialrun._exec.workdir.folders.changes import TREE, Changes
 from trialrun._exec.workdir.folders.copied import CopiedFolder
 from trialrun._exec.workdir.folders.folder import Workdir
@@ -33,8 +33,8 @@ from trialrun._exec.workdir.plan.project import Project
 from trialrun._lifecycle import Ending
 from trialrun._log import logger
 from trialrun._store import layout
-from trialrun._store.attempt import Attempt, delete_folder
-from trialrun._store.outputs import Outputs
+from trialrun._store.files.outputs import Outputs
+from trialrun._store.write.attempt import Attempt, delete_folder
 from trialrun._values.formatting import some
 
 if TYPE_CHECKING:  # it imports ctypes, which is slow

@@ -4,7 +4,7 @@ import os
 import sys
 from contextlib import suppress
 
-from trialrun._capture.walk import SIGNS
+from trialrun._capture.snapshot.walk import SIGNS
 from trialrun._store.layout import StrPath, draft_in
 
 _MARK = "/."  # a no-op prefix of an absolute path, which marks a link as ours

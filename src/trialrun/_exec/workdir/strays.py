@@ -4,9 +4,9 @@ import os
 import re
 from contextlib import suppress
 
-from trialrun._capture import hidden
-from trialrun._capture.journal import Entries
-from trialrun._flags.modules import is_installed
+from trialrun._capture.files import hidden
+from trialrun._capture.files.journal import Entries
+from trialrun._flags.scan.modules import is_installed
 
 MOST_OUTSIDE = 100
 _LIBRARIES_VARIABLES = (

@@ -13,11 +13,11 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from trialrun._capture import edit_notes
+from trialrun._capture.flags import edit_notes
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.frozen import Frozen, write_frozen
 from trialrun._store import layout
-from trialrun._store.written import stamp_at
+from trialrun._store.files.written import stamp_at
 
 _NEIGHBOURS = 500  # linked in each folder
 

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trialrun._capture import sought
+from trialrun._capture.files import sought
 from trialrun._study.inputs.contents import digest_of
 from trialrun._study.inputs.ledger import Input, InputLedger
 from trialrun._study.inputs.program import Work

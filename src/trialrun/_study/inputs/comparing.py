@@ -10,13 +10,13 @@ from typing import Any
 
 from trialrun._lifecycle import State
 from trialrun._store import layout
-from trialrun._store.made import MadeList
-from trialrun._store.summary import summarise
-from trialrun._store.written import recall_written, stamp_of
+from trialrun._store.files.made import MadeList
+from trialrun._store.files.written import recall_written, stamp_of
+from trialrun._store.read.summary import summarise
 from trialrun._study.inputs.contents import Contents, is_group, place_of
 from trialrun._study.inputs.ledger import Input
 from trialrun._study.inputs.program import Work
-from trialrun._study.trial_store import TrialStore
+from trialrun._study.trials.trial_store import TrialStore
 
 _CLOCK_SLACK = 0.02  # seconds by which a file's time may lag behind the clock
 

@@ -12,8 +12,8 @@ from contextlib import suppress
 from itertools import islice
 from stat import S_ISREG
 
-from trialrun._capture.snapshot import Snapshot
-from trialrun._capture.source import CODE, CONFIG, MAX_CODE_BYTES, is_dotenv
+from trialrun._capture.snapshot.snapshot import Snapshot
+from trialrun._capture.snapshot.source import CODE, CONFIG, MAX_CODE_BYTES, is_dotenv
 from trialrun._study.inputs.meaning import meaning_of
 
 MOST_IN_GROUP = 20_000  # files; looking at more would slow each start

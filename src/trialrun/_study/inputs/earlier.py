@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from trialrun._capture.source import is_private
-from trialrun._flags.modules import project_modules
+from trialrun._capture.snapshot.source import is_private
+from trialrun._flags.scan.modules import project_modules
 from trialrun._store import layout
-from trialrun._store.reader import files_read
+from trialrun._store.read.reader import files_read
 from trialrun._study.inputs.contents import text_digests
 from trialrun._study.inputs.ledger import Input, key_in
 from trialrun._study.inputs.meaning import code_text

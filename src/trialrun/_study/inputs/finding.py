@@ -17,13 +17,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from trialrun._capture import sought
-from trialrun._capture.native import NATIVE, READS_UNSEEN
-from trialrun._capture.reads import FEW_OF_A_KIND, MOST_IN_FOLDER
-from trialrun._capture.source import CODE, CONFIG, holds_only_secrets
-from trialrun._flags.modules import is_installed, parse, project_modules
-from trialrun._store.made import MadeList, is_bookkeeping
-from trialrun._store.outputs import Outputs
+from trialrun._capture.files import sought
+from trialrun._capture.files.native import NATIVE, READS_UNSEEN
+from trialrun._capture.files.reads import FEW_OF_A_KIND, MOST_IN_FOLDER
+from trialrun._capture.snapshot.source import CODE, CONFIG, holds_only_secrets
+from trialrun._flags.scan.modules import is_installed, parse, project_modules
+from trialrun._store.files.made import MadeList, is_bookkeeping
+from trialrun._store.files.outputs import Outputs
 from trialrun._study.inputs.contents import Contents
 from trialrun._study.inputs.optional import optional_in, tested_in, tested_in_text
 from trialrun._study.inputs.program import TrialProgram

@@ -5,7 +5,7 @@ import json
 import re
 from contextlib import suppress
 
-from trialrun._flags.parsing import parse_code
+from trialrun._flags.scan.parsing import parse_code
 
 _RANGES = ("Int", "Float", "Choice")
 _HASH_COMMENTS = (".yaml", ".yml", ".toml", ".gin", ".sh", ".sbatch", ".slurm", ".r", ".jl")

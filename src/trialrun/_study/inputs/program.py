@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trialrun._capture.snapshot import Snapshot
-from trialrun._exec.target import ScriptTarget
-from trialrun._store.secrets import Secrets
+from trialrun._capture.snapshot.snapshot import Snapshot
+from trialrun._exec.targets.target import ScriptTarget
+from trialrun._store.masking.secrets import Secrets
 from trialrun._study.inputs.contents import digest_of
 from trialrun._study.inputs.meaning import code_text
 from trialrun._study.inputs.optional import tested_in

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from trialrun._capture import stack
-from trialrun._flags.modules import imported_files, is_installed, project_modules
 from trialrun._flags.notebook import ipython_shell
+from trialrun._flags.scan.modules import imported_files, is_installed, project_modules
 from trialrun._study.inputs import statements as source
 from trialrun._study.inputs.statements import DEFINITIONS, SCOPES
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from trialrun._flags.parsing import parse_code
+from trialrun._flags.scan.parsing import parse_code
 from trialrun._study.inputs.meaning import strip
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

@@ -3,8 +3,8 @@
 import os
 import re
 
-from trialrun._store.secret_rules import is_secret
-from trialrun._store.secrets import Secrets
+from trialrun._store.masking.rules import is_secret
+from trialrun._store.masking.secrets import Secrets
 from trialrun._study.inputs.contents import digest_of
 
 PREFIX = "<$"  # of their keys in the ledger

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from trialrun._capture.snapshot import Snapshot
-from trialrun._capture.source import CODE, CONFIG
+from trialrun._capture.snapshot.snapshot import Snapshot
+from trialrun._capture.snapshot.source import CODE, CONFIG
 from trialrun._errors import TrialrunError, UsageError
 from trialrun._lifecycle import State
 from trialrun._log import logger
@@ -23,8 +23,8 @@ from trialrun._study.inputs.earlier import inputs_in_record
 from trialrun._study.inputs.finding import DATA, InputFinder
 from trialrun._study.inputs.ledger import Input, InputLedger
 from trialrun._study.inputs.program import Work
-from trialrun._study.trial_entry import TrialEntry
-from trialrun._study.trial_store import TrialStore
+from trialrun._study.trials.trial_entry import TrialEntry
+from trialrun._study.trials.trial_store import TrialStore
 
 MOST_INPUTS = 3_000
 AT_ONCE_BYTES = 2**29  # hashed at a trial's end. The rest is hashed while the search goes on.

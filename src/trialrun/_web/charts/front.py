@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from trialrun._gp.hypervolume import OpenRegion, reference_point
-from trialrun._store.ranking import Result
+from trialrun._store.catalog.ranking import Result
 from trialrun._values.formatting import format_short
 from trialrun._web.charts.chart import ORANGE, Chart, Trace, axis
 from trialrun._web.charts.optimization_history import training_spent

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trialrun._store.media import MediaItem
+from trialrun._store.read.media import MediaItem
 from trialrun._web.charts.chart import Chart, Swatch, Trace, axis, colour, faded, label
 
 MOST_STEPS = 100

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from trialrun._store.query import sort_key
+from trialrun._store.catalog.query import sort_key
 from trialrun._store.record import Record, given_first
 from trialrun._values.conversion import identity
 from trialrun._values.formatting import format_short, plural

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from trialrun._store.query import sort_key
+from trialrun._store.catalog.query import sort_key
 from trialrun._values.conversion import format_value, is_number
 from trialrun._values.formatting import format_short
 from trialrun._web.charts.chart import label

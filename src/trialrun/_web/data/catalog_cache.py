@@ -10,7 +10,7 @@ from pathlib import Path
 
 from trialrun._errors import TrialrunError, UsageError
 from trialrun._status import Status
-from trialrun._store.catalog import Catalog, newest_first
+from trialrun._store.catalog.catalog import Catalog, newest_first
 from trialrun._store.layout import is_run
 from trialrun._store.record import Record, stored
 from trialrun._web.data.tail import RunCache, RunData

@@ -11,8 +11,8 @@ from rich.ansi import AnsiDecoder
 from rich.color import Color
 from rich.style import Style
 
-from trialrun._store import terminal_text
-from trialrun._store.terminal_text import strip_escapes
+from trialrun._store.read import terminal_text
+from trialrun._store.read.terminal_text import strip_escapes
 from trialrun._web.data.confine import confined
 
 LINES = 1000

@@ -13,7 +13,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from trialrun._flags.modules import project_modules
+from trialrun._flags.scan.modules import project_modules
 from trialrun._store import layout
 from trialrun._store.record import Record, stored
 from trialrun._values.conversion import format_value, identity

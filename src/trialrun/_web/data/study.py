@@ -18,8 +18,8 @@ from trialrun._search.domains import Domain
 from trialrun._search.objective import Objective, mean
 from trialrun._search.requirement import is_met
 from trialrun._status import Status
-from trialrun._store.judged import final_metrics
-from trialrun._store.ranking import (
+from trialrun._store.catalog.judged import final_metrics
+from trialrun._store.catalog.ranking import (
     Result,
     front_of,
     has_diverged,
@@ -29,8 +29,8 @@ from trialrun._store.ranking import (
 )
 from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder
-from trialrun._study.results import load_search
-from trialrun._study.state import StudyState, state_of
+from trialrun._study.reporting.state import StudyState, state_of
+from trialrun._study.scores.results import load_search
 from trialrun._values.conversion import identity
 from trialrun._web.data.catalog_cache import REST, LiveCatalog, NotFound
 from trialrun._web.data.metric_names import by_interest
@@ -237,7 +237,7 @@ class _ImportanceCache:
 
     def _work(self, key: Any, trials: tuple[Record, ...]) -> None:
         from trialrun._gp.importance import importances
-        from trialrun._study.summary_text import training_saved
+        from trialrun._study.reporting.summary_text import training_saved
 
         began = time.monotonic()
         try:

@@ -11,10 +11,10 @@ from cachetools import LRUCache
 
 from trialrun._status import Status
 from trialrun._store import layout
-from trialrun._store.point_cache import PointReader, PointTable
-from trialrun._store.reader import list_logs
+from trialrun._store.read.point_cache import PointReader, PointTable
+from trialrun._store.read.reader import list_logs
+from trialrun._store.read.summary import Summary, mark_lost_if_dead, summarise
 from trialrun._store.record import Record, record_of, stored
-from trialrun._store.summary import Summary, mark_lost_if_dead, summarise
 from trialrun._web.data.confine import confined
 from trialrun._web.data.series import OUTLINE_POINTS, Outline, Series, Zoom
 

@@ -14,11 +14,11 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import TextLexer, get_lexer_for_filename
 from pygments.util import ClassNotFound
 
-from trialrun._capture.source import is_private
+from trialrun._capture.snapshot.source import is_private
 from trialrun._status import Status
 from trialrun._store import layout
+from trialrun._store.masking.secrets import Secrets
 from trialrun._store.record import Record, stored
-from trialrun._store.secrets import Secrets
 from trialrun._web.data.confine import listing
 from trialrun._web.pages.context import PageContext, media_type
 

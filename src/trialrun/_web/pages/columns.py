@@ -8,8 +8,8 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from trialrun._store.judged import result_scope
-from trialrun._store.query import Names, value_getter
+from trialrun._store.catalog.judged import result_scope
+from trialrun._store.catalog.query import Names, value_getter
 from trialrun._store.record import Record, given_first
 from trialrun._values.conversion import identity, is_number
 from trialrun._values.expression import Name

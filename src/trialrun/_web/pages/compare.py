@@ -12,8 +12,8 @@ from trialrun._errors import UsageError
 from trialrun._search.objective import Objective, infer_direction, mean
 from trialrun._search.requirement import is_met
 from trialrun._status import Status
-from trialrun._store.diff import versions
-from trialrun._store.judged import final_metrics
+from trialrun._store.catalog.diff import versions
+from trialrun._store.catalog.judged import final_metrics
 from trialrun._store.record import Record, stored
 from trialrun._store.studies import StudyFolder
 from trialrun._values.conversion import identity

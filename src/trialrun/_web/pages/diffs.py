@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trialrun._store import layout
-from trialrun._store.diff import patch
+from trialrun._store.catalog.diff import patch
 from trialrun._store.record import Record
 from trialrun._web.data import console
 from trialrun._web.data.confine import listing

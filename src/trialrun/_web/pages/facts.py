@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from trialrun._store.judged import judged_by
+from trialrun._store.catalog.judged import judged_by
 from trialrun._store.record import Record, stored, whereabouts
 
 _MODEL_FIRST = ("framework", "optimizer", "learning_rate", "loss", "batch_size", "samples")

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from trialrun._errors import UsageError
-from trialrun._store.query import Names
+from trialrun._store.catalog.query import Names
 from trialrun._store.record import Record
 from trialrun._values.conversion import format_value, is_number
 from trialrun._web.data.catalog_cache import CatalogSnapshot

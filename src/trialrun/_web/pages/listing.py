@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from trialrun._errors import UsageError
 from trialrun._status import Status
-from trialrun._store.catalog import Catalog
-from trialrun._store.query import Names
+from trialrun._store.catalog.catalog import Catalog
+from trialrun._store.catalog.query import Names
+from trialrun._store.catalog.tables import table, write_csv
 from trialrun._store.record import Record, stored
-from trialrun._store.tables import table, write_csv
 from trialrun._web.data.catalog_cache import LiveCatalog
 from trialrun._web.data.metric_names import by_interest
 from trialrun._web.data.study import StudySummary

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from trialrun._store import layout
-from trialrun._store.media import MediaItem, read_media
+from trialrun._store.catalog.tables import as_given
+from trialrun._store.read.media import MediaItem, read_media
+from trialrun._store.read.side_logs import side_logs
 from trialrun._store.record import Record
-from trialrun._store.side_logs import side_logs
-from trialrun._store.tables import as_given
 from trialrun._web.charts import histograms
 from trialrun._web.charts.chart import Chart, chart_id
 from trialrun._web.data.confine import confined

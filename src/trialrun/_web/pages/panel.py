@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from trialrun._errors import UsageError
 from trialrun._status import Status
-from trialrun._store.query import Names
+from trialrun._store.catalog.query import Names
 from trialrun._store.record import Record, stored
 from trialrun._web.charts.chart import Chart, chart_id
 from trialrun._web.charts.columns import Dimension, brushable_chart, scatter_chart

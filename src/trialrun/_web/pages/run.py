@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from trialrun._status import Status
 from trialrun._store import layout
-from trialrun._store.judged import final_metrics, result_scope
+from trialrun._store.catalog.judged import final_metrics, result_scope
 from trialrun._store.record import described_flags, left_out, stored
 from trialrun._values.formatting import format_size
 from trialrun._web.charts.curves import run_charts

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from trialrun._errors import UsageError
-from trialrun._store.judged import judged_by, result_scope
-from trialrun._store.query import Names, select
+from trialrun._store.catalog.judged import judged_by, result_scope
+from trialrun._store.catalog.query import Names, select
 from trialrun._store.record import Record, tuned_flags
 from trialrun._web.charts import front, optimization_history, params
 from trialrun._web.charts.scale import is_wide

@@ -7,7 +7,8 @@ from urllib.parse import unquote
 from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
 
-from trialrun._store import layout, terminal_text
+from trialrun._store import layout
+from trialrun._store.read import terminal_text
 from trialrun._web.charts.spark import spark
 from trialrun._web.data.catalog_cache import LiveCatalog, NotFound
 from trialrun._web.data.confine import confined

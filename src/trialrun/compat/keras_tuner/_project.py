@@ -12,7 +12,7 @@ from trialrun._errors import UsageError
 from trialrun._flags.flag import Flag
 from trialrun._log import logger
 from trialrun._loop.models import is_keras_model, load_all, save_all
-from trialrun._store.catalog import Catalog
+from trialrun._store.catalog.catalog import Catalog
 from trialrun._store.layout import StrPath, runs_root
 from trialrun._store.studies import StudyFolder
 from trialrun.compat.keras_tuner._space import HyperModel, HyperParameters

@@ -13,11 +13,11 @@ from typing import Any, cast
 
 from trialrun._api.tuning import tune
 from trialrun._errors import Pruned, TrialrunError, UsageError, suggest
-from trialrun._exec.filled_caches import FilledCaches
+from trialrun._exec.in_process.filled_caches import FilledCaches
 from trialrun._loop.models import is_keras_model, is_torch_module
 from trialrun._run.run import Run, state_of
-from trialrun._store.events import scalar, single_numbers
 from trialrun._store.layout import StrPath
+from trialrun._store.write.events import scalar, single_numbers
 from trialrun._study.inputs.program import AdaptedFunction
 from trialrun._study.running_trial import RunningTrial
 from trialrun._values.validation import read_count

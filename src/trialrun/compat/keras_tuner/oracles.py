@@ -9,9 +9,9 @@ from trialrun import samplers
 from trialrun._api.study import Study
 from trialrun._errors import UsageError
 from trialrun._search import objective as native
-from trialrun._store.events import single_numbers
 from trialrun._store.record import Record
 from trialrun._store.studies import StudyFolder
+from trialrun._store.write.events import single_numbers
 from trialrun._values.validation import check_number
 from trialrun.compat._refusal import refuse_given, refusing
 from trialrun.compat.keras_tuner._hyperband import Plan, Schedule

@@ -14,8 +14,8 @@ from trialrun._api.study import Study
 from trialrun._errors import UsageError, needed
 from trialrun._store import layout
 from trialrun._store.json import dumps
+from trialrun._store.masking.secrets import Secrets
 from trialrun._store.record import Record, stored
-from trialrun._store.secrets import Secrets
 from trialrun._values.conversion import to_jsonable
 from trialrun.compat._refusal import refuse
 from trialrun.compat.optuna._frozen import Described, FrozenTrial, TrialState

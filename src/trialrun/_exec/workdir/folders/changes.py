@@ -11,10 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trialrun._capture import edit_notes
+from trialrun._capture.flags import edit_notes
 from trialrun._exec.workdir.links import entries, is_within, stands_for
 from trialrun._store import layout
-from trialrun._store.attempt import open_up
+from trialrun._store.write.attempt import open_up
 
 TREE = "tree"  # under it, the working folder lies at its own absolute path
 OPAQUE = "user.overlay.opaque"

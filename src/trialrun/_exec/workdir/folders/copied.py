@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from trialrun._capture.files import file_system_now
-from trialrun._capture.source import is_private
+from trialrun._capture.files.files import file_system_now
+from trialrun._capture.snapshot.source import is_private
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.folders.changes import Baseline, Changes, stamp
 from trialrun._exec.workdir.folders.folder import Workdir, add_entry, is_content

@@ -13,9 +13,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from trialrun._capture.files import file_system_now
-from trialrun._capture.redirect import VAULT
-from trialrun._capture.source import is_private
+from trialrun._capture.files.files import file_system_now
+from trialrun._capture.flags.redirect import VAULT
+from trialrun._capture.snapshot.source import is_private
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.folders.changes import TREE, Baseline, Changes
 from trialrun._exec.workdir.folders.mirror import SIBLINGS, PlaceMirror, Room

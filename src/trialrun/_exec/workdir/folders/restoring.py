@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from trialrun._capture.files import file_system_now
+from trialrun._capture.files.files import file_system_now
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.folders.changes import OPAQUE, stamp
 from trialrun._exec.workdir.folders.folder import Workdir
 from trialrun._exec.workdir.folders.mirror import SIBLINGS
 from trialrun._store import layout
-from trialrun._store.outputs import Outputs
+from trialrun._store.files.outputs import Outputs
 
 _ORDERED = 200  # only this many newest paths get ordered ctimes, as each may wait for a clock tick
 _COPIED_BYTES, _COPIED_FILES = 256 * 2**20, 10_000  # past these, a download is linked

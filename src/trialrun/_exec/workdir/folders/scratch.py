@@ -11,8 +11,8 @@ from trialrun._exec.workdir import links
 from trialrun._exec.workdir.guard import replaced
 from trialrun._log import logger
 from trialrun._store import layout, liveness
-from trialrun._store.attempt import delete_folder, open_up
-from trialrun._store.written import stamp_at
+from trialrun._store.files.written import stamp_at
+from trialrun._store.write.attempt import delete_folder, open_up
 from trialrun._values.formatting import some
 
 _SUFFIX = ".scratch"

@@ -14,8 +14,8 @@ from stat import S_ISREG
 from time import time_ns
 from typing import NamedTuple
 
-from trialrun._capture import hidden
-from trialrun._capture.writes import WRITES, Change
+from trialrun._capture.files import hidden
+from trialrun._capture.files.writes import WRITES, Change
 from trialrun._exec.workdir.guard import replaced
 from trialrun._exec.workdir.links import is_within
 from trialrun._exec.workdir.strays import is_a_cache, is_a_database, start_of

@@ -4,11 +4,16 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from trialrun._capture import asking, hidden, reads
-from trialrun._capture.dependence import Dependence, is_downloading, kind_of_program, of_write
-from trialrun._capture.journal import Entries, Journal
-from trialrun._capture.used_so_far import flags_used
-from trialrun._capture.writes import WRITES, Change
+from trialrun._capture.analysis.dependence import (
+    Dependence,
+    is_downloading,
+    kind_of_program,
+    of_write,
+)
+from trialrun._capture.analysis.used_so_far import flags_used
+from trialrun._capture.files import asking, hidden, reads
+from trialrun._capture.files.journal import Entries, Journal
+from trialrun._capture.files.writes import WRITES, Change
 from trialrun._exec.workdir.guard.ledger import Ledger, Touch
 from trialrun._flags.flag import canonical
 from trialrun._log import logger

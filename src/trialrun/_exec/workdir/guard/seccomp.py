@@ -14,7 +14,7 @@ import os
 import struct
 from contextlib import suppress
 
-from trialrun._capture.writes import Change, change_by_open
+from trialrun._capture.files.writes import Change, change_by_open
 from trialrun._exec.workdir.guard import syscalls
 from trialrun._exec.workdir.guard.write_guard import WriteGuard
 from trialrun._exec.workdir.mounts.mounted import Mounted

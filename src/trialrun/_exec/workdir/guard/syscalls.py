@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from trialrun._capture.writes import Change
+from trialrun._capture.files.writes import Change
 
 
 class Operand(NamedTuple):

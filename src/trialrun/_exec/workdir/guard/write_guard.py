@@ -11,9 +11,8 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from trialrun._capture.audit import listen
-from trialrun._capture.journal import Journal
-from trialrun._capture.patches import Patches
-from trialrun._capture.writes import (
+from trialrun._capture.files.journal import Journal
+from trialrun._capture.files.writes import (
     WRITES,
     Change,
     absolute_path,
@@ -21,6 +20,7 @@ from trialrun._capture.writes import (
     watch_python,
     watch_savers,
 )
+from trialrun._capture.patches import Patches
 from trialrun._exec.workdir.guard.ledger import Ledger, LedgerRules, Verdict, is_a_downloader
 from trialrun._exec.workdir.links import entries, is_stand_in, is_within, real_path, replace_link
 from trialrun._exec.workdir.strays import is_a_cache

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from trialrun._capture.flags.redirect import hide_vault
 from trialrun._capture.patches import Patches
-from trialrun._capture.redirect import hide_vault
 from trialrun._exec.workdir.vault import Vault, write_no_bytecode
 
 

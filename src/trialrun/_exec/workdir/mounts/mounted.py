@@ -14,8 +14,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from trialrun._capture.files.writes import Change
 from trialrun._capture.patches import Patches
-from trialrun._capture.writes import Change
 from trialrun._exec.workdir.links import entries, is_within, real_path
 from trialrun._store import layout
 

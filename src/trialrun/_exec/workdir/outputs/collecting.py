@@ -5,16 +5,16 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from trialrun._capture.files import FileRules
-from trialrun._capture.walk import capped
+from trialrun._capture.files.files import FileRules
+from trialrun._capture.snapshot.walk import capped
 from trialrun._errors import TrialrunError
 from trialrun._exec.workdir.folders.changes import TREE, Baseline, Changes
 from trialrun._exec.workdir.folders.scratch import discard
 from trialrun._exec.workdir.links import is_stand_in, is_within
 from trialrun._log import logger
 from trialrun._store import layout
-from trialrun._store.attempt import Attempt
-from trialrun._store.outputs import Outputs, name_in_record, renew_files
+from trialrun._store.files.outputs import Outputs, name_in_record, renew_files
+from trialrun._store.write.attempt import Attempt
 
 TENTATIVE = "tentative"  # marks a private folder that may lack an input, so nothing in it is kept
 

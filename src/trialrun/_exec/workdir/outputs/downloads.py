@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trialrun._capture.files import is_in_data_folder
+from trialrun._capture.files.files import is_in_data_folder
 from trialrun._errors import TrialrunError
 from trialrun._exec.job import Job
 from trialrun._exec.workdir import links
@@ -22,8 +22,8 @@ from trialrun._exec.workdir.outputs import evidence
 from trialrun._lifecycle import Ending
 from trialrun._log import logger
 from trialrun._store import layout
-from trialrun._store.labels import set_labels
-from trialrun._store.written import stamp_at
+from trialrun._store.files.written import stamp_at
+from trialrun._store.write.labels import set_labels
 from trialrun._values.formatting import some
 
 LEAST_BYTES = 1_000  # less than this in all is a marker or a counter, and costs nothing to make

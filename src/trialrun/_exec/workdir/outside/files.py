@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from trialrun._capture.journal import Journal
-from trialrun._capture.native import NATIVE
-from trialrun._capture.source import CODE
+from trialrun._capture.files.journal import Journal
+from trialrun._capture.files.native import NATIVE
+from trialrun._capture.snapshot.source import CODE
 from trialrun._errors import FlagError, TrialrunError
 from trialrun._exec.workdir import links, strays
 from trialrun._exec.workdir.folders.folder import Workdir
@@ -28,10 +28,10 @@ from trialrun._exec.workdir.outside.watch import Loss, WriteWatch
 from trialrun._flags.flag import canonical
 from trialrun._log import logger
 from trialrun._run.protocol import FileRead
-from trialrun._store.attempt import Attempt
-from trialrun._store.labels import set_labels
-from trialrun._store.made import UNKNOWN_FLAGS, Made, is_bookkeeping, is_model
-from trialrun._store.written import stamp_of
+from trialrun._store.files.made import UNKNOWN_FLAGS, Made, is_bookkeeping, is_model
+from trialrun._store.files.written import stamp_of
+from trialrun._store.write.attempt import Attempt
+from trialrun._store.write.labels import set_labels
 
 _OUTPUT = re.compile(r"(?i)(?<![a-z])(out|log|exp|run)|output|save|work|checkpoint|ckpt|result")
 _MOST_FOLLOWED = 100

@@ -9,7 +9,7 @@ from trialrun._errors import FlagError
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.folders.scratch import Scratch
 from trialrun._log import logger
-from trialrun._store.made import is_checkpoint, is_model
+from trialrun._store.files.made import is_checkpoint, is_model
 
 COPIED_BYTES = 256 * 2**20  # of files that a trial has no link to, unless they are models
 DISK_SHARE = 0.5  # of the free room, for the others

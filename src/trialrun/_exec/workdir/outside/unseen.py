@@ -16,9 +16,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trialrun._capture import holders
-from trialrun._capture.mentioned import files_at
-from trialrun._capture.source import CODE, is_private
+from trialrun._capture.files import holders
+from trialrun._capture.files.mentioned import files_at
+from trialrun._capture.snapshot.source import CODE, is_private
 from trialrun._exec.workdir import links, strays
 from trialrun._exec.workdir.folders.folder import Workdir
 from trialrun._exec.workdir.folders.mirror import Room
@@ -28,8 +28,8 @@ from trialrun._exec.workdir.guard.ledger import Ledger, is_for_several_writers
 from trialrun._exec.workdir.outside.originals import Originals
 from trialrun._exec.workdir.outside.watch import FOR_OTHERS, FOR_OUTPUTS, Loss, WriteWatch
 from trialrun._exec.workdir.plan.project import Project
-from trialrun._store.made import is_bookkeeping
-from trialrun._store.written import stamp_at, stamp_of
+from trialrun._store.files.made import is_bookkeeping
+from trialrun._store.files.written import stamp_at, stamp_of
 
 _MOST_PLACES = 2_000  # past these, the oldest that a trial put together is no longer looked at
 _POLL_SECONDS = 1.0

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from trialrun._capture.source import is_private
+from trialrun._capture.snapshot.source import is_private
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.plan import git
-from trialrun._store.made import is_checkpoint, is_model
+from trialrun._store.files.made import is_checkpoint, is_model
 
 SMALL_BYTES = 16 * 2**20  # a file of a data set, as opposed to a checkpoint
 ENTRIES_BEHIND_LINK = 5_000  # a link of the user's to a larger folder stays a link

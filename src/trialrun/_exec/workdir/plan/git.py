@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Collection
 from contextlib import suppress
 
-from trialrun._capture.commands import GIT, run_command
+from trialrun._capture.snapshot.commands import GIT, run_command
 from trialrun._exec.workdir.frozen import Frozen
 from trialrun._exec.workdir.links import is_within
 

@@ -12,13 +12,13 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
-from trialrun._capture import native
-from trialrun._capture.files import DATA_FOLDERS
-from trialrun._capture.ignore import top_of
-from trialrun._capture.snapshot import Snapshot
-from trialrun._capture.source import CODE, read_source
+from trialrun._capture.files import native
+from trialrun._capture.files.files import DATA_FOLDERS
+from trialrun._capture.snapshot.ignore import top_of
+from trialrun._capture.snapshot.snapshot import Snapshot
+from trialrun._capture.snapshot.source import CODE, read_source
 from trialrun._errors import UsageError
-from trialrun._exec.target import ScriptTarget
+from trialrun._exec.targets.target import ScriptTarget
 from trialrun._exec.workdir.frozen import Frozen, freeze
 from trialrun._exec.workdir.links import belongs_to_a_tool, entries, is_within, real_path
 from trialrun._exec.workdir.plan import spellings, survey
@@ -26,7 +26,7 @@ from trialrun._exec.workdir.plan.copies import CopyBudget, CopyPlan
 from trialrun._exec.workdir.plan.secret_files import SecretFiles
 from trialrun._exec.workdir.plan.variables import folder_variables
 from trialrun._exec.workdir.strays import CACHE_VARIABLES, cache_folders, is_a_cache, is_a_database
-from trialrun._flags.modules import is_installed, project_modules
+from trialrun._flags.scan.modules import is_installed, project_modules
 from trialrun._store import layout
 from trialrun._store.layout import holds
 

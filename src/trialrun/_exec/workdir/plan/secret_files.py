@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from contextlib import suppress
 
-from trialrun._capture.source import CONFIG, is_private
-from trialrun._store.secrets import Secrets
+from trialrun._capture.snapshot.source import CONFIG, is_private
+from trialrun._store.masking.secrets import Secrets
 
 _KEYS = re.compile(r"\.(netrc|pgpass|pypirc|npmrc)|id_(rsa|ecdsa|ed25519)|.*\.pem")
 _SCANNED = (*CONFIG, ".py", ".sh")

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Mapping
 
-from trialrun._capture.mentioned import places_in
+from trialrun._capture.files.mentioned import places_in
 
 _TEXTS = (".py", ".sh", ".R", ".r", ".jl", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".json")
 # The home folder as code spells it, and the quoted names that are joined to it.

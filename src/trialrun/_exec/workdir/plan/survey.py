@@ -8,7 +8,7 @@ from itertools import islice
 
 import psutil
 
-from trialrun._capture.walk import TOOLING
+from trialrun._capture.snapshot.walk import TOOLING
 from trialrun._exec.workdir.links import belongs_to_a_tool
 
 TOTAL_ENTRIES = 50_000

@@ -1,0 +1,1 @@
+"""What the running code's source says of a file or a cache."""

@@ -1,0 +1,1 @@
+"""Watching which files a run reads and writes."""

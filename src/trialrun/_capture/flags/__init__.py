@@ -1,0 +1,1 @@
+"""Giving a script its flags, and seeing what it does with them."""

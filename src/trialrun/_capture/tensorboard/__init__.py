@@ -1,0 +1,1 @@
+"""Reading the events that a script writes for TensorBoard."""

@@ -1,0 +1,1 @@
+"""Starting trials from a process that has imported their libraries."""

@@ -1,0 +1,1 @@
+"""What runs beside a job's process, to record it and to end it."""

@@ -1,0 +1,177 @@
+"""What a job executes: a script or a function. Notebooks and commands are kinds of script."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import CodeType
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from trialrun._errors import UsageError
+from trialrun._flags.nested import file_names
+from trialrun._flags.scan.modules import is_installed
+
+if TYPE_CHECKING:
+    from trialrun._flags.files.config_file import ConfigFile
+    from trialrun._flags.scan.script_flags import ScriptFlags
+
+
+class ScriptTarget(NamedTuple):
+    path: Path
+    module: str | None  # passed to the script unchanged
+    arguments: tuple[str, ...]  # these reach it as they are
+    cwd: Path
+    root: Path  # of the project whose source is recorded
+    flags: ScriptFlags | None = None  # once they have been read
+    ranks: int | None = None
+    config_files: tuple[str, ...] = ()  # that it opens by paths of its own
+    tree: str = ""  # its private folder, under which each file has its real path
+
+    @property
+    def kind(self) -> str:
+        """A "script" runs in trialrun's own process. A "notebook" or a "command" does not."""
+        return "script"
+
+    @property
+    def entry(self) -> str | None:
+        """The script's path in the project; `None` for an installed module."""
+        inside = self.path.is_relative_to(self.root) and "site-packages" not in self.path.parts
+        return self.path.relative_to(self.root).as_posix() if inside else None
+
+    @property
+    def label(self) -> str:
+        return self.module or self.entry or self.path.name
+
+    @property
+    def folders(self) -> list[Path]:
+        """The folders that the script uses, starting with the working folder."""
+        return [self.cwd, self.root, *([self.path.parent] if self.entry else [])]
+
+    def read_flags(self) -> ScriptFlags:
+        """Those that can be known without running it."""
+        flags = self.scan()
+        flags.add_files(self.given_files())
+        if not flags.parser:  # which may be a library's that reads the files itself
+            self.add_named_files(flags, [each.default for each in flags.flags.values()])
+        return flags
+
+    def add_named_files(self, flags: ScriptFlags, values: Iterable[Any]) -> None:
+        if words := file_names([*self.arguments, *values]):
+            from trialrun._flags.files.config_file import named_files
+
+            flags.add_files(named_files(words, self.config_folders))
+
+    @property
+    def config_folders(self) -> list[Path]:
+        return [self.cwd, self.path.parent]
+
+    def given_files(self) -> Iterator[ConfigFile]:
+        for path in self.config_files:
+            from trialrun._flags.files.config_file import ConfigFile
+
+            yield ConfigFile(self.cwd / path)
+
+    def scan(self) -> ScriptFlags:
+        from trialrun._flags.scan.script_flags import read_script_flags
+        from trialrun.integrations._registry import installed_sources
+
+        roots = [self.cwd]
+        if self.module:  # wherever its top package lies
+            roots.append(self.path.parents[self.module.count(".") + (self.path.stem == "__main__")])
+        flags = read_script_flags(self.path, self.label, roots)
+        others = installed_sources(flags.imports)
+        described = [each for each in others if each.parser_calls or each.config_calls]
+        if described:
+            flags = read_script_flags(self.path, self.label, roots, others=described)
+        if others != described:  # any call of such a library may declare flags
+            flags.dynamic = flags.declares = True
+        return flags
+
+    def with_ranks(self, ranks: int | None) -> Self:
+        from importlib.util import find_spec
+
+        if ranks is not None and self.kind != "script":
+            raise UsageError(f"ranks are for a Python script, not a {self.kind}. Leave them out.")
+        if ranks is not None and find_spec("torch") is None:
+            raise UsageError("ranks are started by torchrun, a part of PyTorch: pip install torch")
+        return self._replace(ranks=ranks)
+
+    def moved(self, place: Callable[[str], str], cwd: str) -> Self:
+        """This target in a private folder, where `place` gives each path's counterpart."""
+        from trialrun._flags.scan.script_flags import ScriptFlags
+
+        flags = self.flags or ScriptFlags(self.label)  # the label is of its own path
+        path, tree = Path(place(str(self.path))), cwd.removesuffix(os.path.realpath(self.cwd))
+        return self._replace(path=path, cwd=Path(cwd), flags=flags, tree=tree)
+
+    def for_another_machine(self) -> Self:
+        return self
+
+    def header(self) -> dict[str, Any]:
+        """The header fields that a run stores for a rerun."""
+        return {
+            "script": self.label,
+            "entry": self.entry,
+            "module": self.module,
+            "arguments": list(self.arguments),
+            "project": str(self.root),
+            "cwd": str(self.cwd),
+            **({"kind": self.kind} if self.kind != "script" else {}),
+            **({"config_files": list(self.config_files)} if self.config_files else {}),
+        }
+
+
+class FunctionTarget(NamedTuple):
+    """A function that takes a `Run`. For other processes it is pickled, closures by value."""
+
+    function: Callable[..., Any] | Path | bytes  # the function, its pickle file, or its pickle
+    cwd: Path
+    sys_path: tuple[str, ...] = ()
+    ranks: None = None
+
+    def pickled_into(self, folder: str) -> Self:
+        """Return a target that loads the function from `folder`, which must outlive the trials."""
+        import cloudpickle
+
+        from trialrun._exec.in_process.filled_caches import empty_for_copies
+
+        empty_for_copies(self.function)
+
+        class SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
+            def reducer_override(self, value: Any) -> Any:
+                """cloudpickle drops the file's name, by which a worker finds the source."""
+                if isinstance(value, CodeType):
+                    return marshal.loads, (marshal.dumps(value),)
+                return super().reducer_override(value)
+
+        with open(path := Path(folder, "function.pickle"), "wb") as file:
+            try:
+                SourcePickler(file).dump(self.function)
+            except Exception as error:
+                raise UsageError(
+                    "a function that runs in other processes must be picklable, and this one is "
+                    f"not: {error}. Open files, locks and connections inside it, or use one worker."
+                ) from None
+        return self._replace(function=path, sys_path=tuple(map(os.path.abspath, sys.path)))
+
+    def moved(self, place: Callable[[str], str], cwd: str) -> Self:
+        return self._replace(sys_path=tuple(map(place, self.sys_path)), cwd=Path(cwd))
+
+    def for_another_machine(self) -> Self:
+        data = self.function.read_bytes() if isinstance(self.function, Path) else self.function
+        own = tuple(folder for folder in self.sys_path if not is_installed(folder))
+        return self._replace(function=data, sys_path=own)
+
+
+Target = ScriptTarget | FunctionTarget
+
+
+def is_command(target: Target) -> bool:
+    return isinstance(target, ScriptTarget) and target.kind == "command"
+
+
+def is_notebook(target: Target) -> bool:
+    return isinstance(target, ScriptTarget) and target.kind == "notebook"

@@ -1,0 +1,1 @@
+"""Reading and editing the files that hold flags."""

@@ -1,0 +1,1 @@
+"""Following a flag's value through the source."""

@@ -1,0 +1,1 @@
+"""Finding a script's flags in its source."""

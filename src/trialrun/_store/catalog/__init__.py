@@ -1,0 +1,1 @@
+"""Finding, ranking and comparing many runs."""

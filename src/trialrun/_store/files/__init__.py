@@ -1,0 +1,1 @@
+"""What is recorded of the files that runs wrote."""

@@ -1,0 +1,1 @@
+"""Recognising secrets, and masking them."""

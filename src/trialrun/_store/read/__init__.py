@@ -1,0 +1,1 @@
+"""Reading one run's logs."""

@@ -1,0 +1,1 @@
+"""Keeping trials from the files that other runs left."""

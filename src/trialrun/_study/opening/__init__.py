@@ -1,0 +1,1 @@
+"""Creating a study, or going on from an earlier one."""

@@ -1,0 +1,1 @@
+"""What a search tells its user."""

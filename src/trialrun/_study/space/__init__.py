@@ -1,0 +1,1 @@
+"""What is searched, and whether each flag has an effect."""
