@@ -19,6 +19,7 @@ from trialrun._capture.snapshot.walk import BULK, TOOLING, Skip, capped, walk
 from trialrun._errors import UsageError
 from trialrun._log import logger
 from trialrun._store import layout
+from trialrun._store.files.copying import copy_file
 from trialrun._store.files.outputs import Outputs, name_in_record
 from trialrun._store.write.attempt import Attempt
 from trialrun._values.formatting import format_size, some
@@ -282,10 +283,8 @@ def _is_our_stream(stat: os.stat_result) -> bool:
 
 def _copy(folder: Path, path: str, stat: os.stat_result, outputs: Outputs) -> bool:
     """Copy a file into the record. Returns False if it has changed since `stat` was taken."""
-    import shutil
-
     with layout.draft_in(outputs.top.parent) as draft:
-        shutil.copy2(folder / path, draft)
+        copy_file(folder / path, draft)
         if (folder / path).stat().st_ctime_ns != stat.st_ctime_ns:
             return False
         draft.replace(target := outputs.place(name_in_record(path)))

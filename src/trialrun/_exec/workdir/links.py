@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 
 from trialrun._capture.snapshot.walk import SIGNS
+from trialrun._store.files.copying import copy_file
 from trialrun._store.layout import StrPath, draft_in
 
 _MARK = "/."  # a no-op prefix of an absolute path, which marks a link as ours
@@ -122,10 +123,8 @@ def clone(real: str, place: str) -> bool:
 
 
 def copy(real: str, place: str) -> None:
-    import shutil
-
     if not clone(real, place):
-        shutil.copy2(real, place)
+        copy_file(real, place)
 
 
 def put(source: str, target: str) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from stat import S_IMODE, S_ISDIR
 
 from trialrun._store import layout
+from trialrun._store.files.copying import copy_file
 from trialrun._store.masking.secrets import Secrets
 
 EARLIER = ".earlier/"
@@ -125,9 +126,7 @@ def files_with_secrets(folder: Path, secrets: Secrets) -> list[str]:
 
 def renew_files(folder: Path) -> None:
     """Replace each file by a copy, so that a process that has it open can no longer change it."""
-    import shutil
-
     for path in regular_files(folder):
         with layout.draft_in(folder) as draft:
-            shutil.copy2(path, draft)
+            copy_file(path, draft)
             draft.replace(path)

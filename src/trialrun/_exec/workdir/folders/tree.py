@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum, auto
@@ -14,6 +13,7 @@ from trialrun._exec.workdir import links
 from trialrun._exec.workdir.folders.changes import TREE, Baseline, Changes
 from trialrun._exec.workdir.frozen import write_frozen
 from trialrun._store import layout
+from trialrun._store.files.copying import copy_file
 
 
 class EntryKind(Enum):
@@ -99,7 +99,7 @@ class Tree:
             return
         elif part is EntryKind.COPY:
             self._clones = False
-            shutil.copy2(real, place)
+            copy_file(real, place)
         else:
             self._clones = False
             links.link(real, place)

@@ -9,6 +9,7 @@ from trialrun._errors import FlagError
 from trialrun._exec.workdir import links
 from trialrun._exec.workdir.folders.scratch import Scratch
 from trialrun._log import logger
+from trialrun._store.files.copying import copy_file
 from trialrun._store.files.made import is_checkpoint, is_model
 
 COPIED_BYTES = 256 * 2**20  # of files that a trial has no link to, unless they are models
@@ -87,7 +88,7 @@ class Originals:
         return False
 
     def _copy(self, path: str) -> None:
-        shutil.copy2(path, self._place(path))
+        copy_file(path, self._place(path))
 
     def _place(self, path: str) -> str:
         self._scratch.make()
