@@ -214,6 +214,46 @@ def test_other_processes_get_no_copy_of_such_a_value(project):
     assert sorted(each.score for each in study.trials) == [2, 3]
 
 
+def test_other_processes_get_empty_caches_of_the_program_and_of_its_imports(project):
+    helper = """
+        import functools
+        SETTINGS = {"n": 1}
+        @functools.cache
+        def rows():
+            return SETTINGS["n"] * 10
+        SHAPE = rows()
+        """
+    program = """
+        import functools, helper
+        import trialrun as tr
+        @functools.lru_cache(maxsize=4)
+        def count(limit):
+            return count(limit - 1) + 1 if limit else 0
+        class Data:
+            @functools.cached_property
+            def offset(self):
+                return 100
+        def train(run):
+            helper.SETTINGS["n"] = run.hp.Choice("n", [2, 3])
+            return Data().offset + helper.rows() + count(helper.SETTINGS["n"])
+        tr.tune(train, minimize="loss", workers=2)
+        """
+    project.write("helper.py", helper)
+    project.write("search.py", program)
+    project.call([sys.executable, "search.py"])
+    assert sorted(each.score for each in tr.studies()[0].trials) == [122, 133]
+
+
+def test_workers_may_each_have_a_database_in_memory(project):
+    def train(run):
+        size = run.hp.Choice("n", [2, 3])
+        with closing(sqlite3.connect(":memory:")) as database:
+            return database.execute("select ?", (size,)).fetchone()[0]
+
+    study = tr.tune(train, minimize="loss", workers=2, verbose=False)
+    assert sorted(each.score for each in study.trials) == [2, 3]
+
+
 def test_a_global_that_was_filled_before_the_search(module_with):
     module = module_with("return get('a', size)")
     module.get("a", 7)

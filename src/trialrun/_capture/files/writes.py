@@ -7,6 +7,7 @@ they are wrapped. Writes by other native code, or by other programs, are not det
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
@@ -31,6 +32,7 @@ class Change(Enum):
 WRITES = (Change.EDIT, Change.OVERWRITE, Change.CREATE, Change.MOVE_HERE)
 Listener = Callable[[str, Change], None]
 
+_UNWRITTEN_DATABASE = re.compile(r"(file:)?:memory:|file:.*[?&](mode=(memory|ro)|immutable=1)|$")
 _BOOSTERS = {"xgboost.core": "Booster", "lightgbm.basic": "Booster", "catboost.core": "CatBoost"}
 
 # For each audit event: where a path and its `dir_fd` are among the arguments, and the change.
@@ -64,6 +66,8 @@ def watch_python(listener: Listener) -> None:
     """Call `listener` before each change that Python makes. An audit hook cannot be removed."""
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
+        if event == "sqlite3.connect" and _UNWRITTEN_DATABASE.match(str(args[0])):
+            return
         opening = event == "open" and change_by_open(args[2])
         if opening:
             _tell(listener, args[0], opening)

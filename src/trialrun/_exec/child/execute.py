@@ -37,6 +37,10 @@ def _call_function(target: FunctionTarget, run: RunState) -> Any:
     source: Any = target.function
     with BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
         function = pickle.load(file)
+    if target.caches:
+        from trialrun._exec.in_process.filled_caches import empty_after_import
+
+        empty_after_import(function, target.caches)
     returned = function(run.run)
     run.declare_given(ending=True)
     with suppress(Exception):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property, partial
 from types import FrameType
 from typing import Any
@@ -26,6 +26,8 @@ from trialrun._log import logger
 from trialrun._run.open_runs import is_the_only_trial
 from trialrun._run.state import RunState
 from trialrun._values.formatting import some
+
+MemoId = tuple[str, int]  # its name and line, which are the same in any process
 
 _MOST_PLANS = 8
 _PLAIN = (type(None), bool, int, float, str, tuple, list, dict, set)
@@ -114,9 +116,37 @@ class FilledCaches:
         plan.top.frame = None
 
 
-def empty_for_copies(function: Any) -> None:
-    """Each trial in another process gets a copy of what a call before the search has left."""
-    refusal = None
+def empty_for_copies(function: Any) -> tuple[MemoId, ...]:
+    """Each trial in another process gets a copy of what a call before the search has left.
+
+    Returns the caches to empty there too, as importing their modules may fill them again.
+    """
+    refusal, in_workers = None, []
+    with logger.guard("the caches in memory"):
+        top = call_of(function)
+        if top is None:
+            return ()
+        plan = _RenewalPlan(top, None)
+        for memo in plan.source.memos:
+            spot = plan.spot_of(memo)
+            if spot is None:
+                continue
+            behind = plan.flags_behind(memo, tuple(plan.source.declared))
+            if not behind:
+                continue
+            if memo.slot is None or plan.source.is_filled_only_by(memo):
+                in_workers.append((memo.name, memo.line))
+            if _full(spot):
+                plan.empty(memo, spot)
+                if plan.is_in_doubt(memo, spot):
+                    refusal = _doubt(memo, some(sorted(behind)))
+    if refusal:
+        raise FlagError(refusal)
+    return tuple(in_workers)
+
+
+def empty_after_import(function: Any, caches: Collection[MemoId]) -> None:
+    """In a trial's own process, for the `caches` that `empty_for_copies` has returned."""
     with logger.guard("the caches in memory"):
         top = call_of(function)
         if top is None:
@@ -124,13 +154,8 @@ def empty_for_copies(function: Any) -> None:
         plan = _RenewalPlan(top, None)
         for memo in plan.source.memos:
             spot = plan.spot_of(memo)
-            behind = _full(spot) and plan.flags_behind(memo, tuple(plan.source.declared))
-            if behind and spot:
+            if spot is not None and (memo.name, memo.line) in caches:
                 plan.empty(memo, spot)
-                if plan.is_in_doubt(memo, spot):
-                    refusal = _doubt(memo, some(sorted(behind)))
-    if refusal:
-        raise FlagError(refusal)
 
 
 def _doubt(memo: Memo, flags: str) -> str:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import marshal
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from trialrun._errors import UsageError
@@ -131,31 +129,25 @@ class FunctionTarget(NamedTuple):
     cwd: Path
     sys_path: tuple[str, ...] = ()
     ranks: None = None
+    caches: tuple[tuple[str, int], ...] = ()  # to empty, as an import may fill them from defaults
 
     def pickled_into(self, folder: str) -> Self:
         """Return a target that loads the function from `folder`, which must outlive the trials."""
-        import cloudpickle
-
         from trialrun._exec.in_process.filled_caches import empty_for_copies
+        from trialrun._exec.in_process.pickling import FunctionPickler
 
-        empty_for_copies(self.function)
-
-        class SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
-            def reducer_override(self, value: Any) -> Any:
-                """cloudpickle drops the file's name, by which a worker finds the source."""
-                if isinstance(value, CodeType):
-                    return marshal.loads, (marshal.dumps(value),)
-                return super().reducer_override(value)
-
-        with open(path := Path(folder, "function.pickle"), "wb") as file:
+        caches = empty_for_copies(self.function)
+        path = Path(folder, "function.pickle")
+        with open(path, "wb") as file:
             try:
-                SourcePickler(file).dump(self.function)
+                FunctionPickler(file).dump(self.function)
             except Exception as error:
                 raise UsageError(
                     "a function that runs in other processes must be picklable, and this one is "
                     f"not: {error}. Open files, locks and connections inside it, or use one worker."
                 ) from None
-        return self._replace(function=path, sys_path=tuple(map(os.path.abspath, sys.path)))
+        sys_path = tuple(map(os.path.abspath, sys.path))
+        return self._replace(function=path, sys_path=sys_path, caches=caches)
 
     def moved(self, place: Callable[[str], str], cwd: str) -> Self:
         return self._replace(sys_path=tuple(map(place, self.sys_path)), cwd=Path(cwd))
