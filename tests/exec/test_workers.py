@@ -13,6 +13,7 @@ from harness import COMMAND, is_alive, wait_for
 from namespaces import Loopback, RayCluster, kill_tree
 
 import trialrun as tr
+from trialrun._exec.ray import relay
 
 TRIAL = """
     import os, pathlib, signal, subprocess, sys, time
@@ -243,6 +244,36 @@ def test_on_a_node_files_are_private_and_a_retry_starts_from_them(project, clust
         assert files == {".own/x": "++", "state": "mine++", "up-1/out/state": "++"}
         assert sorted(os.listdir(project.dir)) == ["state", "train.py", "trialruns"]
         assert (project.dir / "state").read_text() == "mine"
+
+
+def test_a_file_that_only_nodes_have_is_an_input(project, cluster):
+    with tempfile.TemporaryDirectory() as elsewhere:
+        data = Path(elsewhere, "rows")
+        script = f"""
+            import os
+            n = 0
+            print("loss:", len(open("{data}").read()))
+            os.system("cd {elsewhere}; mv rows gone")  # so that the coordinator lacks it
+            """
+        project.write("train.py", script)
+        words = ["n=1..9", "--minimize", "loss", "--study", "s", "--share", elsewhere, "--trials"]
+        data.write_text("1")
+        project.call(on_ray(cluster, *words, "1"))
+        data.write_text("12")
+        assert "rows on a node changed" in project.call(on_ray(cluster, *words, "2"), code=2).stderr
+        assert [each.score for each in tr.studies()[0].trials] == [1, None]
+
+
+def test_nodes_learn_of_writes_in_progress_only_on_network_disks(tmp_path, monkeypatch):
+    monkeypatch.setattr(relay, "_kinds_of_disks", lambda: {"/": "ext4", "/net": "nfs4"})
+    relays = []
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "run.json").write_text('{"format": 1, "study": "s"}')
+        relays.append(relay.LedgerRelay(tmp_path / name))
+        relays[-1].runs_on(f"node-{name}")
+    relays[0].add_own(relay.by_disk([b"w a 1 /network/x\0", b"w a 2 /net/my model\0"]))
+    assert relays[1].of_other_trials() == b"w a 2 /net/my model\0"
 
 
 def test_a_request_that_no_node_can_meet(project, cluster):

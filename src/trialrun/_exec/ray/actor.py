@@ -17,7 +17,7 @@ from trialrun._exec.config import ExecConfig
 from trialrun._exec.forking.forkserver import ForkServer
 from trialrun._exec.job import Job
 from trialrun._exec.process_worker import ProcessWorker
-from trialrun._exec.ray.relay import LedgerFile, is_by
+from trialrun._exec.ray.relay import LedgerFile, Records, by_disk, is_by
 from trialrun._exec.targets.target import Target
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.plan.copies import CopyBudget, CopyPlan
@@ -45,7 +45,7 @@ class ProjectBundle(NamedTuple):
 
 class TrialNews(NamedTuple):
     chunks: list[Chunk]  # the changes to its folder
-    ledger: bytes  # what it has written outside
+    ledger: Records  # what it has written outside
     request: Request | None
     outcome: Outcome | None  # once it has ended
 
@@ -129,10 +129,10 @@ class TrialActor(Caller):
             with suppress(queue.Empty):
                 request = self._requests.get(timeout=0.01 if self._sync.behind else 0.2)
         chunks = self._sync.changes(last=outcome is not None)
-        ledger = b"".join(each for each in self._ledger.news() if is_by(self._run, each))
+        own = by_disk([each for each in self._ledger.news() if is_by(self._run, each)])
         if outcome is None or self._sync.behind:
-            return TrialNews(chunks, ledger, request, None)
-        return TrialNews(chunks, ledger, None, outcome._replace(exception=None))
+            return TrialNews(chunks, own, request, None)
+        return TrialNews(chunks, own, None, outcome._replace(exception=None))
 
     def finish(self, arrived: bool) -> str | None:
         """Delete the trial's folder if all of it has `arrived`. Else return its location."""

@@ -31,6 +31,9 @@ class Difference(Enum):
     UNKNOWN = "has a new time, and its earlier content is not known"
 
 
+Changes = dict[str, Difference]  # by the ledger's key
+
+
 def difference(
     contents: Contents, path: str, entry: Input, stamp: list[int] | None, trust_stamp: bool
 ) -> Difference:

@@ -21,6 +21,7 @@ from trialrun._capture.files import sought
 from trialrun._capture.files.native import NATIVE, READS_UNSEEN
 from trialrun._capture.files.reads import FEW_OF_A_KIND, MOST_IN_FOLDER
 from trialrun._capture.snapshot.source import CODE, CONFIG, holds_only_secrets
+from trialrun._exec.workdir.strays import may_be_a_cache
 from trialrun._flags.scan.modules import is_installed, parse, project_modules
 from trialrun._store.files.made import MadeList, is_bookkeeping
 from trialrun._store.files.outputs import Outputs
@@ -68,7 +69,7 @@ class InputFinder:
         self._seen.update(new)
         files = [path for path in new if not path.endswith("/")]
         found: dict[str, tuple[str, ...]] = dict.fromkeys(files, ())
-        written = self._written(fields, run)
+        written = self.written(fields, run)
         named = (path for path in self._named(files, values) if not _holds_any(path, written))
         found |= dict.fromkeys(named, ())
         groups = (path for path in self._sampled(files) if not _holds_any(path, written))
@@ -105,7 +106,7 @@ class InputFinder:
             suffixes = (each for each in self._suffixes_read(path) if each in (*DATA, ".json"))
             kinds |= {f"{path}/*{suffix}": sought.PATTERN for suffix in suffixes}
         kinds = {path: kind for path, kind in kinds.items() if path not in self._sought}
-        written = self._written(fields, run) if kinds else set()
+        written = self.written(fields, run) if kinds else set()
         for path, kind in kinds.items():
             if kind == sought.PATTERN:
                 is_output = any(fnmatchcase(each, path.replace("**/", "")) for each in written)
@@ -118,6 +119,16 @@ class InputFinder:
                 kinds[path] = sought.MADE
                 self._sought.add(path)
         return {path: kind for path, kind in kinds.items() if not is_exempt(path)}
+
+    def missing_here(self, fields: Mapping[str, Any]) -> dict[str, list[int]]:
+        """The files that a trial has read on another machine, and this one lacks, with stamps."""
+        found = {}
+        for path, stamp in fields.get("read", {}).items():
+            if path.endswith("/") or os.path.exists(path):
+                continue
+            if not (self._is_general(path) or is_exempt(path) or may_be_a_cache(path)):
+                found[path] = stamp
+        return found
 
     def may_write_unseen(self, path: str) -> bool:
         """Whether native code or another program could have written this file for a trial."""
@@ -149,7 +160,7 @@ class InputFinder:
         inside = (path for path in files if os.path.dirname(path) == folder)
         return tuple(sorted({os.path.splitext(path)[1] for path in inside}))
 
-    def _written(self, fields: Mapping[str, Any], run: Path) -> set[str]:
+    def written(self, fields: Mapping[str, Any], run: Path) -> set[str]:
         outputs = Outputs(run)
         left_out = (fields.get("left_out") or {}).get("files") or ()
         paths = [*(each[0] for each in outputs.files.values()), *outputs.folders, *left_out]

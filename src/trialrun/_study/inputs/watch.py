@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from trialrun._capture.snapshot.snapshot import Snapshot
@@ -17,11 +18,12 @@ from trialrun._lifecycle import State
 from trialrun._log import logger
 from trialrun._study.inputs import variables
 from trialrun._study.inputs.absences import Absences
-from trialrun._study.inputs.comparing import Difference, TrialWrites, difference
+from trialrun._study.inputs.comparing import Changes, Difference, TrialWrites, difference
 from trialrun._study.inputs.contents import Contents, is_group
 from trialrun._study.inputs.earlier import inputs_in_record
 from trialrun._study.inputs.finding import DATA, InputFinder
 from trialrun._study.inputs.ledger import Input, InputLedger
+from trialrun._study.inputs.nodes import NodeInputs
 from trialrun._study.inputs.program import Work
 from trialrun._study.trials.trial_entry import TrialEntry
 from trialrun._study.trials.trial_store import TrialStore
@@ -35,8 +37,6 @@ _GROUP_SHARE = 10  # they are also looked at after any trial that took this many
 _MOST_NAMED = 5
 _ONE_AT_A_TIME = threading.Lock()  # of the large inputs that are hashed meanwhile
 
-Changes = dict[str, Difference]
-
 
 class InputWatch:
     """Thread-safe."""
@@ -45,6 +45,7 @@ class InputWatch:
         self._store, self._snapshot, self._began = store, snapshot, began
         self._project = os.path.realpath(snapshot.root)
         self._ledger = InputLedger(store.folder, self._project)
+        self._nodes = NodeInputs(self._ledger)
         self._lock = threading.RLock()
         self._verified: dict[str, list[int] | None] = {}  # the stamps at which they were the same
         self._vouched: set[str] = set()  # these may go on changing during this command
@@ -107,7 +108,7 @@ class InputWatch:
             if time.time() - start > _GROUP_SHARE * self._look_seconds:
                 self._groups_due = 0
             self._has_noted = True
-            return self._judge(self._changes())
+            return self._judge(self._changes()) or self._judge_on_node(fields, run)
 
     def finish(self) -> None:
         """At the end of a short search: wait a little for the digests that may be nearly done."""
@@ -134,14 +135,30 @@ class InputWatch:
     def _judge(self, changes: Changes) -> UsageError | None:
         if not changes:
             return None
-        said = self._described(changes)
         if not self._vouched.issuperset(changes):
-            return UsageError(
-                f"study {self._name!r} stopped, as further scores would not be comparable: while "
-                f"it ran, {said}. {self._ways_on()}"
-            )
+            return self._stopped(f"while it ran, {self._described(changes)}")
         self._accept(changes, keeps_old=True)
         return None
+
+    def _judge_on_node(self, fields: Mapping[str, Any], run: Path) -> UsageError | None:
+        """A change to a file that only Ray's nodes have shows once a trial has read it."""
+        context = fields.get("context") or {}
+        if context.get("type") != "ray":
+            return None
+        read, written = self._finder.missing_here(fields), self._finder.written(fields, run)
+        updates, changes = self._nodes.compare(str(context.get("node")), read, written)
+        if changes and not self._accepts:
+            return self._stopped(self._described(changes))
+        entries = self._ledger.entries
+        has_room = len(entries) < MOST_INPUTS
+        self._post({key: each for key, each in updates.items() if has_room or key in entries})
+        return None
+
+    def _stopped(self, why: str) -> UsageError:
+        return UsageError(
+            f"study {self._name!r} stopped, as further scores would not be comparable: {why}. "
+            f"{self._ways_on()}"
+        )
 
     def _ways_on(self) -> str:
         return self._other_ways_on or (
