@@ -128,7 +128,7 @@ def _probe(
     home = Path(tempfile.mkdtemp(prefix="trialrun-")).resolve()
     try:
         workdir = isolation.create(home / "probe", str(home))
-        with JobProcess(True, starter=starter) as process:
+        with isolation.reporting_writes(workdir), JobProcess(True, starter=starter) as process:
             spec = isolation.begin(process, workdir, script, GuardRules())
             server = _FlagCollector(spec._replace(probe=given, is_trial=True), found)
             run_until_exit(process, server, lambda _, data: printed.feed(lines.feed(data)), tick)

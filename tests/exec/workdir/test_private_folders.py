@@ -656,3 +656,36 @@ def test_a_rerun_has_its_code_from_a_data_folder(project):
     run = tr.run()
     os.remove("data/loader.py")
     assert tr.rerun(run).metrics == {"loss": 3} and not os.path.exists("data/loader.py")
+
+
+def test_a_native_write_behind_a_link_in_a_linked_folder_is_undone(project, tmp_path_factory):
+    make_large(project)
+    labels = tmp_path_factory.mktemp("elsewhere") / "labels"
+    labels.write_text("mine")
+    os.symlink(labels.parent, "images/more")
+    os.symlink(".", "images/again")
+    body = 'os.system("echo 1 > images/more/labels")'
+    assert "has been put back" in tune(project, "copies, unwatched", body, code=2)
+    assert labels.read_text() == "mine"
+
+
+def test_a_native_write_to_secrets_outside_stops_the_search(project, tmp_path_factory):
+    secrets = tmp_path_factory.mktemp("elsewhere") / "credentials.json"
+    secrets.write_text("mine")
+    body = f'os.system("echo 1 > {secrets}")'
+    assert "There is no copy of it" in tune(project, "copies, unwatched", body, code=2)
+
+
+def test_a_native_write_through_a_link_before_the_parser_is_reported(project):
+    make_large(project)
+    script = """
+        import argparse, os
+        os.system("echo 1 > big.pt")
+        parser = argparse.ArgumentParser()
+        for name in ["n"]:
+            parser.add_argument(f"--{name}")
+        parser.parse_args()
+        """
+    project.write("train.py", script)
+    project.enter = on("copies, unwatched")
+    assert "big.pt changed while the script ran" in project.cli("flags", "train.py").stderr

@@ -49,3 +49,30 @@ def test_a_trials_copies_of_secrets_are_not_in_the_runs_folder(project, system, 
         (26, ["beside.txt"]),
     ]
     assert not subprocess.run(["grep", "-rl", "hush-", runs], capture_output=True).stdout
+
+
+EDITS_DOTENV = """
+import os, shutil
+n = 0
+earlier = open(".env").read() if os.path.exists(".env") else ""
+with open(".draft", "w") as draft:  # as `dotenv.set_key` does
+    draft.write(f"{earlier}\\nLAST={n}")
+os.replace(".draft", ".env")
+os.mkdir("out")
+shutil.copy(".env", "out")
+open("secrets.txt", "w").write(f"found {n}")
+print("loss:", n + len(earlier))
+"""
+
+
+@pytest.mark.parametrize("system", ["overlay", "copies, unwatched"])
+def test_a_trials_version_of_a_file_of_secrets_is_not_recorded(project, system):
+    project.write("train.py", EDITS_DOTENV)
+    dotenv = project.write(".env", "DB_PASSWORD=hush-from-dot-env-123")
+    project.write("secrets.txt", "found none")
+    project.enter = on(system)
+    project.cli("tune", "train.py", "n=1,2", "--minimize", "loss")
+    results = [(each.score, list(each.files)) for each in tr.studies()[0].trials]
+    assert results == [(34, ["secrets.txt"]), (35, ["secrets.txt"])]
+    assert dotenv.read_text() == "DB_PASSWORD=hush-from-dot-env-123"
+    assert not subprocess.run(["grep", "-rl", "hush-", "trialruns"], capture_output=True).stdout

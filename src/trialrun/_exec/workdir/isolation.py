@@ -34,6 +34,7 @@ from trialrun._lifecycle import Ending
 from trialrun._log import logger
 from trialrun._store import layout
 from trialrun._store.files.outputs import Outputs
+from trialrun._store.files.written import stamp_at
 from trialrun._store.write.attempt import Attempt, delete_folder
 from trialrun._values.formatting import some
 
@@ -114,6 +115,19 @@ class Isolation:
         with self._lock:
             spare = self._spares.pop() if self._spares else None
         return CopiedFolder(self.project, home, temporary, spare)
+
+    @contextmanager
+    def reporting_writes(self, workdir: Workdir) -> Iterator[None]:
+        """For a script that is run only to learn its flags, which is not worth a copy of data."""
+        before = self._watch.stamps_behind(workdir)
+        yield
+        changed = [path for path, stamp in before.items() if stamp_at(path) != stamp]
+        if changed:
+            logger.warning(
+                f"{some(changed)} changed while the script ran as far as its parser. This system "
+                "cannot keep native code or another program from writing there, and there is no "
+                "copy. If the script did that, have it parse its arguments first."
+            )
 
     def open(self, job: Job, temporary: str) -> Workdir:
         attempt = job.attempt

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trialrun._capture.snapshot.source import CODE
+from trialrun._capture.snapshot.source import CODE, is_dotenv
 from trialrun._exec.workdir.links import entries, is_within
 from trialrun._exec.workdir.strays import is_a_cache
 from trialrun._run.protocol import FileRead
@@ -45,7 +45,7 @@ class EarlierFiles:
 
     def is_exempt(self, path: str) -> bool:
         """Whether runs are meant to have it in common, or no training starts from it."""
-        return self.is_common(path) or is_bookkeeping(path)
+        return self.is_common(path) or is_bookkeeping(path) or is_dotenv(path)
 
     def is_common(self, path: str) -> bool:
         is_shared = any(is_within(path, each) for each in self.shared)

@@ -22,7 +22,7 @@ from trialrun._capture.analysis.program_caches import (
 )
 from trialrun._capture.analysis.shell_tests import caches_in, shell_texts
 from trialrun._capture.files.files import changed_outputs
-from trialrun._capture.snapshot.source import CODE
+from trialrun._capture.snapshot.source import CODE, is_dotenv
 from trialrun._errors import FlagError, TrialrunError
 from trialrun._log import logger
 from trialrun._run.outcome import Outcome
@@ -140,6 +140,8 @@ class Leftovers:
         earlier, path = self.earlier, read.path
         if earlier.is_common(path) or earlier.is_in_a_record(path) or trial.must_start_over:
             return
+        if self._is_private and is_dotenv(path):
+            return  # the user's settings, even if the script sets a key in its copy
         if read.scored_rows:
             return self._check_scored_rows(trial, read)
         if not self._is_private and trial.attempt.number > 1:

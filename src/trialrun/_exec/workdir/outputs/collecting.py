@@ -6,11 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from trialrun._capture.files.files import FileRules
+from trialrun._capture.snapshot.source import HOLDS_SECRETS
 from trialrun._capture.snapshot.walk import capped
 from trialrun._errors import TrialrunError
 from trialrun._exec.workdir.folders.changes import TREE, Baseline, Changes
 from trialrun._exec.workdir.folders.scratch import discard
 from trialrun._exec.workdir.links import is_stand_in, is_within
+from trialrun._exec.workdir.plan.secret_files import is_a_file_of_secrets
 from trialrun._log import logger
 from trialrun._store import layout
 from trialrun._store.files.outputs import Outputs, name_in_record, renew_files
@@ -37,8 +39,13 @@ def collect(
             outputs.forget(name)
         baseline.restored = []
         baseline.save(home)
-    reals = {baseline.path_of(real): real for real in changes.files}
+    reals: dict[str, str] = {}
     left_out: dict[str, str] = {}
+    for real, private in changes.files.items():
+        if _repeats_the_users_secrets(real, private, baseline.cwd):
+            left_out[baseline.path_of(real)] = HOLDS_SECRETS
+        else:
+            reals[baseline.path_of(real)] = real
     sizes = {path: os.lstat(changes.files[real]).st_size for path, real in reals.items()}
     chosen = rules.select(sizes, left_out)
     outputs.folders = {baseline.path_of(real): each for real, each in changes.folders.items()}
@@ -82,6 +89,14 @@ def recover(attempt: Attempt) -> None:
             f"its record: {error}. They are still there."
         ) from None
     discard(home)
+
+
+def _repeats_the_users_secrets(real: str, private: str, cwd: str) -> bool:
+    """Whether it is the trial's version or copy of a file such as `.env`, which the user has."""
+    name = os.path.basename(real)
+    if not is_a_file_of_secrets(name, private):
+        return False
+    return os.path.isfile(real) or os.path.isfile(f"{cwd}/{name}")
 
 
 def _move(source: str, target: Path, home: Path, baseline: Baseline, files: Path) -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from trialrun._capture.files import holders
 from trialrun._capture.files.mentioned import files_at
-from trialrun._capture.snapshot.source import CODE, is_private
+from trialrun._capture.snapshot.source import CODE
 from trialrun._exec.workdir import links, strays
 from trialrun._exec.workdir.folders.folder import Workdir
 from trialrun._exec.workdir.folders.mirror import Room
@@ -81,6 +81,13 @@ class UnseenWrites(WriteWatch):
                 for path, stat in found.items():
                     file = self._files.setdefault(path, _KnownFile(stamp_of(stat), None))
                     file.is_linked = file.writers is None
+
+    def stamps_behind(self, workdir: Workdir) -> dict[str, list[int]]:
+        stamps = {}
+        for top in workdir.linked_data():
+            for path, stat in self._files_behind(top).items():
+                stamps[path] = stamp_of(stat)
+        return stamps
 
     def add_place(self, run: str, path: str) -> None:
         with self._lock:
@@ -207,33 +214,45 @@ class UnseenWrites(WriteWatch):
         return False
 
     def _files_behind(self, top: str) -> dict[str, os.stat_result]:
-        """Each file at or under a linked path, but for those on a read-only disk."""
-        found = {}
+        """Each file at or under a linked path, also by way of the user's own links in it."""
+        found: dict[str, os.stat_result] = {}
+        places, met = [top], {top}
+        while places:
+            for link in self._scan(places.pop(), found):
+                target = os.path.realpath(link)
+                if target not in met and self._project.is_exposed(target):
+                    met.add(target)
+                    if not self._is_exempt(target):
+                        places.append(target)
+        shared = set(self._project.shared)
+        return {p: s for p, s in found.items() if not (p in shared or is_for_several_writers(p))}
+
+    def _scan(self, top: str, found: dict[str, os.stat_result]) -> list[str]:
+        """Add the files at or under `top`, unless its disk is read-only. Returns the links."""
         with suppress(OSError):
             if os.statvfs(top).f_flag & os.ST_RDONLY or self._project.is_common(top):
-                return {}
+                return []
             if os.path.isfile(top):
-                return {top: os.stat(top)}
-        queue = [top]
+                found[top] = os.stat(top)
+                return []
+        queue, symlinks = [top], []
         while queue:
             for entry in links.entries(queue.pop()):
                 with suppress(OSError):
-                    if entry.is_dir(follow_symlinks=False):
-                        if not self._is_exempt(entry.path):
-                            queue.append(entry.path)
-                    elif entry.is_file(follow_symlinks=False):
+                    if entry.is_symlink():
+                        symlinks.append(entry.path)
+                    elif entry.is_file():
                         found[entry.path] = entry.stat()
-        shared = set(self._project.shared)
-        return {p: s for p, s in found.items() if not (p in shared or is_for_several_writers(p))}
+                    elif entry.is_dir() and not self._is_exempt(entry.path):
+                        queue.append(entry.path)
+        return symlinks
 
     def _is_exempt(self, path: str) -> bool:
         project = self._project
         if links.is_within(path, project.runs) or project.is_common(path):
             return True
         is_source = path.endswith(CODE) or path in project.frozen
-        is_secret = is_private(os.path.basename(path)) or path in project.secret
-        is_file = not os.path.isdir(path)
-        return (is_file and (is_source or is_secret)) or is_for_several_writers(path)
+        return (is_source and not os.path.isdir(path)) or is_for_several_writers(path)
 
 
 def _has_further_lines(path: str, earlier: bytes) -> bool:

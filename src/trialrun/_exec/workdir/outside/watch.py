@@ -43,6 +43,10 @@ class WriteWatch(ABC):
         """Before the run can write through its links. Raises if that could lose a file."""
 
     @abstractmethod
+    def stamps_behind(self, workdir: Workdir) -> dict[str, list[int]]:
+        """Of the files that a job could change unseen through its links. No copy is kept."""
+
+    @abstractmethod
     def add_place(self, run: str, path: str) -> None:
         """The run has put this path together, and may be about to hand it to native code."""
 
@@ -75,6 +79,9 @@ class HeldWrites(WriteWatch):
 
     def add_links(self, workdir: Workdir) -> None:
         pass
+
+    def stamps_behind(self, workdir: Workdir) -> dict[str, list[int]]:
+        return {}
 
     def add_place(self, run: str, path: str) -> None:
         pass

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 
-from trialrun._capture.snapshot.source import CONFIG, is_private
+from trialrun._capture.snapshot.source import CONFIG, is_dotenv, is_private
 from trialrun._store.masking.secrets import Secrets
 
 _KEYS = re.compile(r"\.(netrc|pgpass|pypirc|npmrc)|id_(rsa|ecdsa|ed25519)|.*\.pem")
@@ -30,6 +30,13 @@ class SecretFiles:
             self._counts[folder] += 1
             self._scanned[path] = _scan(path)
         return self._scanned.get(path, False)
+
+
+def is_a_file_of_secrets(name: str, content: str) -> bool:
+    """Whether it is there to hold secrets. `content` is the path at which it can be read."""
+    if is_dotenv(name) or _KEYS.fullmatch(name):
+        return True
+    return is_private(name) and _scan(content)  # the name alone may be that of a result
 
 
 def _scan(path: str) -> bool:
