@@ -22,7 +22,7 @@ class _FoldWatch:
     def __init__(self, catch_up: Callable[[], object], before: Callable[[str], None]) -> None:
         self._catch_up, self._before = catch_up, before
         self._fold: str | None = None  # the last that was named
-        self._is_due = False  # at the end of the line
+        self._is_due = False  # whether to catch up when the line ends
 
     def install(self, stream: Any) -> None:
         original = stream.write
@@ -31,8 +31,9 @@ class _FoldWatch:
             if isinstance(text, str):  # else the stream refuses it
                 self._before(text)
             written: int = original(text)
-            if ("eed" in text or "EED" in text) and re.search(r"(?i)\bseed\b", text):
-                self._is_due = self._is_due or not re.search(_PROGRESS, text)
+            names_a_seed = ("eed" in text or "EED" in text) and re.search(r"(?i)\bseed\b", text)
+            if names_a_seed and not re.search(_PROGRESS, text):
+                self._is_due = True
             if self._fold is not None or self._is_due or "old" in text or "OLD" in text:
                 self._follow(text)
             return written
@@ -40,11 +41,15 @@ class _FoldWatch:
         stream.write = write
 
     def _follow(self, text: str) -> None:
-        if named := re.search(_NAMED, text):
+        named = re.search(_NAMED, text)
+        if named:
             is_progress = named[1] == self._fold and re.search(_PROGRESS, text)
-            self._fold, self._is_due = named[1], self._is_due or not is_progress
+            self._fold = named[1]
+            if not is_progress:
+                self._is_due = True
         elif self._fold is not None and re.search(FOLDS_ARE_OVER, text):
-            self._is_due = self._is_due or not re.search(_PROGRESS, text)
+            if not re.search(_PROGRESS, text):
+                self._is_due = True
         if self._is_due and "\n" in text:
             self._is_due = False
             self._catch_up()

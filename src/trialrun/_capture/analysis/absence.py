@@ -1,6 +1,6 @@
 """What the project's code would have done, had the file that it finds been missing.
 
-If it would have made files from flags, the file is a cache, and the run is using other flags' work.
+If it would have made the file from flags, the file is a cache, perhaps of other flags' values.
 """
 
 from __future__ import annotations
@@ -43,20 +43,18 @@ _A_SERIES = re.compile(r"(?i)checkpoint|ckpt|epoch")
 
 
 class Absence(NamedTuple):
-    flags: frozenset[str] = frozenset()  # behind what the code would have written instead
-    is_certain: bool = False  # finding the file is enough to skip that
-    skipped: tuple[CodeType, int, int] | None = None  # the lines of that code
+    flags: frozenset[str] = frozenset()  # those that go into what the code would have written
+    is_certain: bool = False  # no other condition decides whether that code is skipped
+    skipped: tuple[CodeType, int, int] | None = None  # its function, first line and last line
     effects: Effects = Effects()
     is_random: bool = False
-    saved_from: frozenset[str] = frozenset()  # if other code saves to the same path
-    is_name_traced: bool = False  # so the flags in the file's name have been left out
-    is_fetched: bool = (
-        False  # the code would only have had a program download it, whatever the flags
-    )
-    sole_name: str = ""  # the variable or text by which this code alone refers to it
+    saved_from: frozenset[str] = frozenset()  # all flags, if other code saves to the same path
+    is_name_traced: bool = False  # the flags in the file's name are known, and left out of `flags`
+    is_fetched: bool = False  # a program would only have downloaded it, whatever the flags
+    sole_name: str = ""  # the path's variable or text, if no other code of the module uses it
 
     def remade_from(self, path: str) -> set[str]:
-        """For a file that is about to be read."""
+        """The flags from which the code would have made this file, which is about to be read."""
         if has_a_key(path) and not self.is_name_traced:
             return set()
         if self.skipped is not None:
@@ -64,9 +62,10 @@ class Absence(NamedTuple):
             frames = stack.users_frames()
             if any(each.f_code is code and first <= each.f_lineno <= last for each in frames):
                 return set()  # that code runs after all
-        is_a_state = is_checkpoint(path) or is_model(path)
-        saved_from = self.saved_from if is_a_state else ()
-        return {*self.flags, *self.effects.flags(self.is_random), *saved_from}
+        flags = {*self.flags, *self.effects.flags(self.is_random)}
+        if is_checkpoint(path) or is_model(path):
+            flags |= self.saved_from
+        return flags
 
 
 def of_test(flags: Iterable[str]) -> Absence:
@@ -88,7 +87,8 @@ def is_input(absence: Absence, path: str) -> bool:
     """Whether it is a download, or the project's modules give its name only so as to load it."""
     if absence.is_fetched and not absence.saved_from:
         return True
-    word, name = absence.sole_name, os.path.basename(path)
+    word = absence.sole_name
+    name = os.path.basename(path)
     if not word or is_checkpoint(path):
         return False
     stem = re.compile(rf"""["'/]{re.escape(name.partition(".")[0])}[."']""")
@@ -112,14 +112,14 @@ def of_test_at(frames: list[FrameType], flags: tuple[str, ...]) -> Absence:
     if not frames:
         return Absence()
     place = Place(frames[0])
-    heads = [node for each in place.innermost for node in steps.head_of(each)]
-    tests = [call for call in calls_in(heads) if called(call) in (*EXISTS, *_LISTS)]
+    tests = [call for call in calls_in(place.heads()) if called(call) in (*EXISTS, *_LISTS)]
     paths = [path_in(call) for call in tests]
     fork = fork_at(frames, tests, means_present=True)
     absence = _judge(fork, frames, paths, flags) if fork else Absence()
     if any(called(call) in _LISTS for call in tests):
-        is_saved = any(_A_SERIES.search(ast.unparse(each)) for each in _savers(place))
-        return absence._replace(is_certain=False, saved_from=frozenset(flags if is_saved else ()))
+        if any(_A_SERIES.search(ast.unparse(each)) for each in _savers(place)):
+            absence = absence._replace(saved_from=frozenset(flags))
+        return absence._replace(is_certain=False)
     if _is_saved_elsewhere(place, paths):
         return absence._replace(saved_from=frozenset(flags))
     if fork is None or len(paths) != 1 or len(fork.frames) != len(frames):
@@ -129,27 +129,30 @@ def of_test_at(frames: list[FrameType], flags: tuple[str, ...]) -> Absence:
 
 def _analyse_opening(frames: list[FrameType], flags: tuple[str, ...]) -> Absence | None:
     for depth, place in enumerate(map(Place, frames)):
-        heads = [node for each in place.innermost for node in steps.head_of(each)]
-        paths = [node for call in calls_in(heads) for node in call.args[:1]]
+        paths = [node for call in calls_in(place.heads()) for node in call.args[:1]]
         fork = fork_around(frames[depth:], place) or unseen_fork(frames[depth:], place, paths)
         if fork is not None:
             absence = _judge(fork, frames[depth:], paths, flags)
-            is_saved = _is_saved_elsewhere(place, paths)
-            return absence._replace(saved_from=frozenset(flags if is_saved else ()))
+            if _is_saved_elsewhere(place, paths):
+                return absence._replace(saved_from=frozenset(flags))
+            return absence
     return None
 
 
 def _analyse_store(frames: list[FrameType], flags: tuple[str, ...]) -> Absence:
-    """The flags that go into a value, and not into its key."""
+    """Finds the flags that go into a stored value but not into its key, so that it is reused."""
     if not frames:
         return Absence()
-    place, found = Place(frames[0]), set[str]()
-    shelves = names_set(node for each in place.innermost for node in steps.head_of(each))
+    place = Place(frames[0])
+    found: set[str] = set()
+    shelves = names_set(place.heads())
     for node in ast.walk(place.scope):
         if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
-            owner, parts = reach.root_of(node.targets[0]), [node.targets[0].slice, node.value]
+            owner = reach.root_of(node.targets[0])
+            parts = [node.targets[0].slice, node.value]
         elif isinstance(node, ast.Call) and called(node) == "setdefault":
-            owner, parts = reach.root_of(node), node.args
+            owner = reach.root_of(node)
+            parts = node.args
         else:
             continue
         if owner in shelves:
@@ -157,11 +160,13 @@ def _analyse_store(frames: list[FrameType], flags: tuple[str, ...]) -> Absence:
             key.follow(frames, [*parts[:1]], node.lineno - 1)
             value.follow(frames, [*parts[1:]], node.lineno - 1)
             if not key.is_vague:
-                found |= set(flags if value.is_vague else value.flags) - key.flags
+                in_value = set(flags) if value.is_vague else value.flags
+                found |= in_value - key.flags
     for depth in range(len(frames)):
         found |= behind_missing_rows(frames[depth:], flags)
-    for frame in takewhile(_is_in_the_trial, frames) if _opens_a_database(place) else ():
-        found |= _behind_rows_in_callees(frame, flags)
+    if _opens_a_database(place):
+        for frame in takewhile(_is_in_the_trial, frames):
+            found |= _behind_rows_in_callees(frame, flags)
     return Absence(frozenset(found))
 
 
@@ -184,8 +189,11 @@ def _behind_rows_in_callees(frame: FrameType, flags: tuple[str, ...]) -> set[str
 
 def behind_missing_rows(frames: list[FrameType], flags: tuple[str, ...]) -> set[str]:
     """The flags in a row that is inserted only if a query finds none, and not in the query."""
-    calls, found = calls_in([Place(frames[0]).scope]), set[str]()
-    for fetch in (each for each in calls if called(each) in ("fetchone", "fetchall")):
+    calls = calls_in([Place(frames[0]).scope])
+    found: set[str] = set()
+    for fetch in calls:
+        if called(fetch) not in ("fetchone", "fetchall"):
+            continue
         fork = fork_at(frames, [fetch], True, fetch.lineno)
         if fork is None or not asked_in(getattr(fork.statement, "test", fork.statement)):
             continue
@@ -214,13 +222,18 @@ def _sql(calls: list[ast.Call], kind: re.Pattern[str]) -> Iterator[ast.Call]:
 def _judge(
     fork: Fork, frames: list[FrameType], paths: list[ast.expr], flags: tuple[str, ...]
 ) -> Absence:
-    """The `paths` are expressions of the first of `frames`."""
-    place, line = Place(fork.frames[0]), fork.statement.lineno
-    if not fork.missing or _saves_to(calls_in(fork.present), paths):  # as when it adds a row
+    """What the fork does if the file is missing. `paths` name the file in the first of `frames`."""
+    place = Place(fork.frames[0])
+    line = fork.statement.lineno
+    if not fork.missing:
+        return Absence()
+    if _saves_to(calls_in(fork.present), paths):  # it updates the file, as by adding a row
         return Absence()
     codes = reach.reached(map(place.code, fork.missing), place.functions)
     is_unread = _calls_unread_code(fork.missing, place)
-    effects, trail, is_fetched = Effects(), Trail(flags), False
+    effects = Effects()
+    trail = Trail(flags)
+    is_fetched = False
     if is_unread or any(_writes(code.node) for code in codes):
         trail.follow(fork.frames, fork.missing, line)
         found = trail.flags
@@ -236,11 +249,20 @@ def _judge(
     name.follow(frames, list(paths), min(line, Place(frames[0]).line) - 1)
     if not name.is_rough:
         found = found - name.flags
-    lines = [getattr(node, "lineno", 0) for node in fork.missing]
+    first = min(getattr(node, "lineno", 0) for node in fork.missing)
     last = max(getattr(node, "end_lineno", 0) for node in fork.missing)
-    skipped = (fork.frames[0].f_code, min(lines), last) if min(lines) > line else None
-    absence = Absence(frozenset(found), fork.is_certain, skipped, effects, trail.is_random)
-    return absence._replace(is_name_traced=not name.is_rough, is_fetched=is_fetched)
+    skipped = None
+    if first > line:
+        skipped = (fork.frames[0].f_code, first, last)
+    return Absence(
+        frozenset(found),
+        fork.is_certain,
+        skipped,
+        effects,
+        trail.is_random,
+        is_name_traced=not name.is_rough,
+        is_fetched=is_fetched,
+    )
 
 
 def _programs(codes: list[reach.Code]) -> Iterator[ast.Call]:
@@ -264,7 +286,7 @@ def _writes(node: ast.AST) -> bool:
 
 
 def _calls_unread_code(nodes: list[ast.AST], place: Place) -> bool:
-    """A function that was passed in, or one of a module of the project that is yet to be loaded."""
+    """Whether they call a parameter, or a module of the project that is yet to be imported."""
     passed = names_set([each.args for each in place.functions])
     late = set()
     for node in ast.walk(place.scope):
@@ -282,8 +304,10 @@ def _calls_unread_code(nodes: list[ast.AST], place: Place) -> bool:
 
 
 def _is_the_projects(module: str | None) -> bool:
-    if module is None or steps.is_library(module):
-        return module is None
+    if module is None:  # as in `from . import data`
+        return True
+    if steps.is_library(module):
+        return False
     try:
         spec = importlib.util.find_spec(module.partition(".")[0])
     except (ImportError, ValueError):
@@ -299,7 +323,10 @@ def _savers(place: Place) -> Iterator[ast.Call]:
 
 
 def _is_saved_elsewhere(place: Place, paths: list[ast.expr]) -> bool:
-    """A training that has finished writes no further checkpoint, so the source must tell."""
+    """Whether any code of the module saves to one of the paths.
+
+    The source must tell, since a training that resumes at its end writes no further checkpoint.
+    """
     passed = names_set([each.args for each in place.functions])
     own = [each for each in paths if getattr(each, "id", None) not in passed]
     return _saves_to(_savers(place), own)

@@ -48,7 +48,7 @@ _REQUESTS = ("urlretrieve", "urlopen", "download", "download_url")
 class Dependence(NamedTuple):
     flags: frozenset[str] = frozenset()
     is_vague: bool = False  # it may depend on others too
-    guards: frozenset[str] = frozenset()  # those tested by an `if` on the way to the write
+    guards: frozenset[str] = frozenset()  # the flags that an `if` tests on the way to the write
     is_download: bool = False
     is_random: bool = False
 
@@ -83,12 +83,12 @@ def of_making_anew(path: str, flags: Iterable[str]) -> set[str]:
 
 
 def is_adding_to_a_table(path: str) -> bool:
-    """For the file that this thread is about to read."""
+    """Whether the code loads this table, which it is about to read, to add to it and save it."""
     return path.endswith(_TABLES) and remembered(_analyse_table, ())
 
 
 def is_validated(flags: Iterable[str]) -> bool:
-    """Whether the code makes the file that it reads anew, unless that is of these very flags."""
+    """Whether the code checks the flags stored in the file, and makes it anew if they differ."""
     return remembered(_analyse_validation, flags)
 
 
@@ -141,12 +141,14 @@ def _analyse_download(frames: list[FrameType], flags: tuple[str, ...]) -> frozen
 def _analyse_write(frames: list[FrameType], flags: tuple[str, ...]) -> tuple[Dependence, Effects]:
     if not frames or not Place(frames[0]).around:
         return Dependence(is_vague=True), Effects()
-    trail, place = Trail(flags), Place(frames[0])
+    trail = Trail(flags)
+    place = Place(frames[0])
     trail.follow(frames, *place.writing())
     if is_fetching(place.around[-1]):
-        found = frozenset(() if trail.is_rough else trail.flags)
-        return Dependence(found, is_download=True), Effects()
-    for node in place.innermost:  # a helper hands the open file to code that is not followed
+        if trail.is_rough:
+            return Dependence(is_download=True), Effects()
+        return Dependence(frozenset(trail.flags), is_download=True), Effects()
+    for node in place.innermost:  # the trail cannot follow an open file out of its function
         if isinstance(node, ast.Return | ast.Assign | ast.With) and place.functions:
             opens = any(called(each) == "open" for each in calls_in(steps.head_of(node)))
             trail.is_vague |= opens and _hands_over(node, place)
@@ -155,24 +157,30 @@ def _analyse_write(frames: list[FrameType], flags: tuple[str, ...]) -> tuple[Dep
         for node in place.around:
             if isinstance(node, ast.If):
                 guards.mentions(node.test, place)
-    behind, tested = frozenset(trail.flags), frozenset(guards.flags)
-    dependence = Dependence(behind, trail.is_vague, tested, is_random=trail.is_random)
+    dependence = Dependence(
+        frozenset(trail.flags), trail.is_vague, frozenset(guards.flags), is_random=trail.is_random
+    )
     return dependence, effects_so_far(frames, flags)
 
 
 def _analyse_read(frames: list[FrameType], flags: tuple[str, ...]) -> list[_Saved]:
     if not frames:
         return []
-    place, found = Place(frames[0]), []
-    opening = [node for each in place.innermost for node in steps.head_of(each)]
-    loads = (call for call in calls_in(opening) if called(call) not in ("join", "format"))
+    place = Place(frames[0])
+    loads = (call for call in calls_in(place.heads()) if called(call) not in ("join", "format"))
     read = {ast.dump(node): node for call in loads for node in operands(call)}
-    calls = calls_in([place.scope]) if read else []
-    tested = {ast.dump(node) for c in calls if called(c) in EXISTS for node in operands(c)}
+    if not read:
+        return []
+    calls = calls_in([place.scope])
+    tests = [call for call in calls if called(call) in EXISTS]
+    tested = {ast.dump(node) for call in tests for node in operands(call)}
+    found = []
     for call in filter(is_saving, calls):
         for key in read.keys() & set(map(ast.dump, operands(call))):
             path = read[key]
-            ending = os.path.basename(str(path.value)) if isinstance(path, ast.Constant) else ""
+            ending = ""
+            if isinstance(path, ast.Constant):
+                ending = os.path.basename(str(path.value))
             if key not in tested and "." not in ending:
                 continue
             content, name = Trail(flags), Trail(flags)
@@ -187,7 +195,8 @@ def _analyse_table(frames: list[FrameType], flags: tuple[str, ...]) -> bool:
     if not frames:
         return False
     place = Place(frames[0])
-    loads, loaded = calls_in(place.innermost), names_set(place.innermost)
+    loads = calls_in(place.innermost)
+    loaded = names_set(place.innermost)
     paths = {ast.dump(node) for call in loads for node in call.args[:1]}
     later = [call for call in calls_in([place.scope]) if (call.end_lineno or 0) >= place.line]
     saved = {ast.dump(node) for call in filter(is_saving, later) for node in call.args[:1]}
@@ -203,7 +212,9 @@ def _is_a_form(place: Place) -> bool:
             uses = (step for step in steps.steps_in(place.scope) if load not in step.nodes)
         case _:
             return False
-    for step in (each for each in uses if table in names_in(each.nodes)):
+    for step in uses:
+        if table not in names_in(step.nodes):
+            continue
         match step.nodes:
             case [ast.Assign([ast.Subscript(ast.Name(), ast.Constant()) | ast.Attribute()], value)]:
                 if table in names_in([value]):
@@ -221,37 +232,56 @@ def _analyse_validation(frames: list[FrameType], flags: tuple[str, ...]) -> bool
     place = Place(frames[0])
     loaded = names_set(place.innermost) - place.handles
     paths = {ast.dump(node) for call in calls_in(place.innermost) for node in call.args[:1]}
-    for test in (each for each in ast.walk(place.scope) if isinstance(each, ast.If)):
-        checked, content = Trail(flags), Trail(flags)
-        for node in ast.walk(test.test):
-            if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
-                sides = [node.left, *node.comparators]
-                own: list[ast.AST] = [each for each in sides if root_of(each) not in loaded]
-                if len(own) == 1:
-                    name = getattr(own[0], "id", "")  # an object may hold more than is compared
-                    setting = (s.nodes[:1] for s in steps.steps_in(place.scope) if name in s.sets)
-                    for each in (*own, *(part for nodes in setting for part in nodes)):
-                        checked.mentions(each, place)
-        is_left = isinstance(test.body[-1], ast.Return)
-        savers = filter(is_saving, calls_in([place.scope if is_left else test]))
-        lines = [c.lineno for c in savers if paths & set(map(ast.dump, operands(c)))]
-        for line in lines if checked.flags else ():
-            content.follow(frames, *Place(frames[0], line).writing())
+    for test in ast.walk(place.scope):
+        if not isinstance(test, ast.If):
+            continue
+        checked = _flags_compared(test.test, loaded, place, flags)
+        if not checked:
+            continue
+        returns_early = isinstance(test.body[-1], ast.Return)
+        remaking = place.scope if returns_early else test
+        content = Trail(flags)
+        for call in calls_in([remaking]):
+            if is_saving(call) and paths & set(map(ast.dump, operands(call))):
+                content.follow(frames, *Place(frames[0], call.lineno).writing())
         if content.flags and not content.is_vague:
             effects = effects_so_far(frames, flags).flags(content.is_random)
-            return content.flags | effects <= checked.flags
+            return (content.flags | effects) <= checked
     return False
+
+
+def _flags_compared(
+    test: ast.expr, loaded: set[str], place: Place, flags: tuple[str, ...]
+) -> set[str]:
+    """The flags that the test compares with what the variables `loaded` hold."""
+    checked = Trail(flags)
+    for node in ast.walk(test):
+        if not (isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq)):
+            continue
+        current = [side for side in (node.left, *node.comparators) if root_of(side) not in loaded]
+        if len(current) != 1:
+            continue
+        checked.mentions(current[0], place)
+        # Only a plain variable is traced: an object may hold more flags than the part compared.
+        name = getattr(current[0], "id", "")
+        for step in steps.steps_in(place.scope):
+            if name in step.sets and step.nodes:
+                checked.mentions(step.nodes[0], place)
+    return checked.flags
 
 
 def _saved_anywhere(
     place: Place, read: Mapping[str, ast.expr], flags: tuple[str, ...]
 ) -> Iterator[_Saved]:
     """A checkpoint is often saved by another function, under the same literal or global."""
-    for call in filter(is_saving, calls_in([place.tree])) if read else ():
+    for call in filter(is_saving, calls_in([place.tree])):
         for key in read.keys() & set(map(ast.dump, operands(call))):
             node = read[key]
-            path = place.globals.get(node.id) if isinstance(node, ast.Name) else None
-            path = node.value if isinstance(node, ast.Constant) else path
+            path = None
+            if isinstance(node, ast.Name):
+                path = place.globals.get(node.id)
+            elif isinstance(node, ast.Constant):
+                path = node.value
             if isinstance(path, str | PurePath) and is_checkpoint(str(path)):
                 yield _Saved(os.path.basename(path), set(flags))
 
@@ -267,8 +297,11 @@ def _hands_over(opening: ast.stmt, place: Place) -> bool:
 
 
 def operands(call: ast.Call) -> list[ast.expr]:
-    owner = [call.func.value] if isinstance(call.func, ast.Attribute) else []
-    return [*owner, *call.args, *(each.value for each in call.keywords)]
+    """The call's arguments, after the object whose method it is."""
+    arguments = [*call.args, *(each.value for each in call.keywords)]
+    if isinstance(call.func, ast.Attribute):
+        return [call.func.value, *arguments]
+    return arguments
 
 
 def is_saving(call: ast.Call) -> bool:

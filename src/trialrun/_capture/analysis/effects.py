@@ -39,26 +39,37 @@ class Effects(NamedTuple):
 
 
 def effects_so_far(frames: list[FrameType], flags: tuple[str, ...]) -> Effects:
-    found: dict[bool, set[str]] = {False: set(), True: set()}  # by whether it is a seed
+    settings: set[str] = set()
+    seeds: set[str] = set()
     for depth, place in enumerate(map(Place, frames)):
         running = place.around[-1].lineno if place.around else 0
         for step in steps.steps_in(place.scope):
             if step.line >= running or not step.nodes or isinstance(step.nodes[0], DEFINITIONS):
                 continue
-            kinds, words = set(), set()
+            are_seeds = []
+            words = set()
             for code in reach.reached(map(place.code, step.nodes)):
                 for is_seed, node in _effects_in(code, is_called=code.node not in step.nodes):
-                    kinds.add(is_seed)
+                    are_seeds.append(is_seed)
                     words |= reach.words_in([code._replace(node=node)])
-            if kinds:
-                trail = Trail(flags)
-                trail.follow(frames[depth:], step.nodes, step.line)
-                found[all(kinds)] |= trail.flags | flags_among(words, flags)
-    return Effects(frozenset(found[False]), frozenset(found[True]))
+            if not are_seeds:
+                continue
+            trail = Trail(flags)
+            trail.follow(frames[depth:], step.nodes, step.line)
+            used = trail.flags | flags_among(words, flags)
+            if all(are_seeds):
+                seeds |= used
+            else:
+                settings |= used
+    return Effects(frozenset(settings), frozenset(seeds))
 
 
 def _effects_in(code: reach.Code, is_called: bool) -> Iterator[tuple[bool, ast.AST]]:
-    """Each with whether it sets a seed. The trail follows the variables of the running code."""
+    """Each effect's node, after whether it sets a seed.
+
+    `is_called` is for a function that the running code calls. There a change to a global dict or
+    class counts too; in the running code, the trail follows such variables itself.
+    """
     for root, is_seed, node in _candidates(code.node):
         value = code.globals.get(root)
         if isinstance(node, ast.Global):
@@ -87,7 +98,8 @@ def _candidates(top: ast.AST) -> list[tuple[str, bool, ast.AST]]:
         if isinstance(node, ast.Global):
             found.append(("", False, node))
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            call, name = node.value, steps.called(node.value)
+            call = node.value
+            name = steps.called(call)
             is_seed = bool(_SEEDS.search(name))
             text = " ".join(map(ast.unparse, [call.func, *call.args[:1]]))
             if is_seed or (_SETTERS.fullmatch(name) and not _HARMLESS.search(text)):
@@ -105,9 +117,10 @@ def _has_drawn() -> bool:
     python, numpy, torch = map(sys.modules.get, ("random", "numpy.random", "torch"))
     if python and python.getstate()[1][-1] != _UNDRAWN:
         return True
-    position = numpy.get_state(legacy=False)["state"].get("pos") if numpy else _UNDRAWN
-    if position not in (_UNDRAWN, _UNDRAWN - 1):  # one that was never seeded begins one short
-        return True
+    if numpy:
+        position = numpy.get_state(legacy=False)["state"].get("pos")
+        if position not in (_UNDRAWN, _UNDRAWN - 1):  # one that was never seeded begins one short
+            return True
     if torch:
         seeded = torch.Generator().manual_seed(torch.initial_seed())
         return not torch.equal(seeded.get_state(), torch.get_rng_state())

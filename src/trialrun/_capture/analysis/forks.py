@@ -20,15 +20,15 @@ _SHORT = 4  # statements; a longer `try` is there for other errors
 class Fork(NamedTuple):
     """Where the code goes one way or the other."""
 
-    frames: list[FrameType]  # from the one that it is in
+    frames: list[FrameType]  # the one that holds the statement, then its callers
     statement: ast.stmt
-    missing: list[ast.AST]
+    missing: list[ast.AST]  # the code that runs if the file is missing
     present: list[ast.AST]
-    is_certain: bool = False
+    is_certain: bool = False  # no other condition decides the way
 
 
 def fork_around(frames: list[FrameType], place: Place) -> Fork | None:
-    """A `try` that would catch the error."""
+    """The `try` or `suppress` around this place that would catch the error of a missing file."""
     for node in reversed(place.around):
         if isinstance(node, ast.Try) and place.line <= (node.body[-1].end_lineno or 0):
             for each in node.handlers:
@@ -48,7 +48,7 @@ def _only_loads(attempt: ast.Try, place: Place) -> bool:
 
 
 def unseen_fork(frames: list[FrameType], place: Place, paths: list[ast.expr]) -> Fork | None:
-    """No hook sees `os.access`, nor an `exists` that was imported before the run began."""
+    """The fork at a test that no hook sees: `os.access`, or an `exists` imported before the run."""
     texts = set(map(ast.unparse, paths))
     for call in calls_in([place.scope]):
         is_test = called(call) == "access" or getattr(call.func, "id", "") in EXISTS
@@ -78,20 +78,20 @@ def fork_at(
         for node in (statement, *choices):
             if not isinstance(node, ast.If | ast.IfExp):
                 continue
-            if (is_present := _when_true(node.test, meaning)) is None:
+            is_present = _when_true(node.test, meaning)
+            if is_present is None:
                 continue
-            if isinstance(node, ast.IfExp):
-                ways: list[list[ast.AST]] = [[node.body], [node.orelse]]
-            else:
-                ways = [[*node.body], [*node.orelse]]
-            present, missing = ways if is_present else reversed(ways)
+            present, missing = _ways_of(node)
+            if not is_present:
+                present, missing = missing, present
             fork = _fork(frames, statement, missing, present)
             last = fork.missing[-1] if fork.missing else None
             if isinstance(last, ast.Return) and not calls_in(fork.missing):
                 return _fork_in_caller(frames, place, not getattr(last.value, "value", None))
             return fork._replace(is_certain=len(tests) == 1 and _is_alone(node.test))
         if isinstance(statement, ast.Assign | ast.Return) and statement.value is not None:
-            if (is_present := _when_true(statement.value, meaning)) is None:
+            is_present = _when_true(statement.value, meaning)
+            if is_present is None:
                 continue
             if isinstance(statement, ast.Return):
                 return _fork_in_caller(frames, place, is_present)
@@ -101,13 +101,24 @@ def fork_at(
     return None
 
 
+def _ways_of(node: ast.If | ast.IfExp) -> tuple[list[ast.AST], list[ast.AST]]:
+    """What runs if its test is true, and what runs if it is false."""
+    if isinstance(node, ast.IfExp):
+        return [node.body], [node.orelse]
+    return [*node.body], [*node.orelse]
+
+
 def _fork_in_caller(frames: list[FrameType], place: Place, means_present: bool) -> Fork | None:
     if len(frames) < 2 or not place.functions:
         return None
-    heads = [node for each in Place(frames[1]).innermost for node in steps.head_of(each)]
+    heads = Place(frames[1]).heads()
     calls = [call for call in calls_in(heads) if called(call) == place.functions[-1].name]
-    fork = fork_at(frames[1:], calls, means_present) if calls else None
-    return fork and fork._replace(is_certain=False)
+    if not calls:
+        return None
+    fork = fork_at(frames[1:], calls, means_present)
+    if fork is None:
+        return None
+    return fork._replace(is_certain=False)
 
 
 def _fork(
@@ -126,7 +137,10 @@ def _fork(
 
 
 def branches_of(test: ast.If, scope: ast.AST) -> list[list[ast.stmt]]:
-    return [test.body, test.orelse or (_after(test, scope) if _leaves(test.body[-1]) else [])]
+    """Its two ways. If the first leaves and there is no `else`, the second is what follows."""
+    if not test.orelse and _leaves(test.body[-1]):
+        return [test.body, _after(test, scope)]
+    return [test.body, test.orelse]
 
 
 def asked_in(test: ast.AST) -> list[ast.expr]:
@@ -183,8 +197,12 @@ def _when_true(node: ast.AST, meaning: Callable[[ast.AST], bool | None]) -> bool
     if isinstance(node, ast.Compare):
         is_to_nothing = not getattr(node.comparators[0], "value", True)
         is_equal = isinstance(node.ops[0], ast.Eq | ast.Is) and is_to_nothing
-        return found != (is_equal or isinstance(node.ops[0], ast.Lt | ast.LtE | ast.NotIn))
-    return found != isinstance(getattr(node, "op", None), ast.Not)
+        inverts = is_equal or isinstance(node.ops[0], ast.Lt | ast.LtE | ast.NotIn)
+    else:
+        inverts = isinstance(getattr(node, "op", None), ast.Not)
+    if inverts:
+        return not found
+    return found
 
 
 def _is_alone(test: ast.AST) -> bool:
@@ -196,7 +214,10 @@ def _is_alone(test: ast.AST) -> bool:
 
 def path_in(test: ast.Call) -> ast.expr:
     """`p` in `exists(p)`, `p.exists()` or `Path(p).exists()`."""
-    path: ast.expr = test.args[0] if test.args else getattr(test.func, "value", test.func)
+    if test.args:
+        path = test.args[0]
+    else:
+        path = getattr(test.func, "value", test.func)
     if isinstance(path, ast.Call) and called(path) in ("Path", "str") and len(path.args) == 1:
         return path.args[0]
     return path

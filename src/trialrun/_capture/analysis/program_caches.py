@@ -1,6 +1,6 @@
-"""The files that a program, which a trial starts, makes from its arguments if they are missing.
+"""The caches of a program that a trial starts: files that it makes from its arguments if missing.
 
-No hook sees what it tests for, so its text is read.
+No hook sees which files another program tests for, so its source is read.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _SAVING = re.compile(r"(?i)save|write|dump|(?<!de)serialize|\bcat\(.*file")
 
 
 def caches_of(command: Any, flags: Mapping[str, str]) -> Iterator[tuple[str, set[str]]]:
-    """Each that is there, with the flags behind it. `flags` are those behind the command."""
+    """Each cache that exists, with the flags behind it. `flags` are those in the command."""
     parts = command if isinstance(command, list | tuple) else [command]
     line = " ".join(map(os.fsdecode, parts))
     words = line.replace("=", " ").split()
@@ -60,9 +60,10 @@ def is_in_another_language(script: str) -> bool:
 
 
 def caches_in_another_language(text: str) -> Iterator[str]:
-    """The paths that it tests for, and saves something to that comes of its arguments."""
+    """The paths that it tests for, and to which it saves something made from its arguments."""
     text = re.sub(r"(?m)^\s*(#|//|%).*", "", text)
-    assignments, given = _ASSIGNMENT.findall(text), set(_ARGUMENTS)
+    assignments = _ASSIGNMENT.findall(text)
+    given = set(_ARGUMENTS)  # grows by the variables that are made from them
     for name, value in assignments:
         if given & _words(value):
             given.add(name.lstrip("$"))
@@ -70,12 +71,24 @@ def caches_in_another_language(text: str) -> Iterator[str]:
     for tested in _TEST.findall(text):
         saving = (each for each in _TEST.sub("", text).splitlines() if _SAVING.search(each))
         if any(tested in each and given & _words(each.replace(tested, "")) for each in saving):
-            call = re.fullmatch(r"([\w.]+)\((.*)\)", values.get(tested, tested))
-            parts = [each.strip() for each in call[2].split(",")] if call else [tested]
-            texts = [values.get(each, each) for each in parts]
-            if all(re.fullmatch(r"""(["'])[^$]*\1""", each) for each in texts):
-                between = "" if call and call[1] in ("paste0", "string") else "/"
-                yield between.join(each[1:-1] for each in texts)
+            path = _literal_path(tested, values)
+            if path is not None:
+                yield path
+
+
+def _literal_path(expression: str, values: Mapping[str, str]) -> str | None:
+    """The path, if it is a quoted text or a call that joins some. `values` are the variables'."""
+    parts = [expression]
+    separator = "/"
+    call = re.fullmatch(r"([\w.]+)\((.*)\)", values.get(expression, expression))
+    if call:
+        parts = [each.strip() for each in call[2].split(",")]
+        if call[1] in ("paste0", "string"):
+            separator = ""
+    texts = [values.get(each, each) for each in parts]
+    if not all(re.fullmatch(r"""(["'])[^$]*\1""", each) for each in texts):
+        return None
+    return separator.join(each[1:-1] for each in texts)
 
 
 def _words(text: str) -> set[str]:
@@ -85,12 +98,15 @@ def _words(text: str) -> set[str]:
 def _of_python(
     script: str, words: list[str], flags: Mapping[str, str]
 ) -> Iterator[tuple[str, set[str]]]:
-    tree, options = steps.tree_in(script, {}), _options(words, flags)
+    tree = steps.tree_in(script, {})
+    options = _options(words, flags)
     if tree is None or not options:
         return
     paths = _PathReader(script, tree, words)
     for call in calls_in([tree]):
-        path = paths.text_of(path_in(call)) if called(call) in EXISTS else ""
+        if called(call) not in EXISTS:
+            continue
+        path = paths.text_of(path_in(call))
         if os.path.isfile(path):
             frame = steps.frame_at(script, {}, call.lineno)
             found = absence.of_test_at([frame], tuple(options))
@@ -100,7 +116,9 @@ def _of_python(
 
 def _options(words: list[str], flags: Mapping[str, str]) -> dict[str, set[str]]:
     """The flags whose values the program gets, by its own names for them."""
-    given = [(before, {n for n in flags if flags[n] == word}) for before, word in pairwise(words)]
+    given = []  # each argument's flags, after the word before it
+    for before, word in pairwise(words):
+        given.append((before, {name for name, value in flags.items() if value == word}))
     if given and all(names for _, names in given):
         return {"argv": {name for _, names in given for name in names}}
     named = ((before, names) for before, names in given if before.startswith("--") and names)
@@ -115,8 +133,9 @@ class _PathReader:
         self._options: dict[str, ast.expr] = {}
         for call in calls_in([tree]):
             defaults = [each.value for each in call.keywords if each.arg == "default"]
-            for name in call.args if called(call) == "add_argument" and defaults else ():
-                self._options[getattr(name, "value", "").lstrip("-")] = defaults[0]
+            if called(call) == "add_argument" and defaults:
+                for name in call.args:
+                    self._options[getattr(name, "value", "").lstrip("-")] = defaults[0]
         for before, word in pairwise(words):
             if before.startswith("--"):
                 self._options[before[2:]] = ast.Constant(word)
@@ -127,7 +146,9 @@ class _PathReader:
         def of(part: ast.expr) -> str:
             return self.text_of(part, depth + 1)
 
-        match node if depth < 20 else None:
+        if depth >= 20:
+            return "\0"
+        match node:
             case ast.Constant(value):
                 return str(value)
             case ast.Name("__file__"):

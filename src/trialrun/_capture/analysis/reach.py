@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from trialrun._capture.analysis import steps
 from trialrun._flags.scan.modules import DEFINITIONS, is_the_users_code
 
-_CALLED_UNNAMED = ("forward", "call")  # as are the methods with double underscores
+_CALLED_UNNAMED = ("forward", "call")  # methods that run without being named, as `__call__` does
 
 
 class Code(NamedTuple):
@@ -22,7 +22,7 @@ class Code(NamedTuple):
 
 
 def reached(start: Iterable[Code], skipped: Collection[ast.AST] = ()) -> list[Code]:
-    """The code itself, and each definition that it names. A method goes by its name alone."""
+    """The code, and each definition that it names. A method is matched by name in every class."""
     found = {code.node: code for code in start}
     modules = {code.tree: code.globals for code in found.values()}
     pending = list(found.values())
@@ -108,17 +108,20 @@ def _index(tree: ast.Module) -> dict[str, list[ast.AST]]:
             parts += node.bases
             for each in node.body:
                 methods.add(each)
-                name = each.name if isinstance(each, DEFINITIONS) else "__"
-                if name.startswith("__") or name in _CALLED_UNNAMED:
+                if not isinstance(each, DEFINITIONS):
+                    parts.append(each)
+                elif each.name.startswith("__") or each.name in _CALLED_UNNAMED:
                     parts.append(each)
         elif isinstance(node, steps.FUNCTIONS):
-            found.setdefault(f".{node.name}" if node in methods else node.name, []).append(node)
+            name = f".{node.name}" if node in methods else node.name
+            found.setdefault(name, []).append(node)
     return found
 
 
 @lru_cache(4096)
 def _words(top: ast.AST) -> set[str]:
-    found, pending = set(), [top]
+    found = set()
+    pending = [top]
     while pending:
         node = pending.pop()
         if steps.is_print(node):

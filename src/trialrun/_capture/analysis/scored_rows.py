@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import partial
 from itertools import pairwise
@@ -22,12 +22,12 @@ _COMBINES = re.compile(
 
 
 class RowUse(IntEnum):
-    """What a value has of the file."""
+    """Which of a file's rows a value is made from."""
 
     NONE = 0
     LAST = 1
-    EACH = 2  # they are all there, and a loop over them leaves the last
-    COMBINED = 3
+    EACH = 2  # all rows, one by one; a variable that a loop over them sets ends as the last
+    COMBINED = 3  # several rows at once, as by `max` or `mean`
 
 
 def rows_in_score(objectives: Iterable[str]) -> RowUse:
@@ -46,12 +46,15 @@ def _analyse(
     frames: list[FrameType],
     objectives: tuple[str, ...],
 ) -> RowUse:
-    found, returned, callee = RowUse.NONE, RowUse.EACH, ""
+    found = RowUse.NONE
+    returned = RowUse.EACH  # what the frame before this one hands to it
+    callee = ""
     for depth, place in enumerate(map(Place, frames)):
-        heads = [node for each in place.innermost for node in steps.head_of(each)]
-        sources = {call for call in calls_in(heads) if called(call) == callee}
-        if not depth:
-            sources = {call for call in calls_in(heads) if opens.fullmatch(called(call))}
+        calls = calls_in(place.heads())
+        if depth == 0:
+            sources = {call for call in calls if opens.fullmatch(called(call))}
+        else:
+            sources = {call for call in calls if called(call) == callee}
         reader = _RowReader(sources, returned, combines)
         returned = RowUse.NONE
         start = place.around[-1].lineno if place.around else place.line
@@ -64,7 +67,8 @@ def _analyse(
             found = max([found, *map(reader.rows_of, _reported(statement, objectives))])
             if isinstance(statement, ast.Return):
                 returned = max(returned, reader.rows_of(statement))
-        if not returned or frames[depth].f_back not in frames:  # a trial's function returns it
+        # What a function returns to a library, as to `tune`, is the trial's score.
+        if not returned or frames[depth].f_back not in frames:
             return max(found, returned)
         callee = place.functions[-1].name
     return found
@@ -91,7 +95,7 @@ class _RowReader:
         self._variables |= dict.fromkeys(names, rows)
 
     def picks_its_own(self, statement: ast.stmt) -> bool:
-        """By a flag or an id, by an offset, or as the last so many."""
+        """Whether it picks out this run's rows: by a flag or id, an offset, or as the last few."""
         for node in (each for head in steps.head_of(statement) for each in ast.walk(head)):
             match node:
                 case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.In()], [right]):
@@ -107,8 +111,9 @@ class _RowReader:
 
     def rows_of(self, node: ast.AST) -> RowUse:
         if isinstance(node, ast.Name):
-            is_read = isinstance(node.ctx, ast.Load)
-            return self._variables.get(node.id, RowUse.NONE) if is_read else RowUse.NONE
+            if not isinstance(node.ctx, ast.Load):
+                return RowUse.NONE
+            return self._variables.get(node.id, RowUse.NONE)
         rows = max(map(self.rows_of, ast.iter_child_nodes(node)), default=RowUse.NONE)
         if node in self._sources:
             return self._rows
@@ -129,15 +134,23 @@ def _reported(statement: ast.stmt, objectives: tuple[str, ...]) -> list[ast.AST]
     for call in calls_in(steps.head_of(statement)):
         if called(call) == "finish":
             found += call.args
-        for node in ast.walk(call) if called(call) in ("print", "log", "info") else ():
-            parts: list[ast.AST | None] = []
-            if isinstance(node, ast.Dict):
-                parts = [each for pair in zip(node.keys, node.values, strict=True) for each in pair]
-            elif isinstance(node, ast.keyword):
-                parts = [ast.Constant(node.arg), node.value]
-            elif isinstance(node, ast.Call | ast.JoinedStr):
-                parts = [*(node.args if isinstance(node, ast.Call) else node.values)]
-            for text, value in pairwise(parts):
+        if called(call) not in ("print", "log", "info"):
+            continue
+        for node in ast.walk(call):
+            for text, value in pairwise(_labels_and_values(node)):
                 if value and isinstance(text, ast.Constant) and label.search(str(text.value)):
                     found.append(value)
     return found
+
+
+def _labels_and_values(node: ast.AST) -> Sequence[ast.AST | None]:
+    """Its parts, in an order in which a label comes just before its value."""
+    if isinstance(node, ast.Dict):
+        return [each for pair in zip(node.keys, node.values, strict=True) for each in pair]
+    if isinstance(node, ast.keyword):
+        return [ast.Constant(node.arg), node.value]
+    if isinstance(node, ast.Call):
+        return node.args
+    if isinstance(node, ast.JoinedStr):
+        return node.values
+    return []

@@ -15,22 +15,25 @@ _A_VALUE = re.compile(r"\$\{?[\d@*]|(?<!\$)\{[\w.-]+\}")  # an argument, or a fl
 def shell_texts(command: str, source: Mapping[str, bytes]) -> list[str]:
     """The command and its shell scripts, with the values that each gives its variables."""
     texts = [_expanded(command)]
-    for path in (each for each in source if each.endswith(".sh")):
-        if call := re.search(rf"""{re.escape(os.path.basename(path))}[^'";&|]*""", command):
+    for path in source:
+        if not path.endswith(".sh"):
+            continue
+        call = re.search(rf"""{re.escape(os.path.basename(path))}[^'";&|]*""", command)
+        if call:
             words = ["$1" if "{" in word else word for word in call[0].split()]
             texts.append(_expanded(os.fsdecode(source[path]), words))
     return texts
 
 
 def tested_in(text: str) -> Iterator[str]:
-    """Not a path that is simply downloaded if it is missing."""
+    """The paths that it tests for, except those that are simply downloaded if missing."""
     for path, if_missing in _tests(text):
         if _A_VALUE.search(if_missing) or not FETCHERS.search(if_missing):
             yield path
 
 
 def caches_in(text: str) -> Iterator[str]:
-    """The paths whose absence has a command run with a trial's values, which they do not hold."""
+    """The paths that are made from a trial's values if missing, and whose names lack the values."""
     for path, if_missing in _tests(text):
         takes_values = _A_VALUE.search(_SAYS.sub("", if_missing))
         if takes_values and not re.search(r"[${]", path):
@@ -51,13 +54,18 @@ def _tests(text: str) -> Iterator[tuple[str, str]]:
     """Each path, with the commands that run if it is missing."""
     for test in _TEST.finditer(text):
         is_negated, path = test.groups()
-        rest, if_missing = text[test.end() :], ""
-        if rest.startswith("&&" if is_negated else "||"):
-            if_missing = _COMMAND_END.split(rest[2:])[0]
-        elif block := re.match(r"(?s);?\s*then\b(.*?)\bfi\b", rest):
-            if_true, _, if_false = block[1].partition("else")
-            if_missing = if_true if is_negated else if_false
-        yield path, if_missing
+        yield path, _run_if_missing(text[test.end() :], bool(is_negated))
+
+
+def _run_if_missing(after_test: str, is_negated: bool) -> str:
+    operator = "&&" if is_negated else "||"
+    if after_test.startswith(operator):
+        return _COMMAND_END.split(after_test[2:])[0]
+    block = re.match(r"(?s);?\s*then\b(.*?)\bfi\b", after_test)
+    if block is None:
+        return ""
+    if_true, _, if_false = block[1].partition("else")
+    return if_true if is_negated else if_false
 
 
 def _expanded(text: str, words: Sequence[str] = (), variables: Mapping[str, str] = {}) -> str:

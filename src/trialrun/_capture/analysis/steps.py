@@ -24,7 +24,7 @@ class Step(NamedTuple):
     line: int
     nodes: list[ast.AST]  # with the tests and loops that it is under
     sets: set[str]
-    uses: set[str]  # it may change these objects, or give them another name
+    uses: set[str]  # the names that it mentions, whose objects it may change or keep
 
 
 def frame_at(file: str, names: dict[str, Any], line: int, back: Any = None) -> FrameType:
@@ -96,7 +96,9 @@ def head_of(node: ast.stmt) -> list[ast.AST]:
 
 def tests_of(node: ast.stmt) -> list[ast.AST]:
     """What decides whether, or how often, the statement's blocks run."""
-    return head_of(node) if isinstance(node, ast.If | ast.For | ast.While | ast.Match) else []
+    if isinstance(node, ast.If | ast.For | ast.While | ast.Match):
+        return head_of(node)
+    return []
 
 
 def is_print(node: ast.AST) -> bool:
@@ -152,8 +154,8 @@ def _pairs(node: ast.stmt) -> list[tuple[ast.expr, ast.expr]]:
     if isinstance(node, ast.Assign) and len(node.targets) == 1:
         left, right = node.targets[0], node.value
         if isinstance(left, ast.Tuple) and isinstance(right, ast.Tuple):
-            pairs = list(zip(left.elts, right.elts, strict=False))
-            return pairs if len(left.elts) == len(right.elts) else []
+            if len(left.elts) == len(right.elts):
+                return list(zip(left.elts, right.elts, strict=True))
     return []
 
 

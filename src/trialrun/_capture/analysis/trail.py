@@ -36,7 +36,8 @@ _known: dict[tuple[Any, ...], Any] = {}
 
 def remembered(analyse: Callable[[list[FrameType], tuple[str, ...]], T], flags: Iterable[str]) -> T:
     """Analyse the user's frames in this thread, once for each line that they can be at."""
-    frames, flags = stack.users_frames(), tuple(flags)
+    frames = stack.users_frames()
+    flags = tuple(flags)
     places = ((each.f_code.co_filename, each.f_code, each.f_lineno) for each in frames)
     key = (analyse, flags, *places)
     if key not in _known:
@@ -53,13 +54,17 @@ class Place:
     """A line of a frame's source, and the statements around it."""
 
     def __init__(self, frame: FrameType, line: int | None = None) -> None:
-        self.globals, self.line = frame.f_globals, line or frame.f_lineno or 0
+        self.globals = frame.f_globals
+        self.line = line or frame.f_lineno or 0
         self.tree = steps.tree_of(frame) or ast.Module([], [])
         spanning = steps.statements_at(self.tree, self.line)
         self.functions = [each for each in spanning if isinstance(each, steps.FUNCTIONS)]
-        self.scope: ast.AST = self.functions[-1] if self.functions else self.tree
-        start = spanning.index(self.functions[-1]) + 1 if self.functions else 0
-        self.around = spanning[start:]
+        self.scope: ast.AST = self.tree
+        self.around = spanning  # within the scope, outermost first
+        if self.functions:
+            self.scope = self.functions[-1]
+            self.around = spanning[spanning.index(self.functions[-1]) + 1 :]
+        # There are several if they begin on one line, as in `if missing: make()`.
         self.innermost = [each for each in self.around if each.lineno == self.around[-1].lineno]
         # Names such as `f` are used for one file after another, which have nothing in common.
         self.handles = _handles_in(self.tree)
@@ -67,10 +72,14 @@ class Place:
     def code(self, node: ast.AST) -> Code:
         return Code(node, self.tree, self.globals)
 
+    def heads(self) -> list[ast.AST]:
+        """The innermost statements, without the blocks that they hold."""
+        return [node for each in self.innermost for node in steps.head_of(each)]
+
     def writing(self) -> tuple[list[ast.AST], float]:
         """The code that makes the file, and the last line that can have run before it is done.
 
-        Files that are made together, if one of them is missing, stand or fall together.
+        Under a test for a missing file, the whole branch counts, since it is skipped as a whole.
         """
         nodes: list[ast.AST] = list(self.innermost)
         ends: list[float] = [each.end_lineno or 0 for each in self.innermost]
@@ -119,10 +128,12 @@ class Trail:
 
     def __init__(self, flags: Sequence[str]) -> None:
         self.flags: set[str] = set()
-        self.is_vague = self.is_random = False
-        self.unpacks_flags = False  # it hands on all of them, as with `**vars(args)`
-        self.code: list[Code] = []  # that it has passed through
-        self.ends_before_calls = False  # so one argument does not lead to the others
+        self.is_vague = False  # the trail was lost somewhere, so other flags may matter too
+        self.is_random = False  # it passes a draw of random numbers
+        self.unpacks_flags = False  # the code hands on all flags, as with `**vars(args)`
+        self.code: list[Code] = []  # all that the trail has passed through
+        # Stop before a caller's own line, so that one argument does not lead to the others.
+        self.ends_before_calls = False
         self.called_as: set[str] = set()  # other names of the frames' functions, as of a wrapper
         self._has_met_self = False
         self._all = flags
@@ -133,19 +144,25 @@ class Trail:
 
     @property
     def is_rough(self) -> bool:
-        """Whether it may lack flags, or have all of an object's in place of one attribute's."""
+        """Whether `flags` may be too few, or too many because all of `self` was followed."""
         return self.is_vague or self._has_met_self
 
     def follow(self, frames: Sequence[FrameType], nodes: list[ast.AST], until: float) -> None:
+        """Add the flags behind `nodes` of the first frame, whose code has run to line `until`."""
         place = Place(frames[0])
         left, known = place.steps_until(until)
         libraries = {name for step in left if not step.nodes for name in step.sets}
-        needed, pending = set(place.handles), list(nodes)
-        signature = place.functions[-1].args if place.functions else None
-        pending += signature.defaults if signature else []
+        needed = set(place.handles)
+        pending = list(nodes)
+        own_parameters: set[str] = set()
+        if place.functions:
+            signature = place.functions[-1].args
+            own_parameters = names_set([signature])
+            pending += signature.defaults
         while pending:
-            self.code.append(place.code(pending.pop()))
-            names = self.mentions(self.code[-1].node, place) - needed
+            current = pending.pop()
+            self.code.append(place.code(current))
+            names = self.mentions(current, place) - needed
             needed |= names
             objects = {name for name in names - libraries if not place.cannot_change(name)}
             objects -= self._by_word.keys()
@@ -155,7 +172,7 @@ class Trail:
                 pending += [node for step in taken for node in step.nodes]
         needed -= place.handles
         self._has_met_self |= "self" in needed
-        parameters = names_set([signature]) & needed if signature else set()
+        parameters = own_parameters & needed
         unknown = needed - known - parameters - self._by_word.keys()
         self.is_vague |= not all(map(place.is_free_of_flags, unknown))
         if parameters:
@@ -167,11 +184,13 @@ class Trail:
         if len(frames) < 2 or frames[0].f_back is not frames[1]:  # a library has called it
             self.is_vague |= bool(parameters - self._by_word.keys())
             return
-        caller, function = Place(frames[1]), place.functions[-1]
-        nodes = [node for each in caller.innermost for node in steps.head_of(each)]
+        caller = Place(frames[1])
+        function = place.functions[-1]
+        nodes = caller.heads()
         self.is_vague |= not nodes
-        names = {function.name} & set(map(called, calls_in(nodes))) or self.called_as
-        calls = [each for each in calls_in(nodes) if called(each) in names]
+        calls = [each for each in calls_in(nodes) if called(each) == function.name]
+        if not calls:
+            calls = [each for each in calls_in(nodes) if called(each) in self.called_as]
         passed = [node for call in calls for node in _passed(call, function.args, parameters)]
         loops = [each for each in caller.around if isinstance(each, ast.For | ast.While)]
         until = max((each.end_lineno or 0 for each in (*loops, *caller.innermost)), default=0)
@@ -206,7 +225,8 @@ class Trail:
         names = {name for child in children for name in self.mentions(child, place)}
         if isinstance(node, (*DEFINITIONS, ast.Lambda)):
             is_global = any(isinstance(each, ast.Global | ast.Nonlocal) for each in ast.walk(node))
-            return names if is_global else names - names_set([node])
+            if not is_global:
+                names -= names_set([node])
         return names
 
     def _note(self, word: str) -> bool:

@@ -18,7 +18,7 @@ def flags_used(flags: Iterable[str]) -> set[str]:
 
 
 def _analyse(frames: list[FrameType], flags: tuple[str, ...]) -> set[str]:
-    """In the statements that the frames have reached, and in the definitions that those name."""
+    """The flags in the statements that the frames have reached, and in what those may call."""
     start: list[reach.Code] = []
     running: set[ast.AST] = set()
     for place in map(Place, frames):

@@ -31,19 +31,25 @@ class PrintedLines(LineBuffer):
         self._words = [name.encode().split(b"_") for name in self._spelling]
         self._is_over_epochs: dict[bytes, bool] = {}  # by a bar's total
         self._done: dict[bytes, int] = {}
-        self._has_epochs = False  # a line has counted them, or another bar has shown a training
-        self._doubted: bytes | None = None  # the total of a bar that shows only an evaluation
-        self._shown: list[Pair] = []
-        self._held: dict[bytes, tuple[float, bytes]] = {}  # a first epoch, and its latest state
+        self._has_epochs = False  # a line has counted epochs, or another bar has shown a loss
+        # The total of a bar that was taken to count epochs, but may be an evaluation's.
+        self._doubted: bytes | None = None
+        self._shown: list[Pair] = []  # the results of the last state
+        # A bar that shows its first epoch may yet prove to count epochs: its epoch and last state.
+        self._held: dict[bytes, tuple[float, bytes]] = {}
 
     def feed(self, data: bytes) -> bytes:
-        lines, start = b"", 0
-        states = re.finditer(_STATE, data) if self._words and b"%|" in data else ()
-        for state in states:
+        if not self._words or b"%|" not in data:
+            return self._feed(data)
+        lines = b""
+        start = 0
+        for state in re.finditer(_STATE, data):
             lines += self._feed(data[start : state.start()])
-            start, done, total = state.start(), int(state[1]), state[2]
+            start = state.start()
+            done, total = int(state[1]), state[2]
+            # A quick bar never shows more than 0, so the next one is known by its empty state.
             is_bare = not done and b"<?" in state[0] and not self._follows(state[0])
-            if done < self._done.get(total, 0) or is_bare:  # a new bar; a quick one never leaves 0
+            if done < self._done.get(total, 0) or is_bare:  # a new bar begins
                 self._is_over_epochs.pop(total, None)
                 self._held.pop(total, None)
                 if total == self._doubted:
@@ -53,7 +59,8 @@ class PrintedLines(LineBuffer):
             if line is None:
                 self._has_epochs |= b"loss" in state[0].lower()
             else:
-                lines, start = lines + line, state.end()
+                lines += line
+                start = state.end()
                 super().close()  # the state has drawn over the open line
         return lines + self._feed(data[start:])
 
@@ -66,7 +73,7 @@ class PrintedLines(LineBuffer):
         return lines
 
     def _take_back(self) -> bytes:
-        """An evaluation's bar comes again, and one over the epochs does not."""
+        """The doubted bar has begun again, so it is an evaluation's and gives no curve."""
         self._doubted, self._has_epochs = None, True
         return f"{NO_CURVE}\n".encode()
 
@@ -77,7 +84,8 @@ class PrintedLines(LineBuffer):
     def _read(self, state: bytes, done: int, total: bytes) -> bytes | None:
         """`None` if it is no state of a bar over the epochs. Empty if its results are not new."""
         epoch, held = self._held.pop(total, (None, b""))
-        if not (self._follows(state) and (held or self._is_over_epochs.get(total, True))):
+        may_count_epochs = held or self._is_over_epochs.get(total, True)
+        if not (self._follows(state) and may_count_epochs):
             return None
         text = strip_escapes(state.decode(errors="replace"))
         line = read_line(NoiseFilter().clean(with_plain_numbers(text)) or "", self._spelling)
@@ -97,19 +105,25 @@ class PrintedLines(LineBuffer):
                 self._held[total] = now, state + b"\n"
             return None
         shown = [pair for pair in line.pairs if is_result(pair.name) or pair.name in followed]
-        is_new, self._shown = shown != self._shown, shown
-        return held + state + b"\n" if is_new or held else b""
+        if shown == self._shown and not held:
+            return b""
+        self._shown = shown
+        return held + state + b"\n"
 
     def _begins_epochs(
         self, text: str, line: ParsedLine, followed: list[str], total: bytes
     ) -> bool:
-        """It says so, or it shows an evaluation's result and is not the evaluation's own bar."""
+        """Whether a new bar counts epochs.
+
+        It does if it says so, or if it shows an evaluation's result and is not that evaluation's.
+        """
         if regex(_NAMES_EPOCHS).search(text):
             return True
         is_evaluated = regex(_EVALUATED).search
         if self._has_epochs or is_evaluated(line.lead) or not any(map(is_evaluated, followed)):
             return False
         has_training = any(is_result(p.name) and not is_evaluated(p.name) for p in line.pairs)
-        if not (has_training or line.places or regex(r"[^\W\d]").search(text.partition("%|")[0])):
+        has_title = regex(r"[^\W\d]").search(text.partition("%|")[0])
+        if not (has_training or line.places or has_title):
             self._doubted = total
         return has_training or "epoch" not in line.places

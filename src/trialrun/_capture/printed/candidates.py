@@ -24,15 +24,20 @@ class Candidates:
         if text.count("[CV") > 1:  # one worker has printed before another's newline
             results = [self.read(f"[CV{part}") or {} for part in text.split("[CV")[1:]]
             return max(results, key=len)
-        if fitting := regex(_FITTING).search(text):
-            self._scores, self._awaited, self._is_outdated = {}, int(fitting[1]), False
+        fitting = regex(_FITTING).search(text)
+        if fitting:
+            self._scores = {}
+            self._awaited = int(fitting[1])
+            self._is_outdated = False
             return {}
-        if not (line := regex(_LINE).search(text)):
+        line = regex(_LINE).search(text)
+        if line is None or line[1] is None:
             return None
-        if line[1] != "END":
-            return {} if line[1] else None
+        if line[1] == "START":
+            return {}
         parameters, _, rest = line[2].partition("total time=")[0].rpartition(";")
-        if scores := regex(_SCORE).findall(rest):
+        scores = regex(_SCORE).findall(rest)
+        if scores:
             fit = {name: float(value) for name, value in scores}
             self._scores.setdefault(parameters, []).append(fit)
         if self._awaited is None:
@@ -47,7 +52,8 @@ class Candidates:
         """For a search that has ended. The script is about to print the metrics named `later`."""
         if self._awaited is not None:  # a worker's lines may come after the script's own result
             names = {name for fits in self._scores.values() for name in fits[0]}
-            self._is_outdated = self._is_outdated or bool(later & names)
+            if later & names:
+                self._is_outdated = True
             return {}
         means = [_means(fits) for fits in self._scores.values()]
         self._scores = {}
@@ -60,7 +66,8 @@ class Candidates:
             return {}
         [name] = means[0]
         scores = [each.get(name, math.nan) for each in means]
-        return {name: max((score for score in scores if score == score), default=math.nan)}
+        numbers = [score for score in scores if not math.isnan(score)]
+        return {name: max(numbers, default=math.nan)}
 
 
 def _means(fits: list[dict[str, float]]) -> dict[str, float]:

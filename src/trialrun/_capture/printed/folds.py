@@ -38,8 +38,8 @@ class FoldLines:
         if len(set(self._repeats)) > 1:
             fold = f"{self._repeats[-1]:g}/{fold:g}"
         mark = Mark(time.time(), FOLD, "printed", fold, _place_of(line))
-        is_a_batchs = bool(places.keys() - {"fold", "repeat", *EPOCHS})
-        if regex(_RECALLED).search(text) or (is_a_batchs and fold == self.named):
+        is_within_epoch = bool(places.keys() - {"fold", "repeat", *EPOCHS})
+        if regex(_RECALLED).search(text) or (is_within_epoch and fold == self.named):
             return mark
         planned = regex(_PLANNED).search(text)
         self._on_mark(mark, int(planned[1]) if planned else None)
@@ -48,7 +48,7 @@ class FoldLines:
 
 
 class SeedLines:
-    """A loop over seeds is one over folds. A seed that stays the only one is ignored later."""
+    """Marks each seed as a fold. If no second seed follows, the reader of marks ignores it."""
 
     def __init__(self, on_mark: OnMark) -> None:
         self._on_mark = on_mark
@@ -56,12 +56,15 @@ class SeedLines:
         self._count = 0
 
     def follow(self, line: ParsedLine, text: str) -> tuple[ParsedLine, bool]:
-        """Returns the line without its seed, and whether it has turned to another."""
-        named = regex(_SEED).search(text) if "eed" in text or "EED" in text else None
+        """Returns the line without its seed, and whether the seed has changed."""
+        if "eed" not in text and "EED" not in text:
+            return line, False
+        named = regex(_SEED).search(text)
         if named is None or regex(_RECALLED).search(text) or self._count >= _MOST_SEEDS:
             return line, False
         line = line._replace(lead=regex(_SEED).sub("", line.lead))
-        before, self._last = self._last, int(named[1])
+        before = self._last
+        self._last = int(named[1])
         if before == self._last:
             return line, False
         self._count += 1
@@ -70,9 +73,12 @@ class SeedLines:
 
 
 def _place_of(line: ParsedLine) -> str:
+    """Whether the line comes before or after its fold's work. Empty if it does not tell."""
     if line.places.keys() - {"fold", "repeat"}:
         return ""
     if any(is_result(pair.name) for pair in line.pairs) or regex(_ENDED).search(line.lead):
         return AFTER
     is_bare = not line.pairs and not regex(r"\w").search(line.lead)
-    return BEFORE if is_bare or regex(_BEGUN).search(line.lead) else ""
+    if is_bare or regex(_BEGUN).search(line.lead):
+        return BEFORE
+    return ""

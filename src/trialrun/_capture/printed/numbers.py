@@ -43,9 +43,13 @@ def value_of(text: str) -> float:
     plain = with_plain_numbers(f"={text.strip()}")[1:].strip("'\"").rstrip("%,;")
     if regex(r"[-+]?\d{1,3}(?:,\d{3})+(?:\.\d+)?").fullmatch(plain):
         plain = plain.replace(",", "")
-    if regex(rf"{NUMBER}\.?").fullmatch(plain):  # it may end a sentence
-        return read_number(plain if regex(NUMBER).fullmatch(plain) else plain[:-1])
-    return BLANK if is_blank(plain) or plain.endswith("...") else UNREADABLE
+    if regex(NUMBER).fullmatch(plain):
+        return read_number(plain)
+    if regex(rf"{NUMBER}\.").fullmatch(plain):  # it ends a sentence
+        return read_number(plain[:-1])
+    if is_blank(plain) or plain.endswith("..."):
+        return BLANK
+    return UNREADABLE
 
 
 def is_number(value: float) -> bool:

@@ -66,6 +66,9 @@ _POSITIONS: tuple[tuple[str, Any], ...] = (
     (r"^[\s,-]*\[\s*(\d+)(?:(?:/\d+)?\] ?(?=\[\s*\d+/)|, +\d+\])", r"epoch \1 "),  # [1/9][3/40]
     (r"^[\s,-]*(?:\[\s*(\d+)(?:/\d+)?\]|(\d+):)\s", r"step \1\2 "),  # [10], or 10:
 )
+# Which of them to try, in a line that has a position in the plain form and in one that has none.
+_WITH_PLACE = _POSITIONS[:3]
+_WITHOUT_PLACE = _POSITIONS[1:]
 # Other ways to say a pair.
 _REWORDINGS: tuple[tuple[str, Any], ...] = (
     (r"(?<=[:=] )\d+/\d+ \(([\d.]+%)\)", r"\1"),  # Accuracy: 245/297 (82%)
@@ -148,7 +151,8 @@ def _from_json(line: str, spelling: Mapping[str, str]) -> ParsedLine | None:
 def _flattened(data: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, float]]:
     for name, value in data.items():
         if isinstance(value, dict) and depth:
-            yield from _flattened(value, "" if name == "metrics" else f"{prefix}{name}/", depth - 1)
+            inner_prefix = "" if name == "metrics" else f"{prefix}{name}/"
+            yield from _flattened(value, inner_prefix, depth - 1)
         elif isinstance(value, str) or value is None:
             yield prefix + name, value_of(value or "")
         elif type(value) in (int, float):
@@ -156,29 +160,38 @@ def _flattened(data: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[
 
 
 def _from_text(line: str, spelling: Mapping[str, str], endings: Container[str]) -> ParsedLine:
-    has_place = regex(_PLACE).search(line)
-    for wording, plain in _POSITIONS[slice(0, 3) if has_place else slice(1, None)]:
+    positions = _WITH_PLACE if regex(_PLACE).search(line) else _WITHOUT_PLACE
+    for wording, plain in positions:
         line = regex(wording).sub(plain, line)
     found = regex(_PLACE).findall(line)
     places = {word.lower().replace(" ", "_"): read_number(at) for word, at in reversed(found)}
-    line = regex(_PLACE).sub(",", line) if places else line
+    if places:
+        line = regex(_PLACE).sub(",", line)
     for wording, plain in _REWORDINGS:
         line = regex(wording).sub(plain, line)
     line = _with_stand_ins(line, endings, bool(places))
     counted = bool(regex(_COUNTER).search(line))
     matches = list(regex(_PAIR).finditer(line))
     has_meters = _has_meters([each for each in matches if each[5]], line, counted, places)
-    pairs, lead, has_means = list[Pair](), line, False
+    pairs: list[Pair] = []
+    lead = line
+    has_means = False
     for match in matches:
-        if pair := _pair(match, line, bool(places), spelling):
-            if match[5] and (has_meters or match[4]):
-                pair, has_means = pair._replace(value=float(match[5])), True
-            lead = lead if pairs else line[: match.start()]
-            pairs.append(pair)
+        pair = _pair(match, line, bool(places), spelling)
+        if pair is None:
+            continue
+        says_mean, in_brackets = match[4], match[5]  # as in `0.5 (avg: 0.6)`
+        if in_brackets and (has_meters or says_mean):
+            pair = pair._replace(value=float(in_brackets))
+            has_means = True
+        if not pairs:
+            lead = line[: match.start()]
+        pairs.append(pair)
     return ParsedLine(places, pairs, lead, counted and has_means)
 
 
 def _with_stand_ins(line: str, endings: Container[str], placed: bool) -> str:
+    """Put a stand-in for each value that is no number, if its name has one of the `endings`."""
     at = 0
     while match := regex(_NO_NUMBER).search(line, at):
         name, separator, text = match.groups()
@@ -212,26 +225,28 @@ def _pair(
 ) -> Pair | None:
     phrase, separator, number, _, _, further_cell = match.groups()
     words = list(map(plain_case, phrase.rpartition(". ")[2].split(" ")))  # of this sentence
-    size = _name_size(words, spelling, placed and not separator.isspace())
+    size = _name_size(words, spelling, any_name=placed and not separator.isspace())
     if not size:
         return None
     name = words[-1] if size == 1 else _joined(words[-size:])
     known = name.lower() in spelling or is_usual(name)
     before = line[: match.end(1)]
     if separator.isspace():  # `loss 0.25`, but not `Python 3.11`, `top 5` or a table's row
-        sure = known and (placed or not number.lstrip("+-").isdigit())
-        sure = sure or (placed and size == len(words) == 1 and ("." in number or "_" in name))
-        sure = sure or number in _STAND_INS
-        sure = sure and not further_cell
+        is_metric = known and (placed or not number.lstrip("+-").isdigit())
+        may_be_metric = placed and size == len(words) == 1 and ("." in number or "_" in name)
+        sure = (is_metric or may_be_metric or number in _STAND_INS) and not further_cell
+    elif known:
+        sure = True
     else:  # `cuda:0` is an address, and `Dropout(p=0.5)` an object
-        sure = known or separator != ":" or not number.isdigit()
-        sure = sure and (known or not regex(r"\w\((?:[^()]|\([^()]*\))*$").search(before))
+        is_address = separator == ":" and number.isdigit()
+        sure = not is_address and not regex(r"\w\((?:[^()]|\([^()]*\))*$").search(before)
     if separator[-1] in "'\"" and not line.startswith(separator[-1], match.end(3)):
         return None  # a text that begins with a number
     if not (sure and is_measured(name, _value(number), spelling)):
         return None
     label = [word.lower() for word in words[:-size] if word.lower() not in _FILLERS]
-    splits, parts = splits_in(before)[-1:], re.split(r"[_/.-]", name.lower())
+    splits = splits_in(before)[-1:]
+    parts = re.split(r"[_/.-]", name.lower())
     if splits and "lr" not in parts and not any(part in SPLITS for part in parts):
         label = [word for word in label if word not in splits]
         if known:  # in `val Loss: 0.3 Acc: 0.9`, both are the validation's
@@ -263,9 +278,13 @@ def _name_size(words: list[str], spelling: Mapping[str, str], any_name: bool) ->
     usual = any(
         is_usual(word) and not word.startswith(("acce", "acco", "return")) for word in words
     )
-    return len(words) if usual or (any_name and len(words) == 2) else 0
+    if usual or (any_name and len(words) == 2):
+        return len(words)
+    return 0
 
 
 def _joined(words: list[str]) -> str:
-    last = words[-1] if is_usual(words[-1]) or "_" in words[-1] else words[-1].lower()
+    last = words[-1]
+    if not is_usual(last) and "_" not in last:
+        last = last.lower()
     return "_".join([*(word.lower() for word in words[:-1]), last])

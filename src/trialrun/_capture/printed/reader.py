@@ -69,12 +69,15 @@ class PrintedMetrics:
         on_mark: OnMark = lambda mark, planned: None,
     ) -> None:
         """A run that resumes at a later epoch counts its steps on from the `earlier` attempts'."""
-        self._emit, self._patterns, self._earlier = emit, patterns, earlier or {}
+        self._emit, self._patterns = emit, patterns
+        self._earlier = earlier or {}
         self._spelling = {name.lower(): name for name in reversed(followed)}
-        self._noise, self._tables = NoiseFilter(), TableReader(self._spelling)
+        self._noise = NoiseFilter()
+        self._tables = TableReader(self._spelling)
         unmatched = [name for name in followed if name and name not in patterns]
         self._names = SeriesNames(unmatched, on_doubt)
-        self.folds, self._candidates = FoldLines(on_mark), Candidates()
+        self.folds = FoldLines(on_mark)
+        self._candidates = Candidates()
         self._seeds = SeedLines(on_mark)
         self._follows_seeds = not any(re.match(r"seed\d+_", name) for name in followed)
         self._is_used = False  # the position has been given to a value
@@ -82,9 +85,10 @@ class PrintedMetrics:
         self._epoch: float | None = None
         self._step: float | None = None
         self._here: float | None = None  # the last step of this epoch, or else the epoch
-        self._offset: float = 0
-        self._section = ""
-        self._lasts: dict[tuple[str, str, Any], float] = {}
+        self._offset: float = 0  # added to printed steps that start again in each epoch
+        self._section = ""  # the data split that the last heading named
+        self._lasts: dict[tuple[str, str, Any], float] = {}  # each series' last step
+        # The value and epoch of each series whose last reading was from a progress bar.
         self._on_bar: dict[tuple[str, str, Any], tuple[float, float | None]] = {}
         self._early: dict[str, list[Reading]] = {}  # what bars have shown before any epoch
         self._held: tuple[ParsedLine, str] | None = None  # an evaluation's means so far
@@ -94,7 +98,8 @@ class PrintedMetrics:
         """Read finished lines."""
         if self._patterns or len(lines) < MAX_LINE or _may_hold_metrics(lines, self._spelling):
             for line in strip_escapes(lines.decode(errors="replace")).split("\n"):
-                line, self._begun = self._begun + line, ""
+                line = self._begun + line
+                self._begun = ""
                 if len(line) < MAX_LINE and goes_on_below(line):
                     self._begun = line
                 elif 2 < len(line) <= MAX_LINE:
@@ -114,17 +119,22 @@ class PrintedMetrics:
 
     def _read(self, text: str) -> None:
         if text == NO_CURVE:
-            return self._drop_running_means()
-        if (searched := self._candidates.read(text)) is not None:
-            return self._take_searched(searched, text)
+            self._drop_running_means()
+            return
+        searched = self._candidates.read(text)
+        if searched is not None:
+            self._take_searched(searched, text)
+            return
         line = ParsedLine({}, [])
-        if (cleaned := self._noise.clean(with_plain_numbers(text))) is not None:
+        cleaned = self._noise.clean(with_plain_numbers(text))
+        if cleaned is not None:
             rows, is_in_table = self._tables.read(cleaned)
             for row in rows:
                 if row.places and row.places.keys().isdisjoint(EPOCHS):
                     self._epoch = None  # a table gives all of a row's position
                 self._take(row, text)
-            line = line if is_in_table else read_line(cleaned, self._spelling, self._names.endings)
+            if not is_in_table:
+                line = read_line(cleaned, self._spelling, self._names.endings)
         sure = [each for each in line.pairs if self._is_sure(each.name)]
         if sure or line.places:
             self._noise.doubtful_lines = 0
@@ -142,26 +152,31 @@ class PrintedMetrics:
         return is_result(name) or name.lower() in self._spelling
 
     def _release(self) -> None:
-        if held := self._held:
-            self._held = None
-            self._take(*held)
-            self._section = splits_in(held[0].lead)[-1]  # a summary of it may follow
+        """Take the evaluation's line that was held back, now that it has proved to be the last."""
+        if self._held is None:
+            return
+        line, text = self._held
+        self._held = None
+        self._take(line, text)
+        self._section = splits_in(line.lead)[-1]  # a summary of it may follow
 
     def _take(self, line: ParsedLine, text: str, matched: dict[str, float] | None = None) -> None:
         matched = matched or {}
         places = line.places
         for name in matched.keys() & {"epoch", "step", "fold"}:
-            if math.isfinite(place := matched.pop(name)):
+            place = matched.pop(name)
+            if math.isfinite(place):
                 places[name] = place
         if not (places or line.pairs or matched or line.lead):
             return
         self._release()
-        if names := frozenset([*matched, *(pair.name for pair in line.pairs)]):
+        names = frozenset([*matched, *(pair.name for pair in line.pairs)])
+        if names:
             self._take_searched(self._candidates.result(names), "")
         before = self.folds.named
         mark = self.folds.follow(line, text)
         is_new = self.folds.named != before
-        is_trailer = mark is not None and mark.place == AFTER
+        is_trailer = mark is not None and mark.place == AFTER  # the line sums up its fold
         if self._follows_seeds and self.folds.named is None:
             line, is_new = self._seeds.follow(line, text)
             is_trailer = False
@@ -169,20 +184,22 @@ class PrintedMetrics:
             self._spans_folds = True
         if is_new and not is_trailer:
             self._start_fold()
-        step, fold = self._advance(places), mark.name if mark else None
+        step = self._advance(places)
+        fold = mark.name if mark else None
         if "fold" in places or is_new:
             self._names.repeats.forget()
         values = self._names.named(line.pairs, self._context(line, text))
         self._follow_first_bar(values, text)
         for name in self._names.taken_over.intersection(values):
-            matched[name] = values.pop(name)  # a source that outranks the series before it
+            # Sent as a pattern's, it outranks the series that had the name before.
+            matched[name] = values.pop(name)
         self._send(Reading(values, step, self._epoch, fold, "printed", text))
         self._send(Reading(matched, step, self._epoch, fold, "pattern", text))
         if is_new and is_trailer:
             self._start_fold()
 
     def _follow_first_bar(self, values: Mapping[str, float], text: str) -> None:
-        """A bar that has run before the first epoch's own line was not one over the epochs."""
+        """Keep what bars show before any epoch. If epoch 1 then follows, they counted batches."""
         if self._epoch is None and "%|" in text:
             for name, value in values.items():
                 if name.lower() in self._spelling and name not in self._names.taken_over:
@@ -194,7 +211,7 @@ class PrintedMetrics:
             self._early.clear()
 
     def _drop_running_means(self, replaced: Container[str] = ()) -> None:
-        """Only the first bar's last state counts. It is sent again, by a source that outranks."""
+        """Only the first bar's last state counts. Sent again as a pattern's, it hides the rest."""
         for name, readings in self._early.items():
             if len(readings) > 1:
                 self._names.taken_over.add(name)
@@ -208,7 +225,7 @@ class PrintedMetrics:
         self._send(Reading(spelt, None, None, None, "printed", text))
 
     def _start_fold(self) -> None:
-        """Its positions start again, unless each epoch goes through all the folds."""
+        """A new fold's positions start again, unless each epoch goes through all the folds."""
         self._lasts.clear()
         if not self._spans_folds:
             self._epoch = self._step = self._here = None
@@ -218,12 +235,15 @@ class PrintedMetrics:
         is_heading = not (line.places or line.pairs) and len(line.lead) <= 60
         if line.places:
             self._section = ""
-        elif is_heading and (splits := splits_in(line.lead.rstrip(". "))):
-            self._section = splits[-1]
+        elif is_heading:
+            splits = splits_in(line.lead.rstrip(". "))
+            if splits:
+                self._section = splits[-1]
         position = None
         if self._epoch is not None or self._step is not None:
             counter = regex(r"\[\s*(\d+)\s*/").search(line.lead)
-            batch = line.places.get("batch", int(counter[1]) if counter else -1)
+            counted = int(counter[1]) if counter else -1
+            batch = line.places.get("batch", counted)
             position = self._epoch or 0, self._step or 0, batch
         return Context(text, line.lead, self._section, position, bool(line.places))
 
@@ -232,12 +252,15 @@ class PrintedMetrics:
         step = next((places[name] for name in STEPS if name in places), None)
         epoch = next((places[name] for name in EPOCHS if name in places), self._epoch)
         if step is not None:
-            last, anew = self._step, epoch != self._epoch and self._epoch is not None
+            last = self._step
+            is_new_epoch = epoch != self._epoch and self._epoch is not None
             if last is None:
                 printed = (key for key in self._earlier if key[1] in ("printed", "pattern"))
-                last, anew = self._last_before(epoch, printed), True
-            if anew and last is not None and step + self._offset <= last:
-                self._offset = last + (step == 0)  # its steps start again in each epoch
+                last = self._last_before(epoch, printed)
+                is_new_epoch = True
+            if is_new_epoch and last is not None and step + self._offset <= last:
+                # The script's steps start again in each epoch, from 0 or from 1.
+                self._offset = last + 1 if step == 0 else last
             step = self._step = step + self._offset
         if step is not None or epoch != self._epoch:
             self._here = epoch if step is None else step
@@ -246,6 +269,7 @@ class PrintedMetrics:
         return step
 
     def _last_before(self, epoch: float | None, keys: Iterable[Any]) -> float | None:
+        """The last step that earlier attempts gave to these series before this epoch."""
         lasts = (each for key in keys for each in self._earlier.get(key, {}).items())
         return max((step for at, step in lasts if epoch is not None and at < epoch), default=None)
 
@@ -261,12 +285,13 @@ class PrintedMetrics:
         by_step: dict[float, dict[str, float]] = {}
         is_bar = "%|" in reading.line
         for name, value in reading.values.items():
-            key, at = (name, reading.source, None), reading.step
+            key = (name, reading.source, None)
+            at = reading.step
             if self._on_bar.pop(key, None) == (value, self._epoch) and not is_bar:
                 continue  # a summary repeats what the progress bar ended with
             if is_bar:
                 self._on_bar[key] = value, self._epoch
-            if at is None:  # the last position, while there is one value at each; else count on
+            if at is None:  # use the last position, or count on if the series has a value there
                 last = self._lasts.get(key, self._last_before(self._epoch, [key]))
                 at = self._here
                 if at is None or (last is not None and at <= last):
@@ -296,7 +321,9 @@ def _whole_value(match: re.Match[str]) -> float:
 def _has_blank_for_number(pattern: re.Pattern[str], line: str) -> bool:
     """Whether the pattern would match if a word such as `None` or `nan` were a number."""
     word = regex(rf"(?<![\w-])(?!-+\W)(?:{BLANK_WORD}|-?(?i:nan|inf)\d*)(?!\w)")
-    match = pattern.search(word.sub(_PROBE, line)) if word.search(line) else None
+    if not word.search(line):
+        return False
+    match = pattern.search(word.sub(_PROBE, line))
     return match is not None and match[1] == _PROBE
 
 

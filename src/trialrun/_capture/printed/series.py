@@ -22,8 +22,8 @@ OnDoubt = Callable[[str, list[str]], None]
 class _Presentation(NamedTuple):
     """How a line presents a value."""
 
-    label: tuple[str, ...]
-    words: tuple[str, ...]
+    label: tuple[str, ...]  # the words just before its name
+    words: tuple[str, ...]  # those that begin the line
     context: Context
 
 
@@ -36,26 +36,32 @@ class SeriesNames:
     def __init__(self, followed: Sequence[str], on_doubt: OnDoubt) -> None:
         """`on_doubt` is told a followed name that fits several series, and a name for each."""
         self._followed, self._on_doubt = followed, on_doubt
-        self._owners: dict[str, _Presentation] = {}  # those that have a plain name
+        self._owners: dict[str, _Presentation] = {}  # the series that has each plain name
         self._aliases: dict[str, str] = {}  # the fuller name by which an owner is followed
-        self._names: dict[tuple[Any, ...], str] = {}
+        self._names: dict[tuple[Any, ...], str] = {}  # of the other series, by `_key`
         self._wordings: dict[tuple[Any, ...], str] = {}  # the name that each has led to
-        self._choices: dict[str, list[str]] = {}
+        self._choices: dict[str, list[str]] = {}  # what each doubtful name may mean
         self.repeats = Repeats()
         self.endings = {ending(name) for name in followed}
         self.taken_over: set[str] = set()  # the followed names that a later series has got
 
     def named(self, pairs: list[Pair], context: Context) -> dict[str, float]:
         values: dict[str, float] = {}
-        words, counts = _words(context.lead), dict[Any, int]()
+        words = _words(context.lead)
+        counts: dict[tuple[str, tuple[str, ...]], int] = {}
         for pair in sorted(pairs, key=lambda pair: bool(pair.label)):
-            count = counts[pair.name, pair.label] = counts.get((pair.name, pair.label), 0) + 1
-            label = pair.label if count == 1 else (*pair.label, str(count))
+            count = counts.get((pair.name, pair.label), 0) + 1
+            counts[pair.name, pair.label] = count
+            label = pair.label
+            if count > 1:
+                label = (*label, str(count))
             wording = pair.name, label, words, context.section
             if not is_number(pair.value):
                 name = self._wordings.get(wording) or self._blank_name(pair, label)
-            elif name := self._name(pair, _Presentation(label, words, context)):
-                self._remember(wording, name)
+            else:
+                name = self._name(pair, _Presentation(label, words, context))
+                if name:
+                    self._remember(wording, name)
             if name:
                 values[name] = pair.value
         self.repeats.note(values, context)
@@ -73,16 +79,23 @@ class SeriesNames:
         if pair.value is not BLANK or any(key[0] == pair.name for key in self._names):
             return None
         if owner is None:
-            return pair.name if pair.name in self._followed and not label else None
-        return self._aliases.get(pair.name, pair.name) if label == owner.label else None
+            if pair.name in self._followed and not label:
+                return pair.name
+        elif label == owner.label:
+            return self._aliases.get(pair.name, pair.name)
+        return None
 
     def _name(self, pair: Pair, new: _Presentation) -> str | None:
-        name, owner = pair.name, self._owners.get(pair.name)
+        """The name of the pair's series. `None` if the value is not to be recorded."""
+        name = pair.name
+        owner = self._owners.get(name)
         if owner is None:
             return self._begin(name, new)
-        if known := self._names.get(_key(name, new, owner)):
+        known = self._names.get(_key(name, new, owner))
+        if known:
             return known
-        apart, plain = _difference(owner, new), self._aliases.get(name, name)
+        apart = _difference(owner, new)
+        plain = self._aliases.get(name, name)
         own = plain if apart is None else _full_name(name, apart)
         is_asked_for = own != plain and own in self._followed
         if not is_asked_for and self.repeats.is_repeat(plain, pair.value, new.context):
@@ -91,13 +104,7 @@ class SeriesNames:
             self._owners[name] = new
             return plain
         if name in self._followed and name not in self.taken_over and _is_meant(new, owner):
-            former = _full_name(name, _own_words(owner, new))
-            self._names[_key(name, owner, new)] = former
-            self._wordings = {k: former if v == name else v for k, v in self._wordings.items()}
-            self._owners[name] = new
-            self._choices.pop(name, None)
-            self.taken_over.add(name)
-            self._on_doubt(name, [])
+            self._take_over(name, owner, new)
             return name
         is_summary = regex(OVER_FOLDS).search(" ".join(apart))
         if name in self._followed and not (_is_meant(owner, new) or is_summary):
@@ -107,13 +114,27 @@ class SeriesNames:
         self._names[_key(name, new, owner)] = own
         return own
 
+    def _take_over(self, name: str, owner: _Presentation, new: _Presentation) -> None:
+        """Give the plain name to the new series, and a fuller one to its former owner."""
+        former = _full_name(name, _own_words(owner, new))
+        self._names[_key(name, owner, new)] = former
+        for wording, given in self._wordings.items():
+            if given == name:
+                self._wordings[wording] = former
+        self._owners[name] = new
+        self._choices.pop(name, None)
+        self.taken_over.add(name)
+        self._on_doubt(name, [])
+
     def _begin(self, name: str, series: _Presentation) -> str | None:
         is_needed = any(name in each for each in self._followed)
         if len(self._owners) >= MAX_SERIES and not is_needed:
             return None
         self._owners[name] = series
+        if name in self._followed:
+            return name
         words = {*series.label, *series.words, series.context.section}
-        for each in () if name in self._followed else self._followed:
+        for each in self._followed:
             prefix = each.removesuffix(f"_{name}")
             if each == f"{name}_1" or (prefix != each and words.issuperset(prefix.split("_"))):
                 self._aliases[name] = each
@@ -129,8 +150,11 @@ class SeriesNames:
 
 
 def _full_name(name: str, apart: list[str]) -> str:
-    words, numbers = [word for word in apart if not word.isdigit()], filter(str.isdigit, apart)
-    return "_".join([*words, name, *numbers]) if apart else f"{name}_2"
+    if not apart:
+        return f"{name}_2"
+    words = [word for word in apart if not word.isdigit()]
+    numbers = [word for word in apart if word.isdigit()]
+    return "_".join([*words, name, *numbers])
 
 
 def _own_words(series: _Presentation, other: _Presentation) -> list[str]:
@@ -139,7 +163,9 @@ def _own_words(series: _Presentation, other: _Presentation) -> list[str]:
         return list(series.label)
     words = [word for word in series.words if word not in other.words and word not in SPLITS][-3:]
     section = series.context.section
-    return [section, *words] if section and section != other.context.section else words
+    if section and section != other.context.section:
+        return [section, *words]
+    return words
 
 
 def _is_meant(series: _Presentation, other: _Presentation) -> bool:
@@ -180,7 +206,11 @@ def _difference(owner: _Presentation, new: _Presentation) -> list[str] | None:
     if now.section and now.section != was.section and (was.section or was.is_placed):
         return [now.section, *words]
     if was.position and now.position:
-        return words if words and not is_later else None
+        if is_later or not words:
+            return None
+        return words
     tags = (word for match in regex(_TAG).findall(now.lead) for word in _words("".join(match)))
     tagged = [word for word in tags if word in words]
-    return tagged if tagged and regex(_TAG).search(was.lead) else None
+    if tagged and regex(_TAG).search(was.lead):
+        return tagged
+    return None

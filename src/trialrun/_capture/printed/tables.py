@@ -54,14 +54,18 @@ class TableReader:
     def read(self, line: str) -> tuple[list[ParsedLine], bool]:
         """What is complete now, and whether `line` was part of a table."""
         if regex(_RULE).fullmatch(line):
-            return self.flush() if self._block or self._rows else [], True
+            if self._block or self._rows:
+                return self.flush(), True
+            return [], True
         is_piped = bool(regex(rf"\s*{_PIPES}").match(line))
-        self._lists_settings = is_piped and (
-            self._lists_settings or bool(regex(_SETTINGS).match(line))
-        )
+        if not is_piped:
+            self._lists_settings = False
+        elif not self._lists_settings:
+            self._lists_settings = bool(regex(_SETTINGS).match(line))
         if is_piped and (self._lists_settings or self._read_named_value(line)):
             return [], True
-        if row := self._summary and self._row(self._summary, line):
+        row = self._row(self._summary, line) if self._summary else None
+        if row:
             if row.lead:
                 return [row], True
             self._rows = [*self._rows[:1], row]
@@ -72,19 +76,25 @@ class TableReader:
             self._is_unbroken = True
             return [*done, row], True
         self._is_unbroken = False
-        if header := self._header(line):
-            if header.has_position:
-                self._curves, self._is_unbroken = header, True
-            else:
-                self._summary = header
-        return done, header is not None
+        header = self._header(line)
+        if header is None:
+            return done, False
+        if header.has_position:
+            self._curves = header
+            self._is_unbroken = True
+        else:
+            self._summary = header
+        return done, True
 
     def flush(self) -> list[ParsedLine]:
         """Several rows with no position or label are a table of data, and are not read."""
         done = self._rows if len(self._rows) == 1 else []
         if any(self._is_wanted(pair.name) for pair in self._block):
             done.append(with_places(ParsedLine({}, self._block)))
-        self._rows, self._block, self._section, self._summary = [], [], "", None
+        self._rows = []
+        self._block = []
+        self._section = ""
+        self._summary = None
         return done
 
     def _is_wanted(self, name: str) -> bool:
@@ -95,35 +105,43 @@ class TableReader:
         return spelling.get(name.lower(), spelling.get(name.lower().rpartition("/")[2], name))
 
     def _read_named_value(self, line: str) -> bool:
+        """Whether the line is a row such as `| loss | 0.25 |`, or a heading of such rows."""
+        if self._summary or len(line) > 200:
+            return False
         cell = rf"({NUMBER}|{BLANK_WORD})?%?"
         row = rf"\s*{_PIPES}\s*([^\W\d][\w@/. -]*?)\s*{_PIPES}\s*{cell}\s*{_PIPES}\s*"
-        match = None if self._summary or len(line) > 200 else regex(row).fullmatch(line)
-        if match and match[2] is None:
-            self._section = ""
-            if match[1].endswith("/"):
-                self._section = match[1]
-        elif match and is_measured(match[1], value_of(match[2]), self._spelling):
-            name = self._section + slug(match[1])
-            wanted = self._spelt(name)
-            taken = any(pair.name == wanted for pair in self._block)
-            if len(self._block) < _MOST_ROWS or (wanted.lower() in self._spelling and not taken):
-                self._block.append(Pair(name if taken else wanted, value_of(match[2])))
-        return bool(match)
+        match = regex(row).fullmatch(line)
+        if match is None:
+            return False
+        title, value = match.groups()
+        if value is None:
+            self._section = title if title.endswith("/") else ""
+        elif is_measured(title, value_of(value), self._spelling):
+            full_name = self._section + slug(title)
+            spelt = self._spelt(full_name)
+            is_taken = any(pair.name == spelt for pair in self._block)
+            if len(self._block) < _MOST_ROWS or (spelt.lower() in self._spelling and not is_taken):
+                name = full_name if is_taken else spelt
+                self._block.append(Pair(name, value_of(value)))
+        return True
 
     def _header(self, line: str) -> _Header | None:
         if regex(r"=|:\s*\S|(?<![\w@/.-])\d+\.\d").search(line) or not self._mentions_metric(line):
             return None
         cells = _cells(line)
-        if is_prose := len(cells) == 1:
+        is_prose = len(cells) == 1
+        if is_prose:
             cells = _cells(line, by_word=True)
         names = [_ABBREVIATIONS.get(cell.text) or self._spelt(slug(cell.text)) for cell in cells]
         if any(regex(rf"{NUMBER}|(?:\S+ ){{4}}.*").fullmatch(cell.text) for cell in cells):
             return None
         header = _Header(cells, names, bool(regex(_PIPES).search(line)))
-        wanted = sum(map(self._is_wanted, names))
-        if header.has_position:
-            return header if wanted else None
-        return header if wanted > 1 and not is_prose else None
+        wanted = [name for name in names if self._is_wanted(name)]
+        if header.has_position and wanted:
+            return header
+        if len(wanted) > 1 and not is_prose:
+            return header
+        return None
 
     def _mentions_metric(self, line: str) -> bool:
         return is_result(line) or any(name in line.lower() for name in self._spelling)
@@ -131,7 +149,10 @@ class TableReader:
     def _row(self, header: _Header, line: str) -> ParsedLine | None:
         if header.is_piped != bool(regex(_PIPES).search(line)):
             return None
-        if regex(r"[^\W\d]\s*[:=]").search(line) or not (texts := _under(header, line)):
+        if regex(r"[^\W\d]\s*[:=]").search(line):
+            return None
+        texts = _under(header, line)
+        if not texts:
             return None
         values = [
             regex(rf"({NUMBER})(?:%|/\d+|\s*(?:±|\+/?-).*)?").fullmatch(each) for each in texts

@@ -38,9 +38,9 @@ def is_usual(name: str) -> bool:
 
 def is_result(name: str) -> bool:
     """A usual name, other than the learning rate's, which settings have too."""
-    return is_usual(
-        regex(r"(?i)(?<![a-z])lr(?![a-z])").sub("", name) if "lr" in name.lower() else name
-    )
+    if "lr" in name.lower():
+        name = regex(r"(?i)(?<![a-z])lr(?![a-z])").sub("", name)
+    return is_usual(name)
 
 
 def is_measured(name: str, value: float, followed: Container[str] = ()) -> bool:

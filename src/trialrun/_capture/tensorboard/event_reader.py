@@ -94,7 +94,10 @@ class EventReader:
             while len(head := file.read(12)) == 12:
                 (length,) = struct.unpack_from("<Q", head)
                 self._verify(head, path)
-                if length > MAX_RECORD or len(body := file.read(length + 4)) < length + 4:
+                if length > MAX_RECORD:
+                    return
+                body = file.read(length + 4)
+                if len(body) < length + 4:
                     return
                 self._verify(body, path)
                 self.offsets[path] = file.tell()
@@ -108,7 +111,8 @@ class EventReader:
         """`add_hparams` repeats final values at step 0, in a file of their own. So after such a
         summary a tag's first point is held, and counts only if it has a second or no other series.
         """
-        if (kind := event_class()) is None:
+        kind = event_class()
+        if kind is None:
             logger.warning(
                 "the script writes TensorBoard events. To record them: "
                 "pip install 'trialrun[tensorboard]'",
@@ -124,9 +128,10 @@ class EventReader:
         if event.HasField("session_log") and event.session_log.status == event.session_log.START:
             self.resumed_at = event.step
         for value in event.summary.value:
-            if value.tag == "_hparams_/session_start_info":
+            tag = value.tag
+            if tag == "_hparams_/session_start_info":
                 self.hparams.append(value.metadata.plugin_data.content)
-            if (tag := value.tag) == "_hparams_/session_end_info":
+            if tag == "_hparams_/session_end_info":
                 self._held.setdefault(path, {})
             number = _scalar(value)
             if tag.endswith("_vs_iterations"):  # Keras repeats itself so
@@ -141,9 +146,11 @@ class EventReader:
             if held is not None and tag not in held:
                 held[tag] = reading
                 continue
-            if held and (first := held[tag]):
+            if held:
+                first = held[tag]
                 held[tag] = None
-                self._record(first, Path(path).parent)
+                if first:
+                    self._record(first, Path(path).parent)
             self._record(reading, Path(path).parent)
 
     def _read_media(self, value: Any, step: int, folder: Path) -> None:
@@ -156,11 +163,14 @@ class EventReader:
             self._emit(Reading({name: items}, step, None, None, "tensorboard"))
 
     def _record(self, reading: Reading, folder: Path) -> None:
-        [(tag, number)], step = reading.values.items(), int(reading.step or 0)
+        [(tag, number)] = reading.values.items()
+        step = int(reading.step or 0)
         folds = re.findall(_FOLD, "/".join(folder.parts[-3:]))
         fold = int(folds[-1]) if folds else None
-        if (name := self._series.get((str(folder), tag))) is None:
-            name = self._series[str(folder), tag] = self._name_series(tag, folder, fold, step)
+        name = self._series.get((str(folder), tag))
+        if name is None:
+            name = self._name_series(tag, folder, fold, step)
+            self._series[str(folder), tag] = name
         self._ends[name, fold] = _End(step, self.time, folder)
         self._emit(reading._replace(values={name: number}, fold=fold))
 
@@ -172,8 +182,9 @@ class EventReader:
         end = self._ends.get((name, fold))
         if end is None or step > end.step:  # the first of its name, or a sequel
             return name
-        opened, other = (self._opened.get(str(each), 0) for each in (folder, end.folder))
-        if opened < end.time and other < self.time:
+        opened = self._opened.get(str(folder), 0)
+        other = self._opened.get(str(end.folder), 0)
+        if opened < end.time and other < self.time:  # the two were written side by side
             self._listener.note_rivals(name, [f"{end.folder.name}/{name}", full_name])
             return full_name
         for time, each in (other, end.folder), (opened, folder):
@@ -185,7 +196,8 @@ class EventReader:
         """`add_scalars` gives each series a folder, named after their common tag."""
         if folder == self._home:
             return tag
-        if folder.name.startswith(start := tag.replace("/", "_") + "_"):
+        start = tag.replace("/", "_") + "_"
+        if folder.name.startswith(start):
             return f"{tag}/{folder.name.removeprefix(start)}"
         if folder.parent.as_posix().endswith(f"/{tag}"):  # tensorboardX nests them
             return f"{tag}/{folder.name}"
