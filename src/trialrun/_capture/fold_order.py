@@ -47,8 +47,8 @@ class _FoldWatch:
             self._fold = named[1]
             if not is_progress:
                 self._is_due = True
-        elif self._fold is not None and re.search(FOLDS_ARE_OVER, text):
-            if not re.search(_PROGRESS, text):
+        elif self._fold is not None:
+            if re.search(FOLDS_ARE_OVER, text) and not re.search(_PROGRESS, text):
                 self._is_due = True
         if self._is_due and "\n" in text:
             self._is_due = False

@@ -67,6 +67,13 @@ def _named_by(code: Code, modules: dict[ast.Module, dict[str, Any]]) -> Iterator
             yield from (Code(each, tree, modules[tree]) for each in _index(tree).get(name, ()))
 
 
+def _runs_unnamed(member: ast.stmt) -> bool:
+    """Whether this part of a class can run without code that names it."""
+    if not isinstance(member, DEFINITIONS):
+        return True
+    return member.name.startswith("__") or member.name in _CALLED_UNNAMED
+
+
 def _add_module(value: Any, modules: dict[ast.Module, dict[str, Any]]) -> ast.Module | None:
     """The source that defines a function, a class or an object's class, if it is the project's."""
     if isinstance(value, FunctionType):
@@ -108,9 +115,11 @@ def _index(tree: ast.Module) -> dict[str, list[ast.AST]]:
             parts += node.bases
             for each in node.body:
                 methods.add(each)
-                if not isinstance(each, DEFINITIONS):
-                    parts.append(each)
-                elif each.name.startswith("__") or each.name in _CALLED_UNNAMED:
+                if (
+                    not isinstance(each, DEFINITIONS)
+                    or each.name.startswith("__")
+                    or each.name in _CALLED_UNNAMED
+                ):
                     parts.append(each)
         elif isinstance(node, steps.FUNCTIONS):
             name = f".{node.name}" if node in methods else node.name

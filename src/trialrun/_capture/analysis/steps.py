@@ -151,11 +151,9 @@ def _from_libraries(node: ast.Import | ast.ImportFrom) -> Iterator[str]:
 
 def _pairs(node: ast.stmt) -> list[tuple[ast.expr, ast.expr]]:
     """The parts of `a, b = x, y`."""
-    if isinstance(node, ast.Assign) and len(node.targets) == 1:
-        left, right = node.targets[0], node.value
-        if isinstance(left, ast.Tuple) and isinstance(right, ast.Tuple):
-            if len(left.elts) == len(right.elts):
-                return list(zip(left.elts, right.elts, strict=True))
+    match node:
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+            return list(zip(targets, values, strict=True))
     return []
 
 

@@ -59,12 +59,14 @@ class FileRules(NamedTuple):
         """The paths to record. The size cap takes small files first, and data folders last."""
         if not self.enabled:
             return []
-        excluded, room, chosen, over = Patterns(self.exclude), self.limit, [], []
+        excluded = Patterns(self.exclude)
+        total = 0
+        chosen, over = [], []
         for path in sorted(sizes, key=lambda path: (is_in_data_folder(path), sizes[path], path)):
             if excluded.matches(path):
                 left_out[path] = _EXCLUDED
-            elif room is None or sizes[path] <= room:
-                room = None if room is None else room - sizes[path]
+            elif self.limit is None or total + sizes[path] <= self.limit:
+                total += sizes[path]
                 chosen.append(path)
             else:
                 over.append(path)
@@ -97,7 +99,8 @@ def copy_files(
         del stats[path]
         left_out[f"{path.rpartition('/')[0]}/"] = _DATA
     told = writers.tell([f"{folder}/{path}" for path in stats])
-    claimed, uncertain = [], {}
+    claimed, unclaimed, again = [], [], []
+    uncertain = {}
     for path in stats:
         writer = told[f"{folder}/{path}"]
         edited = path.endswith(CODE) and os.path.normpath(folder / path) in source  # by the user
@@ -107,12 +110,16 @@ def copy_files(
             left_out[path] = writer.value
         if writer not in (Writer.THIS_RUN, Writer.ANOTHER):
             uncertain[name_in_record(path)] = writer.value
-    if unclaimed := [p for p in stats if told[f"{folder}/{p}"] in (Writer.UNKNOWN, Writer.SEVERAL)]:
+        if writer in (Writer.UNKNOWN, Writer.SEVERAL):
+            unclaimed.append(path)
+        elif writer is Writer.AGAIN:
+            again.append(path)
+    if unclaimed:
         logger.warning(
             f"left {some(unclaimed)} out of the record: it is uncertain which of the runs "
             "in this folder wrote last. Write to tr.run_dir(), or to a name of the run's own."
         )
-    if again := [path for path in stats if told[f"{folder}/{path}"] is Writer.AGAIN]:
+    if again:
         logger.warning(
             f"{some(again)} changed after this run wrote it, so its copy may be another's."
         )
@@ -133,8 +140,8 @@ def copy_written(
 ) -> bool:
     """Record the `written` files of a trial in `folder`. Returns whether it has found others.
 
-    With `since`, it looks in the folder for those that it was not `seen` to write. The like
-    `elsewhere` have been found already.
+    With `since`, it searches the folder for changed files that the trial was not `seen` to write.
+    `elsewhere` are such files outside the folder, which the caller has found.
     """
     left_out: dict[str, str] = {}
     paths = {os.path.relpath(path, folder) for path in written}
@@ -145,7 +152,8 @@ def copy_written(
         known = paths.union(os.path.relpath(each, folder) for each in seen)
         others = (path for path, _ in found if path not in known and not path.endswith(CODE))
         stats |= _recordable(folder, others, since, left_out)
-    if unseen := stats.keys() - paths:
+    unseen = stats.keys() - paths
+    if unseen:
         attempt.log.set(uncertain=capped(dict.fromkeys(unseen, Writer.UNSEEN.value), 1_000))
     if stats or left_out:
         _record(attempt, folder, stats, rules, left_out)
@@ -156,7 +164,8 @@ def changed_outputs(run: Path, attempt: int, folder: Path) -> list[str]:
     """The files that a run wrote in the user's folder, and that have changed since it stopped."""
     import filecmp
 
-    left, outputs = _left_in(folder, run, attempt), Outputs(run)
+    left = _left_in(folder, run, attempt)
+    outputs = Outputs(run)
     changed = [path for path, same in left.items() if not same]
     for name, (path, _, _) in outputs.files.items():
         with suppress(OSError):
@@ -187,7 +196,8 @@ def _record(
     rules: FileRules,
     left_out: dict[str, str],
 ) -> None:
-    outputs, sizes = Outputs(attempt.dir), {path: stat.st_size for path, stat in stats.items()}
+    outputs = Outputs(attempt.dir)
+    sizes = {path: stat.st_size for path, stat in stats.items()}
     limit = COPIED_BYTES if rules.limit is None else rules.limit
     for path in rules._replace(limit=limit).select(sizes, left_out):
         try:
@@ -210,7 +220,8 @@ def _changed_files(
     folder or another part of the repository.
     """
     skipped: dict[str, str] = {}
-    skip, entries = _skipper(rules), writers.journal.read()
+    skip = _skipper(rules)
+    entries = writers.journal.read()
     paths = {path for path, _ in walk(folder, skip, skipped, fresh_since=since / 1e9)}
     written = _inside(folder, (*entries.get("wrote", ()), *entries.get("moved", ())))
     yield from _recordable(folder, paths.union(p for p in written if not skip(p)), since, left_out)
@@ -287,7 +298,8 @@ def _copy(folder: Path, path: str, stat: os.stat_result, outputs: Outputs) -> bo
         copy_file(folder / path, draft)
         if (folder / path).stat().st_ctime_ns != stat.st_ctime_ns:
             return False
-        draft.replace(target := outputs.place(name_in_record(path)))
+        target = outputs.place(name_in_record(path))
+        draft.replace(target)
         outputs.add(target, path)
     return True
 
@@ -298,7 +310,8 @@ def file_system_now(folder: Path) -> int:
         first = now = os.fstat(file.fileno()).st_ctime_ns
         for _ in range(2000):  # that clock ticks every few milliseconds
             os.utime(file.fileno())
-            if (now := os.fstat(file.fileno()).st_ctime_ns) != first:
+            now = os.fstat(file.fileno()).st_ctime_ns
+            if now != first:
                 break
         return now
     return time.time_ns()

@@ -44,11 +44,16 @@ def writers_of(paths: list[str], ended: int) -> dict[str, int]:
     import psutil
 
     held = open_for_writing(psutil.process_iter())
-    found = {path: held[real] for path in paths if (real := os.path.realpath(path)) in held}
     named = re.compile(rf"\.tfevents\.\d+\.{re.escape(host_name())}\.([1-9]\d{{0,6}})\.")
+    found = {}
     for path in paths:
-        if (match := named.search(path)) and (
-            (pid := int(match[1])) == ended or psutil.pid_exists(pid)
-        ):
-            found[path] = pid
+        real = os.path.realpath(path)
+        if real in held:
+            found[path] = held[real]
+    for path in paths:
+        match = named.search(path)
+        if match:
+            pid = int(match[1])
+            if pid == ended or psutil.pid_exists(pid):
+                found[path] = pid
     return found

@@ -55,8 +55,8 @@ class WriteWatcher:
         self._handed_over: set[str] = set()
         self._appended: set[str] = set()  # the files that it adds to, and that had other rows
         self._programs_flags: dict[str, str] = {}  # those behind the programs' commands
-        self._programs_began = 0  # the first with any, by the file system's clock
-        self._text: tuple[str, dict[str, str]] = ("", {})
+        self._programs_began = 0  # when the first program with flags began, by the disk's clock
+        self._text: tuple[str, dict[str, str]] = ("", {})  # `flags()`, after its cache key
 
     @contextmanager
     def noting(self) -> Iterator[None]:
@@ -90,7 +90,7 @@ class WriteWatcher:
             self._run.client.file_read(FileRead(path, [], is_older=False, scored_rows=scored))
 
     def before_listing(self, folder: str) -> None:
-        """It may count the files of a series, of which another run has left a longer one."""
+        """Tell the search if the score counts a series of files, and some are another run's."""
         from trialrun._capture.analysis.scored_rows import is_count_in_score
 
         left: list[str] = []
@@ -99,15 +99,15 @@ class WriteWatcher:
                 series = {pattern_of(path) for path, made in self.files.items() if made.flags}
                 paths = (os.path.join(folder, name) for name in sorted(os.listdir(folder)))
                 left = [p for p in paths if p not in self.files and pattern_of(p) in series]
-        for path in left[:1]:
-            self._run.client.file_read(FileRead(path, [], scored_rows="count"))
+        if left:
+            self._run.client.file_read(FileRead(left[0], [], scored_rows="count"))
 
     def _note_appending(self, path: str) -> None:
         if path not in self.files and os.path.isfile(path) and os.path.getsize(path):
             self._appended.add(path)
 
     def before_program(self, command: Any) -> bool:
-        """Returns whether it is one that may work on the trial's files, and be unseen at it."""
+        """Returns whether the program may read or write the trial's files, which no hook sees."""
         from trialrun._capture.analysis.dependence import kind_of_program, of_write
 
         with self.noting():
@@ -140,7 +140,7 @@ class WriteWatcher:
                     self._add(Made(path, self._programs_flags))
 
     def _hand_over(self, made: Made) -> None:
-        """Settings or results that pass between the parts of a trial are no mere bookkeeping."""
+        """Report a file that looks like bookkeeping, but passes values between a trial's parts."""
         path = made.path
         if not (self.is_trial_in_place and made.flags and made.replaces):
             return
@@ -149,7 +149,7 @@ class WriteWatcher:
             self._run.client.file_made(made)
 
     def explained(self, read: FileRead, by_source: bool) -> FileRead:
-        """With what a search needs in order to judge it."""
+        """The read, with what a search needs in order to judge it."""
         run = self._run
         if run.client.objective is None or read.path.endswith(".py"):
             return read
@@ -184,7 +184,8 @@ class WriteWatcher:
         if (is_output or self.is_private_trial) and self._told[is_output] < MOST_TOLD:
             self._told[is_output] += 1
             self._run.client.file_made(made)
-        self.files[real], self.has_connected = made, False
+        self.files[real] = made
+        self.has_connected = False
         if not self._is_private:
             with self.noting():
                 self._add(made)
@@ -192,7 +193,8 @@ class WriteWatcher:
     def _describe(self, real: str, path: str, change: Change) -> Made:
         from trialrun._capture.analysis.dependence import of_write, site
 
-        known, flags = self.files.get(real), self.flags()
+        known = self.files.get(real)
+        flags = self.flags()
         if change is Change.EDIT and os.path.lexists(path):
             self._note_appending(path)
             return Made(real, replaces=False)
@@ -239,8 +241,10 @@ class WriteWatcher:
 def note_unseen(run: Path, folder: Path) -> None:
     """After a run in `folder`: the models in its record that native code or a program wrote."""
     models = [path for path in _recorded(run, folder) if is_checkpoint(path) or is_model(path)]
+    if not models:
+        return
     made = MadeList(run)
-    seen = made.paths() if models else ()
+    seen = made.paths()
     for path in models:
         if path not in seen:
             made.add(Made(path, {UNKNOWN_FLAGS: run.name}, is_vague=True, was_seen=False))

@@ -41,7 +41,8 @@ def places_in(source: Mapping[P, bytes], words: str = "") -> list[str]:
 def files_at(places: Iterable[str], skip: Callable[[str], bool]) -> dict[str, os.stat_result]:
     found = {}
     for place in places:
-        queue, room = deque([place]), _MOST_ENTRIES
+        queue = deque([place])
+        room = _MOST_ENTRIES
         while queue:
             path = queue.popleft()
             if os.path.islink(path) or skip(path):

@@ -28,13 +28,14 @@ class Questions:
         self._note(self._listed, folder)
 
     def explained(self, read: FileRead, is_store: bool, written: Collection[str]) -> FileRead:
-        """With the way in which the project's code has allowed for the file to be missing."""
+        """The read, with how the project's code has allowed for the file to be missing."""
         from trialrun._capture.analysis import absence
 
         path, folder = read.path, os.path.dirname(read.path)
         tested = self.found.get(path)
         guarded = absence.of_opening(self._flags()) if read.is_opened else None
-        listed, series = self._listed.get(folder), self._listed.get(os.path.dirname(folder))
+        listed = self._listed.get(folder)
+        series = self._listed.get(os.path.dirname(folder))  # as of `checkpoint-*/` folders
         asked_folder = self._tested_folder(folder)
         ways = []
         if read.is_opened:

@@ -12,25 +12,22 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cached_property
 from stat import S_ISDIR, S_ISREG
 from typing import Any
 
-from trialrun._capture.audit import listen
-from trialrun._capture.files import asking, sought
+from trialrun._capture.files import asking, hooks, sought
 from trialrun._capture.files.backups import Backups
 from trialrun._capture.files.computed import ComputedPaths
 from trialrun._capture.files.hidden import is_the_projects
 from trialrun._capture.files.making import WriteWatcher
 from trialrun._capture.files.models import ModelWatcher
 from trialrun._capture.files.questions import Questions
-from trialrun._capture.files.torch_weights import watch_weights
-from trialrun._capture.files.writes import Change, absolute_path, watch_python, watch_savers
+from trialrun._capture.files.writes import Change, absolute_path
 from trialrun._capture.patches import Patches
-from trialrun._capture.pausing import is_unwatched
 from trialrun._flags.scan.modules import is_installed
 from trialrun._run import active
-from trialrun._run.channel import ADDRESS, RemoteClient
+from trialrun._run.channel import ADDRESS
 from trialrun._run.protocol import FileRead
 from trialrun._run.state import RunState
 from trialrun._store import layout
@@ -45,8 +42,6 @@ FEW_OF_A_KIND = 5  # files of each suffix that are checked past the sample, or i
 MOST_ASKED = 20  # files of each folder and suffix that a search is told the script has tested for
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/", "/run/")
-
-_watchers: dict[RunState | None, ReadWatcher] = {}
 
 
 class Sample:
@@ -64,7 +59,8 @@ class Sample:
         if path in self._paths or not self.has_room(path):
             return False
         self._paths.add(path)
-        self._counts[os.path.dirname(path)] += not path.endswith(".py")
+        if not path.endswith(".py"):
+            self._counts[os.path.dirname(path)] += 1
         return True
 
 
@@ -73,33 +69,35 @@ class ReadWatcher:
         """`tree` is the run's private folder, under which each file has its real path."""
         self._run, self._tree, self._is_child = run, tree, is_child
         self._began = _start_of(run) if is_child else time.time_ns()
-        link = os.environ.get(ADDRESS)  # the job's edited copies lie beside it
-        self._own = (f"{run.dir}/", f"{os.path.dirname(link) if link else run.dir}/")
-        self._read: dict[str, list[int]] = {}
-        self._told: set[str] = set()
+        link = os.environ.get(ADDRESS)
+        temporary = os.path.dirname(link) if link else run.dir  # it has the job's edited copies
+        self._own = (f"{run.dir}/", f"{temporary}/")
+        self._read: dict[str, list[int]] = {}  # the stamp of each file in the record
+        self._told: set[str] = set()  # the files whose reading has been dealt with
         self._listed: set[str] = set()
         self._backups = Backups()
         self.computed: ComputedPaths | None = None  # in a private folder
         self._asked: Counter[tuple[str, str]] = Counter()
         self._questions = Questions(run, tree)
-        self._sample, self._sought = Sample(), sought.SoughtPaths()
+        self._sample = Sample()
+        self._sought = sought.SoughtPaths()
         self._of_a_kind: Counter[str] = Counter()  # by suffix
         self.writes = WriteWatcher(run, is_private=bool(tree), knows_flags=not is_child)
         self.models = ModelWatcher(run)
-        # The user's file was read before the given values were written into the job's copy.
+        # Reads of an edited file are skipped. The user's file was read before it was edited.
         self.is_edited: Callable[[str], bool] = lambda path: False
-        _listen()
-        _watchers[run] = self
+        hooks.install()
+        hooks.watchers[run] = self
 
     def close(self) -> None:
         run = self._run
-        if _watchers.pop(run, None) is None or run.pid != os.getpid():
+        if hooks.watchers.pop(run, None) is None or run.pid != os.getpid():
             return
         self.models.close()
         self._count_as_read(self._backups.take_natively_read(), tell=False)
         words = (word.rpartition("=")[2] for word in sys.argv[1:])
         for word in (*words, *run.resolver.received.values()):
-            path = isinstance(word, str) and absolute_path(word)
+            path = absolute_path(word) if isinstance(word, str) else None
             if path:
                 self.on_read(path, tell=False)
         if not self._tree:
@@ -107,7 +105,8 @@ class ReadWatcher:
 
     def _remember_written(self) -> None:
         """Later runs can then tell this one's outputs from the user's files."""
-        run, written = self._run, {}
+        run = self._run
+        written = {}
         for path, made in list(self.writes.files.items())[:MOST_FILES]:
             with suppress(OSError):
                 stamp = stamp_of(os.stat(path))
@@ -119,6 +118,10 @@ class ReadWatcher:
             remember_written(run.dir.parent, written)
 
     def on_read(self, path: str, tell: bool = True, is_store: bool = False) -> None:
+        """Record a file that is about to be opened.
+
+        With `tell`, the read is happening now, so a search is told of it and the code is analysed.
+        """
         if is_installed(path):
             return
         if tell:
@@ -132,7 +135,8 @@ class ReadWatcher:
         if real is None or real in self._told:
             return
         if self.writes.has_replaced(real):
-            return self.writes.read_back(real)
+            self.writes.read_back(real)
+            return
         is_forked = self._run.pid != os.getpid()  # as a data loader is, anew in each epoch
         if is_forked or not (self._sample.has_room(real) or real in self._questions.found):
             suffix = os.path.splitext(real)[1]
@@ -241,7 +245,9 @@ class ReadWatcher:
 
     def on_sought(self, path: str, kind: str) -> None:
         """The project's code has looked for a file in vain, or for all those of a kind."""
-        real = None if is_installed(path) else self._real(path)
+        if is_installed(path):
+            return
+        real = self._real(path)
         if real and real not in self.writes.files:
             self._sought.add(real, kind, self._record_sought)
 
@@ -254,22 +260,29 @@ class ReadWatcher:
             self._run.log.set(sought=paths)
 
     def on_listing(self, path: str, is_by_name: bool) -> None:
-        """Not the working folder, where each run leaves something."""
+        """Record a listed folder. The working folder has no stamp, since each run changes it."""
         if is_installed(path) or self._run.pid != os.getpid():
             return
         real = self._real(path)
-        if real and self.writes.is_trial and asking.is_the_projects_call():
+        if not real:
+            return
+        if self.writes.is_trial and asking.is_the_projects_call():
             with self.writes.noting():
                 self._questions.note_listing(real)
             self.writes.before_listing(real)
-        if real and real not in self._listed and len(self._listed) < MOST_FOLDERS:
-            self._listed.add(real)
-            is_general = f"{os.getcwd()}/".startswith(f"{os.path.normpath(path).rstrip('/')}/")
-            stamp = None if is_general else folder_stamp(path)
-            if stamp:
-                self._run.log.set(read={f"{real}/": stamp})
-            elif (is_by_name or not is_general) and asking.is_the_projects_call():
-                self.on_sought(path, sought.LISTED if is_general else sought.MISSING)
+        if real in self._listed or len(self._listed) >= MOST_FOLDERS:
+            return
+        self._listed.add(real)
+        holds_cwd = f"{os.getcwd()}/".startswith(f"{os.path.normpath(path).rstrip('/')}/")
+        if holds_cwd:
+            if is_by_name and asking.is_the_projects_call():
+                self.on_sought(path, sought.LISTED)
+            return
+        stamp = folder_stamp(path)
+        if stamp:
+            self._run.log.set(read={f"{real}/": stamp})
+        elif asking.is_the_projects_call():
+            self.on_sought(path, sought.MISSING)
 
     def on_change(self, path: str, change: Change) -> None:
         if is_installed(path) or "/__pycache__" in path:
@@ -299,7 +312,9 @@ class ReadWatcher:
         if path.startswith(self._runs):
             run, *rest = path[len(self._runs) :].split("/")
             is_input = run != self._run.dir.name and rest[:1] == [layout.FILES]
-            return None if layout.belongs_in_root(run) and not is_input else path
+            if layout.belongs_in_root(run) and not is_input:
+                return None
+            return path
         if path.startswith(os.path.expanduser("~/.")) and not is_the_projects(path):
             return None
         is_the_systems = f"{path}/".startswith((*_SYSTEM, f"{sys.prefix}/lib/"))
@@ -311,65 +326,9 @@ class ReadWatcher:
 def watch_child(tree: str, patches: Patches, is_edited: Callable[[str], bool]) -> None:
     """Count what this process reads and writes as its run's. A script's children call this."""
     run = active.current()
-    if run is not None and run not in _watchers:
+    if run is not None and run not in hooks.watchers:
         ReadWatcher(run, tree, is_child=True).is_edited = is_edited
-        watch_native_files(patches)
-
-
-def watch_computed_paths(tree: str, listener: Callable[[str], object], patches: Patches) -> None:
-    """Tell `listener` of each absolute path that the project's code makes, tests or passes on."""
-    watcher = _watchers.get(active.current())
-    if watcher is not None:
-        watcher.computed = ComputedPaths(tree, listener)
-        watcher.computed.watch(patches)
-
-
-def knows_flags() -> bool:
-    """Whether this process has declared the run's flags, as its children have not."""
-    watcher = _watchers.get(active.current())
-    return watcher is not None and watcher.writes.knows_flags
-
-
-def watch_native_files(patches: Patches) -> None:
-    def hdf5(original: Any, file: Any, name: Any, mode: str = "r", *args: Any, **more: Any) -> Any:
-        flags = os.O_RDONLY if mode in ("r", "r+", "a") else os.O_WRONLY
-        _on_open((name, mode, flags), is_store=mode == "a")
-        return original(file, name, mode, *args, **more)
-
-    watch_savers(_on_change, patches)
-    asking.watch_tests(_on_test, patches)
-    run = active.current()
-    if run is None or run.objective:  # a function's run is not yet active
-        watch_weights(_on_weights_copied, _on_weights_loaded, _before_torch_saves, patches)
-        for name in ("torch.utils.tensorboard", "tensorboardX"):
-            patches.when_imported(
-                name, lambda module: patches.wrap(module.SummaryWriter, "add_scalar", _add_scalar)
-            )
-    patches.when_imported("h5py", lambda module: patches.wrap(module.File, "__init__", hdf5))
-
-
-@cache
-def _listen() -> None:
-    listen("open", _on_open)
-    listen("sqlite3.connect", lambda args: _on_open((args[0], "r", os.O_RDONLY), is_store=True))
-    listen("http.client.connect", _on_connect)
-    listen("os.system", lambda args: _on_program(args[0]))
-    listen("subprocess.Popen", lambda args: _on_program(args[1]))
-    listen("shutil.copyfile", _on_copy)
-    listen("os.listdir", partial(_on_listing, is_by_name=True))
-    listen("os.scandir", _on_listing)
-    listen("glob.glob/2", lambda args: _on_glob(args[2] or ".", args[0]))
-    listen("pathlib.Path.glob", lambda args: _on_glob(*args))
-    listen("pathlib.Path.rglob", lambda args: _on_glob(args[0] / "**", args[1]))
-    watch_python(_on_change)
-
-
-def _watcher() -> ReadWatcher | None:
-    """A forked child is watched only if there is a supervisor that it can tell."""
-    run = active.current() if _watchers and not is_unwatched() else None
-    if run and (run.pid == os.getpid() or isinstance(run.client, RemoteClient)):
-        return _watchers.get(run)
-    return None
+        hooks.watch_native_files(patches)
 
 
 def _start_of(run: RunState) -> int:
@@ -378,91 +337,3 @@ def _start_of(run: RunState) -> int:
     with suppress(OSError, ValueError, KeyError), open(log, "rb") as file:
         return int(loads(file.readline())["t"] * 1e9)
     return time.time_ns()
-
-
-def _on_open(args: tuple[Any, ...], is_store: bool = False) -> None:
-    reads = not args[2] & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND)
-    watcher = _watcher() if reads else None
-    path = watcher and absolute_path(args[0])
-    if watcher and path:
-        watcher.on_read(path, is_store=is_store)
-
-
-def _on_program(command: Any) -> None:
-    watcher = _watcher()
-    if watcher and asking.is_the_projects_call():
-        watcher.on_program(command)
-
-
-def _on_copy(args: tuple[Any, ...]) -> None:
-    source, target = map(absolute_path, args)
-    watcher = _watcher()
-    if watcher and source and target:
-        watcher.on_copy(source, target)
-
-
-def _on_test(name: Any, is_there: bool) -> None:
-    watcher, path = _watcher(), absolute_path(name)
-    if watcher and path:
-        if watcher.computed is not None:
-            watcher.computed.add(path)
-        if not is_there:
-            watcher.on_sought(path, sought.MISSING)
-        elif watcher.writes.is_trial:
-            watcher.on_found(path)
-
-
-def _on_glob(folder: Any, pattern: Any) -> None:
-    watcher, top = _watcher(), absolute_path(folder)
-    if watcher and top and absolute_path(pattern) and asking.is_the_projects_call():
-        watcher.on_sought(os.path.join(top, os.fsdecode(pattern)), sought.PATTERN)
-
-
-def _on_weights_copied(fingerprint: int) -> None:
-    watcher = _watcher()
-    if watcher:
-        watcher.models.on_copy(fingerprint)
-
-
-def _on_weights_loaded(fingerprint: int) -> None:
-    watcher = _watcher()
-    if watcher:
-        watcher.models.on_load(fingerprint)
-
-
-def _add_scalar(original: Any, writer: Any, *args: Any, **kwargs: Any) -> Any:
-    if run := active.current():
-        run.before_report({args[0] if args else kwargs.get("tag"): None})
-    return original(writer, *args, **kwargs)
-
-
-def _before_torch_saves(name: Any, has_weights: bool) -> None:
-    watcher, path = _watcher(), absolute_path(name)
-    if watcher and path:
-        watcher.models.before_writing(path, has_weights)
-
-
-def _on_connect(args: tuple[Any, ...]) -> None:
-    watcher = _watcher()
-    if watcher:
-        watcher.writes.has_connected = True
-
-
-def _on_listing(args: tuple[Any, ...], is_by_name: bool = False) -> None:
-    """Not `is_by_name`, it may be a step of a `glob`, whose pattern says more."""
-    frame = sys._getframe(2)
-    if frame.f_code.co_name == "_scandir" and frame.f_globals["__name__"].startswith("trialrun"):
-        frame = sys._getframe(4)  # past the wrapper by which a private folder's links are followed
-    caller = frame.f_globals.get("__name__", "")
-    if caller.startswith(("importlib", "_frozen_importlib", "trialrun", "shutil")):
-        return
-    folder = "." if args[0] is None else args[0]
-    watcher, path = _watcher(), absolute_path(folder)
-    if watcher and path:
-        watcher.on_listing(path, is_by_name)
-
-
-def _on_change(path: str, change: Change) -> None:
-    watcher = _watcher()
-    if watcher:
-        watcher.on_change(path, change)

@@ -34,7 +34,8 @@ class SoughtPaths:
         if self.is_new(path):
             self._kinds[path] = kind
             self._counts[os.path.dirname(path)] += 1
-            self._in_this_fork += os.getpid() != self._pid
+            if os.getpid() != self._pid:
+                self._in_this_fork += 1
             record({path: kind})
 
     def before_write(self, path: str, record: Callable[[dict[str, str]], object]) -> None:

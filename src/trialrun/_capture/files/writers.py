@@ -40,7 +40,9 @@ class Writers:
         self._closed: dict[str, tuple[float, int | None]] = {}  # write time, mtime after closing
         self._next_look = 0.0
         self._private = journal is not None
-        self._lists = [] if journal else [attempt.dir.parent / layout.VIEWS, *_machine_list()]
+        self._lists: list[Path] = []  # the folders that list the runs' journals
+        if journal is None:
+            self._lists = [attempt.dir.parent / layout.VIEWS, *_machine_list()]
         self.journal = journal or _journal_of(attempt.dir, attempt.number)
         self.earlier = _journal_of(attempt.dir, attempt.number - 1)
         with suppress(OSError):
@@ -65,17 +67,23 @@ class Writers:
         for path in paths:
             real = os.path.realpath(path)
             ends = [end for entries, end in others if last_write(entries, real)]
-            if written := last_write(ours, real):
-                found[path] = Writer.SEVERAL if max(ends, default=0) > written else Writer.THIS_RUN
+            written = last_write(ours, real)
+            if written:
                 closed, left = self._closed.get(real, (0, None))
-                if found[path] is Writer.THIS_RUN and closed == written and left != _time_of(real):
+                if max(ends, default=0) > written:
+                    found[path] = Writer.SEVERAL
+                elif closed == written and left != _time_of(real):
                     found[path] = Writer.AGAIN
+                else:
+                    found[path] = Writer.THIS_RUN
             elif ends or path in self._foreign:
                 found[path] = Writer.ANOTHER
             else:
                 found[path] = Writer.UNKNOWN if crowded else Writer.UNSEEN
         unseen = [path for path, who in found.items() if who in (Writer.UNKNOWN, Writer.UNSEEN)]
-        for path, writer in _by_process(unseen, pid).items() if unseen else ():
+        if not unseen:
+            return found
+        for path, writer in _by_process(unseen, pid).items():
             found[path] = writer
             if writer is Writer.THIS_RUN:
                 self.journal.note("wrote", os.path.realpath(path))
@@ -85,7 +93,8 @@ class Writers:
 
     def watch(self, pid: int) -> None:
         """Record the mtime of each file that the job has closed, to detect later changes."""
-        if self._private or (now := time.time()) < self._next_look:
+        now = time.time()
+        if self._private or now < self._next_look:
             return
         written = self.journal.read().get("wrote", {})
         due = {
@@ -93,10 +102,11 @@ class Writers:
             for path, when in written.items()
             if when < now - _SETTLE_SECONDS and self._closed.get(path, (0,))[0] != when
         }
-        held = holders.open_for_writing(holders.family(pid)) if due else ()
-        self._closed |= {
-            path: (when, _time_of(path)) for path, when in due.items() if path not in held
-        }
+        if due:
+            held = holders.open_for_writing(holders.family(pid))
+            for path, when in due.items():
+                if path not in held:
+                    self._closed[path] = when, _time_of(path)
         self._next_look = time.time() + 0.2 + 50 * (time.time() - now)
 
     def close(self) -> None:
@@ -111,15 +121,20 @@ class Writers:
         for journal, end in ends.items():
             entries = journal.read()
             near = (each for each in live if _overlap(each, entries, "project"))
-            if end < min((min(each["project"].values()) for each in near), default=math.inf):
-                name = os.path.basename(journal.path)
-                paths = [f"{folder}/{name}" for folder in self._lists[1:]]
-                resumable = "end" not in entries and any(
-                    map(os.path.exists, entries.get("log", ()))
-                )
-                for path in paths if resumable else (journal.path, *paths):
-                    with suppress(OSError):
-                        os.unlink(path)
+            starts = [min(each["project"].values()) for each in near]
+            if end < min(starts, default=math.inf):
+                self._delete(journal, entries)
+
+    def _delete(self, journal: Journal, entries: Entries) -> None:
+        """That of a killed run only leaves the machine's list, since resuming the run needs it."""
+        name = os.path.basename(journal.path)
+        paths = [f"{folder}/{name}" for folder in self._lists[1:]]
+        is_resumable = "end" not in entries and any(map(os.path.exists, entries.get("log", ())))
+        if not is_resumable:
+            paths.insert(0, journal.path)
+        for path in paths:
+            with suppress(OSError):
+                os.unlink(path)
 
     def _journals(self) -> list[Journal]:
         for path in _listed_journals(self._lists):
@@ -132,7 +147,8 @@ class Writers:
 def left_by(run: Path, attempt: int) -> dict[str, bool]:
     """The files that a killed attempt never recorded, and whether each is unchanged."""
     own = _journal_of(run, attempt)
-    entries, end = own.read(), _end(own) + liveness.BEAT_SECONDS
+    entries = own.read()
+    end = _end(own) + liveness.BEAT_SECONDS
     if "end" in entries:
         return {}
     listed = _listed_journals([run.parent / layout.VIEWS, *_machine_list()])
@@ -176,7 +192,8 @@ def _end(journal: Journal) -> float:
             return math.inf
     with suppress(OSError):
         last = max(map(os.path.getmtime, (journal.path, *entries.get("log", ()))))
-        return last if "log" in entries or time.time() > last + 60 else math.inf  # it is starting
+        is_starting = "log" not in entries and time.time() <= last + 60
+        return math.inf if is_starting else last
     return 0
 
 
@@ -193,5 +210,7 @@ def _time_of(path: str) -> int | None:
 
 def _by_process(paths: list[str], pid: int) -> dict[str, Writer]:
     family = {pid, *(process.pid for process in holders.family(pid))}
-    found = holders.writers_of(paths, pid).items()
-    return {path: Writer.THIS_RUN if each in family else Writer.ANOTHER for path, each in found}
+    found = {}
+    for path, writer in holders.writers_of(paths, pid).items():
+        found[path] = Writer.THIS_RUN if writer in family else Writer.ANOTHER
+    return found

@@ -59,7 +59,9 @@ def change_by_open(flags: int) -> Change | None:
         return Change.CREATE
     if flags & os.O_TRUNC:
         return Change.OVERWRITE
-    return Change.EDIT if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT) else None
+    if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
+        return Change.EDIT
+    return None
 
 
 def watch_python(listener: Listener) -> None:
@@ -68,9 +70,10 @@ def watch_python(listener: Listener) -> None:
     def audit(event: str, args: tuple[Any, ...]) -> None:
         if event == "sqlite3.connect" and _UNWRITTEN_DATABASE.match(str(args[0])):
             return
-        opening = event == "open" and change_by_open(args[2])
-        if opening:
-            _tell(listener, args[0], opening)
+        if event == "open":
+            opening = change_by_open(args[2])
+            if opening:
+                _tell(listener, args[0], opening)
         for path, folder, change in _EVENTS[event]:
             if folder is None or args[folder] in (-1, None):
                 _tell(listener, args[path], change)
@@ -81,13 +84,14 @@ def watch_python(listener: Listener) -> None:
 
 def watch_savers(listener: Listener, patches: Patches) -> None:
     def save(original: Any, *args: Any, **kwargs: Any) -> Any:
-        path = args[1] if args[1:] else kwargs.get("f", kwargs.get("filename"))
+        path = args[1] if len(args) > 1 else kwargs.get("f", kwargs.get("filename"))
         _tell(listener, path, Change.OVERWRITE)
         return original(*args, **kwargs)
 
     def hdf5(original: Any, file: Any, name: Any, mode: str = "r", *args: Any, **more: Any) -> Any:
         if mode != "r":
-            _tell(listener, name, Change.OVERWRITE if mode == "w" else Change.EDIT)
+            change = Change.OVERWRITE if mode == "w" else Change.EDIT
+            _tell(listener, name, change)
         return original(file, name, mode, *args, **more)
 
     def save_model(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:

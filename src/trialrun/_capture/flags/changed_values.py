@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sized
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trialrun._run.protocol import ABSENT
 from trialrun._values.conversion import format_value, to_jsonable
-
-if TYPE_CHECKING:
-    pass
 
 DOUBTS = "doubts"  # in the job's temporary folder: the replacements that its children must trace
 _LONGEST_VALUE = 500  # characters; an object with a longer text is not a setting
@@ -17,13 +14,15 @@ _LONGEST_VALUE = 500  # characters; an object with a longer text is not a settin
 
 def as_setting(value: Any) -> Any:
     """`ABSENT` for data or an object, which a script may keep under the name of the flag for it."""
-    dimensions = getattr(
-        value, "ndim", int(isinstance(value, Sized) and not isinstance(value, str))
-    )
+    is_collection = isinstance(value, Sized) and not isinstance(value, str)
+    dimensions = getattr(value, "ndim", 1 if is_collection else 0)
     if dimensions and (dimensions > 1 or len(value) > 100):
         return ABSENT
-    text = format_value(plain := to_jsonable(value))
+    plain = to_jsonable(value)
+    text = format_value(plain)
     has_own_text = any("__str__" in vars(each) for each in type(value).__mro__[:-1])
     if isinstance(plain, str) and not has_own_text:  # an object that was built from the flag
         return ABSENT
-    return plain if len(text) <= _LONGEST_VALUE and "\n" not in text else ABSENT
+    if len(text) > _LONGEST_VALUE or "\n" in text:
+        return ABSENT
+    return plain

@@ -40,18 +40,23 @@ class ConfigFiles:
     def add(self, files: Iterable[ConfigFile]) -> None:
         for file in files:
             self.expect()
-            if (real := self._real(file.path)) not in self._known:
+            real = self._real(file.path)
+            if real not in self._known:
                 self._known.add(real)
                 self.unopened[real] = file
 
     def consider(self, words: Iterable[Any], only_with_given: bool = False) -> None:
         """Add the files that these arguments or values name."""
-        if names := file_names(words):
-            from trialrun._flags.files.config_file import named_files
+        names = file_names(words)
+        if not names:
+            return
+        from trialrun._flags.files.config_file import named_files
 
-            with self._busy():
-                files = list(named_files(names, self._folders))
-            self.add(filter(self._has_a_given_flag, files) if only_with_given else files)
+        with self._busy():
+            files = list(named_files(names, self._folders))
+        for file in files:
+            if not only_with_given or self._has_a_given_flag(file):
+                self.add([file])
 
     def holding(self, name: str) -> ConfigFile | None:
         """A file that has this flag, and that the script has yet to open."""
@@ -61,7 +66,8 @@ class ConfigFiles:
         """Patch `open`. In `open(parse().config)` it is looked up before the file is known."""
         if self._is_patched:
             return
-        self._is_patched, original = True, builtins.open
+        self._is_patched = True
+        original = builtins.open
         modules = [each for each in list(sys.modules.values()) if _has_imported(each, original)]
         if self._bridge.resolver.has_values():
             self._edits.redirect.install()
@@ -127,7 +133,8 @@ class ConfigFiles:
             self._is_busy = was_busy
 
     def _load(self, original: Any, *args: Any, **options: Any) -> Any:
-        loaded, file = original(*args, **options), self._opened
+        loaded = original(*args, **options)
+        file = self._opened
         if file is not None and isinstance(loaded, dict) and not self._is_busy:
             self._opened = None
             if set(map(str, loaded)) == {keys[0] for keys in file.keys.values()}:
@@ -136,7 +143,8 @@ class ConfigFiles:
 
     def _real(self, path: Any) -> str:
         with suppress(TypeError, ValueError):
-            if (text := os.fsdecode(path)).lower().endswith(SUFFIXES):
+            text = os.fsdecode(path)
+            if text.lower().endswith(SUFFIXES):
                 return self._edits.real(text)
         return ""
 

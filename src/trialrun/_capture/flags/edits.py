@@ -57,7 +57,8 @@ class Edits:
         """The file's content before any process of the job edited it."""
         saved = Path(f"{self.folder}/{ORIGINALS}{self.real(path)}")
         with self._alone():
-            return (saved if saved.exists() else Path(path)).read_bytes()
+            source = saved if saved.exists() else Path(path)
+            return source.read_bytes()
 
     def is_edited(self, path: str | Path) -> bool:
         return os.path.exists(f"{self.folder}/{ORIGINALS}{self.real(path)}")
@@ -74,7 +75,8 @@ class Edits:
 
     def put(self, path: str | Path, data: bytes) -> None:
         """From now on the job reads `data` at `path`. Of a job's processes, the first one wins."""
-        real, original = self.real(path), self.original(path)
+        real = self.real(path)
+        original = self.original(path)
         with self._alone(), unwatched():
             if not self.is_edited(path):
                 now = time.time_ns()  # a copy with any other time has been written to by the job
@@ -117,7 +119,8 @@ class Edits:
     def among_its_neighbours(self, path: str) -> str:
         """A path of the copy, in a folder that has links to all that lies beside the file."""
         real = os.path.realpath(path)
-        source, folder = os.path.dirname(real), f"{self.folder}/{_BESIDE}/{os.urandom(4).hex()}"
+        source = os.path.dirname(real)
+        folder = f"{self.folder}/{_BESIDE}/{os.urandom(4).hex()}"
         os.makedirs(folder)
         for name in os.listdir(source):
             neighbour = f"{source}/{name}"
@@ -130,7 +133,8 @@ class Edits:
         if place is None:
             return False
         edit_notes.note(self._tree, real, data)
-        mode, modified = status.st_mode & 0o777, time.time_ns()
+        mode = status.st_mode & 0o777
+        modified = time.time_ns()
         if real.endswith(".py"):
             # Cached bytecode is checked by whole seconds and size, so each text gets its own time.
             modified = max(status.st_mtime_ns - (60 + zlib.crc32(data) % 10**6) * 10**9, 0)

@@ -43,9 +43,11 @@ class _Watch(NamedTuple):
     holder: Any  # a parser's result or other settings; None for a global of the script
     keys: Keys  # from there to the flag
     value: Any
-    is_updated: bool = False  # by the source; only its statement tells a schedule from a setting
+    # The source updates it, so a change is judged only with the frame that made it: that tells a
+    # schedule from a setting.
+    is_updated: bool = False
     items: list[Any] | None = None  # of a list, which may be changed in place
-    sites: frozenset[str] = frozenset()
+    sites: frozenset[str] = frozenset()  # the places that have changed it so far
 
 
 class FlagWatcher:
@@ -57,8 +59,10 @@ class FlagWatcher:
         self._variables: dict[str, Any] = {}  # the globals that hold a parser's result
         self._executed: list[CodeType] = []
         self._replaced: ReplacedFlags | None = None
-        self._lock, self._pid = threading.RLock(), os.getpid()
-        self._looked, self._polls = time.monotonic(), False
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
+        self._looked = time.monotonic()  # when the last check began
+        self._polls = False
 
     def watch_script(
         self, tree: ast.Module, variables: dict[str, Any], constants: dict[str, Constant]
@@ -83,12 +87,14 @@ class FlagWatcher:
         """A number that already differs from the recorded one counts as a change."""
         with self._lock:
             for name, keys in paths.items():
-                if (value := _held(holder, keys, ABSENT)) is not ABSENT:
-                    recorded = self._resolver.received.get(name, value)
-                    is_replaced = self._replaced is not None and name in self._replaced.changed
-                    if type(value) in (int, float, bool) and recorded != value and not is_replaced:
-                        value = recorded
-                    self._watches[name] = _Watch(holder, keys, value, items=_items(value))
+                value = _held(holder, keys, ABSENT)
+                if value is ABSENT:
+                    continue
+                recorded = self._resolver.received.get(name, value)
+                is_replaced = self._replaced is not None and name in self._replaced.changed
+                if type(value) in (int, float, bool) and recorded != value and not is_replaced:
+                    value = recorded
+                self._watches[name] = _Watch(holder, keys, value, items=_items(value))
         self._start_polling()
 
     def forget(self, holder: Any) -> None:
@@ -169,7 +175,8 @@ class FlagWatcher:
                 self._watches.setdefault(name, _Watch(None, keys, value, is_updated, _items(value)))
                 self._start_polling()
         for variable, old in self._variables.items():  # as in `args = Namespace(**merged)`
-            if type(new := self._globals.get(variable)) is type(old) and new is not old:
+            new = self._globals.get(variable)
+            if type(new) is type(old) and new is not old:
                 moved = (name for name, watch in self._watches.items() if watch.holder is old)
                 self._watches |= {name: self._watches[name]._replace(holder=new) for name in moved}
         holders = {id(watch.holder) for watch in self._watches.values() if watch.holder is not None}
@@ -180,11 +187,13 @@ class FlagWatcher:
     def _changed(self, name: str, watch: _Watch, new: Any, frame: Any, is_exact: bool) -> None:
         from trialrun._flags.flow.uses import ChangeSite, Usage
 
-        resolver, value = self._resolver, self._resolver.paths.as_given(as_setting(new))
+        resolver = self._resolver
+        value = resolver.paths.as_given(as_setting(new))
         self._watches[name] = watch._replace(value=new, items=_items(new))
         if value is ABSENT:
             del self._watches[name]  # or it would be kept alive
-        if value is ABSENT or identity(value) == identity(resolver.received.get(name)):
+            return
+        if identity(value) == identity(resolver.received.get(name)):
             return
         site = self._site(frame, watch) if frame else ChangeSite()
         if watch.holder is not None and not is_exact:  # through its dict, which hides a formula
@@ -216,7 +225,9 @@ class FlagWatcher:
 
         site = site_of(frame, str(watch.keys[-1]), watch.holder, self._script)
         is_nested = len(watch.keys) > 1  # the part that holds it may have been passed on
-        return site._replace(before=max(site.before, Usage.POSSIBLE)) if is_nested else site
+        if is_nested:
+            return site._replace(before=max(site.before, Usage.POSSIBLE))
+        return site
 
     def _has_trained(self, since: float, is_exact: bool) -> bool:
         has_logged = self._run.position is not None or self._run.log.has_positions
@@ -224,15 +235,18 @@ class FlagWatcher:
 
     def _depends(self, name: str, watch: _Watch, site: ChangeSite, frame: Any) -> bool:
         """Whether another flag may decide if this one is changed at all."""
-        if frame is None or (site.is_assignment and not site.is_conditional):
-            return frame is None
+        if frame is None:
+            return True
+        if site.is_assignment and not site.is_conditional:
+            return False
         others = self._watches.keys() & self._resolver.inputs.keys() - {name}
         return any(self._site(frame, self._watches[other]).is_read for other in others)
 
     def _report(
         self, name: str, value: Any, effect: Effect, where: str, depends: bool = False
     ) -> None:
-        if name in (inputs := self._resolver.inputs):
+        inputs = self._resolver.inputs
+        if name in inputs:
             where = _argument_that_sets(name) or where
             self._resolver.client.flag_changed(
                 FlagChange(name, inputs[name], value, effect, where, depends)
@@ -262,7 +276,8 @@ class FlagWatcher:
     def _poll(self) -> None:
         pause = 0.2
         while self._watches or self._awaited:
-            time.sleep(pause := min(pause * 1.2, 2.0))
+            pause = min(pause * 1.2, 2.0)
+            time.sleep(pause)
             self.check()
             if self._replaced is not None:
                 self._replaced.tracer.poll()
@@ -270,7 +285,9 @@ class FlagWatcher:
 
 
 def _items(value: Any) -> list[Any] | None:
-    return list(value) if type(value) is list and len(value) <= 100 else None
+    if type(value) is list and len(value) <= 100:
+        return list(value)
+    return None
 
 
 def _has_other_items(value: Any, items: list[Any] | None) -> bool:
@@ -294,9 +311,11 @@ def _argument_that_sets(name: str) -> str:
         option, equals, value = argument.partition("=")
         if equals and option_name(option) == name:
             return f"the argument {option}"
+        path = value or argument
         with suppress(OSError, ValueError):
-            if os.path.isfile(path := value or argument) and os.path.getsize(path) < 2**18:
+            if os.path.isfile(path) and os.path.getsize(path) < 2**18:
                 lines = enumerate(Path(path).read_text().splitlines(), 1)
-                if numbers := [number for number, line in lines if setting.match(line)]:
+                numbers = [number for number, line in lines if setting.match(line)]
+                if numbers:
                     return f"{path} line {numbers[-1]}"
     return ""

@@ -69,16 +69,17 @@ class Redirect:
     def _open_code(self, original: Any, path: str) -> Any:
         return original(self.copy_of(path) or path)
 
-    def _rename(self, original: Any, src: Any, dst: Any, **options: Any) -> Any:
+    def _rename(self, original: Any, src: Any, dst: Any, **options: Any) -> None:
         """The user's file is neither moved nor replaced."""
         source, target = self.copy_of(src), self.copy_of(dst)
         if source is None and target is None:
-            return original(src, dst, **options)
+            original(src, dst, **options)
+            return
         with self._original_open(source or src, "rb") as file:
             data = file.read()
         with self._original_open(target or dst, "wb") as file:
             file.write(data)
-        return os.unlink(src)
+        os.unlink(src)
 
     def _remove(self, original: Any, path: Any, **options: Any) -> Any:
         """The user's file stays, since what the script saves there next goes to the copy."""
@@ -88,7 +89,9 @@ class Redirect:
 
     def _get_code(self, original: Any, loader: Any, name: str) -> Any:
         """The bytecode that is cached for the user's file is neither read nor replaced."""
-        copy = None if "site-packages" in loader.path else self.copy_of(loader.path)
+        if "site-packages" in loader.path:
+            return original(loader, name)
+        copy = self.copy_of(loader.path)
         if copy is None:
             return original(loader, name)
         return loader.source_to_code(loader.get_data(copy), loader.path)
@@ -105,7 +108,9 @@ def hide_vault(vault: str, tree: str) -> None:
 
     def in_the_tree(path: str) -> str:
         real = path[len(vault) :]
-        return tree + real if os.path.isdir(os.path.dirname(tree + real)) else real
+        if os.path.isdir(os.path.dirname(tree + real)):
+            return tree + real
+        return real
 
     def realpath(original: Any, *args: Any, **options: Any) -> Any:
         path = original(*args, **options)
@@ -135,9 +140,11 @@ def _real(path: Any) -> str | None:
     """`None` for a descriptor, and for a kind of file that is never edited."""
     try:
         text = os.fsdecode(path)
-        return os.path.realpath(text) if text.lower().endswith(_SUFFIXES) else None
+        if text.lower().endswith(_SUFFIXES):
+            return os.path.realpath(text)
     except (TypeError, ValueError, OSError):
-        return None
+        pass
+    return None
 
 
 def _wrap(owner: Any, name: str, around: Any) -> None:

@@ -39,10 +39,10 @@ class ReplacedFlags:
         self._resolver, self._script = resolver, script
         self.tracer = Tracer(self._seen)
         self.changed: set[str] = set()
-        self.used: set[str] = set()  # as they were given, in the settings followed so far
-        self._read: set[str] = set()
-        self._passed: set[str] = set()  # to a parameter of one of the project's functions
-        self._unread: dict[str, Keys] = {}  # in some of the settings that have them
+        self.used: set[str] = set()  # the flags that the script uses just as they were given
+        self._read: set[str] = set()  # those that it reads at all
+        self._passed: set[str] = set()  # those that it passes to one of the project's functions
+        self._unread: dict[str, Keys] = {}  # those that some settings hold and nothing reads there
         self._given_at: set[tuple[Path, int, int]] = set()  # the expressions that the flow has met
         self._constants: set[str] = set()
         self._loaded: set[str] = set()  # a loader may have copied their values, as to a YAML alias
@@ -95,26 +95,32 @@ class ReplacedFlags:
     def report_unread(self, is_read_elsewhere: Callable[[str], bool]) -> None:
         """The script has ended well, so no further settings can come."""
         resolver = self._resolver
-        for name in resolver.inputs.keys() - self.changed if resolver.client.objective else ():
+        if not resolver.client.objective:
+            return
+        for name in resolver.inputs.keys() - self.changed:
             places = self._mentions.assigned.get(name.rpartition(".")[2], ())
-            if where := next((each for each in places if each not in self._followed), None):
-                resolver.client.flag_suspected(name, where)
+            unfollowed = [each for each in places if each not in self._followed]
+            if unfollowed:
+                resolver.client.flag_suspected(name, unfollowed[0])
         for name, keys in self._unread.items():
-            is_searched = resolver.client.objective and name in resolver.inputs
-            if name in self._read or not is_searched:
+            if name in self._read or name not in resolver.inputs:
                 continue
-            key, mentions = str(keys[-1]), self._mentions
+            key = str(keys[-1])
+            mentions = self._mentions
             is_own = key in mentions.declared or name in self._constants
             if name in self._loaded or is_read_elsewhere(name) or not is_own:
                 if key not in mentions.read:  # only a library or a program can have acted on it
                     resolver.client.flag_suspected(name, "")
                 continue
-            is_dropped = key in mentions.read and mentions.is_read_only_at(key, self._given_at)
-            is_dropped = is_dropped and name in self._passed
+            # It is read only to be passed to a function, which ignores it.
+            is_dropped = (
+                key in mentions.read
+                and mentions.is_read_only_at(key, self._given_at)
+                and name in self._passed
+            )
             if name in self._constants:
                 may_count_repeats = len(keys) == 1 and key.lower() not in mentions.given_literals
-                may_count_repeats &= not is_dropped
-                if may_count_repeats or keys[0] in mentions.in_other_modules:
+                if (may_count_repeats and not is_dropped) or keys[0] in mentions.in_other_modules:
                     continue
             if (key in mentions.read and not is_dropped) or not mentions.is_complete:
                 resolver.client.flag_suspected(name, "")
@@ -126,9 +132,11 @@ class ReplacedFlags:
         kind = type(holder).__name__
         has_properties = any(isinstance(each, property) for each in vars(type(holder)).values())
         flow = Flow(self._script, paths.values(), not has_properties)
-        formulas = "".join(re.findall(r"\$\{[^}]*", str(holder))) if kind == "DictConfig" else ""
-        for keys in (keys for keys in paths.values() if str(keys[-1]) in formulas):
-            flow.use(Carrier(keys, []))
+        if kind == "DictConfig":  # OmegaConf's `${lr}` uses the flag
+            formulas = "".join(re.findall(r"\$\{[^}]*", str(holder)))
+            for keys in paths.values():
+                if str(keys[-1]) in formulas:
+                    flow.use(Carrier(keys, []))
         with unwatched():
             run(flow)
         self._note_reads(flow, paths)
@@ -218,8 +226,10 @@ def _doubts(flow: Flow, paths: Mapping[str, Keys]) -> Iterator[Doubt]:
         ]
         found = list(dict.fromkeys(each for chain in chains for each in chain))
         common = [each for each in found if all(each in chain for chain in chains)]
-        for each in (each for each in found if not each.is_watched):
-            yield Doubt(name, keys, each, each in common, each not in common[:-1])
+        for each in found:
+            if not each.is_watched:
+                is_last = each not in common[:-1]
+                yield Doubt(name, keys, each, decides=each in common, is_last=is_last)
 
 
 def _covers(part: Keys, keys: Keys) -> bool:

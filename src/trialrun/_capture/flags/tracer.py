@@ -73,7 +73,8 @@ class Tracer:
 
     def _on_line(self, frame: FrameType, event: str, _: Any) -> Any:
         self._count(10)
-        line, has_left = frame.f_lineno or 0, event == "return"
+        line = frame.f_lineno or 0
+        has_left = event == "return"
         for doubt, sight in self._open_in(frame):
             is_after = has_left or line not in sight.lines
             if is_after and (id(frame), sight) in self._reached and not sight.callee:

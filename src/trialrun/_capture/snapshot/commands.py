@@ -14,5 +14,6 @@ def run_command(command: list[str], folder: Path | str) -> str:
         done = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=5
         )
-        return os.fsdecode(done.stdout) if done.returncode == 0 else ""
+        if done.returncode == 0:
+            return os.fsdecode(done.stdout)
     return ""

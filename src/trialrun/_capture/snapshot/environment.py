@@ -48,13 +48,16 @@ def distributions(folders: Iterable[str]) -> Iterator[str]:
 
 @lru_cache(maxsize=1)
 def _description(*folders: tuple[str, int]) -> bytes:
-    system = os.uname() if hasattr(os, "uname") else None
+    platform: str = sys.platform
+    if hasattr(os, "uname"):
+        system = os.uname()
+        platform = f"{system[0]} {system[2]} {system[4]}"
     return dumps(
         {
             "format": FORMAT,
             "python": sys.version.split()[0],
             "executable": sys.executable,
-            "platform": f"{system[0]} {system[2]} {system[4]}" if system else sys.platform,
+            "platform": platform,
             "trialrun": __version__,
             "packages": _packages([folder for folder, _ in folders]),
         }
@@ -90,10 +93,15 @@ def git_state(root: Path, source: Iterable[str]) -> dict[str, Any] | None:
     heads = dict(entry[2:].split(" ", 1) for entry in entries if entry.startswith("# "))
     untracked = tuple(f"{top}/{entry[2:]}" for entry in entries if entry.startswith("? "))
     changed = any(entry[:2] in ("1 ", "2 ", "u ") for entry in entries)
-    commit, branch = heads.get("branch.oid"), heads.get("branch.head")
+    commit = heads.get("branch.oid")
+    if commit == "(initial)":
+        commit = None
+    branch = heads.get("branch.head")
+    if branch == "(detached)":
+        branch = None
     return {
-        "commit": None if commit == "(initial)" else commit,
-        "branch": None if branch == "(detached)" else branch,
+        "commit": commit,
+        "branch": branch,
         "dirty": changed or any(f"{root}/{path}".startswith(untracked) for path in source),
     }
 
@@ -108,7 +116,8 @@ def context() -> dict[str, Any]:
 def _slurm_log(job: dict[str, str]) -> str:
     """The job's log path: from scontrol, else our stdout if it is a file, else Slurm's default."""
     answer = run_command(["scontrol", "show", "job", job["job_id"]], Path.cwd())
-    if match := re.search(r"^\s*StdOut=(.+)$", answer, re.MULTILINE):
+    match = re.search(r"^\s*StdOut=(.+)$", answer, re.MULTILINE)
+    if match:
         return match[1]
     stdout = os.path.realpath("/proc/self/fd/1")
     if os.path.isfile(stdout):

@@ -21,7 +21,9 @@ class Patterns:
 
     def matches(self, path: str) -> bool | None:
         """True if `path` matches, False if a `!` pattern negates that, None if none applies."""
-        return _compiled(self._lines).check_file(path).include if self._lines else None
+        if not self._lines:
+            return None
+        return _compiled(self._lines).check_file(path).include
 
 
 @lru_cache(maxsize=256)
@@ -51,7 +53,9 @@ def repository(folder: Path) -> Path | None:
 def top_of(folder: Path) -> Path:
     """The project's root: the repository, or `folder` if there is none or it contains `~`."""
     top = repository(folder)
-    return folder if top is None or Path.home().resolve().is_relative_to(top) else top
+    if top is None or Path.home().resolve().is_relative_to(top):
+        return folder
+    return top
 
 
 class GitIgnore:
@@ -88,7 +92,10 @@ class GitIgnore:
     def _in(self, folder: str) -> Patterns:
         if folder not in self._patterns:
             lines: list[str] = []
-            for name in (".gitignore",) if folder else (".git/info/exclude", ".gitignore"):
+            names = [".gitignore"]
+            if not folder:
+                names.insert(0, ".git/info/exclude")
+            for name in names:
                 with suppress(OSError):
                     text = (self._top / folder / name).read_text("utf-8-sig", errors="replace")
                     lines += text.splitlines()

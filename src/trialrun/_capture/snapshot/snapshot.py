@@ -83,7 +83,8 @@ def _set_aside(attempt: Attempt, bundle: BlobSet) -> None:
 
 def record_notebook(attempt: Attempt) -> None:
     """Record the cells executed so far, in order, as one script."""
-    if not (shell := ipython_shell()) or attempt.log.is_superseded():
+    shell = ipython_shell()
+    if not shell or attempt.log.is_superseded():
         return
     with logger.guard("the notebook's cells", attempt.log):
         cells = [cell for cell in shell.history_manager.input_hist_raw if cell.strip()]

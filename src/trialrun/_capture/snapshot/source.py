@@ -58,7 +58,8 @@ def read_source(
     root: Path, entry: str | None, secrets: Secrets, runs: Path | None = None
 ) -> Source:
     """Read a project's source. `entry`, the script, is included even if a rule excludes it."""
-    ignore, written = GitIgnore(root), recall_written(runs) if runs else {}
+    ignore = GitIgnore(root)
+    written = recall_written(runs) if runs else {}
     left_out: dict[str, str] = {}
     wanted: list[tuple[str, int]] = []
     top = top_of(root)
@@ -81,10 +82,10 @@ def read_source(
                 unrecorded.append(root / path)
         elif name.endswith(CONFIG) and (run := _writer(found, written)):
             left_out[path] = f"an output of run {run}"
-        elif (size := found.stat().st_size) > limit:
+        elif found.stat().st_size > limit:
             left_out[path] = f"over {limit // 1024} KB"
         else:
-            wanted.append((path, size))
+            wanted.append((path, found.stat().st_size))
     for file in unrecorded[:MAX_UNRECORDED]:
         secrets.learn(_read(file, MAX_CONFIG_BYTES).decode(errors="replace"), file.suffix == ".py")
     files = {entry: _read(root / entry, MAX_TOTAL_BYTES)} if entry else {}
@@ -129,8 +130,9 @@ def _strings(node: object) -> Iterator[str]:
 def _writer(file: os.DirEntry[str], written: Mapping[str, Written]) -> str | None:
     """The run that left the file as it is, unless that only updated a file that it had read."""
     known = written.get(os.path.normpath(file.path))
-    is_output = known and not known.was_input and known.stamp == stamp_of(file.stat())
-    return known.run if known and is_output else None
+    if known and not known.was_input and known.stamp == stamp_of(file.stat()):
+        return known.run
+    return None
 
 
 def is_program(path: str) -> bool:
@@ -143,7 +145,9 @@ def is_program(path: str) -> bool:
 def _limit(name: str) -> int:
     if name.endswith(CODE) or (name.startswith("requirements") and name.endswith(".txt")):
         return MAX_CODE_BYTES
-    return MAX_CONFIG_BYTES if name.endswith(CONFIG) else 0
+    if name.endswith(CONFIG):
+        return MAX_CONFIG_BYTES
+    return 0
 
 
 def _importance(file: tuple[str, int]) -> tuple[bool, int, str]:

@@ -41,13 +41,14 @@ def walk(
         room = TOTAL_ENTRIES - total
         if folder and -age < fresh_since:
             room = min(room, SUBTREE_ENTRIES - spent.get(top, 0))
-        entries = _entries(f"{root}/{folder}", room + 1) if room > 0 else None
-        if entries is None or len(entries) > room:
+        entries = _entries(f"{root}/{folder}", room + 1) if room > 0 else []
+        if room <= 0 or len(entries) > room:
             left_out[f"{top or '.'}/"] = BULK
         if not entries:
             continue
-        if folder and (sign := next((e.name for e in entries if e.name in SIGNS), None)):
-            left_out[folder] = SIGNS[sign]
+        signs = [entry.name for entry in entries if entry.name in SIGNS]
+        if folder and signs:
+            left_out[folder] = SIGNS[signs[0]]
             continue
         if any(entry.name == MARKER for entry in entries):  # the runs are kept in the project's top
             entries = [entry for entry in entries if not belongs_in_root(entry.name)]
@@ -60,14 +61,19 @@ def walk(
                         yield folder + entry.name, entry
                 elif entry.name[0] != "." and entry.name not in TOOLING:
                     path = f"{folder}{entry.name}/"
-                    if reason := "a link" if entry.is_symlink() else _sign(entry) or skip(path):
+                    reason = _why_skipped(entry) or skip(path)
+                    if reason:
                         left_out[path] = reason
                     else:
                         heapq.heappush(queue, (-entry.stat().st_mtime, path))
 
 
-def _sign(folder: os.DirEntry[str]) -> str | None:
-    return SIGNS[MARKER] if os.path.exists(f"{folder.path}/{MARKER}") else None
+def _why_skipped(folder: os.DirEntry[str]) -> str | None:
+    if folder.is_symlink():
+        return "a link"
+    if os.path.exists(f"{folder.path}/{MARKER}"):
+        return SIGNS[MARKER]
+    return None
 
 
 def _entries(folder: str, most: int) -> list[os.DirEntry[str]]:

@@ -30,24 +30,30 @@ class Gpu(NamedTuple):
 
 @cache
 def all_gpus() -> list[Gpu]:
-    """None if there is no driver."""
+    """Empty if there is no driver."""
     for find in (_nvidia, _amd):
         with suppress(Exception):
-            if found := find():
+            found = find()
+            if found:
                 return found
     return []
 
 
 def gpus_used_by(tree: Sequence[psutil.Process]) -> list[Gpu]:
-    pids, users = {each.pid for each in tree}, [(gpu, gpu.processes()) for gpu in all_gpus()]
-    if own := [gpu for gpu, found in users if pids.intersection(found)]:
+    pids = {each.pid for each in tree}
+    users = [(gpu, gpu.processes()) for gpu in all_gpus()]
+    own = [gpu for gpu, found in users if pids.intersection(found)]
+    if own:
         return own
     # In a container the driver gives the host's numbers for processes, which match none here.
     foreign = [gpu for gpu, found in users if not all(map(psutil.pid_exists, found))]
-    for process in filter(_uses_cuda, tree) if foreign else ():
-        visible = process.environ().get("CUDA_VISIBLE_DEVICES")
-        return [gpu for gpu in foreign if visible is None or _is_among(gpu, visible.split(","))]
-    return []
+    if not foreign:
+        return []
+    process = next(filter(_uses_cuda, tree), None)
+    if process is None:
+        return []
+    visible = process.environ().get("CUDA_VISIBLE_DEVICES")
+    return [gpu for gpu in foreign if visible is None or _is_among(gpu, visible.split(","))]
 
 
 def _is_among(gpu: Gpu, names: list[str]) -> bool:

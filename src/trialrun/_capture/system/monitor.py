@@ -31,7 +31,8 @@ _thread_pid = 0
 class SystemMonitor:
     def __init__(self, attempt: Attempt, pid: Callable[[], int]) -> None:
         global _thread_pid
-        self._attempt, self._pid, self._lock = attempt, pid, threading.Lock()
+        self._attempt, self._pid = attempt, pid
+        self._lock = threading.Lock()
         self._tree: ProcessTree | None = None
         self._gpus: dict[int, Gpu] | None = {}  # `None` once the driver has failed
         self._window: list[dict[str, float]] = []
@@ -51,7 +52,8 @@ class SystemMonitor:
 
     def sample(self) -> None:
         with logger.guard("system readings", self._attempt.log):
-            if not (values := self._read()):
+            values = self._read()
+            if not values:
                 return
             with self._lock:
                 if self not in _monitors:
@@ -62,10 +64,8 @@ class SystemMonitor:
                 now = time.monotonic()
                 span = min((now - self._began) * _LINE_SHARE, _LONGEST_LINE)
                 # A run that is about to be killed for memory must not wait for its next line.
-                if (
-                    now - self._written_at >= span
-                    or values["memory_mb"] > 1.1 * self._written_memory
-                ):
+                has_grown = values["memory_mb"] > 1.1 * self._written_memory
+                if now - self._written_at >= span or has_grown:
                     self._write()
 
     def close(self) -> None:
@@ -86,22 +86,26 @@ class SystemMonitor:
         from trialrun._capture.system.processes import ProcessTree
 
         with suppress(psutil.Error):
-            if self._tree is None and (pid := self._pid()):
+            if self._tree is None:
+                pid = self._pid()
+                if not pid:
+                    return {}
                 self._tree = ProcessTree(pid, is_new=pid != os.getpid())
                 if pid == os.getpid():  # rates need an earlier sample
                     return {n: x for n, x in self._tree.read().items() if n.endswith(_PEAKED)}
-            if self._tree is not None:
-                return self._tree.read() | self._read_gpus(self._tree)
+            return self._tree.read() | self._read_gpus(self._tree)
         return {}
 
     def _read_gpus(self, tree: ProcessTree) -> dict[str, float]:
         from trialrun._capture.system.gpus import gpus_used_by
 
-        gpus, self._gpus = self._gpus, None
+        gpus = self._gpus
+        self._gpus = None  # it stays so if the driver raises below
         with logger.guard("GPU readings", self._attempt.log):
             if gpus is None:
                 return {}
-            if new := [gpu for gpu in gpus_used_by(tree.members) if gpu.number not in gpus]:
+            new = [gpu for gpu in gpus_used_by(tree.members) if gpu.number not in gpus]
+            if new:
                 gpus |= {gpu.number: gpu for gpu in new}
                 names = {f"gpu{number}": gpu.name for number, gpu in gpus.items()}
                 self._attempt.log.set(devices={"gpus": names, **new[0].versions})
@@ -112,14 +116,18 @@ class SystemMonitor:
     def _write(self) -> None:
         from trialrun._store.read.system import system_log
 
-        window, self._window, line = self._window, [], {"t": round(time.time(), 2)}
+        window = self._window
+        self._window = []
+        line = {"t": round(time.time(), 2)}
         for name in {name: None for sample in window for name in sample}:
             values = [sample[name] for sample in window if name in sample]
-            line[name] = round(
-                max(values) if name.endswith(_PEAKED) else sum(values) / len(values), 2
-            )
+            if name.endswith(_PEAKED):
+                line[name] = round(max(values), 2)
+            else:
+                line[name] = round(sum(values) / len(values), 2)
         if window and not self._attempt.log.is_superseded():
-            self._written_at, self._written_memory = time.monotonic(), line["memory_mb"]
+            self._written_at = time.monotonic()
+            self._written_memory = line["memory_mb"]
             with open(system_log(self._attempt.dir, self._attempt.number), "ab") as log:
                 log.write(dumps(line))
 

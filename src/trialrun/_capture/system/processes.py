@@ -28,7 +28,8 @@ class ProcessTree:
             if name in self._totals
         }
         self._time, self._totals = now, totals
-        if not (memory := self._memory()):
+        memory = self._memory()
+        if not memory:
             raise psutil.ZombieProcess(self._root.pid)
         machine = psutil.virtual_memory().percent
         return rates | {"memory_mb": memory / _MB, "machine_memory_percent": machine}
@@ -38,10 +39,11 @@ class ProcessTree:
         total = 0
         for process in self.members:
             with suppress(psutil.Error):
-                size = None
-                with suppress(psutil.AccessDenied, AttributeError):
-                    size = process.memory_full_info().pss if self.members[1:] else None
-                total += process.memory_info().rss if size is None else size
+                if len(self.members) > 1:
+                    with suppress(psutil.AccessDenied, AttributeError):
+                        total += process.memory_full_info().pss
+                        continue
+                total += process.memory_info().rss
         return total
 
     def _read_totals(self) -> dict[str, float]:

@@ -68,17 +68,14 @@ class EventFiles:
         named = list(self._find(named_folders))
         paths = [path for path in (*self._find(common), *named) if path not in self._foreign]
         for path, writer in writers.tell(sorted(paths, key=_creation), pid).items():
-            if writer in (Writer.THIS_RUN, Writer.AGAIN) or (
-                writer is Writer.UNSEEN and path in named
-            ):
+            is_ours = writer in (Writer.THIS_RUN, Writer.AGAIN)
+            if is_ours or (writer is Writer.UNSEEN and path in named):
                 self._offsets.setdefault(path, 0)
                 continue
             was_read = self._offsets.pop(path, 0) > 0
             if writer in (Writer.ANOTHER, Writer.SEVERAL):
                 self._foreign.add(path)
-            if (
-                was_read and path in self._foreign
-            ):  # so its curves end early, or hold foreign points
+            if was_read and path in self._foreign:  # its curves end early, or hold foreign points
                 cut = Cut(self._attempt.number, "tensorboard", "SharedEventFile")
                 cut.mark(self._attempt.dir)
             if writer is Writer.SEVERAL or (last and writer is not Writer.ANOTHER):

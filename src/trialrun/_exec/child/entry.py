@@ -10,7 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trialrun._capture.files.reads import ReadWatcher, watch_child, watch_computed_paths
+from trialrun._capture.files.hooks import watch_computed_paths
+from trialrun._capture.files.reads import ReadWatcher, watch_child
 from trialrun._capture.flags.changed_values import DOUBTS
 from trialrun._capture.patches import Patches
 from trialrun._errors import Pruned

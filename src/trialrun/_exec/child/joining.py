@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from trialrun._capture.files.reads import watch_native_files
+from trialrun._capture.files.hooks import watch_native_files
 from trialrun._capture.flags.edits import Edits
 from trialrun._capture.fold_order import keep_in_order
 from trialrun._capture.patches import Patches

@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any
 
 from trialrun._capture.files.files import FileRules
-from trialrun._capture.files.reads import watch_native_files
+from trialrun._capture.files.hooks import watch_native_files
 from trialrun._capture.files.writes import Change, watch_python, watch_savers
 from trialrun._capture.patches import Patches
 from trialrun._capture.snapshot.snapshot import record_notebook

@@ -11,7 +11,7 @@ from trialrun._capture.analysis.dependence import (
     of_write,
 )
 from trialrun._capture.analysis.used_so_far import flags_used
-from trialrun._capture.files import asking, hidden, reads
+from trialrun._capture.files import asking, hidden, hooks
 from trialrun._capture.files.journal import Entries, Journal
 from trialrun._capture.files.writes import WRITES, Change
 from trialrun._exec.workdir.guard.ledger import Ledger, Touch
@@ -62,7 +62,7 @@ class OriginNotes:
             note("flows", f"{name} {path}")
         if change is Change.MOVE_HERE:
             note("renamed", f"{self._removed}\n{path}")
-        elif found.is_download or reads.knows_flags():
+        elif found.is_download or hooks.knows_flags():
             note("explained", path)
         if not is_outside:
             return
