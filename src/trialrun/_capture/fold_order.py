@@ -48,7 +48,8 @@ class _FoldWatch:
             if not is_progress:
                 self._is_due = True
         elif self._fold is not None:
-            if re.search(FOLDS_ARE_OVER, text) and not re.search(_PROGRESS, text):
+            are_folds_over = re.search(FOLDS_ARE_OVER, text)
+            if are_folds_over and not re.search(_PROGRESS, text):
                 self._is_due = True
         if self._is_due and "\n" in text:
             self._is_due = False

@@ -115,11 +115,7 @@ def _index(tree: ast.Module) -> dict[str, list[ast.AST]]:
             parts += node.bases
             for each in node.body:
                 methods.add(each)
-                if (
-                    not isinstance(each, DEFINITIONS)
-                    or each.name.startswith("__")
-                    or each.name in _CALLED_UNNAMED
-                ):
+                if _runs_unnamed(each):
                     parts.append(each)
         elif isinstance(node, steps.FUNCTIONS):
             name = f".{node.name}" if node in methods else node.name
