@@ -50,6 +50,49 @@ def test_nothing_else_touches_a_loops_private_members():
     assert not found
 
 
+MAY_MASK = {
+    # The writers of a run's folder and of a study's.
+    "_capture/console_writer.py",
+    "_capture/snapshot/snapshot.py",
+    "_capture/snapshot/source.py",
+    "_exec/targets/notebook.py",
+    "_importers/writing.py",
+    "_store/files/made.py",
+    "_store/files/model_log.py",
+    "_store/write/attempt.py",
+    "_store/write/events.py",
+    "_store/write/labels.py",
+    "_store/write/media_writer.py",
+    "_study/writer.py",
+    "compat/optuna/_results.py",
+    # What shows a text. The supervisor passes on a script's values for warnings and errors.
+    "_api/masks.py",
+    "_cli/flags.py",
+    "_exec/supervision/supervisor.py",
+    "_log.py",
+    "_study/reporting/reporters.py",
+    # What takes an input's digest without its secrets, so that a new key is no change.
+    "_study/inputs/contents.py",
+    "_study/inputs/program.py",
+    "_study/inputs/variables.py",
+}
+
+
+def test_only_what_stores_or_shows_a_text_masks_it():
+    """Any other code passes the real value to one of these, or calls `Secrets.learn_fields`."""
+    masking = r".*\.hide_(fields|arguments|record)|.*[sS]ecrets.*\.(hide|mask)|with_masks"
+    found = {
+        path.as_posix()
+        for path, tree in TREES.items()
+        if path.parent.name != "masking"
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute | ast.Name)
+        if re.search("hide|mask", getattr(node, "attr", "") or getattr(node, "id", ""))
+        if re.fullmatch(masking, ast.unparse(node))
+    }
+    assert found == MAY_MASK
+
+
 def test_new_javascript_goes_where_it_is_checked():
     """ESLint and `tsc` skip the ten classic scripts. Write an ES module in another folder."""
     assert len(list((SOURCE / "_web/scripts").iterdir())) == 10

@@ -35,7 +35,7 @@ class RunConfig(NamedTuple):
         return {canonical(name): each for layer in layers for name, each in layer.items()}
 
     def header(self, secrets: Secrets) -> dict[str, Any]:
-        """The run's labels and the command that started it, with secrets masked."""
+        """The run's labels and the command that started it. `secrets` learns those in it."""
         properties = self.properties or {}
         if not isinstance(properties, Mapping):
             raise UsageError(f"properties is a dict, got {properties!r:.60}.")
@@ -45,10 +45,11 @@ class RunConfig(NamedTuple):
             program = Path(sys.argv[0])
             if "trialrun" in (program.stem, program.parent.name):
                 command = ["trialrun", *sys.argv[1:]]
+        secrets.learn_arguments(command)
         return {name: str(text) for name, text in texts.items() if text is not None} | {
             "tags": as_tags(self.tags or ()),
             "properties": to_jsonable(properties),
-            "command": secrets.hide_arguments(command),
+            "command": command,
         }
 
 
@@ -68,7 +69,7 @@ def given_flags(flags: Any) -> dict[str, FlagValue]:
 
 def secrets_among(given: Given) -> Secrets:
     secrets = Secrets.from_environment()
-    secrets.hide_fields({name: each.value for name, each in given.items()})
+    secrets.learn_fields({name: each.value for name, each in given.items()})
     return secrets
 
 

@@ -124,13 +124,16 @@ def describe_script(
     if secrets.aliases:
         kept["secret_options"] = secrets.aliases
     labels = config.header(secrets)
-    hidden = secrets.hide_fields({n: v.value for n, v in given.items() if v.role == "default"})
-    names = [name for name, value in hidden.items() if MASK in format_value(value)]
+    from_file = {name: each.value for name, each in given.items() if each.role == "default"}
+    names = [  # those that will have a mask in the record, so a rerun must read them again
+        name
+        for name, value in from_file.items()
+        if secrets.would_hide(value, name) or MASK in format_value(value)
+    ]
     if names:
         file = config.flags_file and str(config.flags_file)
         kept["flags_file"] = {"file": file, "profile": config.profile, "names": names}
-    arguments = secrets.hide_arguments(script.arguments)
-    return snapshot, script.header() | {"arguments": arguments, "options": kept} | labels
+    return snapshot, script.header() | {"options": kept} | labels
 
 
 def supervise(

@@ -12,7 +12,6 @@ from trialrun._status import Status
 from trialrun._store import layout
 from trialrun._store.catalog.catalog import Catalog, RunRef
 from trialrun._store.catalog.tables import Records
-from trialrun._store.masking.secrets import Secrets
 from trialrun._store.record import Record, read_record, stored
 from trialrun._store.write import blobs
 from trialrun._store.write.attempt import delete_folder
@@ -44,16 +43,15 @@ def note(
 ) -> Records:
     """Replace the note on runs."""
     records = chosen(runs, where, dir)
-    hidden = Secrets.from_environment().hide(str(text))
     for record in records:
-        set_labels(record.dir, note=hidden or None)
+        set_labels(record.dir, note=str(text) or None)
     return _afresh(records)
 
 
 def rename(runs: Runs, name: str) -> None:
     """Empty text removes the name."""
     for record in chosen(runs, None, None):
-        set_labels(record.dir, name=Secrets.from_environment().hide(name) or None)
+        set_labels(record.dir, name=name or None)
 
 
 @with_arguments()

@@ -80,7 +80,7 @@ def caller_snapshot(secrets: Secrets, runs: Path) -> tuple[Snapshot, dict[str, A
         return Snapshot.take(Path.cwd(), None, secrets, runs), {}
     script = find_script(path, None, sys.argv[1:])
     snapshot = snapshot_of(script, {}, secrets, runs, may_probe=False)
-    return snapshot, script.header() | {"arguments": secrets.hide_arguments(script.arguments)}
+    return snapshot, script.header()
 
 
 def _join(state: RunState, header: dict[str, Any], values: dict[str, Any]) -> Run:

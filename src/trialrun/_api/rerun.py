@@ -101,7 +101,8 @@ def rerun_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
     assert worker.isolation is not None
     header = {part: summary.get(part) for part in _KEPT} | config.header(secrets)
     header |= {part: summary[part] for part in ("kind", "config_files") if part in summary}
-    header["arguments"] = secrets.hide_arguments(script.arguments)
+    secrets.learn_arguments(script.arguments)
+    header["arguments"] = list(script.arguments)
     header["rerun_of"] = record.id
     chosen = [name for name, each in given.items() if each.role != "recalled"]
     header["options"] = (header["options"] or {}) | {"given": chosen}
@@ -270,5 +271,5 @@ def _recalled(record: Record, script: ScriptTarget, overrides: Given, unmasker: 
                 given[name] = unmasker.fill_flag(name, each.value, script)
             elif in_arguments:  # a raw argument may have set it
                 del given[name]
-    unmasker.secrets.hide_fields({name: each.value for name, each in given.items()})
+    unmasker.secrets.learn_fields({name: each.value for name, each in given.items()})
     return given

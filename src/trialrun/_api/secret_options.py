@@ -32,7 +32,7 @@ def snapshot_of(
     script: ScriptTarget, given: Given, secrets: Secrets, runs: Path, may_probe: bool
 ) -> Snapshot:
     """The script's snapshot. `secrets` also learns those that its arguments and flags hold."""
-    secrets.hide_arguments(script.arguments)
+    secrets.learn_arguments(script.arguments)
     snapshot = Snapshot.take(script.root, script.entry, secrets, runs)
     knew = set(secrets.known)
     values = dict(_options_in(script.arguments))
@@ -40,8 +40,8 @@ def snapshot_of(
         values |= {name: str(each.value) for name, each in given.items() if len(name) == 1}
     values = {n: v for n, v in values.items() if not is_secret(n) and not NUMBER.fullmatch(v)}
     secrets.aliases = _aliases(values, script, snapshot, runs if may_probe else None)
-    secrets.hide_arguments(script.arguments)
-    secrets.hide_fields({name: each.value for name, each in given.items()})
+    secrets.learn_arguments(script.arguments)
+    secrets.learn_fields({name: each.value for name, each in given.items()})
     words = [word for word in _positionals(script.arguments) if _is_mixed(word)]
     if words and _takes_a_secret_by_position(snapshot):
         secrets.add(*words)

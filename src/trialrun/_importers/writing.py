@@ -138,17 +138,15 @@ class RunWriter:
         return {**study.folder.header(), "trial": study.number_for(id, run.trial)}
 
     def _write_events(self, draft: Path, run: ForeignRun, copies: bool) -> dict[str, Any]:
-        media = MediaWriter(str(draft), 1, "imported")
+        media = MediaWriter(str(draft), 1, self._secrets, "imported")
         last = 0.0
 
         def add_media(name: str, item: Any, place: dict[str, Any]) -> None:
             if item.problem:
                 logger.warning(f"{name!r} is left out: {item.problem}", topic=name, scope=self)
                 return
-            data = item.data
-            if isinstance(data, str):
-                data = self._secrets.hide(data).encode()
-            media.add(place | {"name": clean_text(name), "kind": item.kind}, item.suffix, data)
+            entry = place | {"name": clean_text(name), "kind": item.kind}
+            media.add(entry, item.suffix, item.data)
 
         def log(values: Mapping[str, Any], time: float, step: float | None, fold: Any) -> None:
             nonlocal last

@@ -116,7 +116,7 @@ class Run:
         from trialrun._store.write.labels import set_labels
 
         with logger.guard("the note", self._log):
-            set_labels(self._state.own_dir(), note=self._log.secrets.hide(str(text)))
+            set_labels(self._state.own_dir(), self._log.secrets, note=str(text))
 
     def set_properties(self, properties: Mapping[str, Any]) -> None:
         """Record `properties`: facts that are neither inputs nor measurements.

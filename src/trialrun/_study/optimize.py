@@ -117,7 +117,7 @@ class OptimizeLoop:
         coordinator, now = self._coordinator, time.monotonic()
         if coordinator.store.finished:
             return False
-        reported = any(trial.reached is not None for trial in coordinator.running)
+        reported = any(trial.progress.reached is not None for trial in coordinator.running)
         if coordinator.running and self._isolation and self._isolation.first_runs_alone(reported):
             return True
         if reported:

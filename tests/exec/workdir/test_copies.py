@@ -102,13 +102,13 @@ def test_a_trial_gets_the_last_ones_copies_but_none_of_its_changes(project, syst
         import pathlib
         import trialrun as tr
         from trialrun._exec.workdir.isolation import Isolation
-        from trialrun._study.coordinator import Coordinator
         from trialrun._study.leftovers.leftovers import Leftovers
+        from trialrun._study.trials.evidence import EvidenceReader
 
         # A trial that started over, to try without a file, would see the later project.
         Leftovers.check_read = lambda *_: None
         # The project changes on purpose, which would stop a real search.
-        Coordinator._unless_inputs_changed = lambda self, trial, outcome, result: outcome
+        EvidenceReader._unless_inputs_changed = lambda self, entry, outcome, result: outcome
 
         def close(*args, original=Isolation.close):
             original(*args)

@@ -24,7 +24,7 @@ _WRITING = 0.05  # seconds from opening a small file to its last write, at most
 
 class ModelWatcher:
     def __init__(self, run: RunState) -> None:
-        self._run, self._log = run, ModelLog(run.dir, run.log.attempt)
+        self._run, self._log = run, ModelLog(run.dir, run.log.attempt, run.log.secrets)
         self._names: dict[str, str] = {}  # of the models that are there, by their absolute paths
         self._removed: dict[str, str] = {}  # by the last change, which may be a move's first half
         self._moved_from = ""
@@ -112,8 +112,6 @@ class ModelWatcher:
 
     def _add(self, event: ModelEvent) -> None:
         run = self._run
-        if self._log.pid != os.getpid():
-            self._log = ModelLog(run.dir, run.log.attempt)
         with unwatched(), logger.guard("its models", run.log):
             if not run.log.is_superseded():
                 self._log.add(event)
@@ -123,7 +121,7 @@ class ModelWatcher:
         is_full = path not in self._names and len(self._names) >= MOST_FILES
         if is_full or not likeness_of(path, has_weights):
             return
-        name = self._names.get(path) or self._run.log.secrets.hide(self._shown(path))
+        name = self._names.get(path) or self._shown(path)
         self._names[path] = name
         self._note(Use.SAVED, name, has_weights)
         self._opened_once[path] = None if path in self._opened_once else time.time()

@@ -47,7 +47,7 @@ def run_with_flags(
     flags = script.flags or ScriptFlags(script.label)
     watcher = FlagWatcher(run, script.path) if leads else None
     bridge = ParserBridge(run.resolver, flags, watcher)
-    bridge.learn_secret = run.log.secrets.hide_fields
+    bridge.learn_secret = run.log.secrets.learn_fields
     if leads:
         connect(script, patches, bridge, launches)
     elif list(script.arguments) == launches.facts.arguments:

@@ -4,11 +4,12 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from trialrun._search.score.model_events import ModelEvent, Use
+from trialrun._search.score.model_events import IN_MEMORY, ModelEvent, Use
 from trialrun._search.score.model_names import likeness
 from trialrun._store import layout
 from trialrun._store.files.outputs import regular_files
 from trialrun._store.json import dumps
+from trialrun._store.masking.secrets import Secrets
 from trialrun._store.read.side_logs import entries_of, side_logs
 
 _OPTIONAL = {  # an entry's keys, with the fields of an event
@@ -21,14 +22,30 @@ _OPTIONAL = {  # an entry's keys, with the fields of an event
 
 
 class ModelLog:
-    """For one process."""
+    """Each process writes a log of its own, a forked child included."""
 
-    def __init__(self, folder: Path, attempt: int) -> None:
-        self._path = folder / f"models-{attempt}-{layout.new_id()[:6]}.jsonl"
-        self.pid = os.getpid()
+    def __init__(self, folder: Path, attempt: int, secrets: Secrets) -> None:
+        self._stem = f"{folder}/models-{attempt}"
+        self._secrets = secrets
+        self._masked: dict[str, str] = {}  # each file's name as it was first stored
+        self._begin()
+
+    def _begin(self) -> None:
+        self._path = f"{self._stem}-{layout.new_id()[:6]}.jsonl"
+        self._pid = os.getpid()
+
+    def _stored_name(self, path: str) -> str:
+        """A file keeps its name even if further secrets become known, so its events still match."""
+        if path.startswith(IN_MEMORY):
+            return path
+        if path not in self._masked:
+            self._masked[path] = self._secrets.hide(path)
+        return self._masked[path]
 
     def add(self, event: ModelEvent) -> None:
-        entry = {"t": event.time, "use": event.use.value, "path": event.path}
+        if self._pid != os.getpid():
+            self._begin()
+        entry = {"t": event.time, "use": event.use.value, "path": self._stored_name(event.path)}
         for key, name in _OPTIONAL.items():
             if getattr(event, name) is not ModelEvent._field_defaults[name]:
                 entry[key] = getattr(event, name)

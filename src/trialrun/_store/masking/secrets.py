@@ -19,6 +19,7 @@ from trialrun._store.masking.rules import (
 )
 from trialrun._store.masking.search import Span, in_any_text, in_file
 from trialrun._store.masking.unnamed import keys_in
+from trialrun._values.conversion import identity
 
 SHORTEST = 6  # a shorter secret is hidden only under its own name: it would match too much else
 SAMPLE = "a1B2c3D4" * 6  # fits a secret of nearly any shape
@@ -137,7 +138,11 @@ def evident_in(data: bytes) -> list[Span]:
 
 
 class Secrets:
-    """The secret values known so far. The `hide` methods add any new ones that they find."""
+    """The secret values known so far.
+
+    Whatever stores or shows a text masks it, by `mask` or a `hide` method. Those also learn the
+    secrets that they find. Other code passes on real values, and at most calls a `learn` method.
+    """
 
     #: The script's options that set a secret without saying so: `{"t": "token"}` for `-t`.
     aliases: Mapping[str, str] = {}
@@ -174,6 +179,18 @@ class Secrets:
         found = list(in_file(text, code))
         self.add(*found)
         self.short |= {each for each in found if 1 < len(each) < SHORTEST}
+
+    def learn_fields(self, value: Any, name: str = "") -> None:
+        """Find the secrets in JSON-like data, so that they are masked wherever else they occur."""
+        self.hide_fields(value, name)
+
+    def learn_arguments(self, arguments: Iterable[str]) -> None:
+        """Find the secrets in a command line, so that they are masked wherever else they occur."""
+        self.hide_arguments(arguments)
+
+    def would_hide(self, value: Any, name: str = "") -> bool:
+        """Whether JSON-like data holds a secret, which is then known."""
+        return identity(self.hide_fields(value, name)) != identity(value)
 
     def find(self, data: bytes, syntax: Syntax = "text") -> list[Span]:
         """The start and end of each known secret in `data`, in order."""

@@ -247,17 +247,17 @@ class EventLog:
         if self._closed or self._is_muted or self.is_superseded():
             return
         if self._media is None or self._media.pid != os.getpid():
-            self._media = MediaWriter(self.folder, self.attempt)
+            self._media = MediaWriter(self.folder, self.attempt, self.secrets)
         entry = {
             key: event[key] for key in ("t", "step", "epoch", "via") if event.get(key) is not None
         }
         if event["m"] and not entry.keys() & {"step", "epoch"}:
             entry["beside"] = next(iter(event["m"]))
         entry |= {"name": clean_text(name), "kind": item.kind}
-        entry |= {"caption": self.secrets.hide(item.caption)} if item.caption else {}
-        data = self.secrets.hide(item.data).encode() if isinstance(item.data, str) else item.data
+        if item.caption:
+            entry["caption"] = item.caption
         with logger.guard("media", self):
-            self._media.add(entry, item.suffix, data)
+            self._media.add(entry, item.suffix, item.data)
 
     def _take_other(self, name: str, value: Any, event: dict[str, Any]) -> None:
         """A value that is no number. Its NaN point is not reported, so it prunes no trial."""

@@ -8,6 +8,7 @@ from typing import Any
 from trialrun._errors import UsageError
 from trialrun._store import layout
 from trialrun._store.json import dumps
+from trialrun._store.masking.secrets import Secrets
 
 
 def as_tags(tags: str | Iterable[str]) -> list[str]:
@@ -20,7 +21,12 @@ def as_tags(tags: str | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(tags))
 
 
-def set_labels(folder: Path, **changes: Any) -> None:
+def set_labels(folder: Path, secrets: Secrets | None = None, **changes: Any) -> None:
+    """A name or a note is stored without the `secrets`, by default those of the environment."""
+    for part in ("name", "note"):
+        if changes.get(part):
+            secrets = secrets or Secrets.from_environment()
+            changes[part] = secrets.hide(changes[part])
     labels = _read(folder / layout.LABELS) | changes | {"format": layout.FORMAT}
     _read(folder / layout.HEADER)  # refuses a newer format
     try:

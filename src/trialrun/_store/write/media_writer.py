@@ -9,19 +9,28 @@ from typing import Any
 
 from trialrun._store import layout
 from trialrun._store.json import dumps
+from trialrun._store.masking.secrets import Secrets
 
 
 class MediaWriter:
     """For one process. `label` tells its files from those of others."""
 
-    def __init__(self, folder: str, attempt: int, label: str | None = None) -> None:
+    def __init__(
+        self, folder: str, attempt: int, secrets: Secrets, label: str | None = None
+    ) -> None:
         self._folder = folder
+        self._secrets = secrets
         self._label = label or layout.new_id()[:6]
         self._log = f"{folder}/media-{attempt}-{self._label}.jsonl"
         self._numbers = count(1)
         self.pid = os.getpid()
 
-    def add(self, entry: dict[str, Any], suffix: str, data: bytes) -> None:
+    def add(self, entry: dict[str, Any], suffix: str, data: str | bytes) -> None:
+        """The entry's caption, and `data` that is text, are stored without their secrets."""
+        if "caption" in entry:
+            entry = entry | {"caption": self._secrets.hide(entry["caption"])}
+        if isinstance(data, str):
+            data = self._secrets.hide(data).encode()
         stem = re.sub(r"[^A-Za-z0-9]+", "-", entry["name"]).strip("-")[:80] or "unnamed"
         step = ""
         if entry.get("step") is not None:

@@ -27,8 +27,8 @@ class StudyWarnings:
         if event.state is not State.COMPLETED:
             return
         self._completed += 1
-        self._unread = trial.unread
-        if self._config.objective.repeats > 1 and not trial.seeded:
+        self._unread = trial.flags.unread
+        if self._config.objective.repeats > 1 and not trial.flags.is_seeded:
             logger.warning(
                 "repeats set the flag `seed`, and the code declares none. They differ only if it "
                 "leaves its randomness unseeded.",

@@ -28,44 +28,63 @@ class LineReporter:
     """Prints a line for each finished trial, on stderr like all of trialrun's messages."""
 
     def __init__(self, coordinator: Coordinator, total: int | None) -> None:
-        self._store, self._stopper, self._total = coordinator.store, coordinator.stopper, total
-        self._config, self._secrets = coordinator.config, coordinator.snapshot.secrets
+        self._store = coordinator.store
+        self._stopper = coordinator.stopper
+        self._config = coordinator.config
+        self._secrets = coordinator.secrets
+        self._total = total
         self._metrics = self._config.objective.names
-        self._count, self._printed_at = 0, 0.0
+        self._count = 0  # the attempts that this command has ended
+        self._printed_at = 0.0
         self._sources_shown: set[str] = set()
-        parts = [goal] if (goal := self._config.objective.goal) else []
-        parts += [plural(total, "trial")] if total else []
-        parts += [f"{self._store.count} done before"] if self._store.count else []
-        name, is_command = self._store.folder.name, coordinator.header["command"][0] == "trialrun"
-        option = f"--study {name}" if is_command else f"study={name!r}"
-        again = "" if self._config.name else f" To resume it, give the same again with {option}."
-        logger.info(f"study {name}: {', '.join(parts) or 'a grid'}.{again}")
-        for flag, domain in coordinator.search.space.items():
+        self._show_heading(is_command=coordinator.header["command"][0] == "trialrun")
+        self._show_space()
+        if self._stopper.front:
+            self._note_range(self._stopper.front[0])
+
+    def _show_heading(self, is_command: bool) -> None:
+        parts = []
+        if self._config.objective.goal:
+            parts.append(self._config.objective.goal)
+        if self._total:
+            parts.append(plural(self._total, "trial"))
+        if self._store.count:
+            parts.append(f"{self._store.count} done before")
+        name = self._store.folder.name
+        heading = f"study {name}: {', '.join(parts) or 'a grid'}."
+        if not self._config.name:
+            option = f"--study {name}" if is_command else f"study={name!r}"
+            heading += f" To resume it, give the same again with {option}."
+        logger.info(heading)
+
+    def _show_space(self) -> None:
+        for flag, domain in self._store.search.space.items():
             line = f"  {flag} = {domain!s:.200}"
             if isinstance(domain, Range) and domain.integer:
                 line += "  (whole numbers)"
             elif isinstance(domain, Range):
                 line += "  (numbers)"
             self._print(line)
-        if self._stopper.front:
-            self._note_range(self._stopper.front[0])
 
     def _note_range(self, best: TrialEntry) -> None:
         space = self._store.search.space
-        for name, value in best.point.items():
-            if name in self._config.specs and not is_masked(value) and value not in space[name]:
-                return logger.info(
-                    f"the best so far, trial {best.number}, has its {name} outside this range. "
-                    "It still competes: only a constraint rules a trial out."
-                )
+        outside = [
+            name
+            for name, value in best.point.items()
+            if name in self._config.specs and not is_masked(value) and value not in space[name]
+        ]
+        if outside:
+            logger.info(
+                f"the best so far, trial {best.number}, has its {outside[0]} outside this range. "
+                "It still competes: only a constraint rules a trial out."
+            )
 
     def show_printed(self, report: Report) -> None:
         if report.metric not in self._sources_shown:
             self._sources_shown.add(report.metric)
             read = f"{report.metric} is read from printed lines: {report.value:.8g} from"
-            self._print(
-                f'trialrun: {read} "{self._secrets.hide(report.line).strip():.300}"', "italic"
-            )
+            line = self._secrets.hide(report.line).strip()  # first, as the cut may split a secret
+            self._print(f'trialrun: {read} "{line:.300}"', "italic")
 
     def on_event(self, event: TrialEvent) -> None:
         if event.transition is Transition.DISQUALIFY:
@@ -77,31 +96,36 @@ class LineReporter:
     def _show_attempt(self, trial: RunningTrial, outcome: Outcome) -> None:
         entry, status = trial.entry, outcome.ending.status
         self._count += 1
-        best = (entry.first or entry) in self._stopper.front
-        if self._count > _EVERY_LINE and not best and time.monotonic() < self._printed_at + 1:
+        is_best = (entry.first or entry) in self._stopper.front
+        if self._count > _EVERY_LINE and not is_best and time.monotonic() < self._printed_at + 1:
             return
         if self._count == 1:
             self._print(self._row("trial", "status", self._metrics, "at", "time", "flags"), "bold")
         self._printed_at = time.monotonic()
-        line = self._trial_row(trial, status, "*" if best else " ")
+        if is_best:
+            mark, style = "*", "bold green"
+        else:
+            mark, style = " ", _STYLES.get(status, "yellow")
+        line = self._trial_row(trial, status, mark)
         if any(excess > 0 for excess in entry.excesses):
             line += "  (breaks the requirement)"
-        self._print(line, "bold green" if best else _STYLES.get(status, "yellow"))
+        self._print(line, style)
         if not outcome.ending.has_trained:
             cause = headline(outcome.error or outcome.reason or "")
             self._print(f"{'':8}{cause:.400} (run {entry.id})", "red")
 
     def _trial_row(self, trial: RunningTrial, status: str, mark: str) -> str:
-        at = "" if trial.reached is None else trial.reached
-        if status == Status.COMPLETED and (ended := trial.entry.trial):
-            curves = [ended.steps, *(each.steps for each in ended.curves.values())]
-            at = next(reversed(max(curves, key=len)), at)  # it may have ended before a signal came
-        point = self._secrets.hide_fields(trial.entry.point)
+        point = self._secrets.hide_fields(trial.entry.point)  # first, as long values are cut
         flags = " ".join(f"{name}={format_short(each)}" for name, each in point.items())
         took = format_duration(time.monotonic() - trial.started)
-        scores = zip_longest(self._metrics, trial.entry.scores)
-        shown = [format_short(trial.latest.get(name, "") if x is None else x) for name, x in scores]
-        return self._row(f"{mark}{trial.number}", status, shown, format_short(at), took, flags)
+        scores = []
+        for name, score in zip_longest(self._metrics, trial.entry.scores):
+            if score is None:
+                score = trial.progress.latest.get(name, "")
+            scores.append(format_short(score))
+        return self._row(
+            f"{mark}{trial.number}", status, scores, _reached(trial, status), took, flags
+        )
 
     def _row(
         self, trial: str, status: str, scores: list[str], at: str, took: str, flags: str
@@ -111,7 +135,11 @@ class LineReporter:
 
     def _print(self, line: str, style: str = "") -> None:
         with suppress(OSError, ValueError):
-            self._write(printable(self._secrets.hide(line)), style)
+            self._write(self._fit_to_show(line), style)
+
+    def _fit_to_show(self, line: str) -> str:
+        """Every line passes through this, to lose its secrets and its control characters."""
+        return printable(self._secrets.hide(line))
 
     def _write(self, line: str, style: str) -> None:
         sys.stderr.write(WarningText(f"{line}\n"))  # kept out of a running trial's console
@@ -130,11 +158,12 @@ class LiveReporter(LineReporter):
     def tick(self, trials: Sequence[RunningTrial | None]) -> None:
         from rich.text import Text
 
-        rows = [
-            self._trial_row(trial, Status.RUNNING, " ") if trial else f"{'':8}idle"
-            for trial in trials[: max(self._console.height - 4, 1)]
-        ]
-        rows = [printable(self._secrets.hide(row)) for row in rows]
+        rows = []
+        for trial in trials[: max(self._console.height - 4, 1)]:
+            if trial is None:
+                rows.append(f"{'':8}idle")
+            else:
+                rows.append(self._fit_to_show(self._trial_row(trial, Status.RUNNING, " ")))
         text = Text("\n".join(rows), style="cyan", no_wrap=True, overflow="ellipsis")
         with suppress(OSError):
             self._live.update(text.append(f"\n{self._footer()}", style="bold"), refresh=True)
@@ -144,21 +173,41 @@ class LiveReporter(LineReporter):
             self._live.stop()
 
     def _footer(self) -> str:
-        config, done = self._config, len(self._store.finished) - self._store.reopened
+        config = self._config
+        done = len(self._store.finished) - self._store.reopened
         elapsed = time.monotonic() - self._stopper.started
-        parts = [f"{done}/{self._total} trials" if self._total else f"{done} trials"]
-        if (front := self._stopper.leaders) and config.objective.further:
+        progress = f"{done}/{self._total}" if self._total else str(done)
+        parts = [f"{progress} trials"]
+        front = self._stopper.leaders
+        if front and config.objective.further:
             parts.append(f"{len(front)} on the front")
-        elif front and (means := front[0].means):
-            parts.append(f"best {format_short(means[0])} (trial {front[0].number})")
-        lefts = [config.timeout - elapsed] if config.timeout else []
-        if self._total and self._count:
-            lefts.append((self._total - done) * config.objective.repeats * elapsed / self._count)
+        elif front:
+            means = front[0].means  # read once, as another thread may disqualify the trial
+            if means:
+                parts.append(f"best {format_short(means[0])} (trial {front[0].number})")
         parts.append(f"{format_duration(elapsed)} so far")
-        parts += [f"about {format_duration(max(min(lefts), 0))} left"] if lefts else []
+        estimates = []
+        if config.timeout:
+            estimates.append(config.timeout - elapsed)
+        if self._total and self._count:
+            runs_left = (self._total - done) * config.objective.repeats
+            estimates.append(runs_left * elapsed / self._count)
+        if estimates:
+            parts.append(f"about {format_duration(max(min(estimates), 0))} left")
         return "  ·  ".join(parts)
 
     def _write(self, line: str, style: str) -> None:
         self._console.print(
             line, style=style or None, no_wrap=style not in ("red", "italic"), overflow="ellipsis"
         )
+
+
+def _reached(trial: RunningTrial, status: str) -> str:
+    """The step or epoch that the trial has come to."""
+    ended = trial.entry.trial
+    if status == Status.COMPLETED and ended:  # it may have gone on before a signal reached it
+        steps = max([ended.steps, *(each.steps for each in ended.curves.values())], key=len)
+        if steps:
+            return format_short(steps[-1])
+    reached = trial.progress.reached
+    return "" if reached is None else format_short(reached)

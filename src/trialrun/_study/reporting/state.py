@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,16 +24,17 @@ class StudyState(NamedTuple):
 
 @contextmanager
 def recording_state(coordinator: Coordinator) -> Iterator[None]:
-    folder, reason = coordinator.folder, "it was interrupted"
-    folder.write_state(machine=liveness.machine(), pid=os.getpid())
+    coordinator.writer.note_start()
+    reason = "it was interrupted"
     try:
         yield
-        reason = coordinator.stop_reason.text if coordinator.stop_reason else reason
+        if coordinator.stop_reason:
+            reason = coordinator.stop_reason.text
     except Exception as error:
         reason = "an error ended it: " + str(error).partition("\n")[0]
         raise
     finally:
-        folder.write_state(reason=coordinator.snapshot.secrets.hide(reason))
+        coordinator.writer.note_end(reason)
 
 
 def state_of(folder: StudyFolder, trials: Sequence[Record]) -> StudyState:
@@ -48,7 +48,9 @@ def state_of(folder: StudyFolder, trials: Sequence[Record]) -> StudyState:
     reason = state.get("reason") or ""
     if is_here and not reason:
         reason = "its command was killed"
-    words = list(map(str, trials[-1].command)) if trials else []
+    words = []
+    if trials:
+        words = [str(word) for word in trials[-1].command]
     if words[:2] != ["trialrun", "tune"]:
         return StudyState(False, str(reason))
     return StudyState(False, str(reason), shlex.join(_resuming(words, folder.name)))

@@ -9,6 +9,9 @@ from trialrun._lifecycle import State
 from trialrun._run.protocol import ABSENT
 from trialrun._search.requirement import is_met
 from trialrun._search.search import Point, Trial
+from trialrun._store.masking.secrets import MASK
+
+Claim = dict[str, Any]  # what a command stores to take a trial number: the point, the run's id...
 
 
 @dataclass(eq=False)
@@ -16,7 +19,7 @@ class TrialEntry:
     """A run of the study. With repeats, a point's first run holds the `trial` for them all."""
 
     number: int
-    claim: dict[str, Any]
+    claim: Claim
     point: Point
     state: State  # only `TrialStore` changes it
     attempt: int = 1
@@ -48,6 +51,16 @@ class TrialEntry:
             elif name in first.was_given:
                 used[name] = ABSENT
         return used
+
+    @property
+    def lost_values(self) -> list[str]:
+        """The flags of whose value the record has only a mask, and no fingerprint."""
+        return [name for name, value in self.point.items() if value == MASK]
+
+    @property
+    def repeat(self) -> int:
+        """Which of its point's runs it is, from 0."""
+        return int(self.claim.get("repeat", 0))
 
     @property
     def has_no_params(self) -> bool:

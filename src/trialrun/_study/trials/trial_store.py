@@ -18,7 +18,6 @@ from trialrun._search.requirement import is_met
 from trialrun._search.search import Point, Search, Trial
 from trialrun._status import CUT_OFF, FINISHED, Status
 from trialrun._store import layout, liveness
-from trialrun._store.studies import StudyFolder
 from trialrun._store.write.amending import amend
 from trialrun._study.config import StudyConfig
 from trialrun._study.events import EndedAttempt, Events, TrialEvent
@@ -26,10 +25,11 @@ from trialrun._study.scores.final_values import FinalValues
 from trialrun._study.scores.forecast_rule import ForecastRule
 from trialrun._study.scores.missing_folds import FoldCheck
 from trialrun._study.scores.results import TrialResult, read_foreign
-from trialrun._study.space.fingerprints import is_masked, reveal
+from trialrun._study.space.fingerprints import is_masked
 from trialrun._study.trials.attempts import count_attempts
 from trialrun._study.trials.costs import Costs, read_costs
-from trialrun._study.trials.trial_entry import TrialEntry
+from trialrun._study.trials.trial_entry import Claim, TrialEntry
+from trialrun._study.writer import StudyWriter
 
 _STORED = (Status.RUNNING, *FINISHED, *CUT_OFF)  # any other status is damage
 _ABOUT_TO_START = 60.0  # seconds for which another machine's claim may lack its run
@@ -37,9 +37,12 @@ _ABOUT_TO_START = 60.0  # seconds for which another machine's claim may lack its
 
 class TrialStore:
     def __init__(
-        self, folder: StudyFolder, config: StudyConfig, search: Search, events: Events
+        self, writer: StudyWriter, config: StudyConfig, search: Search, events: Events
     ) -> None:
-        self.folder, self.config, self.search = folder, config, search
+        self.folder = writer.folder
+        self.config = config
+        self.search = search
+        self._writer = writer
         self._events = events
         self.entries: dict[int, TrialEntry] = {}
         self.highest = 0
@@ -52,8 +55,8 @@ class TrialStore:
         self.folds, self.final_values = FoldCheck(), FinalValues()
         self._forecast_rule = ForecastRule(search)
         self._by_id: dict[str, TrialEntry] = {}
-        self._released: set[int] = set()
-        self._masked: set[TrialEntry] = set()
+        self._released: set[int] = set()  # numbers that others gave up, and may claim again
+        self._masked: set[TrialEntry] = set()  # those with a value that is not revealed
         self._refreshed = 0.0
 
     @property
@@ -62,38 +65,49 @@ class TrialStore:
         return len(self.search.trials) - sum(entry.trial is not None for entry in self.waiting)
 
     def load(self, named: bool) -> None:
-        claims = {number: self.folder.claimed(number) for number in self.folder.numbers()}
+        claims = {number: self._writer.claimed(number) for number in self.folder.numbers()}
         if not all(claims.values()) or (named and not claims):  # rebuild claims from the runs
             claims |= {n: claim for n, claim in self._claims_of_runs() if not claims.get(n)}
         for number in sorted(claims):
-            self.foreign.append(self.enter(number, claims[number] or {}))
+            self.foreign.append(self._enter(number, claims[number] or {}))
         self.sync(thorough=True)
 
     def sync(self, thorough: bool = False) -> None:
         """Read new claims. Once a second, or if `thorough`, refresh other commands' trials too."""
-        while (claim := self.folder.claimed(self.highest + 1)) is not None:
-            self.foreign.append(self.enter(self.highest + 1, claim))
+        while (claim := self._writer.claimed(self.highest + 1)) is not None:
+            self.foreign.append(self._enter(self.highest + 1, claim))
         for entry in self.foreign:
-            if entry.has_no_params and (claim := self.folder.claimed(entry.number)):
-                self.set_params(entry, reveal(claim.get("drawn") or entry.point, self.search.space))
+            if entry.has_no_params:
+                self._read_drawn(entry)
         if thorough or time.monotonic() > self._refreshed + 1:
-            for number in sorted(self._released):
-                if claim := self.folder.claimed(number):
-                    self.foreign.append(self.enter(number, claim))
-            watched, self.foreign = self.foreign, []
-            self.foreign += [entry for entry in watched if self._still_runs(entry)]
-            self._refreshed = time.monotonic()
+            self._refresh_foreign()
 
-    def claim(
-        self, number: int, claim: dict[str, Any], stored: dict[str, Any]
-    ) -> TrialEntry | None:
-        """Take `number`, unless another command has. `stored` is the claim without secrets."""
-        owner = {"time": time.time(), "machine": liveness.machine(), "pid": os.getpid()}
-        claim["time"] = owner["time"]
-        return self.enter(number, claim) if self.folder.claim(number, stored | owner) else None
+    def claim_next(self, claim: Claim) -> TrialEntry | None:
+        """Take the next number, unless another command has."""
+        number = self.highest + 1
+        taken = self._writer.claim(number, claim)
+        if taken is None:
+            return None
+        return self._enter(number, taken)
 
-    def enter(self, number: int, claim: dict[str, Any]) -> TrialEntry:
-        point = reveal(claim.get("point") or {}, self.search.space)
+    def _read_drawn(self, entry: TrialEntry) -> None:
+        """Another command's trial that draws its values as it runs adds them to its claim."""
+        claim = self._writer.claimed(entry.number)
+        if claim:
+            self.set_params(entry, claim.get("drawn") or self._writer.revealed(entry.point))
+
+    def _refresh_foreign(self) -> None:
+        for number in sorted(self._released):
+            claim = self._writer.claimed(number)
+            if claim:
+                self.foreign.append(self._enter(number, claim))
+        watched = self.foreign
+        self.foreign = []
+        self.foreign += [entry for entry in watched if self._still_runs(entry)]
+        self._refreshed = time.monotonic()
+
+    def _enter(self, number: int, claim: Claim) -> TrialEntry:
+        point = dict(claim.get("point") or {})
         entry = TrialEntry(number, claim, point, next_state(None, Transition.START))
         self.entries[number] = entry
         self._events.emit(TrialEvent(Transition.START, entry, entry.state))
@@ -105,7 +119,8 @@ class TrialStore:
             entry.trial = Trial(number, entry.point, given="row" in claim)
             self.search.add(entry.trial)
             self.rows.add(claim.get("row", ""))
-        elif (first := self._by_id.get(claim["repeat_of"])) is not None:
+        elif claim["repeat_of"] in self._by_id:
+            first = self._by_id[claim["repeat_of"]]
             entry.first = first
             first.repeats.append(entry)
             self._update_repeats(first)
@@ -119,11 +134,11 @@ class TrialStore:
             entry.trial.flags = point
             self.search.tried.add(point)
 
-    def reveal_choices(self) -> None:
-        """Resolve stored fingerprints again, since the changed space may now have their choices."""
+    def reread_points(self) -> None:
+        """The space has changed, so it may now have the values that stored points conceal."""
         for entry in self._masked:
             if entry.state is not State.DROPPED:
-                self.set_params(entry, reveal(entry.point, self.search.space))
+                self.set_params(entry, self._writer.revealed(entry.point))
 
     def record_result(
         self,
@@ -134,17 +149,21 @@ class TrialStore:
     ) -> None:
         """Record the result of an attempt that has ended: `ended`, or another command's."""
         attempts = count_attempts(self.folder.root / entry.id, result.fields)
-        entry.attempt, entry.failures = result.fields["attempt"], attempts.failures
+        entry.attempt = result.fields["attempt"]
+        entry.failures = attempts.failures
         self._move(entry, after_attempt(attempts, self.config.retries), ended)
-        entry.scores, entry.excesses = result.stored_scores(self.config.objective), result.excesses
+        entry.scores = result.stored_scores(self.config.objective)
+        entry.excesses = result.excesses
         entry.readings = result.fields.get("readings") or {}
         if entry.excesses:
             self.search.has_requirement = True
         self._record_flags(entry, result)
         if entry.trial is not None:
             entry.trial.steps, entry.trial.values, entry.trial.folds = result.curve
-            entry.trial.curves, entry.trial.excesses = result.curves, entry.excesses
-            entry.trial.duration, entry.trial.cost = costs.duration, costs.cost
+            entry.trial.curves = result.curves
+            entry.trial.excesses = entry.excesses
+            entry.trial.duration = costs.duration
+            entry.trial.cost = costs.cost
         if entry.state is State.WAITING:
             self.waiting.append(entry)
         self._update_repeats(entry.first or entry)
@@ -165,8 +184,10 @@ class TrialStore:
         """A trial that has trained keeps only the flags that it asked for."""
         searched = self.search.space
         asked = {n: v for n, v in result.flags.items() if n in searched or n in entry.point}
-        asked = reveal(asked, searched)
-        asked |= {n: entry.point[n] for n in asked if n in entry.point and is_masked(asked[n])}
+        asked = self._writer.revealed(asked)
+        for name, value in asked.items():
+            if name in entry.point and is_masked(value):
+                asked[name] = entry.point[name]
         inputs = set(map(canonical, result.fields.get("inputs", ())))
         entry.was_given = {name: name in inputs for name in asked}
         point = asked if entry.state.has_trained else entry.point | asked
@@ -182,22 +203,27 @@ class TrialStore:
         if objective.score == "kept":
             self._forecast_rule.add(result)
         for number, problem in self.folds.add(entry.number, result):
-            lacking = self.entries[number]
-            failure = {"status": Status.FAILED.value, "error": problem}
-            amend(self.folder.root / lacking.id, "folds", failure | {"score": None, "scores": None})
-            self._move(lacking, Transition.DISQUALIFY)
-            lacking.scores = (None,)
-            first = lacking.first or lacking
-            if first.trial is not None and first.trial.status == Status.COMPLETED:
-                first.trial.status, first.trial.score = Status.FAILED.value, None
-                first.trial.scores = ()
-            self._update_repeats(first)
-            self.search.cache.clear()  # it assumes that a finished trial never changes
+            self._disqualify(self.entries[number], problem)
+
+    def _disqualify(self, entry: TrialEntry, problem: str) -> None:
+        """Fail a completed run that has turned out to lack a fold."""
+        failure = {"status": Status.FAILED.value, "error": problem, "score": None, "scores": None}
+        amend(self.folder.root / entry.id, "folds", failure)
+        self._move(entry, Transition.DISQUALIFY)
+        entry.scores = (None,)
+        first = entry.first or entry
+        if first.trial is not None and first.trial.status == Status.COMPLETED:
+            first.trial.status = Status.FAILED.value
+            first.trial.score = None
+            first.trial.scores = ()
+        self._update_repeats(first)
+        self.search.cache.clear()  # it assumes that a finished trial never changes
 
     def resume(self, entry: TrialEntry, is_ours: bool) -> None:
         """This command or another has begun a waiting run's next attempt."""
         self._move(entry, Transition.RESUME)
-        entry.attempt, entry.locked_on = entry.attempt + 1, None
+        entry.attempt += 1
+        entry.locked_on = None
         if not is_ours:
             self.foreign.append(entry)
 
@@ -262,7 +288,8 @@ class TrialStore:
     def _update_repeats(self, first: TrialEntry) -> None:
         """Finish a point once its first run has failed or been pruned, or all runs have ended."""
         objective = self.config.objective
-        trial, runs = first.trial, [first, *first.repeats][: objective.repeats]
+        trial = first.trial
+        runs = [first, *first.repeats][: objective.repeats]
         if first in self.unrepeated:
             self.unrepeated.remove(first)
         if trial is None or trial.status != Status.RUNNING:
@@ -274,16 +301,20 @@ class TrialStore:
             if any(run.state is State.FAILED for run in runs):
                 trial.status = Status.FAILED.value
             if trial.status == Status.COMPLETED:
-                scores = zip(*(run.scores for run in runs), strict=False)
-                means: list[Any] = list(map(objective.over_repeats, scores))
-                trial.score, trial.scores = means[0], ()
-                if None not in means:
-                    trial.scores = tuple(means)
-                fields = [{"excesses": run.excesses, "readings": run.readings} for run in runs]
-                trial.excesses = tuple(objective.excesses(fields))
+                self._score_by_means(trial, runs)
             self.finished.append(first)
 
+    def _score_by_means(self, trial: Trial, runs: list[TrialEntry]) -> None:
+        objective = self.config.objective
+        by_objective = zip(*(run.scores for run in runs), strict=False)
+        means: list[Any] = [objective.over_repeats(scores) for scores in by_objective]
+        trial.score = means[0]
+        trial.scores = () if None in means else tuple(means)
+        fields = [{"excesses": run.excesses, "readings": run.readings} for run in runs]
+        trial.excesses = tuple(objective.excesses(fields))
+
     def _still_runs(self, entry: TrialEntry) -> bool:
+        """Look at another command's trial. If it has ended, record its result or drop it."""
         folder = self.folder.root / entry.id
         here = entry.locked_on == liveness.machine()
         if here and liveness.is_alive(folder / layout.owner_log(entry.attempt), entry.locked_on):
@@ -292,7 +323,7 @@ class TrialStore:
             claim = self.folder.claimed(entry.number)
             if claim and claim.get("id") == entry.id and _about_to_start(claim):
                 return True
-            if not folder.exists():
+            if not folder.exists():  # it may have appeared while the claim was read
                 self.drop(entry)
                 if claim is None or claim.get("id") != entry.claim.get("id"):
                     self._released.add(entry.number)
@@ -308,7 +339,7 @@ class TrialStore:
             return True
         return False
 
-    def _claims_of_runs(self) -> Iterable[tuple[int, dict[str, Any]]]:
+    def _claims_of_runs(self) -> Iterable[tuple[int, Claim]]:
         from trialrun._store.catalog.catalog import Catalog
         from trialrun._store.record import stored
 
@@ -322,7 +353,7 @@ class TrialStore:
                 yield record.trial, claim
 
 
-def _about_to_start(claim: dict[str, Any]) -> bool:
+def _about_to_start(claim: Claim) -> bool:
     if abs(time.time() - claim.get("time", 0)) > _ABOUT_TO_START:
         return False
     if claim.get("machine") != liveness.machine():

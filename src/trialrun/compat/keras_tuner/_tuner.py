@@ -234,7 +234,7 @@ class Tuner(TunerProject):
         score = self._value(result)
         if score is None:
             score = min(map(fmean, trial._updates.values()), key=loss, default=None)
-        logged = client._curve(name).values
+        logged = client.progress.curve(name).values
         trial.score = score
         if score is None:
             trial.score = min(logged, key=loss, default=None)

@@ -177,8 +177,7 @@ class Results:
     def _store_waiting(self, key: str, enqueued: Enqueued, taken: Container[str]) -> None:
         """Keep it for a process that loads the study, unless it holds a secret."""
         plain = to_jsonable(enqueued._asdict())
-        hide = Secrets.from_environment().hide_fields
-        if all(hide(part) == part for part in plain.values()):
+        if not any(map(Secrets.from_environment().would_hide, plain.values())):
             kept = self._stored_waiting(taken)
             self._store(waiting={k: each._asdict() for k, each in kept.items()} | {key: plain})
 

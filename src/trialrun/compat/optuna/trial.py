@@ -207,7 +207,7 @@ class Trial(Described):
                 raise UsageError(f"parameter {name!r} is one of {choices!r:.200}, got {value!r}.")
             if value in choices:
                 value = labels[choices.index(value)]
-        elif not range["low"] <= value <= range["high"] and name not in self._client._pinned:
+        elif not range["low"] <= value <= range["high"] and name not in self._client.flags.pinned:
             logger.warning(f"parameter {name!r} was given {value!r}, which is out of its range.")
         self._client.pin(name, to_jsonable(value))
 
