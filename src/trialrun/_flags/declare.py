@@ -35,7 +35,8 @@ def _numeric(kind: str) -> Callable[..., Flag]:
         sampling = sampling or "linear"
         if kind == "int" and step == 1:
             step = None
-        low, high, step, default = map(to_jsonable, (min_value, max_value, step, default))
+        low, high = to_jsonable(min_value), to_jsonable(max_value)
+        step, default = to_jsonable(step), to_jsonable(default)
         return Flag(name, kind, default, domain=Range(low, high, step, sampling, kind == "int"))
 
     return build
@@ -46,7 +47,8 @@ def _choice(
 ) -> Flag:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise UsageError(f"a choice takes a list of values, got {values!r}")
-    labels = labels_of(values := list(values))
+    values = list(values)
+    labels = labels_of(values)
     choice = Choice(tuple(labels))
     default = next((labels[at] for at, each in enumerate(values) if each is default), default)
     kind = common_kind(choice.values)

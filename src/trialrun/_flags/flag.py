@@ -115,20 +115,25 @@ class Flag(NamedTuple):
                 f"Decimals take a point. `trialrun tune` takes a range as {self.name}=LOW..HIGH, "
                 f"and choices as {self.name}=A,B with no brackets."
             )
-        example = format_value(self.default) if self.default is not None else "VALUE"
+        example = "VALUE" if self.default is None else format_value(self.default)
         remedy = f"Give it as in {self.name}={example}"
         if self.kind == "int" and "." in text:
             return f"{remedy}, or declare the flag as a float in the script."
         return f"{remedy}."
 
     def _refusal(self, given: FlagValue, rule: str, remedy: str) -> FlagError:
-        got = "no value" if given.value is None else repr(format_value(given.value)[:200])
+        got = "no value"
+        if given.value is not None:
+            got = repr(format_value(given.value)[:200])
         return FlagError(
             f"flag {self.name!r} takes {rule}, but got {got} from {given.source}. {remedy}"
         )
 
     def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"domain": self.domain and domain_to_json(self.domain)}
+        data = self._asdict()
+        if self.domain:
+            data["domain"] = domain_to_json(self.domain)
+        return data
 
     def portable(self) -> Flag:
         """A copy without the script's own classes, which another process could not load."""
@@ -136,8 +141,11 @@ class Flag(NamedTuple):
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Flag:
-        domain = data["domain"] and domain_from_json(data["domain"])
-        choices, aliases = tuple(data["choices"]), tuple(data.get("aliases", ()))
+        domain = data["domain"]
+        if domain:
+            domain = domain_from_json(domain)
+        choices = tuple(data["choices"])
+        aliases = tuple(data.get("aliases", ()))
         return cls(**data)._replace(domain=domain, choices=choices, aliases=aliases)
 
 

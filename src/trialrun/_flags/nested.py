@@ -13,7 +13,12 @@ Keys = tuple[Any, ...]  # from the top of the settings down to one of them
 
 def file_names(values: Iterable[Any]) -> list[str]:
     """Those among arguments or flags' values that may name a configuration file."""
-    words = (each for value in values for each in (value if isinstance(value, list) else [value]))
+    words = []
+    for value in values:
+        if isinstance(value, list):
+            words += value
+        else:
+            words.append(value)
     return [word for word in words if isinstance(word, str) and word.lower().endswith(SUFFIXES)]
 
 
@@ -38,7 +43,10 @@ def leaves(tree: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
 def get_at(tree: Any, keys: Keys) -> Any:
     """By key in a mapping or a list, and by attribute in any other object."""
     for key in keys:
-        tree = tree[key] if isinstance(tree, Mapping | list | tuple) else getattr(tree, key)
+        if isinstance(tree, Mapping | list | tuple):
+            tree = tree[key]
+        else:
+            tree = getattr(tree, key)
     return tree
 
 

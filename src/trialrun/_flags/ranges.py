@@ -71,8 +71,12 @@ def read_spec(name: str, value: Any, source: str) -> RangeSpec | FlagValue:
             raise ValueError(
                 f"{value} could be a range or two choices; write '{low}..{high}' or [{low}, {high}]"
             )
-        value = value.values if isinstance(value, Choice) else value
-        value = labels_of(value) if isinstance(value, list | tuple) else to_jsonable(value)
+        if isinstance(value, Choice):
+            value = value.values
+        if isinstance(value, list | tuple):
+            value = labels_of(value)
+        else:
+            value = to_jsonable(value)
         if not isinstance(value, list):
             return FlagValue(value, source)
         return RangeSpec(source, tuple(FlagValue(each, source) for each in Choice(tuple(value))))
@@ -81,36 +85,45 @@ def read_spec(name: str, value: Any, source: str) -> RangeSpec | FlagValue:
 
 
 def _read_text(text: str, source: str) -> RangeSpec | FlagValue:
-    if match := _RANGE.fullmatch(text.strip()):
+    match = _RANGE.fullmatch(text.strip())
+    if match:
         return RangeSpec(source, range=_read_range(match), has_decimals="." in match[1] + match[2])
     parts = split(text)
     if not all(parts):
         raise FlagError(f'{text!r} leaves a value empty; write "" for empty text')
-    choices = tuple(
-        FlagValue(part, source, typed=False)
-        if (inner := unquote(part)) is None
-        else FlagValue(inner, source)
-        for part in parts
-    )
-    return RangeSpec(source, choices) if len(choices) > 1 else choices[0]
+    choices = []
+    for part in parts:
+        quoted = unquote(part)
+        if quoted is None:
+            choices.append(FlagValue(part, source, typed=False))
+        else:
+            choices.append(FlagValue(quoted, source))
+    if len(choices) == 1:
+        return choices[0]
+    return RangeSpec(source, tuple(choices))
 
 
 def _read_range(match: re.Match[str]) -> Range:
-    numbers = [match[1], match[2]]
-    samplings: list[str] = []
+    low, high = _read_number(match[1]), _read_number(match[2])
+    step = None
+    sampling = None
     for option in match[3].split(":")[1:]:
-        if option in SAMPLINGS and not samplings:
-            samplings.append(option)
-        elif re.fullmatch(NUMBER, option) and len(numbers) == 2:
-            numbers.append(option)
+        if option in SAMPLINGS and sampling is None:
+            sampling = option
+        elif re.fullmatch(NUMBER, option) and step is None:
+            step = _read_number(option)
         else:
             raise FlagError(
                 f"a range is LOW..HIGH, then at most one :STEP and one of :log or :reverse_log; "
                 f"got {match[0]!r}"
             )
-    whole = [bool(re.fullmatch(r"[-+]?\d{1,18}", number)) for number in numbers]
-    low, high, *step = (int(n) if w else float(n) for n, w in zip(numbers, whole, strict=True))
     if low == high:
         raise FlagError(f"the range {match[0]} is empty; widen it, or give the one value")
-    sampling = samplings[0] if samplings else "linear"
-    return Range(low, high, step[0] if step else None, sampling, integer=all(whole))
+    is_integer = not any(isinstance(each, float) for each in (low, high, step))
+    return Range(low, high, step, sampling or "linear", integer=is_integer)
+
+
+def _read_number(text: str) -> float:
+    if re.fullmatch(r"[-+]?\d{1,18}", text):
+        return int(text)
+    return float(text)

@@ -35,12 +35,14 @@ def _script_flags(script: Path, arguments: tuple[str, ...], cwd: Path) -> dict[s
     if not arguments and not any((folder / name).exists() for folder in folders for name in NAMES):
         return {}
     found = read_script_flags(script, script.name, [cwd])
-    given = _read_arguments(list(arguments), found) if found.declares else {}
-    file, profile = (
-        None if name in found.flags or name not in given else given.pop(name).value
-        for name in ("flags", "profile")
-    )
-    given = file_flags(file, profile, folders) | given
+    given = {}
+    if found.declares:
+        given = _read_arguments(list(arguments), found)
+    options = {}  # trialrun's own, unless the script has a flag of the same name
+    for name in ("flags", "profile"):
+        if name in given and name not in found.flags:
+            options[name] = given.pop(name).value
+    given = file_flags(options.get("flags"), options.get("profile"), folders) | given
     if found.declares:
         found.check(given)
     return given
@@ -50,7 +52,10 @@ def _read_arguments(arguments: list[str], found: ScriptFlags) -> dict[str, FlagV
     # Constants can be set only by `trialrun run`, and a parser handles its own options.
     found.flags = {n: f for n, f in found.flags.items() if f.origin != "constant"}
     given = {}
-    while arguments and (argument := arguments.pop(0)) != "--":
+    while arguments:
+        argument = arguments.pop(0)
+        if argument == "--":
+            break
         if argument in ("-h", "--help") and not found.parser:
             print(_help(found))
             raise SystemExit(0)
@@ -80,12 +85,16 @@ def _option_value(name: str, rest: list[str], found: ScriptFlags) -> tuple[str, 
 def _help(found: ScriptFlags) -> str:
     rows = []
     for flag in found.flags.values():
-        option = f"--{flag.name}, --no-{flag.name}"
-        if flag.kind != "bool":
-            option = f"--{flag.name} {'VALUE' if flag.kind == 'any' else flag.kind.upper()}"
+        if flag.kind == "bool":
+            option = f"--{flag.name}, --no-{flag.name}"
+        elif flag.kind == "any":
+            option = f"--{flag.name} VALUE"
+        else:
+            option = f"--{flag.name} {flag.kind.upper()}"
         about = flag.help or f"default {format_value(fallback(flag), quote=True)}"
-        searched = flag.domain and flag.kind != "bool"
-        rows.append((option, f"{about}; tuned over {flag.domain}" if searched else about))
+        if flag.domain and flag.kind != "bool":
+            about += f"; tuned over {flag.domain}"
+        rows.append((option, about))
     rows += [(f"--{each.replace('.*', '*')} VALUE", "") for each in found.patterns]
     rows += [
         ("--flags FILE", "read values from FILE, not from flags.yml"),

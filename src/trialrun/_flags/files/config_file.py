@@ -25,8 +25,9 @@ from trialrun._flags.nested import (
 )
 from trialrun._values.conversion import format_value, identity, infer, to_jsonable
 
-# A file that is only named may hold data, such as a vocabulary. Past these limits it does.
-MOST_BYTES, MOST_SETTINGS = 256 * 2**10, 500
+# A file that is only named may hold data, such as a vocabulary. Past these limits it is data.
+MOST_BYTES = 256 * 2**10
+MOST_SETTINGS = 500
 MOST_FILES = 20
 
 _KEY = re.compile(r"\d+|[^\W\d][\w./-]*")
@@ -43,17 +44,25 @@ class ConfigFile:
             raise UsageError(
                 f"a configuration file ends in {', '.join(SUFFIXES)}; got {path.name}."
             )
-        self.text = read_text(path, "configuration file", megabytes=1) if text is None else text
+        if text is None:
+            text = read_text(path, "configuration file", megabytes=1)
+        self.text = text
         self._tagged: set[str] = set()  # a loader computes these, so they may be of any type
-        if not isinstance(tree := self._load(), dict):
+        tree = self._load()
+        if not isinstance(tree, dict):
             raise UsageError(f"a configuration file maps names to values, and {path} does not.")
         found = list(leaves(tree))
         self.keys = {dotted(keys): keys for keys, _ in found}
         self.values = {dotted(keys): to_jsonable(value) for keys, value in found}
 
     def flags(self) -> list[Flag]:
-        flags = [config_flag(name, value, self.name) for name, value in self.values.items()]
-        return [f._replace(kind="any") if f.name in self._tagged else f for f in flags]
+        flags = []
+        for name, value in self.values.items():
+            flag = config_flag(name, value, self.name)
+            if name in self._tagged:
+                flag = flag._replace(kind="any")
+            flags.append(flag)
+        return flags
 
     def holds_data(self) -> bool:
         words = (str(key) for keys in self.keys.values() for key in keys)
@@ -131,18 +140,28 @@ def _scalar(text: str, tag: str) -> Any:
 
 def named_files(names: Iterable[str], folders: Sequence[Path]) -> Iterator[ConfigFile]:
     """The configuration files of these names, also as in `--config=NAME`, and those they name."""
-    queue, seen = list(names), set[str]()
+    queue = list(names)
+    seen: set[str] = set()
     while queue and len(seen) < MOST_FILES:
         path = find_file(queue.pop(0), folders)
-        if path is None or (real := os.path.realpath(path)) in seen:
+        if path is None:
+            continue
+        real = os.path.realpath(path)
+        if real in seen:
             continue
         seen.add(real)
         with suppress(UsageError, OSError):  # the script may not take it for settings
-            if path.stat().st_size <= MOST_BYTES and not (file := ConfigFile(path)).holds_data():
+            if path.stat().st_size > MOST_BYTES:
+                continue
+            file = ConfigFile(path)
+            if not file.holds_data():
                 queue += file_names(file.values.values())
                 yield file
 
 
 def find_file(word: str, folders: Sequence[Path]) -> Path | None:
-    places = (folder / name for name in (word, word.partition("=")[2]) for folder in folders)
-    return next(filter(os.path.isfile, places), None)
+    for name in (word, word.partition("=")[2]):
+        for folder in folders:
+            if os.path.isfile(folder / name):
+                return folder / name
+    return None

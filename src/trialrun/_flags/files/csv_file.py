@@ -25,14 +25,17 @@ def read_table(path: Path, what: str, megabytes: int) -> tuple[list[str], list[L
         raise UsageError(f"{path.name} is a spreadsheet. Save it as CSV, and give that.")
     text = read_text(path, what, megabytes).replace("\xa0", " ").replace("\u2212", "-")
     separators = _SEPARATORS
-    if hint := re.match(r'"?sep=(.)"?[ \t]*(?=\n)', text):
-        separators, text = hint[1], text[hint.end() :]
+    hint = re.match(r'"?sep=(.)"?[ \t]*(?=\n)', text)
+    if hint:
+        separators = hint[1]
+        text = text[hint.end() :]
     separator = max(separators, key=lambda each: _fit(_lines(text[:200_000], each, path)))
     lines = _without_margins(list(_lines(text, separator, path)))
     start = _header_place(lines)
     if len(lines) < start + 2:
         raise UsageError(f"{path.name} has no rows. Write the names on one line, and values below.")
-    (number, header), rows = lines[start], lines[start + 1 :]
+    number, header = lines[start]
+    rows = lines[start + 1 :]
     _check_header(header, f"{path.name} line {number}")
     rows = [row for row in rows if row[1] != header]  # repeated where two tables were joined
     for number, cells in rows:
@@ -57,9 +60,10 @@ def _lines(text: str, separator: str, path: Path) -> Iterator[Line]:
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not (
-                cells[0].startswith("#") and (len(cells) == 1 or cells[0][1:2] == " ")
-            ):
+            if not cells:
+                continue
+            is_comment = cells[0].startswith("# ") or (len(cells) == 1 and cells[0].startswith("#"))
+            if not is_comment:
                 yield reader.line_num, cells
     except csv.Error as error:
         raise UsageError(
@@ -70,7 +74,9 @@ def _lines(text: str, separator: str, path: Path) -> Iterator[Line]:
 def _fit(lines: Iterator[Line]) -> tuple[bool, int]:
     """How well a separator splits the table: whether it gives several names, and how many."""
     found = _without_margins(list(lines))
-    header = found[_header_place(found)][1] if found else []
+    if not found:
+        return False, 0
+    _, header = found[_header_place(found)]
     return len(header) > 1 and not any(map(_is_number, header)), len(header)
 
 
@@ -86,7 +92,7 @@ def _header_place(lines: list[Line]) -> int:
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     for at, (_, cells) in enumerate(lines[:20]):
         if any(map(_is_number, cells)):
-            return max(at - 1, 0) if len(lines[max(at - 1, 0)][1]) <= 1 < width or at else 0
+            return max(at - 1, 0)  # the line before the first numbers
         if len(cells) >= width and not (width == 1 and " " in cells[0]):
             return at
     return 0
@@ -96,9 +102,13 @@ def _check_header(header: list[str], where: str) -> None:
     for at, name in enumerate(header):
         if _is_number(name):
             raise UsageError(f"{where} should name the columns, but holds {name}. Add a header.")
-        if name in header[:at] or (at and not name):
-            problem = f"names {name!r} twice" if name else f"leaves column {at + 1} unnamed"
-            raise UsageError(f"{where} {problem}. Give each column a name of its own.")
+        if not name and at > 0:
+            problem = f"leaves column {at + 1} unnamed"
+        elif name in header[:at]:
+            problem = f"names {name!r} twice"
+        else:
+            continue
+        raise UsageError(f"{where} {problem}. Give each column a name of its own.")
 
 
 def _is_number(cell: str) -> bool:
@@ -115,8 +125,12 @@ def _with_point(cell: str, commas: bool, separator: str, where: str) -> str:
         cell = re.sub(r"[ '\u202f\u2019]", "", cell)
     if _GROUPED.fullmatch(cell) and ("." in cell or cell.count(",") > 1):
         return cell.replace(",", "")
-    unsure = _POINT_GROUPED.fullmatch(cell) if commas else _GROUPED.fullmatch(cell)
-    if unsure or (separator == "," and re.fullmatch(r"[1-9]\d*,\d+", cell) and not commas):
+    if commas:
+        is_ambiguous = bool(_POINT_GROUPED.fullmatch(cell))
+    else:
+        has_quoted_comma = separator == "," and re.fullmatch(r"[1-9]\d*,\d+", cell)
+        is_ambiguous = bool(_GROUPED.fullmatch(cell) or has_quoted_comma)
+    if is_ambiguous:
         raise UsageError(
             f"{where}: {cell} could have a decimal mark or a thousands separator. "
             "Save the table without thousands separators, and with decimal points."

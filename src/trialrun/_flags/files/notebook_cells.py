@@ -36,7 +36,8 @@ class NotebookCells:
         self._starts = list(accumulate((code.count("\n") + 1 for code in codes), initial=1))
         self.tree = ast.Module([], [])
         for start, code in zip(self._starts, codes, strict=False):
-            if tree := parse_code(code):
+            tree = parse_code(code)
+            if tree is not None:
                 self.tree.body += ast.increment_lineno(tree, start - 1).body
 
     def _cell_at(self, line: int) -> int:

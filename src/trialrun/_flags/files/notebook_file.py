@@ -19,15 +19,18 @@ class NotebookFile(NotebookCells):
         if not tagged:
             return find_literals(tree)
         later = [each for each in tree.body if self._cell_at(each.lineno) > tagged[-1]]
-        constants, rebound = dict[str, Constant](), set[str]()
+        constants: dict[str, Constant] = {}
+        rebound: set[str] = set()
         for at in tagged:
             own = [each for each in tree.body if self._cell_at(each.lineno) == at]
             found = find_literals(ast.Module(own, []))
             constants |= found.constants
             rebound |= found.rebound
         for name, value, _ in assignments(later):
-            if not any(getattr(node, "id", "") == name for node in ast.walk(value)):
-                rebound |= {name} if constants.pop(name, None) else set()
+            uses_itself = any(getattr(node, "id", "") == name for node in ast.walk(value))
+            if name in constants and not uses_itself:
+                del constants[name]
+                rebound.add(name)
         return Literals(constants, rebound, {})
 
     def replace(self, values: Mapping[Any, Any]) -> None:
@@ -40,4 +43,5 @@ class NotebookFile(NotebookCells):
 
 def _is_parameters(cell: Mapping[str, Any]) -> bool:
     """In a notebook that Papermill has run, the cell that it added has the last word."""
-    return bool({"parameters", "injected-parameters"} & {*cell.get("metadata", {}).get("tags", ())})
+    tags = cell.get("metadata", {}).get("tags", ())
+    return not {"parameters", "injected-parameters"}.isdisjoint(tags)

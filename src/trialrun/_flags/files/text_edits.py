@@ -43,7 +43,8 @@ def in_toml(text: str, keys: Keys, value: Any) -> str:
 
     document = tomlkit.parse(text)
     set_at(document, keys, value)
-    old_lines, lines = text.split("\n"), document.as_string().split("\n")
+    old_lines = text.split("\n")
+    lines = document.as_string().split("\n")
     for at, (old, new) in enumerate(zip(old_lines, lines, strict=False)):
         if old != new:  # the value is now on this one line
             lines[at] += "\n" * (len(old_lines) - len(lines))

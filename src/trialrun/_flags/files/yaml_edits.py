@@ -8,7 +8,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from trialrun._flags.files.yaml_nodes import Alias, NodeReader, compose, is_null, is_plain
+from trialrun._flags.files.yaml_nodes import (
+    Alias,
+    NodeReader,
+    compose,
+    is_null,
+    is_plain,
+    merged_nodes,
+)
 from trialrun._flags.nested import Keys
 
 
@@ -23,8 +30,9 @@ def with_values(text: str, file: str, values: Mapping[Keys, Any]) -> str:
         if node in writer.empty:  # it is marked where the next key starts
             start = end = text.find(":", writer.empty[node]) + 1
         old = text[start:end].rstrip()  # a block ends where the next key starts
-        anchor = f"&{node.anchor} " if node.anchor else ""
-        new = anchor + writer.text_of(node, writer.sites[node])
+        new = writer.text_of(node, writer.sites[node])
+        if node.anchor:
+            new = f"&{node.anchor} {new}"
         if not old or (node.id == "sequence" and not node.flow_style):  # a block may be unindented
             new = f" {new}"
         text = text[:start] + new + "\n" * old.count("\n") + text[start + len(old) :]
@@ -33,30 +41,34 @@ def with_values(text: str, file: str, values: Mapping[Keys, Any]) -> str:
 
 class _YamlWriter:
     def __init__(self, file: str, values: Mapping[Keys, Any]) -> None:
-        self._reader, self._values = NodeReader(file, allows_repeats=True), values
+        self._reader = NodeReader(file, allows_repeats=True)
+        self._values = values
         self.sites: dict[Any, Keys] = {}  # the nodes whose text is replaced
         self.empty: dict[Any, int] = {}  # those with no text, and where their key ends
 
     def find_site(self, node: Any, keys: Keys, above: Keys) -> None:
-        """It is the value's own node, or else the first alias on the way to it."""
+        """Note the node to rewrite: the value's own, or else the first alias on the way to it."""
         if isinstance(node, Alias) or not keys:
             self.sites[node] = above
             return
         if node.id == "sequence":
-            return self.find_site(node.value[keys[0]], keys[1:], (*above, keys[0]))
+            self.find_site(node.value[keys[0]], keys[1:], (*above, keys[0]))
+            return
         for key, value in reversed(node.value):
             if key.value == keys[0]:
                 if value.start_mark.index == value.end_mark.index:
                     self.empty[value] = key.end_mark.index
-                return self.find_site(value, keys[1:], (*above, keys[0]))
+                self.find_site(value, keys[1:], (*above, keys[0]))
+                return
         merges = [value for key, value in reversed(node.value) if key.value == "<<"]
         for merge in merges:
-            for merged in merge.value if merge.id == "sequence" else [merge]:
+            for merged in merged_nodes(merge):
                 if keys[0] in self._reader.entries(merged, len(above)):
-                    return self.find_site(merged, keys, above)
+                    self.find_site(merged, keys, above)
+                    return
 
     def text_of(self, node: Any, keys: Keys) -> str:
-        """On one line, with the new values in it."""
+        """The node's text on one line, with the new values in it."""
         if keys in self._values:
             return _replacement(node, self._values[keys])
         if not any(given[: len(keys)] == keys for given in self._values):
@@ -73,7 +85,9 @@ class _YamlWriter:
             return f"{_tag(node)}[{', '.join(items)}]"
         if is_null(node):
             return "null"
-        return _tag(node) + (_spelt(node.value) if node.style else _scalar(node.value))
+        if node.style:
+            return _tag(node) + _spelt(node.value)
+        return _tag(node) + _scalar(node.value)
 
 
 def _replacement(node: Any, value: Any) -> str:
@@ -88,21 +102,28 @@ def _replacement(node: Any, value: Any) -> str:
 def _tag(node: Any) -> str:
     if is_plain(node):
         return ""
-    return f"{node.tag} " if str(node.tag).startswith("!") else f"!<{node.tag}> "
+    if str(node.tag).startswith("!"):
+        return f"{node.tag} "
+    return f"!<{node.tag}> "
 
 
 def _scalar(text: str) -> str:
     """Text that had no quotes gets them only if it needs them between brackets."""
-    return text if re.fullmatch(r"[-+]?[\w.][\w.+-]*", text) else _spelt(text)
+    if re.fullmatch(r"[-+]?[\w.][\w.+-]*", text):
+        return text
+    return _spelt(text)
 
 
 def _spelt(value: Any) -> str:
-    """So that YAML 1.1 and 1.2 agree: PyYAML reads `1e-05` as text."""
+    """The value as text that YAML 1.1 and 1.2 read alike: PyYAML takes `1e-05` for a string."""
     if isinstance(value, list):
         return f"[{', '.join(map(_spelt, value))}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{_spelt(k)}: {_spelt(v)}' for k, v in value.items())}}}"
+        pairs = (f"{_spelt(key)}: {_spelt(each)}" for key, each in value.items())
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, float) and not math.isfinite(value):
         return re.sub("(?=inf|nan)", ".", str(value))
     text = json.dumps(value, ensure_ascii=False)
-    return re.sub(r"^(-?\d+)e", r"\1.0e", text) if isinstance(value, float) else text
+    if isinstance(value, float):
+        return re.sub(r"^(-?\d+)e", r"\1.0e", text)
+    return text

@@ -19,9 +19,12 @@ Profile = dict[str, FlagValue]
 def file_flags(file: Any, profile: str | None, folders: Iterable[Path]) -> Profile:
     """The values in `file`, or else in the first of `folders` that has a flags file."""
     if str(file) == "none":
-        folders, file = (), None
-    found = (folder / name for folder in folders for name in NAMES)
-    path = Path(file) if file else next((path for path in found if path.is_file()), None)
+        path = None
+    elif file:
+        path = Path(file)
+    else:
+        places = (folder / name for folder in folders for name in NAMES)
+        path = next((place for place in places if place.is_file()), None)
     if path is not None:
         return _resolve(_profiles(path), profile or "default", path)
     if profile:
@@ -88,12 +91,11 @@ def _may_be_profile(node: Any) -> bool:
 
 class _Reader(NodeReader):
     def profile(self, entries: dict[str, Any]) -> Profile:
-        return {
-            name: FlagValue(
-                self.value(node, 1), self.place(node), bool(getattr(node, "style", "")), "default"
-            )
-            for name, node in entries.items()
-        }
+        profile = {}
+        for name, node in entries.items():
+            is_quoted = bool(getattr(node, "style", ""))
+            profile[name] = FlagValue(self.value(node, 1), self.place(node), is_quoted, "default")
+        return profile
 
     def value(self, node: Any, depth: int) -> Any:
         self.count(depth)
@@ -103,4 +105,6 @@ class _Reader(NodeReader):
             return [self.value(each, depth + 1) for each in node.value]
         if node.id == "mapping":
             return {k: self.value(v, depth + 1) for k, v in self.entries(node, depth).items()}
-        return None if is_null(node) else node.value
+        if is_null(node):
+            return None
+        return node.value

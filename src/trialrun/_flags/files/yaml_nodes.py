@@ -12,10 +12,13 @@ MAX_DEPTH = 20
 class Alias:
     """A node that reads like its anchor's, and has a place of its own in the text."""
 
-    anchor, flow_style = None, True
+    anchor = None
+    flow_style = True
 
     def __init__(self, target: Any, event: Any) -> None:
-        self.target, self.start_mark, self.end_mark = target, event.start_mark, event.end_mark
+        self.target = target
+        self.start_mark = event.start_mark
+        self.end_mark = event.end_mark
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.target, name)
@@ -31,7 +34,9 @@ def compose(text: str, file: str) -> Any:
         def compose_node(self, parent: Any, index: Any) -> Any:
             event = self.parser.peek_event()
             node = super().compose_node(parent, index)
-            return Alias(node, event) if isinstance(event, AliasEvent) else node
+            if isinstance(event, AliasEvent):
+                return Alias(node, event)
+            return node
 
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = PlacingComposer
@@ -41,11 +46,13 @@ def compose(text: str, file: str) -> Any:
     except (YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or getattr(error, "reason", "it nests too deep")
-        tabs = " Indent with spaces, not tabs." if "\\t" in problem else ""
-        raise UsageError(
-            f"{file} is not valid YAML{f' at line {mark.line + 1}' if mark else ''}: "
-            f"{problem}. Write one `name: value` on each line.{tabs}"
-        ) from None
+        where = f" at line {mark.line + 1}" if mark else ""
+        message = (
+            f"{file} is not valid YAML{where}: {problem}. Write one `name: value` on each line."
+        )
+        if "\\t" in problem:
+            message += " Indent with spaces, not tabs."
+        raise UsageError(message) from None
 
 
 def is_null(node: Any) -> bool:
@@ -57,9 +64,18 @@ def is_plain(node: Any) -> bool:
     return str(node.tag).startswith("tag:yaml.org,2002:") and "python/" not in str(node.tag)
 
 
+def merged_nodes(node: Any) -> list[Any]:
+    """The mappings that the value of a `<<` key names."""
+    if node.id == "sequence":
+        return list(node.value)
+    return [node]
+
+
 class NodeReader:
     def __init__(self, file: str, allows_repeats: bool = False) -> None:
-        self.file, self._allows_repeats, self._seen = file, allows_repeats, 0
+        self.file = file
+        self._allows_repeats = allows_repeats
+        self._seen = 0
 
     def place(self, node: Any) -> str:
         return f"{self.file} line {node.start_mark.line + 1}"
@@ -80,7 +96,7 @@ class NodeReader:
                 what = f"{key.value!r} is given twice" if key.id == "scalar" else "a name is text"
                 raise UsageError(f"{self.place(key)}: {what}. Keep one `name: value` for each.")
             if key.value == "<<":
-                for each in reversed(value.value if value.id == "sequence" else [value]):
+                for each in reversed(merged_nodes(value)):
                     merged |= self.entries(each, depth + 1)
             else:
                 own[key.value] = value

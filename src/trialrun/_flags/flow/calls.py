@@ -15,13 +15,14 @@ from trialrun._flags.scan.modules import DEFINITIONS, parse
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _CONTAINERS = ("dict", "Namespace", "SimpleNamespace")
 
-Named = list[tuple[str | None, Carrier | None]]
+Named = list[tuple[str | None, Carrier | None]]  # a call's keywords; `None` names a `**` argument
+
 
 tree_of = cache(parse)
 
 
 def takes_values(node: ast.AST) -> bool:
-    """Whether it calls more than a container, which may thus act on what it is given."""
+    """Whether this is a call with arguments, other than one that only builds a container."""
     if not isinstance(node, ast.Call) or last_name(node.func) in _CONTAINERS:
         return False
     return bool(node.args or node.keywords)
@@ -29,10 +30,13 @@ def takes_values(node: ast.AST) -> bool:
 
 def is_only_definition(definition: Definition) -> bool:
     """Whether its name can stand for nothing else, and no decorator sees its arguments first."""
-    node, nodes = definition.node, nodes_of(definition.scope.path)
+    node = definition.node
+    if node.decorator_list:
+        return False
+    nodes = nodes_of(definition.scope.path)
     members = {each for kind in nodes if isinstance(kind, ast.ClassDef) for each in kind.body}
     named = (each for each in nodes if isinstance(each, DEFINITIONS) and each.name == node.name)
-    return not node.decorator_list and [each for each in named if each not in members] == [node]
+    return [each for each in named if each not in members] == [node]
 
 
 def only_value(path: Path, name: str) -> ast.expr | None:
@@ -40,7 +44,9 @@ def only_value(path: Path, name: str) -> ast.expr | None:
     nodes = nodes_of(path)
     stores = [n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
     bound = [*(each.id for each in stores), *(n.arg for n in nodes if isinstance(n, ast.arg))]
-    for node in nodes if bound.count(name) == 1 else ():
+    if bound.count(name) != 1:
+        return None
+    for node in nodes:
         if isinstance(node, ast.Assign) and variable_name(node.targets[0]) == name:
             return node.value
     return None
@@ -51,42 +57,54 @@ def is_starred(node: ast.expr) -> bool:
 
 
 def function_of(node: Any) -> Any:
-    """A class's `__init__`, if it has one."""
+    """The function that a call of this definition runs: for a class, its `__init__` or `None`."""
     if not isinstance(node, ast.ClassDef):
         return node
     return next((each for each in node.body if getattr(each, "name", "") == "__init__"), None)
 
 
 def by_parameter(node: Any, given: list[Carrier | None], named: Named) -> dict[str, Carrier] | None:
-    """By parameter. `None` if some carrier has none of its own."""
+    """A call's carriers by the parameters that get them. `None` if one gets no parameter."""
     function = function_of(node)
     if function is None:
         return None
     signature = function.args
     names = [each.arg for each in (*signature.posonlyargs, *signature.args)]
-    names = names if function is node else names[1:]
+    if function is not node:
+        names = names[1:]  # without the `self` of `__init__`
     bound = {name: each for name, each in zip(names, given, strict=False) if each}
     names += [each.arg for each in signature.kwonlyargs]
     for name, carrier in named:
-        if carrier and name is None and not signature.kwarg:  # as in `train(**settings)`
+        if carrier is None:
+            continue
+        if name is None and not signature.kwarg:  # as in `train(**settings)`
             bound |= {each: carrier._replace(keys=(*carrier.keys, each)) for each in names}
-        elif carrier and name is not None and name in names:
+        elif name is not None and name in names:
             bound[name] = carrier
-        elif carrier:
+        else:
             return None
-    return None if any(given[len(signature.args) + len(signature.posonlyargs) :]) else bound
+    surplus = given[len(signature.posonlyargs) + len(signature.args) :]
+    if any(surplus):
+        return None
+    return bound
 
 
 def childs_call(node: ast.Call) -> tuple[ast.expr, list[ast.expr]] | None:
     """The function that another process will call, and its arguments."""
     options = {each.arg: each.value for each in node.keywords}
     called, positional = last_name(node.func), node.args
-    function = options.get("target") or options.get("fn") or next(iter(positional), None)
+    function = options.get("target") or options.get("fn")
+    if function is None and positional:
+        function = positional[0]
     if function is None or "kwargs" in options or "kwds" in options:
         return None
     if called == "submit":
-        return None if options else (function, positional[1:])
-    arguments = options.get("args") or next(iter(positional[1:]), None)
+        if options:
+            return None
+        return function, positional[1:]
+    arguments = options.get("args")
+    if arguments is None and len(positional) > 1:
+        arguments = positional[1]
     if not isinstance(arguments, ast.Tuple | ast.List):
         return None
     if called in ("spawn", "start_processes"):  # torch's, which pass a rank first
@@ -95,13 +113,15 @@ def childs_call(node: ast.Call) -> tuple[ast.expr, list[ast.expr]] | None:
 
 
 def written_entries(node: ast.expr | None) -> dict[str, ast.expr]:
-    """Of a dict or a namespace that is written out."""
+    """The entries of a dict or a namespace, if the source writes out all its keys."""
     pairs: list[tuple[Any, ast.expr]] = []
     if isinstance(node, ast.Dict):
         pairs = list(zip(map(constant_key, node.keys), node.values, strict=True))
     elif isinstance(node, ast.Call) and not node.args and last_name(node.func) in _CONTAINERS:
         pairs = [(each.arg, each.value) for each in node.keywords]
-    return dict(pairs) if all(isinstance(key, str) for key, _ in pairs) else {}
+    if all(isinstance(key, str) for key, _ in pairs):
+        return dict(pairs)
+    return {}
 
 
 @cache
@@ -110,7 +130,7 @@ def nodes_of(path: Path) -> list[ast.AST]:
 
 
 def functions_at(path: Path, line: int) -> list[Any]:
-    """Outermost first."""
+    """The functions that hold this line, outermost first."""
     functions = [node for node in nodes_of(path) if isinstance(node, FUNCTIONS)]
     starts = {f: min(each.lineno for each in (f, *f.decorator_list)) for f in functions}
     return [each for each in functions if starts[each] <= line <= (each.end_lineno or 0)]
@@ -118,7 +138,7 @@ def functions_at(path: Path, line: int) -> list[Any]:
 
 def running_call(frame: FrameType) -> ast.Call | None:
     _, line, _, column = list(frame.f_code.co_positions())[frame.f_lasti // 2]
-    calls = (
-        node for node in nodes_of(Path(frame.f_code.co_filename)) if isinstance(node, ast.Call)
-    )
-    return next((c for c in calls if (c.end_lineno, c.end_col_offset) == (line, column)), None)
+    for node in nodes_of(Path(frame.f_code.co_filename)):
+        if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == (line, column):
+            return node
+    return None

@@ -40,9 +40,11 @@ class Replacement:
     """A place that may put another value where the flags under `keys` had theirs."""
 
     def __init__(self, keys: Keys, where: str, literal: list[Any]) -> None:
-        self.keys, self.where = keys, where
+        self.keys = keys
+        self.where = where
         self.literal = literal  # the new value, if the source gives it
-        self.is_conditional = self.in_child = False
+        self.is_conditional = False
+        self.in_child = False
         self.is_watched = True  # it changes only the original, in the script's own process
         self.sight: Sight | None = None
 
@@ -53,7 +55,7 @@ class Carrier(NamedTuple):
     keys: Keys
     replacements: list[Replacement]  # shared by all the names and parts of one object
     is_watched: bool = False  # the original, whose changes are seen as they happen
-    variable: tuple[str, Keys] | None = None  # by which it was reached, and that one's keys
+    variable: tuple[str, Keys] | None = None  # the name that led to it, and that name's keys
 
     def copy(self) -> Carrier:
         return Carrier(self.keys, list(self.replacements))
@@ -95,12 +97,16 @@ class Imported(NamedTuple):
         if self.level:
             folders = list(importer.parents[self.level - 1 : self.level])
         module = self.name.rpartition(".")[0]
-        return find_module(module, folders) if module else None
+        if not module:
+            return None
+        return find_module(module, folders)
 
 
 class Scope:
     def __init__(self, path: Path, function: str = "<module>", parent: Scope | None = None) -> None:
-        self.path, self.function, self.parent = path, function, parent
+        self.path = path
+        self.function = function
+        self.parent = parent
         self.variables: dict[str, Any] = {}  # `x["a"]` and `x.a` are both "x.a"
         self.own_dicts: set[str] = set()  # variables whose entries are followed
         self.shared: set[str] = set()  # declared `global` or `nonlocal`
@@ -128,19 +134,24 @@ class Scope:
         if isinstance(statement, DEFINITIONS):
             self.variables[statement.name] = Definition(statement, self)
         elif isinstance(statement, ast.Import | ast.ImportFrom):
-            module, level = getattr(statement, "module", None), getattr(statement, "level", 0)
+            module = getattr(statement, "module", None)
+            level = getattr(statement, "level", 0)
             for alias in statement.names:
                 name = f"{module}.{alias.name}" if module else alias.name
                 self.variables[alias.asname or alias.name] = Imported(name, level)
 
 
 def key_of(node: ast.Attribute | ast.Subscript) -> Any:
-    """`None` if it is computed."""
-    return node.attr if isinstance(node, ast.Attribute) else constant_key(node.slice)
+    """The attribute's name or the item's key; `None` if it is computed."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return constant_key(node.slice)
 
 
 def constant_key(node: ast.AST | None) -> Any:
-    return node.value if isinstance(node, ast.Constant) else None
+    if isinstance(node, ast.Constant):
+        return node.value
+    return None
 
 
 def position(node: ast.AST) -> tuple[int, int]:
@@ -154,15 +165,18 @@ def variable_name(node: ast.AST) -> str:
         return node.id
     if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(key_of(node), str):
         owner = variable_name(node.value)
-        return owner and f"{owner}.{key_of(node)}"
+        if owner:
+            return f"{owner}.{key_of(node)}"
     return ""
 
 
 def is_look(node: ast.AST) -> bool:
-    call = node.value if isinstance(node, ast.Expr) else node
-    if not isinstance(call, ast.Call):
+    """Whether this is a call that only shows, saves or checks its arguments."""
+    if isinstance(node, ast.Expr):
+        node = node.value
+    if not isinstance(node, ast.Call):
         return False
-    return last_name(call.func) in LOOKS or variable_name(call.func) in _TRACKING
+    return last_name(node.func) in LOOKS or variable_name(node.func) in _TRACKING
 
 
 def worded_parts(node: ast.AST) -> list[ast.AST] | None:

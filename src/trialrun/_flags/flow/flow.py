@@ -1,7 +1,8 @@
 """Following the settings through a project's statements and calls, without running any.
 
 It lists each place where a flag's value is read, with the replacements that may have come before.
-A copy cannot be watched as the original is, so only this tells which of the two trains.
+A copy of the settings cannot be watched at run time, so only the source tells whether training
+reads the copy or the original.
 """
 
 from __future__ import annotations
@@ -57,7 +58,7 @@ class Flow(ValueFlow):
     def __init__(self, script: Path, paths: Iterable[Keys], is_plain: bool) -> None:
         super().__init__(paths, is_plain)
         self._script = script
-        self.passed: set[Keys] = set()  # to a parameter of one of the project's functions
+        self.passed: set[Keys] = set()  # the flags that are passed to the project's functions
         self._modules: dict[Path, Scope] = {}
         self._globals: dict[str, Carrier] = {}  # constants that have yet to be assigned
         self._calls: Counter[Any] = Counter()
@@ -86,17 +87,23 @@ class Flow(ValueFlow):
             frame = frame.f_back
         result: Carrier | None = Carrier((), [], is_watched=True)
         while frame is not None and not is_installed(frame.f_code.co_filename):
-            path, call = Path(frame.f_code.co_filename), running_call(frame)
+            path = Path(frame.f_code.co_filename)
+            call = running_call(frame)
             if call is None or not (self.sources or _SOURCES.fullmatch(last_name(call.func))):
                 break
-            self.sources[call], self._running_line = result, call.lineno
-            self.scope, functions = self._module(path), functions_at(path, call.lineno)
+            self.sources[call] = result
+            self._running_line = call.lineno
+            self.scope = self._module(path)
+            functions = functions_at(path, call.lineno)
             if functions:
                 self.scope = Scope(path, frame.f_code.co_name, self.scope)
-            self._run_body(functions[-1].body if functions else getattr(tree_of(path), "body", []))
-            if not functions and frame.f_globals.get("__name__") != "__main__":
-                self.use_all()  # by whatever imports the module
-            result, frame = self.scope.result, frame.f_back
+                self._run_body(functions[-1].body)
+            else:
+                self._run_body(getattr(tree_of(path), "body", []))
+                if frame.f_globals.get("__name__") != "__main__":
+                    self.use_all()  # whatever imports the module may read its variables
+            result = self.scope.result
+            frame = frame.f_back
         self.use(result)
 
     def _module(self, path: Path) -> Scope:
@@ -155,7 +162,9 @@ class Flow(ValueFlow):
         children = ast.iter_child_nodes(statement)
         self.consume(c for c in children if not isinstance(c, ast.stmt | ast.ExceptHandler))
         is_certain = isinstance(statement, ast.With) or is_main_guard(statement)
-        for block in filter(None, blocks_of(statement)):
+        for block in blocks_of(statement):
+            if not block:
+                continue
             lines = range(block[0].lineno, (block[-1].end_lineno or 0) + 1)
             is_running = not self._depth and self._running_line in lines
             is_loop = isinstance(statement, ast.For | ast.While)
@@ -163,7 +172,7 @@ class Flow(ValueFlow):
                 self._run(block)
 
     def _return(self, node: ast.expr | None) -> None:
-        carrier = self.value(node) if node else None
+        carrier = self.value(node)
         if self.scope.result is None:
             self.scope.result = carrier
         elif carrier is None or carrier.replacements is not self.scope.result.replacements:
@@ -172,24 +181,34 @@ class Flow(ValueFlow):
 
     def _assign(self, target: ast.expr, node: ast.expr | None) -> None:
         """`node` is `None` for a value that is not known."""
-        name, scope = variable_name(target), self.scope
         if isinstance(target, ast.Tuple | ast.List):
-            return self._unpack(target.elts, node)
-        if scope.parent is None and name in self._globals:
-            self.consume([node] if node else [])
-            scope.variables[name] = self._globals.pop(name)
-            if node is not None and any(map(takes_values, ast.walk(node))):
-                for keys in (keys for keys in self.leaves if keys[0] == name):
-                    self.use(Carrier(keys, []), Weight.SHOWN)
+            self._unpack(target.elts, node)
+            return
+        name = variable_name(target)
+        if self.scope.parent is None and name in self._globals:
+            self._assign_constant(name, node)
         elif _RUN_NAME.fullmatch(name) and node and worded_parts(node) is not None:
             self.consume([node], Weight.SHOWN)
         elif self._is_followed(target):
             self._bind(name, node)
         elif isinstance(target, ast.Attribute | ast.Subscript):
-            self.consume([target.slice] if isinstance(target, ast.Subscript) else [])
+            if isinstance(target, ast.Subscript):
+                self.consume([target.slice])
             self.store(self.value(target.value), key_of(target), node)
+        elif node is None:
+            self.consume([target])
         else:
-            self.consume([target, node] if node else [target])
+            self.consume([target, node])
+
+    def _assign_constant(self, name: str, node: ast.expr | None) -> None:
+        """The first assignment of a global that holds flags."""
+        if node is not None:
+            self.consume([node])
+        self.scope.variables[name] = self._globals.pop(name)
+        if node is not None and any(takes_values(each) for each in ast.walk(node)):
+            for keys in self.leaves:
+                if keys[0] == name:
+                    self.use(Carrier(keys, []), Weight.SHOWN)
 
     def _is_followed(self, target: ast.expr) -> bool:
         name = variable_name(target)
@@ -212,7 +231,8 @@ class Flow(ValueFlow):
             self._assign(target, each)
 
     def _bind(self, name: str, node: ast.expr | None) -> None:
-        scope, start = self.scope, len(self.readings)
+        scope = self.scope
+        start = len(self.readings)
         entries = written_entries(node)
         if entries and not isinstance(scope.variables.get(name), Carrier):
             scope.variables[name] = None
@@ -220,11 +240,12 @@ class Flow(ValueFlow):
             for key, each in entries.items():
                 self._bind(f"{name}.{key}", each)
             return
-        new, old = self.value(node) if node else None, scope.variables.get(name)
+        new = self.value(node)
+        old = scope.variables.get(name)
         if new is not None and new.keys in self.leaves:
             new = new.copy()
-        if new is not None and new.keys in self.leaves and name.startswith("self."):
-            self.use(new)  # as by a library's base class
+            if name.startswith("self."):
+                self.use(new)  # a library's base class may read it
         if isinstance(old, Carrier) and new is None:
             is_constant = old.is_watched and old.keys in self.leaves
             if is_constant or self.reads_since(start, old.keys):
@@ -242,17 +263,25 @@ class Flow(ValueFlow):
 
     def call(self, node: ast.Call) -> Carrier | None:
         function, arguments, keywords = node.func, node.args, node.keywords
-        starts_child = last_name(function) in _STARTERS and childs_call(node)
-        if starts_child:
-            function, arguments, keywords = *starts_child, []
+        in_child = None
+        if last_name(function) in _STARTERS:
+            in_child = childs_call(node)
+        if in_child:
+            function, arguments = in_child
+            keywords = []
         given = [self.value(each) for each in arguments]
         named = [(each.arg, self.value(each.value)) for each in keywords]
-        if not any(map(is_starred, arguments)):
+        has_starred = any(is_starred(each) for each in arguments)
+        if not has_starred:
             given, named = self._without_ignored(function, given, named)
         carriers = [each for each in (*given, *(value for _, value in named)) if each]
-        definition = self._definition(function) if carriers else None
-        bound = by_parameter(definition.node, given, named) if definition else None
-        if bound is None or definition is None or any(map(is_starred, arguments)):
+        definition = None
+        bound = None
+        if carriers:
+            definition = self._definition(function)
+        if definition is not None:
+            bound = by_parameter(definition.node, given, named)
+        if bound is None or definition is None or has_starred:
             for carrier in carriers:
                 self.use(carrier)
             found = self.scope.find(variable_name(function))
@@ -261,7 +290,7 @@ class Flow(ValueFlow):
             self.consume([function])
             return None
         with self.within(is_branch=False):
-            if starts_child:
+            if in_child:
                 self.in_child = True
                 bound = {name: each.copy() for name, each in bound.items()}
             for name, carrier in bound.items():
@@ -273,13 +302,15 @@ class Flow(ValueFlow):
     def _without_ignored(
         self, function: ast.expr, given: list[Carrier | None], named: Named
     ) -> tuple[list[Carrier | None], Named]:
-        """A method is not entered, but it may plainly have no use for a parameter."""
+        """Drop the carriers that go to a parameter which the called method never mentions."""
         if not isinstance(function, ast.Attribute):
             return given, named
         creation: Any = function.value
         if isinstance(creation, ast.Name):
             creation = only_value(self.scope.path, creation.id)
-        kind = self._definition(creation.func) if isinstance(creation, ast.Call) else None
+        if not isinstance(creation, ast.Call):
+            return given, named
+        kind = self._definition(creation.func)
         if kind is None or not isinstance(kind.node, ast.ClassDef) or not is_only_definition(kind):
             return given, named
         methods = (each for each in kind.node.body if isinstance(each, ast.FunctionDef))
@@ -288,7 +319,9 @@ class Flow(ValueFlow):
             return given, named
         names = [each.arg for each in (*method.args.posonlyargs, *method.args.args)][1:]
         words = {last_name(each) for each in ast.walk(method)}
-        ignored = set(names) - words if words.isdisjoint(_READS_ITS_FRAME) else set()
+        if not words.isdisjoint(_READS_ITS_FRAME):
+            return given, named
+        ignored = set(names) - words
 
         def kept(name: str | None, carrier: Carrier | None) -> Carrier | None:
             if carrier is None or name not in ignored:
@@ -307,10 +340,16 @@ class Flow(ValueFlow):
         first, dot, rest = variable_name(function).partition(".")
         found = self.scope.find(first)
         if isinstance(found, Imported):
-            found = found._replace(name=found.name + dot + rest)
-            path, dot = found.file(self.scope.path, self._script), ""
-            found = path and self._module(path).variables.get(found.name.rpartition(".")[2])
-        return found if isinstance(found, Definition) and not dot else None
+            imported = found._replace(name=found.name + dot + rest)
+            path = imported.file(self.scope.path, self._script)
+            if path is None:
+                return None
+            found = self._module(path).variables.get(imported.name.rpartition(".")[2])
+        elif dot:
+            return None
+        if isinstance(found, Definition):
+            return found
+        return None
 
     def _enter(self, definition: Definition, bound: dict[str, Carrier]) -> Carrier | None:
         node, outer = definition
@@ -323,9 +362,12 @@ class Flow(ValueFlow):
             self.use(Carrier((), []))
             return None
         if isinstance(node, ast.ClassDef):
-            for method in (each for each in node.body if isinstance(each, FUNCTIONS)):
-                with self.within(is_branch=method.name != "__init__"):
-                    own = bound if method.name == "__init__" else {}
+            for method in node.body:
+                if not isinstance(method, FUNCTIONS):
+                    continue
+                is_constructor = method.name == "__init__"
+                own = bound if is_constructor else {}
+                with self.within(is_branch=not is_constructor):
                     self.use(self._enter(Definition(method, outer), own))
             return None
         with self.within(is_branch=False):
@@ -335,8 +377,9 @@ class Flow(ValueFlow):
             for name, carrier in bound.items():
                 if carrier.keys not in self.known:  # a parameter that `**settings` leaves alone
                     continue
-                is_value = carrier.keys in self.leaves
-                self.scope.variables[name] = carrier.copy() if is_value else carrier
+                if carrier.keys in self.leaves:
+                    carrier = carrier.copy()
+                self.scope.variables[name] = carrier
             self._depth += 1
             self._run_body(node.body)
             self._depth -= 1

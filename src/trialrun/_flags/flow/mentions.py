@@ -18,6 +18,7 @@ _INDIRECT = {
 }
 _OF_SETTINGS = (".json", ".yaml", ".yml", ".toml", ".pkl")
 _DECLARING = ("add_argument", "option", "argument")
+_PLAIN_TYPES = ("int", "float", "str", "bool")
 _PLAIN_OPTIONS = {"default", "help", "metavar", "choices", "nargs", "required", "dest", "const"}
 
 
@@ -36,9 +37,11 @@ class Mentions:
         self._written: set[str] = set()
         trees = self._trees = project_modules(script, [script.parent])
         for path, tree in trees.items():
-            names = self._scan(tree) if tree else set()
+            if tree is None:
+                continue
+            names = self._scan(tree)
             self.read |= names
-            for key, line in _assigned_literals(tree) if tree else ():
+            for key, line in _assigned_literals(tree):
                 self.assigned.setdefault(key, []).append(f"{path.name} line {line}")
             if path != script:
                 self.in_other_modules |= names
@@ -51,7 +54,9 @@ class Mentions:
         """Whether every expression that may give this setting is among the `followed`."""
         places = {(path.resolve(), *place) for path, *place in followed}
         for path, tree in self._trees.items():
-            for node in _looking_up(key, tree) if tree else ():
+            if tree is None:
+                continue
+            for node in _looking_up(key, tree):
                 if (path.resolve(), *position(node)) not in places:
                     return False
         return True
@@ -104,7 +109,7 @@ class Mentions:
 
 
 def _looking_up(key: str, node: ast.AST) -> Iterator[ast.AST]:
-    """A parameter or a local variable of that name is no setting, and nor is a key being set."""
+    """The expressions that may read the setting `key`. A function's own parameter is not one."""
     is_read = isinstance(getattr(node, "ctx", None), ast.Load)
     children: list[Any] = list(ast.iter_child_nodes(node))
     match node:
@@ -143,15 +148,11 @@ def _assigned_literals(node: ast.AST) -> Iterator[tuple[str, int]]:
 
 
 def _only_stores(declaration: ast.Call) -> bool:
-    """Unlike an option whose action, type or callback may act, as by loading a file."""
+    """Whether the option has no action, type or callback that may act, as by loading a file."""
     options = {each.arg: each.value for each in declaration.keywords}
-    action, kind = options.pop("action", ast.Constant("")), options.pop("type", ast.Name("str"))
-    is_plain = isinstance(action, ast.Constant) and last_name(kind) in (
-        "int",
-        "float",
-        "str",
-        "bool",
-    )
+    action = options.pop("action", ast.Constant(""))
+    kind = options.pop("type", ast.Name("str"))
+    is_plain = isinstance(action, ast.Constant) and last_name(kind) in _PLAIN_TYPES
     return is_plain and _PLAIN_OPTIONS.issuperset(options)
 
 

@@ -52,16 +52,17 @@ def site_of(frame: FrameType, name: str, holder: object | None, script: Path) ->
     """`frame` changes the attribute `name` of `holder`; with no holder, the script's global."""
     site = ChangeSite(here=Usage.NONE)
     for depth, each in enumerate(frames_from(frame)):
-        if not (chain := _statements_of(each)):
-            site = site if depth else ChangeSite()
+        chain = _statements_of(each)
+        if not chain:
+            if depth == 0:
+                site = ChangeSite()
             continue
         *outer, statement = (statement for statement, _ in chain)
         finder = _UseFinder(name, holder, each, script)
         earlier: list[ast.AST] = [node for _, nodes in chain for node in nodes]
         if each.f_code.co_name == "<module>":
-            earlier += [
-                s for cell in cells[:-1] for s in cell.body if not isinstance(s, DEFINITIONS)
-            ]
+            for cell in cells[:-1]:
+                earlier += [node for node in cell.body if not isinstance(node, DEFINITIONS)]
         earlier += [
             getattr(s, part) for s in outer for part in ("test", "iter") if hasattr(s, part)
         ]
@@ -71,8 +72,9 @@ def site_of(frame: FrameType, name: str, holder: object | None, script: Path) ->
             or any(isinstance(node, ast.Return) for node in _walk(earlier))
         )
         loops = [s for s in (*outer, statement) if isinstance(s, ast.For | ast.While)]
-        earlier += loops if is_conditional else []  # it may come in a later round
-        if not depth:
+        if is_conditional:
+            earlier += loops  # the change may come in a later round
+        if depth == 0:
             site = site._replace(
                 in_callees=bool(finder.in_definitions([statement])),
                 is_assignment=name in (_access(n)[1] for n in getattr(statement, "targets", ())),
@@ -90,17 +92,22 @@ def site_of(frame: FrameType, name: str, holder: object | None, script: Path) ->
 
 def _label(frame: FrameType) -> str:
     path = frame.f_code.co_filename
-    return os.path.basename(path) if os.path.exists(path) or not cells else f"cell {len(cells)}"
+    if os.path.exists(path) or not cells:
+        return os.path.basename(path)
+    return f"cell {len(cells)}"
 
 
 def _statements_of(frame: FrameType) -> list[tuple[ast.stmt, list[ast.stmt]]]:
-    """As `_statements_at`, within the frame's own function. None outside the project."""
+    """As `_statements_at`, within the frame's own function. Empty outside the project."""
     path = frame.f_code.co_filename
     if is_installed(path):
         return []
-    if not (tree := tree_of(Path(path))) and cells:  # a cell has no file
+    tree = tree_of(Path(path))
+    if tree is None and cells:  # a cell has no file
         tree = parse_code("".join(linecache.getlines(path)))
-    chain = list(_statements_at(tree.body, frame.f_lineno)) if tree else []
+    if tree is None:
+        return []
+    chain = list(_statements_at(tree.body, frame.f_lineno))
     scopes = (at + 1 for at, (each, _) in enumerate(chain[:-1]) if isinstance(each, DEFINITIONS))
     return chain[max(scopes, default=0) :]
 
@@ -128,34 +135,38 @@ def _definitions(script: Path, count: int) -> dict[str, list[ast.AST]]:
 
 
 def _walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Less what only shows or checks values."""
+    """As `ast.walk`, without the statements and calls that only show or check values."""
     for node in nodes:
-        called = node.func if isinstance(node, ast.Call) else None
-        if not isinstance(node, ast.Assert) and last_name(called) not in LOOKS:
-            yield node
-            yield from _walk(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Assert):
+            continue
+        if isinstance(node, ast.Call) and last_name(node.func) in LOOKS:
+            continue
+        yield node
+        yield from _walk(ast.iter_child_nodes(node))
 
 
 class _UseFinder:
     def __init__(self, name: str, holder: object | None, frame: FrameType, script: Path) -> None:
-        self._name, self._holder, self._script = name, holder, script
+        self._name = name
+        self._holder = holder
+        self._script = script
         self._variables = {**frame.f_globals, **frame.f_locals}
 
     def direct(self, statements: list[Any], resolves: bool = True) -> Usage:
         """Where names can be resolved, `config.lr` is told from `args.lr`."""
-        found, explained = Usage.NONE, set[ast.AST]()
+        found = Usage.NONE
+        explained: set[ast.AST] = set()  # mentions of the holder that only reach one flag in it
         for node in _walk(statements):
             owner, key, is_read = _access(node)
             if self._holder is None:
-                if (
-                    key == self._name
-                    and is_read
-                    and (owner is None or "globals" in ast.dump(owner))
-                ):
+                is_named = key == self._name and is_read
+                if is_named and (owner is None or "globals" in ast.dump(owner)):
                     return Usage.CERTAIN
             elif owner is not None and isinstance(key, str):
+                # A method, as in `vars(args).copy`, may pass on all the flags.
                 is_method = isinstance(node, ast.Attribute) and not isinstance(owner, ast.Name)
-                explained.update(() if is_method else ast.walk(owner))  # as `vars(args).copy` is
+                if not is_method:
+                    explained.update(ast.walk(owner))
                 if key == self._name and is_read and not (resolves and self._is_other(owner)):
                     return Usage.CERTAIN
             elif owner is not None and not is_read:  # as in `setattr(args, key, value)`
@@ -165,23 +176,29 @@ class _UseFinder:
         return found
 
     def is_mentioned(self, statements: list[Any]) -> bool:
-        nodes = (node for statement in statements for node in ast.walk(statement))
-        return any(
-            is_read and (key == self._name or (self._holder is not None and self._is_holder(node)))
-            for node in nodes
-            for _, key, is_read in [_access(node)]
-        )
+        for statement in statements:
+            for node in ast.walk(statement):
+                _, key, is_read = _access(node)
+                if not is_read:
+                    continue
+                if key == self._name or (self._holder is not None and self._is_holder(node)):
+                    return True
+        return False
 
     def in_definitions(self, statements: list[Any]) -> Usage:
-        """Of the project's functions and classes that these statements name, and so on."""
-        left, queue = dict(_definitions(self._script, len(cells))), list(statements)
-        while named := [d for node in _walk(queue) for d in left.pop(last_name(node), [])]:
-            if self.direct(queue := named, resolves=False):
+        """The use by the project's functions and classes that these statements can reach."""
+        unseen = dict(_definitions(self._script, len(cells)))
+        reached = statements
+        while reached:
+            reached = [each for node in _walk(reached) for each in unseen.pop(last_name(node), [])]
+            if self.direct(reached, resolves=False):
                 return Usage.CERTAIN
         return Usage.NONE
 
     def _is_holder(self, node: ast.AST) -> bool:
-        value = self._variables.get(node.id) if isinstance(node, ast.Name) else None
+        value = None
+        if isinstance(node, ast.Name):
+            value = self._variables.get(node.id)
         return value is self._holder or value is getattr(self._holder, "__dict__", node)
 
     def _is_other(self, owner: ast.AST) -> bool:

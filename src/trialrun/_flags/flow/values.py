@@ -57,31 +57,36 @@ class ValueFlow(ABC):
 
     @abstractmethod
     def call(self, node: ast.Call) -> Carrier | None:
-        """Of anything but the settings' own methods and the functions that copy them."""
+        """Follow a call of anything but the settings' own methods and what copies them."""
 
     @abstractmethod
     def visit(self, definition: Definition) -> None:
-        """It is named, and so may run."""
+        """Follow a function or a class that is only named, since it may run."""
 
     def use(self, carrier: Carrier | None, weight: Weight = Weight.USED) -> None:
         if carrier is not None:
             self.readings.append(ValueRead(carrier.keys, tuple(carrier.replacements), weight))
 
     def consume(self, nodes: Iterable[ast.AST], weight: Weight = Weight.USED) -> None:
-        is_result = False
+        is_result = False  # the node follows a text such as "loss:"
         for node in nodes:
-            parts = worded_parts(node) if weight is Weight.SHOWN else None
+            parts = None
+            if weight is Weight.SHOWN:
+                parts = worded_parts(node)
+            own_weight = Weight.USED if is_result else weight
             if parts is not None and not is_result:
                 self.consume(parts, weight)
             elif weight is Weight.SHOWN and isinstance(node, ast.Name):
                 for carrier in (self._variable(node.id), *self.scope.carriers(f"{node.id}.")):
-                    self.use(carrier, Weight.USED if is_result else weight)
+                    self.use(carrier, own_weight)
             else:
-                self.use(self.value(node), Weight.USED if is_result else weight)
+                self.use(self.value(node), own_weight)
             is_result = names_a_result(node)
 
-    def value(self, node: ast.AST) -> Carrier | None:
+    def value(self, node: ast.AST | None) -> Carrier | None:
         """What `node` carries. All else that it reads is noted as used."""
+        if node is None:
+            return None
         carrier = self._value(node)
         if carrier is not None and carrier.keys in self.leaves:
             self.followed.add((self.scope.path, *position(node)))
@@ -134,16 +139,22 @@ class ValueFlow(ABC):
     def _member(self, node: ast.Attribute | ast.Subscript) -> Carrier | None:
         name = variable_name(node)
         self.reads_back |= name in ("wandb.config", "run.config")
-        if found := self._variable(name):
+        found = self._variable(name)
+        if found is not None:
             return found
         if name and variable_name(node.value) in self.scope.own_dicts:
             return None
+        key = key_of(node)
         if isinstance(node.value, ast.Call) and last_name(node.value.func) == "parse_known_args":
-            return self.value(node.value) if key_of(node) == 0 else None
+            if key == 0:
+                return self.value(node.value)
+            return None
         owner = self.value(node.value)
         if isinstance(node, ast.Subscript):
             self.consume([node.slice])
-        return owner if key_of(node) == "__dict__" else self._part(owner, key_of(node))
+        if key == "__dict__":
+            return owner
+        return self._part(owner, key)
 
     def _part(self, owner: Carrier | None, key: Any) -> Carrier | None:
         if owner is None:
@@ -164,29 +175,40 @@ class ValueFlow(ABC):
             return None
         if called in ("vars", "float", "int") and len(arguments) == 1:
             return self.value(arguments[0])
-        if fallback := self._fallback(node):
+        fallback = self._fallback(node)
+        if fallback is not None:
             return fallback
-        if called in ("getattr", "setattr") and arguments[1:]:
-            owner, arguments = self.value(arguments[0]), arguments[1:]
-            self.consume(arguments[:1])
-            if called == "setattr" and arguments[1:]:
-                return self.store(owner, constant_key(arguments[0]), arguments[1])
-            self.consume(arguments[1:])
-            return self._part(owner, constant_key(arguments[0]))
-        entries = [(ast.Constant(k.arg) if k.arg else None, k.value) for k in node.keywords]
-        parts: list[tuple[Any, ast.expr]] = [*((None, each) for each in arguments), *entries]
+        if called in ("getattr", "setattr") and len(arguments) > 1:
+            holder, key, *rest = arguments
+            owner = self.value(holder)
+            self.consume([key])
+            if called == "setattr" and rest:
+                self.store(owner, constant_key(key), rest[0])
+                return None
+            self.consume(rest)
+            return self._part(owner, constant_key(key))
+        parts: list[tuple[Any, ast.expr]] = [(None, each) for each in arguments]
+        for keyword in node.keywords:
+            name = ast.Constant(keyword.arg) if keyword.arg else None
+            parts.append((name, keyword.value))
         if owner is not None:
             return self._method(owner, called, node, parts)
-        if instance := self._settings_at(node.func):  # of a class of settings
-            return self._update(instance.copy(), parts)
-        return self._merge(node, parts) if _COPYING.fullmatch(called) else self.call(node)
+        settings_class = self._settings_at(node.func)
+        if settings_class is not None:
+            return self._update(settings_class.copy(), parts)
+        if _COPYING.fullmatch(called):
+            return self._merge(node, parts)
+        return self.call(node)
 
     def _fallback(self, node: ast.Call) -> Carrier | None:
         """As in `best.get("lr", args.lr)`, where a flag counts only if the key is missing."""
         count = _ARGUMENTS_WITH_FALLBACK.get(last_name(node.func))
         if len(node.args) != count or node.keywords or constant_key(node.args[-2]) is None:
             return None
-        source = node.args[0] if count == 3 else getattr(node.func, "value", node.func)
+        if last_name(node.func) == "getattr":
+            source = node.args[0]
+        else:
+            source = getattr(node.func, "value", node.func)
         flag = self._part_at(node.args[-1])
         if flag is None or flag.keys not in self.leaves or self._part_at(source):
             return None
@@ -196,14 +218,18 @@ class ValueFlow(ABC):
 
     def _settings_at(self, node: ast.AST | None) -> Carrier | None:
         found = self._part_at(node)
-        return None if found is None or found.keys in self.leaves else found
+        if found is None or found.keys in self.leaves:
+            return None
+        return found
 
     def _part_at(self, node: ast.AST | None) -> Carrier | None:
-        """Only of an expression that can be looked at without using anything."""
+        """What a name, an attribute or an item carries. Unlike `value`, it notes no use."""
+        if node is None:
+            return None
         if isinstance(node, ast.Call) and last_name(node.func) == "vars" and node.args:
             return self._part_at(node.args[0])
-        found = self.scope.find(variable_name(node)) if node else None
-        if node is not None and isinstance(found, Carrier):
+        found = self.scope.find(variable_name(node))
+        if isinstance(found, Carrier):
             found = found._replace(variable=(variable_name(node), found.keys))
         elif isinstance(node, ast.Attribute | ast.Subscript):
             found = self._settings_at(node.value)
@@ -244,16 +270,17 @@ class ValueFlow(ABC):
             if key is None and isinstance(part, ast.Dict):
                 self._update(owner, list(zip(part.keys, part.values, strict=True)))
             else:
-                self.consume([key] if key else [])
+                if key is not None:
+                    self.consume([key])
                 self.store(owner, constant_key(key), part)
         return owner
 
-    def store(self, owner: Carrier | None, key: Any, node: ast.expr | None) -> Carrier | None:
+    def store(self, owner: Carrier | None, key: Any, node: ast.expr | None) -> None:
         """`owner[key]` becomes `node`. `None` stands for a key or a value that is not known."""
         start = len(self.readings)
-        self.use(self.value(node) if node else None)
+        self.use(self.value(node))
         if owner is None:
-            return None
+            return
         keys = owner.keys if key is None else (*owner.keys, key)
         if owner.keys in self.leaves:  # an item of a list
             self.use(owner)
@@ -261,7 +288,6 @@ class ValueFlow(ABC):
             owner.replacements.append(self.replacement(keys, node, owner.is_watched))
             if owner.variable is not None:
                 self.show_in(owner, *owner.variable)
-        return None
 
     def reads_since(self, start: int, keys: Keys) -> bool:
         """Whether the new value is computed from the old."""
@@ -271,7 +297,8 @@ class ValueFlow(ABC):
     def replacement(
         self, keys: Keys, node: ast.expr | None, is_watched: bool, is_optional: bool = False
     ) -> Replacement:
-        scope, known = self.scope, []
+        scope = self.scope
+        known = []
         with suppress(ValueError):
             if node is not None and keys in self.leaves:
                 known = [to_jsonable(literal(node))]
@@ -279,7 +306,7 @@ class ValueFlow(ABC):
         new = Replacement(keys, f"{scope.path.name} line {statement.lineno}", known)
         branches = (each for each in scope.open_statements if not is_main_guard(each))
         in_branch = scope.may_have_left or any(isinstance(each, ast.If) for each in branches)
-        if not (in_branch or is_optional):  # so each call of its function is alike
+        if not (in_branch or is_optional):  # so every call of its function shares one replacement
             new = self._certain.setdefault((statement, keys), new)
         elif self.in_loop and keys in self.leaves:  # other rounds may keep the value
             self.use(Carrier(keys, []))

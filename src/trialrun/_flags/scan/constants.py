@@ -53,9 +53,11 @@ def is_main_guard(node: ast.AST) -> bool:
 def find_constants(tree: ast.Module) -> tuple[dict[str, Constant], set[str]]:
     """The constants that are flags, and the names that are excluded because they are reassigned."""
     bound, updated = bindings(tree)
-    constants, rebound = {}, set()
+    constants = {}
+    rebound = set()
     for name, node, annotation in assignments(tree.body):
-        if not (constant := as_constant((name,), node, annotation)):
+        constant = as_constant((name,), node, annotation)
+        if constant is None:
             continue
         value = constant.flag.default
         # With `lr *= 0.5` the first value is a setting; `total += x` from zero is a counter.
@@ -97,7 +99,9 @@ def _is_setting(value: Any) -> bool:
 
 def _annotated(name: str, value: Any, annotation: ast.expr | None) -> Flag:
     flag = Flag.like(name, value, "constant")
-    words = ast.unparse(annotation).lower() if annotation else ""
+    if annotation is None:
+        return flag
+    words = ast.unparse(annotation).lower()
     for mark in "[]|,.'":
         words = words.replace(mark, " ")
     kinds = [_KINDS[word] for word in words.replace("tuple", "list").split() if word in _KINDS]
@@ -105,8 +109,11 @@ def _annotated(name: str, value: Any, annotation: ast.expr | None) -> Flag:
         return flag
     flag = flag._replace(untyped=False)
     if kinds[0] == "list":
-        return flag._replace(kind="list", item=kinds[1] if kinds[1:] else flag.item)
-    return flag._replace(kind="float" if "float" in kinds else kinds[0])
+        item = kinds[1] if len(kinds) > 1 else flag.item
+        return flag._replace(kind="list", item=item)
+    if "float" in kinds:
+        return flag._replace(kind="float")
+    return flag._replace(kind=kinds[0])
 
 
 def assignments(body: list[ast.stmt]) -> Iterator[tuple[str, ast.expr, ast.expr | None]]:

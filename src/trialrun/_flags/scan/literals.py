@@ -34,20 +34,31 @@ def find_literals(
     constants, rebound = find_constants(tree)
     imported: dict[str, Constant] = {}
     modules: dict[Path, ast.Module] = {}
-    for name, level, member, variable in _imports(tree) if folders else ():
+    imports = _imports(tree) if folders else ()
+    for name, level, member, variable in imports:
+        if not _SETTINGS_MODULE.search(name):
+            continue
         places = search_path(folders)
         if level:
             places = [folders[0], *folders[0].parents][level - 1 : level]
-        path = find_module(name, places) if _SETTINGS_MODULE.search(name) else None
-        if path is None or not (module := modules.get(path) or parse(path)):
+        path = find_module(name, places)
+        if path is None:
+            continue
+        module = modules.get(path) or parse(path)
+        if module is None:
             continue
         modules[path] = module
         own = ast.Module([each for each in module.body if not is_main_guard(each)], [])
-        for each in (find_constants(own)[0] | find_settings(own, [tree])).values():
-            if member in (None, "*", each.keys[0]):
-                keys = (*variable, *each.keys[member not in (None, "*") :])
-                flag = each.flag._replace(name=dotted(keys), aliases=())
-                imported[flag.name] = each._replace(flag=flag, keys=keys)
+        own_constants, _ = find_constants(own)
+        for each in (own_constants | find_settings(own, [tree])).values():
+            if member in (None, "*"):
+                keys = (*variable, *each.keys)
+            elif member == each.keys[0]:
+                keys = (*variable, *each.keys[1:])
+            else:
+                continue
+            flag = each.flag._replace(name=dotted(keys), aliases=())
+            imported[flag.name] = each._replace(flag=flag, keys=keys)
     return Literals(imported | constants | find_settings(tree), rebound, modules)
 
 
@@ -66,9 +77,10 @@ def _imports(tree: ast.Module) -> Iterator[_Import]:
         elif isinstance(node, ast.ImportFrom):
             for alias in node.names:
                 variable = [] if alias.name == "*" else [alias.asname or alias.name]
+                submodule = alias.name
                 if node.module:
                     yield _Import(node.module, node.level, alias.name, variable)
-                submodule = ".".join(filter(None, (node.module, alias.name)))
+                    submodule = f"{node.module}.{alias.name}"
                 yield _Import(submodule, node.level, None, variable)
 
 
@@ -80,10 +92,11 @@ def with_values(source: bytes, values: Mapping[ast.expr, Any]) -> bytes:
 
 
 def write_values(code: str, values: Mapping[ast.expr, Any], first_line: int = 1) -> str:
-    """Every line keeps its number."""
+    """The code with a new value at each of these nodes. Every line keeps its number."""
     lines = code.encode().split(b"\n")  # a node's offsets count bytes
     for node in sorted(values, key=lambda node: (node.lineno, node.col_offset), reverse=True):
-        first, last = node.lineno - first_line, (node.end_lineno or node.lineno) - first_line
+        first = node.lineno - first_line
+        last = (node.end_lineno or node.lineno) - first_line
         text = ast.unparse(_node_for(values[node], node)).encode()
         if last > first:
             text = b"(" + text + b"\n" * (last - first) + b")"
@@ -95,7 +108,9 @@ def write_values(code: str, values: Mapping[ast.expr, Any], first_line: int = 1)
 def _node_for(value: Any, old: ast.expr) -> ast.expr:
     if isinstance(value, list):
         items = [_node_for(item, old) for item in value]
-        return (ast.Tuple if isinstance(old, ast.Tuple) else ast.List)(items, ast.Load())
+        if isinstance(old, ast.Tuple):
+            return ast.Tuple(items, ast.Load())
+        return ast.List(items, ast.Load())
     if isinstance(value, dict):
         keys: list[ast.expr | None] = [_node_for(key, old) for key in value]
         return ast.Dict(keys, [_node_for(each, old) for each in value.values()])

@@ -13,7 +13,8 @@ _SETTERS = ("update", "setdefaults")
 class ConfigUses:
     def __init__(self, tree: ast.Module, library: str) -> None:
         self._nodes = list(ast.walk(tree))
-        self._runs, self._aliases = {library, f"{library}.run"}, set[str]()
+        self._runs = {library, f"{library}.run"}
+        self._aliases: set[str] = set()
         for node in self._nodes:
             match node:
                 case ast.Assign([target], ast.Call(called)) | ast.withitem(

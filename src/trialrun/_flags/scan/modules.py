@@ -81,9 +81,11 @@ def imported_files(tree: ast.AST, path: Path, folders: list[Path]) -> Iterator[P
     for node in ast.walk(tree):
         if not isinstance(node, ast.Import | ast.ImportFrom):
             continue
-        names, places = [alias.name for alias in node.names], folders
+        names = [alias.name for alias in node.names]
+        places = folders
         if isinstance(node, ast.ImportFrom):
-            names = [f"{node.module}.{name}" if node.module else name for name in names]
+            if node.module:
+                names = [f"{node.module}.{name}" for name in names]
             if node.level:
                 places = list(path.parents[node.level - 1 : node.level])
         for name in names:

@@ -16,11 +16,13 @@ class Overwrite(NamedTuple):
 
 def overwrite_in(text: str, key: str) -> Overwrite | None:
     """As in `cfg$lr <- 0.1`, `cfg["optim"]["lr"] = 0.1` or `lr=0.1`. The last one counts."""
-    word, lines = re.escape(key), text.splitlines()
+    word = re.escape(key)
+    lines = text.splitlines()
     target = rf"""(\s*)(?:(\w+)[$.\[][\w$.\[\]:"']*?)?\b{word}["'\]]*\s*(?:=(?!=)|<-)"""
     setting = re.compile(rf"{target}\s*({_LITERAL})L?\s*;?\s*(?:#.*|//.*)?")
     for at in reversed(range(len(lines))):
-        if found := setting.fullmatch(lines[at]):
+        found = setting.fullmatch(lines[at])
+        if found:
             indent, owner, literal = found.groups()
             is_final = not any(re.match(target, line) for line in lines[at + 1 :])
             is_certain = owner and is_final and _is_fresh(lines, at, indent, owner, word)
@@ -44,7 +46,9 @@ def _loads(line: str) -> bool:
 
 
 def _value(text: str) -> Any:
+    if text.isalpha():
+        text = text.capitalize()  # `true` and `TRUE` are Python's `True`
     try:
-        return ast.literal_eval(text.capitalize() if text.isalpha() else text)
+        return ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return text

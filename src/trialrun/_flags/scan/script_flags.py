@@ -59,8 +59,10 @@ class ScriptFlags:
         known = self.flags.get(canonical(flag.name))
         if known is not None and known.origin == flag.origin:  # two branches: either may run
             kind = flag.kind if flag.kind == known.kind else "any"
-            both = known.choices + flag.choices if known.choices and flag.choices else ()
-            flag = known._replace(kind=kind, choices=tuple(dict.fromkeys(both)))
+            choices: tuple[Any, ...] = ()
+            if known.choices and flag.choices:
+                choices = tuple(dict.fromkeys(known.choices + flag.choices))
+            flag = known._replace(kind=kind, choices=choices)
         self.flags[canonical(flag.name)] = flag
 
     def flag(self, name: str) -> Flag:
@@ -73,13 +75,15 @@ class ScriptFlags:
         return any(name in flag.switches or name in flag.aliases for flag in self.flags.values())
 
     def add_files(self, files: Iterable[ConfigFile]) -> None:
-        for flag in (flag for file in files for flag in file.flags()):
-            self.add_setting(flag)
+        for file in files:
+            for flag in file.flags():
+                self.add_setting(flag)
 
     def add_setting(self, flag: Flag) -> None:
-        """A parser's flag of the same name stays. That of each of two files is `STEM.NAME` too."""
+        """Add it unless its name is taken. Where two files differ, each also gets `STEM.NAME`."""
         known = self.flags.setdefault(canonical(flag.name), flag)
-        if len(set(file_names([known.origin, flag.origin]))) == 2 and known.default != flag.default:
+        in_two_files = len(set(file_names([known.origin, flag.origin]))) == 2
+        if in_two_files and known.default != flag.default:
             for each in known, flag:
                 name = f"{Path(each.origin).stem}.{each.name}"
                 self.flags.setdefault(canonical(name), each._replace(name=name))
@@ -117,7 +121,8 @@ class ScriptFlags:
         hint = suggest(name, [flag.name for flag in self.flags.values()], "flags")
         if name in self.rebound:
             hint = f"The script assigns {name} more than once, so it is no constant. {hint}"
-        if files := [f.path for f in self.unlisted_files() if name in map(canonical, f.values)]:
+        files = [file.path for file in self.unlisted_files() if name in map(canonical, file.values)]
+        if files:
             hint = f"It is a setting in {files[0]}: add --config-file {files[0]}."
         elif given is not None and given.role == "default":
             hint += " To go without the flags file, add --flags none."
@@ -125,7 +130,9 @@ class ScriptFlags:
             hint += f" {self.remedy}"
         elif not self.flags:
             hint += " Arguments after `--` reach the script as they are."
-        shown = "" if given is None else f" (given {format_value(given.value)[:60]!r})"
+        shown = ""
+        if given is not None:
+            shown = f" (given {format_value(given.value)[:60]!r})"
         return FlagError(f"{self.script} takes no flag {name!r}{shown} from {source}. {hint}")
 
     def unlisted_files(self) -> list[ConfigFile]:
@@ -144,7 +151,8 @@ def read_script_flags(
     others: Iterable[Library] = (),
 ) -> ScriptFlags:
     """`others` are the libraries whose integrations come from other packages."""
-    found, folders = ScriptFlags(label), [script.parent, *roots]
+    found = ScriptFlags(label)
+    folders = [script.parent, *roots]
     libraries = (*LIBRARIES, *others)
     trees = project_modules(script, folders)
     found.dynamic = None in trees.values()
@@ -165,14 +173,17 @@ def read_script_flags(
                 reached.discard(library.name)
             if library.replaces and any(re.search(library.parser_calls, x) for x in found.calls):
                 reached.difference_update(library.replaces)
-        found.parser_reached, found.later = "" in reached, reached - {""}
+        found.parser_reached = "" in reached
+        found.later = reached - {""}
     return found
 
 
 def _dotted(node: ast.expr) -> str:
     if isinstance(node, ast.Attribute):
         return f"{_dotted(node.value)}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else ""
+    if isinstance(node, ast.Name):
+        return node.id
+    return ""
 
 
 def _add_late_keys(found: ScriptFlags, trees: Iterable[ast.Module], library: str) -> bool:
@@ -213,27 +224,37 @@ class _Scanner:
         self.config_calls = {
             x.name: re.compile(x.config_calls) for x in libraries if x.config_calls
         }
-        self.found, self.path, self.known = found, path, known
+        self.found = found
+        self.path = path
+        self.known = known
         self.nodes = list(ast.walk(tree))
 
     def scan(self) -> dict[ast.AST, str]:
         """Returns the library of each call that declares flags as it runs; "" for a parser."""
-        imported, found, sources = self._imported_names(), self.found, dict[ast.AST, str]()
+        found = self.found
+        imported = self._imported_names()
+        sources: dict[ast.AST, str] = {}
         calls = [node for node in self.nodes if isinstance(node, ast.Call)]
         for call in sorted(calls, key=lambda call: (call.lineno, call.col_offset)):
-            receiver, _, method = _dotted(call.func).rpartition(".")
-            first, dot, rest = _dotted(call.func).partition(".")
-            found.calls.add(called := imported.get(first, first) + dot + rest)
+            written = _dotted(call.func)
+            receiver, _, method = written.rpartition(".")
+            first, dot, rest = written.partition(".")
+            called = imported.get(first, first) + dot + rest
+            found.calls.add(called)
             if called == "trialrun.flags":
                 self._flags(call)
             elif method in BUILDERS and isinstance(call.func, ast.Attribute):
                 self._hp(call, receiver, method)
             elif method == "name_scope" and receiver.endswith("hp"):
                 found.dynamic = True
-            elif any(map(self.parser_calls.search, (called, first + dot + rest))):
+            elif self.parser_calls.search(called) or self.parser_calls.search(written):
                 sources[call] = ""
-                found.parser = max(found.parser, "partial" if "parse_known" in called else "whole")
-                found.parses += method.startswith("parse_")
+                if "parse_known" not in called:
+                    found.parser = "whole"
+                elif not found.parser:
+                    found.parser = "partial"
+                if method.startswith("parse_"):
+                    found.parses += 1
             elif method == "add_argument":
                 words = (each.value for each in call.args if isinstance(each, ast.Constant))
                 found.options |= {option_name(str(word)) for word in words}
@@ -267,22 +288,28 @@ class _Scanner:
                 value = to_jsonable(literal(keyword.value, self.known))
                 declared = {keyword.arg: value} if keyword.arg else dict(value)
             except (ValueError, TypeError):
-                declared = {keyword.arg: None} if keyword.arg else {}
-                self.found.dynamic |= not keyword.arg
+                if not keyword.arg:  # as in `**settings`
+                    self.found.dynamic = True
+                    continue
+                declared = {keyword.arg: None}
             for name, default in declared.items():
                 self.found.add(Flag.like(name, default))
 
     def _hp(self, call: ast.Call, receiver: str, method: str) -> None:
         options = {each.arg or "**": each.value for each in call.keywords}
-        name, *args = [options.pop("name", None), *call.args][bool(call.args) :]
+        name = options.pop("name", None)
+        args = call.args[1:]
+        if call.args:
+            name = call.args[0]
         if isinstance(name, ast.Constant) and isinstance(name.value, str):
             self.found.add(self._hp_flag(call, method, name.value, args, options))
         elif isinstance(name, ast.JoinedStr):
-            parts = (
-                re.escape(canonical(str(part.value))) if isinstance(part, ast.Constant) else ".*"
-                for part in name.values
-            )
-            pattern = "".join(parts)
+            pattern = ""
+            for part in name.values:
+                if isinstance(part, ast.Constant):
+                    pattern += re.escape(canonical(str(part.value)))
+                else:
+                    pattern += ".*"
             self.found.dynamic |= not pattern.replace(".*", "").strip("_")
             if not self.found.dynamic:
                 self.found.patterns.append(pattern)
@@ -297,7 +324,11 @@ class _Scanner:
     ) -> Flag:
         try:
             values = [literal(arg, self.known) for arg in args]
-            named = {k: literal(v, self.known) for k, v in options.items() if k[:7] != "parent_"}
+            named = {
+                key: literal(value, self.known)
+                for key, value in options.items()
+                if not key.startswith("parent_")
+            }
             return hp_flag(method, name, *values, **named)
         except UsageError as error:
             nodes = (n for arg in (*args, *options.values()) for n in ast.walk(arg))

@@ -35,17 +35,22 @@ def find_settings(tree: ast.Module, users: Sequence[ast.Module] = ()) -> dict[st
         root = next((n for n, value in tops if [value] == calls), name)
         aliases[root] = name
         entries += _of_class(classes[name], root, calls, classes, nodes)
-    bound, state = bindings(tree)[0], set(_stored_in_loops(nodes))
+    bound, _ = bindings(tree)
+    state = set(_stored_in_loops(nodes))
     roots = [keys[0] for keys, _, _ in entries]
     found = {}
     for keys, value, annotation in entries:
         root = keys[0]
         if bound[root] > 1 or roots.count(root) > MOST_SETTINGS or {keys, keys[:-1]} & state:
             continue
-        if constant := as_constant(keys, value, annotation):
-            others = [dotted((aliases[root], *keys[1:]))] if aliases.get(root, root) != root else []
-            flag = constant.flag._replace(aliases=tuple(others))
-            found[flag.name] = constant._replace(flag=flag)
+        constant = as_constant(keys, value, annotation)
+        if constant is None:
+            continue
+        flag = constant.flag
+        class_name = aliases.get(root, root)
+        if class_name != root:
+            flag = flag._replace(aliases=(dotted((class_name, *keys[1:])),))
+        found[flag.name] = constant._replace(flag=flag)
     return found
 
 
@@ -66,10 +71,13 @@ def _of_value(node: ast.expr, keys: Keys, classes: Iterable[str]) -> Iterator[_E
         yield keys, node, None
     # What comes before `**others` may be replaced by them.
     start = max((at + 1 for at, (key, _) in enumerate(pairs) if key is None), default=0)
-    if all(isinstance(key, str) and re.fullmatch(r"[\w-]+", key) for key, _ in pairs[start:]):
-        for key, value in pairs[start if isinstance(node, ast.Dict) else 0 :]:
-            if key is not None:
-                yield from _of_value(value, (*keys, key), classes)
+    if not all(isinstance(key, str) and re.fullmatch(r"[\w-]+", key) for key, _ in pairs[start:]):
+        return
+    if isinstance(node, ast.Dict):  # in a call, a keyword cannot be given twice
+        pairs = pairs[start:]
+    for key, value in pairs:
+        if key is not None:
+            yield from _of_value(value, (*keys, key), classes)
 
 
 def _of_class(
@@ -93,9 +101,13 @@ def _of_class(
         return
     replaced |= {keys[0] for heir in heirs for keys, _, _ in _attributes(heir)}
     for keys, value, annotation in _attributes(node):
-        if keys[0] not in replaced:
-            found = list(_of_value(value, (root, *keys), classes))
-            yield from ((k, v, annotation if v is value else None) for k, v, _ in found)
+        if keys[0] in replaced:
+            continue
+        for inner_keys, inner, _ in _of_value(value, (root, *keys), classes):
+            if inner is value:
+                yield inner_keys, inner, annotation
+            else:
+                yield inner_keys, inner, None
 
 
 def _holds_settings(node: ast.ClassDef, classes: dict[str, ast.ClassDef]) -> bool:
@@ -113,9 +125,10 @@ def _attributes(node: ast.ClassDef) -> Iterator[_Entry]:
     found: dict[str, _Entry] = {}
     for name, value, annotation in assignments(node.body):
         if isinstance(value, ast.Call) and last_name(value.func).lower() == "field":
-            defaults = (each.value for each in value.keywords if str(each.arg)[:7] == "default")
+            defaults = (k.value for k in value.keywords if str(k.arg).startswith("default"))
             value = next(defaults, value)
-            value = value.body if isinstance(value, ast.Lambda) else value
+            if isinstance(value, ast.Lambda):
+                value = value.body
         found[name] = (name,), value, annotation
     for method in node.body:
         if isinstance(method, ast.FunctionDef) and method.name == "__init__":
@@ -126,7 +139,8 @@ def _attributes(node: ast.ClassDef) -> Iterator[_Entry]:
     yield from found.values()
     for inner in node.body:
         if isinstance(inner, ast.ClassDef) and not inner.bases:
-            yield from (((inner.name, *keys), v, a) for keys, v, a in _attributes(inner))
+            for keys, value, annotation in _attributes(inner):
+                yield (inner.name, *keys), value, annotation
 
 
 def _stored_in_loops(nodes: list[ast.AST]) -> Iterator[Keys]:
@@ -134,9 +148,14 @@ def _stored_in_loops(nodes: list[ast.AST]) -> Iterator[Keys]:
     for loop in (node for node in nodes if isinstance(node, _LOOPS)):
         for node in ast.walk(loop):
             if isinstance(node, ast.Assign):
-                yield from (k for k in map(_keys_of, node.targets) if k[1:] and None not in k)
-            elif isinstance(node, ast.AugAssign) and None in (keys := _keys_of(node.target)):
-                yield keys[: keys.index(None)]
+                for target in node.targets:
+                    keys = _keys_of(target)
+                    if len(keys) > 1 and None not in keys:
+                        yield keys
+            elif isinstance(node, ast.AugAssign):
+                keys = _keys_of(node.target)
+                if None in keys:
+                    yield keys[: keys.index(None)]
 
 
 def _keys_of(node: ast.expr) -> Keys:

@@ -8,7 +8,7 @@ STATEMENT = "trialrun.statement"
 
 
 def add_checks(block: list[ast.stmt]) -> None:
-    """After each statement that runs once, outside definitions."""
+    """Add a check after each statement that runs once, outside definitions."""
     checked: list[ast.stmt] = []
     for statement in block:
         checked.append(statement)
