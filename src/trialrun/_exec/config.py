@@ -36,13 +36,17 @@ class ExecConfig:
         exclude: str | Iterable[str] = (),
         max_files_size: int | str | None = None,
     ) -> None:
-        self.gpus, self.ray, self.cold, self.in_place = gpus, ray, cold, in_place
+        self.gpus = gpus
+        self.ray = ray
+        self.cold = cold
+        self.in_place = in_place
         self.workers: int | None = read_count("workers", workers)
         self.ranks: int | None = read_count("ranks", ranks)
         self.gpus_per_trial = _read_share("gpus_per_trial", gpus_per_trial)
         self.cpus_per_trial = _read_share("cpus_per_trial", cpus_per_trial)
         self.timeout = read_duration("trial_timeout", trial_timeout)
-        self.share, self.tensorboard = listed(share), listed(tensorboard)
+        self.share = listed(share)
+        self.tensorboard = listed(tensorboard)
         self.patterns = read_patterns(dict(metrics or {}))
         limit = read_size(max_files_size) if max_files_size else None
         self.files = FileRules(files, listed(exclude), limit)
@@ -60,9 +64,14 @@ class ExecConfig:
     def for_rerun(self) -> dict[str, Any]:
         """The arguments that a record keeps, so that a rerun records the same."""
         metrics = {name: each.pattern for name, each in self.patterns.items()}
-        kept = {"metrics": metrics, "ranks": self.ranks, "share": self.share}
-        kept |= {"tensorboard": self.tensorboard, "exclude": self.files.exclude}
-        kept |= {"max_files_size": self.files.limit}
+        kept = {
+            "metrics": metrics,
+            "ranks": self.ranks,
+            "share": self.share,
+            "tensorboard": self.tensorboard,
+            "exclude": self.files.exclude,
+            "max_files_size": self.files.limit,
+        }
         options: dict[str, Any] = {name: value for name, value in kept.items() if value}
         if not self.files.enabled:
             options["files"] = False
@@ -71,12 +80,16 @@ class ExecConfig:
 
 def listed(value: Any) -> tuple[str, ...]:
     """One text or path, or several."""
-    return tuple(map(str, [value] if isinstance(value, str | os.PathLike) else value or ()))
+    if isinstance(value, str | os.PathLike):
+        return (str(value),)
+    return tuple(str(each) for each in value or ())
 
 
 def _read_share(what: str, share: float | None) -> float | None:
-    if share is not None and not (is_number(share) and 0.01 <= share < 1e4):
+    if share is None:
+        return None
+    if not (is_number(share) and 0.01 <= share < 1e4):
         raise UsageError(f"{what} is a number from 0.01 up, got {share!r}.")
-    if share is not None and share > 1 and share != int(share):
+    if share > 1 and share != int(share):
         raise UsageError(f"{what} is a whole number, or a fraction of one; got {share!r}.")
     return share

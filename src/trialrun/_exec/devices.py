@@ -16,6 +16,8 @@ _THREADS = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
     *("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
 )
+# Without these, TensorFlow and JAX each take a GPU's whole memory.
+_SHARING = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 def thread_limits(workers: int, cpus: float | None) -> dict[str, str]:
@@ -28,7 +30,9 @@ def thread_limits(workers: int, cpus: float | None) -> dict[str, str]:
 
 
 def _visible_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def usable_cores(system: Path = Path("/")) -> float:
@@ -37,12 +41,15 @@ def usable_cores(system: Path = Path("/")) -> float:
     with suppress(OSError):
         for line in (system / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            files = ["cpu.max"]
+            if controllers:  # version 1 of cgroups
+                files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
             for group in (Path(path), *Path(path).parents):
                 folder = Path(f"{system}/sys/fs/cgroup/{controllers}/{group}")
                 with suppress(OSError, ValueError):  # "max" is no limit
                     quota, period = " ".join((folder / name).read_text() for name in files).split()
-                    cores = min(cores, int(quota) / int(period)) if int(quota) > 0 else cores
+                    if int(quota) > 0:
+                        cores = min(cores, int(quota) / int(period))
     return cores
 
 
@@ -50,7 +57,10 @@ def device_slots(gpus: Any, per_trial: float | None, workers: int | None) -> lis
     """Each worker's environment. A worker keeps its devices, so a crash frees them at once."""
     if gpus is None and per_trial is None:
         return [{}] * (workers or 1)
-    devices, share = _devices("all" if gpus is None else gpus), per_trial or 1
+    if gpus is None:
+        gpus = "all"
+    devices = _devices(gpus)
+    share = per_trial or 1
     if share > len(devices):
         raise UsageError(f"each trial asks for {share:g} GPUs, and there are {len(devices)}.")
     if share >= 1:
@@ -65,17 +75,18 @@ def device_slots(gpus: Any, per_trial: float | None, workers: int | None) -> lis
             f"the GPUs have room for {len(slots)} of the {workers} workers. For several trials on "
             "a device, give --gpus-per-trial 0.5."
         )
-    sharing = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    sharing = _SHARING if share < 1 else {}
     names = [name for name in VISIBLE if name in os.environ or name == VISIBLE[-1]]
-    return [dict.fromkeys(names, slot) | (sharing if share < 1 else {}) for slot in slots[:workers]]
+    return [dict.fromkeys(names, slot) | sharing for slot in slots[:workers]]
 
 
 def _devices(gpus: Any) -> list[str]:
     """The device ids for `gpus`. Numbers index the visible devices, as in the frameworks."""
     variable = next((name for name in VISIBLE if name in os.environ), VISIBLE[-1])
     listed = os.environ.get(variable)
-    words = (listed or "").replace(" ", "").split(",")
-    visible = None if listed is None else [word for word in words if word not in ("", "-1")]
+    visible = None
+    if listed is not None:
+        visible = [word for word in listed.replace(" ", "").split(",") if word not in ("", "-1")]
     if gpus == "all":
         devices = _installed() if visible is None else visible
         if not devices:
@@ -83,7 +94,9 @@ def _devices(gpus: Any) -> list[str]:
                 f"no GPU is visible. Check the driver and {variable}, or list their ids."
             )
         return devices
-    asked = gpus if isinstance(gpus, list | tuple | range) else str(gpus).split(",")
+    asked = gpus
+    if not isinstance(gpus, list | tuple | range):
+        asked = str(gpus).split(",")
     ids = [str(word).strip() for word in asked]
     sound = all(re.fullmatch(r"\d{1,4}|(GPU|MIG)-[\w/-]+", each) for each in ids)
     if not ids or not sound or len(set(ids)) < len(ids):
@@ -99,10 +112,9 @@ def _devices(gpus: Any) -> list[str]:
 
 def _installed() -> list[str]:
     if "ROCR_VISIBLE_DEVICES" in os.environ:
-        count = len(
-            [word for word in os.environ["ROCR_VISIBLE_DEVICES"].split(",") if word.strip()]
-        )
-        return list(map(str, range(count)))
-    if found := run_command(["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"], "."):
+        listed = [word for word in os.environ["ROCR_VISIBLE_DEVICES"].split(",") if word.strip()]
+        return [str(number) for number in range(len(listed))]
+    found = run_command(["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"], ".")
+    if found:
         return found.split()
     return re.findall(r"(?m)^card(\d+),", run_command(["rocm-smi", "--showid", "--csv"], "."))

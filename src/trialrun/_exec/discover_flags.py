@@ -53,7 +53,8 @@ _TRACKERS = tuple(library.connects_in for library in LIBRARIES if library.connec
 
 class _FlagCollector(JobServer):
     def __init__(self, spec: JobSpec, found: ScriptFlags) -> None:
-        self._spec, self._found = spec, found
+        self._spec = spec
+        self._found = found
         self.has_parsed = not found.parser_reached
 
     def job_spec(self) -> JobSpec:
@@ -62,14 +63,23 @@ class _FlagCollector(JobServer):
     def add_flags(self, flags: list[Flag], final: bool) -> None:
         self.has_parsed = True
         for flag in flags:
-            known = self._found.flags.get(name := canonical(flag.name))
+            name = canonical(flag.name)
+            known = self._found.flags.get(name)
             if known is not None and known.origin == flag.origin and known.in_sub_command:
                 self._found.flags[name] = known._replace(help="")  # several sub-commands share it
-            (self._found.add_setting if flag.in_config else self._found.add)(flag)
-        self._found.probed = self._found.probed or final
+            _add_flag(self._found, flag)
+        if final:
+            self._found.probed = True
 
     def end(self, outcome: Outcome) -> None:
         self._found.failure = outcome.error or ""
+
+
+def _add_flag(found: ScriptFlags, flag: Flag) -> None:
+    if flag.in_config:
+        found.add_setting(flag)
+    else:
+        found.add(flag)
 
 
 def discover_flags(
@@ -86,13 +96,16 @@ def discover_flags(
     name is unknown, the script is probed again with the given values, and with each choice.
     With `lists_all` it is probed once, with the given values, for all the flags that they bring.
     """
-    if not ((found := script.flags) and (found.parser_reached or found.later)):
+    found = script.flags
+    if found is None or not (found.parser_reached or found.later):
         return
     if script.kind != "script":
         return
     if lists_all:
-        return _probe(script, found, runs, starter, given)
-    found.wanted = names = {*given, *searched}
+        _probe(script, found, runs, starter, given)
+        return
+    names = {*given, *searched}
+    found.wanted = names
     _probe(script, found, runs, starter, {})
     choices = [
         {name: each}
@@ -113,7 +126,8 @@ def _probe(
 ) -> None:
     def stop_at_a_curve(reading: Reading) -> None:
         if reading.epoch is not None or (reading.step or 0) > 2:
-            found.probed = found.probed or server.has_parsed
+            if server.has_parsed:
+                found.probed = True
             process.send(signal.SIGKILL)
 
     def tick() -> None:
@@ -121,7 +135,8 @@ def _probe(
             process.send(signal.SIGKILL)
 
     deadline = time.monotonic() + TIME_LIMIT
-    lines, printed = LineBuffer(), PrintedMetrics(stop_at_a_curve, {}, ())
+    lines = LineBuffer()
+    printed = PrintedMetrics(stop_at_a_curve, {}, ())
     project = Project(script.folders, runs, {}, words=" ".join(script.arguments))
     project.budget = CopyBudget(entries=5_000, bytes=256 * 2**20)  # it stops before it trains
     isolation = Isolation(project, starter)
@@ -141,16 +156,18 @@ def _probe(
 def discover_here(spec: JobSpec, script: Target, channel: Channel) -> NoReturn:
     """In the script's process: run until its flags are declared, send them, and exit."""
     assert isinstance(script, ScriptTarget) and script.flags
-    found, patches = script.flags, Patches()
+    found = script.flags
+    patches = Patches()
     resolver = Resolver(lambda: spec.probe or {}, TrialClient(), lambda **fields: None)
 
     class FlagSender(ParserBridge):
         def register(self, flags: Iterable[Flag], final: bool) -> None:
-            super().register(flags := list(flags), final)
+            flags = list(flags)
+            super().register(flags, final)
             if self.files and not self.is_parsing:
                 flags += [flag for file in self.files.unopened.values() for flag in file.flags()]
             for flag in flags:
-                (found.add_setting if flag.in_config else found.add)(flag)
+                _add_flag(found, flag)
             is_enough = bool(found.wanted) and all(map(found.accepts, found.wanted))
             final = self.has_parsed and (is_enough or not self.awaited)
             channel.call(None, JobServer.add_flags, [flag.portable() for flag in flags], final)
@@ -164,7 +181,8 @@ def discover_here(spec: JobSpec, script: Target, channel: Channel) -> NoReturn:
         os._exit(0)
 
     def watch_calls(frame: Any, event: str, argument: Any) -> None:
-        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        code = frame.f_code
+        module = str(frame.f_globals.get("__name__"))
         if code.co_name in _TRAINS and is_installed(code.co_filename):
             end()
         if code.co_name in ("log", "start") and module.startswith("trialrun."):
@@ -174,7 +192,8 @@ def discover_here(spec: JobSpec, script: Target, channel: Channel) -> NoReturn:
 
     enter_folder(spec, patches)
     launches = reach_children(spec, resolver.has_values(), patches, leads=True)
-    connect(script, patches, bridge := FlagSender(resolver, found), launches)
+    bridge = FlagSender(resolver, found)
+    connect(script, patches, bridge, launches)
     sys.settrace(watch_calls)
     try:
         run_script(script, bridge, launches.edits)

@@ -24,6 +24,13 @@ class JobSpec(NamedTuple):
     is_trial: bool = False
     probe: Given | None = None  # if set, it runs with these flags only as far as its parser
 
+    @property
+    def tree(self) -> str:
+        """The root of the job's private folder; empty in the user's folder."""
+        if self.view is None:
+            return ""
+        return self.view.tree
+
 
 class ReaperSetup(NamedTuple):
     """What a reaper is sent before it starts its trial."""
@@ -63,15 +70,15 @@ class JobServer(RunServer):
 
 
 def run_spec_of(job: Job, folder: str, target: Target) -> RunSpec:
-    client, secrets = job.client, job.attempt.log.secrets.known
-    search = client.objective, client.searched, isinstance(target, FunctionTarget)
     return RunSpec(
         folder,
         job.attempt.number,
         dict(job.given()),
-        secrets,
-        *search,
+        job.attempt.log.secrets.known,
+        job.client.objective,
+        job.client.searched,
+        isinstance(target, FunctionTarget),
         job.attempt.log.earlier,
         is_command(target),
-        client.followed,
+        job.client.followed,
     )

@@ -17,8 +17,13 @@ from trialrun._store.files.made import UNKNOWN_FLAGS, Made, MadeList, is_bookkee
 
 
 def outputs_among(files: Iterable[Made], folder: Path) -> list[str]:
-    """Not a log that grows. In a data folder or outside the project, only what came of flags."""
-    top, found = str(top_of(folder)), []
+    """The outputs among a trial's files.
+
+    A log that only grows is none. In a data folder or outside the project, a file counts only if
+    it depends on flags.
+    """
+    top = str(top_of(folder))
+    found = []
     for made in files:
         if not made.replaces or is_a_cache(made.path):
             continue
@@ -29,7 +34,7 @@ def outputs_among(files: Iterable[Made], folder: Path) -> list[str]:
 
 
 def changed_outside(job: Job, folder: Path, since: int) -> list[str]:
-    """At the paths outside the project that the source mentions. Native code may have done it."""
+    """Changed files outside the project that the source mentions, as native code may write."""
     if job.snapshot is None:
         return []
     places = places_in(job.snapshot.source.files, " ".join(map(str, job.given().values())))
@@ -49,7 +54,8 @@ def keep_outside(
 
     The search is told of the files that no trial was seen to write, such as the `unclaimed`.
     """
-    attempt, top = job.attempt, str(top_of(folder))
+    attempt = job.attempt
+    top = str(top_of(folder))
     made = MadeList(attempt.dir).read()
     outside = outputs_among((made[path] for path in made if not is_within(path, top)), folder)
     unseen = [path for path in changed_outside(job, folder, since) if path not in made]

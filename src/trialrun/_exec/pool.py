@@ -48,7 +48,8 @@ class LocalWorker(ProcessWorker):
         warm = self._warm if attempt.number == 1 else None
         bookmark = Bookmark(attempt)
         while True:
-            with JobProcess(True, self._environment, warm.start if warm else None) as process:
+            starter = warm.start if warm else None
+            with JobProcess(True, self._environment, starter) as process:
                 outcome = self.supervise(process, job)
             is_mismatched = warm is not None and warm.take_mismatch(process.folder)
             if outcome.ending in (Ending.INTERRUPTED, Ending.PRUNED):
@@ -70,7 +71,9 @@ class LocalWorker(ProcessWorker):
 
 class WorkerPool:
     def __init__(self, target: Target, config: ExecConfig, cleanup: ExitStack) -> None:
-        self._target, self._config, self._cleanup = target, config, cleanup
+        self._target = target
+        self._config = config
+        self._cleanup = cleanup
         is_script = isinstance(target, ScriptTarget)
         self.in_process = not (is_script or config.needs_subprocess)
         self.is_private = config.ray is not None or (is_script and not config.in_place)
@@ -88,9 +91,14 @@ class WorkerPool:
         config = self._config
         if self.in_process or config.cold or config.ray is not None or config.ranks:
             return
-        tell = logger.info if verbose else lambda message: None
+
+        def tell(message: str) -> None:
+            if verbose:
+                logger.info(message)
+
         if sys.platform != "linux":
-            return tell("trials start cold: forking is safe only on Linux.")
+            tell("trials start cold: forking is safe only on Linux.")
+            return
         # In place, a trial cannot start over once it has written, and a function may import late.
         modules = preload.modules_for(self._target, in_functions=self.is_private)
         shared = {name: value for name, value in self._slots[0].items() if name not in VISIBLE}
@@ -108,7 +116,9 @@ class WorkerPool:
 
     def workers(self, snapshot: Snapshot, runs: Path, words: str) -> list[Worker]:
         """Create the workers. `words` is the given flag values, as text."""
-        target, config, enter = self._target, self._config, self._cleanup.enter_context
+        target = self._target
+        config = self._config
+        enter = self._cleanup.enter_context
         if isinstance(target, FunctionTarget):
             if self.in_process and callable(target.function):
                 enter(patched_libraries())

@@ -45,10 +45,13 @@ class ProcessWorker:
         starter: Starter | None = None,
     ) -> None:
         """With `isolation`, each job gets a private folder."""
-        self._target, self._config, self.isolation = target, config, isolation
-        self._environment, self._starter = environment, starter
+        self._target = target
+        self._config = config
+        self.isolation = isolation
+        self._environment = environment
+        self._starter = starter
         self._supervisor: Supervisor | None = None
-        self._early: int | None = None
+        self._early: int | None = None  # a signal that may have come before the supervisor existed
 
     def execute(self, job: Job) -> Outcome:
         with JobProcess(True, self._environment, self._starter) as process:
@@ -61,11 +64,14 @@ class ProcessWorker:
 
     def interrupt(self, signal: int) -> None:
         self._early = signal
-        if (supervisor := self._supervisor) is not None:
+        supervisor = self._supervisor  # another thread may clear it
+        if supervisor is not None:
             supervisor.interrupt(signal)
 
     def _in_place(self, process: JobProcess, job: Job) -> Outcome:
-        attempt, cwd, files = job.attempt, self._target.cwd, self._config.files
+        attempt = job.attempt
+        cwd = self._target.cwd
+        files = self._config.files
         if process.trial:
             files = files.for_a_trial()
         with closing(Writers(attempt, cwd)) as writers:
@@ -83,12 +89,13 @@ class ProcessWorker:
                     note_unseen(attempt.dir, cwd)
                     if process.trial:
                         keep_outside(job, cwd, since, files, unclaimed)
-                if process.trial and (paths := strays.outside(writers.journal.read())):
-                    attempt.log.set(wrote_outside=paths)
+                if process.trial:
+                    _record_strays(job, strays.outside(writers.journal.read()))
         return outcome
 
     def _isolated(self, process: JobProcess, job: Job, isolation: Isolation) -> Outcome:
-        attempt, cwd = job.attempt, Path(isolation.project.cwd)
+        attempt = job.attempt
+        cwd = Path(isolation.project.cwd)
         workdir = isolation.open(job, process.folder)
         kept = FileRules()  # keep everything while a further attempt may need it
         ending = Ending.INTERRUPTED
@@ -114,15 +121,17 @@ class ProcessWorker:
             void = isolation.close(workdir, job, ending, kept)
         if void:
             return Outcome(Ending.LOST, reason=void)
-        if paths := strays.outside(entries):
-            attempt.log.set(wrote_outside=paths)
-        error = outcome.error and outcome.error.replace(workdir.tree, "")
-        if refused := strays.refused(entries, error or ""):
+        _record_strays(job, strays.outside(entries))
+        error = outcome.error
+        if error:
+            error = error.replace(workdir.tree, "")
+        refused = strays.refused(entries, error or "")
+        if refused:
             problem = isolation.refusal(refused)
             if outcome.ending is Ending.FAILED:
                 error = f"{error}\n{problem}"
             elif outcome.ending.has_trained and not all(map(_can_do_without, refused)):
-                # It may have gone on with your file in place of its own, or lost its model.
+                # It may have gone on with the user's file in place of its own, or lost its model.
                 return Outcome(Ending.FAILED, problem, exit_code=outcome.exit_code)
             else:
                 logger.warning(
@@ -153,13 +162,18 @@ class ProcessWorker:
                 keep_what_was_written(f"{process.folder}/{FOLDER}", job.attempt)
 
 
+def _record_strays(job: Job, paths: list[str]) -> None:
+    if paths:
+        job.attempt.log.set(wrote_outside=paths)
+
+
 def _can_do_without(path: str) -> bool:
-    """For a refused write. The trial may read the user's results or settings as its own."""
+    """Whether a refused write is harmless. The trial could mistake a user's file for its own."""
     return is_bookkeeping(path) and (path.endswith(".log") or not os.path.isfile(path))
 
 
 def _rules(job: Job, writers: Writers, process: JobProcess) -> GuardRules:
     """Guard rules that only log the job's writes. `Isolation` adds a private folder's zones."""
     attempt = job.attempt
-    run, journal = str(attempt.dir.resolve()), writers.journal.path
-    return GuardRules(run, journal, attempt.log.successor, scratch=process.folder)
+    run = str(attempt.dir.resolve())
+    return GuardRules(run, writers.journal.path, attempt.log.successor, scratch=process.folder)

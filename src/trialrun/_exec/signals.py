@@ -29,11 +29,14 @@ def on_stop(handle: Callable[[int], None]) -> Iterator[None]:
 
 def first_stop() -> int:
     """Ctrl-C's signal, unless it is ignored, as in a job that a script put in the background."""
-    is_ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
-    return signal.SIGTERM if is_ignored else signal.SIGINT
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        return signal.SIGTERM
+    return signal.SIGINT
 
 
 def signal_name(number: int) -> str:
     if number == signal.SIGINT:
         return "Ctrl-C"
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+    if number in set(signal.Signals):
+        return signal.Signals(number).name
+    return f"signal {number}"

@@ -59,11 +59,13 @@ def main(
     """`is_first` unless it is a rank, or the script is run again, perhaps with new `arguments`."""
     channel = Channel()
     installed()  # while the supervisor is still preparing the run
-    if (spec := channel.call(None, JobServer.job_spec)) is None:  # the command has been refused
+    spec = channel.call(None, JobServer.job_spec)
+    if spec is None:  # the command has been refused
         return
     if is_first:
         os.chdir(spec.target.cwd)
-        os.environ.update(spec.view.environment if spec.view else {})
+        if spec.view is not None:
+            os.environ.update(spec.view.environment)
     if is_first and (spec.target.ranks or spec.is_trial):
         leave_the_callers_ranks()
     target = spec.target
@@ -76,15 +78,17 @@ def main(
 
         before_target(spec)
         discover_here(spec, target, channel)
-    if (joined := channel.call(None, JobServer.run_spec)) is None:
+    joined = channel.call(None, JobServer.run_spec)
+    if joined is None:
         return
     run = join_run(joined, channel, leads)
-    reads = ReadWatcher(run, spec.view.tree if spec.view else "", is_child=not leads)
+    reads = ReadWatcher(run, spec.tree, is_child=not leads)
     error = returned = None
     try:
         if leads and joined.objective is not None:
             signal.signal(PRUNE, _stop)
-        watch_results(spec, run, patches := Patches())
+        patches = Patches()
+        watch_results(spec, run, patches)
         if joined.objective is not None:
             _watch_parts(channel, patches, is_a_part=False)
         launches = reach_children(spec, run.resolver.has_values(), patches, leads)
@@ -92,15 +96,17 @@ def main(
             launches.edits.redirect.install()
         reads.is_edited = launches.edits.is_edited
         _tell_computed_paths(spec, channel, patches)
-        for name in spec.view.variables if spec.view else ():
-            if name in os.environ:
-                os.environ[name] = run.resolver.paths.placed(name, os.environ[name])
+        if spec.view is not None:
+            for name in spec.view.variables:
+                if name in os.environ:
+                    os.environ[name] = run.resolver.paths.placed(name, os.environ[name])
         before_target(spec)
         returned = to_jsonable(execute(target, run, patches, launches, leads))
         signal.signal(PRUNE, signal.SIG_IGN)
     except BaseException as raised:
         signal.signal(PRUNE, signal.SIG_IGN)
-        error, returned = raised, to_jsonable(run.score)
+        error = raised
+        returned = to_jsonable(run.score)
     run.wind_up()
     with logger.guard("the files that it read", run.log):
         reads.close()
@@ -123,7 +129,9 @@ def rank() -> None:
 
 def join() -> None:
     """Before any other Python program of the job, such as a child of `multiprocessing`."""
-    channel, patches, facts = Channel(), Patches(), JobFacts.inherited()
+    channel = Channel()
+    patches = Patches()
+    facts = JobFacts.inherited()
     spec = channel.call(None, JobServer.job_spec)
     if spec is None:
         return
@@ -133,7 +141,9 @@ def join() -> None:
     launches = reach_children(spec, facts.has_values, patches, leads=False)
     watch_child(facts.tree, patches, launches.edits.is_edited)
     _tell_computed_paths(spec, channel, patches)
-    joined = channel.call(None, JobServer.run_spec) if facts.script and facts.has_values else None
+    if not (facts.script and facts.has_values):
+        return
+    joined = channel.call(None, JobServer.run_spec)
     if joined is not None and isinstance(spec.target, ScriptTarget):
         run_main.connect_child(spec.target, joined.given, RemoteClient(channel, joined), patches)
         _trace_replacements(spec.target, joined, channel)
@@ -184,4 +194,6 @@ def _exit(error: BaseException | None, ending: Ending) -> None:
         raise SystemExit(2)
     frames = users_traceback(error)
     sys.excepthook(type(error), error.with_traceback(frames), frames)
-    raise SystemExit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+    if isinstance(error, KeyboardInterrupt):
+        raise SystemExit(128 + signal.SIGINT)
+    raise SystemExit(1)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import pickle
 import sys
 from contextlib import suppress
-from io import BytesIO
 from typing import TYPE_CHECKING, Any, cast
 
 from trialrun._capture.patches import Patches
@@ -35,8 +34,11 @@ def execute(
 def _call_function(target: FunctionTarget, run: RunState) -> Any:
     sys.path[:] = dict.fromkeys([str(target.cwd), *target.sys_path, *sys.path])
     source: Any = target.function
-    with BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-        function = pickle.load(file)
+    if isinstance(source, bytes):
+        function = pickle.loads(source)
+    else:
+        with open(source, "rb") as file:
+            function = pickle.load(file)
     if target.caches:
         from trialrun._exec.in_process.filled_caches import empty_after_import
 
@@ -44,5 +46,9 @@ def _call_function(target: FunctionTarget, run: RunState) -> Any:
     returned = function(run.run)
     run.declare_given(ending=True)
     with suppress(Exception):
-        return returned if isinstance(returned, tuple | list | dict) else scalar(returned)
-    return run.score if returned is None else repr(returned)
+        if isinstance(returned, tuple | list | dict):
+            return returned
+        return scalar(returned)
+    if returned is None:
+        return run.score
+    return repr(returned)

@@ -31,7 +31,9 @@ class JobFacts(NamedTuple):
 
     @classmethod
     def of(cls, spec: JobSpec, has_values: bool, leader: int) -> JobFacts:
-        link, tree, target = os.environ[ADDRESS], spec.view.tree if spec.view else "", spec.target
+        link = os.environ[ADDRESS]
+        tree = spec.tree
+        target = spec.target
         edits = f"{os.path.dirname(link)}/{FOLDER}"
         facts = cls(link, edits, tree, leader, sys.prefix, "", "", [], has_values, False)
         if not (isinstance(target, ScriptTarget) and target.kind == "script"):

@@ -31,7 +31,8 @@ class _SharedSecrets(Secrets):
     """Sends each new secret to the supervisor, so that the console is masked too."""
 
     def __init__(self, known: list[str], channel: Channel) -> None:
-        self.known, self._channel = known, channel
+        self.known = known
+        self._channel = channel
 
     def add(self, *values: str) -> None:
         before = len(self.known)
@@ -60,7 +61,8 @@ def watch_results(spec: JobSpec, run: RunState, patches: Patches) -> None:
 
 def reach_children(spec: JobSpec, has_values: bool, patches: Patches, leads: bool) -> Launches:
     """Have the processes that this one starts get the job's values."""
-    facts = JobFacts.of(spec, has_values, os.getpid() if leads else 0)
+    leader = os.getpid() if leads else 0
+    facts = JobFacts.of(spec, has_values, leader)
     guard = WriteGuard(spec.guard)
     write_secret = spec.view.vault.rewrite if spec.view else None
     edits = Edits(
@@ -79,8 +81,9 @@ def is_a_further_rank() -> bool:
 
 def join_run(spec: RunSpec, channel: Channel, leads: bool) -> RunState:
     def end(error: BaseException | None, score: Any) -> bool:
-        run.score = run.score if score is None else score  # the run itself ends with the process
-        return False
+        if score is not None:
+            run.score = score
+        return False  # the run itself ends with the process
 
     log = open_log(spec, channel)
     log.earlier = spec.earlier or {}
@@ -97,10 +100,11 @@ def enter_folder(spec: JobSpec, patches: Patches) -> None:
     """Guard this process's writes, and import from the private folder if there is one."""
     view = spec.view
     guard_python(spec.guard, patches, by_kernel=bool(view and view.watched))
-    if view:
-        view.adapt_python(patches)
+    if view is None:
+        return
+    view.adapt_python(patches)
     for at, folder in enumerate(sys.path):  # a project that is installed as editable is frozen too
-        if not view or is_installed(folder) or is_within(folder, view.tree):
+        if is_installed(folder) or is_within(folder, view.tree):
             continue
         if any(is_within(folder, top) for top in view.tops):
             sys.path[at] = view.tree + folder

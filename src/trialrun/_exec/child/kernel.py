@@ -31,14 +31,16 @@ class _Checks(ast.NodeTransformer):
     def visit_Module(self, node: ast.Module) -> ast.Module:
         uses.cells.append(copy.deepcopy(node))
         # An expression stays last, so that the cell still shows its value.
-        last = [node.body.pop() for each in node.body[-1:] if isinstance(each, ast.Expr)]
+        last = []
+        if node.body and isinstance(node.body[-1], ast.Expr):
+            last.append(node.body.pop())
         add_checks(node.body)
         node.body += last
         return node
 
 
 def _tell_in_order(shell: Any, news: str | Failure) -> None:
-    """By the way that the cell's output takes, so that the supervisor gets the two in order."""
+    """Send the news along with the cell's output, so that the supervisor gets the two in order."""
     sys.stdout.flush()
     sys.stderr.flush()
     kernel = shell.kernel
@@ -60,10 +62,14 @@ def _watch_parts(shell: Any, patches: Patches) -> None:
 
 
 def join() -> None:
-    channel, shell, patches = Channel(), ipython_shell(), Patches()
-    spec, joined = channel.call(None, JobServer.job_spec), channel.call(None, JobServer.run_spec)
+    channel = Channel()
+    shell = ipython_shell()
+    patches = Patches()
+    spec = channel.call(None, JobServer.job_spec)
+    joined = channel.call(None, JobServer.run_spec)
     assert spec and joined and isinstance(spec.target, ScriptTarget)
-    script, run = spec.target, joining.join_run(joined, channel, leads=True)
+    script = spec.target
+    run = joining.join_run(joined, channel, leads=True)
     shell.user_ns.pop("open", None)  # IPython's own would bypass the changed configuration files
     reads = ReadWatcher(run, script.tree)
     joining.watch_results(spec, run, patches)
@@ -74,7 +80,8 @@ def join() -> None:
     bridge = ParserBridge(run.resolver, script.flags or ScriptFlags(script.label), watcher)
     run_main.connect(script, patches, bridge, launches)
     file = NotebookFile(script.path)
-    run_main.offer_literals(bridge, constants := file.literals(file.tree).constants)
+    constants = file.literals(file.tree).constants
+    run_main.offer_literals(bridge, constants)
     bridge.prepare_files()
     watcher.watch_script(ast.Module([], []), shell.user_ns, constants)
     shell.ast_transformers.append(_Checks())

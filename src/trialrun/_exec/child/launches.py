@@ -29,7 +29,8 @@ _ISOLATING = re.compile(r"-[a-zA-Z]*[IES][a-zA-Z]*")  # Python's options that sk
 
 class Launches:
     def __init__(self, facts: JobFacts, edits: Edits) -> None:
-        self.facts, self.edits = facts, edits
+        self.facts = facts
+        self.edits = edits
         self.on_launch: Callable[[Callable[[str], bool]], None] = lambda is_named: None
         self.on_script: Callable[[str], None] = lambda path: None
 
@@ -38,7 +39,7 @@ class Launches:
         os.environ["PYTHONPATH"] = _with_startup(os.environ.get("PYTHONPATH", ""))
 
     def watch(self, patches: Patches) -> None:
-        """Also where the script changes the environment, or gives a child one of its own."""
+        """Watch each way to start a program, also one that gives it an environment of its own."""
         patches.wrap(type(os.environ), "__setitem__", _set_variable)
         patches.wrap(os, "system", self._system)
         patches.wrap(os, "execv", self._exec)
@@ -113,7 +114,7 @@ class Launches:
         """The words to run instead, if the program would else miss the values."""
         if not (words and self.facts.has_values) or any("trialrun._exec" in w for w in words):
             return None
-        for word in (word for line in words for word in line.split()):
+        for word in " ".join(words).split():
             path = os.path.join(cwd, word)
             if word.lower().endswith(_SCRIPTS) and self.edits.real(path) != self.facts.script:
                 self.on_script(os.path.abspath(path))
@@ -126,7 +127,7 @@ class Launches:
         return other_programs.helped(words, cwd, self.edits)
 
     def _is_named(self, words: list[str], cwd: str, real: str) -> bool:
-        """By the program's words or its script, or as part of a folder that it copies."""
+        """Whether the program's words or script name this file, or it copies the file's folder."""
         if any(os.path.basename(real) in word for word in words):
             return os.path.basename(words[0]) != "git"
         from trialrun._exec.child.shell_words import Launch
@@ -157,7 +158,9 @@ def _open_as_patched(original: Any, *args: Any, **options: Any) -> Any:
 
 
 def _with_startup(folders: str) -> str:
-    others = [folder for folder in folders.split(":") if folder != _STARTUP] if folders else []
+    if not folders:
+        return _STARTUP
+    others = [folder for folder in folders.split(":") if folder != _STARTUP]
     return ":".join([_STARTUP, *others])
 
 

@@ -42,7 +42,9 @@ def helped(words: list[str], cwd: str, edits: Edits) -> list[str] | None:
     if not (launch.has_scripts or called_by_project("subprocess", "os", "asyncio")):
         # Libraries start compilers and the like all the time.
         copies = {p: c for p, c in copies.items() if launch.names(p) or launch.copies_files}
-    return [sys.executable, "-c", _BOOT, *words] if copies else None
+    if not copies:
+        return None
+    return [sys.executable, "-c", _BOOT, *words]
 
 
 def main() -> None:
@@ -65,18 +67,24 @@ def main() -> None:
 
 def become(words: list[str], edits: Edits, files: Iterable[str] = ()) -> NoReturn:
     """Exec the program. It is known to read `files`, and may read any other."""
-    launch, known = Launch(words), set(map(os.path.realpath, files))
+    launch = Launch(words)
+    known = {os.path.realpath(file) for file in files}
     copies = _copies_for(launch, edits)
     if not copies:
         _exec(words)
-    problem = "it needs other rights" if launch.works_elsewhere else _cover(copies, edits)
+    if launch.works_elsewhere:
+        problem = "it needs other rights"
+    else:
+        problem = _cover(copies, edits)
     if not problem:
         _exec(words)
     replaced = [_with_copies(word, edits) for word in words]
     if os.path.basename(words[0]) in COPIERS:
         code = subprocess.call(replaced, close_fds=False)
         edits.mend_duplicates(word.rpartition("=")[2] for word in words[1:])
-        sys.exit(code if code >= 0 else 128 - code)
+        if code < 0:
+            code = 128 - code  # as a shell reports a signal
+        sys.exit(code)
     unmended = launch.programs - set(_stand_in_for(COPIERS, edits))
     if not unmended:
         _exec(replaced)
@@ -109,7 +117,10 @@ def _copies_for(launch: Launch, edits: Edits) -> dict[str, str]:
         return {}
     copies = {}
     for path, copy in edits.copies().items():
-        may_read = launch.programs if file_names([path]) else launch.copies_files
+        if file_names([path]):
+            may_read = bool(launch.programs)
+        else:
+            may_read = launch.copies_files
         if (may_read or launch.names(path)) and not _is_covered(path, copy):
             copies[path] = copy
     return copies
@@ -147,7 +158,9 @@ def _cover(copies: dict[str, str], edits: Edits) -> str:
 def _uncover(edits: Edits) -> None:
     covered = (path for path, copy in edits.copies().items() if _is_covered(path, copy))
     originals = {path: f"{edits.folder}/{_COVERED}{path}" for path in covered}
-    problem = _mount(originals) if originals else ""
+    if not originals:
+        return
+    problem = _mount(originals)
     if problem:
         raise FlagError(f"cannot show git your own files ({problem}). Run it from Python instead.")
 
@@ -168,7 +181,7 @@ def _stand_in_for(programs: Iterable[str], edits: Edits) -> list[str]:
     """Have a shell start these programs through `main`. Returns those for which it will."""
     folder = f"{edits.folder}/{_SHIMS}/{os.getpid()}"
     os.makedirs(folder, exist_ok=True)
-    installed = list(filter(shutil.which, programs))
+    installed = [name for name in programs if shutil.which(name)]
     for name in installed:
         with open(f"{folder}/{name}", "w") as file:
             file.write(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", _BOOT, name])} "$@"\n')

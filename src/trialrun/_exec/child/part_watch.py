@@ -54,7 +54,8 @@ def tell_supervisor(channel: Channel) -> Tell:
 
 class PartWatch:
     def __init__(self, tell: Tell) -> None:
-        self._tell, self._numbers = tell, count()
+        self._tell = tell
+        self._numbers = count()
         self._parts: WeakKeyDictionary[Any, _Started] = WeakKeyDictionary()
 
     def watch(self, patches: Patches) -> None:
@@ -84,17 +85,19 @@ class PartWatch:
         """A shell, or `tee`, may hide this program's exit code from the rest of the job."""
         if sys.argv[0] in ("-c", "-", ""):
             return
-        pid, exits = os.getpid(), list[BaseException]()
+        pid = os.getpid()
+        last_exit: SystemExit | None = None
         part = self._begin("", True, lambda: _is_allowed_for(_text_of_parent(), program))
         program = os.path.basename(sys.argv[0])
 
         def exit(original: Any, code: Any = None, /) -> Any:
+            nonlocal last_exit
             if threading.current_thread() is threading.main_thread():
-                exits[:] = [SystemExit(code)]
+                last_exit = SystemExit(code)
             return original(code)
 
         def at_exit() -> None:
-            error = getattr(sys, "last_value", exits[0] if exits else None)
+            error = getattr(sys, "last_value", last_exit)
             if os.getpid() == pid:
                 self._raised(part._replace(label=os.path.basename(sys.argv[0])), error)
 
@@ -112,7 +115,8 @@ class PartWatch:
         frame = _starter()
         if frame is None:
             return original(command)
-        code, at, statuses = frame.f_code, frame.f_lasti, []
+        code, at = frame.f_code, frame.f_lasti
+        statuses = []
 
         def run() -> int:
             statuses.append(original(command))
@@ -125,15 +129,20 @@ class PartWatch:
         frame = _starter()
         if frame is None or not isinstance(args, str | os.PathLike | list | tuple):
             return original(process, args, *rest, **options)
-        line = " ".join(map(os.fsdecode, args if isinstance(args, list | tuple) else [args]))
-        code, at, is_own = frame.f_code, frame.f_lasti, _names_own_code(line.split())
+        words = args if isinstance(args, list | tuple) else [args]
+        line = " ".join(os.fsdecode(word) for word in words)
+        code, at = frame.f_code, frame.f_lasti
+        is_own = _names_own_code(line.split())
         helpers = _helpers_below(frame)
         is_checked = any(each.f_locals.get("check") for each in helpers)
         returns_code = any(each.f_code.co_name in ("call", "getstatusoutput") for each in helpers)
 
         def is_handled() -> bool:
-            is_read = _uses_result(code, at) if returns_code else _reads_exit_code(code, at)
-            return is_checked or is_read
+            if is_checked:
+                return True
+            if returns_code:
+                return _uses_result(code, at)
+            return _reads_exit_code(code, at)
 
         if is_own or helpers:  # a tool in the background, such as a monitor, reports no results
             self._parts[process] = self._begin(f"`{line:.200}`", is_own, is_handled)
@@ -141,7 +150,8 @@ class PartWatch:
 
     def _exited(self, original: Any, process: Any, *args: Any, **options: Any) -> None:
         original(process, *args, **options)
-        if part := self._parts.pop(process, None):
+        part = self._parts.pop(process, None)
+        if part is not None:
             self._ended(part, process.returncode)
 
     def _kill(self, original: Any, process: Any) -> None:
@@ -149,7 +159,7 @@ class PartWatch:
         original(process)
 
     def _start(self, original: Any, worker: Any) -> None:
-        """The script does not wait for a daemon, so it allows for its end."""
+        """A daemon's failure counts as handled, since the script does not wait for it."""
         frame = _starter()
         if frame is None or not _runs_own_code(worker):
             original(worker)
@@ -167,12 +177,16 @@ class PartWatch:
 
     def _poll(self, original: Any, handle: Any, *args: Any, **options: Any) -> Any:
         code = original(handle, *args, **options)
-        if code is not None and (part := self._parts.pop(handle, None)):
+        if code is None:
+            return None
+        part = self._parts.pop(handle, None)
+        if part is not None:
             self._ended(part, code)
         return code
 
     def _thread_failed(self, original: Any, args: Any) -> None:
-        if part := self._parts.pop(args.thread, None):
+        part = self._parts.pop(args.thread, None)
+        if part is not None:
             self._raised(part, args.exc_value)
         original(args)
 
@@ -185,9 +199,13 @@ class PartWatch:
         return _Started(key, label, is_own, is_handled)
 
     def _ended(self, part: _Started, code: int | None) -> None:
-        if part.key and code and code not in _ASKED_TO_END:
-            how = f"exited with code {code}" if code > 0 else f"crashed with {signal_name(-code)}"
-            self._tell(Failure(part.key, f"{part.label} {how}", part.is_own, part.is_handled()))
+        if not part.key or not code or code in _ASKED_TO_END:
+            return
+        if code > 0:
+            error = f"{part.label} exited with code {code}"
+        else:
+            error = f"{part.label} crashed with {signal_name(-code)}"
+        self._tell(Failure(part.key, error, part.is_own, part.is_handled()))
 
     def _raised(self, part: _Started, error: BaseException | None) -> None:
         outcome = outcome_of(error)
@@ -200,8 +218,11 @@ class PartWatch:
 def _starter() -> FrameType | None:
     """The project's frame that starts a part. `None` if a library does."""
     for frame in callers():
-        if package_of(frame) not in _STARTERS:
-            return frame if is_the_users(frame) else None
+        if package_of(frame) in _STARTERS:
+            continue
+        if is_the_users(frame):
+            return frame
+        break
     return None
 
 
@@ -235,7 +256,7 @@ def _names_own_code(words: Iterable[str]) -> bool:
 
 
 def _reads_exit_code(code: CodeType, at: int) -> bool:
-    """Of the process that the call at this offset returns, there or through its variable."""
+    """Whether the code reads the exit code of the process that the call at this offset returns."""
     from dis import get_instructions
 
     steps = list(get_instructions(code))

@@ -14,7 +14,7 @@ _SIZES = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE", "SLURM_NNODES
 
 
 def leave_the_callers_ranks() -> None:
-    """A trial is a job of its own. A framework must not wait for the ranks of its command's."""
+    """Hide the command's own ranks from a trial, or its framework would wait for them."""
     if not os.environ.keys().isdisjoint(_OF_TORCH):
         for name in (*_OF_TORCH, "MASTER_PORT"):
             os.environ.pop(name, None)

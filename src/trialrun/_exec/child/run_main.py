@@ -72,9 +72,12 @@ def connect(
 ) -> None:
     """Have the script's parsers and configuration files get their flags through `bridge`."""
     files = ConfigFiles(bridge, patches, script.config_folders, launches.edits)
-    bridge.files, bridge.scan, bridge.resolver.on_receive = files, script.scan, files.consider
+    bridge.files = files
+    bridge.scan = script.scan
+    bridge.resolver.on_receive = files.consider
     bridge.is_claimed_elsewhere = launches.edits.is_claimed
-    launches.on_launch, launches.on_script = files.hand_to_child, bridge.note_program
+    launches.on_launch = files.hand_to_child
+    launches.on_script = bridge.note_program
     files.add(script.given_files())
     files.consider(script.arguments)
     activate_flags(patches, bridge)
@@ -91,13 +94,20 @@ def connect_child(
 
 
 def run_script(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> None:
-    path, module = str(script.path), script.module
-    sys.argv = [path if module else os.path.relpath(path), *script.arguments]
+    path = str(script.path)
+    module = script.module
+    if module:
+        program = path
+        folder = os.getcwd()
+    else:
+        program = os.path.relpath(path)
+        folder = os.path.dirname(os.path.realpath(path))
+    sys.argv = [program, *script.arguments]
     if not bridge.script_flags.parser:  # else its values are placed once they are parsed
         placed = bridge.resolver.paths.placed_word
         sys.argv[1:] = [placed(word, before) for before, word in pairwise(sys.argv)]
-    sys.path.insert(0, os.getcwd() if module else os.path.dirname(os.path.realpath(path)))
-    Shadows(sys.path[0]).install()
+    sys.path.insert(0, folder)
+    Shadows(folder).install()
     constants = _set_constants(script, bridge, edits)
     tree = ast.parse(script.path.read_bytes(), path)
     if bridge.files and _may_open_config(tree, bridge.script_flags):
@@ -116,8 +126,11 @@ def run_script(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> None
     if module:
         from importlib.util import find_spec
 
-        main.__spec__ = find_spec(f"{module}.__main__" if path.endswith("__main__.py") else module)
-        main.__package__ = main.__spec__.parent if main.__spec__ else None
+        if path.endswith("__main__.py"):
+            module += ".__main__"
+        main.__spec__ = find_spec(module)
+        if main.__spec__ is not None:
+            main.__package__ = main.__spec__.parent
     sys.modules["__main__"] = main
     exec(compile(tree, path, "exec", dont_inherit=True), vars(main))
 
@@ -135,7 +148,7 @@ def _private_paths(
 ) -> dict[ast.expr, Any]:
     new = {}
     for name, each in constants.items():
-        if each.node in given or not isinstance(each.node, ast.Name):  # that follows another
+        if each.node in given or not isinstance(each.node, ast.Name):  # a name follows another
             value = given.get(each.node, each.flag.default)
             private = bridge.resolver.paths.placed(name, value)
             if private is not value:
@@ -171,7 +184,7 @@ def _set_constants(script: ScriptTarget, bridge: ParserBridge, edits: Edits) -> 
             if own:
                 edits.put(path, with_values(edits.original(path), own))
         if "numba" in bridge.script_flags.imports and not script.tree:
-            # It keeps constants in compiled code, and tells a new source by the user's file.
+            # Numba compiles constants in, and judges its cache by the user's unchanged file.
             os.environ["NUMBA_CACHE_DIR"] = f"{edits.folder}/numba"
     return constants
 

@@ -60,14 +60,16 @@ class Shadows:
         is_plain = top not in self._names and (name in sys.modules or top in self._others)
         if is_plain or self._is_swapped or not _is_ours(sys._getframe(1)):
             return self._plain_import(name, *args, **options)
-        theirs, path = self._take_out(), sys.path
+        theirs = self._take_out()
+        path = sys.path
         sys.modules.update(self._ours)
         sys.path = [each for each in path if os.path.abspath(each) != self._folder]
         self._is_swapped = True
         try:
             return self._plain_import(name, *args, **options)
         finally:
-            self._is_swapped, sys.path = False, path
+            self._is_swapped = False
+            sys.path = path
             self._ours = self._take_out()
             sys.modules.update(theirs)
 
@@ -80,7 +82,7 @@ def _entries(folder: str) -> set[str]:
 
 
 def _loaded_by_python() -> list[str]:
-    """Before any script. `sys.modules` has its entries in the order that their imports ended."""
+    """The modules that were loaded before any script. `sys.modules` is in order of import."""
     names = list(sys.modules)
     ends = [names.index(name) for name in (MARK, "site") if name in names]
     return names[: min(ends, default=0)]

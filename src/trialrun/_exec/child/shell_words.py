@@ -32,14 +32,19 @@ _ELSEWHERE = {"sudo", "su", "ssh", "scp", "docker", "podman", "singularity", "ap
 
 class Launch:
     def __init__(self, words: list[str], cwd: str = ".") -> None:
-        self.words, self._cwd = words, cwd
+        self.words = words
+        self._cwd = cwd
         name = os.path.basename(words[0])
         line = " ".join([name, *words[1:]])
         self.is_python = bool(_PYTHON.match(line))
         runs_no_script = self.is_python or name in _INERT or name in COPIERS
-        self._scripts = {} if runs_no_script else dict(_scripts(words, cwd))
+        self._scripts: dict[str, str] = {}
+        if not runs_no_script:
+            self._scripts = dict(_scripts(words, cwd))
         self.has_scripts = bool(self._scripts)
-        commands = [" ".join(words) if words[0] in self._scripts else line]
+        if words[0] in self._scripts:
+            line = " ".join(words)  # with the script's whole path, by which it is known
+        commands = [line]
         if name in _SHELLS and "-c" in words:
             commands = _SEPARATOR.split(" ".join(words[words.index("-c") + 1 :]))
         commands += [each for text in self._scripts.values() for each in _SEPARATOR.split(text)]
@@ -56,7 +61,9 @@ class Launch:
         if not tokens or tokens[0].startswith("#") or tokens[0] == "git" or _PYTHON.search(command):
             return
         self._tokens.update(tokens)
-        script = tokens[1] if tokens[0] in _SHELLS and tokens[1:] else tokens[0]
+        script = tokens[0]
+        if script in _SHELLS and len(tokens) > 1:
+            script = tokens[1]
         is_known = script.endswith(".sh") and script in self._scripts  # its commands are added too
         if not is_known and tokens[0] not in _INERT:
             self.programs.add(tokens[0])
@@ -90,9 +97,10 @@ def _scripts(words: list[str], cwd: str) -> Iterator[tuple[str, str]]:
         path = os.path.join(cwd, token)
         if token.endswith(".py") or file_names([token]) or not os.path.isfile(path):
             continue
-        is_code, text = token.lower().endswith(CODE), b""
+        is_code = token.lower().endswith(CODE)
         if not (is_code or os.access(path, os.X_OK)) and os.path.splitext(token)[1]:
             continue  # a look at a data file would count as the trial's read
+        text = b""
         with unwatched(), suppress(OSError), open(path, "rb") as file:
             if is_code or file.peek(2).startswith(b"#!"):
                 text = file.read(MOST_SCRIPT_BYTES)

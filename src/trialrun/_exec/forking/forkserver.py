@@ -27,9 +27,12 @@ class ForkServer:
     ) -> None:
         """A child that cannot use the `modules` says so on the datagram socket `reports`."""
         self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._lock, self._is_ready = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._is_ready = False
         with theirs:
-            passed = [theirs.fileno()] if reports is None else [theirs.fileno(), reports]
+            passed = [theirs.fileno()]
+            if reports is not None:
+                passed.append(reports)
             self._popen = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, json.dumps(passed), *modules],
                 stdin=subprocess.DEVNULL,
@@ -42,18 +45,18 @@ class ForkServer:
 
     def problem(self) -> str | None:
         """Wait for the imports. Returns why the server cannot be used, or `None` if it is ready."""
-        answer = (
-            self._socket.recv(4096).decode() or "the process that imports its libraries crashed"
-        )
+        answer = self._socket.recv(4096).decode()
         self._is_ready = answer == "ready"
-        return None if self._is_ready else answer
+        if self._is_ready:
+            return None
+        return answer or "the process that imports its libraries crashed"
 
     def start(self, output: int, lifeline: int, environment: dict[str, str]) -> None:
         with self._lock:
             socket.send_fds(self._socket, [json.dumps(environment).encode()], [output, lifeline])
 
     def close(self) -> None:
-        """It first forks the trials that it was asked for. They live on."""
+        """The server first forks the trials that it was asked for, and they outlive it."""
         self._socket.close()
         if self._is_ready:
             with suppress(subprocess.TimeoutExpired):

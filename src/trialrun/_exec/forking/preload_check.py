@@ -38,7 +38,8 @@ _SEEDERS = {"random": "seed", "numpy.random": "seed", "torch": "manual_seed"}
 class PreloadCheck:
     def __init__(self, loads: Sequence[Preload], report: Callable[[str, str], None]) -> None:
         """Made in the fork server. `report` is given an import that does not fit, and why."""
-        self._loads, self._report = loads, report
+        self._loads = loads
+        self._report = report
         self._pending = {load.name: load for load in loads}
         self._server_path = self._checked_path = _search_path()
         self._checked_finders = list(sys.meta_path)
@@ -52,7 +53,8 @@ class PreloadCheck:
             return
         target = spec.target
         if isinstance(target, FunctionTarget):  # its caller has imported them all already
-            return self._check_path(_search_path([str(target.cwd), *target.sys_path]))
+            self._check_path(_search_path([str(target.cwd), *target.sys_path]))
+            return
         self._withdraw_variables()
         for module in set().union(*(load.draws for load in self._loads)):
             Patches().wrap(sys.modules[module], _SEEDERS[module], partial(self._on_seed, module))
@@ -60,13 +62,15 @@ class PreloadCheck:
         listen("os.putenv", lambda args: self._on_variable(*args))
         listen("os.unsetenv", lambda args: self._on_variable(args[0], None))
         if spec.view is None:
-            self._cwd, self._run = str(target.cwd), spec.guard.run or ""
+            self._cwd = str(target.cwd)
+            self._run = spec.guard.run or ""
             self._temporary = tempfile.gettempdir()
             watch_python(self._on_write)
 
     def _hook_imports(self) -> None:
         """A finder would not do: Python asks none for a module that is already loaded."""
-        plain_import, plain_import_module = builtins.__import__, importlib.import_module
+        plain_import = builtins.__import__
+        plain_import_module = importlib.import_module
 
         def import_(
             name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
@@ -86,7 +90,8 @@ class PreloadCheck:
             if importlib.import_module is import_module:
                 importlib.import_module = plain_import_module
 
-        builtins.__import__, importlib.import_module = import_, import_module
+        builtins.__import__ = import_
+        importlib.import_module = import_module
         self._unhook = unhook
 
     def _on_import(self, name: str, attributes: Iterable[str], importer: Any) -> None:
@@ -189,7 +194,7 @@ class PreloadCheck:
                     os.environ[name] = before
 
     def _restore_variables(self, reached: Preload) -> None:
-        """Those of the earlier imports too, since this one may have needed their modules."""
+        """Set this import's variables and those of earlier ones, whose modules it may need."""
         while any(load is reached for load in self._withdrawn):
             for name, (_, after) in self._withdrawn.pop(0).written.items():
                 os.environ[name] = after
@@ -213,7 +218,8 @@ class _SharedSet:
         return self._memory.find(os.fsencode(f"<{text}>"), 0, self._end()) >= 0
 
     def add(self, text: str) -> None:
-        entry, at = os.fsencode(f"<{text}>"), self._end()
+        entry = os.fsencode(f"<{text}>")
+        at = self._end()
         if at + len(entry) < len(self._memory):
             self._memory[at : at + len(entry)] = entry
 
@@ -224,7 +230,7 @@ class _SharedSet:
 def _search_path(first: Sequence[str] = ()) -> list[str]:
     folders = [each for each in (*first, *sys.path) if isinstance(each, str)]
     with suppress(OSError):  # the working folder is gone
-        folders = [each if each[:1] == "/" else os.path.abspath(each) for each in folders]
+        folders = [each if each.startswith("/") else os.path.abspath(each) for each in folders]
     return list(dict.fromkeys(folders))
 
 
@@ -251,7 +257,7 @@ def _source(name: str, path: list[str]) -> list[str]:
     if spec is None or name not in sys.modules:
         return []
     portions = (os.path.join(folder, name) for folder in path)  # of a namespace package
-    return list(dict.fromkeys(map(os.path.realpath, filter(os.path.isdir, portions))))
+    return list(dict.fromkeys(os.path.realpath(each) for each in portions if os.path.isdir(each)))
 
 
 def _is_the_projects(finder: object) -> bool:

@@ -76,8 +76,12 @@ def _observe(name: str) -> Preload:
 
     if _is_loaded(name):
         return Preload(name, {}, set(), set(), {}, set(), set())
-    read, seeker, patches = set[str](), _Seeker(), Patches()
-    modules, variables, binaries = set(sys.modules), dict(os.environ), _binaries()
+    read: set[str] = set()
+    seeker = _Seeker()
+    patches = Patches()
+    modules = set(sys.modules)
+    variables = dict(os.environ)
+    binaries = _binaries()
     states = _random_states()
     sys.meta_path.insert(0, seeker)
     patches.wrap(type(os.environ), "__getitem__", read_variable)

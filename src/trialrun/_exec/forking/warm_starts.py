@@ -17,7 +17,9 @@ class WarmStarts:
     def __init__(
         self, modules: list[str], environment: Mapping[str, str], tell: Callable[[str], None]
     ) -> None:
-        self._modules, self._environment, self._tell = modules, environment, tell
+        self._modules = modules
+        self._environment = environment
+        self._tell = tell
         self._lock = threading.Lock()
         self._reports, self._theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._reports.setblocking(False)
@@ -62,7 +64,8 @@ class WarmStarts:
         if module not in self._modules:  # another trial has objected first
             return
         at = self._modules.index(module)
-        self._modules, dropped = self._modules[:at], self._modules[at:]
+        dropped = self._modules[at:]
+        self._modules = self._modules[:at]
         if self._modules:
             names = some([name for name in dropped if name.rpartition(".")[0] not in dropped])
             self._tell(f"trials import {names} themselves, which is slower: the script {reason}.")

@@ -44,7 +44,10 @@ def run_until_exit(
         """All that has been printed so far, even if another process keeps on printing."""
         for stream in process.streams:
             left = _PENDING_BYTES
-            while left > 0 and (size := read(stream)):
+            while left > 0:
+                size = read(stream)
+                if not size:
+                    break
                 left -= size
 
     def accept() -> None:
@@ -55,7 +58,8 @@ def run_until_exit(
 
     def answer(client: socket) -> None:
         with suppress(OSError):
-            if data := client.recv(1 << 16):
+            data = client.recv(1 << 16)
+            if data:
                 clients[client] += data
                 read_pending()
                 for count, method, args in unpack(clients[client]):
@@ -69,7 +73,8 @@ def run_until_exit(
         selector.register(process.listener, selectors.EVENT_READ, accept)
         for stream in process.streams:
             selector.register(stream.reader, selectors.EVENT_READ, partial(read, stream))
-        if (watch := process.exit_watch()) is not None:
+        watch = process.exit_watch()
+        if watch is not None:
             selector.register(watch, selectors.EVENT_READ, lambda: None)
         try:
             next_tick = 0.0

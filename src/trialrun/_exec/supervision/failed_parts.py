@@ -38,7 +38,8 @@ class _Span(NamedTuple):
 
 class FailedParts:
     def __init__(self, script: Path | None, is_command: bool) -> None:
-        self._script, self._is_command = script, is_command
+        self._script = script
+        self._is_command = is_command
         self._results = 0
         self._began: dict[str, tuple[int, int]] = {}  # with the number of failures by then
         self._spans: list[_Span] = []
@@ -65,9 +66,12 @@ class FailedParts:
         """A shell goes on after a program that crashed, and only the output tells of it."""
         if self._script is None:
             return
-        found = _LAST_WORDS.search(output) if any(map(output.__contains__, _HINTS)) else None
+        found = None
+        if any(hint in output for hint in _HINTS):  # far quicker than the pattern
+            found = _LAST_WORDS.search(output)
         if found:
-            line, source = found[0].decode(errors="replace").strip(), self._source()
+            line = found[0].decode(errors="replace").strip()
+            source = self._source()
             if not ("Killed" in line and "kill" in source):
                 is_handled = not self._is_command or bool(re.search(r"\|\||until |\$\?", source))
                 self.fail(Failure("", f"a program crashed: {line:.200}", True, is_handled))
@@ -89,13 +93,15 @@ class FailedParts:
         return Outcome(Ending.FAILED, error, exit_code=1)
 
     def _spoils_the_result(self, span: _Span) -> bool:
-        failure, went_on = span.failure, self._results > span.ended
+        failure = span.failure
+        went_on = self._results > span.ended
         if span.ended > span.began:
             return not (failure.is_handled and went_on)
         is_after_the_results = self._results > 0 and not went_on
         return failure.is_own and not failure.is_handled and not is_after_the_results
 
     def _source(self) -> str:
-        with suppress(OSError):
-            return self._script.read_text(errors="replace") if self._script else ""
+        if self._script is not None:
+            with suppress(OSError):
+                return self._script.read_text(errors="replace")
         return ""

@@ -4,7 +4,8 @@ import os
 import sys
 from typing import NamedTuple
 
-_IN_OPEN, _IN_ONESHOT = 0x20, 0x80000000
+_IN_OPEN = 0x20
+_IN_ONESHOT = 0x80000000
 
 
 class _Ban(NamedTuple):
@@ -37,7 +38,7 @@ class ForbiddenFiles:
         return True
 
     def refusal(self, has_ended: bool) -> str | None:
-        """That of a ban which has been broken."""
+        """The refusal of a ban that has been broken, if any."""
         refusal = None
         for ban in list(self._bans):
             is_over = has_ended or not os.path.exists(f"/proc/{ban.pid}")

@@ -44,7 +44,9 @@ class JobProcess:
             raise TrialrunError("running a script needs Linux, macOS or WSL. tr.start works here.")
         from trialrun._exec.supervision.streams import open_streams
 
-        self.trial, self.kept, self.pid = trial, trial or kept, 0
+        self.trial = trial
+        self.kept = trial or kept
+        self.pid = 0
         self.code: int | None = None
         self._popen: subprocess.Popen[bytes] | None = None
         self._heard = b""
@@ -58,10 +60,12 @@ class JobProcess:
             for stream in self.streams:
                 self._cleanup.callback(os.close, stream.reader)
                 theirs.callback(os.close, stream.writer)
-            added = {"MPLBACKEND": "Agg"} if trial else {}  # a plot window would block a trial
-            added |= {**environment, "TRIALRUN_LINK": address, "PYTHONUNBUFFERED": "1"}
+            added = {**environment, "TRIALRUN_LINK": address, "PYTHONUNBUFFERED": "1"}
+            if trial:
+                added.setdefault("MPLBACKEND", "Agg")  # a plot window would block a trial
+            start = starter or self._spawn
             try:
-                (starter or self._spawn)(self.streams[0].writer, lifeline.fileno(), added)
+                start(self.streams[0].writer, lifeline.fileno(), added)
             except ConnectionError:  # the fork server has died
                 self._spawn(self.streams[0].writer, lifeline.fileno(), added)
             self._lifeline.setblocking(False)
@@ -71,30 +75,33 @@ class JobProcess:
         """Open the socket, and return its path. Importing `tempfile` would delay the start 8 ms."""
         temporary = os.environ.get("TMPDIR", "")
         usable = 0 < len(temporary) < 60 and os.access(temporary, os.W_OK)  # socket paths are short
-        folder = self.folder = os.path.realpath(
-            f"{temporary if usable else '/tmp'}/trialrun-{os.urandom(6).hex()}"
-        )
+        if not usable:
+            temporary = "/tmp"
+        folder = self.folder = os.path.realpath(f"{temporary}/trialrun-{os.urandom(6).hex()}")
         os.mkdir(folder, 0o700)
         self._cleanup.callback(_remove, folder)
         self.listener = _socket.socket(_socket.AF_UNIX)
         self._cleanup.callback(self.listener.close)
-        self.listener.bind(address := f"{folder}/link")
+        address = f"{folder}/link"
+        self.listener.bind(address)
         self._cleanup.callback(_quietly, os.unlink, address)
         self.listener.listen(64)
         return address
 
     def _spawn(self, output: int, lifeline: int, added: dict[str, str]) -> None:
-        boot = _BOOT.format(_UNDER_REAPER if self.kept else _ALONE)
+        setup = _UNDER_REAPER if self.kept else _ALONE
+        stdin = subprocess.DEVNULL if self.trial else None
         self._popen = subprocess.Popen(
-            [sys.executable, "-c", boot, str(lifeline)],
-            stdin=subprocess.DEVNULL if self.trial else None,
+            [sys.executable, "-c", _BOOT.format(setup), str(lifeline)],
+            stdin=stdin,
             stdout=output,
             stderr=self.streams[-1].writer,
             env=os.environ | added,
             pass_fds=[lifeline],
             start_new_session=not self.shares_terminal,
         )
-        self.pid = 0 if self.kept else self._popen.pid
+        if not self.kept:  # a reaper sends the script's process id later
+            self.pid = self._popen.pid
 
     def begin(self, setup: ReaperSetup) -> None:
         """Let the reaper start the job."""
@@ -134,25 +141,39 @@ class JobProcess:
 
     def poll(self) -> int | None:
         """The exit code, negative for a signal, once it has ended."""
-        if self.code is None and self._popen is not None and not self.kept:
+        if self.code is not None:
+            return self.code
+        if self._popen is not None and not self.kept:
             self.code = self._popen.poll()
-        elif self.code is None:
-            with suppress(BlockingIOError):
-                data = b""
-                with suppress(ConnectionResetError):  # it died with its setup unread
-                    self._heard += (data := self._lifeline.recv(64))
-                numbers = [int(line) for line in self._heard.split()]
-                self.pid = numbers[0] if numbers else 0
-                if not data:  # the reaper itself was killed
-                    self.send(signal.SIGKILL)
-                    numbers = [self.pid, -signal.SIGKILL]
-                self.code = numbers[1] if numbers[1:] else None
+        else:
+            self._hear_reaper()
         return self.code
 
+    def _hear_reaper(self) -> None:
+        """The reaper sends two lines: the script's process id, and later its exit code."""
+        try:
+            data = self._lifeline.recv(64)
+        except BlockingIOError:
+            return
+        except ConnectionResetError:  # it died with its setup unread
+            data = b""
+        self._heard += data
+        numbers = [int(line) for line in self._heard.split()]
+        self.pid = numbers[0] if numbers else 0
+        if not data:  # the reaper itself was killed
+            self.send(signal.SIGKILL)
+            self.code = -signal.SIGKILL
+        elif len(numbers) > 1:
+            self.code = numbers[1]
+
     def send(self, number: int, group: bool = True) -> None:
-        if self.pid and self.code is None:
-            with suppress(ProcessLookupError, PermissionError):
-                (os.killpg if group and not self.shares_terminal else os.kill)(self.pid, number)
+        if not self.pid or self.code is not None:
+            return
+        with suppress(ProcessLookupError, PermissionError):
+            if group and not self.shares_terminal:
+                os.killpg(self.pid, number)
+            else:
+                os.kill(self.pid, number)
 
     def __enter__(self) -> Self:
         return self

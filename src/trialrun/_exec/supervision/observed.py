@@ -18,7 +18,9 @@ class ObservedMetrics(SeriesListener):
         self, job: Job, patterns: Mapping[str, re.Pattern[str]], report: Callable[[Report], None]
     ) -> None:
         """`report` is given each value of a metric that the search follows."""
-        self._attempt, self._client, self._report = job.attempt, job.client, report
+        self._attempt = job.attempt
+        self._client = job.client
+        self._report = report
         self.followed = job.client.followed
         earlier = dict(job.attempt.log.earlier)
         self.printed = PrintedMetrics(

@@ -25,5 +25,7 @@ class PendingChanges:
     def take(self, only_due: bool) -> list[FlagChange]:
         if only_due and time.monotonic() < self._due:
             return []
-        changes, self._changes, self._due = self._changes, [], math.inf
+        changes = self._changes
+        self._changes = []
+        self._due = math.inf
         return changes

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from trialrun._exec.workdir.guard.seccomp import Listener
     from trialrun._exec.workdir.guard.write_guard import GuardRules
 
-_SET_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
+_SET_DEATH_SIGNAL = 1
+_SET_CHILD_SUBREAPER = 36
 
 
 def fork_under_reaper(lifeline: int) -> None:
@@ -31,10 +32,10 @@ def fork_under_reaper(lifeline: int) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     signal.signal(signal.SIGINT, signal.default_int_handler)
     setup = _prepare(lifeline)
-    rules, own_group = setup.rules, not setup.shares_terminal
+    rules = setup.rules
     ours, theirs = socket.socketpair()
     pid = os.fork()
-    if own_group:
+    if not setup.shares_terminal:
         with suppress(OSError):  # on both sides, so that it holds whichever runs first
             os.setpgid(pid, pid)
     if pid == 0:
@@ -50,7 +51,9 @@ def fork_under_reaper(lifeline: int) -> None:
     try:
         theirs.close()
         os.write(lifeline, b"%d\n" % pid)
-        listener = _listen(ours, rules, setup) if rules else None
+        listener = None
+        if rules is not None:
+            listener = _listen(ours, rules, setup)
         code = _wait(pid, lifeline, setup, listener)
         _kill_descendants(pid)
         os.write(lifeline, b"%d\n" % code)
@@ -111,10 +114,11 @@ def _listen(trial: socket.socket, rules: GuardRules, setup: ReaperSetup) -> List
     from trialrun._exec.workdir.guard.write_guard import WriteGuard
     from trialrun._exec.workdir.mounts.mounted import Mounted
 
-    for descriptor in socket.recv_fds(trial, 1, 1)[1]:
-        mounted = Mounted(setup.mounts) if setup.mounts else None
-        return Listener(descriptor, WriteGuard(rules), mounted)
-    return None
+    _, descriptors, _, _ = socket.recv_fds(trial, 1, 1)
+    if not descriptors:
+        return None
+    mounted = Mounted(setup.mounts) if setup.mounts else None
+    return Listener(descriptors[0], WriteGuard(rules), mounted)
 
 
 def _wait(pid: int, lifeline: int, setup: ReaperSetup, listener: Listener | None) -> int:
@@ -132,7 +136,9 @@ def _wait(pid: int, lifeline: int, setup: ReaperSetup, listener: Listener | None
         ended, status = os.waitpid(-1, os.WNOHANG)
         if ended == pid:
             return os.waitstatus_to_exitcode(status)
-        ready = {} if ended else dict(poller.poll(250))
+        ready = {}
+        if not ended:  # else more orphans may be waiting to be reaped
+            ready = dict(poller.poll(250))
         if lifeline in ready:
             raise EOFError
         if os.access(setup.successor, os.F_OK):

@@ -57,7 +57,10 @@ class Rescuer:
         patterns: Mapping[str, Pattern[str]],
         console: ConsoleLog,
     ) -> None:
-        self._process, self._job, self._patterns, self._console = process, job, patterns, console
+        self._process = process
+        self._job = job
+        self._patterns = patterns
+        self._console = console
         self._shell: subprocess.Popen[bytes] | None = None
         self._cleanup = ExitStack()
         self._spooled = 0

@@ -75,7 +75,9 @@ def _content(descriptor: int) -> bytes:
 
 
 def _drain(streams: list[int]) -> bytes:
-    poller, data, left = select.poll(), bytearray(), len(streams)
+    poller = select.poll()
+    data = bytearray()
+    left = len(streams)
     for stream in streams:
         poller.register(stream, select.POLLIN)
     deadline = time.monotonic() + _DRAIN_SECONDS
@@ -102,7 +104,8 @@ def _record(unread: bytes, setup: RescueSetup, progress: Progress) -> None:
         return
     log.earlier = read_earlier(folder, before=setup.attempt)
     client = TrialClient()
-    client.followed, client.reports_itself = setup.followed, setup.reports_itself
+    client.followed = setup.followed
+    client.reports_itself = setup.reports_itself
     job: Any = _DeadJob(_DeadAttempt(folder, setup.attempt, log), client)
     console = ConsoleLog(job.attempt)
     console.go_back(progress.console)

@@ -12,10 +12,14 @@ class OutputStream:
     """A pipe, or a pseudo-terminal if the user has a terminal, so that colours and bars work."""
 
     def __init__(self, echo: Any = None) -> None:
-        self._echo, self._descriptor = echo, _descriptor(echo)
+        self._echo = echo
+        self._descriptor = _descriptor(echo)
         self._terminal = self._descriptor is not None and os.isatty(self._descriptor)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self.reader, self.writer = os.openpty() if self._terminal else os.pipe()
+        if self._terminal:
+            self.reader, self.writer = os.openpty()
+        else:
+            self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self.read_with: Callable[[int, int], bytes] = os.read
         if self._terminal:

@@ -55,8 +55,12 @@ class Supervisor(JobServer):
         outside: "OutsideFiles | None" = None,
     ) -> None:
         self._outside = outside
-        self.process, self.job, self.spec, self.config = process, job, spec, config
-        self.attempt, self.client = job.attempt, job.client
+        self.process = process
+        self.job = job
+        self.spec = spec
+        self.config = config
+        self.attempt = job.attempt
+        self.client = job.client
         self.console = ConsoleLog(job.attempt)
         self._rescuer = Rescuer(process, job, config.patterns, self.console)
         self.observed = ObservedMetrics(job, config.patterns, self._on_observed)
@@ -65,19 +69,23 @@ class Supervisor(JobServer):
         self._ending = JobEnding(process.trial)
         self._decision = CONTINUE  # the search's last
         self.kill_at = self.time_out_at = math.inf
+        self._grace = GRACE_SECONDS if process.trial else math.inf  # a single run is never hurried
         self.signals = 0
         self._changes = PendingChanges()
         self._child_reads = Sample()
         self._forbidden = ForbiddenFiles()
         self._has_begun = False
-        self._is_command, self._was_stopped = is_command(spec.target), False
+        self._is_command = is_command(spec.target)
+        self._was_stopped = False
         self._parts = FailedParts(getattr(spec.target, "path", None), self._is_command)
 
     def run(self, folders: Folders) -> Outcome:
-        attempt, guard = self.attempt, self.attempt.log.guard
+        attempt = self.attempt
+        guard = attempt.log.guard
         if self.job.snapshot is not None:
             self.job.snapshot.record(attempt)
-        self.since, self._writers = file_system_now(folders.clock), folders.writers
+        self.since = file_system_now(folders.clock)
+        self._writers = folders.writers
         self.events = EventFiles(folders, self.since, self.observed.record, attempt, self.observed)
         monitor = SystemMonitor(attempt, lambda: self.process.pid)
         monitor.count_oom_kills()
@@ -113,25 +121,29 @@ class Supervisor(JobServer):
 
     def interrupt(self, number: int) -> None:
         if number == signal.SIGUSR1:  # the script decides what to do about it
-            return self._pass_on(number)
+            self._pass_on(number)
+            return
         self.signals += 1
         if not self._ending.is_reported:
             self._ending.intervene(Intervention.HALT, interrupted_by(number))
         if self.process.shares_terminal and number == signal.SIGINT:
             # The terminal has already sent SIGINT to the script, and a debugger may continue.
-            if self.signals > 1:
-                self.process.send(signal.SIGINT if self.signals == 2 else signal.SIGKILL)
+            if self.signals == 2:
+                self.process.send(signal.SIGINT)
+            elif self.signals > 2:
+                self.process.send(signal.SIGKILL)
         elif self.signals > 1 and number == signal.SIGINT:
             self.process.send(signal.SIGKILL)
         else:
-            self._stop(number, GRACE_SECONDS if self.process.trial else math.inf)
+            self._stop(number, self._grace)
 
     def _pass_on(self, number: int) -> None:
-        """Not to the whole group: a data loader's workers would die of it."""
+        """Signal the script or its ranks alone, since a data loader's workers would die of it."""
         self._ending.intervene(Intervention.WARN, interrupted_by(number))
         self.process.poll()
         if not self.spec.target.ranks:
-            return self.process.send(number, group=False)
+            self.process.send(number, group=False)
+            return
         import psutil
 
         with suppress(psutil.Error):
@@ -142,6 +154,10 @@ class Supervisor(JobServer):
         self.process.send(number, group)
         self.kill_at = min(self.kill_at, time.monotonic() + grace)
 
+    def _kill(self) -> None:
+        self.process.poll()  # by which its process id becomes known
+        self.process.send(signal.SIGKILL)
+
     def _refuse(self, problem: str) -> None:
         """The job is killed in a moment, even if the script catches the error or the signal."""
         self._ending.intervene(Intervention.HALT, Outcome(Ending.REFUSED, problem))
@@ -149,8 +165,7 @@ class Supervisor(JobServer):
 
     def job_spec(self) -> JobSpec:
         if self._ending.is_halted and not self._has_begun:
-            self.process.poll()
-            self.process.send(signal.SIGKILL)
+            self._kill()
         self._has_begun = True  # its children ask too
         deadline = time.monotonic() + (self.config.timeout or math.inf)
         self.time_out_at = min(self.time_out_at, deadline)
@@ -158,7 +173,9 @@ class Supervisor(JobServer):
 
     def run_spec(self) -> RunSpec:
         # A private folder may have replaced a link on the way to the run, so it gets the real path.
-        folder = self.spec.guard.run if self.spec.view else str(self.attempt.dir)
+        folder = str(self.attempt.dir)
+        if self.spec.view is not None:
+            folder = self.spec.guard.run
         return run_spec_of(self.job, folder, self.spec.target)
 
     def given_names(self, ending: bool) -> list[str]:
@@ -222,8 +239,7 @@ class Supervisor(JobServer):
             return self._outside.private_path(name, text)
         except FlagError as error:
             self._refuse(str(error))
-            self.process.poll()
-            self.process.send(signal.SIGKILL)  # it must not go on with the user's own path
+            self._kill()  # it must not go on with the user's own path
             raise
 
     def path_computed(self, path: str) -> None:
@@ -259,8 +275,7 @@ class Supervisor(JobServer):
             self._refuse(str(error))
             raise
         if self.client.must_start_over:
-            self.process.poll()
-            self.process.send(signal.SIGKILL)
+            self._kill()
 
     def mark(self, mark: Mark) -> None:
         self.client.mark(mark)
@@ -337,7 +352,7 @@ class Supervisor(JobServer):
         can_be_stopped = self.process.pid and not self._was_stopped and is_under_way
         if self.attempt.stop_request and can_be_stopped:
             self._was_stopped = True
-            self._stop(first_stop(), GRACE_SECONDS if self.process.trial else math.inf)
+            self._stop(first_stop(), self._grace)
         now = time.monotonic()
         if self.attempt.log.is_superseded():
             self.kill_at = now
@@ -355,8 +370,10 @@ class Supervisor(JobServer):
             return outcome
         from trialrun._store.read.system import last_memory
 
-        reason = "just before, the kernel killed a process of this machine for lack of memory"
-        if is_lost:
-            for_memory = "the kernel killed it for lack of memory"
-            reason = for_memory if monitor.saw_oom_kill else outcome.reason or ""
+        if not is_lost:
+            reason = "just before, the kernel killed a process of this machine for lack of memory"
+        elif monitor.saw_oom_kill:
+            reason = "the kernel killed it for lack of memory"
+        else:
+            reason = outcome.reason or ""
         return outcome._replace(reason=reason + last_memory(self.attempt.dir, self.attempt.number))

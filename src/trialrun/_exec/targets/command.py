@@ -38,7 +38,9 @@ class CommandTarget(ScriptTarget):
 
     @property
     def entry(self) -> str | None:
-        return super().entry if self.path.is_file() else None
+        if not self.path.is_file():
+            return None
+        return super().entry
 
     def scan(self) -> ScriptFlags:
         flags = ScriptFlags("the command")
@@ -51,8 +53,11 @@ class CommandTarget(ScriptTarget):
         from trialrun._capture.flags.bridge import ParserBridge
         from trialrun._exec.child.other_programs import become
 
-        flags = self.flags if self.flags and self.flags.flags else self.scan()
-        bridge, edited = ParserBridge(run.resolver, flags), []
+        flags = self.flags
+        if flags is None or not flags.flags:
+            flags = self.scan()
+        bridge = ParserBridge(run.resolver, flags)
+        edited = []
         bridge.note_program(str(self.path))
         values = {n: run.resolver.declare(flags.flag(n)) for n in _placeholders(self.arguments)}
         words = [_BRACES.sub(lambda m: _filled(m, values), word) for word in self.arguments]
@@ -74,7 +79,9 @@ class CommandTarget(ScriptTarget):
 
 
 def _filled(match: re.Match[str], values: Mapping[str, Any]) -> str:
-    return format_value(values[canonical(match[1])]) if match[1] else match[0][0]
+    if match[1]:
+        return format_value(values[canonical(match[1])])
+    return match[0][0]  # a doubled brace stands for one
 
 
 def _placeholders(words: Iterable[str]) -> list[str]:
@@ -86,21 +93,24 @@ def _placeholders(words: Iterable[str]) -> list[str]:
                     "in a command, braces hold a flag's name, as in {lr}, and {{ or }} is a "
                     f"brace itself; got {word!r}."
                 )
-            names += [canonical(match[1])] if match[1] else []
+            if match[1]:
+                names.append(canonical(match[1]))
     return list(dict.fromkeys(names))
 
 
 def find_command(command: str | Iterable[str], more: Iterable[str], cwd: Path) -> CommandTarget:
     """`more` words follow the command's, and hold no flags."""
-    try:
-        words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
-    except ValueError as error:
-        raise UsageError(f"cannot split the command into words: {str(error).lower()}.") from None
+    if isinstance(command, str):
+        words = _split(command)
+    else:
+        words = [str(word) for word in command]
     if not words:
         raise UsageError("the command is empty. Give one such as 'Rscript train.R --lr {lr}'.")
-    _placeholders(words)
+    _placeholders(words)  # raises for a stray brace
     if isinstance(command, str):
-        for word in set(_OPERATORS).intersection(shlex.split(command, posix=False)):
+        operators = [word for word in shlex.split(command, posix=False) if word in _OPERATORS]
+        if operators:
+            word = operators[0]
             raise UsageError(
                 f"no shell runs the command, so {word} would be an argument. Put the line in a "
                 "script, and run that: --command 'bash train.sh {lr}'."
@@ -116,8 +126,15 @@ def find_command(command: str | Iterable[str], more: Iterable[str], cwd: Path) -
     return CommandTarget(script_among(words, cwd), None, tuple(words), cwd, cwd)
 
 
+def _split(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        raise UsageError(f"cannot split the command into words: {str(error).lower()}.") from None
+
+
 def script_among(words: Iterable[str], cwd: Path) -> Path:
-    """Or else a path that is no file, and only names the program."""
+    """The first source file among the words, or else a made-up path that names the program."""
     paths = [Path(os.path.abspath(cwd / word)) for word in words]
     code = (path for path in paths if path.name.lower().endswith(CODE) and os.path.isfile(path))
     return next(code, cwd / "<command>" / paths[0].name)

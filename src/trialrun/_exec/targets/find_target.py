@@ -24,7 +24,8 @@ def find_script(
     command: str | Iterable[str] | None = None,
     config_file: Paths = (),
 ) -> ScriptTarget:
-    cwd, arguments = Path.cwd(), tuple(map(str, arguments))
+    cwd = Path.cwd()
+    arguments = tuple(str(each) for each in arguments)
     if command is not None:
         from trialrun._exec.targets.command import find_command
 
@@ -32,9 +33,15 @@ def find_script(
             raise UsageError(f"give a command or a script, not both; got {name or module} too.")
         script: ScriptTarget = find_command(command, arguments, cwd)
     else:
-        path = _module_path(module, cwd) if module else _script_path(name, cwd)
-        root = cwd if module or path.is_relative_to(cwd) else path.parent
-        if program := _INTERPRETERS.get(path.suffix.lower()):
+        if module:
+            path = _module_path(module, cwd)
+        else:
+            path = _script_path(name, cwd)
+        root = cwd
+        if not module and not path.is_relative_to(cwd):
+            root = path.parent
+        program = _INTERPRETERS.get(path.suffix.lower())
+        if program is not None:
             example = shlex.quote(f"{program} {name} {{lr}}")
             raise UsageError(f"{name} is not Python. Run it as in --command {example} lr=0.1.")
         script = ScriptTarget(path, module, arguments, cwd, root)
@@ -63,9 +70,13 @@ def of_kind(kind: str) -> type[ScriptTarget]:
 def _script_path(name: str | os.PathLike[str] | None, cwd: Path) -> Path:
     if name is None:
         scripts = _scripts(cwd)
-        if "train.py" in scripts or len(scripts) == 1:
-            return cwd / ("train.py" if "train.py" in scripts else scripts[0])
-        found = f"several others: {', '.join(scripts[:10])}" if scripts else "no other script"
+        if "train.py" in scripts:
+            return cwd / "train.py"
+        if len(scripts) == 1:
+            return cwd / scripts[0]
+        found = "no other script"
+        if scripts:
+            found = f"several others: {', '.join(scripts[:10])}"
         raise UsageError(f"{cwd} has no train.py, and {found}. Name the script to run.")
     path = Path(os.path.abspath(name))
     if path.is_file():
@@ -87,7 +98,7 @@ def _scripts(folder: Path) -> list[str]:
 
 
 def _module_path(module: str, cwd: Path) -> Path:
-    folders = [cwd, *map(Path, filter(None, sys.path))]
+    folders = [cwd, *(Path(each) for each in sys.path if each)]
     path = None
     if all(part.isidentifier() for part in module.split(".")):
         path = find_module(f"{module}.__main__", folders) or find_module(module, folders)

@@ -108,22 +108,31 @@ def _run_cells(notebook: Any, folder: str, is_python: bool) -> None:
                 news = msg["content"]["news"]
                 sys.stdout.flush()
                 sys.stderr.flush()
-                return tell(news if isinstance(news, str) else Failure(*news))
+                if not isinstance(news, str):
+                    news = Failure(*news)
+                tell(news)
+                return None
             if msg["msg_type"] == "stream":
                 stream = sys.stderr if msg["content"]["name"] == "stderr" else sys.stdout
-                stream.write(text := msg["content"]["text"])
+                text = msg["content"]["text"]
+                stream.write(text)
                 last_written[stream] = text[-1:] or last_written.get(stream, "\n")
             return super().process_message(msg, *args)
 
     def call(function: str) -> None:
-        notebook.cells.append(cell := new_code_cell(f"{_KERNEL}.{function}()"))
+        cell = new_code_cell(f"{_KERNEL}.{function}()")
+        notebook.cells.append(cell)
         try:
             client.execute_cell(cell, len(notebook.cells) - 1, store_history=False)
         finally:
             notebook.cells.pop()
 
-    name = "python3" if is_python else notebook.metadata.kernelspec.get("name", "")
-    specs = KernelSpecManager(kernel_dirs=[]) if is_python else KernelSpecManager()
+    if is_python:
+        name = "python3"
+        specs = KernelSpecManager(kernel_dirs=[])
+    else:
+        name = notebook.metadata.kernelspec.get("name", "")
+        specs = KernelSpecManager()
     # The kernel draws figures inline, and echoes to its own streams what it also sends here.
     environment = {name: each for name, each in os.environ.items() if name != "MPLBACKEND"}
     options = {"env": environment, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -138,8 +147,8 @@ def _run_cells(notebook: Any, folder: str, is_python: bool) -> None:
                 if is_python:
                     call("join")
                 for at, cell in enumerate(notebook.cells):
-                    count = 1 + sum(bool(each.get("execution_count")) for each in notebook.cells)
-                    client.execute_cell(cell, at, count)
+                    executed = [each for each in notebook.cells if each.get("execution_count")]
+                    client.execute_cell(cell, at, len(executed) + 1)
                     end_lines()
                     _raise_shown_error(cell)
                 if is_python:

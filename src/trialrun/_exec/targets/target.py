@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 class ScriptTarget(NamedTuple):
     path: Path
-    module: str | None  # passed to the script unchanged
-    arguments: tuple[str, ...]  # these reach it as they are
+    module: str | None  # its dotted name, if it is run as by `python -m`
+    arguments: tuple[str, ...]  # passed to the script unchanged
     cwd: Path
     root: Path  # of the project whose source is recorded
     flags: ScriptFlags | None = None  # once they have been read
@@ -36,8 +36,9 @@ class ScriptTarget(NamedTuple):
     @property
     def entry(self) -> str | None:
         """The script's path in the project; `None` for an installed module."""
-        inside = self.path.is_relative_to(self.root) and "site-packages" not in self.path.parts
-        return self.path.relative_to(self.root).as_posix() if inside else None
+        if not self.path.is_relative_to(self.root) or "site-packages" in self.path.parts:
+            return None
+        return self.path.relative_to(self.root).as_posix()
 
     @property
     def label(self) -> str:
@@ -46,18 +47,22 @@ class ScriptTarget(NamedTuple):
     @property
     def folders(self) -> list[Path]:
         """The folders that the script uses, starting with the working folder."""
-        return [self.cwd, self.root, *([self.path.parent] if self.entry else [])]
+        folders = [self.cwd, self.root]
+        if self.entry:
+            folders.append(self.path.parent)
+        return folders
 
     def read_flags(self) -> ScriptFlags:
-        """Those that can be known without running it."""
+        """The flags that can be known without running the script."""
         flags = self.scan()
         flags.add_files(self.given_files())
-        if not flags.parser:  # which may be a library's that reads the files itself
+        if not flags.parser:  # a library's parser may read the files itself
             self.add_named_files(flags, [each.default for each in flags.flags.values()])
         return flags
 
     def add_named_files(self, flags: ScriptFlags, values: Iterable[Any]) -> None:
-        if words := file_names([*self.arguments, *values]):
+        words = file_names([*self.arguments, *values])
+        if words:
             from trialrun._flags.files.config_file import named_files
 
             flags.add_files(named_files(words, self.config_folders))
@@ -77,8 +82,11 @@ class ScriptTarget(NamedTuple):
         from trialrun.integrations._registry import installed_sources
 
         roots = [self.cwd]
-        if self.module:  # wherever its top package lies
-            roots.append(self.path.parents[self.module.count(".") + (self.path.stem == "__main__")])
+        if self.module:  # add the folder that holds its top package
+            depth = self.module.count(".")
+            if self.path.stem == "__main__":
+                depth += 1
+            roots.append(self.path.parents[depth])
         flags = read_script_flags(self.path, self.label, roots)
         others = installed_sources(flags.imports)
         described = [each for each in others if each.parser_calls or each.config_calls]
@@ -102,7 +110,8 @@ class ScriptTarget(NamedTuple):
         from trialrun._flags.scan.script_flags import ScriptFlags
 
         flags = self.flags or ScriptFlags(self.label)  # the label is of its own path
-        path, tree = Path(place(str(self.path))), cwd.removesuffix(os.path.realpath(self.cwd))
+        path = Path(place(str(self.path)))
+        tree = cwd.removesuffix(os.path.realpath(self.cwd))
         return self._replace(path=path, cwd=Path(cwd), flags=flags, tree=tree)
 
     def for_another_machine(self) -> Self:
@@ -110,16 +119,19 @@ class ScriptTarget(NamedTuple):
 
     def header(self) -> dict[str, Any]:
         """The header fields that a run stores for a rerun."""
-        return {
+        header = {
             "script": self.label,
             "entry": self.entry,
             "module": self.module,
             "arguments": list(self.arguments),
             "project": str(self.root),
             "cwd": str(self.cwd),
-            **({"kind": self.kind} if self.kind != "script" else {}),
-            **({"config_files": list(self.config_files)} if self.config_files else {}),
         }
+        if self.kind != "script":
+            header["kind"] = self.kind
+        if self.config_files:
+            header["config_files"] = list(self.config_files)
+        return header
 
 
 class FunctionTarget(NamedTuple):
@@ -153,7 +165,9 @@ class FunctionTarget(NamedTuple):
         return self._replace(sys_path=tuple(map(place, self.sys_path)), cwd=Path(cwd))
 
     def for_another_machine(self) -> Self:
-        data = self.function.read_bytes() if isinstance(self.function, Path) else self.function
+        data = self.function
+        if isinstance(data, Path):
+            data = data.read_bytes()
         own = tuple(folder for folder in self.sys_path if not is_installed(folder))
         return self._replace(function=data, sys_path=own)
 
