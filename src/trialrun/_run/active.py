@@ -31,9 +31,14 @@ def current() -> RunState | None:
     if len(opened) == 1:
         return opened[0][0]
     if not opened:
-        return _inherit() if INHERITED in os.environ else None
+        if INHERITED in os.environ:
+            return _inherit()
+        return None
     thread = threading.get_ident()
-    return next((run for run, opener in reversed(opened) if opener == thread), opened[-1][0])
+    for run, opener in reversed(opened):
+        if opener == thread:
+            return run
+    return opened[-1][0]
 
 
 def _inherit() -> RunState | None:
@@ -47,7 +52,12 @@ def _inherit() -> RunState | None:
     spec = answer or RunSpec(folder, int(attempt), {})
     log = EventLog(folder, int(attempt), Secrets(spec.secrets))
     log.earlier = spec.earlier or {}
-    given = exit_without_values if answer is None else lambda: spec.given
+
+    def given() -> Given:
+        if answer is None:
+            exit_without_values()
+        return spec.given
+
     run = RunState(log, given, RemoteClient(channel, spec))
     run.joinable = run.is_inherited = spec.is_command
     if is_further_rank():
@@ -62,7 +72,9 @@ def is_further_rank() -> bool:
     # A container may give each of Slurm's tasks a rank, though they are independent.
     if "TORCHELASTIC_RUN_ID" not in os.environ and get("SLURM_PROCID", "") == get("RANK"):
         return False
-    own = ("RANK",) if "RANK" in os.environ else ("LOCAL_RANK", "NODE_RANK")  # Lightning's
+    own = ["RANK"]
+    if "RANK" not in os.environ:
+        own = ["LOCAL_RANK", "NODE_RANK"]  # Lightning sets only these
     return "WORLD_SIZE" in os.environ and any(get(name, "0") != "0" for name in own)
 
 
@@ -107,7 +119,9 @@ def declared_without_a_run() -> dict[str, Any]:
 
 def _declarer() -> Declarer:
     run = current()
-    return _unrecorded if run is None else run.resolver
+    if run is None:
+        return _unrecorded
+    return run.resolver
 
 
 hp = HyperParameters(_declarer)
@@ -134,17 +148,22 @@ def log(
     `values` maps names to numbers or media. `step` and `epoch` place them on the curve, and `fold`
     names the fold of a cross-validation that they belong to.
     """
-    if (state := current()) is not None:
+    state = current()
+    if state is not None:
         state.run.log(values, step, epoch=epoch, fold=fold)
 
 
 def run_dir() -> Path:
     """The folder for the active run's own files, or the working folder if there is no run."""
     state = current()
-    return Path.cwd() if state is None else state.run.run_dir()
+    if state is None:
+        return Path.cwd()
+    return state.run.run_dir()
 
 
 def active_run() -> Run | None:
     """The run that is being recorded, if there is one."""
     state = current()
-    return None if state is None else state.run
+    if state is None:
+        return None
+    return state.run

@@ -72,14 +72,19 @@ class _Pickler(pickle.Pickler):
 
 
 def pack(message: object) -> bytes:
-    _Pickler(data := BytesIO()).dump(message)
+    data = BytesIO()
+    _Pickler(data).dump(message)
     return data.tell().to_bytes(8) + data.getvalue()
 
 
 def unpack(unread: bytearray) -> Iterator[Any]:
     """Take the whole messages out of `unread`."""
-    while len(unread) >= (end := 8 + int.from_bytes(unread[:8])):
-        data, unread[:end] = unread[8:end], b""
+    while True:
+        end = 8 + int.from_bytes(unread[:8])  # each message follows its length
+        if len(unread) < end:
+            return
+        data = unread[8:end]
+        del unread[:end]
         yield pickle.loads(data)
 
 
@@ -121,7 +126,8 @@ class Channel(Caller):
 
     def exchange(self, method: str, args: tuple[Any, ...]) -> Any:
         if self._pid != os.getpid():  # each process has a connection of its own
-            self._lock, self._unread = threading.RLock(), bytearray()
+            self._lock = threading.RLock()
+            self._unread = bytearray()
             self._is_waiting = False
             self._socket = _socket.socket(_socket.AF_UNIX)
             self._socket.settimeout(None)
@@ -154,11 +160,17 @@ class Channel(Caller):
 
 class RemoteClient(TrialClient):
     def __init__(self, caller: Caller, spec: RunSpec) -> None:
-        self._call, self._require, self._by_name = caller.call, caller.require, spec.by_name
-        self.objective, self.searched, self.followed = spec.objective, spec.searched, spec.followed
+        self._call = caller.call
+        self._require = caller.require
+        self._by_name = spec.by_name
+        self.objective = spec.objective
+        self.searched = spec.searched
+        self.followed = spec.followed
 
     def given_names(self, ending: bool) -> list[str]:
-        return self._require(TrialClient.given_names, ending) if self._by_name else []
+        if not self._by_name:
+            return []
+        return self._require(TrialClient.given_names, ending)
 
     def suggest_value(self, flag: Flag) -> Any:
         if self.objective is None:

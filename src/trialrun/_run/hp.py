@@ -21,7 +21,7 @@ class Declarer(Protocol):
 
 
 class _Scopes(threading.local):
-    inactive = 0
+    inactive = False
     prefix = ""
 
 
@@ -94,7 +94,8 @@ class HyperParameters:
         parent_values: Any = None,
     ) -> T:
         """One of `values`. A tuple or a class is returned as it is, and recorded as JSON data."""
-        values = list(values) if isinstance(values, Iterator) else values
+        if isinstance(values, Iterator):
+            values = list(values)
         flag = hp_flag("Choice", name, values, ordered, default)
         value = self._value(flag, parent_name, parent_values)
         labelled = zip(labels_of(values), values, strict=True)
@@ -123,17 +124,18 @@ class HyperParameters:
     @contextmanager
     def conditional_scope(self, parent_name: str, parent_values: Any) -> Iterator[None]:
         """Flags declared inside exist only while `parent_name` has one of `parent_values`."""
-        inactive = not _scopes.inactive and not self._holds(parent_name, parent_values)
-        _scopes.inactive += inactive
+        outer = _scopes.inactive
+        _scopes.inactive = outer or not self._holds(parent_name, parent_values)
         try:
             yield
         finally:
-            _scopes.inactive -= inactive
+            _scopes.inactive = outer
 
     @contextmanager
     def name_scope(self, name: str) -> Iterator[None]:
         """Flags declared inside get `name` and a slash before their own names."""
-        outer, _scopes.prefix = _scopes.prefix, f"{_scopes.prefix}{name}/"
+        outer = _scopes.prefix
+        _scopes.prefix = f"{outer}{name}/"
         try:
             yield
         finally:
@@ -173,5 +175,6 @@ def restore(value: Any, default: T) -> T:
     """A flag's plain value in the type of its default: a tuple stays one, and so does a path."""
     if value is not None and identity(value) == identity(to_jsonable(default)):
         return default
-    rebuilt = isinstance(default, tuple) or hasattr(default, "__fspath__")
-    return type(default)(value) if rebuilt and value is not None else value  # type: ignore[call-arg]
+    if value is not None and (isinstance(default, tuple) or hasattr(default, "__fspath__")):
+        return type(default)(value)  # type: ignore[call-arg]
+    return value  # type: ignore[no-any-return]

@@ -27,7 +27,9 @@ class PrivatePaths:
         if type(value) in (list, tuple):
             items = [self.placed(name, each) for each in value]
             is_same = all(new is old for new, old in zip(items, value, strict=True))
-            return value if is_same else type(value)(items)
+            if is_same:
+                return value
+            return type(value)(items)
         if not (type(value) is str or isinstance(value, os.PathLike)):
             return value
         text = os.fsdecode(value)
@@ -42,7 +44,8 @@ class PrivatePaths:
         option, equals, value = word.partition("=")
         if equals and "/" not in option:
             return f"{option}={self.placed(option, value)}"
-        return str(self.placed(before if before.startswith("-") else "", word))
+        name = before if before.startswith("-") else ""
+        return str(self.placed(name, word))
 
     def place_in(self, holder: Any, paths: Mapping[str, Keys]) -> None:
         """Change a parser's result, where each flag lies at its keys."""

@@ -69,9 +69,8 @@ class FileRead(NamedTuple):
     stamp: list[int]  # its size, and its modification time in nanoseconds
     is_older: bool = True  # it was there before the attempt began
     flags: Mapping[str, str] = {}  # the reader's so far, as text
-    made_from: Collection[
-        str
-    ] = ()  # the flags behind the file, if the script makes it when missing
+    # The flags behind the file, if the script makes it when it is missing.
+    made_from: Collection[str] = ()
     site: str = ""  # the name of the source file that reads it
     is_unlogged: bool = False  # a child process leaves it to the supervisor to record
     opened: str = ""  # the path that the script gave

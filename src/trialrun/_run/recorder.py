@@ -19,14 +19,21 @@ class Recorder:
     """
 
     def __init__(self, source: str = "log", fold: float | str | None = None) -> None:
-        self.run, self._source, self.fold = current(), source, fold
-        position = self.run.position if self.run and fold is None else None
-        self.is_first, (self.step, self.epoch) = position is None, position or (0, 0)
-        self._origin, self._has_begun = (self.step, self.epoch), False
+        self.run = current()
+        self.fold = fold
+        self._source = source
+        position = None
+        if self.run is not None and fold is None:
+            position = self.run.position
+        self.is_first = position is None
+        self._origin = position or (0, 0)
+        self.step, self.epoch = self._origin
+        self._has_begun = False
 
     def begin(self, model: Any = None) -> None:
         """Mark the start of a further training, which may be a fold. Only the first call counts."""
-        if self._has_begun or (run := self.run) is None:
+        run = self.run
+        if self._has_begun or run is None:
             return
         self._has_begun = True
         if run.trained is not None and self.fold is None:
@@ -46,7 +53,8 @@ class Recorder:
     ) -> None:
         """Log `values`. Unless `judged`, the pruner is skipped, as `Pruned` would hide an error."""
         step = None if steps is None else self.step + steps
-        self.log_at(values, step, None if epochs is None else self.epoch + epochs, judged)
+        epoch = None if epochs is None else self.epoch + epochs
+        self.log_at(values, step, epoch, judged)
 
     def log_at(
         self,
@@ -55,7 +63,8 @@ class Recorder:
         epoch: float | None,
         judged: bool = True,
     ) -> None:
-        if (run := self.run) is not None:
+        run = self.run
+        if run is not None:
             run.before_report(values)
             event = run.log.metrics(values, step, epoch, self.fold, self._source)
             if judged and run.followed:
@@ -94,7 +103,8 @@ class Recorder:
         """A further training logs these metrics, so an earlier model's values no longer count."""
         if self.run is None or not self.run.kept:
             return
-        if stale := self.run.kept.intersection(names):
+        stale = self.run.kept.intersection(names)
+        if stale:
             self.run.log.set(kept=dict.fromkeys(stale))
             self.run.kept -= stale
 

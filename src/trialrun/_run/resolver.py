@@ -46,7 +46,9 @@ class Resolver:
     def __init__(
         self, given: Callable[[], Given], client: TrialClient, record: Callable[..., object]
     ) -> None:
-        self._read_given, self.client, self._record = given, client, record
+        self._read_given = given
+        self.client = client
+        self._record = record
         self._given: dict[str, FlagValue] | None = None
         self.received: dict[str, Any] = {}
         self.inputs: dict[str, Any] = {}  # those of them that were given, as they were given
@@ -67,8 +69,11 @@ class Resolver:
         if earlier is not None and earlier.origin == flag.origin and flag.name in self.received:
             return self.paths.placed(flag.name, self.received[flag.name])
         value = self.offer(flag)
-        inputs = {} if value is ABSENT else {flag.name: value}
-        value = fallback(flag) if value is ABSENT else value
+        if value is ABSENT:
+            value = fallback(flag)
+            inputs = {}
+        else:
+            inputs = {flag.name: value}
         self.receive({flag.name: value}, inputs)
         return self.paths.placed(flag.name, value)
 
@@ -76,7 +81,8 @@ class Resolver:
         """The value that the user or the search has for `flag`, or `ABSENT`."""
         name = canonical(flag.name)
         self.declared[name] = flag
-        given, value, asked = self.given.get(name), ABSENT, flag
+        given = self.given.get(name)
+        value = ABSENT
         if given is not None and given.role == "recalled":
             if MASK in format_value(given.value):
                 _check_default(flag, format_value(given.value))
@@ -88,19 +94,25 @@ class Resolver:
                 value = given.value
         elif given is not None:
             value = flag.accept(given)
+        asked = flag
         if given is not None and value is not ABSENT:
             asked = flag._replace(default=value, required=False)
-            asked = asked if given.role == "default" else asked._replace(domain=None)
+            if given.role != "default":  # it is fixed, so its range is not searched
+                asked = asked._replace(domain=None)
         chosen = self.client.suggest_value(asked)
-        return value if chosen is ABSENT else flag.accept(FlagValue(chosen, SEARCH, role="default"))
+        if chosen is ABSENT:
+            return value
+        return flag.accept(FlagValue(chosen, SEARCH, role="default"))
 
     def receive(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
         """Record `values` as the script has them, and the `inputs` that would give them again."""
         values = {name: self.paths.as_given(to_jsonable(each)) for name, each in values.items()}
         self.received.update(values)
         self.inputs.update(inputs)
-        if values:
-            self._record(flags=values, **({"inputs": dict(inputs)} if inputs else {}))
+        if values and inputs:
+            self._record(flags=values, inputs=dict(inputs))
+        elif values:
+            self._record(flags=values)
         self.on_receive(values.values())
 
     def change(self, name: str, value: Any) -> None:

@@ -23,7 +23,8 @@ class Run:
     """A run that is being recorded. It comes from `tr.start`, `Study.ask` or `tr.tune`."""
 
     def __init__(self, state: RunState) -> None:
-        self._state, self._log = state, state.log
+        self._state = state
+        self._log = state.log
         self.dir = state.dir
         self.id: str = self.dir.name
         self.attempt: int = state.log.attempt
@@ -34,8 +35,9 @@ class Run:
         """The flags declared so far, and those that were given to this run by name."""
         if not self._state.joinable:  # a script's flags wait for its own declarations
             self._state.declare_given(ending=False)
-        received, placed = self._state.resolver.received, self._state.resolver.paths.placed
-        return Flags({name: placed(name, value) for name, value in received.items()})
+        resolver = self._state.resolver
+        placed = resolver.paths.placed
+        return Flags({name: placed(name, value) for name, value in resolver.received.items()})
 
     def log(
         self,
@@ -99,7 +101,8 @@ class Run:
 
         if isinstance(figure, str):  # the name may come first
             figure, name = name, figure
-        name = name and str(_inside(name))
+        if name:
+            name = str(_inside(name))
         with logger.guard("a figure", self._log):
             save_figure(self._state.own_dir(), figure, name)
 

@@ -30,9 +30,13 @@ class RunState:
         client: TrialClient,
         end: OnEnd = lambda error, score: False,
     ) -> None:
-        self.log, self.client, self.end = log, client, end
-        self.dir, self.pid = Path(log.folder), os.getpid()
-        self.objective, self.followed = client.objective, client.followed
+        self.log = log
+        self.client = client
+        self.end = end
+        self.dir = Path(log.folder)
+        self.pid = os.getpid()
+        self.objective = client.objective
+        self.followed = client.followed
         self.resolver = Resolver(given, client, log.set)
         self.pruned: str | None = None  # the reason
         self.joinable = False  # it was launched for a script, whose first `tr.start` joins it
@@ -86,7 +90,8 @@ class RunState:
     def mute(self) -> None:
         """Stop recording and reporting in a process that duplicates another. It keeps its flags."""
         self.log.mute()
-        self.objective, self.followed = None, ()
+        self.objective = None
+        self.followed = ()
 
     def mark(self, mark: Mark) -> None:
         """A mark with no time gets one after that of the lines that were printed before it."""
@@ -95,7 +100,9 @@ class RunState:
         if self.client.reports_itself:
             return
         self.client.printed_fold()
-        self.log.mark(mark := mark._replace(time=mark.time or time.time()))
+        if not mark.time:
+            mark = mark._replace(time=time.time())
+        self.log.mark(mark)
         if self.followed and self.pid == os.getpid():
             self.client.mark(mark)
 
@@ -103,8 +110,11 @@ class RunState:
         """Tell the search of the metrics that it follows in an event. It may raise `Pruned`."""
         if self.pid != os.getpid():  # a forked child records, but only its parent reports
             return
-        get, values = event.get, event["m"]
-        for name in filter(values.__contains__, self.followed):
+        get = event.get
+        values = event["m"]
+        for name in self.followed:
+            if name not in values:
+                continue
             if self.pruned is None:
                 place = get("step"), get("epoch"), get("fold"), get("via", "log")
                 report = Report(name, float(values[name]), *place, time=get("t", 0))

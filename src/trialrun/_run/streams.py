@@ -9,7 +9,8 @@ from typing import Any, TextIO
 
 class StreamProxy:
     def __init__(self, stream: TextIO, listener: Callable[[str], None]) -> None:
-        self.stream, self._listener = stream, listener
+        self.stream = stream
+        self._listener = listener
 
     def write(self, text: str) -> int:
         if isinstance(text, str):  # else the stream refuses it, which is how click tests for text
@@ -30,7 +31,8 @@ def watch_streams(
     """Pass each text to `listener` just before it is written. Returns a function to undo this."""
     proxies = {}
     for name in ("stdout", "stderr"):
-        if (stream := getattr(sys, name)) and (not terminals_only or stream.isatty()):
+        stream = getattr(sys, name)
+        if stream and (not terminals_only or stream.isatty()):
             proxies[name] = kind(stream, listener)
             setattr(sys, name, proxies[name])
 

@@ -61,9 +61,11 @@ class Cursor:
     def from_json(cls, data: list[Any]) -> Cursor:
         cursor = cls()
         marks, fields, cursor.last_time, cursor.folded, series = data
-        cursor.marks, cursor.fields = dict(marks), dict(fields)
+        cursor.marks = dict(marks)
+        cursor.fields = dict(fields)
         for *key, first, last in series:
-            cursor.starts[tuple(key)], cursor.last_steps[tuple(key)] = (first, last)
+            cursor.starts[tuple(key)] = first
+            cursor.last_steps[tuple(key)] = last
         return cursor
 
     def read_on(self, logs: Mapping[str, str], only: str | None = None) -> Iterator[MetricBlock]:
@@ -171,7 +173,8 @@ class Cursor:
             return None
         resume_keys = steps
         if type(None) in kinds:
-            given, step = steps, self.last_steps.get(key, _counted_from(events[0], name))
+            given = steps
+            step = self.last_steps.get(key, _counted_from(events[0], name))
             steps, resume_keys = [], []
             for each, epoch in zip(given, epochs, strict=True):
                 if each is None:  # it is counted on from the last point

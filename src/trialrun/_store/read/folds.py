@@ -60,7 +60,8 @@ def needs_assigning(marks: Sequence[Mark]) -> bool:
 class FoldAssigner:
     def __init__(self, marks: Sequence[Mark], is_open: bool = False) -> None:
         """`marks` are in order of time. An open curve goes on, so it ends in a fold."""
-        self._marks, self._is_open = marks, is_open
+        self._marks = marks
+        self._is_open = is_open
         self._trainings = [mark for mark in marks if mark.kind == TRAINING]
 
     def assign(self, points: Sequence[GivenPoint], source: str) -> list[GivenPoint]:
@@ -81,8 +82,8 @@ class FoldAssigner:
         lasts = {point.fold: point.time for point in points}
         found = {}
         for time, value, given in kept:
-            earlier = (points[index].fold for index in reversed(range(bisect_right(times, time))))
-            for fold in earlier:
+            for index in reversed(range(bisect_right(times, time))):
+                fold = points[index].fold
                 if given is None or f"/{fold_name(fold)}".endswith(f"/{given}"):
                     if not any(time < mark.time <= lasts[fold] for mark in self._trainings):
                         found[fold] = value
@@ -111,7 +112,8 @@ def _moved(point: GivenPoint, fold: Fold, step: float, epoch: float) -> GivenPoi
 
 
 def _visits(folds: Sequence[Fold]) -> list[_Visit]:
-    visits, start = [], 0
+    visits = []
+    start = 0
     for fold, group in groupby(folds):
         stop = start + len(list(group))
         visits.append(_Visit(fold, start, stop))
@@ -135,7 +137,10 @@ class _MarkedCurve:
     def __init__(
         self, points: Sequence[GivenPoint], marks: Sequence[Mark], source: str, is_open: bool
     ) -> None:
-        self._points, self._marks, self._source, self._is_open = points, marks, source, is_open
+        self._points = points
+        self._marks = marks
+        self._source = source
+        self._is_open = is_open
         self._is_printed = source in ("printed", "pattern")
         self._starts = find_starts(points, marks)
 
@@ -144,7 +149,9 @@ class _MarkedCurve:
         given = [point.fold for point in self._points]
         if not self._is_printed and any(fold is not None for fold in given):
             return given
-        found = [self._by_runs()] if self._source == "tracker" else []
+        found = []
+        if self._source == "tracker":
+            found.append(self._by_runs())
         for namer in _NAMERS:
             own = [mark for mark in self._marks if mark.source == namer]
             if needs_assigning(own):
@@ -168,8 +175,9 @@ class _MarkedCurve:
         counts_on = any(mark.step for mark in self._marks if mark.kind == TRAINING)
         if not counts_on and any(each[0] > first[-1] for each in others):
             return False
-        # Seeds that are all trained again may be so with other settings.
-        visits = [visit for visit in _visits(folds) if visit.fold == next(iter(positions))]
+        # If all the seeds are trained again, that may be with other settings.
+        first_fold = next(iter(positions))
+        visits = [visit for visit in _visits(folds) if visit.fold == first_fold]
         return not any(self._is_repeat(visits[0], again) for again in visits[1:])
 
     def _by_runs(self) -> list[Fold]:
@@ -183,7 +191,8 @@ class _MarkedCurve:
             return [None] * len(self._points)
         times = [mark.time for mark in turns]
         runs = (turns[max(bisect_right(times, each.time) - 1, 0)].run for each in self._points)
-        return [next(iter(names.get(run, ())), None) for run in runs]
+        fold_of = {run: fold for run, (fold,) in names.items()}
+        return [fold_of.get(run) for run in runs]
 
     def _by_marks(self, marks: Sequence[Mark]) -> list[Fold]:
         spans = _spans(marks)
@@ -218,15 +227,19 @@ class _MarkedCurve:
             return folds
         for name, (start, stop) in zip(names, bounds, strict=False):
             folds[start:stop] = [name] * (stop - start)
-        return self._less_totals(folds) if len(bounds) == len(names) else folds
+        if len(bounds) == len(names):
+            return self._less_totals(folds)
+        return folds
 
     def _are_trailers(
         self, spans: list[_FoldSpan], gaps: list[list[int]], trailed: list[Fold]
     ) -> bool:
+        """Whether each fold's name follows its training, rather than heading it."""
         before, *between, after = gaps
         if spans[0].place == BEFORE or not before or (between and not any(between)):
             return False
-        if spans[0].place == AFTER or not after or len(after) == 1 < len(before):
+        ends_with_total = len(after) == 1 and len(before) > 1
+        if spans[0].place == AFTER or not after or ends_with_total:
             return True
         if between and all(self._count_spilt(gap) for gap in between):
             return True
@@ -242,18 +255,32 @@ class _MarkedCurve:
     ) -> list[Fold]:
         has_spilt = False
         for number, span in enumerate(spans):
-            spilt = self._count_spilt(gaps[number]) if number else 0
-            has_spilt = has_spilt or spilt > 0
-            for count, index in enumerate(gaps[number]):
-                folds[index] = spans[number - 1].name if count < spilt else span.name
-        last, tail = spans[-1].name, gaps[-1]
-        spilt = (self._count_spilt(tail) or len(tail)) if has_spilt else 0
-        following = None
-        if self._is_open:
-            following = last + 1 if isinstance(last, int | float) else f"after {last}"
-        for count, index in enumerate(tail):
-            folds[index] = last if count < spilt else following
-        return self._less_totals(folds) if has_spilt else folds
+            spilt = 0
+            if number > 0:
+                spilt = self._count_spilt(gaps[number])
+            if spilt:
+                has_spilt = True
+            for index in gaps[number][:spilt]:
+                folds[index] = spans[number - 1].name
+            for index in gaps[number][spilt:]:
+                folds[index] = span.name
+        last = spans[-1].name
+        tail = gaps[-1]
+        spilt = 0
+        if has_spilt:
+            spilt = self._count_spilt(tail) or len(tail)
+        following: Fold = None
+        if self._is_open and isinstance(last, int | float):
+            following = last + 1
+        elif self._is_open:
+            following = f"after {last}"
+        for index in tail[:spilt]:
+            folds[index] = last
+        for index in tail[spilt:]:
+            folds[index] = following
+        if has_spilt:
+            return self._less_totals(folds)
+        return folds
 
     def _as_headings(
         self,
@@ -286,7 +313,9 @@ class _MarkedCurve:
             return folds
         *others, last = visits
         phases = {len(self._starts_in(visit)) for visit in others}
-        further = self._starts_in(last)[max(phases) :] if len(phases) == 1 else []
+        further = []
+        if len(phases) == 1:
+            further = self._starts_in(last)[max(phases) :]
         stop = min([last.stop, *further])
         curves = [self._points[visit.start : visit.stop] for visit in others]
         stop -= count_totals(curves, self._points[last.start : stop], self._is_printed)
@@ -319,7 +348,7 @@ class _MarkedCurve:
     def _is_repeat(self, first: _Visit, again: _Visit) -> bool:
         """Not if the folds are trained side by side, or if a summary lists their results."""
         was, now = self._points[first.start], self._points[again.start]
-        is_single = again.stop - again.start == 1 < first.stop - first.start
+        is_single = again.stop - again.start == 1 and first.stop - first.start > 1
         if is_single and not self._is_open:
             return False
         if now.fold is None and again.start in self._starts and self._starts[again.start]:

@@ -42,7 +42,7 @@ def read_history(folder: Path, name: str, keep: bool) -> History | None:
     """Read one metric's values. With `keep`, those of a long log are cached in the runs folder."""
     import numpy as np
 
-    parts = list(map(_columns, PointReader(folder, only=name).read_alone(keep)))
+    parts = [_columns(table) for table in PointReader(folder, only=name).read_alone(keep)]
     if not parts:
         return None
     if len(parts) == 1:

@@ -48,7 +48,8 @@ class MetricStats(NamedTuple):
 
 
 class StatsReader(LogReader):
-    CHECKPOINT, LONG_LOG = "stats", 2**20  # the cache file's name; the log size that gets one
+    CHECKPOINT = "stats"  # the cache file's name
+    LONG_LOG = 2**20  # the size from which a log gets one
 
     def __init__(self, folder: Path, only: str | None = None) -> None:
         super().__init__(folder)
@@ -132,7 +133,8 @@ class StatsReader(LogReader):
             self._add(attempt, block)
 
     def _add(self, attempt: int, block: MetricBlock) -> None:
-        source, fold = block.key[:2], block.key[2]
+        source = block.key[:2]
+        fold = block.key[2]
         latest, stats = self._stats.get(source, (0, MetricStats()))
         is_later = attempt >= latest
         self._stats[source] = max(attempt, latest), stats.added(block, is_later)

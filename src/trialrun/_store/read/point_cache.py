@@ -33,7 +33,8 @@ class PointTable:
         return [self.values, self.steps, self.epochs, self.times, self.folds]
 
     def add(self, block: MetricBlock) -> None:
-        fold, size = block.key[2], len(block.values)
+        fold = block.key[2]
+        size = len(block.values)
         self.counts[fold] = self.counts.get(fold, 0) + size
         if len(self.counts) > 1:
             if not self.folds:  # the points so far are all of the first fold
@@ -65,7 +66,8 @@ class PointTable:
     def read(cls, file: BinaryIO, description: list[Any]) -> PointTable:
         table = cls()
         typecode, counts, checksum = description
-        table.steps, table.counts = array(typecode), dict(counts)
+        table.steps = array(typecode)
+        table.counts = dict(counts)
         length = sum(table.counts.values())
         for column in table.columns:
             if column is not table.folds or len(counts) > 1:
@@ -78,7 +80,8 @@ class PointTable:
 class PointReader(StatsReader):
     """It keeps the points of all metrics beside their statistics, or `only` one's points."""
 
-    CHECKPOINT, LONG_LOG = "curves", 2 * 2**20
+    CHECKPOINT = "curves"
+    LONG_LOG = 2 * 2**20
 
     def tables(self) -> dict[str, list[PointTable]]:
         """The points so far of each metric, from its best source, with the attempts in order."""

@@ -36,7 +36,8 @@ class LogReader:
     """`fields` and `sources` are complete once `blocks` has been read to its end."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.logs = folder, list_logs(folder)
+        self.folder = folder
+        self.logs = list_logs(folder)
         self.cursors: dict[int, Cursor] = {}
 
     @property
@@ -96,12 +97,11 @@ class LogReader:
                 resumed[key] = min(start, resumed.get(key, start))
 
     def marks(self, attempt: int) -> list[Mark]:
-        """A resumed attempt may have only one of a loop's seeds left."""
+        """Seeds count if any attempt has several, since a resumed one may have only one left."""
         marks = self._all_marks(attempt)
         others = without_seeds(marks)
-        if len(others) < len(marks) and any(
-            has_several_seeds(self._all_marks(n)) for n in self.logs
-        ):
+        has_seeds = len(others) < len(marks)
+        if has_seeds and any(has_several_seeds(self._all_marks(n)) for n in self.logs):
             return marks
         return others
 
@@ -110,7 +110,8 @@ class LogReader:
 
     def _new_blocks(self, attempt: int, only: str | None) -> Iterator[MetricBlock]:
         """A later mark or point may change any point's fold, so such logs are read anew."""
-        cursor, marks = self.cursors[attempt], self.marks(attempt)
+        cursor = self.cursors[attempt]
+        marks = self.marks(attempt)
         logs = {name: path for name, path in self.logs[attempt].items() if not holds_marks(name)}
         if only == "" or not needs_assigning(marks):
             if cursor.folded:

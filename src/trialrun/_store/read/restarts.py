@@ -64,7 +64,8 @@ def find_starts(points: Sequence[GivenPoint], marks: Sequence[Mark]) -> dict[int
 
 
 def _beginnings(marks: Sequence[Mark]) -> list[Mark]:
-    found, runs = [], set()
+    found = []
+    runs = set()
     for mark in marks:
         if mark.kind == TRAINING:
             found.append(mark)
@@ -137,14 +138,16 @@ def count_totals(others: Sequence[Training], last: Training, is_printed: bool) -
 
 
 def _count_unplaced(training: Training, is_printed: bool) -> int:
-    """The points at its end that have no position beyond that of the point before."""
+    """How many points at its end have no position beyond that of the point before."""
+    # A printed value with no step of its own is given the next one.
+    automatic = 1 if is_printed else 0
     for index in range(len(training) - 1, 0, -1):
         before, point = training[index - 1], training[index]
         if point.epoch is not None and point.epoch != before.epoch:
             return len(training) - 1 - index
-        # A printed value with no step of its own is given the next one.
-        has_steps = point.step is not None and before.step is not None
-        if has_steps and (point.step or 0) - (before.step or 0) > int(is_printed):
+        if point.step is None or before.step is None:
+            continue
+        if point.step - before.step > automatic:
             return len(training) - 1 - index
     if training[0].epoch is not None:
         return len(training) - 1
