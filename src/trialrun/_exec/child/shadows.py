@@ -82,7 +82,7 @@ def _entries(folder: str) -> set[str]:
 
 
 def _loaded_by_python() -> list[str]:
-    """The modules that were loaded before any script. `sys.modules` is in order of import."""
+    """Those loaded before any script. `sys.modules` lists modules as their imports end."""
     names = list(sys.modules)
     ends = [names.index(name) for name in (MARK, "site") if name in names]
     return names[: min(ends, default=0)]

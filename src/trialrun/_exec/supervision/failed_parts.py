@@ -67,7 +67,7 @@ class FailedParts:
         if self._script is None:
             return
         found = None
-        if any(hint in output for hint in _HINTS):  # far quicker than the pattern
+        if any(map(output.__contains__, _HINTS)):  # far quicker than the pattern
             found = _LAST_WORDS.search(output)
         if found:
             line = found[0].decode(errors="replace").strip()

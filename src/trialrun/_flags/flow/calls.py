@@ -17,7 +17,6 @@ _CONTAINERS = ("dict", "Namespace", "SimpleNamespace")
 
 Named = list[tuple[str | None, Carrier | None]]  # a call's keywords; `None` names a `**` argument
 
-
 tree_of = cache(parse)
 
 
