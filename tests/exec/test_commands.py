@@ -54,6 +54,12 @@ def test_a_value_stays_one_argument_and_is_spelt_as_given(project):
     assert said.splitlines() == ["a b; touch $(no)", "--v=1.10", "{x}", "TRUE", "{raw}"]
 
 
+def test_a_quote_may_open_inside_a_word(project):
+    command = r"""printf '%s\n' --sep=' ' --either='a | b' "c \" ; d" \;"""
+    said = project.cli("run", "--command", command).stdout
+    assert said.splitlines() == ["--sep= ", "--either=a | b", 'c " ; d', ";"]
+
+
 def test_its_exit_code_is_the_runs(project):
     project.cli("run", "--command", "sh -c 'exit 3'", code=3)
     assert (tr.get().status, tr.get().exit_code) == ("failed", 3)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from trialrun._run.state import RunState
 
 _BRACES = re.compile(r"\{\{|\}\}|\{([^\W\d][\w./-]*)\}|[{}]")
+_QUOTED = re.compile(r"""'[^']*'|"(\\.|[^"\\])*"|\\.""", re.DOTALL)  # or escaped
 _OPERATORS = ("|", "||", "&&", ";", "&", ">", ">>", "<", "2>", "2>&1")
 
 
@@ -108,12 +109,12 @@ def find_command(command: str | Iterable[str], more: Iterable[str], cwd: Path) -
         raise UsageError("the command is empty. Give one such as 'Rscript train.R --lr {lr}'.")
     _placeholders(words)  # raises for a stray brace
     if isinstance(command, str):
-        operators = [word for word in shlex.split(command, posix=False) if word in _OPERATORS]
+        bare_words = _QUOTED.sub("_", command).split()
+        operators = [word for word in bare_words if word in _OPERATORS]
         if operators:
-            word = operators[0]
             raise UsageError(
-                f"no shell runs the command, so {word} would be an argument. Put the line in a "
-                "script, and run that: --command 'bash train.sh {lr}'."
+                f"no shell runs the command, so {operators[0]} would be an argument. Put the line "
+                "in a script, and run that: --command 'bash train.sh {lr}'."
             )
     if not words[0].startswith("{") and not shutil.which(words[0]):
         remedy = "Check its name and PATH."
