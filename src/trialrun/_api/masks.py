@@ -23,7 +23,8 @@ def refuse_masks(script: ScriptTarget, given: Given, secrets: Secrets) -> None:
     words = [*script.arguments, *script.config_files, *(str(v.value) for v in given.values())]
     _refuse_recorded(script.path, is_script=True)
     for word in words:
-        if os.path.isfile(path := script.cwd / word.rpartition("=")[2]):
+        path = script.cwd / word.rpartition("=")[2]
+        if os.path.isfile(path):
             _refuse_recorded(path, is_script=False)
 
 

@@ -20,6 +20,7 @@ from trialrun._exec.targets.target import ScriptTarget
 from trialrun._exec.workdir.isolation import Isolation
 from trialrun._exec.workdir.plan.project import project_of
 from trialrun._flags.flag import FlagValue, Given, canonical
+from trialrun._flags.scan.script_flags import ScriptFlags
 from trialrun._help import with_arguments
 from trialrun._log import logger
 from trialrun._run.outcome import Outcome
@@ -74,10 +75,13 @@ def resume(
 
 def rerun_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
     record = Catalog(layout.runs_root(config.dir)).get(run)
-    summary, script = stored(record), _script_of(record)
+    summary = stored(record)
+    script = _script_of(record)
     unmasker = Unmasker(record, given_flags(config.flags))
-    arguments, source = unmasker.fill_arguments(script.arguments), unmasker.fill_source(script)
-    overrides, secrets = unmasker.other_flags(), unmasker.secrets
+    secrets = unmasker.secrets
+    arguments = unmasker.fill_arguments(script.arguments)
+    source = unmasker.fill_source(script)
+    overrides = unmasker.other_flags()
     changed = overrides.keys() - unmasker.used
     if script.kind == "script":
         arguments = _without(arguments, changed, initial_flags(record))
@@ -85,14 +89,7 @@ def rerun_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
     given = _recalled(record, script, overrides, unmasker)
     if _chooses_defaults({name: overrides[name] for name in changed}, record, source):
         given = {name: each for name, each in given.items() if each.role != "recalled"}
-    frozen = script._replace(root=record.dir / layout.SOURCE, cwd=record.dir / layout.SOURCE)
-    if script.entry:
-        frozen = frozen._replace(path=frozen.root / script.entry)
-    files = (f if f in record.source else str(script.cwd / f) for f in script.config_files)
-    flags = frozen._replace(config_files=tuple(files)).read_flags()
-    if not flags.parser:
-        frozen.add_named_files(flags, [each.value for each in given.values()])
-    flags.settle_command({name: [each] for name, each in given.items()})
+    flags = _flags_of_recorded_source(record, script, given)
     flags.check(overrides)
     snapshot = Snapshot(script.root, secrets, source)
     snapshot.fields()["git"] = record.git
@@ -121,9 +118,25 @@ def rerun_record(run: RunRef, config: RunConfig) -> tuple[Attempt, Outcome]:
     return attempt, outcome
 
 
-def resume_record(run: RunRef, config: RunConfig, accept_changes: bool) -> tuple[Attempt, Outcome]:
-    record = Catalog(layout.runs_root(config.dir)).get(run)
-    script, again = _script_of(record), f"To train it afresh: trialrun rerun {record.id}"
+def _flags_of_recorded_source(record: Record, script: ScriptTarget, given: Given) -> ScriptFlags:
+    folder = record.dir / layout.SOURCE
+    files = []
+    for file in script.config_files:
+        if file not in record.source:  # so it is read from the user's folder
+            file = str(script.cwd / file)
+        files.append(file)
+    frozen = script._replace(root=folder, cwd=folder)
+    if script.entry:
+        frozen = frozen._replace(path=folder / script.entry)
+    flags = frozen._replace(config_files=tuple(files)).read_flags()
+    if not flags.parser:
+        frozen.add_named_files(flags, [each.value for each in given.values()])
+    flags.settle_command({name: [each] for name, each in given.items()})
+    return flags
+
+
+def _check_resumable(record: Record, again: str) -> None:
+    """`again` says how to train it afresh."""
     if record.status not in (*CUT_OFF, Status.FAILED):
         raise UsageError(
             f"only an interrupted, lost or failed run can be resumed, and {record.id} is "
@@ -143,15 +156,25 @@ def resume_record(run: RunRef, config: RunConfig, accept_changes: bool) -> tuple
             f"run {record.id} is a trial. Give its study's command again, with "
             f"--study {record.study}, to resume it. {again}"
         )
+
+
+def resume_record(run: RunRef, config: RunConfig, accept_changes: bool) -> tuple[Attempt, Outcome]:
+    record = Catalog(layout.runs_root(config.dir)).get(run)
+    script = _script_of(record)
+    again = f"To train it afresh: trialrun rerun {record.id}"
+    _check_resumable(record, again)
     unmasker = Unmasker(record, given_flags(config.flags))
+    secrets = unmasker.secrets
     script = script._replace(arguments=unmasker.fill_arguments(script.arguments))
-    source = unmasker.fill_source(script) if "rerun_of" in stored(record) else None
-    overrides, secrets = unmasker.other_flags(), unmasker.secrets
+    is_rerun = "rerun_of" in stored(record)
+    source = None
+    if is_rerun:  # it goes on with the recorded source, and any other run with the project's
+        source = unmasker.fill_source(script)
+    overrides = unmasker.other_flags()
     for name in overrides:
         if MASK not in format_value(record.flags.get(name, record.flags.get(canonical(name)))):
             raise UsageError(f"a resumed run keeps its flags, so {name!r} cannot change. {again}")
     given = _recalled(record, script, overrides, unmasker)
-    is_rerun = source is not None
     if source is None:
         if not script.path.is_file() and script.kind != "command":
             raise UsageError(f"a run resumes in its project, and {script.path} is gone. {again}")
@@ -164,8 +187,11 @@ def resume_record(run: RunRef, config: RunConfig, accept_changes: bool) -> tuple
         if edited:
             logger.warning(f"{', '.join(edited[:5])} changed since run {record.id} began.")
     snapshot = Snapshot(script.root, secrets, source)
-    script = script._replace(flags=None if is_rerun else script.read_flags())
-    worker = _worker(script, snapshot, record, given, rerun=record.id if is_rerun else None)
+    if is_rerun:
+        worker = _worker(script._replace(flags=None), snapshot, record, given, rerun=record.id)
+    else:
+        script = script._replace(flags=script.read_flags())
+        worker = _worker(script, snapshot, record, given, rerun=None)
     with JobProcess(trial=False, kept=is_rerun or script.kind == "command") as process:
         attempt = Attempt.claim(record.dir, record.attempt + 1, secrets)
         if attempt is None:
@@ -190,8 +216,9 @@ def _worker(
     """`rerun` is the id of a run in a private folder."""
     options = stored(record).get("options", {})
     config = ExecConfig(**{name: options[name] for name in FOR_RERUN if name in options})
-    words, isolation = " ".join(str(each.value) for each in given.values()), None
+    isolation = None
     if rerun is not None:
+        words = " ".join(str(each.value) for each in given.values())
         config.files = config.files._replace(limit=None, aside=str(script.cwd / f"rerun-{rerun}"))
         isolation = Isolation(project_of(script, snapshot, record.dir.parent, words, config.share))
     return ProcessWorker(script.with_ranks(config.ranks), config, isolation)
@@ -210,7 +237,8 @@ def _chooses_defaults(changed: Given, record: Record, source: Source) -> bool:
 def _script_of(record: Record) -> ScriptTarget:
     """The run's script in its original project, or in the working folder if that is gone."""
     summary = stored(record)
-    entry, module, kind = summary.get("entry"), summary.get("module"), summary.get("kind", "script")
+    entry, module = summary.get("entry"), summary.get("module")
+    kind = summary.get("kind", "script")
     if record.status == Status.DAMAGED:
         raise UsageError(f"run {record.id} is damaged: {record.error}")
     if summary.get("function") or not (module or entry in record.source or kind == "command"):
@@ -222,10 +250,12 @@ def _script_of(record: Record) -> ScriptTarget:
     root, cwd = Path(summary["project"]), Path(summary["cwd"])
     if not (root.is_dir() and cwd.is_dir()):
         root = cwd = Path.cwd()
-    if kind == "command" and not entry:
+    if entry:
+        path = root / entry
+    elif kind == "command":
         path = find_script(None, command=arguments).path
     else:
-        path = root / entry if entry else find_script(None, module).path
+        path = find_script(None, module).path
     files = tuple(summary.get("config_files", ()))
     return of_kind(kind)(path, module, arguments, cwd, root, config_files=files)
 
@@ -234,13 +264,19 @@ def _without(
     arguments: Iterable[str], overrides: Iterable[str], flags: Mapping[str, Any]
 ) -> tuple[str, ...]:
     """The recorded raw arguments, less the options that are now given as flags."""
-    names, kept, values = set(map(canonical, overrides)), [], 0
+    names = set(map(canonical, overrides))
+    kept = []
+    values = 0  # how many of the next words belong to an option that is left out
     for argument in arguments:
         option, equals, _ = argument.partition("=")
-        if option.startswith("--") and (name := canonical(option[2:])) in names:
-            was = flags.get(name)
-            values = len(was) if isinstance(was, list) else not isinstance(was, bool)
-            values *= not equals
+        if option.startswith("--") and canonical(option[2:]) in names:
+            was = flags.get(canonical(option[2:]))
+            if equals or isinstance(was, bool):
+                values = 0
+            elif isinstance(was, list):
+                values = len(was)
+            else:
+                values = 1
         elif equals and not values and canonical(option.lstrip("+")) in names:  # as Hydra takes it
             continue
         elif values and not argument.startswith("--"):
@@ -252,7 +288,9 @@ def _without(
 
 
 def _recalled(record: Record, script: ScriptTarget, overrides: Given, unmasker: Unmasker) -> Given:
-    source, inputs = f"run {record.id}", stored(record).get("inputs", {})
+    """The flags' values: the overrides, then the run's own inputs, then all that it recorded."""
+    source = f"run {record.id}"
+    inputs = stored(record).get("inputs", {})
     chosen = stored(record).get("options", {}).get("given")  # a rerun's other inputs were recalled
     inputs = {n: each for n, each in inputs.items() if chosen is None or canonical(n) in chosen}
     layers = (

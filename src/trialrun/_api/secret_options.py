@@ -39,14 +39,14 @@ def snapshot_of(
     if script.kind == "script":  # a flag may be given by its short option, as in `t=VALUE`
         values |= {name: str(each.value) for name, each in given.items() if len(name) == 1}
     values = {n: v for n, v in values.items() if not is_secret(n) and not NUMBER.fullmatch(v)}
-    secrets.aliases = _aliases(values, script, snapshot, runs if may_probe else None)
+    secrets.aliases = _aliases(values, script, snapshot, runs, may_probe)
     secrets.learn_arguments(script.arguments)
     secrets.learn_fields({name: each.value for name, each in given.items()})
     words = [word for word in _positionals(script.arguments) if _is_mixed(word)]
     if words and _takes_a_secret_by_position(snapshot):
         secrets.add(*words)
     learnt = Secrets(set(secrets.known) - knew)
-    if learnt.known and any(map(learnt.find, snapshot.source.files.values())):
+    if learnt.known and any(map(learnt.find, snapshot.source.files.values())):  # mask those too
         return Snapshot.take(script.root, script.entry, secrets, runs)
     return snapshot
 
@@ -88,25 +88,31 @@ def _texts(snapshot: Snapshot) -> dict[str, str]:
 
 
 def _aliases(
-    values: Mapping[str, str], script: ScriptTarget, snapshot: Snapshot, runs: Path | None
+    values: Mapping[str, str], script: ScriptTarget, snapshot: Snapshot, runs: Path, may_probe: bool
 ) -> dict[str, str]:
-    """The secret's name for each of these options that sets one. With `runs`, it may probe."""
+    """The secret's name for each of these options that sets one. It probes once at most."""
     aliases: dict[str, str] = {}
-    own, others = _of_parser(script), None
+    own = _of_parser(script)  # the script's own declarations
+    others = None  # those in the project's other files, which are read only if needed
     for names in own:
-        if secret := _secret_among(names):
+        secret = _secret_among(names)
+        if secret:
             aliases |= {name: secret for name in names if not is_secret(name)}
-    texts = _texts(snapshot) if values else {}
+    if not values:
+        return aliases
+    texts = _texts(snapshot)
     own += _declared([texts.pop(script.entry or "", "")])
     for name, value in values.items():
         meanings = _meanings(name, own, abbreviated=len(name) > 1)
         if not meanings:
-            others = list(_declared(texts.values())) if others is None else others
+            if others is None:
+                others = list(_declared(texts.values()))
             meanings = _meanings(name, others, abbreviated=len(name) > 1)
             is_unsure = len(set(map(bool, meanings))) != 1
             could_be_one = len(name) == 1 and len(value) >= SHORTEST and not os.path.exists(value)
-            if runs and is_unsure and could_be_one:
-                own, runs = _probed(script, runs) + own, None
+            if may_probe and is_unsure and could_be_one:
+                own = _probed(script, runs) + own
+                may_probe = False
                 meanings = _meanings(name, own) or meanings
         if any(meanings):
             aliases[name] = max(meanings, key=suspicion_of)
@@ -135,15 +141,20 @@ def _declared(texts: Iterable[str]) -> Iterator[set[str]]:
             if match[0][0] in "\"'" and not re.search(r"\((\s*[\w.\"']+,)?\s*\Z", before):
                 continue  # it is passed to a program, and not declared
             names = set(re.findall(r"\w[\w-]*", match[0])) - {"export", "OPTARG", "short_name"}
-            if destination := re.compile(_DESTINATION).match(text, match.end()):
+            destination = re.compile(_DESTINATION).match(text, match.end())
+            if destination:
                 names.add(destination[1] or destination[2])
-            if "Option(" in before and (parameter := re.search(_PARAMETER, before)):
-                names.add(parameter[1])
+            if "Option(" in before:
+                parameter = re.search(_PARAMETER, before)
+                if parameter:
+                    names.add(parameter[1])
             yield set(map(canonical, names))
 
 
 def _of_parser(script: ScriptTarget) -> list[set[str]]:
-    flags = script.flags.flags.items() if script.flags else ()
+    if not script.flags:
+        return []
+    flags = script.flags.flags.items()
     return [{name, *map(option_name, flag.aliases)} for name, flag in flags]
 
 

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import Any
 
 from trialrun._api.arguments import RunConfig, secrets_among
@@ -65,7 +65,9 @@ class Unmasker:
         files = {path: file.read_bytes() for path, file in record.source.items()}
         now = read_source(script.root, script.entry, self.secrets)
         source = Source(files, record.left_out.get("source", {}), {}, {})
-        for path in filter(files.__contains__, stored(record).get("masked", ())):
+        for path in stored(record).get("masked", ()):
+            if path not in files:
+                continue
             masks = stored(record).get("masks", {}).get(path)
             if masks is None:  # early format 1 records list only which files have masks
                 masks = _likely_masks(files[path])
@@ -77,11 +79,12 @@ class Unmasker:
     def fill_flag(self, name: str, masked: Any, script: ScriptTarget) -> FlagValue:
         """The real value of a masked flag, read again from its flags file. Raises otherwise."""
         origin = stored(self._record).get("options", {}).get("flags_file") or {}
-        if name in origin.get("names", ()) and name not in stored(self._record).get(
-            "fingerprints", ()
-        ):
+        was_searched = name in stored(self._record).get("fingerprints", ())
+        if name in origin.get("names", ()) and not was_searched:
             with suppress(UsageError, KeyError):
-                file = origin["file"] and script.cwd / origin["file"]
+                file = None
+                if origin["file"]:
+                    file = script.cwd / origin["file"]
                 config = RunConfig(flags_file=file, profile=origin["profile"])
                 given = config.given([script.cwd, script.path.parent])[name]
                 is_real = not has_mask(given.value)
@@ -103,19 +106,25 @@ class Unmasker:
         return {n: each for n, each in self._given.items() if n not in self.used or n in flags}
 
     def _fill(self, path: str, recorded: bytes, masks: list[int], current: bytes) -> bytes:
-        lines, filled, taken = recorded.splitlines(keepends=True), [], False
+        """The `recorded` file with a value in place of each mask. `current` is the user's file."""
+        lines = recorded.splitlines(keepends=True)
+        filled = []
+        has_taken = False
         for number, start in enumerate(accumulate(map(len, lines[:-1]), initial=0)):
             line = lines[number]
             cuts = [at - start for at in masks if start <= at < start + len(line)]
             starts = [0, *(at + len(_MASK) for at in cuts)]
             pieces = [line[a:b] for a, b in zip(starts, [*cuts, len(line)], strict=True)]
-            found = self._in_file(pieces, lines, number, current) if cuts else []
-            for at, piece in enumerate(pieces[:-1]):
-                value = self._ask(name_before(piece), f"{path} line {number + 1}", *found[at:][:1])
+            found = []
+            if cuts:
+                found = self._in_file(pieces, lines, number, current)
+            for piece, in_file in zip_longest(pieces[:-1], found):
+                value = self._ask(name_before(piece), f"{path} line {number + 1}", in_file)
                 filled += [piece, os.fsencode(value)]
             filled.append(pieces[-1])
-            taken = taken or bool(found)
-        if taken and not self._missing:
+            if found:
+                has_taken = True
+        if has_taken and not self._missing:
             logger.info(f"the secrets in {path} are taken from the project's file, as it is now.")
         return b"".join(filled)
 
@@ -134,19 +143,24 @@ class Unmasker:
         else:
             return []
         texts = list(map(os.fsdecode, values))
-        return texts if set(texts) <= {*self.secrets.known, *self.secrets.short} else []
+        if not set(texts) <= {*self.secrets.known, *self.secrets.short}:
+            return []
+        return texts
 
     def _ask(self, name: str, where: str, found: str | None = None) -> str:
+        """The value that the user gave for this secret, else the one `found`, else the mask."""
         name = canonical(name) if is_secret(name) else "secret"
         self._asked[name] += 1
-        name += f"_{self._asked[name]}" if self._asked[name] > 1 else ""
+        if self._asked[name] > 1:
+            name += f"_{self._asked[name]}"
         if name in self._given:
             if has_mask(self._given[name].value):
                 raise UsageError(
                     f"{MASK} only stands for the secret {name!r}. Give its real value."
                 )
             self.used.add(name)
-            self.secrets.add(found := format_value(self._given[name].value))
+            found = format_value(self._given[name].value)
+            self.secrets.add(found)
         elif found is None:
             self._missing[name] = where
         return found or MASK

@@ -78,7 +78,9 @@ class StudyConfig:
         keep_files: str = "all",
         asking: bool = False,
     ) -> None:
-        self.name, self.constraint, self.warm_start = study, constraint, warm_start
+        self.name = study
+        self.constraint = constraint
+        self.warm_start = warm_start
         if not isinstance(accept_changes, bool):
             raise UsageError(f"accept_changes is True or False, got {accept_changes!r:.60}.")
         self.accepts_changes = accept_changes
@@ -87,16 +89,19 @@ class StudyConfig:
         self.requirement = Requirement(self.objective.require)
         followed = *self.objective.names, *self.requirement.metrics
         #: The metrics that trials report.
-        self.followed = tuple(filter(None, dict.fromkeys(followed)))
+        self.followed = tuple(name for name in dict.fromkeys(followed) if name)
+        goals = [each for each in (minimize, maximize, objective) if each]
         #: Whether a returned sequence can be read in the order in which the objectives were given.
-        self.has_ordered_objectives = sum(map(bool, (minimize, maximize, objective))) == 1
+        self.has_ordered_objectives = len(goals) == 1
         #: By canonical name: the ranges and choices that were given, and the single values.
         self.specs, self.given = _read_space(space or {}, given)
         self.trials: int | None = read_count("trials", trials)
         self.patience: int | None = read_count("patience", patience)
         self.seed: int | None = read_count("seed", seed, least=0)
         self.retries: int = read_count("retries", retries, least=0)
-        self.timeout, self.target, self.sample = read_duration("timeout", timeout), target, sample
+        self.timeout = read_duration("timeout", timeout)
+        self.target = target
+        self.sample = sample
         self.keep = _read_keep(keep_files)
         if target is not None and not (is_number(target) and math.isfinite(target)):
             raise UsageError(f"target is a score, got {target!r}.")
@@ -106,12 +111,14 @@ class StudyConfig:
                 f"Give one such as 'tokens', or {SECONDS!r}."
             )
         self.cost = cost
-        sample_size(1, sample)
+        sample_size(1, sample)  # it raises if that is no fraction
         self.sampler: samplers.Sampler | None = None  # `None` if only candidates are run
+        self.rows: list[Candidate] = []  # the points that the user lists
         if candidates is None:
             limited = asking or any(x is not None for x in (trials, timeout, patience, target))
             self.sampler = _read_sampler(sampler, sample, limited)
-            self.rows = [] if first is None else read_candidates(first, "first")
+            if first is not None:
+                self.rows = read_candidates(first, "first")
         elif sampler is not None or first is not None:
             raise UsageError("candidates are all that is tried. Leave out the sampler and `first`.")
         else:
@@ -119,7 +126,9 @@ class StudyConfig:
             _add_columns(self.rows, self.specs, self.given)
         #: Whether it runs a set of points that is known beforehand.
         self.exhaustive = self.sampler is None or Capability.EXHAUSTIVE.of(self.sampler)
-        default = "none" if self.exhaustive or not self.objective.metric else "bayesian"
+        default = "bayesian"
+        if self.exhaustive or not self.objective.metric:
+            default = "none"
         self.pruner: pruners.Pruner = read_algorithm("pruner", pruner or default, PRUNERS, "judge")
         self.prunes = not Capability.NEVER_PRUNES.of(self.pruner)
         self.pruner_was_given = pruner is not None
@@ -164,7 +173,10 @@ class StudyConfig:
     def grid_size(self, search: Search) -> int | None:
         """The grid's size, or `None` for other samplers. Raises if it cannot cover the space."""
         sampler: Any = self.sampler
-        return sampler.count(search) if Capability.EXHAUSTIVE.of(sampler) else None
+        if not Capability.EXHAUSTIVE.of(sampler):
+            return None
+        count: int | None = sampler.count(search)
+        return count
 
     @property
     def searches_declared(self) -> bool:
@@ -186,8 +198,10 @@ class StudyConfig:
             for other in {*self.specs, *self.given, *columns}.difference(flags):
                 if other in aliases or (other in columns and other.lower() == name.lower()):
                     renamed[other] = name
+        if not renamed:
+            return renamed
         holders: list[dict[str, Any]] = [self.specs, self.given, *(row.values for row in self.rows)]
-        for holder in holders if renamed else ():
+        for holder in holders:
             items = [(renamed.get(name, name), each) for name, each in holder.items()]
             holder.clear()
             holder.update(items)
@@ -196,7 +210,8 @@ class StudyConfig:
 
 def _read_keep(rule: str) -> int | None:
     """How many trials keep their files; `None` for all."""
-    if not (match := re.fullmatch(r"all|none|best(?::(\d{1,9}))?", str(rule))):
+    match = re.fullmatch(r"all|none|best(?::(\d{1,9}))?", str(rule))
+    if not match:
         raise UsageError(f"keep_files is all, none or best:K, as in best:3; got {rule!r}.")
     if rule == "all":
         return None
@@ -210,9 +225,11 @@ def _read_space(
 ) -> tuple[dict[str, RangeSpec], dict[str, FlagValue]]:
     if not isinstance(space, Mapping):
         raise UsageError(f"space is a dict such as {{'lr': '1e-4..1e-1:log'}}, got {space!r:.60}.")
-    specs, single = {}, {canonical(name): each for name, each in given.items()}
-    for name, value in space.items():
-        read, name = read_spec(name, value, "space="), canonical(name)
+    specs = {}
+    single = {canonical(name): each for name, each in given.items()}
+    for spelling, value in space.items():
+        read = read_spec(spelling, value, "space=")
+        name = canonical(spelling)
         if name in specs or (name in single and single[name].role == "fixed"):
             raise FlagError(f"flag {name!r} is given twice. Keep one.")
         if isinstance(read, RangeSpec):
@@ -228,10 +245,15 @@ def _read_sampler(sampler: Any, sample: float | None, limited: bool) -> samplers
     if type(sampler).__module__.startswith("optuna"):
         sampler = samplers.Optuna(sampler)
     chosen: samplers.Sampler = read_algorithm("sampler", sampler, SAMPLERS, "propose")
-    if Capability.EXHAUSTIVE.of(chosen) and not hasattr(chosen, "count"):
-        raise UsageError(f"an exhaustive sampler needs `count(search)`, and {chosen!r} has none.")
-    if Capability.EXHAUSTIVE.of(chosen) and (sample is None or hasattr(chosen, "sample")):
-        return chosen if sample is None else samplers.Grid(sample=sample)
+    if Capability.EXHAUSTIVE.of(chosen):
+        if not hasattr(chosen, "count"):
+            raise UsageError(
+                f"an exhaustive sampler needs `count(search)`, and {chosen!r} has none."
+            )
+        if sample is None:
+            return chosen
+        if hasattr(chosen, "sample"):
+            return samplers.Grid(sample=sample)
     if sample is not None:
         raise UsageError("sample is for a grid or candidates. For a search, give trials instead.")
     if not limited and isinstance(sampler, str):

@@ -36,7 +36,8 @@ class Events:
     def __init__(self, lock: threading.RLock) -> None:
         self.listeners: list[Listener] = []  # quick ones, called with the study's lock held
         self.slow_listeners: list[Listener] = []  # called without it, so that trials go on
-        self._lock, self._delivering = lock, threading.RLock()
+        self._lock = lock
+        self._delivering = threading.RLock()
         self._pending: deque[TrialEvent] = deque()
 
     def emit(self, event: TrialEvent) -> None:

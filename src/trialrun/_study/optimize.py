@@ -37,18 +37,21 @@ class OptimizeLoop:
         workers: Sequence[Worker],
         isolation: Isolation | None,
     ) -> None:
-        self._coordinator, self._workers = coordinator, workers
+        self._coordinator = coordinator
+        self._workers = workers
         self._isolation = isolation
         self.trials: list[RunningTrial | None] = [None] * len(workers)
         self._changed = threading.Condition(coordinator.lock)
         self._signal: int | None = None
-        self._health = WorkerHealth(coordinator, [_name(*each) for each in enumerate(workers, 1)])
+        names = [_name(number, worker) for number, worker in enumerate(workers, 1)]
+        self._health = WorkerHealth(coordinator, names)
 
     def run(self, here: bool, tick: Callable[[Sequence[RunningTrial | None]], None]) -> None:
         """Run the study. With `here`, one worker runs in this thread, with no signal handlers."""
         if here:
             self._work(0)
-            return self._conclude()
+            self._conclude()
+            return
         threads = [
             threading.Thread(target=self._guarded, args=(slot,), daemon=True)
             for slot in range(len(self._workers))
@@ -92,6 +95,7 @@ class OptimizeLoop:
         coordinator.events.deliver()
 
     def _take(self, slot: int) -> RunningTrial | None:
+        """The worker's next trial, once there is one. `None` if it has no more to do."""
         coordinator = self._coordinator
         with self._changed:
             while self._signal is None and coordinator.fatal_error is None:
@@ -99,22 +103,24 @@ class OptimizeLoop:
                     break
                 if self._health.must_wait(slot):
                     self._changed.wait()
-                elif not self._waiting_for_first_trial():
+                elif self._waiting_for_first_trial():
+                    self._changed.wait(0.02)
+                else:
                     self._health.before_trial(slot)
-                    if trial := coordinator.ask():
+                    trial = coordinator.ask()
+                    if trial is not None:
                         self.trials[slot] = trial
                         return trial
                     if not coordinator.running:
                         break
                     self._changed.wait()  # a running trial may yet leave something to do
-                else:
-                    self._changed.wait(0.02)
             self._changed.notify_all()
             return None
 
     def _waiting_for_first_trial(self) -> bool:
         """Whether to wait for the first trial, which may declare the space or fetch the data."""
-        coordinator, now = self._coordinator, time.monotonic()
+        coordinator = self._coordinator
+        now = time.monotonic()
         if coordinator.store.finished:
             return False
         reported = any(trial.progress.reached is not None for trial in coordinator.running)
@@ -155,4 +161,6 @@ def _name(number: int, worker: Worker) -> str | None:
     """Ray's workers have no name, as their trials may run on any node."""
     if not isinstance(worker, LocalWorker):
         return None
-    return f"worker {number}" + (f" (GPU {worker.devices})" if worker.devices else "")
+    if worker.devices:
+        return f"worker {number} (GPU {worker.devices})"
+    return f"worker {number}"

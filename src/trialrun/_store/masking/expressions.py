@@ -29,14 +29,16 @@ class Expression:
 
     def results(self) -> list[str]:
         found: list[str] = []
-        is_result, previous, keyword, token = True, "", "", ""
+        is_result = True  # whether a literal here would be a result, and not an operand
+        previous = keyword = token = ""
         for token in self._tokens:
             if token in ",;)]}" or (token == "\n" and not self._depth) or self._depth > 20:
                 break
             if token == "\n":
                 continue
             if token in "([{":
-                found += self._bracketed(token, "" if is_result else previous)
+                called = "" if is_result else previous
+                found += self._bracketed(token, called)
                 is_result = False
             elif len(token) > 1 and token[-1] in "\"'":
                 value = token.lstrip("bruf").strip(token[-1])
@@ -44,13 +46,16 @@ class Expression:
                 if is_result and " " not in value and not is_pattern:
                     found.append(value)
             elif token == ":" and self._depth:  # what came before was a key
-                found, is_result = [], True
+                found = []
+                is_result = True
             elif token == "=" and self._depth:
-                keyword, is_result = previous, True
+                keyword = previous
+                is_result = True
             else:
                 is_result = token in ("or", "else", "||")
             previous = token
-        self._has_sibling, self._keyword = token == ",", keyword
+        self._has_sibling = token == ","
+        self._keyword = keyword
         return found
 
     def siblings(self) -> list[list[str]]:
@@ -78,8 +83,10 @@ class Expression:
             if len(arguments) > 1 or bracket == "{":  # it may hold a user's name and the like too
                 return [value for value in found if is_suspect(value, Suspicion.MIXED)]
             return found
+        if bracket != "(":  # an index
+            return []
         found = []
-        for position, (keyword, values) in enumerate(arguments if bracket == "(" else ()):
+        for position, (keyword, values) in enumerate(arguments):
             if keyword:
                 is_result = keyword in ("default", "fallback", "unset")
             elif called in _WRAPPERS:

@@ -86,7 +86,7 @@ def _words(name: str) -> list[str]:
     words: list[str] = []
     for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name):
         word = word.lower()
-        ending = next(filter(word.endswith, _ENDINGS), "")
+        ending = next((each for each in _ENDINGS if word.endswith(each)), "")
         start = word.removesuffix(ending)
         is_distinct = len(ending) > 4 or start in _KEYS or start in _ACCOUNTS
         if ending and start and is_distinct:
@@ -116,7 +116,8 @@ def _of_word(before: str, word: str) -> Suspicion:
 
 @lru_cache(maxsize=4096)
 def suspicion_of(name: str) -> Suspicion:
-    words, highest = ["", *_words(name)], Suspicion.NONE
+    words = ["", *_words(name)]
+    highest = Suspicion.NONE
     for at in range(1, len(words)):
         before, word, after = words[at - 1], words[at], set(words[at + 1 :])
         level = _of_word(before, word)
@@ -124,8 +125,9 @@ def suspicion_of(name: str) -> Suspicion:
         is_clear = level >= Suspicion.TEXT and (word != "token" or bool(before))
         if after & _DESCRIPTIONS:
             continue
-        if not after <= _VARIANTS:
-            level = min(level, Suspicion.MIXED if is_clear else Suspicion.RANDOM)
+        if not after <= _VARIANTS:  # further words make it less likely to be the secret itself
+            at_most = Suspicion.MIXED if is_clear else Suspicion.RANDOM
+            level = min(level, at_most)
         elif after and not is_clear:
             level = min(level, Suspicion.MIXED)
         highest = max(highest, level)
@@ -169,7 +171,8 @@ def looks_like_a_key(value: str) -> bool:
     """Whether it is random letters of both cases and digits, as no hash, name or word is."""
     if not re.fullmatch(_KEY, value) or re.fullmatch(_PUBLIC, value):
         return False
-    upper, lower = (sum(map(test, value)) for test in (str.isupper, str.islower))
+    upper = sum(map(str.isupper, value))
+    lower = sum(map(str.islower, value))
     turns = len(re.findall(r"[A-Z]+|[a-z]+|\d+", value))
     is_varied = len(set(value)) >= min(len(value) * 0.6, 24)
     is_mixed = min(upper, lower) >= len(value) / 10 and turns >= len(value) * 0.35

@@ -5,7 +5,7 @@ Every project is searched before each run, so a pattern runs only where a quick 
 
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 
@@ -106,6 +106,11 @@ _SETTINGS = (
     rf"""(?::| ?=)[ \t]*(?:[|>][-+]?)?\r?\n[ \t]+(?:- )?(?:{_QUOTED}|{_WHOLE_LINE})""",
     rf"""["']?,?\s+"?value"?:[ \t]*(?:{_QUOTED}|{_BARE})""",
 )
+# A variable's fallback, in a shell script and in OmegaConf.
+_FALLBACKS = (
+    r"""=["']?\$\{\w+:?[-=]([^\s"'${}]+)\}""",
+    r":[ \t]*[\"']?\$\{(?:oc\.)?env:\w+, ?'?([^\s'{}]+)'?\}",
+)
 _AFTER_A_SPACE = rf"[ \t]+(?:{_QUOTED}|(?![-\\]){_BARE})"
 
 _ASSIGNMENT = r"""["'\]]*[ \t]*(?::[ \t]*[\w.\[\]| ]+=(?!=)|[:=!]?=|:|<-)"""
@@ -123,10 +128,15 @@ def in_any_text(text: str) -> Iterator[Span]:
 
 def in_file(text: str, code: bool) -> Iterator[str]:
     """All the secrets of a file. In `code`, only a quoted value is a literal."""
-    spans, tokens = list(_shaped(text)), set()
+    spans = list(_shaped(text))
+    tokens = set()  # readable values, which may be the words of a vocabulary
     for name, start, end in _names(text):
         spans += _paired(text, name, start, end)
-        values = _literals(text, name, start, end) if code else _settings(text, name, start, end)
+        values: Iterable[str]
+        if code:
+            values = _literals(text, name, start, end)
+        else:
+            values = _settings(text, name, start, end)
         level = suspicion_of(name)
         if code and name.lower() == "token":  # as often a word of a text, as in a lexer
             level = Suspicion.MIXED
@@ -171,7 +181,8 @@ def _names(text: str) -> Iterator[tuple[str, int, int]]:
             at, end = match.span()
             before = text[max(at - 60, 0) : at]
             start = at - len(before) + len(before.rstrip(_NAME_CHARACTERS))
-            if suspicion_of(name := text[start:end]):
+            name = text[start:end]
+            if suspicion_of(name):
                 yield name, start, end
 
 
@@ -181,7 +192,8 @@ def _paired(text: str, name: str, start: int, end: int) -> Iterator[Span]:
     if match is None or match[2].startswith(("-", "$", "%", ":")):
         return
     operator, value = match.groups()
-    level, is_option = suspicion_of(name), name.startswith("--")
+    level = suspicion_of(name)
+    is_option = name.startswith("--")
     if (operator == " " and not is_option) or (level is Suspicion.RANDOM and len(value) < 20):
         return
     if operator == "=" and _is_in_an_address(text, start, match.end()):
@@ -192,9 +204,8 @@ def _paired(text: str, name: str, start: int, end: int) -> Iterator[Span]:
         return
     is_mixed = is_suspect(value, min(level, Suspicion.MIXED)) and any(map(str.isdigit, value))
     is_class = bool(re.search("Key|Token|Secret", value))  # as in `Ed25519PrivateKey`
-    is_quoted = text[match.start(2) - 1] in "\"'" and not text.startswith(
-        ",", match.end()
-    )  # as in JSON
+    # Quoted, as in JSON.
+    is_quoted = text[match.start(2) - 1] in "\"'" and not text.startswith(",", match.end())
     line = text[max(start - 200, 0) : start].rpartition("\n")[2]
     is_noted = "#" in line and not re.search(r"[._]", value)  # in a comment, and no variable
     is_literal = level is Suspicion.ANY and (is_quoted or is_noted)
@@ -219,22 +230,24 @@ def _settings(text: str, name: str, start: int, end: int) -> Iterator[str]:
     if name.startswith("--") or text.endswith(("ENV ", "setenv "), 0, start):
         patterns.append(_AFTER_A_SPACE)
     for pattern in patterns:
-        if match := _compiled("(?m)" + pattern).match(text, end, end + 8000):
-            yield next(filter(None, match.groups()))
+        match = _compiled("(?m)" + pattern).match(text, end, end + 8000)
+        if match:
+            yield next(group for group in match.groups() if group)
     yield from _nested(text, start, end)
-    if match := _compiled(r"""=["']?\$\{\w+:?[-=]([^\s"'${}]+)\}""").match(text, end):
-        yield match[1]
-    if match := _compiled(r":[ \t]*[\"']?\$\{(?:oc\.)?env:\w+, ?'?([^\s'{}]+)'?\}").match(
-        text, end
-    ):
-        yield match[1]
+    for pattern in _FALLBACKS:
+        match = _compiled(pattern).match(text, end)
+        if match:
+            yield match[1]
 
 
 def _nested(text: str, start: int, end: int) -> Iterator[str]:
     """What looks like a secret in the YAML block or the JSON container under the name."""
     indent = start - text.rfind("\n", 0, start) - 1
     block = rf""":[ \t]*(?:\r?\n(?: {{{indent + 1},}}| {{{indent}}}-).*)+|"?: *[\[{{][^\]}}]*"""
-    if indent < 80 and (match := _compiled(block).match(text, end, end + 8000)):
+    if indent >= 80:
+        return
+    match = _compiled(block).match(text, end, end + 8000)
+    if match:
         for key, value in re.findall(_ITEM, match[0]):
             if holds_secret(f"api_key.{key}", value) and is_unreadable(value):
                 yield value
@@ -251,7 +264,8 @@ def _literals(text: str, name: str, start: int, end: int) -> list[str]:
         values = Expression(text, targets.end()).siblings()
         if len(values) == line.count(",") + targets[1].count(",") + 1:
             return values[line.count(",")]
-    if assignment := _compiled(_ASSIGNMENT).match(text, end):
+    assignment = _compiled(_ASSIGNMENT).match(text, end)
+    if assignment:
         return Expression(text, assignment.end()).results()
     if line.startswith("#define "):
         return Expression(text, end).results()
@@ -261,10 +275,20 @@ def _literals(text: str, name: str, start: int, end: int) -> list[str]:
         at = start - len(call[0])
         found = Expression(text, at).results()
         return [value for value in found if value != name]
-    if name.startswith("--") and (item := _compiled(rf"""["'],\s*{_QUOTED}""").match(text, end)):
-        value = item[1] or item[2]
-        return [] if value.startswith("-") or " " in value else [value]
+    if name.startswith("--"):
+        return _next_in_list(text, end)
     return []
+
+
+def _next_in_list(text: str, end: int) -> list[str]:
+    """An option's value in a list of words, as in `["--token", "..."]`."""
+    item = _compiled(rf"""["'],\s*{_QUOTED}""").match(text, end)
+    if item is None:
+        return []
+    value = item[1] or item[2]
+    if value.startswith("-") or " " in value:
+        return []
+    return [value]
 
 
 def _listed_tokens(text: str, code: bool) -> Iterator[str]:

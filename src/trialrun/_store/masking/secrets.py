@@ -25,7 +25,7 @@ SHORTEST = 6  # a shorter secret is hidden only under its own name: it would mat
 SAMPLE = "a1B2c3D4" * 6  # fits a secret of nearly any shape
 
 _ASSIGNED = r"""(?<![\w.-])([\w.-]{1,80})\\?["'\]]*[ \t]*(?::[ \t]*str[ \t]*=|[:=])[ \t]*"""
-_PASSWORD_OPTIONS = (b" -p", b" -p ", b" -a ")  # of the programs that `secret_search` knows
+_PASSWORD_OPTIONS = (b" -p", b" -p ", b" -a ")  # of the programs that `search.py` knows
 _IN_A_LOGIN = rb"""(?i)(log_?in|sign_in|auth|credential|ftp)\w*( ?= ?)?[(\[][^()]*,\s*\\?["']\Z"""
 _WORD = re.compile(r"[A-Za-z_]{1,15}")
 # Stars that a person typed: around a heading or an emphasis, or as a rule between lines.
@@ -70,7 +70,8 @@ def name_before(text: bytes) -> str:
 
 def _places(secret: str, data: bytes, syntax: Syntax) -> Iterator[Span]:
     """The spans of `secret` in `data`. A number or a plain word counts only in some contexts."""
-    pattern, is_number = re.escape(os.fsencode(secret)), NUMBER.fullmatch(secret)
+    pattern = re.escape(os.fsencode(secret))
+    is_number = NUMBER.fullmatch(secret)
     is_ambiguous = is_number or _WORD.fullmatch(secret)
     if is_ambiguous:
         pattern = rb"(?:(?<![A-Za-z0-9_.])|(?<= -p))%b(?![A-Za-z0-9_]|\.\d)" % pattern
@@ -88,9 +89,12 @@ def _places(secret: str, data: bytes, syntax: Syntax) -> Iterator[Span]:
 def _places_of_short(secret: str, data: bytes, syntax: Syntax) -> Iterator[Span]:
     """Only under the name of a password or a key, and as a later argument of a login."""
     pattern = rb"%b(?=[\"'\s,\\]|\Z)" % re.escape(os.fsencode(secret))
+    openings: tuple[bytes, ...] = (b'"', b"'")
+    if syntax != "code":
+        openings += (b" ", b"=")
     for match in re.finditer(pattern, data):
         before = data[max(match.start() - 200, 0) : match.start()]
-        if not before.endswith((b'"', b"'") if syntax == "code" else (b'"', b"'", b" ", b"=")):
+        if not before.endswith(openings):
             continue
         is_named = suspicion_of(name_before(before)) is Suspicion.ANY
         if is_named or re.search(_IN_A_LOGIN, before):
@@ -121,7 +125,9 @@ def with_masks(data: bytes, spans: Iterable[Span], skip: int = 0) -> tuple[bytes
 
     The first `skip` bytes were only context for matching, and are not returned.
     """
-    masked, offsets, done = bytearray(), [], skip
+    masked = bytearray()
+    offsets = []
+    done = skip
     for start, end in _merged(spans):
         if end > done:
             masked += data[done:start]
@@ -212,7 +218,10 @@ class Secrets:
         if evident:
             self.add(*(data[start:end].decode(errors="replace") for start, end in evident))
         spans = evident + self.find(data)
-        return with_masks(data, spans)[0].decode(errors="replace") if spans else text
+        if not spans:
+            return text
+        masked, _ = with_masks(data, spans)
+        return masked.decode(errors="replace")
 
     def is_in_path(self, path: str) -> bool:
         """A script may test whether its key or its URL is a file's name."""
@@ -259,7 +268,8 @@ class Secrets:
         return list(hidden)
 
     def _hide_each(self, arguments: Iterable[str]) -> list[str]:
-        hidden, option = [], ""
+        hidden = []
+        option = ""  # the argument before, if it is an option that awaits its value
         for argument in arguments:
             name, equals, value = argument.partition("=")
             is_named = bool(equals and re.fullmatch(r"[\w.+~/@-]+", name))
@@ -270,7 +280,11 @@ class Secrets:
                 hidden.append(argument[:2] + self.hide_fields(argument[2:], argument[1]))
             elif is_named and (argument.startswith("--") or not is_awaited):
                 hidden.append(f"{self.hide(name)}={self.hide_fields(value, name)}")
+            elif argument.startswith("--"):
+                hidden.append(self.hide_fields(argument))
             else:
-                hidden.append(self.hide_fields(argument, "" if argument[:2] == "--" else option))
-            option = name if argument[:1] == "-" and not equals and hidden[-1] == argument else ""
+                hidden.append(self.hide_fields(argument, option))
+            option = ""
+            if argument.startswith("-") and not equals and hidden[-1] == argument:
+                option = name
         return hidden

@@ -52,7 +52,9 @@ _ADDRESS = r"(?i).*://.*|[/.~].*|[\w.-]+\.[a-z]{2,5}(:\d+)?|\S*@(\S+\.[a-z]+)?"
 
 def keys_in(text: str, is_code: bool = False) -> list[tuple[int, int]]:
     """The words that look like keys. Not a part of a path or of encoded data, nor a named id."""
-    marks, found, end = text.encode("ascii", "replace").translate(_AS_A), [], 0
+    marks = text.encode("ascii", "replace").translate(_AS_A)  # each letter and digit is an `a`
+    found = []
+    end = 0
     while (start := marks.find(_SHORTEST_KEY, end)) >= 0:
         word = re.compile(rb"a+").match(marks, start)
         assert word is not None
@@ -65,13 +67,17 @@ def keys_in(text: str, is_code: bool = False) -> list[tuple[int, int]]:
             name = re.search(_LAST_NAME, text[max(start - 60, 0) : start])
             if not (name and names_an_id(name[1])):
                 found.append((start, end))
-    return found if len(found) <= _MOST_KEYS else []
+    if len(found) > _MOST_KEYS:
+        return []
+    return found
 
 
 def logins_in(code: str) -> Iterator[str]:
     """The passwords and keys among the arguments of the calls that log in."""
     for hint, pattern in (_LOGINS | _CLIENTS).items():
-        for call in re.finditer(pattern, code) if hint in code else ():
+        if hint not in code:
+            continue
+        for call in re.finditer(pattern, code):
             if re.search(r"(def|class) \w*\Z", code[max(call.start() - 60, 0) : call.start()]):
                 continue
             arguments = Expression(code, call.end()).arguments()
@@ -91,12 +97,14 @@ def _is_a_key(value: str) -> bool:
 
 def _password(hint: str, positionals: list[list[str]]) -> Iterator[str]:
     """It is the last, after a user's name and perhaps a host's. Alone, it must look like one."""
+    level = Suspicion.ANY
     if hint == "FTP":
-        values, level = positionals[2:3], Suspicion.ANY
+        values = positionals[2:3]
     elif len(positionals) > 1:
-        values, level = [each for each in positionals[1:3] if each][-1:], Suspicion.ANY
+        values = [each for each in positionals[1:3] if each][-1:]
     else:
-        values, level = positionals, Suspicion.MIXED
+        values = positionals
+        level = Suspicion.MIXED
     for value in (each for group in values for each in group):
         is_address = re.fullmatch(_ADDRESS, value)
         if is_suspect(value, level) and not (names_a_secret(value) or is_address):

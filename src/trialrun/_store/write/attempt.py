@@ -25,7 +25,8 @@ _RESCUE_SECONDS = 120.0
 
 class Attempt:
     def __init__(self, folder: Path, number: int, file: FileIO, secrets: Secrets) -> None:
-        self.dir, self.number = folder, number
+        self.dir = folder
+        self.number = number
         self.log = EventLog(str(folder), number, secrets, file)
         self._beat = f"{folder}/{layout.owner_log(number)}"
         self._pid = os.getpid()
@@ -115,8 +116,10 @@ class Attempt:
         if not self.log.is_superseded():
             with suppress(OSError):
                 os.unlink(f"{self.dir}/{layout.RESERVE}")
-            if self.log.secrets.known and (found := files_with_secrets(self.dir, self.log.secrets)):
-                self.log.set(files_with_secrets=found)
+            if self.log.secrets.known:
+                found = files_with_secrets(self.dir, self.log.secrets)
+                if found:
+                    self.log.set(files_with_secrets=found)
         self.log.set(status=status, **{k: v for k, v in fields.items() if v is not None})
         self._release()
 
@@ -131,7 +134,8 @@ class Attempt:
             file.write(_RESERVE_BYTES)
 
     def _look_for_stop(self) -> None:
-        if (stop := self.on_stop) and not self.stop_request:
+        stop = self.on_stop  # read once, as another thread may clear it
+        if stop and not self.stop_request:
             self.stop_request = read_request(self.dir, self.number)
             if self.stop_request:
                 with logger.guard("a request to stop", self.log):
@@ -147,7 +151,8 @@ def _wait_for_rescue(folder: Path, number: int) -> None:
     """A killed attempt's console stays locked until its last output has been recorded."""
     if sys.platform == "win32" or _may_wake(folder / layout.owner_log(number)):
         return
-    console, deadline = folder / layout.console_log(number), monotonic() + _RESCUE_SECONDS
+    console = folder / layout.console_log(number)
+    deadline = monotonic() + _RESCUE_SECONDS
     while liveness.is_alive(console, liveness.machine()) and monotonic() < deadline:
         sleep(0.02)
 

@@ -42,7 +42,9 @@ def fold_name(fold: Any) -> str:
 
 
 def rank_of(source: Any) -> int:
-    return SOURCES.index(source) if source in SOURCES else len(SOURCES)
+    if source in SOURCES:
+        return SOURCES.index(source)
+    return len(SOURCES)
 
 
 def scalar(value: Any) -> float:
@@ -54,7 +56,9 @@ def scalar(value: Any) -> float:
             value = value.numpy().item()
         if isinstance(value, str | bytes):
             raise TypeError("text is not a number")
-    return int(value) if isinstance(value, int) and abs(value) < 2**63 else float(value)
+    if isinstance(value, int) and abs(value) < 2**63:
+        return int(value)
+    return float(value)
 
 
 def single_numbers(values: Mapping[str, Any], read: Callable[..., Any] = scalar) -> dict[str, Any]:
@@ -81,7 +85,9 @@ class EventLog:
     def __init__(
         self, folder: str, attempt: int, secrets: Secrets, file: FileIO | None = None
     ) -> None:
-        self.folder, self.attempt, self.secrets = folder, attempt, secrets
+        self.folder = folder
+        self.attempt = attempt
+        self.secrets = secrets
         self.file = file
         self._closed = self._torn = self._is_muted = False
         self._media: MediaWriter | None = None
@@ -109,26 +115,34 @@ class EventLog:
         when: float | None = None,
     ) -> dict[str, Any]:
         """Write the values that are numbers, and return the event as written."""
-        now, at = time(), None
+        now = time()
+        at = None
         event = {"t": when or now, "m": values}
         if step is not None:
-            at = event["step"] = step if type(step) is int else self._position("step", step)
+            if type(step) is not int:
+                step = self._position("step", step)
+            at = event["step"] = step
         if epoch is not None:
-            at = event["epoch"] = epoch if type(epoch) is int else self._position("epoch", epoch)
+            if type(epoch) is not int:
+                epoch = self._position("epoch", epoch)
+            at = event["epoch"] = epoch
         if fold is not None:
-            event["fold"] = clean_text(fold) if type(fold) is str else self._position("fold", fold)
+            if type(fold) is str:
+                event["fold"] = clean_text(fold)
+            else:
+                event["fold"] = self._position("fold", fold)
             if event["fold"] != self._fold and at is not None:
                 self._enter_fold(event["fold"], at)
         if via != "log":
             event["via"] = via
         elif at is not None:
             self._at = at
-        if step is None and self.earlier:
+        if self.earlier and "step" not in event:
             self._count_on(event)
         try:  # the usual case, plain finite numbers, costs little more than the write
             for value in values.values():
                 if (type(value) is not float and type(value) is not int) or value - value:
-                    raise TypeError
+                    raise TypeError  # `value - value` is 0 unless it is NaN or infinite
             line = fast_dumps(event, option=OPT_APPEND_NEWLINE)
         except (TypeError, AttributeError):
             media: list[tuple[str, Any]] = []
@@ -198,7 +212,8 @@ class EventLog:
 
     def mute(self) -> None:
         """Discard all writes. For a process that duplicates another, such as a second rank."""
-        self.file, self._is_muted = FileIO(os.devnull, "w"), True
+        self.file = FileIO(os.devnull, "w")
+        self._is_muted = True
 
     def truncate(self, size: int) -> None:
         """Drop the events after the first `size` bytes. Further media go to a new log."""
@@ -207,7 +222,8 @@ class EventLog:
         self._close_marks()
         self._media = None
         self.cuts.clear()
-        self._blanks, self._lacking = Blanks(), set()
+        self._blanks = Blanks()
+        self._lacking = set()
 
     def close(self) -> None:
         self._closed = True
@@ -233,7 +249,10 @@ class EventLog:
         epoch = event.get("epoch", values.get("epoch"))
         for name in values:
             lasts = self.earlier.pop((name, event.get("via", "log"), event.get("fold")), {})
-            if isinstance(epoch, int | float) and (steps := [lasts[e] for e in lasts if e < epoch]):
+            if not isinstance(epoch, int | float):
+                continue
+            steps = [step for earlier, step in lasts.items() if earlier < epoch]
+            if steps:
                 event.setdefault("after", {})[name] = max(steps)
 
     def add_media(self, name: str, item: Any, event: dict[str, Any]) -> None:
@@ -241,9 +260,10 @@ class EventLog:
         from trialrun._store.write.media_writer import MediaWriter
 
         if item.problem:
-            return logger.warning(
+            logger.warning(
                 f"{name!r} is left out: {item.problem}", topic=f"media {name}", scope=self
             )
+            return
         if self._closed or self._is_muted or self.is_superseded():
             return
         if self._media is None or self._media.pid != os.getpid():
@@ -265,14 +285,15 @@ class EventLog:
             if value is BLANK:
                 self._with_curves[event["via"]].add(name)
             self._blanks.add(name, event.copy())
-            return self._write_points([])
+            self._write_points([])
+            return
         is_point = value is UNREADABLE or self._has_curve(name, event)
         if is_point:
             self._write_points([*self._blanks.follow([name], event), nan_point(name, event)])
         if value is not UNREADABLE:
+            fate = "recorded as NaN" if is_point else "left out"
             logger.warning(
-                f"a metric is one number, but {name!r} got {value!r:.60}. "
-                f"It is {'recorded as NaN' if is_point else 'left out'}. "
+                f"a metric is one number, but {name!r} got {value!r:.60}. It is {fate}. "
                 "For other things, use tr.Image, tr.Text, tr.Histogram, tr.Table or tr.Audio.",
                 topic=f"metric {name}",
                 scope=self,
@@ -290,7 +311,8 @@ class EventLog:
         for point in points:
             self._write(dumps(point), time())
         lacking = {name for point in self._due_points() for name in point["m"]}
-        if changed := lacking ^ self._lacking:
+        changed = lacking ^ self._lacking
+        if changed:
             self._lacking = lacking
             self.set(lacks_last={name: name in lacking for name in changed})
 
@@ -315,14 +337,19 @@ class EventLog:
             if all(hasattr(type(item), "_is_media") for item in items):
                 media += [(str(name), item._encoded) for item in items]
                 continue
+            key = clean_text(str(name))
+            if value is BLANK or value is UNREADABLE:
+                others[key] = value
+                continue
             try:
-                number = None if value is BLANK or value is UNREADABLE else scalar(value)
+                number = scalar(value)
             except Exception:
-                number = None
-            if number is None:
-                others[clean_text(str(name))] = value
+                others[key] = value
+                continue
+            if number - number:  # NaN or an infinity, which JSON has only as text
+                numbers[key] = number_text(number)
             else:
-                numbers[clean_text(str(name))] = number_text(number) if number - number else number
+                numbers[key] = number
         return numbers
 
     def _position(self, what: str, value: Any) -> float | None:

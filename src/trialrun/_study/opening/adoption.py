@@ -47,7 +47,8 @@ def adopt(
     settings = now | {"imported": was["imported"], "imported_objectives": names}
     trials = [t for t in Catalog(folder.root).trials(folder.name) if t.status == Status.COMPLETED]
     for trial in trials:
-        if change := _contradiction(trial, now["fixed"]):
+        change = _contradiction(trial, now["fixed"])
+        if change:
             raise UsageError(
                 f"study {folder.name!r} cannot go on, as its scores would not be comparable: "
                 f"{change}. Search that flag, or {remedy}."
@@ -55,10 +56,15 @@ def adopt(
     if new.metric and trials and not any(_standing(trial, settings) for trial in trials):
         known = suggest(new.name, {name for trial in trials for name in trial.metrics}, "metrics")
         raise UsageError(f"no trial of study {folder.name!r} has {', '.join(new.names)}. {known}")
-    scored = sum(rescore(trial, settings) for trial in trials)
+    scored = 0
+    for trial in trials:
+        if rescore(trial, settings):
+            scored += 1
     folder.replace_settings(settings)
     if new.metric:
-        called = "" if names in ([], new.names) else f", which it called {', '.join(names)}"
+        called = ""
+        if names and names != new.names:
+            called = f", which it called {', '.join(names)}"
         logger.info(
             f"{scored} imported trials now compete on {', '.join(new.names)}{called}. trialrun "
             f"cannot tell whether they ran the same code and data. If not, {remedy}."
@@ -87,16 +93,20 @@ def _contradiction(trial: Record, fixed: dict[str, Any]) -> str:
 def rescore(record: Record, settings: dict[str, Any]) -> bool:
     """Add a log with the run's scores under an adopted study's settings, if it has them."""
     (record.dir / _SCORES_LOG).unlink(missing_ok=True)  # of an adoption that was interrupted
-    if standing := _standing(record := read_record(record.dir), settings):
+    record = read_record(record.dir)
+    standing = _standing(record, settings)
+    if standing:
         amend(record.dir, "scores", standing)
     return bool(standing)
 
 
 def _standing(record: Record, settings: dict[str, Any]) -> dict[str, Any]:
-    objective, summary = Objective.from_settings(settings), stored(record)
+    objective = Objective.from_settings(settings)
+    summary = stored(record)
     if not objective.metric or record.status != Status.COMPLETED:
         return {}
-    if names := settings.get("imported_objectives"):
+    names = settings.get("imported_objectives")
+    if names:
         scores = [summary.get("scores", {}).get(name, record.score) for name in names]
     else:
         scores = read_result(record.dir, objective).scores(objective)

@@ -26,46 +26,62 @@ MAX_RUNS = 1_000  # the newest
 
 
 def read_warm_start(config: StudyConfig, root: Path) -> list[Trial]:
-    objective, study = config.objective, config.name and StudyFolder(root, config.name).name
-
     @cache
-    def sign_in(root: Path, name: str) -> int | None:
+    def sign_in(root: Path, study: str) -> int | None:
         with suppress(TrialrunError):
-            return Objective.from_settings(StudyFolder(root, name).settings()).sign
+            return Objective.from_settings(StudyFolder(root, study).settings()).sign
         return None
 
-    records = [
-        record
-        for record in dict.fromkeys(_records(config.warm_start, Catalog(root)))
-        if record.status in FINISHED
-        and not record.archived
-        and (study is None or (record.study, record.dir.parent) != (study, root))
-    ]
     trials: list[Trial] = []
-    for record in sorted(records, key=lambda record: str(record.start))[-MAX_RUNS:]:
-        result = read_result(record.dir, objective, config.requirement.metrics)
-        score, *further = result.scores(objective)
-        sign = record.study and sign_in(record.dir.parent, record.study)
-        if score is None and record.score is not None and sign:
-            score = record.score * sign * objective.sign  # another objective is still a hint
-        if record.status != Status.COMPLETED or score is not None:
-            score = score if record.status == Status.COMPLETED else None
-            number = -len(trials) - 1
-            trial = Trial(number, result.flags, record.status, score, *result.curve)
-            trial.curves = result.curves
-            if score is not None:
-                trial.scores = score, *(math.nan if each is None else each for each in further)
-                with suppress(UsageError):  # it may lack a required metric
-                    values = result.final_values(objective)
-                    standing = judge_record(config.requirement, record, values)
-                    trial.excesses = tuple(standing["excesses"])
+    for record in _usable_records(config, root):
+        sign = None
+        if record.study:
+            sign = sign_in(record.dir.parent, record.study)
+        trial = _as_trial(record, -len(trials) - 1, config, sign)
+        if trial is not None:
             trials.append(trial)
+    objective = config.objective
     if not any(trial.score is not None for trial in trials):
         raise UsageError(
             f"a warm start needs completed runs with a score or the metric {objective.metric!r}, "
             f"and {config.warm_start!r:.80} has none. See what it selects with `trialrun ls`."
         )
     return trials
+
+
+def _usable_records(config: StudyConfig, root: Path) -> list[Record]:
+    """Oldest first. The study's own trials are left out, as the search has them anyway."""
+    own_study = None
+    if config.name:
+        own_study = StudyFolder(root, config.name).name
+    records = []
+    for record in dict.fromkeys(_records(config.warm_start, Catalog(root))):
+        is_own = own_study is not None and (record.study, record.dir.parent) == (own_study, root)
+        if record.status in FINISHED and not record.archived and not is_own:
+            records.append(record)
+    records.sort(key=lambda record: str(record.start))
+    return records[-MAX_RUNS:]
+
+
+def _as_trial(record: Record, number: int, config: StudyConfig, sign: int | None) -> Trial | None:
+    """`None` if it completed with no score. `sign` is that of its own study's objective."""
+    objective = config.objective
+    result = read_result(record.dir, objective, config.requirement.metrics)
+    score, *further = result.scores(objective)
+    if score is None and record.score is not None and sign:
+        score = record.score * sign * objective.sign  # another objective is still a hint
+    if record.status != Status.COMPLETED:
+        score = None
+    elif score is None:
+        return None
+    trial = Trial(number, result.flags, record.status, score, *result.curve)
+    trial.curves = result.curves
+    if score is not None:
+        trial.scores = score, *(math.nan if each is None else each for each in further)
+        with suppress(UsageError):  # it may lack a required metric
+            standing = judge_record(config.requirement, record, result.final_values(objective))
+            trial.excesses = tuple(standing["excesses"])
+    return trial
 
 
 def _records(source: Any, catalog: Catalog) -> Iterable[Record]:

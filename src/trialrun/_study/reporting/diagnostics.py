@@ -13,8 +13,10 @@ from trialrun._values.formatting import headline
 
 class StudyWarnings:
     def __init__(self, coordinator: Coordinator) -> None:
-        self._coordinator, self._config = coordinator, coordinator.config
-        self._completed = self._curves = 0
+        self._coordinator = coordinator
+        self._config = coordinator.config
+        self._completed = 0
+        self._has_curves = False  # whether any trial has logged a metric more than once
         self._unread: list[str] = []
 
     def on_event(self, event: TrialEvent) -> None:
@@ -23,7 +25,8 @@ class StudyWarnings:
         trial, entry = event.ended.trial, event.entry
         if entry.trial is not None:
             curves = [entry.trial.steps, *(each.steps for each in entry.trial.curves.values())]
-            self._curves += max(map(len, curves)) > 1
+            if any(len(steps) > 1 for steps in curves):
+                self._has_curves = True
         if event.state is not State.COMPLETED:
             return
         self._completed += 1
@@ -40,7 +43,8 @@ class StudyWarnings:
 
     def check_results(self) -> None:
         """When the search ends. Early trials may tie only because they lie on a plateau."""
-        trials, failure = self._coordinator.search.trials, self._coordinator.last_failure
+        trials = self._coordinator.search.trials
+        failure = self._coordinator.last_failure
         is_command = self._coordinator.header["command"][0] == "trialrun"  # it ends with an error
         if failure and not is_command and not any(trial.status in TRAINED for trial in trials):
             cause = headline(failure.error or failure.reason or "")
@@ -59,7 +63,8 @@ class StudyWarnings:
         completed = [trial for trial in trials if trial.status == Status.COMPLETED]
         if len(completed) < 2 or not self._config.objective.metric or not completed[0].flags:
             return
-        curve, ends = completed[0].values, (completed[0].scores, completed[0].excesses)
+        curve = completed[0].values
+        ends = completed[0].scores, completed[0].excesses
         same = all(t.values == curve and (t.scores, t.excesses) == ends for t in completed)
         if same and all(trial.values == curve[: len(trial.values)] for trial in trials):
             logger.warning(
@@ -74,17 +79,7 @@ class StudyWarnings:
         coordinator, config, space = self._coordinator, self._config, self._coordinator.space
         if not self._completed:
             return
-        declared = list(filter(space.is_declared, space.flags))
-        unread = [] if coordinator.read_by_name else [n for n in self._unread if n not in declared]
-        for name in (*unread, *sorted(coordinator.constraint.names.difference(space.flags))):
-            hint = f" Did you mean {close!r}?" if (close := nearest(name, declared)) else ""
-            where = "was given" if name in unread else "is in the constraint"
-            if close and self._is_never_declared(name):
-                problem = f"flag {name!r} {where}, but the code declares no such flag.{hint}"
-                coordinator.abort(FlagError(problem))
-            else:
-                problem = f"flag {name!r} {where}, but no trial has asked for it so far.{hint}"
-                logger.warning(problem, topic=name, scope=self._coordinator)
+        self._check_names()
         if not space.domains and config.objective.repeats == 1:
             logger.warning(
                 "no flag is being searched, so every trial is alike. Give one a range, as in "
@@ -94,13 +89,31 @@ class StudyWarnings:
             )
         # No warning if the function only returns its score and no pruner was requested.
         logs_once = any(trial.steps for trial in coordinator.search.trials[-3:])
-        if config.prunes and not self._curves and (config.pruner_was_given or logs_once):
+        if config.prunes and not self._has_curves and (config.pruner_was_given or logs_once):
             logger.warning(
                 f"the pruner can never act: no trial has logged {config.objective.metric!r} more "
                 "than once. Log it as training goes, or switch pruning off with the pruner 'none'.",
                 topic="pruner",
                 scope=self._coordinator,
             )
+
+    def _check_names(self) -> None:
+        """A flag that was given, or is in the constraint, and that no trial reads may be a typo."""
+        coordinator, space = self._coordinator, self._coordinator.space
+        declared = [name for name in space.flags if space.is_declared(name)]
+        unread = []
+        if not coordinator.read_by_name:
+            unread = [name for name in self._unread if name not in declared]
+        for name in (*unread, *sorted(coordinator.constraint.names.difference(space.flags))):
+            close = nearest(name, declared)
+            hint = f" Did you mean {close!r}?" if close else ""
+            where = "was given" if name in unread else "is in the constraint"
+            if close and self._is_never_declared(name):
+                problem = f"flag {name!r} {where}, but the code declares no such flag.{hint}"
+                coordinator.abort(FlagError(problem))
+            else:
+                problem = f"flag {name!r} {where}, but no trial has asked for it so far.{hint}"
+                logger.warning(problem, topic=name, scope=coordinator)
 
     def _is_never_declared(self, name: str) -> bool:
         """Whether a function's source shows that no branch of it can ask for this flag."""

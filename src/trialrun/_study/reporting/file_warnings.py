@@ -5,6 +5,7 @@ import re
 import shutil
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from trialrun._log import logger
 from trialrun._store import layout
@@ -20,10 +21,12 @@ _TRACKER_STORE = re.compile(r"(.*?/)??(wandb(?=/)|mlruns(?=/)|mlflow\.db$)")
 
 class FileWarnings:
     def __init__(self, coordinator: Coordinator, total: int | None, is_private: bool) -> None:
-        self._coordinator, self._keep = coordinator, coordinator.config.keep
+        self._coordinator = coordinator
+        self._keep = coordinator.config.keep
         self._is_private = is_private  # each trial has a folder of its own
         self._ended = self._bytes = 0
-        self._began, self._total = time.monotonic(), total
+        self._began = time.monotonic()
+        self._total = total
 
     def on_event(self, event: TrialEvent) -> None:
         if event.ended is None:
@@ -48,15 +51,16 @@ class FileWarnings:
             )
 
     def _check_room(self, trial: RunningTrial) -> None:
-        self._bytes += sum(
-            min(stat.st_size, getattr(stat, "st_blocks", stat.st_size) * 512)
-            for stat in (path.stat() for path in regular_files(trial.attempt.dir))
-        )
+        self._bytes += sum(_size_on_disk(path) for path in regular_files(trial.attempt.dir))
         if not self._bytes:
             return
-        each, further = self._bytes / self._ended, self._further()
-        held = further if self._keep is None else min(further, max(self._keep - self._ended, 0) + 1)
-        if each * held > (free := shutil.disk_usage(trial.attempt.dir).free):
+        each = self._bytes / self._ended
+        further = self._further()
+        held = further  # how many of those will have their files at one time
+        if self._keep is not None:
+            held = min(further, max(self._keep - self._ended, 0) + 1)
+        free = shutil.disk_usage(trial.attempt.dir).free
+        if each * held > free:
             logger.warning(
                 f"this search may fill the disk: a trial keeps about {format_size(each)} of files, "
                 f"{self._coordinator.folder.root} has {format_size(free)} free, and there may be "
@@ -67,7 +71,9 @@ class FileWarnings:
             )
 
     def _further(self) -> int:
-        config, counts = self._coordinator.config, []
+        """An estimate of how many more runs there will be."""
+        config = self._coordinator.config
+        counts = []
         if self._total:
             left = self._total - len(self._coordinator.store.finished)
             counts.append(left * config.objective.repeats)
@@ -75,3 +81,9 @@ class FileWarnings:
             spent = time.monotonic() - self._began
             counts.append(round(self._ended * (config.timeout - spent) / spent))
         return max(min(counts, default=_UNLIMITED), 0)
+
+
+def _size_on_disk(path: Path) -> int:
+    """A sparse file takes less room than its size."""
+    stat = path.stat()
+    return min(stat.st_size, getattr(stat, "st_blocks", stat.st_size) * 512)

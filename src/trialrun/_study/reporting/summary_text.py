@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from trialrun._flags.flag import canonical, is_seed
-from trialrun._search.domains import Range
+from trialrun._search.domains import Domain, Range
 from trialrun._search.objective import Objective
 from trialrun._search.search import Search
 from trialrun._status import Status
@@ -35,35 +35,38 @@ Shown = Callable[[Record], dict[str, Any]]  # gives the flags to show of a trial
 def describe(
     folder: StudyFolder, records: Sequence[Record], search: Search, stop_reason: StopReason | None
 ) -> str:
-    objective = Objective.from_settings(settings := folder.settings())
+    settings = folder.settings()
+    objective = Objective.from_settings(settings)
     shown = partial(_chosen, search=search, fixed=settings.get("fixed") or ())
-    counts = Counter(record.status for record in records)
-    tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
-    lines = [
-        f"Study {folder.name}: {plural(len(records), 'trial')}" + (f" ({tally})." if tally else ".")
-    ]
+    lines = [_heading(folder.name, records)]
     if stop_reason and stop_reason.cause is not StopCause.TRIALS:
         lines.append(f"It ended because {stop_reason.text}.")
-    elsewhere = "" if folder.root == runs_root() else f" --dir {shlex.quote(str(folder.root))}"
-    listing = f"trialrun ls --study {shlex.quote(folder.name)}"
-    commands = [listing]
-    if diverged := sum(map(has_diverged, records)):
-        lines.append(f"{diverged} of them ended with a score that is not finite, and cannot win.")
-    if breaking := sum(bool(record.unmet) for record in records):
-        rules = " ".join(["the requirement", " and ".join(objective.require)]).rstrip()
-        lines.append(f"{breaking} of them broke {rules}.")
-        if objective.repeats > 1:
-            lines[-1] += f" A setting counts if the means of its {objective.repeats} runs meet it."
-    if short := short_of_repeats(records, objective):
+    diverged = [record for record in records if has_diverged(record)]
+    if diverged:
+        lines.append(
+            f"{len(diverged)} of them ended with a score that is not finite, and cannot win."
+        )
+    breaking = len([record for record in records if record.unmet])
+    if breaking:
+        lines.append(_broken_rules(breaking, objective))
+    short = short_of_repeats(records, objective)
+    if short:
         trials = some([f"trial {record.trial}" for record in short], 5)
         lines.append(f"Not ranked, with fewer than {objective.repeats} completed runs: {trials}.")
+
+    listing = f"trialrun ls --study {shlex.quote(folder.name)}"
+    commands = [listing]
     ranked = standings(records, objective)
-    if front := [result for level, result in ranked if level == 0]:
-        lines += (_front if objective.further else _best)(front, objective, shown)
-        lines += _ties(front[0], [result for _, result in ranked])
-        lines += _rule(front[0].record, records)
-        lines += _findings(front, objective, search)
+    front = [result for level, result in ranked if level == 0]
+    if front:
         best = front[0].record
+        if objective.further:
+            lines += _front(front, objective, shown)
+        else:
+            lines += _best(front, objective, shown)
+        lines += _ties(front[0], [result for _, result in ranked])
+        lines += _rule(best, records)
+        lines += _findings(front, objective, search)
         commands = [
             f"{listing} {_ranking_options(objective, search, breaking)}",
             f"trialrun show {best.id}",
@@ -80,7 +83,28 @@ def describe(
         lines.append(f"  {_pairs(shown(record))}")
     elif objective.metric is not None and not short:
         lines.append("No trial completed with a finite score.")
+
+    elsewhere = ""
+    if folder.root != runs_root():
+        elsewhere = f" --dir {shlex.quote(str(folder.root))}"
     return "\n".join([*lines, "Look further:", *(f"  {each}{elsewhere}" for each in commands)])
+
+
+def _heading(study: str, records: Sequence[Record]) -> str:
+    heading = f"Study {study}: {plural(len(records), 'trial')}"
+    if records:
+        counts = Counter(record.status for record in records)
+        tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+        heading += f" ({tally})"
+    return f"{heading}."
+
+
+def _broken_rules(count: int, objective: Objective) -> str:
+    rules = f"the requirement {' and '.join(objective.require)}".rstrip()
+    line = f"{count} of them broke {rules}."
+    if objective.repeats > 1:
+        line += f" A setting counts if the means of its {objective.repeats} runs meet it."
+    return line
 
 
 def _searched(record: Record, search: Search) -> dict[str, Any]:
@@ -99,12 +123,15 @@ def _pairs(values: dict[str, Any]) -> str:
 
 
 def _best(front: list[Result], objective: Objective, shown: Shown) -> Iterator[str]:
-    best, score, repeats = front[0].record, front[0].scores[0], objective.repeats
-    mean = f" (the mean of {repeats} runs)" if repeats > 1 else ""
+    best, score = front[0].record, front[0].scores[0]
+    mean = ""
+    if objective.repeats > 1:
+        mean = f" (the mean of {objective.repeats} runs)"
     yield f"Best: {objective.metric} {score:.6g}{mean}, trial {best.trial}, run {best.id}"
     if best.unmet:
         yield "  That run alone breaks the requirement."
-    if flags := shown(best):
+    flags = shown(best)
+    if flags:
         yield f"  {_pairs(flags)}"
 
 
@@ -146,7 +173,8 @@ def _ties(best: Result, ranked: Sequence[Result]) -> Iterator[str]:
 
 
 def _rule(best: Record, records: Sequence[Record]) -> Iterator[str]:
-    if (reason := judged_by(best)) is None:
+    reason = judged_by(best)
+    if reason is None:
         return
     yield f"Trial {best.trial} is scored by {reason}."
     bases = Counter((stored(record).get("judged") or {}).get("by") for record in records)
@@ -156,53 +184,71 @@ def _rule(best: Record, records: Sequence[Record]) -> Iterator[str]:
 
 
 def _findings(front: list[Result], objective: Objective, search: Search) -> Iterator[str]:
-    from trialrun._gp.importance import importances
-
-    if saved := training_saved(search):
+    saved = training_saved(search)
+    if saved:
         yield f"Pruning saved {saved:.0%} of the training."
     if len(search.space) > 1:
-        found = importances(search)
-        titles = []
-        for name in objective.names:
-            title = "What mattered"
-            if len(found) > 1:
-                title += f" for {name}"
-            if search.has_requirement:
-                title += " where the requirement holds"
-            titles.append(title)
-        scores = zip(titles, (each.score for each in found), strict=True)
-        for title, shares in (*scores, ("What decided failure", found[0].failure)):
-            if named := [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.02]:
-                yield f"{title}: {', '.join(named)}."
-        if not any(each.score for each in found):
-            yield "These trials do not tell which flags mattered most."
-    # The ends of a front lie at the edges of some ranges, however wide they are.
-    for name, value in () if objective.further else _searched(front[0].record, search).items():
+        yield from _what_mattered(objective, search)
+    if objective.further:  # the ends of a front lie at the edges of some ranges, however wide
+        return
+    for name, value in _searched(front[0].record, search).items():
         domain = search.space[canonical(name)]
-        if isinstance(domain, Range) and (edge := _edge(domain, value)):
+        edge = _edge(domain, value)
+        if edge:
             yield f"Warning: the best {name} is at the {edge} edge of {domain}. Try a wider range."
+
+
+def _what_mattered(objective: Objective, search: Search) -> Iterator[str]:
+    from trialrun._gp.importance import importances
+
+    found = importances(search)
+    tables = []
+    for name, importance in zip(objective.names, found, strict=True):
+        title = "What mattered"
+        if len(found) > 1:
+            title += f" for {name}"
+        if search.has_requirement:
+            title += " where the requirement holds"
+        tables.append((title, importance.score))
+    tables.append(("What decided failure", found[0].failure))
+    for title, shares in tables:
+        named = [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.02]
+        if named:
+            yield f"{title}: {', '.join(named)}."
+    if not any(each.score for each in found):
+        yield "These trials do not tell which flags mattered most."
 
 
 def training_saved(search: Search) -> float:
     """The estimated share of training that pruning saved, against the median completed trial."""
-    whole, cut = (
-        [
-            max([len(trial.steps), *(len(curve.steps) for curve in trial.curves.values())])
-            for trial in search.trials
-            if trial.status == status
-        ]
-        for status in (Status.COMPLETED, Status.PRUNED)
-    )
+    whole = _lengths(search, Status.COMPLETED)
+    cut = _lengths(search, Status.PRUNED)
     if not whole or not cut:
         return 0.0
-    saved = sum(max(statistics.median(whole) - done, 0) for done in cut)
-    return saved and saved / (saved + sum(whole) + sum(cut))
+    usual = statistics.median(whole)
+    saved = sum(max(usual - done, 0) for done in cut)
+    if not saved:
+        return 0.0
+    return saved / (saved + sum(whole) + sum(cut))
 
 
-def _edge(domain: Range, value: Any) -> str | None:
+def _lengths(search: Search, status: Status) -> list[int]:
+    """For each trial with this status, the number of points in its longest curve."""
+    return [
+        max([len(trial.steps), *(len(curve.steps) for curve in trial.curves.values())])
+        for trial in search.trials
+        if trial.status == status
+    ]
+
+
+def _edge(domain: Domain, value: Any) -> str | None:
+    if not isinstance(domain, Range):
+        return None
     if domain.size < 4 or not (is_number(value) and domain.low <= value <= domain.high):
         return None
     unit = domain.to_unit(value)
     if (unit < 0.02 or value == domain.from_unit(0)) and domain.low != 0:  # 0 is usually a limit
         return "lower"
-    return "upper" if unit > 0.98 or value == domain.from_unit(1) else None
+    if unit > 0.98 or value == domain.from_unit(1):
+        return "upper"
+    return None

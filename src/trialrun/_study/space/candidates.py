@@ -37,37 +37,48 @@ def read_candidates(table: Any, what: str) -> list[Candidate]:
 
 
 def _meaning(given: FlagValue) -> str:
-    value = given.value if given.typed else infer(given.value)
-    return format_value(int(value) if isinstance(value, float) and value.is_integer() else value)
+    """The same text for a cell, whether it comes from a file or from Python."""
+    value = given.value
+    if not given.typed:
+        value = infer(value)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return format_value(value)
 
 
 def _read(table: Any, what: str) -> Iterable[dict[str, FlagValue]]:
     if isinstance(table, str | os.PathLike):
         return _from_file(Path(table), what)
     if hasattr(table, "columns") and hasattr(table, "to_dict"):
-        frame = table.astype(object)  # or a row of ints and floats would be all floats
-        table = [
-            {name: value for name, value in row.items() if not missing[name]}
-            for row, missing in zip(
-                frame.to_dict("records"), frame.isna().to_dict("records"), strict=True
-            )
-        ]
-    table = [table] if isinstance(table, Mapping) else table
-    rows = list(table) if isinstance(table, Iterable) else [table]
+        table = _from_frame(table)
+    if isinstance(table, Iterable) and not isinstance(table, Mapping):
+        rows = list(table)
+    else:
+        rows = [table]
     for row in rows:
         if not isinstance(row, Mapping):
             raise UsageError(
                 f"{what} is a CSV file, a DataFrame or a list of dicts; got {row!r:.60}."
             )
-    return (
-        {
-            str(name): each
-            if isinstance(each, FlagValue)
-            else FlagValue(to_jsonable(each), f"{what} row {at}")
-            for name, each in row.items()
-        }
-        for at, row in enumerate(rows, 1)
-    )
+    return (_cells(row, f"{what} row {at}") for at, row in enumerate(rows, 1))
+
+
+def _cells(row: Mapping[Any, Any], source: str) -> dict[str, FlagValue]:
+    cells = {}
+    for name, value in row.items():
+        if not isinstance(value, FlagValue):
+            value = FlagValue(to_jsonable(value), source)
+        cells[str(name)] = value
+    return cells
+
+
+def _from_frame(table: Any) -> list[dict[Any, Any]]:
+    frame = table.astype(object)  # or a row of ints and floats would be all floats
+    rows = zip(frame.to_dict("records"), frame.isna().to_dict("records"), strict=True)
+    return [
+        {name: value for name, value in row.items() if not is_missing[name]}
+        for row, is_missing in rows
+    ]
 
 
 def _from_file(path: Path, what: str) -> Iterable[dict[str, FlagValue]]:

@@ -19,7 +19,8 @@ class DependentDomains:
     def add(self, before: Mapping[str, Any], name: str, domain: Domain) -> bool:
         """Returns whether that is new."""
         rules = self._rules.setdefault((*before, name), {})
-        is_new = rules.get(key := identity(list(before.values()))) != domain
+        key = identity(list(before.values()))
+        is_new = rules.get(key) != domain
         rules[key] = domain
         return is_new
 
@@ -33,16 +34,25 @@ class DependentDomains:
 
 
 def union(old: Domain, new: Domain) -> Domain:
-    """It may hold more than the two. Of a continuous range and words, the later one stands."""
+    """It may hold further values. A continuous range and words have no union, so `new` wins."""
+    if old == new:
+        return old
     ranges = [each for each in (old, new) if isinstance(each, Range)]
-    are_alike = len(ranges) == 2 and ranges[0].step is ranges[1].step is None
-    if old == new or (old.size + new.size <= _MOST_LISTED and not are_alike):
-        return old if old == new else Choice((*old, *new))
-    ends = [x for d in (old, new) for x in ((d.low, d.high) if isinstance(d, Range) else d)]
+    are_stepless = len(ranges) == 2 and all(each.step is None for each in ranges)
+    if old.size + new.size <= _MOST_LISTED and not are_stepless:
+        return Choice((*old, *new))
+    ends = [*bounds_or_choices(old), *bounds_or_choices(new)]
     if not ranges:
         return Choice(tuple(ends))
     if not all(is_number(each) and math.isfinite(each) for each in ends):
         return new
     low, high = min(ends), max(ends)
     integer = all(each.integer for each in ranges) and all(each == int(each) for each in ends)
-    return Range(low, high, None, ranges[0].sampling if low > 0 else "linear", integer)
+    sampling = ranges[0].sampling if low > 0 else "linear"
+    return Range(low, high, None, sampling, integer)
+
+
+def bounds_or_choices(domain: Domain) -> list[Any]:
+    if isinstance(domain, Range):
+        return [domain.low, domain.high]
+    return list(domain)

@@ -48,9 +48,11 @@ class IneffectiveFlags:
         """A trial has ended. It may end the search, or queue a trial to compare it with."""
         for name, evidence in self._suspects.items():
             if evidence.awaited and evidence.awaited[0] == identity(entry.point.get(name)):
-                earlier, evidence.awaited = evidence.awaited[1], None
-                if entry.state in (State.PRUNED, State.STOPPED):  # its beginning may show enough
-                    evidence.matters |= repr(result.values) != repr(earlier[: len(result.values)])
+                _, earlier = evidence.awaited
+                evidence.awaited = None
+                is_cut_short = entry.state in (State.PRUNED, State.STOPPED)
+                if is_cut_short and repr(result.values) != repr(earlier[: len(result.values)]):
+                    evidence.matters = True  # the beginning of its curve shows enough
         if entry.state is not State.COMPLETED or entry.trial is None or not result.values:
             return
         space = self._coordinator.space.domains
@@ -86,7 +88,8 @@ class IneffectiveFlags:
             )
             self._coordinator.abort(error)
         elif untried or any((n, identity(value)) in uncovered for n, value in point.items()):
-            self._queue_check(name, evidence, point, untried if ties else [], curve)
+            wanted = untried if ties else []
+            self._queue_check(name, evidence, point, wanted, curve)
 
     def _queue_check(
         self,
@@ -96,16 +99,17 @@ class IneffectiveFlags:
         wanted: list[Any],
         curve: list[float],
     ) -> None:
-        """A grid has such pairs anyway. Any other sampler changes all flags at once."""
+        """Queue a twin of `point` that differs in this flag alone. A grid has those anyway."""
         coordinator = self._coordinator
         if coordinator.config.exhaustive or evidence.checks >= _MOST_CHECKS:
             return
         if not wanted and (len(point) == 1 or evidence.awaited):
             return
-        rng, domain = Random(evidence.checks), coordinator.space.domains[name]
+        rng = Random(evidence.checks)
+        domain = coordinator.space.domains[name]
         values = [*wanted, *(domain.from_unit(rng.random()) for _ in range(20))]
         twins = ({**point, name: value} for value in values)
-        twin = next(filter(coordinator.search.allows, twins), None)
+        twin = next((each for each in twins if coordinator.search.allows(each)), None)
         if twin is not None and not coordinator.queue.checks:
             evidence.checks += 1
             evidence.awaited = identity(twin[name]), curve

@@ -8,7 +8,8 @@ from trialrun._errors import FlagError
 from trialrun._flags.flag import canonical
 from trialrun._log import logger
 from trialrun._run.protocol import Effect, FlagChange
-from trialrun._search.domains import Domain, Range
+from trialrun._search.domains import Domain
+from trialrun._study.space.dependent_domains import bounds_or_choices
 from trialrun._values.conversion import format_value, identity, is_number
 
 # How many given values must all have ended as one value.
@@ -23,12 +24,14 @@ FEW_VALUES = 10
 
 class OverriddenFlags:
     def __init__(self) -> None:
-        self._ends: dict[tuple[str, str], dict[Hashable, Hashable]] = {}  # by flag and place
+        # By flag and place in the script: what each given value was turned into.
+        self._ends: dict[tuple[str, str], dict[Hashable, Hashable]] = {}
         self._beside: dict[tuple[str, str], set[Hashable]] = {}  # the other flags' values then
         self._unchanged: dict[str, set[Hashable]] = {}  # values that trials trained with
 
     def note_unchanged(self, name: str, value: Any) -> None:
-        if len(values := self._unchanged.setdefault(name, set())) < 2:
+        values = self._unchanged.setdefault(name, set())
+        if len(values) < 2:
             values.add(identity(value))
 
     def judge(
@@ -48,7 +51,8 @@ class OverriddenFlags:
         ends |= {value: value for value in self._unchanged.get(name, ())}
         if len(set(ends.values())) > 1:
             return
-        needed, is_covered = _EVIDENCE[effect], True
+        needed = _EVIDENCE[effect]
+        is_covered = True  # whether each value of the other flags with few values has been seen
         if effect is Effect.IN_FORMULA and _may_be_capped(space[name], ends, change.value):
             needed = math.inf
         elif change.depends and len(space) > 1:  # it must hold whatever the others are
@@ -57,7 +61,10 @@ class OverriddenFlags:
             others = {other: domain for other, domain in space.items() if other != name}
             few = [other for other, domain in others.items() if domain.size <= FEW_VALUES]
             is_covered = all((other, identity(x)) in seen for other in few for x in space[other])
-            needed = max(needed, 2 if len(few) == len(others) else _EVIDENCE[Effect.IN_FORMULA])
+            if len(few) == len(others):
+                needed = max(needed, 2)
+            else:
+                needed = max(needed, _EVIDENCE[Effect.IN_FORMULA])
         if len(ends) < min(needed, space[name].size) or not is_covered:
             if effect in (Effect.NONE, Effect.UNKNOWN):
                 logger.warning(
@@ -87,7 +94,7 @@ class OverriddenFlags:
 def _may_be_capped(domain: Domain, given: Iterable[Any], end: Any) -> bool:
     """As by `min(batch, 64)`: the values so far lie on one side, and the search has others."""
     given = list(given)
-    values = [domain.low, domain.high] if isinstance(domain, Range) else list(domain)
+    values = bounds_or_choices(domain)
     if not all(map(is_number, (end, *given, *values))):
         return False
     return bool(min(values) < end <= min(given) or max(given) <= end < max(values))

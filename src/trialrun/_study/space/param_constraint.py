@@ -47,7 +47,9 @@ class ParamConstraint:
             self._rules.append(each)
 
     def __call__(self, point: Mapping[str, Any]) -> bool:
-        flags = _Known({**self._settled, **point}) if self._rules else None
+        if not self._rules:
+            return True
+        flags = _Known({**self._settled, **point})
         for rule in self._rules:
             try:
                 if not rule(flags):
@@ -66,7 +68,10 @@ class ParamConstraint:
             raise UsageError(
                 f"a constraint is judged before training, on flags; got {name.text!r}."
             )
-        flag = canonical(name.text if name.quoted else name.text.removeprefix("flags."))
+        text = name.text
+        if not name.quoted:
+            text = text.removeprefix("flags.")
+        flag = canonical(text)
         self.names.add(flag)
         return lambda flags: flags[flag]
 
@@ -85,14 +90,17 @@ def rule_out_earlier_trials(store: TrialStore, constraint: ParamConstraint) -> N
     if any(is_forbidden(entry) for level, entry in ranked if level == 0):
         forbidden = [entry for _, entry in ranked if is_forbidden(entry)]
         raise UsageError(_refusal(store, forbidden))
-    for entry in filter(is_forbidden, [*store.waiting, *store.unrepeated]):
-        store.abandon(entry)
+    for entry in [*store.waiting, *store.unrepeated]:
+        if is_forbidden(entry):
+            store.abandon(entry)
 
 
 def _refusal(store: TrialStore, forbidden: list[TrialEntry]) -> str:
     folder, best = store.folder, forbidden[0]
     ids = [run.id for first in forbidden for run in (first, *first.repeats)]
-    elsewhere = "" if folder.root == runs_root() else f" --dir {shlex.quote(str(folder.root))}"
+    elsewhere = ""
+    if folder.root != runs_root():
+        elsewhere = f" --dir {shlex.quote(str(folder.root))}"
     return (
         f"study {folder.name!r} cannot be resumed with this constraint: trial {best.number} "
         "breaks it, and would stay the best. Start another study with --warm-start "

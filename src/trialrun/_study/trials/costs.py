@@ -59,7 +59,8 @@ def _seconds(folder: Path, result: TrialResult) -> float:
 
 def _running_total(values: list[float]) -> list[float]:
     """A resumed script may count its cost from 0 again."""
-    totals, carried = values[:1], 0.0
+    totals = values[:1]
+    carried = 0.0
     for before, value in pairwise(values):
         if value < before:
             carried += before
@@ -74,11 +75,13 @@ def split_cost(total: float, readings: list[float], breaks: Sequence[float] = ()
     """
     if len(readings) < 2 or readings[-1] <= readings[0]:
         return Cost(total, 0.0)
-    measured, intervals = readings[-1] - readings[0], len(readings) - 1
-    for before, after in pairwise(readings if breaks else ()):
-        if any(before <= each < after for each in breaks):
-            measured -= after - before
-            intervals -= 1
+    measured = readings[-1] - readings[0]
+    intervals = len(readings) - 1
+    if breaks:
+        for before, after in pairwise(readings):
+            if any(before <= each < after for each in breaks):
+                measured -= after - before
+                intervals -= 1
     if not intervals:
         return Cost(total, 0.0)
     training = measured * len(readings) / intervals

@@ -1,6 +1,7 @@
 """Choosing the next point: the sampler's proposal if it is allowed, else any allowed point."""
 
 import math
+from collections.abc import Iterator
 from itertools import islice
 from random import Random
 from typing import Any
@@ -25,27 +26,33 @@ def propose(sampler: Sampler, search: Search, number: int, salt: int) -> Point |
         proposed = sampler.propose(search, rng)
         if proposed is None:
             return None
-        point = {
-            name: _checked(sampler, name, to_jsonable(proposed[name]), domain)
-            if name in proposed
-            else domain.from_unit(rng.random())
-            for name, domain in search.space.items()
-        }
+        point = {}
+        for name, domain in search.space.items():
+            if name in proposed:
+                point[name] = _checked(sampler, name, to_jsonable(proposed[name]), domain)
+            else:
+                point[name] = domain.from_unit(rng.random())
         if search.allows(point):
             return point
     return any_allowed(search, Random(rng.random()))
 
 
 def any_allowed(search: Search, rng: Random) -> Point | None:
-    for _ in range(50 if search.size <= _ENUMERABLE else _DRAWS):
+    can_enumerate = search.size <= _ENUMERABLE
+    draws = 50 if can_enumerate else _DRAWS
+    for _ in range(draws):
         point = {name: domain.from_unit(rng.random()) for name, domain in search.space.items()}
         if search.allows(point):
             return point
-    left = list(islice(search.untried(iter), 100)) if search.size <= _ENUMERABLE else []
-    return rng.choice(left) if left else None
+    if not can_enumerate:
+        return None
+    left = list(islice(search.untried(iter), 100))
+    if not left:
+        return None
+    return rng.choice(left)
 
 
-def values_to_try(domain: Domain, rng: Random, in_order: bool) -> Any:
+def values_to_try(domain: Domain, rng: Random, in_order: bool) -> Iterator[Any]:
     """Yield values to try for a flag that is first declared during a trial."""
     if not in_order:
         yield from (domain.from_unit(rng.random()) for _ in range(200))

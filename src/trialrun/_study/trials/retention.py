@@ -18,7 +18,8 @@ from trialrun._study.trials.trial_store import TrialStore
 
 class Retention:
     def __init__(self, store: TrialStore) -> None:
-        self._store, self._keep = store, store.config.keep
+        self._store = store
+        self._keep = store.config.keep
         self._kept: set[TrialEntry] = set()
         self._seen = 0
 
@@ -26,8 +27,10 @@ class Retention:
         """Delete all but the best trials' files. A trial that may be retried keeps its own."""
         if self._keep is None or not event.state.is_finished:
             return
-        new, self._seen = self._store.finished[self._seen :], len(self._store.finished)
-        holders = sorted(filter(self._competes, {*self._kept, *new}), key=lambda e: e.number)
+        new = self._store.finished[self._seen :]
+        self._seen = len(self._store.finished)
+        holders = [entry for entry in {*self._kept, *new} if self._competes(entry)]
+        holders.sort(key=lambda entry: entry.number)
         self._kept = self._best(holders, self._keep)
         why = f"only the best {self._keep} trials keep their files"
         for first in set(holders) - self._kept:

@@ -2,7 +2,6 @@
 
 from collections import ChainMap, deque
 from random import Random
-from typing import Any
 
 from trialrun._errors import UsageError
 from trialrun._flags.flag import Flag, FlagValue
@@ -11,6 +10,7 @@ from trialrun._search.search import Point
 from trialrun._study.space.candidates import Candidate
 from trialrun._study.space.search_space import SearchSpaceTracker
 from trialrun._study.trials.proposals import any_allowed, propose
+from trialrun._study.trials.trial_entry import Claim, TrialEntry
 from trialrun._study.trials.trial_store import TrialStore
 from trialrun.samplers._grid import sample_size
 
@@ -19,8 +19,10 @@ class TrialQueue:
     def __init__(
         self, space: SearchSpaceTracker, store: TrialStore, rng: Random, edited: bool
     ) -> None:
-        self._space, self._store = space, store
-        self._config, self._search = store.config, store.search
+        self._space = space
+        self._store = store
+        self._config = store.config
+        self._search = store.search
         rows = self._config.rows
         if self._config.sampler is None and self._config.sample is not None:
             chosen = rng.sample(range(len(rows)), sample_size(len(rows), self._config.sample))
@@ -33,56 +35,63 @@ class TrialQueue:
 
     def total(self) -> int | None:
         """How many trials the study will have, as far as that is known."""
-        config, counts = self._config, [self._config.trials]
+        config = self._config
+        counts = [config.trials]
         points = [self._typed(row) for row in self._queue]  # so that a bad cell raises now
         if config.sampler is None:
-            counts.append(sum(map(self._search.constraint, points)))
+            counts.append(len([point for point in points if self._search.constraint(point)]))
         elif self._search.space:
             counts.append(config.grid_size(self._search))
-        return min(filter(None, counts), default=None)
+        return min((count for count in counts if count), default=None)
 
     def add(self, key: str, first: bool = False) -> None:
         """Queue a trial whose caller will pin its values. It may repeat a point."""
-        self._queue.insert(0 if first else len(self._queue), Candidate({}, key))
+        if first:
+            self._queue.appendleft(Candidate({}, key))
+        else:
+            self._queue.append(Candidate({}, key))
 
-    def pinned(self, claim: dict[str, Any]) -> ChainMap[str, FlagValue]:
+    def pinned(self, claim: Claim) -> ChainMap[str, FlagValue]:
         """A view of the row, whose columns may yet be renamed. Writing to it leaves the row."""
         row = self._rows.get(claim.get("row", ""))
-        return ChainMap({}, row.values if row else {})
+        if row is None:
+            return ChainMap()
+        return ChainMap({}, row.values)
 
-    def next(self, salt: int, busy: bool) -> dict[str, Any] | None:
-        """The claim for a new run, if there is anything to run."""
-        config, search, store = self._config, self._search, self._store
-        if store.unrepeated:
-            first = store.unrepeated[0]
-            taken = {each.claim.get("repeat") for each in first.repeats}
-            repeat = next(k for k in range(1, config.objective.repeats) if k not in taken)
-            row = {"row": first.claim["row"]} if "row" in first.claim else {}
-            return {"point": first.point, "repeat_of": first.id, "repeat": repeat, **row}
-        while self._queue:
-            point = self._typed(self._queue[0])
-            if self._queue[0].key not in store.rows and search.constraint(point):
-                searched = {name: point[name] for name in point if name in search.space}
-                return {"point": searched, "row": self._queue[0].key, "defaults": True}
-            self._queue.popleft()
+    def next(self, rejections: int, busy: bool) -> Claim | None:
+        """The claim for a new run, if there is anything to run.
+
+        `rejections` counts the trials just dropped, so that the same point is not proposed again.
+        """
+        if self._store.unrepeated:
+            return self._repeat_of(self._store.unrepeated[0])
+        listed = self._next_listed()
+        if listed is not None:
+            return listed
+        config, search = self._config, self._search
         if config.sampler is None:
-            return self._nothing_left()
+            self._check_constraint()
+            return None
         while self.checks:
-            if search.allows(point := self.checks.popleft()):
+            point = self.checks.popleft()
+            if search.allows(point):
                 return {"point": point}
-        opening = not (search.trials or config.exhaustive or salt)  # `salt` counts rejections
+
+        is_opening = not (search.trials or config.exhaustive or rejections)
         if not search.space:  # the space is unknown until a trial declares it
-            pointless = config.exhaustive and search.trials
-            return None if pointless else {"point": {}, "defaults": opening}
-        number = store.highest + 1
-        if opening:
-            return self._defaults(Random(f"{search.seed} {salt}"))
-        if (proposal := propose(config.sampler, search, number, salt)) is not None:
+            if config.exhaustive and search.trials:
+                return None
+            return {"point": {}, "defaults": is_opening}
+        if is_opening:
+            return self._defaults(Random(f"{search.seed} {rejections}"))
+        proposal = propose(config.sampler, search, self._store.highest + 1, rejections)
+        if proposal is not None:
             return {"point": proposal}
         if self._may_explore and not busy and self._space.recalled.difference(config.specs):
             self._may_explore = False
             return {"point": {}}
-        return self._nothing_left()
+        self._check_constraint()
+        return None
 
     def used_up(self) -> str:
         if self._config.sampler is None:
@@ -91,11 +100,31 @@ class TrialQueue:
             return "the sample is complete"
         return "the space is used up: every allowed combination has been tried"
 
-    def _defaults(self, rng: Random) -> dict[str, Any] | None:
+    def _repeat_of(self, first: TrialEntry) -> Claim:
+        taken = {each.repeat for each in first.repeats}
+        repeat = next(k for k in range(1, self._config.objective.repeats) if k not in taken)
+        claim = {"point": first.point, "repeat_of": first.id, "repeat": repeat}
+        if "row" in first.claim:
+            claim["row"] = first.claim["row"]
+        return claim
+
+    def _next_listed(self) -> Claim | None:
+        """A row leaves the queue only once it is taken, as its claim may fail."""
+        while self._queue:
+            row = self._queue[0]
+            point = self._typed(row)
+            if row.key not in self._store.rows and self._search.constraint(point):
+                searched = {name: point[name] for name in point if name in self._search.space}
+                return {"point": searched, "row": row.key, "defaults": True}
+            self._queue.popleft()
+        return None
+
+    def _defaults(self, rng: Random) -> Claim | None:
         search = self._search
         point = any_allowed(search, rng)
         if point is None:
-            return self._nothing_left()
+            self._check_constraint()
+            return None
         defaults = {name: self._space.flags[name].default for name in point}
         known = {n: v for n, v in defaults.items() if v is not None and v in search.space[n]}
         for wanted in (point | warm_start_best(search) | known, point | known):
@@ -103,7 +132,8 @@ class TrialQueue:
                 return {"point": wanted, "defaults": True}
         return {"point": point}
 
-    def _nothing_left(self) -> dict[str, Any] | None:
+    def _check_constraint(self) -> None:
+        """Nothing is left to run. If nothing has run either, the constraint allows no point."""
         if not self._search.trials and self._config.constraint is not None:
             space = " ".join(f"{name}={domain}" for name, domain in self._search.space.items())
             rule = self._config.constraint
@@ -112,7 +142,6 @@ class TrialQueue:
                 f"no combination of {space:.300} satisfies the constraint{shown}. "
                 "Loosen it, or widen the ranges."
             )
-        return None
 
     def _typed(self, row: Candidate) -> Point:
         flags = self._space.flags

@@ -26,6 +26,11 @@ class _Health:
     def is_suspect(self) -> bool:
         return self.name is not None and len(self.failures) >= self.limit
 
+    def acquit(self, new_limit: int) -> None:
+        self.failures = []
+        self.rerun = None
+        self.limit = new_limit
+
 
 class WorkerHealth:
     """Call it with the coordinator's lock held. A worker with no name is never suspected."""
@@ -55,7 +60,8 @@ class WorkerHealth:
                 if worker.rerun.state.has_trained:  # a retry has shown it already
                     self._set_aside(worker)
                 else:
-                    return self._coordinator.reopen(worker.rerun)
+                    self._coordinator.reopen(worker.rerun)
+                    return
 
     def after_trial(self, slot: int, entry: TrialEntry, outcome: Outcome) -> None:
         own = self._workers[slot]
@@ -65,9 +71,9 @@ class WorkerHealth:
             if own.is_working and worker is not own:
                 self._set_aside(worker)
             else:  # the flags are at fault
-                worker.failures, worker.rerun, worker.limit = [], None, 2 * worker.limit
+                worker.acquit(2 * worker.limit)
         if own.is_working:
-            own.failures, own.rerun, own.limit = [], None, max(own.limit, 2 * FAILURES)
+            own.acquit(max(own.limit, 2 * FAILURES))
         elif outcome.ending is Ending.FAILED and not checked:
             own.failures.append(entry)
             own.error = (outcome.error or outcome.reason or "").strip().rpartition("\n")[2]
@@ -80,4 +86,5 @@ class WorkerHealth:
         )
         for entry in reversed(worker.failures):
             self._coordinator.reopen(entry)
-        worker.is_gone, worker.rerun = True, None
+        worker.is_gone = True
+        worker.rerun = None
