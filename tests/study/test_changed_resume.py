@@ -4,13 +4,13 @@ import pytest
 
 import trialrun as tr
 
-CUT_OFF_ONCE = """
-    import os, signal, trialrun as tr
+FAILS_ONCE = """
+    import os, trialrun as tr
     lr, units = 9, 9
     saved = tr.run_dir() / "saved"
-    if os.environ.get("CUT"):
+    if os.environ.get("FAIL"):
         saved.write_text(str(lr))
-        os.kill(os.getpid(), signal.SIGKILL)
+        raise SystemExit(1)
     print("loss:", lr + units)
 """
 
@@ -22,8 +22,8 @@ def tune(project, *words, **options):
 
 @pytest.mark.parametrize("space", ["lr=1,2", "units=1,2"])
 def test_a_further_attempt_keeps_its_flags(project, space):
-    project.write("train.py", CUT_OFF_ONCE)
-    tune(project, "lr=5,6", "--trials=1", env={"CUT": "1"}, code=1)
+    project.write("train.py", FAILS_ONCE)
+    tune(project, "lr=5,6", "--trials=1", env={"FAIL": "1"}, code=1)
     tune(project, space, "--retries=4")
     first = tr.Study("s").trials[0]
     assert first.attempt > 1 and first.status == "completed"

@@ -80,7 +80,7 @@ def test_a_trial_with_a_chance_is_finished_when_no_other_could_be(monkeypatch):
 
 def test_a_study_says_that_no_trial_fits_in_its_time(monkeypatch):
     monkeypatch.setattr(
-        "trialrun._study.coordinator.read_costs", lambda *_: Costs(*[Cost(90, 0)] * 2)
+        "trialrun._study.trials.evidence.read_costs", lambda *_: Costs(*[Cost(90, 0)] * 2)
     )
     study = tr.tune(lambda run: run.hp.Float("x", 0, 1), minimize="loss", timeout=60)
     assert len(study.trials) == 1
