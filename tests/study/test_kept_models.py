@@ -68,7 +68,26 @@ def remember():
     if loss < top:
         top, kept = loss, w.copy()
 """
+NESTED = """
+class EarlyStopping:
+    top = None
+    def __call__(self, loss, weights):
+        score = -loss
+        if self.top is None:
+            self.top = score
+            self.checkpoint(loss, weights)
+        elif score > self.top:
+            self.top = score
+            self.checkpoint(loss, weights)
+    def checkpoint(self, loss, weights):
+        self.best_weights = deepcopy(weights)
+        self.least = loss
+stop = EarlyStopping()
+"""
 RESTORE = "w = stop.best_weights"
+ARRAYS = "import numpy as np; w, kept = np.zeros(2), np.zeros(2)"
+LISTS = "import numpy as np; copies, losses = [], []"
+APPENDS = "copies.append(w[:]); losses.append(loss)"
 
 CASES = {
     "no model": (looping(), 0.6),
@@ -99,6 +118,65 @@ CASES = {
         0.4,
     ),
     "its best, in a global": (looping(start=GLOBAL, after="remember()", end=USE), 0.4),
+    "its best, two calls below": (looping(start=NESTED, after="stop(loss, w)", end=RESTORE), 0.4),
+    "a stopper whose copy it never uses": (
+        looping(start=NESTED, after="stop(loss, w)", end="str(stop.least)"),
+        0.6,
+    ),
+    "its best, by a call that only an improvement makes": (
+        looping(start=NESTED, after="if improves: stop.checkpoint(loss, w)", end=RESTORE),
+        0.4,
+    ),
+    "its best, by copyto": (
+        looping(start=ARRAYS, after="if improves: np.copyto(kept, w)", end=USE),
+        0.4,
+    ),
+    "its best, copied in place with no running best": (
+        looping(
+            start="kept, losses = [0.0], []",
+            after="losses.append(loss)\nif loss <= min(losses): kept[:] = w",
+            end=USE,
+        ),
+        0.4,
+    ),
+    "its best, by an update": (
+        looping(
+            start="top = {'loss': 9}",
+            after="if loss < top['loss']: top.update(loss=loss, w=w[:])",
+            end="w = top['w']",
+        ),
+        0.4,
+    ),
+    "its best, chosen from all copies": (
+        looping(start=LISTS, after=APPENDS, end="at = np.argmin(losses)\nw = copies[at]"),
+        0.4,
+    ),
+    "its best, chosen from copies made before the reports": (
+        looping(
+            "copies.append(w[:])", "losses.append(loss)", "w = copies[np.argmin(losses)]", LISTS
+        ),
+        0.4,
+    ),
+    "its best, chosen from pairs": (
+        looping(
+            start=LISTS,
+            after="copies.append((loss, w[:]))",
+            end="_, w = min(copies, key=lambda pair: pair[0])",
+        ),
+        0.4,
+    ),
+    "the last of all copies": (
+        looping(start=LISTS, after=APPENDS, end="print(copies[np.argmin(losses)])\nw = copies[-1]"),
+        0.6,
+    ),
+    "the best row of a history": (
+        looping(
+            start="import json; rows, weight_decay = [], 0",
+            after="rows.append({'loss': loss, 'decay': weight_decay})",
+            end="json.dumps(min(rows, key=lambda row: row['loss']))",
+        ),
+        0.6,
+    ),
     "an alias of its best": (looping(after="if improves: kept = w", end=USE), 0.6),
     "an alias, beside its score": (
         looping(after="if improves: kept = {'w': w, 'loss': loss}", end=USE),
@@ -202,6 +280,23 @@ def test_a_loop_is_scored_by_the_best_model_that_it_leaves(project, case):
     assert row == trial and trial.metrics["val_loss"] == trial.history("val_loss").values[-1]
 
 
+@pytest.mark.parametrize(("test", "score"), [("loss < best", 0.4), ("epoch % 2 == 0", 0.6)])
+def test_a_deep_copy_in_code_with_no_source(project, test, score):
+    code = f"""
+        import copy
+        def train(run):
+            best, w = 9, [run.hp.Float("x", 0, 1)]
+            kept = copy.deepcopy(w)
+            for epoch, loss in enumerate({LOSSES}, 1):
+                run.log(dict(val_loss=loss), epoch=epoch)
+                if {test}:
+                    best, kept = loss, copy.deepcopy(w)
+    """
+    names = {"__name__": "__main__"}
+    exec(compile(textwrap.dedent(code), "<stdin>", "exec"), names)
+    assert scored(names["train"]).score == score
+
+
 def sparse(saves, end="", least=7):
     """A training whose loss is least at one epoch, and is reported at every fifth."""
     code = f"""
@@ -221,7 +316,7 @@ def train():
     {end}
 train()
 """
-    return as_function(STOPPER + "from copy import deepcopy" + code)
+    return as_function(NESTED + "nested = stop" + STOPPER + "from copy import deepcopy" + code)
 
 
 SAVES_BEST = "if improves: save('best.pt')"
@@ -239,6 +334,7 @@ SAYS_BEST = "print('Best val_loss:', best)"
         (sparse("if improves: kept = w[:]", "w = kept"), 5),
         (sparse("if improves: kept = w[:]", "return kept", least=16), 5),
         (sparse("stop(loss, w)", RESTORE), 5),
+        (sparse("nested(loss, w)", "w = nested.best_weights"), 5),
         (sparse(BY_ACCURACY, least=10), 5),
         (sparse(BY_ACCURACY, SAYS_BEST), 5),
         (sparse("", f"save('best.pkl'); {SAYS_BEST}"), 5),

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from trialrun._capture.files.torch_weights import CallSite
 from trialrun._capture.files.writes import WRITES, Change
 from trialrun._capture.loops.watch import LoopWatch
 from trialrun._capture.pausing import is_unwatched, unwatched
@@ -19,17 +21,20 @@ from trialrun._search.score.model_names import likeness_of
 from trialrun._store.files.model_log import ModelLog
 
 MOST_FILES = 5_000  # more than that are data
+_MOST_CLONES = 500  # by one line; more than that are no best models
 _WRITING = 0.05  # seconds from opening a small file to its last write, at most
 
 
 class ModelWatcher:
     def __init__(self, run: RunState) -> None:
-        self._run, self._log = run, ModelLog(run.dir, run.log.attempt, run.log.secrets)
+        self._run = run
+        self._log = ModelLog(run.dir, run.log.attempt, run.log.secrets)
         self._names: dict[str, str] = {}  # of the models that are there, by their absolute paths
         self._removed: dict[str, str] = {}  # by the last change, which may be a move's first half
         self._moved_from = ""
         self._opened_once: dict[str, float | None] = {}  # when, for those that were saved once
         self._copies: dict[int, str] = {}  # the names of those in memory, by fingerprint
+        self._clones: Counter[int] = Counter()  # by the line, with no source, that made them
         self._written: tuple[str, bool | None] = "", None  # torch's last file, and if of weights
         self._loops = LoopWatch(run.followed, self._catch_up, self._add)
         if run.followed:
@@ -51,13 +56,22 @@ class ModelWatcher:
             self._save(path)
 
     def on_read(self, path: str) -> None:
-        if self._names and (name := self._names.get(os.path.normpath(path))):
+        if not self._names:
+            return
+        name = self._names.get(os.path.normpath(path))
+        if name:
             self._note(Use.LOADED, name)
 
     def before_writing(self, path: str, has_weights: bool) -> None:
         self._written = os.path.normpath(path), has_weights
 
     def on_copy(self, fingerprint: int) -> None:
+        if isinstance(fingerprint, CallSite):
+            self._clones[fingerprint] += 1
+            is_own_process = self._run.pid == os.getpid()  # not a data loader's
+            if is_own_process and self._clones[fingerprint] <= _MOST_CLONES:
+                self._note(Use.KEPT, f"{IN_MEMORY}{abs(fingerprint)}")
+            return
         is_new = fingerprint not in self._copies
         if is_new and len(self._copies) >= MOST_FILES:
             return
@@ -77,11 +91,13 @@ class ModelWatcher:
         with unwatched(), logger.guard("its models", self._run.log):
             self._loops.close()
         for path, name in list(self._names.items()):
+            opened = self._opened_once.get(path)
             if not os.path.lexists(path):
                 self._note(Use.REMOVED, name)
-            elif (opened := self._opened_once.get(path)) is not None:
+            elif opened is not None:
                 with suppress(OSError):
-                    if (written := os.path.getmtime(path)) > opened + _WRITING:
+                    written = os.path.getmtime(path)
+                    if written > opened + _WRITING:
                         self._note(Use.FINISHED, name, when=written)
 
     def _note(
@@ -124,7 +140,10 @@ class ModelWatcher:
         name = self._names.get(path) or self._shown(path)
         self._names[path] = name
         self._note(Use.SAVED, name, has_weights)
-        self._opened_once[path] = None if path in self._opened_once else time.time()
+        if path in self._opened_once:
+            self._opened_once[path] = None
+        else:
+            self._opened_once[path] = time.time()
 
     def _remove(self, path: str) -> None:
         if path in self._names:
@@ -133,7 +152,8 @@ class ModelWatcher:
             gone = [each for each in self._names if each.startswith(f"{path}/")]
         else:
             gone = []
-        self._moved_from, self._removed = path, {each: self._names.pop(each) for each in gone}
+        self._moved_from = path
+        self._removed = {each: self._names.pop(each) for each in gone}
         for name in self._removed.values():
             self._note(Use.REMOVED, name)
 

@@ -5,6 +5,8 @@ A sample of the weights tells one state of a model from another, however the scr
 
 from __future__ import annotations
 
+import copy
+import linecache
 import os
 import sys
 import time
@@ -27,11 +29,40 @@ Listener = Callable[[int], None]
 OnSave = Callable[[Any, bool], None]  # the file, and whether it is to hold a model's weights
 
 
+class CallSite(int):
+    """In place of a fingerprint: a line that copies an object, and whose source is not known."""
+
+
 def watch_weights(on_copy: Listener, on_load: Listener, on_save: OnSave, patches: Patches) -> None:
     """The listeners get a fingerprint of the weights. Only the script's own calls count."""
     patches.when_imported("torch", partial(_Weights(on_copy, on_load, on_save).patch, patches))
     for name in ("keras", "tf_keras"):
         patches.when_imported(name, partial(_patch_keras, on_copy, on_load, patches))
+    patches.wrap(copy, "deepcopy", partial(_deepcopy, on_copy))
+
+
+def _deepcopy(on_copy: Listener, original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only for code with no source. A source tells more: where the copy is kept, and its use."""
+    made = original(*args, **kwargs)
+    if len(args) != 1 or kwargs:  # with a memo, it is a part of another copy
+        return made
+    caller = sys._getframe(1).f_back  # above the patch's wrapper
+    if caller is None:
+        return made
+    file = caller.f_code.co_filename
+    is_the_users = stack.is_the_users(caller) or stack.package_of(caller) == "__main__"
+    if is_the_users and _may_be_a_model(made) and not linecache.getlines(file, caller.f_globals):
+        on_copy(CallSite(hash((file, caller.f_code.co_name, caller.f_lineno))))
+    return made
+
+
+def _may_be_a_model(made: Any) -> bool:
+    """Not settings or metrics, nor torch's weights, which are followed by their fingerprint."""
+    if not issubclass(type(made), dict):
+        return True
+    tensor = getattr(sys.modules.get("torch"), "Tensor", float)
+    values = islice(dict.values(made), _MOST_ITEMS)
+    return not all(issubclass(type(each), (int, float, str, tensor)) for each in values)
 
 
 def _patch_keras(on_copy: Listener, on_load: Listener, patches: Patches, keras: ModuleType) -> None:
@@ -57,8 +88,11 @@ def _patch_keras(on_copy: Listener, on_load: Listener, patches: Patches, keras: 
 
 class _Weights:
     def __init__(self, on_copy: Listener, on_load: Listener, on_save: OnSave) -> None:
-        self._on_copy, self._on_load, self._on_save = on_copy, on_load, on_save
-        self._began, self._spent = time.monotonic(), 0.0
+        self._on_copy = on_copy
+        self._on_load = on_load
+        self._on_save = on_save
+        self._began = time.monotonic()
+        self._spent = 0.0
         self._models = WeakValueDictionary[int, Any]()  # whole copies, by their ids
 
     def patch(self, patches: Patches, torch: ModuleType) -> None:
@@ -101,16 +135,20 @@ class _Weights:
 
     def _load_state_dict(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_the_scripts_call():
-            self._tell(self._on_load, args[0] if args else kwargs.get("state_dict"))
+            state = args[0] if args else kwargs.get("state_dict")
+            self._tell(self._on_load, state)
         return original(model, *args, **kwargs)
 
     def _save(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         saved = args[0] if args else kwargs.get("obj")
         if _is_the_scripts_call():
-            for weights in (saved, *saved.values()) if isinstance(saved, dict) else (saved,):
-                self._tell(self._on_load, weights)
+            self._tell(self._on_load, saved)
+            if isinstance(saved, dict):
+                for part in list(saved.values()):
+                    self._tell(self._on_load, part)
         with suppress(Exception):
-            self._on_save(args[1] if args[1:] else kwargs["f"], self._has_weights(saved))
+            file = args[1] if len(args) > 1 else kwargs["f"]
+            self._on_save(file, self._has_weights(saved))
         return original(*args, **kwargs)
 
     def _save_script(self, original: Any, model: Any, f: Any, **kwargs: Any) -> Any:

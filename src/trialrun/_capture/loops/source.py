@@ -6,11 +6,13 @@ import ast
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from types import EllipsisType
 from typing import NamedTuple
 
 from trialrun._capture.analysis import steps
 
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_OVERWRITES = ("copy_", "assign", "set_weights", "set_params", "load_state_dict")
 _POSITION = r"(?i)(?:step|iter|iteration|time|epoch|now|elapsed|count|idx)s?\W*$"
 _TRAINS = r"(?i)^_?(?:train|fit|partial_fit|learn|backward)|(?:train|sgd)_(?:step|epoch)"
 
@@ -51,7 +53,9 @@ class SourceLine:
 
     def arguments(self) -> list[ast.expr]:
         """Those of the calls that the line's statement makes."""
-        heads = steps.head_of(self.statements[-1]) if self.statements else []
+        if not self.statements:
+            return []
+        heads = steps.head_of(self.statements[-1])
         return [each for call in steps.calls_in(heads) for each in arguments_of(call)]
 
     def guard_among(self, tests: Iterable[ast.expr]) -> Guard | None:
@@ -61,7 +65,10 @@ class SourceLine:
             names = paths_in(test)
             held = [value for _, target, value in assigned if ast.unparse(target) in names]
             for node in (node for each in (test, *held) for node in ast.walk(each)):
-                if isinstance(node, ast.Compare) and (guard := self._guard(node, assigned)):
+                if not isinstance(node, ast.Compare):
+                    continue
+                guard = self._guard(node, assigned)
+                if guard:
                     return guard
         return None
 
@@ -96,8 +103,9 @@ class SourceLine:
             for step in steps.steps_in(shared[-1])
             if step.line not in (first, last) and step.nodes and _trains(step.nodes[0])
         ]
-        is_parted = bool(trainings) and all(first < line < last for line in trainings)
-        return (self.line < report) != is_parted
+        if trainings and all(first < line < last for line in trainings):
+            return self.line > report  # the model trains between the two lines
+        return self.line < report
 
     def _is_oftener_than(self, report: int) -> bool:
         """Whether only that line is under a test such as `epoch % 10 == 0`."""
@@ -118,7 +126,7 @@ Assignment = tuple[ast.stmt, ast.expr, ast.expr]  # with its target and its valu
 
 
 def assignments(block: ast.AST) -> Iterator[Assignment]:
-    """`a, b = x, y` is two."""
+    """`a, b = x, y` is two. A call such as `best.update(w=w)` counts as what it stands for."""
     for node in ast.walk(block):
         if isinstance(node, ast.AnnAssign) and node.value:
             yield node, node.target, node.value
@@ -128,6 +136,29 @@ def assignments(block: ast.AST) -> Iterator[Assignment]:
                 yield from ((node, *pair) for pair in zip(target.elts, value.elts, strict=False))
             else:
                 yield node, target, value
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            for target, value in _set_by(node.value):
+                yield node, target, value
+
+
+def _set_by(call: ast.Call) -> list[tuple[ast.expr, ast.expr]]:
+    """The targets and values of a call that changes an object in place."""
+    name = steps.called(call)
+    if name == "copyto" and len(call.args) >= 2:
+        return [(_item(call.args[0], ...), call.args[1])]
+    if not isinstance(call.func, ast.Attribute):
+        return []
+    owner = call.func.value
+    if name == "update":
+        return [(_item(owner, each.arg), each.value) for each in call.keywords if each.arg]
+    # Under any other name, it may be the model in training, which is being rolled back.
+    if name in _OVERWRITES and call.args and "best" in ast.unparse(owner).lower():
+        return [(_item(owner, ...), call.args[0])]
+    return []
+
+
+def _item(owner: ast.expr, key: str | EllipsisType) -> ast.expr:
+    return ast.Subscript(owner, ast.Constant(key), ast.Load())
 
 
 def paths_in(node: ast.AST) -> list[str]:
@@ -136,8 +167,9 @@ def paths_in(node: ast.AST) -> list[str]:
         return [ast.unparse(node)]
     parts: Iterable[ast.AST] = ast.iter_child_nodes(node)
     if isinstance(node, ast.Call):
-        owner = [node.func.value] if isinstance(node.func, ast.Attribute) else []
-        parts = [*owner, *arguments_of(node)]
+        parts = arguments_of(node)
+        if isinstance(node.func, ast.Attribute):
+            parts = [node.func.value, *parts]
     return [path for part in parts for path in paths_in(part)]
 
 

@@ -21,6 +21,8 @@ def read(path: str, frame: FrameType) -> Any:
     """The value of a text such as `logs['loss']`, or `None`."""
     names = frame.f_locals
     try:
+        if "lambda" in path:  # its body sees only globals
+            return eval(_compiled(path), {**frame.f_globals, **names})
         return eval(_compiled(path), frame.f_globals, names)
     except Exception:  # it is not set yet
         return None
@@ -34,12 +36,17 @@ def read(path: str, frame: FrameType) -> Any:
 
 def read_number(path: str | None, frame: FrameType) -> float | None:
     """Only a finite one. It may be in an array or a tensor."""
-    value: Any = read(path, frame) if path else None
-    try:
-        number = value if isinstance(value, int | float) else value.item()
-    except Exception:  # each library says in its own way that there are several
+    if not path:
         return None
-    return float(number) if isinstance(number, int | float) and math.isfinite(number) else None
+    number = read(path, frame)
+    if not isinstance(number, int | float):
+        try:
+            number = number.item()
+        except Exception:  # each library says in its own way that there are several
+            return None
+    if isinstance(number, int | float) and math.isfinite(number):
+        return float(number)
+    return None
 
 
 @lru_cache(256)
@@ -49,8 +56,9 @@ def _compiled(path: str) -> CodeType:
 
 def is_separate(kept: Any, sources: Iterable[Any]) -> bool:
     """Whether it has weights of its own. Otherwise it is another name for those that train."""
-    own, live = _Parts(_SAMPLED_ITEMS, _SAMPLED_PARTS), _Parts(_MOST_ITEMS, _MOST_PARTS)
+    own = _Parts(_SAMPLED_ITEMS, _SAMPLED_PARTS)
     own.add(kept, _DEPTH)
+    live = _Parts(_MOST_ITEMS, _MOST_PARTS)
     for source in sources:
         live.add(source, 3 * _DEPTH)
     if own.arrays:
@@ -64,7 +72,8 @@ class _Parts:
     """The addresses of what an object is made of."""
 
     def __init__(self, items: int, most: int) -> None:
-        self._items, self._left = items, most
+        self._items = items
+        self._left = most
         self.arrays: set[int] = set()
         self.containers: set[int] = set()
         self.floats: set[int] = set()
@@ -77,12 +86,14 @@ class _Parts:
             return
         if isinstance(value, float):
             self.floats.add(id(value))
-        elif (address := _address_of(value)) is not None:
+            return
+        address = _address_of(value)
+        if address is not None:
             self.arrays.add(address)
-        else:
-            self.containers.add(id(value))
-            for each in islice(_items_of(value), self._items):
-                self.add(each, depth - 1)
+            return
+        self.containers.add(id(value))
+        for each in islice(_items_of(value), self._items):
+            self.add(each, depth - 1)
 
 
 def _address_of(value: Any) -> int | None:

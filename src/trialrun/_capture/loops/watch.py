@@ -6,6 +6,7 @@ the next report, or by the time that the loop's function has ended.
 
 from __future__ import annotations
 
+import pickle
 import re
 import threading
 import time
@@ -16,13 +17,15 @@ from typing import Any
 
 from trialrun._capture import stack
 from trialrun._capture.analysis import steps
+from trialrun._capture.loops.choices import choices_after
 from trialrun._capture.loops.keepers import Keeper, keepers_in
 from trialrun._capture.loops.source import Guard, SourceLine, paths_in, spans
 from trialrun._capture.loops.values import is_separate, read, read_number
 from trialrun._search.score.model_events import IN_MEMORY, ModelEvent, Use
 
 _MOST_COMPARED = 1_000  # values that are noted at reports
-_DIGIT, _DECIMAL = re.compile(r"\d"), re.compile(r"\d\.\d")
+_DIGIT = re.compile(r"\d")
+_DECIMAL = re.compile(r"\d\.\d")
 
 Site = tuple[CodeType, int]  # a line
 
@@ -36,7 +39,8 @@ class _KeptCopy:
     thread: int
     model: Any = None
     value: float | None = None  # the running best, when the model was kept
-    looks: int = 0  # since then
+    version: float | None = None  # it changes when a copy in place does
+    looks: int = 0  # since the model was kept
     is_separate: bool = False
     unsure: list[ModelEvent] = field(default_factory=list)  # until it proves to be no alias
 
@@ -53,14 +57,16 @@ class LoopWatch:
         add: Callable[[ModelEvent], None],
     ) -> None:
         """`catch_up` returns once the lines printed so far have their times."""
-        self._followed, self._catch_up, self._add = set(followed), catch_up, add
+        self._followed = set(followed)
+        self._catch_up = catch_up
+        self._add = add
         self._words = [re.findall(r"[^\W_]+", name.lower()) for name in self._followed if name]
         self._places: dict[Site, SourceLine | None] = {}
         self._guards: dict[tuple[Site, bool], Guard | None] = {}
         self._keepers: dict[tuple[CodeType, int], list[Keeper]] = {}  # by their loop's line
         self._kept: dict[tuple[int, str], _KeptCopy] = {}  # by the frame's id and the variable
-        # The lines that have reported a followed metric, and those that have reported any number.
-        self._reporting: tuple[dict[CodeType, set[int]], ...] = {}, {}
+        self._metric_lines: dict[CodeType, set[int]] = {}  # they have reported a followed metric
+        self._number_lines: dict[CodeType, set[int]] = {}  # they have reported any number
         self._compared: dict[str, set[tuple[CodeType, str]]] = {}  # each guard's variables
         self._last_compared: dict[str, float] = {}
         self._compared_count = 0
@@ -78,10 +84,11 @@ class LoopWatch:
         else:
             is_followed = has_number = True
         frames = stack.users_frames()
-        for lines, applies in zip(self._reporting, (is_followed, has_number), strict=True):
-            for frame in frames if applies else ():
-                lines.setdefault(frame.f_code, set()).add(frame.f_lineno)
         for frame in frames:
+            if is_followed:
+                self._metric_lines.setdefault(frame.f_code, set()).add(frame.f_lineno)
+            if has_number:
+                self._number_lines.setdefault(frame.f_code, set()).add(frame.f_lineno)
             self._find_keepers(frame)
         self.look(frames)
         if self._compared_count < _MOST_COMPARED:
@@ -95,16 +102,20 @@ class LoopWatch:
         orders = (self._precedes(frame.f_code, place) for frame, place in places)
         event = event._replace(is_early=next((each for each in orders if each is not None), None))
         is_oftener = any(self._is_oftener(frame.f_code, place) for frame, place in places)
-        event, is_conditional = event._replace(is_oftener=is_oftener), False
+        event = event._replace(is_oftener=is_oftener)
+        is_conditional = False
         for depth, (frame, place) in enumerate(places):
             guard = self._guard(frame, place, is_conditional)
             is_conditional = is_conditional or bool(place.tests())
-            value = read_number(guard.candidate, frame) if guard else None
-            if guard is None or value is None:
+            if guard is None:
+                continue
+            value = read_number(guard.candidate, frame)
+            if value is None:
                 continue
             name = f"{frame.f_code.co_name}:{guard.line}"
             variables = self._compared.setdefault(name, {(frame.f_code, guard.candidate)})
-            for outer, call in places[depth + 1 : depth + 2]:  # which may have passed the value
+            if depth + 1 < len(places):  # its caller may have passed the value
+                outer, call = places[depth + 1]
                 for path in (path for each in call.arguments() for path in paths_in(each)):
                     if read_number(path, outer) in (value, -value):
                         variables.add((outer.f_code, path))
@@ -135,19 +146,24 @@ class LoopWatch:
         """`by_argument`: the function that it calls may be told, as in `save(state, is_best)`."""
         key = (frame.f_code, frame.f_lineno), by_argument
         if key not in self._guards:
-            arguments = place.arguments() if by_argument else []
-            self._guards[key] = place.guard_among([*place.tests(), *arguments])
+            tests = place.tests()
+            if by_argument:
+                tests += place.arguments()
+            self._guards[key] = place.guard_among(tests)
         return self._guards[key]
 
     def _precedes(self, code: CodeType, place: SourceLine) -> bool | None:
         """`None` unless the lines that may report the objective agree."""
-        for lines in self._reporting:
-            if orders := set(map(place.precedes, lines.get(code, ()))) - {None}:
-                return orders.pop() if len(orders) == 1 else None
+        for lines in (self._metric_lines, self._number_lines):
+            orders = {place.precedes(line) for line in lines.get(code, ())} - {None}
+            if len(orders) == 1:
+                return orders.pop()
+            if orders:
+                return None
         return None
 
     def _is_oftener(self, code: CodeType, place: SourceLine) -> bool:
-        return any(map(place.is_oftener_than, self._reporting[0].get(code, ())))
+        return any(place.is_oftener_than(line) for line in self._metric_lines.get(code, ()))
 
     def _find_keepers(self, frame: FrameType) -> None:
         place = self._place(frame)
@@ -156,7 +172,7 @@ class LoopWatch:
         loop = frame.f_code, place.loops[0].lineno
         if loop not in self._keepers:
             self._keepers[loop] = []  # if the search fails, it is not repeated
-            self._keepers[loop] = keepers_in(place, frame)
+            self._keepers[loop] = [*keepers_in(place, frame), *choices_after(place)]
         for keeper in self._keepers[loop]:
             key = id(frame), keeper.target
             known = self._kept.get(key)
@@ -168,16 +184,24 @@ class LoopWatch:
 
     def _look_at(self, kept: _KeptCopy, is_running: bool) -> None:
         keeper, frame = kept.keeper, kept.frame
-        model, value = read(keeper.variable, frame), read_number(keeper.best, frame)
-        if model is None or (isinstance(model, int | float | str) and not keeper.is_named_a_model):
+        model = read(keeper.variable, frame)
+        is_scalar = isinstance(model, int | float | str) or getattr(model, "ndim", None) == 0
+        if model is None or (is_scalar and not keeper.is_named_a_model):
             return
+        value = read_number(keeper.best, frame)
         if keeper.best and value is None:  # nothing has improved yet
             return
         is_in_loop = is_running and _is_in_loop(kept)
-        is_new = model is not kept.model or (keeper.is_in_place and value != kept.value)
+        version = value
+        if keeper.is_in_place and value is None:
+            version = hash(pickle.dumps(model))
+        is_new = model is not kept.model or (keeper.is_in_place and version != kept.version)
         # After the loop, the script may convert its copy.
         if is_new and (is_in_loop or value is None or value != kept.value):
-            kept.model, kept.value, kept.looks = model, value, 0
+            kept.model = model
+            kept.value = value
+            kept.version = version
+            kept.looks = 0
             kept.unsure.append(self._kept_event(kept))
         kept.looks += 1
         is_due = kept.looks.bit_count() == 1  # ever more rarely, since an alias never proves it

@@ -9,7 +9,7 @@ IN_MEMORY = "(memory) "  # begins the name of a copy that is no file
 class Use(StrEnum):
     SAVED = "saved"
     COPIED = "copied"  # in memory, so it is left only if it is loaded in the end
-    KEPT = "kept"  # in memory, in a variable that the script uses after its loop
+    KEPT = "kept"  # in memory, in a variable that the script uses after its loop, or may use
     FINISHED = "finished"  # by the time of a file that was still written after it was opened
     LOADED = "loaded"
     REMOVED = "removed"

@@ -78,6 +78,13 @@ def _number_in(path: str) -> int:
     return int(numbers[-1]) if numbers else 0
 
 
+def _is_surely_a_model(save: ModelEvent) -> bool:
+    """Anything else counts only if it is made when a best model would be."""
+    if save.use is Use.SAVED:
+        return likeness_of(save.path, save.has_weights) >= Likeness.LIKELY
+    return save.use is Use.COPIED or save.guard is not None  # with no source, there is no guard
+
+
 def _at_reports(indices: dict[ModelEvent, int]) -> dict[ModelEvent, Placed]:
     return {event: Placed(index) for event, index in indices.items()}
 
@@ -128,7 +135,9 @@ class _Reports:
         found: dict[ModelEvent, Placed] = {}
         for event in events:
             if event.use in (Use.SAVED, Use.COPIED, Use.KEPT):
-                name = re.sub(r"\d+(\.\d+)?", "", event.path)
+                name = event.path
+                if event.use is not Use.KEPT:
+                    name = re.sub(r"\d+(\.\d+)?", "", name)
                 series.setdefault((name, event.guard), []).append(event)
             elif event.use is Use.FOUND:
                 found |= _at_reports(self._by_file_time(event))
@@ -147,9 +156,7 @@ class _Reports:
 
     def _of_one_series(self, saves: list[ModelEvent]) -> dict[ModelEvent, Placed]:
         gaps = list(map(self.gap, saves))
-        is_sure = saves[0].use is not Use.SAVED or any(
-            likeness_of(save.path, save.has_weights) >= Likeness.LIKELY for save in saves
-        )
+        is_sure = any(_is_surely_a_model(save) for save in saves)
         is_named_best = saves[0].use is Use.KEPT or says_best(os.path.basename(saves[0].path))
         has_one_name = len({save.path for save in saves}) == 1
         if is_sure and is_named_best and has_one_name and may_skip_reports(saves, self._lead):
