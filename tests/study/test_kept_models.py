@@ -612,6 +612,41 @@ def test_each_fold_keeps_a_copy_of_its_own(project, measure):
     assert scored(as_function(textwrap.dedent(code))).score == pytest.approx(0.4)
 
 
+def improving_folds(reports, heading=""):
+    """Each fold's last epoch is its best, and its model is kept after the report."""
+    code = f"""
+        for fold in range(2):
+            {heading}
+            w, best, best_w = [0.0], float("inf"), None
+            for epoch in range(1, 7):
+                w[0] -= 1
+                loss = 10.0 - epoch
+                if {reports}:
+                    run.log(dict(val_loss=loss), epoch=epoch, fold=fold)
+                if loss < best:
+                    best, best_w = loss, w[:]
+            w = best_w
+    """
+    return as_function(textwrap.dedent(code))
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        improving_folds("True"),
+        improving_folds("epoch % 2 == 0"),
+        improving_folds("epoch % 2 == 1", "print('Fold', fold)"),
+    ],
+)
+def test_a_copy_that_is_kept_after_a_folds_last_report(project, train):
+    assert scored(train).score == 4
+
+
+def test_a_fold_whose_last_epochs_were_never_seen_is_not_ranked(project):
+    with pytest.raises(tr.TrialrunError, match="did not report 'val_loss'"):
+        tr.tune(improving_folds("epoch % 2 == 1"), minimize="val_loss", trials=9, verbose=False)
+
+
 def test_looking_at_a_function_keeps_none_of_its_objects_alive(project):
     def train(run):
         best, model = 9, {run.hp.Float("x", 0, 1)}

@@ -64,6 +64,7 @@ def _used_choices(
 ) -> Iterator[ast.expr]:
     """The choices after the line `end` that are restored, saved or returned."""
     later = [each for each in assignments(filling.scope) if each[0].lineno > end]
+    sources = [path.removesuffix("[:]") for path in paths_in(value)]
     for statement in ast.walk(filling.scope):
         if not isinstance(statement, ast.Assign | ast.Expr | ast.Return) or statement.lineno <= end:
             continue
@@ -77,8 +78,7 @@ def _used_choices(
             path for each, target, _ in later if each is statement for path in paths_in(target)
         ]
         is_taken = any(
-            target in paths_in(value)
-            or is_used(filling, target, value, statement.lineno, [filling.scope])
+            target in sources or is_used(filling, target, value, statement.lineno, [filling.scope])
             for target in targets
         )
         if is_saved or is_taken or isinstance(statement, ast.Return):

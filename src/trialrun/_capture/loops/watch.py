@@ -42,6 +42,7 @@ class _KeptCopy:
     version: float | None = None  # it changes when a copy in place does
     looks: int = 0  # since the model was kept
     is_separate: bool = False
+    is_settled: bool = False  # it has been seen after its training
     unsure: list[ModelEvent] = field(default_factory=list)  # until it proves to be no alias
 
     @property
@@ -202,6 +203,7 @@ class LoopWatch:
             kept.value = value
             kept.version = version
             kept.looks = 0
+            kept.is_settled = False
             kept.unsure.append(self._kept_event(kept))
         kept.looks += 1
         is_due = kept.looks.bit_count() == 1  # ever more rarely, since an alias never proves it
@@ -209,6 +211,11 @@ class LoopWatch:
             kept.is_separate = is_separate(model, [read(each, frame) for each in keeper.sources])
         while kept.is_separate and kept.unsure:
             self._add(kept.unsure.pop(0))
+        is_training = is_running and spans(keeper.place.loops[-1], frame.f_lineno)
+        if kept.is_separate and not is_training and not kept.is_settled:
+            kept.is_settled = True
+            self._catch_up()
+            self._add(ModelEvent(time.time(), Use.SETTLED, "", guard=kept.guard))
 
     def _kept_event(self, kept: _KeptCopy) -> ModelEvent:
         place, code = kept.keeper.place, kept.frame.f_code

@@ -10,6 +10,7 @@ class Use(StrEnum):
     SAVED = "saved"
     COPIED = "copied"  # in memory, so it is left only if it is loaded in the end
     KEPT = "kept"  # in memory, in a variable that the script uses after its loop, or may use
+    SETTLED = "settled"  # no model: such a variable was seen after its training had ended
     FINISHED = "finished"  # by the time of a file that was still written after it was opened
     LOADED = "loaded"
     REMOVED = "removed"

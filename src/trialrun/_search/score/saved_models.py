@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from trialrun._search.score.compared import Comparisons, Placed, may_skip_reports
 from trialrun._search.score.model_events import ModelEvent, Use
 from trialrun._search.score.model_names import Likeness, likeness, likeness_of, says_best
-from trialrun._search.score.points import Points
+from trialrun._search.score.points import Points, indices_by_fold
 
 _CLOCKS_DIFFER = 0.05  # seconds between a file's time and that of a line printed beside it
 
@@ -85,6 +85,12 @@ def _is_surely_a_model(save: ModelEvent) -> bool:
     return save.use is Use.COPIED or save.guard is not None  # with no source, there is no guard
 
 
+def _may_stop_short(positions: Sequence[float]) -> bool:
+    """Whether the training may go on after its last report, as after those at 0, 10 and 20."""
+    intervals = {b - a for a, b in pairwise(positions)}
+    return positions[0] <= 1 and len(intervals) == 1 and min(intervals) > 1
+
+
 def _at_reports(indices: dict[ModelEvent, int]) -> dict[ModelEvent, Placed]:
     return {event: Placed(index) for event, index in indices.items()}
 
@@ -144,14 +150,49 @@ class _Reports:
         for (_, guard), saves in series.items():
             if not all(self.gap(save) - 1 in self._ends.values() for save in saves):
                 self._in_loop.update(save.path for save in saves)
-            seen = [each for each in events if each.use is Use.COMPARED and each.guard == guard]
-            is_told_later = self.gap(saves[-1]) == 0 and len({each.value for each in seen}) < 2
-            if saves[0].value is None or (is_told_later and len(saves) > 1):
-                found |= self._of_one_series(saves)
+            own = [event for event in events if event.guard == guard]
+            places = self._places(saves, [event for event in own if event.use is Use.COMPARED])
+            if saves[0].use is Use.KEPT and guard is not None:
+                settled_in = {self.gap(event) for event in own if event.use is Use.SETTLED}
+                places |= self._with_unseen_ends(places, settled_in)
+            found |= places
+        return found
+
+    def _places(self, saves: list[ModelEvent], seen: list[ModelEvent]) -> dict[ModelEvent, Placed]:
+        """`seen` has the values that their guard compared at the reports."""
+        is_told_later = self.gap(saves[-1]) == 0 and len({each.value for each in seen}) < 2
+        if saves[0].value is None or (is_told_later and len(saves) > 1):
+            return self._of_one_series(saves)
+        usual = [max(index, 0) for index in self._usual_reports(saves)]
+        placed = Comparisons(seen, self._lead, self._loss).place(saves, usual)
+        return dict(zip(saves, placed, strict=True))
+
+    def _with_unseen_ends(
+        self, places: dict[ModelEvent, Placed], settled_in: set[int]
+    ) -> dict[ModelEvent, Placed]:
+        """New places for the last copies of folds whose variable the next fold has reset unseen.
+
+        The script may have kept a further model after such a fold's last report.
+        """
+        last_saves = {self._folds[placed.report]: save for save, placed in places.items()}
+        indices = indices_by_fold(self._folds)
+        found = {}
+        for fold, save in last_saves.items():
+            end = self._ends[fold]
+            if fold is None or end + 1 in settled_in or end + 1 == len(self._times):
                 continue
-            usual = [max(index, 0) for index in self._usual_reports(saves)]
-            placed = Comparisons(seen, self._lead, self._loss).place(saves, usual)
-            found |= zip(saves, placed, strict=True)
+            if save.is_oftener and _may_stop_short([self._positions[at] for at in indices[fold]]):
+                found[save] = Placed(end, is_between=True)
+                continue
+            placed = places[save]
+            if save.is_early or (placed.is_between and placed.value is None):
+                continue
+            loss = self._losses[placed.report]
+            if placed.value is not None:
+                loss = self._loss(placed.value)
+            was_best = all(loss <= self._losses[at] for at in indices[fold][:-1])
+            if was_best and self._losses[end] < loss:
+                found[save] = Placed(end)
         return found
 
     def _of_one_series(self, saves: list[ModelEvent]) -> dict[ModelEvent, Placed]:
