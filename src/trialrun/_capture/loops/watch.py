@@ -99,7 +99,11 @@ class LoopWatch:
         """With what the stack shows of a model that is being saved or copied."""
         frames = stack.users_frames()
         self.look(frames)
-        places = [(frame, place) for frame in frames if (place := self._place(frame))]
+        places = []
+        for frame in frames:
+            place = self._place(frame)
+            if place:
+                places.append((frame, place))
         orders = (self._precedes(frame.f_code, place) for frame, place in places)
         event = event._replace(is_early=next((each for each in orders if each is not None), None))
         is_oftener = any(self._is_oftener(frame.f_code, place) for frame, place in places)
@@ -195,6 +199,8 @@ class LoopWatch:
         is_in_loop = is_running and _is_in_loop(kept)
         version = value
         if keeper.is_in_place and value is None:
+            if callable(model):  # a whole network takes too long to compare at each report
+                return
             version = hash(pickle.dumps(model))
         is_new = model is not kept.model or (keeper.is_in_place and version != kept.version)
         # After the loop, the script may convert its copy.

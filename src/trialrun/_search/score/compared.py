@@ -35,7 +35,8 @@ class Comparisons:
         self, seen: Sequence[ModelEvent], lead: Points, loss: Callable[[float], float]
     ) -> None:
         """`seen` has the values that the guard's variable had at the reports."""
-        self._lead, self._loss = lead, loss
+        self._lead = lead
+        self._loss = loss
         self._at: dict[int, list[float]] = {}  # by the index of the report that followed
         for event in seen:
             self._at.setdefault(self._gap(event), []).append(abs(event.value or 0))
@@ -45,36 +46,46 @@ class Comparisons:
 
     def place(self, saves: Sequence[ModelEvent], usual: Sequence[int]) -> list[Placed]:
         """`usual` has the report of each save, if every epoch has one."""
-        values, gaps = [save.value or 0 for save in saves], list(map(self._gap, saves))
-        scale = next(filter(self._is_the_objective, _SCALES), None)
+        values = [save.value or 0 for save in saves]
+        gaps = [self._gap(save) for save in saves]
+        scale = next((each for each in _SCALES if self._is_the_objective(each)), None)
         nears = self._near(values, gaps)
         if scale is None and not self._skips_reports(saves, values, gaps):
             if saves[0].use is not Use.KEPT:
-                return list(map(Placed, usual))
-            # The copy that a fold starts with is not one of the fold before.
-            folds = self._lead.folds
-            pairs = zip(usual, nears, strict=True)
-            return [
-                Placed(near if folds[near] != folds[own] and near > own else own)
-                for own, near in pairs
-            ]
-        factor = scale and scale * self._sign([scale * value for value in values])
+                return [Placed(own) for own in usual]
+            return [self._in_own_fold(own, near) for own, near in zip(usual, nears, strict=True)]
+        factor = None
+        if scale is not None:
+            factor = scale * self._sign([scale * value for value in values])
         placed = []
         for value, gap, own, near in zip(values, gaps, usual, nears, strict=True):
             if factor is None:
                 # The guard's metric may be measured only after the objective's report.
-                is_reported = own in (gap - 1, gap) and self._was_seen(value, own, own + 1)
-                placed.append(Placed(own) if is_reported else Placed(near, True))
+                if own in (gap - 1, gap) and self._was_seen(value, own, own + 1):
+                    placed.append(Placed(own))
+                else:
+                    placed.append(Placed(near, is_between=True))
                 continue
-            reports = (at for at in (own, gap - 1, gap) if self._shows(at, factor * value))
-            report = next(reports, None)
-            placed.append(Placed(near, True, factor * value) if report is None else Placed(report))
+            reports = [at for at in (own, gap - 1, gap) if self._shows(at, factor * value)]
+            if reports:
+                placed.append(Placed(reports[0]))
+            else:
+                placed.append(Placed(near, is_between=True, value=factor * value))
         return placed
 
     def find(self, save: ModelEvent) -> Placed:
         """By its value alone, for a curve that was reported after the training."""
-        shown = (at for at in range(len(self._lead.values)) if self._shows(at, save.value or 0))
-        return next(map(Placed, shown), Placed(0, is_between=True))
+        for index in range(len(self._lead.values)):
+            if self._shows(index, save.value or 0):
+                return Placed(index)
+        return Placed(0, is_between=True)
+
+    def _in_own_fold(self, own: int, near: int) -> Placed:
+        """The copy that a fold starts with is not one of the fold before."""
+        folds = self._lead.folds
+        if near > own and folds[near] != folds[own]:
+            return Placed(near)
+        return Placed(own)
 
     def _gap(self, event: ModelEvent) -> int:
         return bisect_right(self._lead.times, event.time)
@@ -103,8 +114,9 @@ class Comparisons:
     def _skips_reports(
         self, saves: Sequence[ModelEvent], values: Sequence[float], gaps: Sequence[int]
     ) -> bool:
-        if any(a[0] == b[0] > 0 and a != b for a, b in pairwise(zip(gaps, values, strict=True))):
-            return True
+        for (gap, value), (next_gap, next_value) in pairwise(zip(gaps, values, strict=True)):
+            if gap == next_gap > 0 and value != next_value:  # two models with no report between
+                return True
         if not self._at:
             return saves[0].use is Use.KEPT and may_skip_reports(saves, self._lead)
         return saves[-1].is_oftener and any(
@@ -128,11 +140,15 @@ class Comparisons:
         folds = [self._lead.folds[max(gap - 1, 0)] for gap in gaps]
         pairs = zip(pairwise(values), pairwise(folds), strict=True)
         trend = _trend(pair for pair, (one, other) in pairs if one == other)
-        found, restarted_in = [], 0
+        found = []
+        restarted_in = 0
         for at, gap in enumerate(gaps):
             if at and (values[at] - values[at - 1]) * trend < 0:
                 restarted_in = gap
-            found.append(min(gap, last) if gap == restarted_in else gap - 1)
+            if gap == restarted_in:
+                found.append(min(gap, last))
+            else:
+                found.append(gap - 1)
         return found
 
 
@@ -143,5 +159,10 @@ def may_skip_reports(saves: Sequence[ModelEvent], lead: Points) -> bool:
 
 def _trend(changes: Iterable[tuple[float, float]]) -> int:
     """1 if they mostly rise, -1 if they mostly fall, and else 0."""
-    rises = sum((b > a) - (b < a) for a, b in changes)
-    return (rises > 0) - (rises < 0)
+    balance = 0
+    for before, after in changes:
+        if after > before:
+            balance += 1
+        elif after < before:
+            balance -= 1
+    return max(-1, min(balance, 1))

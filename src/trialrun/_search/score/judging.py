@@ -81,7 +81,9 @@ class NotMeasured(Exception):
 
 class Judgement:
     def __init__(self, objective: Objective, curves: Curves, evidence: Evidence) -> None:
-        self._curves, self._evidence, self._rule = curves, evidence, objective.score
+        self._curves = curves
+        self._evidence = evidence
+        self._rule = objective.score
         self._objective = objective
         #: The first objective that has a curve. The point is one of its reports.
         self.leader = max(objective.each, key=self._curve_length)
@@ -112,7 +114,8 @@ class Judgement:
         if all(len(self._lead[fold].values) < 2 for fold in counted):
             return {}
         fold = next((each for each in counted if self.points[each].indices), counted[0])
-        point, lead = self.points[fold], self._lead_of(fold)
+        point = self.points[fold]
+        lead = self._lead_of(fold)
         found: dict[str, Any] = {"by": point.basis.value}
         if fold is None and len(point.indices) < 2 and not point.is_between:
             found["at"] = lead.describe((point.indices or last_training(lead))[-1])
@@ -143,10 +146,8 @@ class Judgement:
         if fold is None and name in evidence.stated:
             return JudgedPoint(Basis.STATED, _where(lead, evidence.stated[name]))
         if evidence.is_restored or self._rule == "kept":
-            basis, values = (
-                Basis.RESTORED if evidence.is_restored else Basis.SAVED,
-                evidence.kept(fold),
-            )
+            basis = Basis.RESTORED if evidence.is_restored else Basis.SAVED
+            values = evidence.kept(fold)
             if name in values:
                 point = JudgedPoint(basis, _where(lead, values[name]), values)
                 return self._by_earlier_phase(fold, lead, values[name]) or point
@@ -200,15 +201,17 @@ class Judgement:
             files.setdefault(order[-1], files.pop(arrived_last))
         # An earlier training may have had another task, so its values do not compare.
         in_last_training = [index for index in sorted(files) if index >= min(order)]
-        has_own_models = in_last_training and len(order) > 1
-        among = in_last_training if has_own_models else sorted(files)
+        among = sorted(files)
+        if in_last_training and len(order) > 1:
+            among = in_last_training
         bests = [index for index in sorted(files) if says_best(files[index].path)]
         # No model of the last training may have beaten an earlier one.
         if set(bests).isdisjoint(among) and self._has_one_loop(lead.times[min(order)]):
             among = sorted([*among, *bests])
         values = list(lead.values)
         for index in among:
-            if (value := files[index].value) is None:
+            value = files[index].value
+            if value is None:
                 unknown = JudgedPoint(Basis.FILE, [index], is_between=True)
                 return self._by_word(fold, lead) or unknown
             values[index] = value
@@ -221,8 +224,9 @@ class Judgement:
         if any(event.time < lead.times[-1] for event in self._events):
             return JudgedPoint(Basis.FILE, file=path)
         # It saved only at the end, but perhaps a copy whose making was not seen.
-        may_be_copy = any(says_best(e.path) and e.has_weights is None for e in self._events)
-        return self._by_word(fold, lead) if may_be_copy else None
+        if any(says_best(event.path) and event.has_weights is None for event in self._events):
+            return self._by_word(fold, lead)
+        return None
 
     def _has_one_loop(self, start: float) -> bool:
         """Whether the training from `start` on saves a file that the one before it saved too."""
@@ -232,8 +236,10 @@ class Judgement:
 
     def _by_word(self, fold: Any, lead: Points) -> JudgedPoint | None:
         """The best value that the script names, as in `Best val_loss: 0.25`."""
+        if fold is not None:
+            return None
         name, loss = self.leader.name, self.leader.loss
-        value = self._evidence.last_of(f"best_{name}") if fold is None else None
+        value = self._evidence.last_of(f"best_{name}")
         best = self._best(lead, range(len(lead.values)))
         if value is None or not math.isclose(value, lead.values[best], rel_tol=0.5):
             return None  # or it is in another unit
@@ -247,8 +253,10 @@ class Judgement:
 
     @cached_property
     def _unjoined(self) -> Curves:
-        read = self._evidence.every_attempt
-        return self._curves if read is None else read()
+        """The curves with every attempt's points, since each may have left a model."""
+        if self._evidence.every_attempt is None:
+            return self._curves
+        return self._evidence.every_attempt()
 
     @cached_property
     def _files(self) -> dict[Any, dict[int, Model]]:
@@ -266,7 +274,9 @@ class Judgement:
         """The first of equals, which is the one that a script keeps."""
         losses = {index: self.leader.loss(lead.values[index]) for index in among}
         best = min(among, key=losses.__getitem__)
-        return best if math.isfinite(losses[best]) else among[-1]
+        if not math.isfinite(losses[best]):
+            return among[-1]
+        return best
 
     def _lead_of(self, fold: Any) -> Points:
         if self.points[fold].basis is Basis.FILE:
@@ -304,8 +314,10 @@ def _where(lead: Points, value: float) -> list[int]:
     """The first report of that value, perhaps in another precision."""
     if value in lead.values:
         return [lead.values.index(value)]
-    close = (at for at, each in enumerate(lead.values) if math.isclose(each, value, rel_tol=1e-6))
-    return list(close)[:1]
+    for index, each in enumerate(lead.values):
+        if math.isclose(each, value, rel_tol=1e-6):
+            return [index]
+    return []
 
 
 def curve_score(sign: int, rule: str, values: Sequence[float], folds: Sequence[Any]) -> float:

@@ -38,18 +38,23 @@ def likeness(path: str) -> Likeness:
     folder, name = f"/{path.lower()}".split("/")[-2:]
     stem, dot, suffix = name.rpartition(".")
     if not dot or re.search(r"^\d|[=_-]", suffix):  # as in `model-0.31`
-        stem, suffix = name, ""
+        stem = name
+        suffix = ""
     if suffix not in _FOR_MODELS | _FOR_OBJECTS | _FOR_TEXT:
         return Likeness.NONE
     if re.search(_OTHER, stem):  # `prediction_model` may be one, but `model_predictions` is not
-        rest = re.sub(_SETTINGS, "", stem) if suffix in _FOR_MODELS else stem
-        ends_as_model = not re.search(_OTHER, re.split(_MODEL, rest)[-1])
-        return Likeness.POSSIBLE if ends_as_model and suffix not in _FOR_TEXT else Likeness.NONE
+        if suffix in _FOR_MODELS:
+            stem = re.sub(_SETTINGS, "", stem)
+        ending = re.split(_MODEL, stem)[-1]
+        if re.search(_OTHER, ending) or suffix in _FOR_TEXT:
+            return Likeness.NONE
+        return Likeness.POSSIBLE
     if suffix in _FOR_TEXT:
         if re.search(_MODEL, stem) and not re.search(_RESULTS, stem.replace("epoch", "")):
             return Likeness.NAMED
-        is_best = "best" in stem and not re.search(_RESULTS, stem)
-        return Likeness.POSSIBLE if is_best else Likeness.NONE
+        if "best" in stem and not re.search(_RESULTS, stem):
+            return Likeness.POSSIBLE
+        return Likeness.NONE
     if re.search(_MODEL, stem) or re.fullmatch(r"(best|last|latest|final)([\W_]*\d+)?", stem):
         return Likeness.NAMED
     if re.search(f"{_OTHER}|data|feature|processed", folder) and suffix not in _FOR_MODELS:
@@ -67,10 +72,12 @@ def likeness_of(path: str, has_weights: bool | None) -> Likeness:
     by_name = likeness(path)
     if has_weights:
         return max(by_name, Likeness.LIKELY)
-    if has_weights is not None and by_name is Likeness.LIKELY:
+    if has_weights is None or by_name is Likeness.NAMED:
+        return by_name
+    if by_name is Likeness.LIKELY:
         return Likeness.POSSIBLE
-    if has_weights is not None and re.search(_SETTINGS, path.lower().rpartition("/")[2]):
-        return by_name if by_name is Likeness.NAMED else Likeness.NONE
+    if re.search(_SETTINGS, path.lower().rpartition("/")[2]):
+        return Likeness.NONE
     return by_name
 
 

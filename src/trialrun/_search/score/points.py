@@ -39,8 +39,10 @@ NO_POINTS = Points([], [], [], [], [])
 
 def indices_by_fold(folds: Sequence[Any]) -> dict[Any, Sequence[int]]:
     """Points with no fold count only if they come after all the folds."""
+    if not folds:
+        return {}
     if folds.count(None) == len(folds):
-        return {None: range(len(folds))} if folds else {}
+        return {None: range(len(folds))}
     found: dict[Any, list[int]] = {}
     for index, fold in enumerate(folds):
         if fold is not None:
@@ -66,15 +68,21 @@ def last_training(points: Points) -> Sequence[int]:
     has_one_unit = points.epochs.count(None) in (0, len(positions))
     if has_one_unit and positions == sorted(positions):
         return range(len(positions))
-    start, seen, furthest = 0, {positions[0]}, positions[0]
+    start = 0
+    seen = {positions[0]}
+    furthest = positions[0]
     for index in range(1, len(positions)):
         position = positions[index]
         changes_unit = (points.epochs[index] is None) != (points.epochs[index - 1] is None)
         goes_back = position < furthest and (position in seen or position <= 1)
         if changes_unit or goes_back:
-            start, seen, furthest = index, set(), position
+            start = index
+            seen = set()
+            furthest = position
         elif positions[index - 1] < positions[start] and position < furthest:
-            start, seen, furthest = index - 1, {positions[index - 1]}, position
+            start = index - 1
+            seen = {positions[start]}
+            furthest = position
         seen.add(position)
         furthest = max(furthest, position)
     return sorted(range(start, len(positions)), key=positions.__getitem__)
@@ -111,8 +119,11 @@ def value_beside(lead: Points, index: int, other: Points) -> float | None:
 def _nearest_value(lead: Points, index: int, other: Points) -> float | None:
     """Of the values that came between the reports before and after this one."""
     times, moment = other.times, lead.times[index]
-    start = bisect_right(times, lead.times[index - 1]) if index else 0
-    end = bisect_left(times, lead.times[index + 1]) if index + 1 < len(lead.times) else len(times)
+    start, end = 0, len(times)
+    if index > 0:
+        start = bisect_right(times, lead.times[index - 1])
+    if index + 1 < len(lead.times):
+        end = bisect_left(times, lead.times[index + 1])
     near = range(start, end)
     same = [each for each in near if other.positions[each] == lead.positions[index]]
     if not same and set(other.positions) < set(lead.positions):  # it is measured less often

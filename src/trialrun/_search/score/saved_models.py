@@ -39,7 +39,8 @@ def models_left(events: Sequence[ModelEvent], lead: Points, loss: Loss) -> dict[
     latest: dict[str, Placed] = {}  # the model that each path had last
     left: dict[tuple[Any, str], Placed] = {}  # by fold and path
     restored: dict[Placed, str] = {}
-    loaded, loaded_in = Placed(-1), -1  # the last of those, and the gap in which it was loaded
+    loaded = Placed(-1)  # the last of those
+    loaded_in = -1  # the gap in which it was loaded
     kept: Placed | None = None  # the last that a variable has kept
     for event in events:
         path, gap = event.path, reports.gap(event)
@@ -50,7 +51,8 @@ def models_left(events: Sequence[ModelEvent], lead: Points, loss: Loss) -> dict[
         elif event.use is Use.REMOVED:
             if path in latest:
                 left.pop((lead.folds[latest[path].report], path), None)
-        elif (placed := place_of.get(event)) is not None:
+        elif event in place_of:
+            placed = place_of[event]
             if event.use is Use.KEPT:
                 kept = placed
             elif event.use is not Use.COPIED and placed.report < gap:
@@ -61,14 +63,23 @@ def models_left(events: Sequence[ModelEvent], lead: Points, loss: Loss) -> dict[
             latest[path] = placed
             if event.use is not Use.COPIED:
                 left[lead.folds[placed.report], path] = placed
+    paths = restored | {placed: path for (_, path), placed in left.items()}
+    return _best_at_each_report(paths, lead, loss)
+
+
+def _best_at_each_report(paths: dict[Placed, str], lead: Points, loss: Loss) -> dict[int, Model]:
+    """A model whose value is not known comes first, since it may be the best."""
+
+    def rank(model: Model) -> float:
+        return -math.inf if model.value is None else loss(model.value)
+
     found: dict[int, Model] = {}
-    for placed, path in (restored | {each: path for (_, path), each in left.items()}).items():
+    for placed, path in paths.items():
         index = placed.report
         model = Model(path, placed.is_between, lead.values[index])
         if placed.is_between:
             model = model._replace(value=placed.value)
-        rivals = model, found.get(index, model)
-        found[index] = min(rivals, key=lambda m: -math.inf if m.value is None else loss(m.value))
+        found[index] = min(model, found.get(index, model), key=rank)
     return found
 
 
@@ -97,8 +108,12 @@ def _at_reports(indices: dict[ModelEvent, int]) -> dict[ModelEvent, Placed]:
 
 class _Reports:
     def __init__(self, lead: Points, loss: Loss) -> None:
-        self._times, self._folds, self._positions = lead.times, lead.folds, lead.positions
-        self._lead, self._loss, self._losses = lead, loss, list(map(loss, lead.values))
+        self._lead = lead
+        self._times = lead.times
+        self._folds = lead.folds
+        self._positions = lead.positions
+        self._loss = loss
+        self._losses = [loss(value) for value in lead.values]
         self._ends = {fold: index for index, fold in enumerate(lead.folds)}
         self._records: set[int] = set()  # those that beat all before them in their fold
         self._ties: set[int] = set()  # those that equal the best
@@ -123,11 +138,13 @@ class _Reports:
     def with_late_saves(self, events: Sequence[ModelEvent]) -> list[ModelEvent]:
         """A file is saved anew if it was written only after a further report."""
         opened = {each.path: self.gap(each) for each in events if each.use is Use.SAVED}
-        return [
-            each._replace(use=Use.SAVED) if each.use is Use.FINISHED else each
-            for each in events
-            if each.use is not Use.FINISHED or self.gap(each) != opened.get(each.path)
-        ]
+        found = []
+        for event in events:
+            if event.use is not Use.FINISHED:
+                found.append(event)
+            elif self.gap(event) != opened.get(event.path):
+                found.append(event._replace(use=Use.SAVED))
+        return found
 
     def is_result(self, save: ModelEvent, kept: Placed) -> bool:
         """Whether a file holds the model that its training has kept in memory."""
@@ -204,10 +221,12 @@ class _Reports:
             return self._between_reports(saves)
         if max(gaps) == 0:
             return self._before_all_reports(saves, is_sure)
-        if is_sure and (numbered := self._by_number(saves)) is not None:
-            return _at_reports(numbered)
-        if is_sure and self._outpaces_reports(saves, gaps):
-            return self._between_reports(saves)
+        if is_sure:
+            numbered = self._by_number(saves)
+            if numbered is not None:
+                return _at_reports(numbered)
+            if self._outpaces_reports(saves, gaps):
+                return self._between_reports(saves)
         indices = self._usual_reports(saves)
         is_best = self._is_each_record(indices) or self._is_selective(saves, indices)
         if not is_sure and (not is_best or len(set(indices)) == len(self._times)):
@@ -226,7 +245,9 @@ class _Reports:
             return _at_reports(dict(zip(saves, sorted(self._records), strict=True)))
         if saves[0].value is not None:
             return {saves[-1]: Comparisons((), self._lead, self._loss).find(saves[-1])}
-        return dict.fromkeys(saves, Placed(0)) if self._kept_the_first(saves[0].path) else {}
+        if self._kept_the_first(saves[0].path):
+            return dict.fromkeys(saves, Placed(0))
+        return {}
 
     def _usual_reports(self, saves: Sequence[ModelEvent]) -> list[int]:
         """Those just before the saves, or else those just after them."""
@@ -235,11 +256,16 @@ class _Reports:
         before = [min(gap, len(self._times) - 1) for gap in gaps]
         orders = {save.is_early for save in saves} - {None}
         is_in_order = len(orders) == 1 and saves[0].guard is not None
-        if not is_in_order and self._is_each_record(after) != self._is_each_record(before):
-            return after if self._is_each_record(after) else before
+        if not is_in_order:
+            fitting = [indices for indices in (after, before) if self._is_each_record(indices)]
+            if len(fitting) == 1:
+                return fitting[0]
         if gaps == list(range(1, len(self._times) + 1)):  # one after each report
             return after
-        is_early = orders.pop() if len(orders) == 1 else self._seems_early(gaps)
+        if len(orders) == 1:
+            is_early = orders.pop()
+        else:
+            is_early = self._seems_early(gaps)
         return before if is_early else after
 
     def _is_each_record(self, indices: Sequence[int]) -> bool:
@@ -263,7 +289,8 @@ class _Reports:
         index_at = {position: index for index, position in enumerate(positions)}
         for offset in (0, 1, -1):  # one of the two may count from 0
             pairs = zip(saves, (number + offset for number in numbers), strict=True)
-            if found := {save: index_at[at] for save, at in pairs if at in index_at}:
+            found = {save: index_at[at] for save, at in pairs if at in index_at}
+            if found:
                 return found
         return {}
 
@@ -306,7 +333,9 @@ class _Reports:
         distances = [abs(time - event.time) for time in self._times]
         limit = min(distances) + _CLOCKS_DIFFER
         near = [index for index, distance in enumerate(distances) if distance <= limit]
-        index = min(near, key=self._losses.__getitem__) if says_best(event.path) else near[-1]
+        index = near[-1]
+        if says_best(event.path):
+            index = min(near, key=self._losses.__getitem__)
         if index == 0 and self.gap(event) == 0 and not self._kept_the_first(event.path):
             return {}
         return {event: index}

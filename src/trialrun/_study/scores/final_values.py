@@ -27,7 +27,8 @@ class FinalValues:
         """Take in a completed trial."""
         for name, curve in curves.items():
             self._most[name] = max(self._most.get(name, 0), len(curve.values))
-        self._has_seen_a_breach |= breaks
+        if breaks:
+            self._has_seen_a_breach = True
         self._choices.add(_choices(flags))
         for name, value in flags.items():
             if _is_quantity(value):

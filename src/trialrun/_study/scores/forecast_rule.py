@@ -11,20 +11,25 @@ class ForecastRule:
     def __init__(self, search: Search) -> None:
         self._search = search
         self._has_kept_models = False
-        self._balance = 0  # trials that scored nearer their best value than their last, less others
+        # The trials that scored nearer their best value than their last, minus the other trials.
+        self._balance = 0
 
     def add(self, result: TrialResult) -> None:
         """Take in a completed trial."""
-        search, score = self._search, result.fields.get("score")
+        search = self._search
+        score = result.fields.get("score")
         basis = (result.fields.get("judged") or {}).get("by")
         if basis in (None, Basis.STATED) or score is None or not result.values:
             return
-        best, last = (
-            curve_score(search.sign, rule, result.values, result.folds) for rule in ("best", "last")
-        )
-        self._has_kept_models |= basis != Basis.LAST
+        best = curve_score(search.sign, "best", result.values, result.folds)
+        last = curve_score(search.sign, "last", result.values, result.folds)
+        if basis != Basis.LAST:
+            self._has_kept_models = True
         if best != last:
-            self._balance += 1 if abs(score - best) <= abs(score - last) else -1
+            if abs(score - best) <= abs(score - last):
+                self._balance += 1
+            else:
+                self._balance -= 1
         rule = "best" if self._has_kept_models and self._balance >= 0 else "last"
         if rule != search.score:
             search.score = rule

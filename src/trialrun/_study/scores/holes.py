@@ -100,7 +100,9 @@ def _lacks_last(reader: LogReader, metric: str, since: int) -> bool:
 def _concerns(cut: Cut, rank: int | None) -> bool:
     if cut.source == EVERY_SOURCE or rank is None:
         return True
-    return rank in _FROM_OUTPUT if cut.source == "printed" else rank == rank_of(cut.source)
+    if cut.source == "printed":
+        return rank in _FROM_OUTPUT
+    return rank == rank_of(cut.source)
 
 
 def _hole(
@@ -126,7 +128,7 @@ def _hole(
 
 
 def _lost_best(reader: LogReader, points: list[_AttemptPoint], objective: Objective) -> str | None:
-    """Whether points that were only counted have replaced a better one of the same training."""
+    """Why the best point may be lost, if points with no step have replaced an attempt's."""
     if objective.score == "last" or not points or points[0].attempt == 1:
         return None
     first = points[0]
@@ -144,7 +146,9 @@ def _lost_best(reader: LogReader, points: list[_AttemptPoint], objective: Object
 
 
 def _fields(reader: LogReader, attempt: int) -> dict[str, Any]:
-    return reader.cursors[attempt].fields if attempt in reader.cursors else {}
+    if attempt not in reader.cursors:
+        return {}
+    return reader.cursors[attempt].fields
 
 
 def _was_killed(fields: dict[str, Any]) -> bool:
@@ -161,7 +165,9 @@ def _goes_on(before: list[_AttemptPoint], after: list[_AttemptPoint]) -> bool:
     by_epoch = all(point.epoch is not None for point in points)
 
     def place(point: _AttemptPoint) -> float:
-        return (point.epoch or 0) if by_epoch else point.step
+        if by_epoch:
+            return point.epoch or 0
+        return point.step
 
     pairs = [(a, b) for a, b in pairwise(points) if (a.attempt, a.fold) == (b.attempt, b.fold)]
     stride = max((place(b) - place(a) for a, b in pairs), default=0) or 1

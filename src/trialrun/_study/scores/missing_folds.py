@@ -25,20 +25,28 @@ class FoldCheck:
         self._completed: dict[frozenset[str], list[_Folds]] = {}
 
     def vetted(self, outcome: Outcome, result: TrialResult) -> Outcome:
-        if outcome.ending is Ending.COMPLETED and (problem := self._problem(result)):
+        if outcome.ending is not Ending.COMPLETED:
+            return outcome
+        problem = self._problem(result)
+        if problem:
             return outcome._replace(ending=Ending.FAILED, error=problem)
         return outcome
 
     def _problem(self, result: TrialResult) -> str | None:
         own = _folds_of(0, result)
+        if not own.names:
+            return None
         planned = result.fields.get("folds_planned")
         if len(own.names) == 1 and any(map(is_fold_key, own.flags)):  # a flag has chosen that one
             planned = None
-        if own.names and isinstance(planned, int) and len(own.names) < planned:
+        if isinstance(planned, int) and len(own.names) < planned:
             return _explain(f"{planned - len(own.names)} of its {planned} folds")
         for names, others in self._completed.items():
-            for other in others if own.names and own.names < names else ():
-                if problem := _lack(own, other):
+            if not own.names < names:
+                continue
+            for other in others:
+                problem = _lack(own, other)
+                if problem:
                     return problem
         return None
 
@@ -47,12 +55,16 @@ class FoldCheck:
         own = _folds_of(trial, result)
         if not own.names:
             return
-        if problem := self._problem(result):
+        problem = self._problem(result)
+        if problem:
             yield trial, problem
             return
         for names, others in self._completed.items():
-            for other in list(others) if names < own.names else ():
-                if problem := _lack(other, own):
+            if not names < own.names:
+                continue
+            for other in list(others):
+                problem = _lack(other, own)
+                if problem:
                     others.remove(other)
                     yield other.trial, problem
         self._completed.setdefault(own.names, []).append(own)

@@ -23,22 +23,25 @@ def rejudge(folder: StudyFolder, objective: Objective) -> None:
         summary = stored(trial)
         if trial.status == Status.COMPLETED and not summary.keys() & {"judged", "imported"}:
             with suppress(UsageError):  # it lacks a required metric
-                if fields := _standing(trial, objective):
+                fields = _standing(trial, objective)
+                if fields:
                     amend(trial.dir, "point", fields)
 
 
 def _standing(trial: Record, objective: Objective) -> dict[str, Any]:
     requirement = Requirement(objective.require)
     result = read_result(trial.dir, objective, everything=True)
-    judgement, values = result.judgement(objective), result.final_values(objective)
+    judgement = result.judgement(objective)
+    values = result.final_values(objective)
     leader = judgement.leader.name
     was_returned = values[leader] != trial.scores.get(leader)
-    if judgement.is_at_the_end or was_returned or None in map(values.get, objective.names):
+    lacks_a_score = any(values.get(name) is None for name in objective.names)
+    if judgement.is_at_the_end or was_returned or lacks_a_score:
         return {}
     fields: dict[str, Any] = {"judged": judgement.describe() | {"metrics": values}}
     if objective.further:
-        fields |= {"score": values[objective.name]}
-        fields |= {"scores": {name: values[name] for name in objective.names}}
+        fields["score"] = values[objective.name]
+        fields["scores"] = {name: values[name] for name in objective.names}
     if objective.require:
         fields |= judge_record(requirement, trial, values)
     return fields

@@ -19,7 +19,9 @@ from trialrun._study.scores.results import TrialResult, read_inherited
 class ReportedCurve:
     def __init__(self, metric: str, curve: Curve, attempt: Attempt) -> None:
         """`curve` holds the earlier attempts' points, and is changed in place."""
-        self._metric, self.curve, self._attempt = metric, curve, attempt
+        self._metric = metric
+        self.curve = curve
+        self._attempt = attempt
         self.rank = len(SOURCES)
         self._points: list[GivenPoint] = []  # as they were reported
         self._marks: list[Mark] = []
@@ -36,7 +38,9 @@ class ReportedCurve:
         if mark.kind == FOLD and self._named.get(mark.source) == mark.name:
             return
         is_printed_over = (mark.kind, mark.source) == (OVER, "printed")
-        if is_printed_over and any(each[1:3] == mark[1:3] for each in self._marks):
+        if is_printed_over and any(
+            (each.kind, each.source) == (OVER, "printed") for each in self._marks
+        ):
             return
         if mark.source == SEEDS and SEEDS not in self._named:
             if self._first_seed is None:  # it names a fold only if another follows
@@ -56,7 +60,8 @@ class ReportedCurve:
         if rank > self.rank:
             return None
         if rank < self.rank:
-            self.rank, self._points = rank, []
+            self.rank = rank
+            self._points = []
         when = report.time or time.time()
         point = GivenPoint(when, float(report.value), report.step, report.epoch, report.fold)
         self._points.append(point)
@@ -112,10 +117,14 @@ class ReportedCurve:
         if at is None:
             at = last + 1
         if not self._spans or point.fold != self._assigned.fold:
-            self._has_restarted, self._fold_start = False, point.time
-        first = at if first is None else first
-        self._has_restarted |= point.fold in self._spans and at <= first < last
-        self._spans[point.fold], self._assigned = (first, at), point
+            self._has_restarted = False
+            self._fold_start = point.time
+        if first is None:
+            first = at
+        if point.fold in self._spans and at <= first < last:
+            self._has_restarted = True
+        self._spans[point.fold] = first, at
+        self._assigned = point
         self.curve.steps.append(at)
         self.curve.values.append(point.value)
         self.curve.folds.append(point.fold)
@@ -128,7 +137,9 @@ class ReportedCurve:
                 earlier = read_inherited(self._attempt, self._metric, self.rank)
         for column, before in zip(self.curve, earlier.curve, strict=True):
             column[:] = before
-        self._spans, self._is_stale, self._has_restarted = {}, False, False
+        self._spans = {}
+        self._is_stale = False
+        self._has_restarted = False
         for point in FoldAssigner(self._marks, is_open=True).assign(self._points, source):
             self._append(point)
 

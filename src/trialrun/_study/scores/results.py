@@ -1,7 +1,7 @@
 """Reading a trial's curve, flags and score from its folder."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from trialrun._flags.flag import canonical
 from trialrun._search.domains import domain_from_json
 from trialrun._search.objective import Objective
 from trialrun._search.score.judging import Evidence, Judgement, NotMeasured
+from trialrun._search.score.model_events import ModelEvent
 from trialrun._search.score.points import Points
 from trialrun._search.search import Curve, Search, Trial
 from trialrun._status import FINISHED, Status
@@ -74,17 +75,18 @@ class TrialResult(NamedTuple):
                 return _numbers(fields.get("kept"))
             return _numbers((fields.get("kept_by_fold") or {}).get(fold_name(fold)))
 
+        attempt = fields.get("attempt", 1)
         every_attempt = None
-        if folder is not None and fields.get("attempt", 1) > 1:
+        if folder is not None and attempt > 1:
             every_attempt = partial(_every_attempt, folder, set(curves))
         evidence = Evidence(
             stated=_numbers(fields.get("stated")) | dict(stated),
             kept=kept,
             is_restored=not fields.get("kept_as_file"),
             summaries=fields.get("summaries") or {},
-            models=lambda: read_model_events(folder) if folder else (),
-            phases=lambda: _phases(folder, fields.get("attempt", 1)) if folder else (),
-            last_of=lambda name: _last_value(folder, name) if folder else None,
+            models=partial(_model_events, folder),
+            phases=partial(_phases, folder, attempt),
+            last_of=partial(_last_value, folder),
             every_attempt=every_attempt,
         )
         return Judgement(objective, curves, evidence)
@@ -118,8 +120,9 @@ class TrialResult(NamedTuple):
 
 
 def _numbers(values: Any) -> dict[str, float]:
-    pairs = values.items() if isinstance(values, dict) else ()
-    return {name: float(value) for name, value in pairs if is_number(value)}
+    if not isinstance(values, dict):
+        return {}
+    return {name: float(value) for name, value in values.items() if is_number(value)}
 
 
 def read_result(
@@ -128,17 +131,30 @@ def read_result(
     """With the curves of further objectives and of the `required` metrics, or of `everything`."""
     first, *others = dict.fromkeys((*objective.names, *required))
     reader = LogReader(folder)
-    series = reader.series(lambda block: block, None if others or everything else first)
-    names = dict.fromkeys((*others, *series) if everything else others)
+    only = None if others or everything else first
+    series = reader.series(lambda block: block, only)
+    names = dict.fromkeys(others)
+    if everything:
+        names |= dict.fromkeys(series)
     results = {name: _result({}, series.get(name, ())) for name in names if name != first}
     return _result(reader.fields, series.get(first, ()))._replace(folder=folder, others=results)
 
 
-def _phases(folder: Path, attempt: int) -> list[float]:
+def _model_events(folder: Path | None) -> Sequence[ModelEvent]:
+    if folder is None:
+        return ()
+    return read_model_events(folder)
+
+
+def _phases(folder: Path | None, attempt: int) -> list[float]:
+    if folder is None:
+        return []
     return [mark.time for mark in LogReader(folder).marks(attempt) if mark.continues]
 
 
-def _last_value(folder: Path, name: str) -> float | None:
+def _last_value(folder: Path | None, name: str) -> float | None:
+    if folder is None:
+        return None
     values = points_of(LogReader(folder).series(lambda block: block, name).get(name, ())).values
     return values[-1] if values else None
 
@@ -220,8 +236,10 @@ def load_search(folder: StudyFolder, records: Iterable[Record]) -> Search:
             flags = {name: each for name, each in result.flags.items() if name in search.space}
             trial = Trial(record.trial or 0, flags, status, None, *result.curve)
             trial.curves, trial.excesses = result.curves, result.excesses
-            if whole := means.get(record):
-                trial.score, trial.scores = whole.scores[0], tuple(whole.scores)
+            whole = means.get(record)
+            if whole:
+                trial.score = whole.scores[0]
+                trial.scores = tuple(whole.scores)
                 trial.excesses = tuple(whole.excesses)
             search.add(trial)
     return search

@@ -26,11 +26,13 @@ def returned_score(result: TrialResult, objective: Objective) -> Any:
 
 def returned_bests(result: TrialResult, objective: Objective) -> dict[str, str]:
     """The objectives whose curve's best value was returned, each with "min" or "max"."""
-    returned, bests = _numbers(result).values(), {}
+    returned = _numbers(result).values()
+    bests = {}
     for goal, curve in zip(objective.each, _curves(result, objective), strict=True):
         if not curve.values or any(fold is not None for fold in curve.folds):
             continue
-        best, last = min(curve.values, key=goal.loss), curve.values[-1]
+        best = min(curve.values, key=goal.loss)
+        last = curve.values[-1]
         if any(_rounds_to(each, best) and not _rounds_to(each, last) for each in returned):
             bests[goal.name] = goal.direction[:3]
     return bests

@@ -53,10 +53,12 @@ class Scorer:
         try:
             returned = self._returned(outcome.returned)
             judgement = result.judgement(self._objective, returned)
-            values = {
-                name: returned[name] if name in returned else judgement.value(name)
-                for name in self._config.followed
-            }
+            values: dict[str, float | None] = {}
+            for name in self._config.followed:
+                if name in returned:
+                    values[name] = returned[name]
+                else:
+                    values[name] = judgement.value(name)
             standing = self._scores(attempt, outcome, values)
             self._take_returned(attempt, result, returned)
             if self._objective.require:
@@ -64,19 +66,20 @@ class Scorer:
             with logger.guard("the point that is scored", attempt.log):
                 standing |= self._point(attempt, judgement, returned)
         except (_NoScore, NotMeasured) as problem:
-            error, cause = str(problem), Cause.NO_SCORE
-            return outcome._replace(ending=Ending.FAILED, error=error, cause=cause), {}
-        except (FlagError, TypeError) as problem:
-            ending = Ending.REFUSED if isinstance(problem, FlagError) else Ending.FAILED
-            return outcome._replace(ending=ending, error=str(problem)), {}
+            error = str(problem)
+            return outcome._replace(ending=Ending.FAILED, error=error, cause=Cause.NO_SCORE), {}
+        except FlagError as problem:
+            return outcome._replace(ending=Ending.REFUSED, error=str(problem)), {}
+        except TypeError as problem:
+            return outcome._replace(ending=Ending.FAILED, error=str(problem)), {}
         return outcome, standing
 
     def _scores(
         self, attempt: Attempt, outcome: Outcome, values: Mapping[str, float | None]
     ) -> dict[str, Any]:
         names = self._objective.names
-        for name in filter(None, names):
-            if values[name] is None:
+        for name in names:
+            if name and values[name] is None:
                 raise _NoScore(_no_score(name, attempt, outcome))
         if not self._objective.further:
             return {"score": values.get(names[0])}
@@ -91,7 +94,8 @@ class Scorer:
             self._compare(returned[name], curve_score(sign, rule, result.values, result.folds))
         if self._objective.further or returned.keys() - {name}:
             curves = {name: result.curve, **result.curves}
-            if unlogged := {each: returned[each] for each in returned if not curves[each].values}:
+            unlogged = {each: returned[each] for each in returned if not curves[each].values}
+            if unlogged:
                 attempt.log.metrics(unlogged)  # so that queries and charts have them
 
     def _point(
@@ -106,27 +110,35 @@ class Scorer:
 
     def _returned(self, value: Any) -> dict[str, float]:
         """By metric. A wrong number of values is a fault of the code, and ends the search."""
-        names, is_sequence = self._objective.names, isinstance(value, tuple | list)
         if value is None:
             return {}
+        names = self._objective.names
+        has_several = len(names) > 1
+        is_sequence = isinstance(value, tuple | list)
         if isinstance(value, dict) and value.keys() & set(self._config.followed):
             given = {name: value[name] for name in self._config.followed if name in value}
-        elif is_sequence and names[1:] and not self._config.has_ordered_objectives:
+        elif is_sequence and has_several and not self._config.has_ordered_objectives:
             raise FlagError(
                 f"a trial returned {value!r:.80}, whose order is unclear when some objectives are "
                 f"minimised and some maximised. Return a dict with {', '.join(names)}, or log them."
             )
         else:
-            values = value if is_sequence and names[1:] else [value]
-            given = dict(zip(names, values, strict=True)) if len(values) == len(names) else {}
+            values = value if is_sequence and has_several else [value]
+            given = {}
+            if len(values) == len(names):
+                given = dict(zip(names, values, strict=True))
         numbers = {name: float(each) for name, each in single_numbers(given).items()}
         if not names[0] or 0 < len(numbers) == len(given):
             return numbers
-        wanted = f"a number for each of {', '.join(names)}," if names[1:] else "one number"
+        wanted = "one number"
+        if has_several:
+            wanted = f"a number for each of {', '.join(names)},"
         problem = f"a trial returns {wanted} or None, got {value!r:.80}."
-        if is_sequence and not names[1:]:
+        if is_sequence and not has_several:
             problem += " The study has one objective: name the others too, or only log them."
-        raise (FlagError if is_sequence or not given else TypeError)(problem)
+        if is_sequence or not given:
+            raise FlagError(problem)
+        raise TypeError(problem)
 
     def _requirement(
         self, attempt: Attempt, standing: dict[str, Any], values: Mapping[str, float | None]
@@ -161,9 +173,12 @@ def judge_record(
     names = Names([record])
 
     def value_of(name: Name) -> Any:
-        value = None if name.statistic else values.get(metric_of(name))
         is_metric = all(scope == "metrics" for scope, _ in names.meanings(name))
-        return value if value is not None and is_metric else names.getter(name)(record)
+        if is_metric and not name.statistic:
+            value = values.get(metric_of(name))
+            if value is not None:
+                return value
+        return names.getter(name)(record)
 
     readings = requirement.readings(value_of)
     excesses, unmet = requirement.judge_readings(readings)
@@ -172,7 +187,8 @@ def judge_record(
 
 def _no_score(metric: str, attempt: Attempt, outcome: Outcome) -> str:
     hint = f"It logged no metric: log {metric} with tr.log, or print `{metric}: 0.25`."
-    if logged := summarise(attempt.dir).get("statistics"):
+    logged = summarise(attempt.dir).get("statistics")
+    if logged:
         hint = suggest(metric, logged, "metrics", "It logged")
         if outcome.exit_code is not None:
             hint += f" If it prints that, read it with --metric '{metric}=REGEX'."

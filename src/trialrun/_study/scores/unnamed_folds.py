@@ -59,21 +59,20 @@ class UnnamedFolds:
         points = _last_points(attempt.dir, name)
         if own.folds[-1] is not None:
             marks = _counted_from_zero(marks, points[0].time)
-        count, starts = count_unnamed(name, points, marks), find_starts(points, marks)
+        count = count_unnamed(name, points, marks)
+        starts = find_starts(points, marks)
         seeds = [mark.name for mark in marks if mark.source == SEEDS]
         has_one_each = len(seeds) == len(points) and len(set(own.steps)) == 1
         if has_one_each and len(set(seeds)) < len(seeds) and own.folds[-1] is None:
             count = len(seeds)
-        if (
-            seeds
-            and (count or own.folds[-1] is not None)
-            and given_mean(attempt.dir, name) is not None
-        ):
-            _state_means(attempt, whole, goal)
-            return None
-        if starts and (mean := given_mean(attempt.dir, name)) is not None:
+        loops_over_seeds = seeds and (count or own.folds[-1] is not None)
+        mean = None
+        if loops_over_seeds or starts:
+            mean = given_mean(attempt.dir, name)
+        if mean is not None:
             trainings = [points[a:b] for a, b in pairwise([0, *starts, len(points)])]
-            if count or len(starts) > 1 or is_mean(mean, trainings) or not math.isfinite(mean):
+            is_of_several = loops_over_seeds or count or len(starts) > 1
+            if is_of_several or is_mean(mean, trainings) or not math.isfinite(mean):
                 _state_means(attempt, whole, goal)
                 return None
         if not count and len(starts) > 1 and not _is_flat(points):
@@ -142,7 +141,10 @@ def _last_points(folder: Path, name: str) -> list[GivenPoint]:
 def _counted_from_zero(marks: list[Mark], start: float) -> list[Mark]:
     """As the positions of the fold that begins at the time `start` are."""
     earlier = [mark for mark in marks if mark.kind == TRAINING and mark.time <= start]
-    step, epoch = (earlier[-1].step, earlier[-1].epoch) if earlier else (0, 0)
+    step: float = 0
+    epoch: float = 0
+    if earlier:
+        step, epoch = earlier[-1].step, earlier[-1].epoch
     return [
         mark._replace(step=max(mark.step - step, 0), epoch=max(mark.epoch - epoch, 0))
         for mark in marks
@@ -160,11 +162,11 @@ def _counts_epochs(folder: Path, trainings: int) -> bool:
 
 
 def _refusal(name: str, count: int, metrics: Container[str]) -> str:
-    totals = (f"{word}_{name}" for word in _MEANS)
-    if total := next(filter(metrics.__contains__, totals), None):
+    totals = [f"{word}_{name}" for word in _MEANS if f"{word}_{name}" in metrics]
+    if totals:
         return (
             f"the script reports {name!r} for {count} like trainings, as for folds or seeds, so "
-            f"the score would be that of the last alone. In its place, name {total!r}."
+            f"the score would be that of the last alone. In its place, name {totals[0]!r}."
         )
     return (
         f"the script reports {name!r} for {count} like trainings, as for folds or seeds, and names "
