@@ -60,7 +60,7 @@ class Keeper(NamedTuple):
         return self.target
 
 
-class _Caller(NamedTuple):
+class _CallChain(NamedTuple):
     """What holds for a function that the loop calls. Each text is as the loop would read it."""
 
     place: SourceLine  # of the call in the loop
@@ -85,13 +85,13 @@ def keepers_in(place: SourceLine, frame: FrameType) -> list[Keeper]:
         if is_path(call.func):
             site = SourceLine(place.tree, call.lineno)
             given = [path for each in arguments_of(call) for path in paths_in(each)]
-            caller = _Caller(site, given, _conditions(site), site.guard_among(site.tests()))
+            caller = _CallChain(site, given, _conditions(site), site.guard_among(site.tests()))
             found += _in_callee(ast.unparse(call.func), caller, frame)
     # Several branches may keep one variable. That with a running best tells most.
     return sorted(found, key=lambda keeper: keeper.best is None)
 
 
-def _in_callee(name: str, caller: _Caller, frame: FrameType) -> Iterator[Keeper]:
+def _in_callee(name: str, caller: _CallChain, frame: FrameType) -> Iterator[Keeper]:
     """It may keep the model in an attribute of its object, or in a variable of its caller's."""
     function, owner = _function_and_owner(name, frame)
     if type(function) is not FunctionType or is_installed(function.__code__.co_filename):
@@ -164,7 +164,7 @@ def _conditions(place: SourceLine) -> list[str]:
 
 
 def _keeping(
-    tree: ast.Module, block: ast.stmt, caller: _Caller | None = None
+    tree: ast.Module, block: ast.stmt, caller: _CallChain | None = None
 ) -> Iterator[tuple[SourceLine, str, ast.expr, Guard | None]]:
     """The assignments that may keep a model, if there has been an improvement."""
     for statement, node, value in assignments(block):
