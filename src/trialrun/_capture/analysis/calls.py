@@ -24,7 +24,9 @@ from trialrun._flags.scan.modules import DEFINITIONS, is_the_users_code
 MISSING: Any = object()
 ANY_KEY: Any = object()  # one that is computed
 
-_MOST_CALLERS, _MOST_GUESSES, _DEEPEST = 6, 2, 8
+_MOST_CALLERS = 6  # of one function, that are followed
+_MOST_GUESSES = 2  # the same, for calls that only have the function's name
+_DEEPEST = 8
 
 
 class Spot:
@@ -74,7 +76,11 @@ class Call:
         self, code: reach.Code, file: str, caller: Call | None, site: ast.Call | None = None
     ) -> None:
         self.code, self.file, self.caller = code, file, caller
-        self.line, self.name = (site.lineno, called(site)) if site else (0, "")
+        self.line = 0  # of the call, in the caller
+        self.name = ""  # by which it is called there
+        if site:
+            self.line = site.lineno
+            self.name = called(site)
         self.spots: dict[str, Spot] = {}  # its closure, its defaults, and what is bound to it
         self.passed: dict[str, ast.expr] = {}  # the caller's expression for each parameter
         self.frame: FrameType | None = None  # if the code is running already
@@ -86,8 +92,12 @@ class Call:
         return [steps.frame_at(self.file, self.code.globals, line, *outer[:1]), *outer]
 
     def value(self, node: ast.expr, renewed: frozenset[str] = frozenset()) -> Any:
-        spot = None if word_of(node) in renewed else self.spot(node, renewed)
-        return MISSING if spot is None or spot.key is ANY_KEY else spot.get()
+        if word_of(node) in renewed:
+            return MISSING
+        spot = self.spot(node, renewed)
+        if spot is None or spot.key is ANY_KEY:
+            return MISSING
+        return spot.get()
 
     def spot(self, node: ast.expr, renewed: frozenset[str] = frozenset()) -> Spot | None:
         """`None` if it lies in a name, an attribute or an entry that each trial has `renewed`."""
@@ -102,20 +112,26 @@ class Call:
             return Spot(owner, node.attr, is_attribute=True)
         if not (isinstance(owner, dict) or owner is os.environ):  # another mapping may read a file
             return None
-        return Spot(owner, node.slice.value if isinstance(node.slice, ast.Constant) else ANY_KEY)
+        if isinstance(node.slice, ast.Constant):
+            return Spot(owner, node.slice.value)
+        return Spot(owner, ANY_KEY)
 
     def _variable(self, name: str, renewed: frozenset[str]) -> Spot | None:
         if self.frame is not None:
-            is_local = name in self.frame.f_locals
-            return Spot(self.frame if is_local else self.code.globals, name)
+            if name in self.frame.f_locals:
+                return Spot(self.frame, name)
+            return Spot(self.code.globals, name)
         if self.caller is not None and name in self.passed:
-            is_new = word_of(self.passed[name]) in renewed
-            return None if is_new else self.caller.spot(self.passed[name], renewed)
+            if word_of(self.passed[name]) in renewed:
+                return None
+            return self.caller.spot(self.passed[name], renewed)
         if name in self.spots:
             return self.spots[name]
         if name in self.locals:
             alias = self._aliases.get(name)
-            return None if alias is None or word_of(alias) in renewed else self.spot(alias, renewed)
+            if alias is None or word_of(alias) in renewed:
+                return None
+            return self.spot(alias, renewed)
         for outer in self.callers():
             if self.code.node in outer.definitions:
                 return outer._variable(name, renewed)
@@ -131,7 +147,9 @@ class Call:
         return node
 
     def callers(self) -> list[Call]:
-        return [self.caller, *self.caller.callers()] if self.caller else []
+        if self.caller is None:
+            return []
+        return [self.caller, *self.caller.callers()]
 
     @cached_property
     def definitions(self) -> list[ast.AST]:
@@ -177,10 +195,12 @@ def call_of(function: Any, caller: Call | None = None, site: ast.Call | None = N
     wrapper = None
     for _ in range(_DEEPEST):
         if isinstance(function, partial):
-            given, named = [*function.args, *given], function.keywords | named
+            given = [*function.args, *given]
+            named = function.keywords | named
             function = function.func
         elif isinstance(function, MethodType):
-            given, function = [function.__self__, *given], function.__func__
+            given = [function.__self__, *given]
+            function = function.__func__
         elif isinstance(function, FunctionType) and is_the_users_code(
             function.__code__.co_filename
         ):
@@ -190,11 +210,15 @@ def call_of(function: Any, caller: Call | None = None, site: ast.Call | None = N
             return call
         elif isinstance(function, type) or not callable(function):
             return None
-        elif (inner := Spot(function, "__wrapped__", is_attribute=True).get()) is not MISSING:
-            wrapper = function if hasattr(function, "cache_clear") else wrapper
-            function = inner
         else:
-            given, function = [function, *given], type(function).__call__
+            inner = Spot(function, "__wrapped__", is_attribute=True).get()
+            if inner is MISSING:  # an object that can be called
+                given = [function, *given]
+                function = type(function).__call__
+            else:
+                if hasattr(function, "cache_clear"):
+                    wrapper = function
+                function = inner
     return None
 
 
@@ -207,8 +231,10 @@ def _entered(
 ) -> Call | None:
     code = function.__code__
     tree = steps.tree_in(code.co_filename, function.__globals__)
-    node = _definition(tree, code.co_name, code.co_firstlineno) if tree else None
-    if tree is None or node is None:
+    if tree is None:
+        return None
+    node = _definition(tree, code.co_name, code.co_firstlineno)
+    if node is None:
         return None
     call = Call(reach.Code(node, tree, function.__globals__), code.co_filename, caller, site)
     names = code.co_varnames[: code.co_argcount]
@@ -240,17 +266,20 @@ def _definition(tree: ast.Module, name: str, line: int) -> ast.AST | None:
 
 def calls_from(top: Call) -> list[Call]:
     """Callers come first. Code that a library may call, or a new object's method, is among them."""
-    found, counts = [top], Counter([top.code.node])
+    found = [top]
+    counts = Counter([top.code.node])
     reached: dict[ast.AST, reach.Code] = {}
     named: dict[str, list[reach.Code]] = {}
     for call in found:
-        for code in reach.reached([call.code], reached) if call.code.node not in reached else ():
-            reached[code.node] = code
-            named.setdefault(getattr(code.node, "name", ""), []).append(code)
+        if call.code.node not in reached:
+            for code in reach.reached([call.code], reached):
+                reached[code.node] = code
+                named.setdefault(getattr(code.node, "name", ""), []).append(code)
         if len(call.callers()) >= _DEEPEST:
             continue
         for callee, is_certain in _callees(call, named):
-            if counts[callee.code.node] < (_MOST_CALLERS if is_certain else _MOST_GUESSES):
+            most = _MOST_CALLERS if is_certain else _MOST_GUESSES
+            if counts[callee.code.node] < most:
                 counts[callee.code.node] += 1
                 call.callees.append(callee)
         found += call.callees
@@ -264,21 +293,27 @@ def querying(calls: list[Call]) -> list[list[FrameType]]:
     for call in calls:
         sites = calls_in([call.code.node])
         fetches = [each for each in sites if called(each) in ("fetchone", "fetchall")]
-        found += [call.frames(each.lineno) for each in fetches[:1]]
+        if fetches:
+            found.append(call.frames(fetches[0].lineno))
     return found
 
 
 def _callees(call: Call, named: dict[str, list[reach.Code]]) -> Iterator[tuple[Call, bool]]:
-    """Each with whether it is certain. Else only its name is that of the call."""
+    """Each function that it may call, and whether that is certain or a guess from the name."""
     for node in steps.nodes_in(call.code.node):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
-            yield from ((each, True) for each in _property(call, node))
+            getter = _getter(call, node)
+            if getter:
+                yield getter, True
         if not isinstance(node, ast.Call):
             continue
         function = call.value(node.func)
-        if callee := call_of(function, call, node):
+        callee = call_of(function, call, node)
+        if callee:
             yield callee, True
-        for code in named.get(called(node), ()) if function is MISSING and called(node) else ():
+        if function is not MISSING or not called(node):
+            continue
+        for code in named.get(called(node), ()):
             callee = Call(code, _file_of(code, call), call, node)
             if isinstance(code.node, steps.FUNCTIONS) and isinstance(node.func, ast.Name):
                 names = (each.arg for each in code.node.args.args)
@@ -286,14 +321,19 @@ def _callees(call: Call, named: dict[str, list[reach.Code]]) -> Iterator[tuple[C
             yield callee, False
 
 
-def _property(call: Call, node: ast.Attribute) -> Iterator[Call]:
+def _getter(call: Call, node: ast.Attribute) -> Call | None:
+    """The call that reading this attribute makes, if it is a property."""
     owner = call.value(node.value)
-    found = None if owner is MISSING else inspect.getattr_static(type(owner), node.attr, None)
-    if isinstance(found, property | cached_property):
-        function = found.fget if isinstance(found, property) else found.func
-        site = ast.copy_location(ast.Call(node, [], []), node)
-        if function and (callee := call_of(MethodType(function, owner), call, site)):
-            yield callee
+    if owner is MISSING:
+        return None
+    found = inspect.getattr_static(type(owner), node.attr, None)
+    if not isinstance(found, property | cached_property):
+        return None
+    function = found.fget if isinstance(found, property) else found.func
+    if not function:
+        return None
+    site = ast.copy_location(ast.Call(node, [], []), node)
+    return call_of(MethodType(function, owner), call, site)
 
 
 def _file_of(code: reach.Code, near: Call) -> str:

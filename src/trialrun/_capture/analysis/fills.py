@@ -36,7 +36,9 @@ def may_fill(tree: ast.Module, word: str, skipped: Collection[ast.AST]) -> bool:
         for node in ast.walk(tree)
         if isinstance(node, ast.ClassDef) and node.decorator_list and word in names_set(node.body)
     }
-    for node in (each for each in ast.walk(tree) if each not in skipped):
+    for node in ast.walk(tree):
+        if node in skipped:
+            continue
         match node:
             case ast.arg(name) | ast.For(ast.Name(name)) | ast.withitem(_, ast.Name(name)):
                 if name == word and not _is_an_attribute(tree, word):
@@ -46,7 +48,8 @@ def may_fill(tree: ast.Module, word: str, skipped: Collection[ast.AST]) -> bool:
                     return True
             case ast.Call() if _KEEPS_ITS_ARGUMENTS.fullmatch(called(node)):
                 values += [each.value for each in node.keywords if each.arg == word]
-                values += node.args if called(node) in (*fields, "setattr") else []
+                if called(node) in (*fields, "setattr"):
+                    values += node.args
     return any(not _EMPTY.fullmatch(ast.unparse(each)) for each in values if each not in skipped)
 
 
@@ -57,17 +60,25 @@ def _is_an_attribute(tree: ast.Module, word: str) -> bool:
 def stores_in(code: Iterable[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
     """Each target of an assignment, with its value."""
     for node in (each for top in code for each in steps.nodes_in(top)):
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                targets = getattr(target, "elts", [target])
-                values = getattr(node.value, "elts", []) if targets != [target] else []
-                if len(values) != len(targets):
-                    values = [node.value] * len(targets)
-                yield from zip(targets, values, strict=True)
+        if isinstance(node, ast.Assign):
+            for target in node.targets:
+                yield from _unpacked(target, node.value)
+        elif isinstance(node, ast.AnnAssign) and node.value is not None:
+            yield node.target, node.value
+
+
+def _unpacked(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
+    """In `a, b = x, y` each name gets its own value. In `a, b = f()` each gets the whole."""
+    if not isinstance(target, ast.Tuple | ast.List):
+        return [(target, value)]
+    parts = getattr(value, "elts", [])
+    if len(parts) == len(target.elts):
+        return list(zip(target.elts, parts, strict=True))
+    return [(each, value) for each in target.elts]
 
 
 def entries_of(node: ast.expr) -> list[ast.keyword]:
-    """Of a dict that is written out, or of an object that is built from keywords."""
+    """The entries of a dict that is written out, or of an object that is built from keywords."""
     if isinstance(node, ast.Dict):
         pairs = zip(node.keys, node.values, strict=True)
         named = ((key.value, value) for key, value in pairs if isinstance(key, ast.Constant))
@@ -84,17 +95,21 @@ def fills_in(scope: ast.AST) -> Iterator[tuple[ast.expr, int, list[ast.stmt], An
     for node in nodes:
         test: Any = getattr(node, "test", None)
         if isinstance(node, ast.If) and asked_in(test):
-            slots, blocks = asked_in(test), branches_of(node, scope)
+            slots = asked_in(test)
+            blocks = branches_of(node, scope)
         elif isinstance(node, ast.Try) and len(node.body) == 1:
             slots = asked_in(getattr(node.body[0], "value", node))
             blocks = [each.body for each in node.handlers]
         elif isinstance(node, ast.Assign | ast.Return | ast.Expr) and node.value is not None:
             calls = (each for each in calls_in([node.value]) if called(each) == "setdefault")
-            slots, blocks = [slot for each in calls for slot in asked_in(each)], [[node]]
+            slots = [slot for each in calls for slot in asked_in(each)]
+            blocks = [[node]]
             if isinstance(node, ast.Assign) and isinstance(node.value, ast.BoolOp):
-                slots, test = asked_in(node.value.values[0]), node.value  # `x = x or build()`
+                test = node.value  # as in `x = x or build()`
+                slots = asked_in(node.value.values[0])
             elif isinstance(node, ast.Assign) and isinstance(node.value, ast.IfExp):
-                slots, test = asked_in(node.value.test), node.value.test
+                test = node.value.test
+                slots = asked_in(test)
         else:
             continue
         local = {each.id for each in slots if isinstance(each, ast.Name)}
@@ -142,7 +157,7 @@ def changes(code: ast.AST, slot: ast.expr) -> bool:
 
 
 def computed_in(statement: ast.stmt) -> Iterator[ast.AST]:
-    """Without the targets, whose other uses say nothing of the value."""
+    """The values that it computes. Its targets are left out: their other uses say nothing."""
     for step in steps.steps_in(ast.Module([statement], [])):
         for node in step.nodes:
             node = getattr(node, "value", None) if isinstance(node, ast.stmt) else node  # type: ignore[assignment]

@@ -34,13 +34,15 @@ _OF_A_RUN = ("run", "trial", "hp")
 class Memo(NamedTuple):
     call: Call
     slot: ast.expr | None  # such as `DATA`, `self.rows` or `cache[key]`; `None` for an `lru_cache`
-    line: int  # that finds it empty
-    block: list[ast.stmt]  # what then runs
-    empty: Any = MISSING  # what that line takes for empty
+    line: int  # the line that finds it empty
+    block: list[ast.stmt]  # the statements that then run
+    empty: Any = MISSING  # the value that this line takes for empty
 
     @property
     def name(self) -> str:
-        return ast.unparse(self.slot) if self.slot else f"the cache of {self._function.name}"
+        if self.slot is None:
+            return f"the cache of {self._function.name}"
+        return ast.unparse(self.slot)
 
     @property
     def keys(self) -> list[ast.AST]:
@@ -50,7 +52,7 @@ class Memo(NamedTuple):
 
     @property
     def is_assigned(self) -> bool:
-        """Else the container that is there is added to."""
+        """Whether the block assigns to the slot, rather than adding to a container there."""
         return any(self.name == ast.unparse(target) for target, _ in stores_in(self.block))
 
     @property
@@ -100,7 +102,9 @@ class TrialSource:
         """The lasting names, attributes and entries to which each trial assigns."""
         found = set()
         for node, call in self._by_node.items():
-            for target, value in stores_in([node]) if not _is_a_constructor(node) else ():
+            if _is_a_constructor(node):
+                continue
+            for target, value in stores_in([node]):
                 if value not in self._filling and getattr(target, "id", None) not in call.locals:
                     found.add(word_of(target))
         return frozenset(found - {""})
@@ -129,7 +133,7 @@ class TrialSource:
         return False
 
     def flags_behind(self, memo: Memo, flags: Iterable[str]) -> set[str]:
-        """Those that go into the value, and not into the key."""
+        """The flags that go into the memo's value, and not into its key."""
         flags = tuple(flags)
         lines = range(memo.line, (memo.block[-1].end_lineno or 0) + 1)
         callees = [each for each in memo.call.callees if each.line in lines]
@@ -145,7 +149,10 @@ class TrialSource:
     def _behind(
         self, memo: Memo, nodes: list[ast.AST], flags: tuple[str, ...], callees: Iterable[Call] = ()
     ) -> tuple[set[str], bool]:
-        """Also by way of what the trial has stored, as in `self.width = hp.Int("n", 1, 9)`."""
+        """The flags behind the nodes, and whether the trail is lost.
+
+        It also follows what the trial has stored, as in `self.width = hp.Int("n", 1, 9)`.
+        """
         found, words, is_vague = _follow(memo.call, memo.line, nodes, flags, callees)
         own = {each for node in memo.block for each in ast.walk(node)}
         stores = [each for each in self._shared_stores if each[1] not in own]
@@ -159,7 +166,8 @@ class TrialSource:
             if (node, flags) not in self._stored:
                 self._stored[node, flags] = _follow(owner, node.lineno, [node], flags)
             more, further, _ = self._stored[node, flags]
-            found, words = found | more, words | further
+            found = found | more
+            words = words | further
         return found, is_vague
 
     @cached_property
@@ -185,7 +193,8 @@ class TrialSource:
                 is_global = owner is None or isinstance(call.value(owner), ModuleType)
                 word = word_of(target)
                 if word and getattr(target, "id", None) not in call.locals:
-                    found.append((call, value, word if is_global else f".{word}"))
+                    key = word if is_global else f".{word}"
+                    found.append((call, value, key))
         return found
 
     @cached_property
@@ -193,22 +202,28 @@ class TrialSource:
         return {node: set(map(word_of, steps.nodes_in(node))) for node in self._by_node}
 
     def _is_only_read(self, memo: Memo) -> bool:
-        """A history or a best-so-far is changed elsewhere too, or is merely tested and printed."""
+        """Whether other code reads the slot and never changes it, as with a cache.
+
+        A history or a best-so-far is changed elsewhere too, or is merely tested and printed.
+        """
         slot: Any = memo.slot
         holder = slot.value if isinstance(slot, ast.Subscript) else slot
         filled = {word_of(holder), *(word_of(target) for target, _ in stores_in(memo.block))} - {""}
         filled |= names_set(memo.block)
         is_read = "environ" in filled  # by any library or program
-        for code in (each for each in self._by_node if not filled.isdisjoint(self._words[each])):
+        for code in self._by_node:
+            if filled.isdisjoint(self._words[code]):
+                continue
             for step in steps.steps_in(code):
-                for node in step.nodes[:1]:
-                    if isinstance(node, steps.FUNCTIONS):
-                        continue
-                    is_filling = node in self._filling
-                    if not (is_filling or _is_a_constructor(code)) and changes(node, slot):
-                        return False
-                    is_use = isinstance(node, ast.Return) or not (is_filling or asked_in(node))
-                    is_read |= is_use and not filled.isdisjoint(map(word_of, ast.walk(node)))
+                if not step.nodes or isinstance(step.nodes[0], steps.FUNCTIONS):
+                    continue
+                node = step.nodes[0]
+                is_filling = node in self._filling
+                if not (is_filling or _is_a_constructor(code)) and changes(node, slot):
+                    return False
+                is_use = isinstance(node, ast.Return) or not (is_filling or asked_in(node))
+                if is_use and not filled.isdisjoint(map(word_of, ast.walk(node))):
+                    is_read = True
         return is_read or any(isinstance(each, ast.Return) for each in self._filling)
 
 
@@ -244,7 +259,9 @@ def _follow(
     for each in callees:
         callees += each.callees
     called_code = reach.reached([*trail.code, *(each.code for each in callees)])
-    named = flags_among(reach.words_in(called_code), flags) if trail.is_vague else set()
+    named: set[str] = set()
+    if trail.is_vague:
+        named = flags_among(reach.words_in(called_code), flags)
     for site in calls_in(code.node for code in called_code):  # as by `tr.hp`, in any function
         if _DECLARES.fullmatch(called(site)) and site.args:
             named |= set(flags) & {getattr(site.args[0], "value", "")}
@@ -253,7 +270,10 @@ def _follow(
 
 
 def _places_read(codes: list[reach.Code]) -> set[str]:
-    """An attribute or a key begins with a dot. An attribute may also be a module's global."""
+    """The variables that they read, and after a dot the attributes and keys.
+
+    An attribute is also given without the dot, since it may be a module's global.
+    """
     found = set()
     for node in (each for code in codes for each in steps.nodes_in(code.node)):
         match node:
@@ -269,7 +289,7 @@ def _places_read(codes: list[reach.Code]) -> set[str]:
 
 
 def _trees_of_the_callers() -> set[ast.Module]:
-    """With a notebook's earlier cells."""
+    """The source of the user's running code, and of a notebook's earlier cells."""
     frames = stack.users_frames()
     cells = (cell for frame in frames[:1] for cell in frame.f_globals.get("_ih", ()))
     trees = (*map(steps.tree_of, frames), *map(steps.parsed, cells))
@@ -277,7 +297,7 @@ def _trees_of_the_callers() -> set[ast.Module]:
 
 
 def _is_a_constructor(node: ast.AST) -> bool:
-    """What it sets is of an object that is the trial's own."""
+    """What a constructor sets belongs to an object of the trial's own, so it does not last."""
     return getattr(node, "name", "") == "__init__"
 
 
