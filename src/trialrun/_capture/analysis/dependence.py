@@ -98,13 +98,17 @@ def kind_of_program(command: Any) -> Literal["fetcher", "program"] | None:
     text = " ".join(os.fsdecode(each) for each in words).removeprefix("/bin/sh -c ")
     if FETCHERS.search(text):
         return "fetcher"
-    return None if _MAKES_NOTHING.fullmatch(text) else "program"
+    if _MAKES_NOTHING.fullmatch(text):
+        return None
+    return "program"
 
 
 def site() -> str:
     """The name of the user's file whose code this thread is in."""
     frames = stack.users_frames()
-    return os.path.basename(frames[0].f_code.co_filename) if frames else ""
+    if frames:
+        return os.path.basename(frames[0].f_code.co_filename)
+    return ""
 
 
 def is_fetching(node: ast.AST) -> bool:
@@ -128,7 +132,9 @@ def address_flags(
             addresses += call.args[:1]
     trail = Trail(flags)
     trail.follow(frames, addresses, line)
-    return set() if trail.is_rough else trail.flags
+    if trail.is_rough:
+        return set()
+    return trail.flags
 
 
 def _analyse_download(frames: list[FrameType], flags: tuple[str, ...]) -> frozenset[str]:

@@ -67,7 +67,9 @@ def fork_at(
     def meaning(node: ast.AST) -> bool | None:
         if node in tests:
             return means_present
-        return variables.get(node.id) if isinstance(node, ast.Name) else None
+        if isinstance(node, ast.Name):
+            return variables.get(node.id)
+        return None
 
     statements = [each for each in ast.walk(place.scope) if isinstance(each, ast.stmt)]
     start = place.around[-1].lineno if place.around else 0

@@ -156,12 +156,16 @@ class _PathReader:
             case ast.Name(name):
                 stores = (each for each in ast.walk(self._tree) if isinstance(each, ast.Assign))
                 values = [each.value for each in stores if name in names_set(each.targets)]
-                return of(values[0]) if len(values) == 1 else "\0"
+                if len(values) == 1:
+                    return of(values[0])
+                return "\0"
             case ast.Attribute(inner, "parent") | ast.Call(ast.Attribute(_, "dirname"), [inner]):
                 return os.path.dirname(of(inner))
             case ast.Attribute(_, name):
                 given = self._options.get(name, self._options.get(name.replace("_", "-")))
-                return "\0" if given is None else of(given)
+                if given is None:
+                    return "\0"
+                return of(given)
             case ast.JoinedStr(parts):
                 return "".join(map(of, parts))
             case ast.FormattedValue(inner):

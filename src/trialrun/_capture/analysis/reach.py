@@ -44,7 +44,9 @@ def root_of(node: ast.AST) -> str:
     """`a` for `a.b[0].c()`."""
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
-    return node.id if isinstance(node, ast.Name) else ""
+    if isinstance(node, ast.Name):
+        return node.id
+    return ""
 
 
 def _named_by(code: Code, modules: dict[ast.Module, dict[str, Any]]) -> Iterator[Code]:

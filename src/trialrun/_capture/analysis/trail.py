@@ -196,7 +196,9 @@ class Trail:
         until = max((each.end_lineno or 0 for each in (*loops, *caller.innermost)), default=0)
         if self.ends_before_calls:
             until = caller.line - 1
-        self.follow(frames[1:], passed if calls else nodes, until)
+        if calls:
+            nodes = passed
+        self.follow(frames[1:], nodes, until)
 
     def mentions(self, node: ast.AST, place: Place) -> set[str]:
         """Note the flags that `node` names, and return the variables that it uses."""
@@ -239,7 +241,9 @@ class Trail:
         value = place.globals.get(name)
         if isinstance(value, ModuleType) or is_code(value):
             return bool(_HOLDERS.fullmatch(name))
-        fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+        fields = value
+        if not isinstance(value, dict):
+            fields = getattr(value, "__dict__", None)
         has_flag = isinstance(fields, Mapping) and any(word in fields for word in self._by_word)
         return has_flag or bool(_HOLDERS.fullmatch(name))
 

@@ -23,7 +23,10 @@ def _analyse(frames: list[FrameType], flags: tuple[str, ...]) -> set[str]:
     running: set[ast.AST] = set()
     for place in map(Place, frames):
         running.update(place.functions)
-        body = place.functions[-1].body if place.functions else place.tree.body
+        if place.functions:
+            body = place.functions[-1].body
+        else:
+            body = place.tree.body
         start += map(place.code, _reached(body, place.line))
     return flags_among(reach.words_in(reach.reached(start, running)), flags)
 

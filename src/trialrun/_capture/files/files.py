@@ -53,7 +53,9 @@ class FileRules(NamedTuple):
 
     def for_a_trial(self) -> FileRules:
         """There is no cap by default, since the next trial may overwrite the only other copy."""
-        return self._replace(limit=sys.maxsize) if self.limit is None else self
+        if self.limit is None:
+            return self._replace(limit=sys.maxsize)
+        return self
 
     def select(self, sizes: Mapping[str, int], left_out: dict[str, str]) -> list[str]:
         """The paths to record. The size cap takes small files first, and data folders last."""
@@ -255,7 +257,9 @@ def _skipper(rules: FileRules) -> Skip:
     excluded = Patterns(rules.exclude)
 
     def skip(path: str) -> str | None:
-        return _EXCLUDED if excluded.matches(path) else None
+        if excluded.matches(path):
+            return _EXCLUDED
+        return None
 
     return skip
 

@@ -41,7 +41,10 @@ def knows_flags() -> bool:
 
 def watch_native_files(patches: Patches) -> None:
     def hdf5(original: Any, file: Any, name: Any, mode: str = "r", *args: Any, **more: Any) -> Any:
-        flags = os.O_RDONLY if mode in ("r", "r+", "a") else os.O_WRONLY
+        if mode in ("r", "r+", "a"):
+            flags = os.O_RDONLY
+        else:
+            flags = os.O_WRONLY
         _on_open((name, mode, flags), is_store=mode == "a")
         return original(file, name, mode, *args, **more)
 

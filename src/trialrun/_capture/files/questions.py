@@ -33,7 +33,10 @@ class Questions:
 
         path, folder = read.path, os.path.dirname(read.path)
         tested = self.found.get(path)
-        guarded = absence.of_opening(self._flags()) if read.is_opened else None
+        if read.is_opened:
+            guarded = absence.of_opening(self._flags())
+        else:
+            guarded = None
         listed = self._listed.get(folder)
         series = self._listed.get(os.path.dirname(folder))  # as of `checkpoint-*/` folders
         asked_folder = self._tested_folder(folder)

@@ -68,7 +68,10 @@ class ReadWatcher:
     def __init__(self, run: RunState, tree: str = "", is_child: bool = False) -> None:
         """`tree` is the run's private folder, under which each file has its real path."""
         self._run, self._tree, self._is_child = run, tree, is_child
-        self._began = _start_of(run) if is_child else time.time_ns()
+        if is_child:
+            self._began = _start_of(run)
+        else:
+            self._began = time.time_ns()
         link = os.environ.get(ADDRESS)
         temporary = os.path.dirname(link) if link else run.dir  # it has the job's edited copies
         self._own = (f"{run.dir}/", f"{temporary}/")

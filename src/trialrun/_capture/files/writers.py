@@ -212,5 +212,8 @@ def _by_process(paths: list[str], pid: int) -> dict[str, Writer]:
     family = {pid, *(process.pid for process in holders.family(pid))}
     found = {}
     for path, writer in holders.writers_of(paths, pid).items():
-        found[path] = Writer.THIS_RUN if writer in family else Writer.ANOTHER
+        if writer in family:
+            found[path] = Writer.THIS_RUN
+        else:
+            found[path] = Writer.ANOTHER
     return found

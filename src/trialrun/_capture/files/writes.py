@@ -84,7 +84,10 @@ def watch_python(listener: Listener) -> None:
 
 def watch_savers(listener: Listener, patches: Patches) -> None:
     def save(original: Any, *args: Any, **kwargs: Any) -> Any:
-        path = args[1] if len(args) > 1 else kwargs.get("f", kwargs.get("filename"))
+        if len(args) > 1:
+            path = args[1]
+        else:
+            path = kwargs.get("f", kwargs.get("filename"))
         _tell(listener, path, Change.OVERWRITE)
         return original(*args, **kwargs)
 
@@ -95,7 +98,10 @@ def watch_savers(listener: Listener, patches: Patches) -> None:
         return original(file, name, mode, *args, **more)
 
     def save_model(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        path = args[0] if args else kwargs.get("fname", kwargs.get("filename"))
+        if args:
+            path = args[0]
+        else:
+            path = kwargs.get("fname", kwargs.get("filename"))
         _tell(listener, path, Change.OVERWRITE)
         return original(model, *args, **kwargs)
 

@@ -124,7 +124,9 @@ class FlagWatcher:
 
     def used_flags(self) -> set[str]:
         """Those that the script reads from the settings that it has been handed so far."""
-        return set(self._replaced.used) if self._replaced else set()
+        if self._replaced:
+            return set(self._replaced.used)
+        return set()
 
     def finish(self) -> None:
         self.check()
@@ -208,7 +210,10 @@ class FlagWatcher:
         is_schedule = site.in_loop and effect in (Effect.IN_FORMULA, Effect.USED)
         is_counter = site.in_loop and site.is_assignment and name not in resolver.inputs
         in_function = watch.is_updated and site.here is Usage.POSSIBLE
-        since = math.inf if is_exact or site.here is not Usage.POSSIBLE else self._looked
+        if is_exact or site.here is not Usage.POSSIBLE:
+            since = math.inf
+        else:
+            since = self._looked
         if is_schedule or is_counter or in_function or site.where in watch.sites - {""}:
             del self._watches[name]
         elif (effect is not Effect.NONE or site.was_shown) and self._has_trained(since, is_exact):

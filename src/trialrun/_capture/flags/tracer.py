@@ -69,7 +69,9 @@ class Tracer:
             for doubt, sight in self._open_in(caller):
                 if sight.callee == frame.f_code.co_name and caller.f_lineno in sight.lines:
                     self._look(doubt, sight, frame)
-        return self._on_line if _function_of(frame) in self._functions else None
+        if _function_of(frame) in self._functions:
+            return self._on_line
+        return None
 
     def _on_line(self, frame: FrameType, event: str, _: Any) -> Any:
         self._count(10)

@@ -42,7 +42,8 @@ class FoldLines:
         if regex(_RECALLED).search(text) or (is_within_epoch and fold == self.named):
             return mark
         planned = regex(_PLANNED).search(text)
-        self._on_mark(mark, int(planned[1]) if planned else None)
+        count = int(planned[1]) if planned else None
+        self._on_mark(mark, count)
         self.named = fold
         return mark
 

@@ -208,7 +208,9 @@ def _with_stand_ins(line: str, endings: Container[str], placed: bool) -> str:
 
 
 def _value(text: str) -> float:
-    return _STAND_INS[text] if text in _STAND_INS else read_number(text)
+    if text in _STAND_INS:
+        return _STAND_INS[text]
+    return read_number(text)
 
 
 def _has_meters(matches: list[re.Match[str]], line: str, counted: bool, places: Any) -> bool:

@@ -142,7 +142,10 @@ class SeriesNames:
 
     def _doubt(self, name: str, words: list[str], other: str) -> None:
         is_usable = words and not any("_" in word or word.isdigit() for word in words)
-        first = _full_name(name, words) if is_usable else f"{name}_1"
+        if is_usable:
+            first = _full_name(name, words)
+        else:
+            first = f"{name}_1"
         choices = self._choices.setdefault(name, [first])
         if other not in choices and len(choices) < _MOST_CHOICES:
             choices.append(other)

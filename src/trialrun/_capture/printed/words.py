@@ -51,7 +51,9 @@ def is_measured(name: str, value: float, followed: Container[str] = ()) -> bool:
 
 
 def read_number(text: str) -> float:
-    return int(text) if text.lstrip("+-").isdigit() and len(text) < 18 else float(text)
+    if text.lstrip("+-").isdigit() and len(text) < 18:
+        return int(text)
+    return float(text)
 
 
 def slug(text: str) -> str:
@@ -61,4 +63,6 @@ def slug(text: str) -> str:
 
 
 def plain_case(word: str) -> str:
-    return word.lower() if word.istitle() and len(word) > 2 else word
+    if word.istitle() and len(word) > 2:
+        return word.lower()
+    return word

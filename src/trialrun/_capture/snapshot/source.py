@@ -66,7 +66,9 @@ def read_source(
     unrecorded = [folder / ".env" for folder in root.parents if folder.is_relative_to(top)]
 
     def skip(folder: str) -> str | None:
-        return "git-ignored" if ignore.ignores(folder) else None
+        if ignore.ignores(folder):
+            return "git-ignored"
+        return None
 
     for path, found in walk(root, skip, left_out):
         name = found.name.lower()

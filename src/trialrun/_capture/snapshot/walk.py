@@ -53,7 +53,10 @@ def walk(
         if any(entry.name == MARKER for entry in entries):  # the runs are kept in the project's top
             entries = [entry for entry in entries if not belongs_in_root(entry.name)]
         spent[top] = spent.get(top, 0) + len(entries)
-        total += len(entries) if folder else len(entries) // 2  # save budget for subfolders
+        if folder:
+            total += len(entries)
+        else:
+            total += len(entries) // 2  # save budget for subfolders
         for entry in entries:
             with suppress(OSError):
                 if not entry.is_dir():
