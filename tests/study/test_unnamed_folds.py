@@ -114,6 +114,27 @@ def test_lines_with_seeds(lines, score):
     assert searched(lambda: print("\n".join(lines))).score == pytest.approx(score)
 
 
+@pytest.mark.parametrize("lines", ["Epoch {0}: shuffling with seed 10{0}", "Epoch {0}\nseed 10{0}"])
+def test_a_seed_for_each_epoch_names_no_fold(lines):
+    def script():
+        for epoch in range(4):
+            print(lines.format(epoch))
+            tr.log({"val_loss": 4 - epoch})
+
+    assert searched(script).score == 1
+
+
+def test_seeds_that_each_announce_two_epochs_are_folds():
+    def script():
+        for seed in (1, 2, 6):
+            print("seed", seed)
+            for epoch in (1, 2):
+                print("Epoch", epoch)
+                tr.log({"val_loss": seed / epoch})
+
+    assert searched(script).score == 1.5
+
+
 @pytest.mark.parametrize("train", [lambda: printed(CURVES[0]), lambda: print("val_loss: 0.5")])
 def test_seeds_that_are_trained_again_with_other_settings_are_refused(train):
     def script():

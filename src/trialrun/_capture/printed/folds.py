@@ -1,5 +1,6 @@
 """The marks that printed lines leave of a cross-validation's folds."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -55,9 +56,12 @@ class SeedLines:
         self._on_mark = on_mark
         self._last: int | None = None
         self._count = 0
+        self._seeded_epoch = math.nan  # the last that was announced before the latest seed
+        self._epochs: list[float] = []  # the last three announced, from the latest seed's on
 
     def follow(self, line: ParsedLine, text: str) -> tuple[ParsedLine, bool]:
         """Returns the line without its seed, and whether the seed has changed."""
+        self._note_epoch(line)
         if "eed" not in text and "EED" not in text:
             return line, False
         named = regex(_SEED).search(text)
@@ -68,9 +72,22 @@ class SeedLines:
         self._last = int(named[1])
         if before == self._last:
             return line, False
+        is_next_epoch = self._epochs == [self._seeded_epoch, self._seeded_epoch + 1]
+        self._epochs = self._epochs[-1:]
+        self._seeded_epoch = self._epochs[0] if self._epochs else math.nan
+        if is_next_epoch:  # one training, which seeds each of its epochs
+            return line, False
         self._count += 1
         self._on_mark(Mark(time.time(), FOLD, SEEDS, self._last, _place_of(line)), None)
         return line, before is not None
+
+    def _note_epoch(self, line: ParsedLine) -> None:
+        """Only of a line that announces an epoch. One with results may sum up a whole training."""
+        epoch = line.places.get("epoch")
+        if epoch is None or any(is_result(pair.name) for pair in line.pairs):
+            return
+        if self._epochs[-1:] != [epoch]:
+            self._epochs = [*self._epochs[-2:], epoch]
 
 
 def _place_of(line: ParsedLine) -> str:
