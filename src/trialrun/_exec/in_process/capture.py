@@ -37,32 +37,39 @@ class Capture:
 
     def __init__(self, run: RunState, job: Job, patterns: Patterns, files: FileRules) -> None:
         self.run, self.attempt = run, job.attempt
-        self._files, self._began = files.for_a_trial(), time.time_ns()
+        self._files = files.for_a_trial()
+        self._began = time.time_ns()
         self.was_alone = True  # no other run has been open in this process meanwhile
         self._folder = absolute_path(".")
         is_early = job.client.objective is not None and job.client.number <= _FIRST_TRIALS
         self._must_look = is_early or self._folder in _with_unseen_writes
         if self._must_look:
             self._began = file_system_now(job.attempt.dir)
-        self._console, self._reads = ConsoleLog(job.attempt), ReadWatcher(run)
-        self._lines, self._reports = PrintedLines(job.client.followed), list[Report]()
-        self._thread, self._lock = threading.get_ident(), threading.RLock()
+        self._console = ConsoleLog(job.attempt)
+        self._reads = ReadWatcher(run)
+        self._lines = PrintedLines(job.client.followed)
+        self._reports: list[Report] = []  # printed, and not yet passed to the search
+        self._thread = threading.get_ident()
+        self._lock = threading.RLock()
         self._monitor = SystemMonitor(job.attempt, os.getpid)
         self.parts = FailedParts(None, is_command=False)
         self._job, self._patterns = job, patterns
         self._observed: ObservedMetrics | None = None  # until a trial prints
         self._early: Report | None = None  # the objective's last report before then
-        run.printed_fold, run.on_report = self._printed_fold, self._check
+        run.printed_fold = self._printed_fold
+        run.on_report = self._check
 
     def write(self, text: str) -> None:
         """Raises `Pruned` as `log` does."""
-        self._console.write(data := text.encode(errors="backslashreplace"))
+        data = text.encode(errors="backslashreplace")
+        self._console.write(data)
         if self.run.objective is not None and self.run.pid == os.getpid():
             self.run.before_report(text)
             with self._lock, self.attempt.log.guard("printed metrics", "printed"):
-                self._observed = self._observed or self._observe()
+                if self._observed is None:
+                    self._observed = self._observe()
                 self._observed.printed.feed(self._lines.feed(data))
-            if threading.get_ident() == self._thread and self._is_stopped():
+            if threading.get_ident() == self._thread and self._send_reports():
                 raise Pruned(self.run.pruned)
 
     def close(self) -> None:
@@ -77,15 +84,18 @@ class Capture:
                 self._observed.printed.feed(self._lines.close())
                 self._observed.printed.close()
                 pruned = self.run.pruned
-                self._is_stopped()
-                self.run.pruned = pruned  # it has ended by itself
+                self._send_reports()
+                self.run.pruned = pruned  # it has ended by itself, so a stop comes too late
         self._console.close()
 
     def _keep_files(self) -> None:
         if self._folder is None or self.attempt.log.is_superseded():
             return
-        folder, made = Path(self._folder), self._reads.writes.files
-        written = outputs_among(made.values(), folder) if made else []
+        folder = Path(self._folder)
+        made = self._reads.writes.files
+        written = []
+        if made:
+            written = outputs_among(made.values(), folder)
         is_long = time.time_ns() - self._began > SEARCHED_AFTER_NS
         if self.was_alone and (is_long or self._must_look):
             changed = changed_outside(self._job, folder, self._began)
@@ -103,7 +113,9 @@ class Capture:
         return observed
 
     def _printed_fold(self) -> Fold:
-        return self._observed.printed.folds.named if self._observed else None
+        if self._observed is None:
+            return None
+        return self._observed.printed.folds.named
 
     def _check(self, report: Report) -> None:
         self.parts.note_result()
@@ -112,10 +124,12 @@ class Capture:
         elif report.metric == self.run.objective:
             self._early = report
 
-    def _is_stopped(self) -> bool:
+    def _send_reports(self) -> bool:
+        """Returns whether the search has pruned the trial at one of them."""
         while self._observed and self._reports and self.run.pruned is None:
             self.parts.note_result()
-            self._observed.check(report := self._reports.pop(0))
+            report = self._reports.pop(0)
+            self._observed.check(report)
             self.run.pruned = self.run.client.report(report).reason_to_stop
             if self.run.pruned is not None:
                 return True

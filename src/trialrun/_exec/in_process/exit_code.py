@@ -27,10 +27,9 @@ class ExitWatcher:
                 self._main = frame
             frame = frame.f_back
         main = sys.modules.get("__main__")
-        for name in [
-            name for name, each in getattr(main, "__dict__", {}).items() if each is sys.exit
-        ]:
-            patches.wrap(main, name, exit)  # after `from sys import exit`
+        for name, value in list(getattr(main, "__dict__", {}).items()):
+            if value is sys.exit:  # after `from sys import exit`
+                patches.wrap(main, name, exit)
         patches.wrap(sys, "exit", exit)
 
     def has_raised(self) -> bool:
@@ -39,7 +38,8 @@ class ExitWatcher:
 
         if self._main is None or hasattr(sys, "ps1"):
             return False
-        return not opname[self._main.f_code.co_code[self._main.f_lasti]].startswith("RETURN")
+        last_instruction = opname[self._main.f_code.co_code[self._main.f_lasti]]
+        return not last_instruction.startswith("RETURN")
 
     def on_flush(self) -> None:
         """Python flushes the streams as the script ends, while it still holds the exception."""
@@ -49,4 +49,5 @@ class ExitWatcher:
         if self.has_raised():
             alive = [each for each in gc.get_objects() if issubclass(type(each), SystemExit)]
             alive = [each for each in alive if each is not self.raised]
-            self.raised = SystemExit(alive[-1].code) if alive else self.raised
+            if alive:
+                self.raised = SystemExit(alive[-1].code)

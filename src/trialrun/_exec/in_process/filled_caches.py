@@ -49,7 +49,9 @@ class FilledCaches:
 
     def renew(self, run: RunState, function: Callable[..., Any] | None = None) -> None:
         """Before a trial. With no `function`, its code is the loop around the call of `ask`."""
-        frame = None if function else next(filter(stack.is_the_users, stack.callers()), None)
+        frame = None
+        if function is None:
+            frame = next(filter(stack.is_the_users, stack.callers()), None)
         refusal = None
         with logger.guard("the caches in memory", run.log):
             plan = self._plan_for(function, frame)
@@ -70,8 +72,10 @@ class FilledCaches:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             self._plans[key] = function, None  # in case the source cannot be followed
-            top = call_of(function) if function else _loop_around(frame)
-            plan = _RenewalPlan(top, frame) if top else None
+            top = _loop_around(frame) if function is None else call_of(function)
+            if top is None:
+                return None
+            plan = _RenewalPlan(top, frame)
             self._plans[key] = function, plan
         return plan
 
@@ -79,7 +83,8 @@ class FilledCaches:
         """Returns why the trial cannot run, if it cannot."""
         self._varied.update(run.client.varied_flags(), run.client.searched)
         flags = tuple({**self._flags, **dict.fromkeys((*plan.source.declared, *self._varied))})
-        if searched := sorted(self._varied & plan.behind_rows(flags)):
+        searched = sorted(self._varied & plan.behind_rows(flags))
+        if searched:
             return (
                 f"the code stores a row that is made from {some(searched)} only if its database "
                 "has none, so a trial would use what other flags made. Put their values in the "
@@ -87,12 +92,14 @@ class FilledCaches:
             )
         for memo in plan.source.memos:
             spot = plan.spot_of(memo)
-            behind = plan.flags_behind(memo, flags) if spot else set()
+            if spot is None:
+                continue
+            behind = plan.flags_behind(memo, flags)
             searched = sorted(n for n in behind if n in self._varied or is_computed_name(n))
             place = memo.call.file, memo.line
-            if spot is None or not behind or (place in self._emptied and not searched):
+            if not behind or (place in self._emptied and not searched):
                 continue
-            named = some(["flags" if is_computed_name(n) else n for n in searched or behind])
+            named = some([_shown(name) for name in searched or behind])
             if not is_the_only_trial(run):
                 if not searched and self._flags:
                     continue
@@ -158,6 +165,12 @@ def empty_after_import(function: Any, caches: Collection[MemoId]) -> None:
                 plan.empty(memo, spot)
 
 
+def _shown(flag: str) -> str:
+    if is_computed_name(flag):
+        return "flags"
+    return flag
+
+
 def _doubt(memo: Memo, flags: str) -> str:
     return (
         f"{memo.name} is full, and a call before the search may have filled it from {flags}, so "
@@ -170,7 +183,8 @@ class _RenewalPlan:
     """What the source says of the caches, for the objects that are there now."""
 
     def __init__(self, top: Call, frame: FrameType | None) -> None:
-        self.top, top.frame = top, frame
+        self.top = top
+        top.frame = frame  # only while it is needed, as it keeps the caller's variables alive
         self.source = TrialSource(top)
         self._queries = querying(self.source.calls)
         self.has_work = bool(self.source.memos) or bool(self._queries)
@@ -220,14 +234,16 @@ class _RenewalPlan:
                 each.set(memo.empty)
             elif isinstance(value, list | dict | set) and not memo.is_assigned:
                 value.clear()
+            elif type(value) in _PLAIN:
+                each.set(type(value)())
             else:
-                each.set(type(value)() if type(value) in _PLAIN else [])
+                each.set([])
         if not is_sole:
             self._before.append((spot, set(map(_mark, _full(spot)))))
         return bool(stale)
 
     def is_in_doubt(self, memo: Memo, spot: Spot) -> bool:
-        """For what is left once it has been emptied."""
+        """Once it has been emptied: whether a call before the search may have left the rest."""
         if memo.slot is None or memo.empty is True or spot.key is ANY_KEY or not _full(spot):
             return False
         return bool(self._once((id(memo),), lambda: self.source.may_have_run(memo)))
@@ -238,7 +254,8 @@ class _RenewalPlan:
             _filled.update(set(map(_mark, _full(spot))) - before)
         for memo in self._unfilled:  # a new object that stays may have caches of its own
             kinds = (type(each.get()) for each in _full(self.spot_of(memo)))
-            self.is_outdated |= any(not steps.is_library(kind.__module__) for kind in kinds)
+            if any(not steps.is_library(kind.__module__) for kind in kinds):
+                self.is_outdated = True
 
     def _once(self, key: Any, find: Callable[[], Any]) -> Any:
         if key not in self._known:
@@ -255,16 +272,21 @@ def _loop_around(frame: FrameType | None) -> Call | None:
         return None
     loops = [each for each in place.around if isinstance(each, ast.For | ast.While)]
     blocks = [each for each in place.around if isinstance(each, ast.With)]
-    node = [*loops[-1:], *blocks[-1:], place.scope][0]
+    node: ast.AST = place.scope
+    if loops:
+        node = loops[-1]
+    elif blocks:
+        node = blocks[-1]
     return Call(place.code(node), frame.f_code.co_filename, None)
 
 
 def _full(spot: Spot | None) -> list[Spot]:
     if spot is None:
         return []
-    spots = [Spot(spot.owner, key) for key in spot.owner] if spot.key is ANY_KEY else [spot]
-    values = ((each, each.get()) for each in spots)
-    return [each for each, value in values if _is_full(value)]
+    spots = [spot]
+    if spot.key is ANY_KEY:
+        spots = [Spot(spot.owner, key) for key in spot.owner]
+    return [each for each in spots if _is_full(each.get())]
 
 
 def _is_full(value: Any) -> bool:
@@ -276,4 +298,5 @@ def _is_full(value: Any) -> bool:
 def _mark(spot: Spot) -> tuple[int, Any, Any]:
     """By ids, so that the program can still free the value. A text may be a new object."""
     value = spot.get()
-    return id(spot.owner), spot.key, value if isinstance(value, str) else id(value)
+    identity = value if isinstance(value, str) else id(value)
+    return id(spot.owner), spot.key, identity

@@ -45,7 +45,9 @@ def open_run(
     files: FileRules | None = None,
 ) -> RunState:
     """Open an active run. `settle` gets its outcome, and returns whether to suppress the error."""
-    attempt, opener, was_stopped = job.attempt, threading.current_thread(), False
+    attempt = job.attempt
+    opener = threading.current_thread()
+    was_stopped = False
 
     def ending(error: BaseException | None, score: Any) -> bool:
         with _lock:
@@ -65,8 +67,9 @@ def open_run(
         outcome = capture.parts.vetted(run.outcome(error, score))
         if not was_stopped:
             return settle(outcome)
+        suppresses = settle(outcome.unless_stopped(attempt))
         is_trial = job.client.objective is not None  # whose study goes on
-        return settle(outcome.unless_stopped(attempt)) or is_trial
+        return suppresses or is_trial
 
     def stop() -> None:
         nonlocal was_stopped
@@ -88,8 +91,9 @@ def open_run(
         elif not _open:
             _exit.watch(_run_patches)
         _open[run] = Capture(run, job, patterns or {}, files or FileRules())
-        for capture in _open.values() if len(_open) > 1 else ():
-            capture.was_alone = False
+        if len(_open) > 1:
+            for capture in _open.values():
+                capture.was_alone = False
         archive_further_tasks(run, _run_patches)
         open_runs.push(run)
         attempt.on_stop = stop
@@ -100,7 +104,8 @@ def _interrupt(thread: threading.Thread) -> None:
     """As Ctrl-C does. A signal also ends a wait, and reaches the handlers of training loops."""
     has_handler = callable(signal.getsignal(signal.SIGINT)) and hasattr(signal, "pthread_kill")
     if thread is threading.main_thread() and has_handler and thread.ident:
-        return signal.pthread_kill(thread.ident, signal.SIGINT)
+        signal.pthread_kill(thread.ident, signal.SIGINT)
+        return
     import ctypes
 
     ident, error = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(KeyboardInterrupt)
@@ -203,16 +208,15 @@ class _RecordedStream(StreamProxy):
 
 
 def _record_text(text: str) -> None:
-    if (entry := _open.get(active.current())) and not isinstance(text, WarningText):  # type: ignore[arg-type]
-        entry.write(text)
+    capture = _open.get(active.current())  # type: ignore[arg-type]
+    if capture is not None and not isinstance(text, WarningText):
+        capture.write(text)
 
 
 def _terminated(number: int, frame: Any) -> None:
     """Mark the open runs as interrupted, and then let the signal kill the process."""
-    if (
-        signal.getsignal(number) is not _terminated
-    ):  # a framework has called it, and stops by itself
-        return
+    if signal.getsignal(number) is not _terminated:
+        return  # a framework's own handler has called this one, and stops the run by itself
     for capture in list(_open.values()):
         end_attempt(capture.attempt, Outcome(Ending.INTERRUPTED, reason="SIGTERM"))
     signal.signal(number, signal.SIG_DFL)
@@ -222,7 +226,9 @@ def _terminated(number: int, frame: Any) -> None:
 @atexit.register
 def _end_open_runs() -> None:
     """At exit, end each unfinished run with the program's uncaught exception, if any."""
-    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    error = getattr(sys, "last_value", None)
+    if hasattr(sys, "ps1"):  # at a prompt, the last error has not ended the program
+        error = None
     for run, capture in reversed(list(_open.items())):
         if error is None and _exit.has_raised():
             error = _exit.raised

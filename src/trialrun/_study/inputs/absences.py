@@ -37,31 +37,39 @@ class Absences:
 
     def entries_for(self, kinds: Mapping[str, str], start: float) -> dict[str, Input]:
         """What is new in the `kinds` of the paths that a trial sought, which began at `start`."""
-        entries, new = self._ledger.entries, dict[str, Input]()
-        room = _MOST_ENTRIES - sum(key.startswith("?") for key in entries) if kinds else 0
+        new: dict[str, Input] = {}
+        if not kinds:
+            return new
+        entries = self._ledger.entries
+        room = _MOST_ENTRIES - sum(key.startswith("?") for key in entries)
+        room_for_outputs = room - _MOST_ENTRIES / 2
         for path, kind in kinds.items():
-            keys = [prefix + self._ledger.key_of(path) for prefix in (_MISSING, _PATTERN)]
-            key = next(filter(entries.__contains__, keys), None)
-            if kind == sought.MADE:
-                is_news = not entries[key].ignored if key else len(new) < room - _MOST_ENTRIES / 2
-                if is_news:
-                    new[key or keys[0]] = Input(path, ignored=True)
-            elif key is None and len(new) < room:
-                key = keys[1] if kind == sought.PATTERN else keys[0]
-                new[key] = self._first_entry(key, path, start)
+            name = self._ledger.key_of(path)
+            known = [key for key in (_MISSING + name, _PATTERN + name) if key in entries]
+            if known:
+                if kind == sought.MADE and not entries[known[0]].ignored:
+                    new[known[0]] = Input(path, ignored=True)
+            elif kind == sought.MADE:
+                if len(new) < room_for_outputs:
+                    new[_MISSING + name] = Input(path, ignored=True)
+            elif len(new) < room:
+                prefix = _PATTERN if kind == sought.PATTERN else _MISSING
+                new[prefix + name] = self._first_entry(prefix + name, path, start)
         return new
 
     def look(self, with_patterns: bool) -> dict[str, Input]:
         """Set `appeared`. Returns the entries at which the trials turn out to write."""
-        self.appeared, updates = {}, {}
+        self.appeared = {}
+        updates = {}
         for key, entry in self._ledger.entries.items():
             is_due = key.startswith(_MISSING) or (with_patterns and key.startswith(_PATTERN))
             if entry.ignored or not is_due:
                 continue
             known = set(entry.digests)
             there = self._found(key, self._place(key))
-            new = [p for p in there if self._digest(p) not in known and not self._work.is_hidden(p)]
-            own = list(filter(self._is_own, new))
+            unknown = (path for path in there if self._digest(path) not in known)
+            new = [path for path in unknown if not self._work.is_hidden(path)]
+            own = [path for path in new if self._is_own(path)]
             if own:
                 updates[key] = self._with(entry, own)
             if len(own) < len(new):
@@ -72,7 +80,7 @@ class Absences:
         return self._with(self._ledger.entries[key], self.appeared[key])
 
     def _first_entry(self, key: str, path: str, start: float) -> Input:
-        """What was there before the trial, it has seen, or was not meant to."""
+        """What was there before the trial is no change: it saw that, or was not meant to."""
         there = self._found(key, path)
         if len(there) > _MOST_MATCHES:
             return Input(path, ignored=True)
@@ -92,9 +100,11 @@ class Absences:
         return os.path.join(self._ledger.project, relative)
 
     def _found(self, key: str, path: str) -> list[str]:
-        if key.startswith(_MISSING):
-            return [path] if os.path.exists(path) else []
-        return matches_of(path, self._runs)
+        if not key.startswith(_MISSING):
+            return matches_of(path, self._runs)
+        if os.path.exists(path):
+            return [path]
+        return []
 
 
 def matches_of(pattern: str, runs: str) -> list[str]:

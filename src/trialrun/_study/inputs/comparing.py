@@ -65,7 +65,9 @@ class TrialWrites:
         """Whether it appeared while trials ran. An unpacked file has an old time of writing."""
         with suppress(OSError):
             stat = os.stat(place_of(path))
-            moment = stat.st_mtime if is_first_trial else max(stat.st_mtime, stat.st_ctime)
+            moment = stat.st_mtime
+            if not is_first_trial:
+                moment = max(moment, stat.st_ctime)
             if moment >= self._began:
                 return moment >= self._opened or any(self._running_at(moment))
         return False
@@ -102,15 +104,7 @@ class TrialWrites:
             end = run.get("end") or run.get("last_event", 0)
             if entry.state is State.RUNNING and not run.get("end"):
                 end = moment
-            spans = [
-                run.get("start", 0),
-                *(t for pause in run.get("pauses", ()) for t in pause),
-                end,
-            ]
-            if any(
-                a - _CLOCK_SLACK <= moment <= b
-                for a, b in zip(spans[::2], spans[1::2], strict=True)
-            ):
+            if _was_running(run, end, moment):
                 yield run
 
 
@@ -125,7 +119,19 @@ def _last_change(path: str, stat: os.stat_result) -> float:
 
 
 def _summary(run: Path) -> dict[str, Any]:
-    return summarise(run) if layout.is_run(run) else {}
+    if not layout.is_run(run):
+        return {}
+    return summarise(run)
+
+
+def _was_running(run: dict[str, Any], end: float, moment: float) -> bool:
+    """Whether the `moment` lies between the run's start and its `end`, and in no pause."""
+    start = run.get("start", 0)
+    for paused, resumed in run.get("pauses", ()):
+        if start - _CLOCK_SLACK <= moment <= paused:
+            return True
+        start = resumed
+    return bool(start - _CLOCK_SLACK <= moment <= end)
 
 
 def _is_being_written(path: str) -> bool:

@@ -26,8 +26,10 @@ def is_group(path: str) -> bool:
 
 
 def place_of(path: str) -> str:
-    """The file or folder that must exist for the input to."""
-    return os.path.dirname(path) if is_group(path) else path.rstrip("/")
+    """The file or folder without which the input is gone."""
+    if is_group(path):
+        return os.path.dirname(path)
+    return path.rstrip("/")
 
 
 def digest_of(data: bytes) -> str:
@@ -50,9 +52,11 @@ class Contents:
         with suppress(OSError, ValueError):
             if is_group(path):
                 stats = [(name, os.stat(name)) for name in members(path)]
+                if not stats:
+                    return None
                 listed = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
                 size = sum(stat.st_size + _OPEN_BYTES for _, stat in stats)
-                return [size, zlib.crc32(ascii(listed).encode())] if stats else None
+                return [size, zlib.crc32(ascii(listed).encode())]
             stat = os.stat(path)
             if path.endswith("/"):
                 return [0, stat.st_mtime_ns]
@@ -73,8 +77,9 @@ class Contents:
         with suppress(OSError):
             if path.endswith("/"):
                 names = sorted(filter(_is_data, os.listdir(path)))
-                wanted = [name for name in names if name.endswith(tuple(suffixes) or "")]
-                yield digest_of(os.fsencode("/".join(wanted)))
+                if suffixes:
+                    names = [name for name in names if name.endswith(tuple(suffixes))]
+                yield digest_of(os.fsencode("/".join(names)))
             elif is_group(path):
                 top = len(place_of(path))
                 parts = [(name[top:], _file_digest(name)) for name in members(path)]
@@ -93,7 +98,9 @@ class Contents:
         if is_dotenv(path):  # it is not among the source
             return self._secrets.mask(data, "text")[0]
         original, masked = self._masked.get(path, (None, b""))
-        return masked if data == original else data
+        if data == original:
+            return masked
+        return data
 
 
 def text_digests(path: str, data: bytes) -> Iterator[str]:
@@ -102,7 +109,7 @@ def text_digests(path: str, data: bytes) -> Iterator[str]:
 
 
 def members(group: str) -> list[str]:
-    """The files that it stands for, in order. None if there are too many."""
+    """The files that it stands for, in order. Empty if there are too many."""
     folder, pattern = os.path.split(group)
     found = list(islice(_files_in(folder, pattern == "**"), MOST_IN_GROUP + 1))
     if len(found) > MOST_IN_GROUP:

@@ -22,7 +22,8 @@ def inputs_in_record(
     """Source has digests. Of other files a record has only the size and the time."""
     found: dict[str, Input] = {}
     with suppress(OSError, ValueError, TypeError):
-        header, source = layout.read_document(run / layout.HEADER), run / layout.SOURCE
+        header = layout.read_document(run / layout.HEADER)
+        source = run / layout.SOURCE
         then = os.path.realpath(header.get("project") or project)
         read = {path: each for path, each in files_read(run).items() if not path.endswith("/")}
         if header.get("entry"):
@@ -32,12 +33,12 @@ def inputs_in_record(
         if program.statements and "function" in header and header.get("script"):
             file = source / header["script"]
             if file.is_file() and not _holds(file.read_bytes(), program.statements):
-                found[f"<{next(iter(program.digests))}>"] = Input(digests=("unknown",))
+                label, *_ = program.digests  # the first is of the function's code
+                found[f"<{label}>"] = Input(digests=("unknown",))
         for path, stamp in read.items():
             key = key_in(then, path)
-            if is_private(os.path.basename(path)) or (
-                key == header.get("script") and "function" in header
-            ):
+            holds_the_function = "function" in header and key == header.get("script")
+            if holds_the_function or is_private(os.path.basename(path)):
                 continue
             is_made = stamp[1] >= began * 1e9
             if not key.startswith("../") and (source / key).is_file():

@@ -79,26 +79,33 @@ class InputFinder:
             is_source = bool(suffixes) and set(suffixes) <= {*CODE, *CONFIG} - {".json"}
             if not (is_source or self._is_general(folder[:-1]) or _holds_any(folder, written)):
                 found[folder] = suffixes
-        restored = written if fields.get("attempt", 1) > 1 else ()  # from its earlier attempt
-        kept = (path for path in found if path not in restored and not is_exempt(path))
-        return {p: found[p] for p in kept if not (p in written and self._is_added_to(p, run))}
+        is_later_attempt = fields.get("attempt", 1) > 1  # it began with what it had written
+        inputs = {}
+        for path, suffixes in found.items():
+            is_output = path in written and (is_later_attempt or self._is_added_to(path, run))
+            if not (is_output or is_exempt(path)):
+                inputs[path] = suffixes
+        return inputs
 
     def _is_added_to(self, path: str, run: Path) -> bool:
         """Whether it is a table of results, which the trial wrote back with further rows."""
         if not is_bookkeeping(f"{os.path.splitext(path)[0]}.csv"):  # so not as a file of settings
             return False
-        outputs, row = Outputs(run), b"," if path.endswith(".json") else b"\n"
+        outputs = Outputs(run)
+        separator = b"," if path.endswith(".json") else b"\n"
         for name, (place, _, _) in outputs.files.items():
             if os.path.normpath(os.path.join(self._bases[0], place)) == path:
                 with suppress(OSError):
                     before, after = Path(path).read_bytes(), (outputs.top / name).read_bytes()
-                    return after.count(row) > before.count(row)
+                    return after.count(separator) > before.count(separator)
         return False
 
     def sought(self, fields: Mapping[str, Any], run: Path) -> dict[str, str]:
         """Where the trial looked for files, as its record and the code that `find` met tell."""
-        tested, self._tested = self._tested, []
-        kinds = {path: sought.PATTERN if "*" in path else sought.MISSING for path in tested}
+        kinds = {}
+        for path in self._tested:
+            kinds[path] = sought.PATTERN if "*" in path else sought.MISSING
+        self._tested = []
         for path, kind in (fields.get("sought") or {}).items():
             if kind != sought.LISTED:
                 kinds[path] = kind
@@ -106,12 +113,13 @@ class InputFinder:
             suffixes = (each for each in self._suffixes_read(path) if each in (*DATA, ".json"))
             kinds |= {f"{path}/*{suffix}": sought.PATTERN for suffix in suffixes}
         kinds = {path: kind for path, kind in kinds.items() if path not in self._sought}
-        written = self.written(fields, run) if kinds else set()
+        if not kinds:
+            return {}
+        written = self.written(fields, run)
         for path, kind in kinds.items():
             if kind == sought.PATTERN:
-                is_output = any(fnmatchcase(each, path.replace("**/", "")) for each in written)
                 inputs = (each for each in fields.get("read", ()) if each not in written)
-                is_output &= not any(fnmatchcase(each, path.replace("**/", "")) for each in inputs)
+                is_output = _matches_any(path, written) and not _matches_any(path, inputs)
             else:
                 may_be_the_users = os.path.exists(path) and not self.may_write_unseen(path)
                 is_output = _holds_any(path, written) and not may_be_the_users
@@ -142,16 +150,16 @@ class InputFinder:
     def _sampled(self, files: list[str]) -> Iterator[str]:
         """The groups of which these files are only the sample that a record lists."""
         counts = Counter(map(os.path.dirname, self._seen))
-        for folder, suffix in {
-            (os.path.dirname(each), os.path.splitext(each)[1]) for each in files
-        }:
+        kinds = {(os.path.dirname(each), os.path.splitext(each)[1]) for each in files}
+        for folder, suffix in kinds:
             if counts[folder] >= MOST_IN_FOLDER and suffix and suffix.lower() not in CODE:
                 yield f"{folder}/*{suffix}"
         media = [path for path in files if path.lower().endswith(_MEDIA)]
         if len(media) >= FEW_OF_A_KIND:  # all that is recorded of a data loader's process
             for folder in dict.fromkeys(map(os.path.dirname, media)):
-                is_class = f"{os.path.dirname(folder)}/" in self._seen  # its parent was listed
-                top = os.path.dirname(folder) if is_class else folder
+                top = folder
+                if f"{os.path.dirname(folder)}/" in self._seen:  # so it is one class of many
+                    top = os.path.dirname(folder)
                 if not self._is_general(top):
                     yield f"{top}/**"
 
@@ -171,10 +179,13 @@ class InputFinder:
         """What the `values` and the code among `files` name, and so on through further code."""
         given = self._paths(values)
         yield from filter(os.path.isfile, given)
-        queue, folders = [*files, *given], list(filter(os.path.isdir, given))
-        in_code = [] if self._scanned else self._paths(self._program.texts)
+        queue = [*files, *given]
+        folders = [path for path in given if os.path.isdir(path)]
+        in_code = []
+        if not self._scanned:
+            in_code = self._paths(self._program.texts)
         yield from filter(os.path.isfile, in_code)  # it may have been read before the search
-        self._scanned.add("")
+        self._scanned.add("")  # it stands for the program's own texts
         while queue:
             code = queue.pop()
             if code in self._scanned or not code.lower().endswith(CODE) or not os.path.isfile(code):
@@ -191,7 +202,9 @@ class InputFinder:
                 elif not is_python or self._may_be_read(path):
                     queue.append(path)
                     yield path
-        for folder in (*folders, *filter(os.path.isdir, in_code)) if self._reads_unseen else ():
+        if not self._reads_unseen:
+            return
+        for folder in (*folders, *filter(os.path.isdir, in_code)):
             if not any(path.startswith(f"{folder}/") for path in (*self._seen, *self._found)):
                 yield f"{folder}/**"
 
@@ -260,9 +273,16 @@ class InputFinder:
 def texts_among(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from texts_among(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for each in value:
             yield from texts_among(each)
+
+
+def _matches_any(pattern: str, paths: Iterable[str]) -> bool:
+    pattern = pattern.replace("**/", "")  # here, a single star matches slashes too
+    return any(fnmatchcase(path, pattern) for path in paths)
 
 
 def _holds_any(path: str, written: set[str]) -> bool:

@@ -31,14 +31,16 @@ class InputLedger:
 
     def sync(self) -> list[str]:
         """Read what other commands have added, and return its keys."""
-        keys = []
-        while (document := self._folder.inputs(self.documents + 1)) is not None:
+        keys: list[str] = []
+        while True:
+            document = self._folder.inputs(self.documents + 1)
+            if document is None:
+                return keys
             self.documents += 1
             with suppress(TypeError, AttributeError):
                 for key, fields in document.get("inputs", {}).items():
                     self.entries[key] = _read_entry(fields)
                     keys.append(key)
-        return keys
 
     def add(self, entries: Mapping[str, Input]) -> bool:
         """False if another command has added some since the last `sync`."""
@@ -57,15 +59,22 @@ class InputLedger:
 
     def locate(self, key: str) -> str:
         """Its path now: beside the project, wherever that is, or else where it was first seen."""
-        beside = os.path.normpath(f"{self.project}/{key}") + ("/" if key.endswith("/") else "")
+        beside = os.path.normpath(f"{self.project}/{key}")
+        if key.endswith("/"):
+            beside += "/"
         first = self.entries[key].path
         if beside == first or os.path.exists(place_of(beside)):
             return beside
-        return first if os.path.exists(place_of(first)) else beside
+        if os.path.exists(place_of(first)):
+            return first
+        return beside
 
 
 def key_in(project: str, path: str) -> str:
-    return os.path.relpath(path, project) + ("/" if path.endswith("/") else "")
+    key = os.path.relpath(path, project)
+    if path.endswith("/"):
+        key += "/"
+    return key
 
 
 def _read_entry(fields: dict[str, Any]) -> Input:

@@ -19,7 +19,9 @@ def meaning_of(name: str, data: bytes) -> bytes:
     name = name.lower()
     if name.endswith(".py"):
         tree = parse_code(data)
-        return data if tree is None else code_text(strip(tree))
+        if tree is None:
+            return data
+        return code_text(strip(tree))
     if name.endswith((".json", ".ipynb")):
         with suppress(ValueError, KeyError, TypeError, RecursionError):
             document = json.loads(data)

@@ -18,14 +18,18 @@ _TESTED_IN_TEXT = re.compile(
 def tested_in(tree: ast.AST, values: Mapping[str, Any]) -> Iterator[str]:
     """The paths and patterns that Python code tests for, or passes to a call under `try`."""
     known = dict(values)
-    for node in getattr(tree, "body", ()) if isinstance(tree, ast.Module) else ():
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            known[node.targets[0].id] = _path_of(node.value, known)
+    if isinstance(tree, ast.Module):
+        for statement in tree.body:
+            if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
+                known[statement.targets[0].id] = _path_of(statement.value, known)
     for node in ast.walk(tree):
         paths = []
         if isinstance(node, ast.Call) and _name_of(node) in _TESTS:
             owner = _path_of(getattr(node.func, "value", None), known)
-            paths = [_joined([owner or ".", *(_path_of(each, known) for each in node.args[:1])])]
+            parts = [owner or "."]
+            if node.args:
+                parts.append(_path_of(node.args[0], known))
+            paths = [_joined(parts)]
         elif isinstance(node, ast.Try) and _catches(node, "FileNotFound|OSError|IOError|Exception"):
             calls = (n for each in node.body for n in ast.walk(each) if isinstance(n, ast.Call))
             readers = (call for call in calls if re.search("open|read|load", _name_of(call)))
@@ -62,11 +66,15 @@ def _path_of(node: ast.AST | None, values: Mapping[str, Any]) -> str:
         value = node.value
     elif isinstance(node, ast.Name):
         value = values.get(node.id)
-    return str(value) if isinstance(value, str | PurePath) else ""
+    if isinstance(value, str | PurePath):
+        return str(value)
+    return ""
 
 
 def _joined(parts: list[str]) -> str:
-    return str(PurePath(*parts)) if all(parts) else ""
+    if not all(parts):
+        return ""
+    return str(PurePath(*parts))
 
 
 def _name_of(call: ast.Call) -> str:

@@ -90,8 +90,8 @@ def slice_of_given(part: Slice, function: Any, to: str, keyword: str) -> Slice:
     part.end_at(part.line)
     for call in part.calls(to):
         given = [*call.args, *(each.value for each in call.keywords if each.arg == keyword)]
-        for expression in given[:1]:
-            part.add_given(expression)
+        if given:
+            part.add_given(given[0])
     part.add_object(function)
     return part
 
@@ -99,8 +99,10 @@ def slice_of_given(part: Slice, function: Any, to: str, keyword: str) -> Slice:
 def of_ask_blocks(secrets: Secrets) -> TrialProgram:
     """The bodies of the calling file's `with study.ask()` blocks."""
     part = Slice()
-    blocks = [node for node in ast.walk(part.tree) if isinstance(node, ast.With)]
-    blocks = [node for node in blocks if any(called(i.context_expr) == "ask" for i in node.items)]
+    blocks = []
+    for node in ast.walk(part.tree):
+        if isinstance(node, ast.With) and "ask" in (called(i.context_expr) for i in node.items):
+            blocks.append(node)
     part.end_at(max((each.end_lineno or 0 for each in blocks), default=part.line))
     for block in blocks:
         for statement in block.body:
@@ -113,9 +115,12 @@ def of_ask_blocks(secrets: Secrets) -> TrialProgram:
 def of_slice(part: Slice, label: str, secrets: Secrets, ways_on: str = "") -> TrialProgram:
     kept, files = part.kept(), sorted(part.files())
     code = b"\n".join(map(code_text, kept))
-    digests = {label: digest_of(secrets.mask(code, "code")[0])} if kept else {}
+    digests = {}
+    if kept:
+        digests[label] = digest_of(secrets.mask(code, "code")[0])
     texts = [text for node in kept for text in texts_in(node)]
-    for name, value in part.arguments(b"\n".join([code, *_contents(files)]).decode("latin-1")):
+    with_modules = b"\n".join([code, *_contents(files)]).decode("latin-1")
+    for name, value in part.arguments(with_modules):
         digests[name] = digest_of(ascii(secrets.hide_fields(value, name)).encode())
         if isinstance(value, str):
             texts.append(value)

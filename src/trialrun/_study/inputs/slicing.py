@@ -39,7 +39,7 @@ class Slice:
     """Statements of the file that called trialrun, and the modules among those."""
 
     def __init__(self, with_prints: bool = True) -> None:
-        """Without prints where printed lines give no score."""
+        """Calls of `print` count only `with_prints`, which is where they may give a score."""
         frame = next(stack.callers())
         self.path, self.line = frame.f_code.co_filename, frame.f_lineno
         self._with_prints = with_prints
@@ -87,7 +87,8 @@ class Slice:
         """The code of a function or of an object's class, wherever it is defined."""
         value = inspect.unwrap(getattr(value, "func", value))
         if inspect.isroutine(value):
-            return self._add_function(value)
+            self._add_function(value)
+            return
         for kind in type(value).__mro__:
             for method in filter(inspect.isfunction, vars(kind).values()):
                 self._add_function(inspect.unwrap(method))
@@ -123,17 +124,21 @@ class Slice:
     def arguments(self, code: str) -> Iterator[tuple[str, Any]]:
         """The values from outside that it uses. `code` is its text, with that of its modules."""
         for name in sorted(self._names & self.values.keys()):
-            value, given = self.values[name], {}
+            value = self.values[name]
+            given = {}
             if isinstance(value, Namespace):
-                first = _first_seen.setdefault(id(value), (value, _values_of(value)))[1]
+                _, first = _first_seen.setdefault(id(value), (value, _values_of(value)))
                 owner = r"\w" if self._passes_whole(name) else rf"\b{name}"
                 used = set(re.findall(rf"{owner}\.(\w+)", code))
                 given = {f"{name}.{part}": first[part] for part in first if part in used}
             elif name in self._from_outside and not self._is_changed(name):
                 given = {name: value}
             for label, each in given.items():
-                if _is_plain(each) and not _NO_SETTING.fullmatch(label.rpartition(".")[2]):
-                    yield label, str(each) if isinstance(each, Path) else each
+                if not _is_plain(each) or _NO_SETTING.fullmatch(label.rpartition(".")[2]):
+                    continue
+                if isinstance(each, Path):
+                    each = str(each)
+                yield label, each
 
     def _passes_whole(self, name: str) -> bool:
         nodes = [node for top in self._nodes for node in ast.walk(top)]
@@ -174,8 +179,8 @@ class Slice:
         value = self.values.get(name)
         if isinstance(value, ArgumentParser) or _is_a_searcher(value):
             return
-        may_change = not (inspect.ismodule(value) or inspect.isroutine(value))
-        statements = self.setting(name, may_change and not isinstance(value, _UNCHANGING))
+        is_code = inspect.ismodule(value) or inspect.isroutine(value)
+        statements = self.setting(name, may_change=not (is_code or isinstance(value, _UNCHANGING)))
         for statement in statements:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 self._add_import(statement, name)
@@ -205,8 +210,12 @@ class Slice:
 
     def _earlier_cells(self) -> Iterator[ast.Module]:
         """The latest first."""
-        shell = ipython_shell() if self.is_in_a_cell else None
-        for text in reversed(shell.history_manager.input_hist_parsed[:-1] if shell else []):
+        if not self.is_in_a_cell:
+            return
+        shell = ipython_shell()
+        if not shell:
+            return
+        for text in reversed(shell.history_manager.input_hist_parsed[:-1]):
             yield source.parsed(text, self._with_prints)
 
 
@@ -219,7 +228,11 @@ def _defines(statement: ast.stmt, name: str) -> bool:
 
 
 def _values_of(settings: Namespace) -> dict[str, Any]:
-    return {name: each[:] if type(each) is list else each for name, each in vars(settings).items()}
+    values = dict(vars(settings))
+    for name, value in values.items():
+        if type(value) is list:  # a trial may change it in place
+            values[name] = value.copy()
+    return values
 
 
 def _is_a_searcher(value: Any) -> bool:

@@ -27,9 +27,12 @@ def tree_of(path: str, with_prints: bool = True) -> ast.Module:
 @lru_cache(maxsize=256)
 def parsed(text: str, with_prints: bool) -> ast.Module:
     tree = strip(parse_code(text) or ast.Module([], []))
-    for node in () if with_prints else ast.walk(tree):
+    if with_prints:
+        return tree
+    for node in ast.walk(tree):
         for part in ("body", "orelse"):
-            if isinstance(block := getattr(node, part, None), list):
+            block = getattr(node, part, None)
+            if isinstance(block, list):
                 block[:] = [each for each in block if not _only_prints(each)]
     return tree
 
@@ -54,7 +57,8 @@ def statements_around(body: list[ast.stmt], line: int) -> Iterator[ast.stmt]:
 
 def lines_after(tree: ast.Module, line: int) -> range:
     """The lines of its function, or of the module, that run only once `line` has."""
-    last, end = line, max((each.end_lineno or 0 for each in tree.body), default=0)
+    last = line
+    end = max((each.end_lineno or 0 for each in tree.body), default=0)
     for node in ast.walk(tree):  # the outer come first
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and spans(node, line):
             last, end = line, node.end_lineno or line
@@ -78,8 +82,8 @@ def calls_in(tree: ast.AST, *names: str) -> list[ast.Call]:
 
 def names_used(node: ast.AST) -> set[str]:
     """The names that it takes from outside."""
-    if isinstance(node, ast.Name):
-        return {node.id} if isinstance(node.ctx, ast.Load) else set()
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        return {node.id}
     used = {name for child in ast.iter_child_nodes(node) for name in names_used(child)}
     if not isinstance(node, SCOPES):
         return used
@@ -136,7 +140,9 @@ def only_shows(statement: ast.AST) -> bool:
 def base_of(node: ast.AST) -> str | None:
     while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value
-    return node.id if isinstance(node, ast.Name) else None
+    if isinstance(node, ast.Name):
+        return node.id
+    return None
 
 
 def bound_by(alias: ast.alias) -> str:

@@ -42,12 +42,18 @@ def variables_in(code: str, is_a_shells: bool = False) -> set[str]:
     """Not those that the code sets itself."""
     names = _names(_READ, code) - _names(_SET, code)
     for found in _ALIAS.finditer(code):
-        plain = re.sub(rf"\b{found[2] or found[3]}\b", found[1] or found[4], code)
+        alias = found[2] or found[3]  # by an import, or by an assignment
+        original = found[1] or found[4]
+        plain = re.sub(rf"\b{alias}\b", original, code)
         names |= _names(_READ, plain) - _names(_SET, plain)
     if is_a_shells:
         names |= set(_READ_BY_A_SHELL.findall(code)) - set(_SET_BY_A_SHELL.findall(code))
-    telling = {name for name in names if _CIRCUMSTANCES.isdisjoint(name.lower().split("_"))}
-    return {n for n in telling if not (_CIRCUMSTANCE.fullmatch(n.upper()) or is_secret(n))}
+    return {name for name in names if not (_is_a_circumstance(name) or is_secret(name))}
+
+
+def _is_a_circumstance(name: str) -> bool:
+    words = name.lower().split("_")
+    return not _CIRCUMSTANCES.isdisjoint(words) or bool(_CIRCUMSTANCE.fullmatch(name.upper()))
 
 
 def _names(pattern: re.Pattern[str], code: str) -> set[str]:

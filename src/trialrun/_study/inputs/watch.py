@@ -54,7 +54,8 @@ class InputWatch:
         self._variables = variables.Variables(snapshot.secrets)
         self._has_noted = False
         self.is_following = False
-        self._accepts, self._other_ways_on = store.config.accepts_changes, ""
+        self._accepts = store.config.accepts_changes
+        self._other_ways_on = ""
 
     def review(self, work: Work | None, settings: Sequence[str] = ()) -> None:
         """Before any trial: raise for a changed input or these `settings`, unless accepted."""
@@ -74,8 +75,11 @@ class InputWatch:
             if work and trained and not self._ledger.documents:
                 run = self._store.folder.root / trained[-1].id
                 self._post(inputs_in_record(run, self._project, self._began, work.program))
-            changes = self._changes(at_start=True) if work else {}
-            said = self._described(changes if has_scores else {}, settings)
+            changes: Changes = {}
+            if work:
+                changes = self._changes(at_start=True)
+            doubts = changes if has_scores else {}  # without a score, files may change freely
+            said = self._described(doubts, settings)
             if said and not self._accepts:
                 raise UsageError(
                     f"study {self._name!r} cannot be resumed, as its scores would not be "
@@ -98,17 +102,19 @@ class InputWatch:
     def after_trial(self, trial: TrialEntry, fields: Mapping[str, Any]) -> UsageError | None:
         """Note what a trial that is about to be ranked used. With an error, it must not be."""
         with self._lock:
-            run, start = self._store.folder.root / trial.id, trial.claim.get("time", 0)
+            run = self._store.folder.root / trial.id
+            start = trial.claim.get("time", 0)
             self._add(self._finder.find(fields, run), fields.get("read", {}), start)
-            sought, secrets = self._finder.sought(fields, run), self._snapshot.secrets
-            entries = self._absences.entries_for(sought, start)
-            self._post(
-                {k: each for k, each in entries.items() if not secrets.is_in_path(each.path)}
-            )
+            entries = self._absences.entries_for(self._finder.sought(fields, run), start)
+            has_secret = self._snapshot.secrets.is_in_path
+            self._post({key: each for key, each in entries.items() if not has_secret(each.path)})
             if time.time() - start > _GROUP_SHARE * self._look_seconds:
                 self._groups_due = 0
             self._has_noted = True
-            return self._judge(self._changes()) or self._judge_on_node(fields, run)
+            error = self._judge(self._changes())
+            if error is not None:
+                return error
+            return self._judge_on_node(fields, run)
 
     def finish(self) -> None:
         """At the end of a short search: wait a little for the digests that may be nearly done."""
@@ -161,7 +167,9 @@ class InputWatch:
         )
 
     def _ways_on(self) -> str:
-        return self._other_ways_on or (
+        if self._other_ways_on:
+            return self._other_ways_on
+        return (
             "Undo that, or start another study that learns from this one, with --warm-start "
             f"{shlex.quote(self._name)} in place of --study. If the change cannot affect a score, "
             "resume with --accept-changes. (In Python: warm_start= and accept_changes=True.)"
@@ -169,7 +177,7 @@ class InputWatch:
 
     def _described(self, changes: Changes, settings: Iterable[str] = ()) -> str:
         parts = [f"{self._label(key)} {changes[key].value}" for key in sorted(changes, key=len)]
-        if parts[_MOST_NAMED:]:
+        if len(parts) > _MOST_NAMED:
             parts[_MOST_NAMED:] = [f"so did {len(parts) - _MOST_NAMED:,} more"]
         return "; ".join([*settings, *parts])
 
@@ -185,7 +193,9 @@ class InputWatch:
             shown = path.rstrip("/")
         if is_group(path):
             return f"the data in {os.path.dirname(shown) or '.'}/"
-        return f"the list of files in {shown}/" if path.endswith("/") else shown
+        if path.endswith("/"):
+            return f"the list of files in {shown}/"
+        return shown
 
     def _changes(self, at_start: bool = False) -> Changes:
         """Entries that turn out to be touched, or the trials' own, are updated on the way."""
@@ -193,7 +203,8 @@ class InputWatch:
             self._verified.pop(key, None)
         changes: Changes = {}
         updates: dict[str, Input] = {}
-        began, doubted = time.monotonic(), _DOUBTED_BYTES if at_start else 0
+        began = time.monotonic()
+        room_for_doubt = _DOUBTED_BYTES if at_start else 0
         with_groups = began >= self._groups_due
         for key, entry in self._ledger.entries.items():
             if not entry.path:
@@ -204,13 +215,12 @@ class InputWatch:
                 continue
             path = self._ledger.locate(key)
             stamp = self._contents.stamp(path)
-            if (
-                key in self._verified and self._verified[key] == stamp
-            ) or path in self._program.sliced:
+            is_verified = key in self._verified and self._verified[key] == stamp
+            if is_verified or path in self._program.sliced:
                 continue
-            is_doubted = entry.stamp[0] <= doubted and not is_group(key)
+            is_doubted = entry.stamp[0] <= room_for_doubt and not is_group(key)
             if is_doubted:
-                doubted -= entry.stamp[0]
+                room_for_doubt -= entry.stamp[0]
             trusts = not is_doubted and path not in self._contents.held
             found = difference(self._contents, path, entry, stamp, trusts)
             if found is Difference.NONE:
@@ -256,7 +266,8 @@ class InputWatch:
         self, found: Mapping[str, tuple[str, ...]], read: Mapping[str, Any], start: float = 0
     ) -> None:
         """Enter the inputs that are new. They were `read` by a trial that began at `start`."""
-        entries, room = self._ledger.entries, AT_ONCE_BYTES
+        entries = self._ledger.entries
+        room = AT_ONCE_BYTES
         labels = [*self._program.digests, *(f"${name}" for name in self._finder.variables)]
         keys = [f"<{label}>" for label in labels if f"<{label}>" not in entries]
         new = {key: Input(digests=(str(self._digest_of(key)),)) for key in keys}
@@ -281,7 +292,8 @@ class InputWatch:
             entry = self._measured(path, entry, room)
             if entry.stamp is not None:
                 new[key] = entry
-                room -= entry.stamp[0] if entry.digests else 0
+                if entry.digests:
+                    room -= entry.stamp[0]
         while new and not self._ledger.add(new):
             for key in self._ledger.sync():  # the first to enter an input defines it
                 self._verified.pop(key, None)

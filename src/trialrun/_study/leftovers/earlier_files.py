@@ -41,7 +41,9 @@ class EarlierFiles:
                 self._named.setdefault(_absolute(text), set()).add(name)
 
     def share(self, paths: Iterable[str]) -> None:
-        self.shared = [form(_absolute(path)) for path in paths for form in (str, os.path.realpath)]
+        self.shared = []
+        for path in map(_absolute, paths):
+            self.shared += [path, os.path.realpath(path)]
 
     def is_exempt(self, path: str) -> bool:
         """Whether runs are meant to have it in common, or no training starts from it."""
@@ -60,8 +62,10 @@ class EarlierFiles:
         """The files that its run read and did not write, each with its stamp now."""
         found = {}
         for path in files_read(Path(self._runs, origin.run)):
-            made_by, stamp = self.origins.files.get(path), stamp_at(path)
-            if stamp and not path.endswith("/") and not (made_by and made_by.run == origin.run):
+            made_by = self.origins.files.get(path)
+            is_its_output = made_by is not None and made_by.run == origin.run
+            stamp = stamp_at(path)
+            if stamp and not path.endswith("/") and not is_its_output:
                 found[path] = stamp
         return found
 
@@ -91,8 +95,8 @@ class EarlierFiles:
         naming += [(name, folder) for name in self._named.get(folder, ()) if _LOADS.search(name)]
         if origin is None:
             return any(place == path for _, place in naming)
-        was = origin.made.flags
-        return any(name not in was or _absolute(was[name]) != place for name, place in naming)
+        then = origin.made.flags  # a flag that named it then too has told that run where to save
+        return any(name not in then or _absolute(then[name]) != place for name, place in naming)
 
     def differing(
         self, origin: Origin, flags: Mapping[str, str], searched: Collection[str]
@@ -162,7 +166,8 @@ class EarlierFiles:
     def missed_in(self, error: str | None) -> dict[str, str]:
         """The hidden paths that an error names, each with the run that left it."""
         names = {os.path.basename(path): path for path in self._hidden}
-        words = re.findall(r"[^\s'\"/:,()]+", (error or "").rstrip().rpartition("\n")[2])
+        last_line = (error or "").rstrip().rpartition("\n")[2]
+        words = re.findall(r"[^\s'\"/:,()]+", last_line)
         paths = (names[word] for word in words if word in names)
         return {os.path.relpath(path): self._hidden[path].run for path in paths}
 
@@ -181,14 +186,17 @@ def named_in(arguments: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Each value among a script's raw arguments, with its option's name if it has one."""
     for before, word in pairwise(["", *arguments]):
         option, _, value = word.rpartition("=")
-        option = option or (before if before.startswith("-") else "")
+        if not option and before.startswith("-"):
+            option = before
         yield option.lstrip("-+").replace("-", "_"), value
 
 
 def has_word(path: str, word: str) -> bool:
     """Whether the file's path from the working folder holds it, and not as a part of another."""
-    edges = r"(?<!\d)%s(?!\d)" if word[-1:].isdigit() else r"(?<![a-zA-Z])%s(?![a-zA-Z])"
-    return bool(word and re.search(edges % re.escape(word), os.path.relpath(path)))
+    if not word:
+        return False
+    alike = r"\d" if word[-1].isdigit() else "[a-zA-Z]"
+    return bool(re.search(f"(?<!{alike}){re.escape(word)}(?!{alike})", os.path.relpath(path)))
 
 
 def follows(written: str, read: str) -> bool:

@@ -62,7 +62,9 @@ class Probes:
 
     def settles(self, trial: RunningTrial, read: FileRead) -> bool:
         """Whether probing decides if the trial may use the file. It may have to start over."""
-        earlier, suspects, probing, path = self._earlier, self._suspects, trial.probing, read.path
+        earlier, suspects = self._earlier, self._suspects
+        probing = trial.probing
+        path = read.path
         if probing is None or not suspects.can_hide(read) or not earlier.is_the_users(read):
             return False
         origin = earlier.origins.of(path)
@@ -119,7 +121,8 @@ class Probes:
             is_stale = earlier.is_stale(origin)
             if origin.made.is_download or (is_traced and not is_stale):
                 return
-        if suspect := self._suspects.add(read, earlier.named):
+        suspect = self._suspects.add(read, earlier.named)
+        if suspect is not None:
             suspect.is_stale = is_stale
 
     def _remade(self) -> list[Suspect]:
@@ -138,6 +141,7 @@ def _is_the_scripts(probing: Probing, suspect: Suspect) -> bool:
 
 
 def _is_vouched(trial: RunningTrial, suspect: Suspect) -> bool:
-    points, point = suspect.witnesses or [], trial.varied_flags()
+    points = suspect.witnesses or []
+    point = trial.varied_flags()
     is_check = evidence.needs_check(points, point, trial.flags_at_ends())
     return evidence.covers(points, point, suspect.flows) and not is_check

@@ -34,7 +34,7 @@ class Probe:
 
 
 class Probing:
-    """One trial's part in it. This outlasts the trial's fresh starts."""
+    """What one trial tries to do without. This outlasts the trial's fresh starts."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Probing:
         self._is_vouched = is_vouched
         self._run, self._searched_now, self._fixed = run, searched, given
         self._probes: list[Probe] = []
-        self._missed: dict[Suspect, bool] = {}  # it failed without; whether the error named it
+        self._missed: dict[Suspect, bool] = {}  # it failed without; whether the error said so
         self._remade: list[Suspect] = []  # hidden too, as earlier trials have settled
         self._waiting: list[Suspect] = []  # met while another was still in doubt
         self._used: set[Suspect] = set()
@@ -74,9 +74,11 @@ class Probing:
     def begin(self, remade: Iterable[Suspect]) -> set[str]:
         """The paths that this start of the trial lacks."""
         self.must_start_over = False
-        self._waiting, self._used, self._written = [], set(), {}
-        open_ones = (each.suspect for each in self._probes if each.suspect.finding is Finding.OPEN)
-        self._probes = list(map(Probe, open_ones))
+        self._waiting = []
+        self._used = set()
+        self._written = {}
+        suspects = [probe.suspect for probe in self._probes]
+        self._probes = [Probe(each) for each in suspects if each.finding is Finding.OPEN]
         self._remade = [each for each in remade if not self._is_vouched(each)]
         return {path for each in self._hidden() for path in each.paths}
 
@@ -88,7 +90,8 @@ class Probing:
         if self.lacks(suspect):
             self._settle(suspect, Finding.REACHABLE)
         elif suspect.finding is Finding.REMADE:
-            self.must_start_over |= not self._is_vouched(suspect)
+            if not self._is_vouched(suspect):
+                self.must_start_over = True
         elif suspect.finding is not Finding.OPEN or suspect in self._missed:
             self._used.add(suspect)
         elif suspect not in self._waiting:
@@ -101,7 +104,8 @@ class Probing:
             suspect = probe.suspect
             is_in_its_place = suspect.holds(made.path) or suspect.is_replaced_by(made.path)
             if is_in_its_place and made.is_download and not self._given & made.flags.keys():
-                return self._settle(suspect, Finding.CONSTANT)  # before it is fetched again
+                self._settle(suspect, Finding.CONSTANT)  # before it is fetched again
+                return
             if suspect.is_replaced_by(made.path):
                 probe.writes.append(made)
         if self._probes and self._varies(self._probes[-1]):
@@ -112,29 +116,35 @@ class Probing:
         for probe in self._probes:
             self._add_unseen_writes(probe, place)
         if outcome.ending is Ending.FAILED:
-            return self._after_failure(outcome.error or "", place)
+            self._after_failure(outcome.error or "", place)
+            return
         if not outcome.ending.has_trained:
             self.must_start_over = self.is_in_doubt
             if outcome.ending is Ending.LOST and self.is_in_doubt:
                 self._after_failure("", place)
             return
+        is_complete = outcome.ending is Ending.COMPLETED
         for probe in self._probes:
-            self._judge(probe, place, outcome.ending is Ending.COMPLETED)
+            self._judge(probe, place, is_complete)
         self._probes = [each for each in self._probes if each.suspect not in self._missed]
         if self._waiting and not self.must_start_over:
             self._probes.append(Probe(self._waiting[0]))
             self.must_start_over = True
-        if self.must_start_over:
-            return
+        if not self.must_start_over:
+            self._note_evidence(place, point, is_complete)
+
+    def _note_evidence(self, place: Place, point: evidence.Point, is_complete: bool) -> None:
+        """The trial's result stands, so later trials may go by what it has shown."""
         for suspect in self._hidden():
             for made in self._written.values():
                 if suspect.holds(made.path):
-                    suspect.flows.update(made.used if made.is_vague else made.flags)
+                    flags = made.used if made.is_vague else made.flags
+                    suspect.flows.update(flags)
             if not any(map(suspect.holds, self._written)):  # nothing shows how it was made
                 suspect.flows.update(point)
             if suspect.witnesses is not None and self._has_made_the_same(suspect, place):
                 suspect.witnesses.append(point)
-            elif outcome.ending is Ending.COMPLETED:
+            elif is_complete:
                 suspect.witnesses = None
         for suspect, is_named in self._missed.items():
             suspect.failures += 1
@@ -153,7 +163,8 @@ class Probing:
         return [*self._remade, *(each.suspect for each in self._probes)]
 
     def _settle(self, suspect: Suspect, finding: Finding) -> None:
-        suspect.finding, self.must_start_over = finding, True
+        suspect.finding = finding
+        self.must_start_over = True
 
     def _try_the_next(self) -> None:
         """One at a time, since the script may need the second in order to make the first."""
@@ -169,10 +180,10 @@ class Probing:
             self.must_start_over = True
             if not is_complete:
                 self._missed[suspect] = False
-            elif suspect.finding is Finding.OPEN and not (
-                suspect.asks_for_folder and suspect.widen()
-            ):
-                suspect.finding = Finding.OPTIONAL
+            elif suspect.finding is Finding.OPEN:
+                has_widened = suspect.asks_for_folder and suspect.widen()
+                if not has_widened:
+                    suspect.finding = Finding.OPTIONAL
             return
         is_same = _are_same(suspect.files(), place)
         is_searched = any(self._comes_of(made, self._searched) for made in probe.writes)
@@ -182,7 +193,8 @@ class Probing:
             suspect.finding = Finding.CONSTANT
             varied = (each for each in self._written.values() if self._comes_of(each, self._given))
             suspect.made_with = {each.path for each in varied} - suspect.paths
-            self.must_start_over |= not is_same  # as with a split that was drawn once
+            if not is_same:  # as with a split that was drawn once
+                self.must_start_over = True
 
     def _after_failure(self, error: str, place: Place) -> None:
         """Unless the trial has made what it lacked, the failure may be for want of it."""
@@ -194,7 +206,8 @@ class Probing:
                 names = map(os.path.basename, (suspect.file, min(suspect.paths)))
                 last_line = error.rstrip().rpartition("\n")[2]
                 may_be_the_folder = suspect.asks_for_folder or "FileExistsError" in last_line
-                if not (may_be_the_folder and suspect.widen()):
+                has_widened = may_be_the_folder and suspect.widen()
+                if not has_widened:
                     self._missed[suspect] = any(name in last_line for name in names)
                     self._probes.remove(probe)
                 self.must_start_over = True

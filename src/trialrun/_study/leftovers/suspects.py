@@ -46,9 +46,7 @@ class Suspect:
     finding: Finding = Finding.OPEN
     failures: int = 0  # of trials that lacked it, with an error that does not name it
     used_by: set[Path] = field(default_factory=set)  # the trials that were scored with it
-    made_with: set[str] = field(
-        default_factory=set
-    )  # the files that the same trial made from flags
+    made_with: set[str] = field(default_factory=set)  # what the same trial made from flags
     flows: set[str] = field(default_factory=set)  # equal bytes show nothing about these flags
     witnesses: list[Point] | None = field(default_factory=list)  # None once one made other bytes
 
@@ -96,7 +94,8 @@ class Suspects:
                     found.append(FileRead(path, [], opened=path, was_asked=True))
                 elif project.is_inside(path) and not is_within(project.cwd, path):
                     inside = (str(each) for each in Path(path).rglob("*") if each.is_file())
-                    if file := next(inside, None):
+                    file = next(inside, None)
+                    if file is not None:
                         found.append(FileRead(file, [], opened=file, asked_folder=path))
         return found
 
@@ -117,7 +116,8 @@ class Suspects:
         )
         folder = read.asked_folder or os.path.dirname(path)
         if self._may_go_whole(folder, kept):
-            suspect.folder, suspect.asks_for_folder = folder, bool(read.asked_folder)
+            suspect.folder = folder
+            suspect.asks_for_folder = bool(read.asked_folder)
         self.all.append(suspect)
         return suspect
 
@@ -143,7 +143,7 @@ class Suspects:
 
     def _alike(self, path: str, was_listed: bool) -> set[str]:
         """The files beside it whose names differ in a number, or else all with its suffix."""
-        folder, suffix = os.path.dirname(path), os.path.splitext(path)[1]
+        folder, suffix = _kind(path)
         beside = [entry.path for entry in entries(folder) if entry.is_file()]
         earlier = sum(_kind(each.file) == (folder, suffix) for each in self.all)
         if folder != self._project.cwd and (was_listed or earlier >= _ALIKE):
@@ -153,7 +153,10 @@ class Suspects:
         return {each for each in beside if pattern_of(each) == pattern}
 
     def _is_like_the_inputs(self, path: str) -> bool:
-        """So that a data set with a folder for each class takes few tries."""
+        """Whether files of its kind have proved to be inputs in several neighbouring folders.
+
+        A data set with a folder for each class then takes few tries.
+        """
         inputs = (each for each in self.all if each.finding is not Finding.REMADE)
         folders = {_kind(each.file) for each in inputs}
         counts = Counter((self._top(folder), suffix) for folder, suffix in folders)
