@@ -24,7 +24,7 @@ from typing import NamedTuple, assert_never
 
 from trialrun._status import Status
 
-MAX_CUT_OFFS = 4  # a trial fails once this many of its attempts were interrupted or lost
+FREE_CUT_OFFS = 3  # each further attempt that is interrupted or lost counts as a failure
 
 
 class Ending(Enum):
@@ -153,7 +153,7 @@ class Attempts(NamedTuple):
 
 
 def after_attempt(attempts: Attempts, retries: int) -> Transition:
-    """The move of a running trial whose attempt has ended. A cut-off uses up no retry."""
+    """The move of a running trial whose attempt has ended."""
     if attempts.was_stopped:
         return Transition.STOP
     match attempts.last:
@@ -161,14 +161,12 @@ def after_attempt(attempts: Attempts, retries: int) -> Transition:
             return Transition.COMPLETE
         case Status.PRUNED:
             return Transition.PRUNE
-        case Status.FAILED:
-            has_attempt_left = attempts.failures <= retries
-        case Status.INTERRUPTED | Status.LOST:
-            has_attempt_left = attempts.cut_offs < MAX_CUT_OFFS
+        case Status.FAILED | Status.INTERRUPTED | Status.LOST:
+            failures = attempts.failures + max(attempts.cut_offs - FREE_CUT_OFFS, 0)
+            if failures <= retries and attempts.may_retry:
+                return Transition.REQUEUE
+            return Transition.FAIL
         case Status.RUNNING | Status.DAMAGED:
             raise AssertionError(f"no attempt ends as {attempts.last}")
         case _:
             assert_never(attempts.last)
-    if has_attempt_left and attempts.may_retry:
-        return Transition.REQUEUE
-    return Transition.FAIL

@@ -35,7 +35,8 @@ def search_until_done(train, **options):
         ([ValueError, KeyboardInterrupt, ValueError], 1, "failed", 3),
         ([KeyboardInterrupt, ValueError], 0, "failed", 2),
         ([ValueError, ValueError, *[KeyboardInterrupt] * 3], 2, "completed", 6),
-        ([KeyboardInterrupt] * 5, 2, "interrupted", 4),
+        ([KeyboardInterrupt] * 5, 0, "interrupted", 4),
+        ([KeyboardInterrupt] * 6, 1, "interrupted", 5),
     ],
 )
 def test_failures_and_cut_offs_are_counted_apart(errors, retries, status, attempts):
