@@ -1,17 +1,22 @@
 PYTHON ?= python3
 unexport PYTHONDONTWRITEBYTECODE  # else each of hundreds of processes compiles its imports anew
 PIP = -m pip install --quiet --disable-pip-version-check
+PYTEST = .venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-newest lint system bench faults
+.PHONY: demo test test-full test-newest lint system bench faults
 
 demo: .venv-demo/installed
 	cd examples/digits && ../../.venv-demo/bin/trialrun tune train.py --minimize val_loss --trials 30 \
 		--workers 2 --cpus-per-trial 1
 	@echo "To look further: . .venv-demo/bin/activate && cd examples/digits"
 
-test: lint system test-newest
+test: lint system
+	$(PYTEST) -m 'not full'
+
+# All that `make test` leaves out.
+test-full: .venv/installed system test-newest
 	@sh tests/install-old-xgboost.sh
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m full
 
 # Python's own argparse and multiprocessing change, so what depends on them runs on the newest too.
 test-newest:

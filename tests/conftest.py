@@ -50,6 +50,25 @@ def offline(project, monkeypatch, tmp_path):
     network.close()
 
 
+def is_a_further_variant(item):
+    """`make test` runs each test on one browser, one kind of system, few seeds and no cluster."""
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    is_generated = item.path.name in ("test_differential.py", "test_properties.py")
+    return (
+        params.get("browser") == "firefox"
+        or params.get("system", "overlay") != "overlay"
+        or (is_generated and params.get("seed", 0) > 2)
+        or "cluster" in item.fixturenames
+        or any(value in ("ray function", "ray script") for value in map(str, params.values()))
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in filter(is_a_further_variant, items):
+        item.add_marker(pytest.mark.full)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

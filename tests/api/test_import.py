@@ -264,6 +264,7 @@ def test_copies_of_an_optuna_study_that_parted_keep_every_trial(project):
     assert [t.score for t in trials] == [t.metrics["value"] for t in trials] == values
 
 
+@pytest.mark.full
 def test_an_mlflow_store_that_changed_or_moved(project, offline):
     start = "import mlflow\nmlflow.set_tracking_uri('mlruns')\n"
     project.write(
@@ -299,6 +300,7 @@ def test_an_mlflow_store_that_changed_or_moved(project, offline):
 
 
 @pytest.mark.parametrize("store", ["mlruns", "sqlite:///mlflow.db"])
+@pytest.mark.full
 def test_mlflows_logged_models_and_a_file_replaced_by_one_of_its_size(project, offline, store):
     start = f"import mlflow\nmlflow.set_tracking_uri({store!r})\nclient = mlflow.MlflowClient()\n"
     code = """

@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.full
+
 
 def test_beside_keras_tuner_itself(project):
     checks = Path(__file__).with_name("check_keras_tuner.py")

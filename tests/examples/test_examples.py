@@ -12,6 +12,8 @@ from harness import wait_for
 
 import trialrun as tr
 
+pytestmark = pytest.mark.full
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

@@ -14,6 +14,8 @@ from harness import wait_for
 
 import trialrun as tr
 
+pytestmark = pytest.mark.full
+
 KILLS = int(os.environ.get("FAULT_ROUNDS", "24"))
 TOTAL = 12
 SCRIPT = """

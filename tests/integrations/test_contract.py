@@ -317,6 +317,7 @@ def test_flags_arrive_in_their_types_and_are_recorded_as_received(project, libra
 
 
 @pytest.mark.parametrize("library", METRICS_OUT)
+@pytest.mark.full
 def test_metrics_are_exact_and_a_pruned_script_goes_no_further(project, library):
     project.write("train.py", METRICS_OUT[library] + SAVE)
     project.cli("tune", "lr=0.01,5", "--minimize", "loss", "--pruner", "threshold:upper=500")
@@ -331,6 +332,7 @@ def test_metrics_are_exact_and_a_pruned_script_goes_no_further(project, library)
 
 
 @pytest.mark.parametrize("library", STEPS_OUT)
+@pytest.mark.full
 def test_metrics_at_a_librarys_own_steps_are_exact_and_prune(project, offline, library):
     name, code = STEPS_OUT[library]
     project.write("train.py", code + SAVE)

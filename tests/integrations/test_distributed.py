@@ -9,6 +9,8 @@ from harness import wait_for
 
 import trialrun as tr
 
+pytestmark = pytest.mark.full
+
 MODEL = """
 import os, time, lightning, torch, trialrun as tr
 lr = 0.1

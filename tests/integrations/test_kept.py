@@ -10,6 +10,8 @@ import pytest
 import trialrun as tr
 from trialrun._store.record import stored
 
+pytestmark = pytest.mark.full
+
 OLD_XGBOOST = Path(__file__).parents[2] / ".venv-xgboost-1.7"
 PRELUDE = """
 import tempfile, numpy as np, trialrun as tr

@@ -26,6 +26,7 @@ def steps(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(steps(p))], ids=lambda page: page.name)
+@pytest.mark.full
 def test_the_examples_run(project, page):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = project.python("-c", "\n".join(steps(page)), env={"PATH": path})

@@ -32,6 +32,7 @@ def pythons():
 
 
 @pytest.mark.parametrize(("source", "which"), [("wheel", 0), ("git", -1)])
+@pytest.mark.full
 def test_a_clean_install(project, tmp_path, source, which):
     package = f"git+{ROOT.as_uri()}"
     if source == "wheel":

@@ -91,6 +91,7 @@ def test_what_is_no_number_is_marked_and_odd_names_are_charted(page):
     expect(page.locator("#count")).to_have_text("1 run")
 
 
+@pytest.mark.full
 def test_a_million_points_and_a_long_log_are_thinned_and_lose_no_spike(page, site, project):
     with tr.start() as run:
         for step in range(1, 10**6 + 1):

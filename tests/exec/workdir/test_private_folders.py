@@ -371,6 +371,7 @@ def test_files_of_another_group_or_under_another_mount_still_work(project):
 
 
 @watched
+@pytest.mark.full
 def test_warm_forks_of_the_usual_libraries_are_isolated(project, system):
     body = """
         assert "torch" in sys.modules
@@ -384,6 +385,7 @@ def test_warm_forks_of_the_usual_libraries_are_isolated(project, system):
 
 
 @watched
+@pytest.mark.full
 def test_ranks_have_one_private_folder(project, system):
     project.write(
         "train.py",
