@@ -38,4 +38,4 @@ def measure() -> list[Row]:
         lambda: program(OURS, "trials", "trialrun", 300),
         lambda: program(PEERS, "trials", "sqlite", 300),
     )
-    return [*rows, ("An empty trial, recorded", trial[0], "Optuna, SQLite", trial[1], "15× faster")]
+    return [*rows, ("An empty trial, recorded", trial[0], "Optuna, SQLite", trial[1], "20× faster")]

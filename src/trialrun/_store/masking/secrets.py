@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 from trialrun._store.masking.rules import MASK as MASK
@@ -143,6 +144,11 @@ def evident_in(data: bytes) -> list[Span]:
     return [*in_any_text(text), *keys_in(text)]
 
 
+@lru_cache(maxsize=64)  # a program that starts many runs has the same source for each
+def _secrets_of_file(text: str, code: bool) -> tuple[str, ...]:
+    return tuple(in_file(text, code))
+
+
 class Secrets:
     """The secret values known so far.
 
@@ -182,7 +188,7 @@ class Secrets:
 
     def learn(self, text: str, code: bool = False) -> None:
         """Find the secrets in a file. In `code` only a quoted value is a literal."""
-        found = list(in_file(text, code))
+        found = _secrets_of_file(text, code)
         self.add(*found)
         self.short |= {each for each in found if 1 < len(each) < SHORTEST}
 
