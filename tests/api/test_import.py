@@ -45,6 +45,7 @@ def imported(project, *words, code=0):
 
 
 @pytest.mark.parametrize("store", ["mlruns", "sqlite:///mlflow.db"])
+@pytest.mark.full
 def test_mlflow(project, offline, store):
     project.write("old.py", MLFLOW)
     project.python("old.py", store, 0.5, 0.25, 0.75)

@@ -9,6 +9,8 @@ from harness import wait_for
 
 import trialrun as tr
 
+pytestmark = pytest.mark.full
+
 MEET = """
 import os, time
 n = 0

@@ -11,6 +11,8 @@ from namespaces import Loopback
 import trialrun as tr
 from trialrun._exec.devices import usable_cores
 
+pytestmark = pytest.mark.full
+
 
 def test_four_workers_run_each_point_once_and_side_by_side(project, tmp_path):
     (tmp_path / "calls").mkdir()

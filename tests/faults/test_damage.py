@@ -14,6 +14,8 @@ from namespaces import UNSHARE, require
 import trialrun as tr
 from trialrun._cli.group import answer
 
+pytestmark = pytest.mark.full
+
 SCRIPT = """
     x = 1
     for epoch in 1, 2, 3:

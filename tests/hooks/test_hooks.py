@@ -148,6 +148,7 @@ def test_wait_for_a_step_of_another_training():
     assert list(steps) == [12]
 
 
+@pytest.mark.full
 def test_tensorboard_reads_the_summaries():
     with tr.start() as run:
         follow([5, 4], hooks.TensorBoard())

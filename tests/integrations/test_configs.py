@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
 import trialrun as tr
+
+pytestmark = pytest.mark.full
 
 
 def seen(record):

@@ -4,6 +4,8 @@ import pytest
 
 import trialrun as tr
 
+pytestmark = pytest.mark.full
+
 KERAS = """
     import keras, numpy as np
     lr = 0.01

@@ -63,6 +63,7 @@ def test_a_tracker_run_for_each_fold_is_scored_by_their_mean(project):
     assert [trial.score for trial in tr.studies()[0].trials] == [0.5, 0.5]
 
 
+@pytest.mark.full
 def test_mlflows_parameters_are_flags_and_its_store_can_be_shared(project):
     code = """
         import mlflow

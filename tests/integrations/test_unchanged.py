@@ -6,6 +6,8 @@ import pytest
 
 import trialrun as tr
 
+pytestmark = pytest.mark.full
+
 SAVE = "\nimport json; json.dump(seen, open('seen.json', 'w'))\n"
 SCRIPTS = {
     "lightning": """

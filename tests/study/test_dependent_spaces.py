@@ -27,6 +27,7 @@ def points(study):
 
 @pytest.mark.parametrize(("function", "count"), [(triangle, 10), (shrinking, 10), (families, 6)])
 @pytest.mark.parametrize("options", [{}, {"trials": 50, "seed": 0}, {"workers": 2}], ids=str)
+@pytest.mark.full
 def test_every_point_runs_once(function, count, options):
     by_value = FunctionType(function.__code__, {})  # another process cannot import this module
     found = points(tr.tune(by_value, minimize="y", **options))

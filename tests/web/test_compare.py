@@ -8,6 +8,8 @@ from web_charts import Chart
 
 import trialrun as tr
 
+pytestmark = pytest.mark.full
+
 SCRIPT = """
     import trialrun as tr
     flags = tr.flags(lr=0.5, epochs=2)

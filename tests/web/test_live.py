@@ -16,6 +16,8 @@ from web_charts import Chart
 
 import trialrun as tr
 
+pytestmark = pytest.mark.full
+
 PACED = """
     import sys
     import trialrun as tr

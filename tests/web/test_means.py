@@ -12,6 +12,8 @@ from web_charts import Chart, chart_data
 import trialrun as tr
 from trialrun._web.data.repeats import settings_among
 
+pytestmark = pytest.mark.full
+
 
 def record(losses, **flags):
     with tr.start(flags=flags) as run:

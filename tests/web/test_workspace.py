@@ -13,6 +13,8 @@ from web_charts import Chart, chart_data
 
 import trialrun as tr
 
+pytestmark = pytest.mark.full
+
 ROWS = '.runs tbody th[scope="row"] > a:first-of-type'
 
 
