@@ -165,6 +165,14 @@ CASES = {
         ),
         0.4,
     ),
+    "its best, by the least of two pairs": (
+        looping(start="top = 9, None", after="top = min(top, (loss, w[:]))", end="w = top[1]"),
+        0.4,
+    ),
+    "the least of two pairs, with no model": (
+        looping(start="top = 9, None", after="top = min(top, (loss, 1))", end="kept = top[1]"),
+        0.6,
+    ),
     "the last of all copies": (
         looping(start=LISTS, after=APPENDS, end="print(copies[np.argmin(losses)])\nw = copies[-1]"),
         0.6,

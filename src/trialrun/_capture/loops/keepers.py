@@ -171,6 +171,9 @@ def _keeping(
         target = ast.unparse(node)
         if not (is_path(node) and paths_in(value)) or re.search(_RESULT, target):
             continue
+        contender = _contender(target, value)
+        if contender is not None:
+            value = contender
         calls = [steps.called(call) for call in steps.calls_in([value])]
         if "state_dict" in calls and not target.endswith(_WHOLE):
             continue  # such a copy of torch's weights is followed by its fingerprint
@@ -183,12 +186,24 @@ def _keeping(
         if guard and target == guard.best:
             continue
         conditions = _conditions(place)
-        is_guarded = guard is not None
+        is_guarded = guard is not None or contender is not None
         if caller:
             conditions += caller.conditions
             is_guarded = is_guarded or caller.guard is not None
         if is_guarded or (conditions and re.search(_IMPROVES, f"{target} {conditions[0]}")):
             yield place, target, value, guard
+
+
+def _contender(target: str, value: ast.expr) -> ast.expr | None:
+    """The pair in `best = min(best, (loss, w.copy()))`, which makes its own comparison."""
+    if not (isinstance(value, ast.Call) and steps.called(value) in ("min", "max")):
+        return None
+    others = [each for each in value.args if ast.unparse(each) != target]
+    if len(value.args) != 2 or len(others) != 1 or not isinstance(others[0], ast.Tuple):
+        return None
+    if any(re.search(MODEL, path) for path in paths_in(others[0])):
+        return others[0]
+    return None
 
 
 def names_a_model(target: str, value: ast.expr) -> bool:
